@@ -1,6 +1,7 @@
 """LightningModules that learn from positive pairs."""
 
 from lightning_atlas.methods.dim_ua import DIMUA
+from lightning_atlas.methods.edge_prediction import EdgePrediction
 from lightning_atlas.methods.kernel_contrastive import KernelContrastive
 from lightning_atlas.methods.msimclr import MSimCLR
 from lightning_atlas.methods.neural_ef import NeuralEF
@@ -13,6 +14,7 @@ from lightning_atlas.methods.vicreg import VICReg
 __all__ = [
     "DIMUA",
     "STDIM",
+    "EdgePrediction",
     "KernelContrastive",
     "MSimCLR",
     "NeuralEF",

@@ -188,10 +188,13 @@ class PairMethod(LightningModule, ABC):
             return [part.shape for part in ([encoded] if torch.is_tensor(encoded) else encoded)]
 
         if sizes(input_shape) != sizes(self.input_shape):
-            raise InputError(
-                f"This model was built for inputs of shape {self.hparams['input_shape']}, and the "
-                f"data has {list(input_shape)}. Use data of that shape, or a new model."
-            )
+            raise self._other_shape(input_shape)
+
+    def _other_shape(self, input_shape: tuple[int, ...]) -> InputError:
+        return InputError(
+            f"This model was built for inputs of shape {self.hparams['input_shape']}, and the "
+            f"data has {list(input_shape)}. Use data of that shape, or a new model."
+        )
 
     # Steps
 

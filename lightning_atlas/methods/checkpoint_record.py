@@ -60,7 +60,7 @@ def require_same_sizes(checkpoint: Mapping[str, Any], model: nn.Module, input_sh
     if None in (stored_shape, input_shape) or list(input_shape) == list(stored_shape):
         return
     stored = checkpoint["state_dict"]
-    if any(stored.get(name, own).shape != own.shape for name, own in model.named_parameters()):
+    if any(stored.get(name, own).shape != own.shape for name, own in model.state_dict().items()):
         raise InputError(
             f"The checkpoint was trained on inputs of shape {list(stored_shape)}, and the data has "
             f"{list(input_shape)}. Use data of that shape, or a new model."

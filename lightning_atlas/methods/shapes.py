@@ -4,37 +4,25 @@ from collections.abc import Iterator
 from typing import Any
 
 from lightning import Trainer
-from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_atlas.errors import InputError
-from lightning_atlas.randomness import seeded
+from lightning_atlas.methods.training_inputs import rewound, upcoming_loader
 
 
 def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
     """The shape of one input of the loader that is about to run, without disturbing it."""
-    loops: dict[Any, Any] = {
-        TrainerFn.FITTING: trainer.fit_loop,
-        TrainerFn.VALIDATING: trainer.validate_loop,
-        TrainerFn.TESTING: trainer.test_loop,
-        TrainerFn.PREDICTING: trainer.predict_loop,
-    }
-    loop = loops.get(trainer.state.fn)
-    # Lightning has no public way to reach a loader before it wraps the model.
-    if loop is None or not loop._data_source.is_defined():
+    loader = upcoming_loader(trainer)
+    if loader is None:
         return None
-    loader = loop._data_source.dataloader()
     if isinstance(loader, Iterator):  # Looking would use up its first batch.
         if getattr(trainer.lightning_module, "input_shape", None) is None:
             raise InputError(
                 "The loader can be read only once, so pass `input_shape`, or a DataLoader."
             )
         return None
-    state = loader.state_dict() if hasattr(loader, "state_dict") else None
-    with seeded(0):
+    with rewound(loader):
         batch = next(iter(loader), None)
-    if state is not None:
-        loader.load_state_dict(state)
     while isinstance(batch, tuple | list) and batch:
         batch = batch[0]
     return tuple(batch.shape[1:]) if isinstance(batch, Tensor) else None

@@ -56,6 +56,7 @@ CASES: dict[str, Case] = {
         _small, methods.SpIN, num_eigenfunctions=3, momentum=0.6, covariance_momentum=0.5
     ),
     "VICReg": partial(_small, methods.VICReg, hidden_widths=[6], embedding_dim=4),
+    "EdgePrediction": partial(_small, methods.EdgePrediction, num_edges=400),
 }
 GPU_CASES: dict[str, Case] = {
     "SimCLR, SyncBatchNorm": partial(CASES["SimCLR"], encoder=None, backbone="small"),

@@ -1,0 +1,143 @@
+"""Our own method for game frames: predict the next frame's edges through a narrow layer."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from lightning_atlas import distributed
+from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.losses.presence import presence_loss
+from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
+from lightning_atlas.methods.shapes import feature_width
+from lightning_atlas.methods.sizes import require_room_for_layer
+from lightning_atlas.methods.training_inputs import training_anchors
+from lightning_atlas.networks.edge_counts import EdgeCounts, as_bytes
+from lightning_atlas.networks.running_whitening import RunningWhitening, moment_sums
+
+_BACKGROUND_FRAMES = 1024
+
+
+class EdgePrediction(PairMethod):
+    """Encodes a frame's edge counts so that a linear map tells which edges the next frame has.
+
+    The representation is that encoding, whitened. It is made for flat colours on a still
+    background, as in Atari games, and not for photographs. See docs/edge-prediction.md.
+
+    Args:
+        feature_dim: The width of the default encoder, which is one linear layer.
+        num_edges: How many kinds of edge are counted. The commonest are kept.
+        num_fitted_frames: How many training frames choose those kinds, before the first step.
+        encoder: Maps the standardised counts, `[batch, num_edges]`, to `[batch, features]`.
+        optimizer: Makes an optimizer from parameters. None is Adam.
+        lr_scheduler: Makes a scheduler from the optimizer. It advances at every step.
+        learning_rate: The rate of the default optimizer.
+        input_shape: The shape of one input. None follows the data.
+    """
+
+    default_input_shape = (1, 210, 160)
+
+    is_fitted: Tensor
+    untrained_moments: Tensor
+    """The whitening statistics of the untrained control, so that it needs no data."""
+
+    def __init__(
+        self,
+        feature_dim: int = 256,
+        *,
+        num_edges: int = 6144,
+        num_fitted_frames: int = 16_384,
+        encoder: nn.Module | None = None,
+        optimizer: OptimizerFactory | None = None,
+        lr_scheduler: SchedulerFactory | None = None,
+        learning_rate: float = 3e-3,
+        input_shape: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+        require_at_least(1, feature_dim=feature_dim, num_edges=num_edges)
+        require_at_least(2, num_fitted_frames=num_fitted_frames)
+        require_room_for_layer(2, feature_dim=feature_dim, num_edges=num_edges)
+        self.feature_dim, self.num_edges = feature_dim, num_edges
+        self.num_fitted_frames = num_fitted_frames
+        self.build(input_shape)
+
+    def default_encoder(self, input_shape: tuple[int, ...]) -> nn.Module:
+        return nn.Linear(self.num_edges, self.feature_dim, bias=False)
+
+    def build_heads(self, encoded: Any) -> None:
+        width = feature_width(encoded)
+        self.decoder = nn.Linear(width, self.num_edges)
+        for parameter in self.decoder.parameters():
+            nn.init.zeros_(parameter)  # The first prediction is each edge's frequency.
+        self.whitening = RunningWhitening(width)
+        self.register_buffer("untrained_moments", self.whitening.moments.average.clone())
+        self.register_buffer("is_fitted", torch.tensor(False))
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        if self.input_shape is None:
+            self.build(inputs.shape[1:])
+        return self.encoder(self.edges.standardise(self.edges(inputs)))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = self.encode(inputs)
+        return self.whitening(features)
+
+    def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
+        features = self.encode(anchor)
+        if self.training:
+            self.whitening.update(distributed.sum_across(moment_sums(features)))
+        logits = self.decoder(features) + self.edges.log_odds
+        return {"next_edges": presence_loss(logits, self.edges(positive))}
+
+    # What is fitted without labels or gradients
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        if not self.is_fitted:
+            self._fit_edges()
+            self._fit_untrained_whitening()
+            self.is_fitted.fill_(True)
+
+    def _fit_edges(self) -> None:
+        own = [as_bytes(frames) for frames in training_anchors(self.trainer, _BACKGROUND_FRAMES)]
+        sample = distributed.gather_rows(torch.cat(own) if own else None)
+        if sample is None:
+            raise InputError("The training split has no pairs. Give EdgePrediction more data.")
+        self.edges.background.copy_(sample.median(dim=0).values)
+        tally = self.edges.tally(training_anchors(self.trainer, self.num_fitted_frames))
+        self.edges.keep_commonest(distributed.sum_across(tally))
+
+    @torch.no_grad()
+    def _fit_untrained_whitening(self) -> None:
+        control = self.untrained_copy().to(self.device).eval()
+        sums = torch.zeros_like(self.untrained_moments, dtype=torch.float64, device="cpu")
+        for frames in training_anchors(self.trainer, self.num_fitted_frames):
+            sums += moment_sums(control.encode(frames.to(self.device))).cpu()
+        sums = distributed.sum_across(sums)
+        self.untrained_moments.copy_(sums / sums[0, 0])
+        self.whitening.moments.average.copy_(self.untrained_moments)
+
+    def untrained_copy(self) -> Self:
+        """The random weights, with the same edges and with a whitening fitted to those weights."""
+        twin = super().untrained_copy()
+        if self.input_shape is not None:
+            twin.edges.load_state_dict(self.edges.state_dict())
+            twin.is_fitted.copy_(self.is_fitted)
+            for moments in (twin.untrained_moments, twin.whitening.moments.average):
+                moments.copy_(self.untrained_moments)
+        return twin
+
+    # The encoder reads counts, so the data's shape is the edge counter's business.
+
+    def _make_layers(self, input_shape: tuple[int, ...]) -> None:
+        with torch.inference_mode(False):
+            self.edges = EdgeCounts(input_shape, self.num_edges)
+        super()._make_layers(input_shape)
+
+    def _encode_example(self, input_shape: tuple[int, ...]) -> Any:
+        return super()._encode_example((self.num_edges,))
+
+    def check_fits(self, input_shape: tuple[int, ...]) -> None:
+        if input_shape != self.input_shape:
+            raise self._other_shape(input_shape)
