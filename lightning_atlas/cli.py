@@ -27,6 +27,7 @@ _COMMANDS = {
     "predict": (_TRAINER, "Write embeddings, eigenfunction values and chart numbers to .npz"),
     "sweep": ("lightning_atlas.running.sweep_command", "Run a grid of recipes, games and seeds"),
     "report": ("lightning_atlas.running.report_command", "Compare runs, and export tables"),
+    "suggest": ("lightning_atlas.running.suggest_command", "Size an atlas from a recipe's data"),
     "dashboard": ("lightning_atlas.running.dashboard_command", "Save a ready W&B workspace"),
     "check-ddp": (
         "lightning_atlas.running.ddp_check",

@@ -15,10 +15,11 @@ from lightning_atlas import distributed
 from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
 from lightning_atlas.callbacks.labelled import datamodule_of, inputs_of
 from lightning_atlas.callbacks.loaders import check_loader, undisturbed
+from lightning_atlas.callbacks.representations import ChartNumber
 from lightning_atlas.callbacks.subject import Subject
-from lightning_atlas.contracts import HasAtlas, PairData, Split
-from lightning_atlas.errors import InputError, require_at_least
-from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges
+from lightning_atlas.contracts import HasAtlas, LabelledData, PairData, Split
+from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges, adjusted_rand_index
 from lightning_atlas.randomness import run_seed, seeded
 from lightning_atlas.reporting.atlas_figures import SAMPLES_PER_CHART, chart_usage_figure
 
@@ -52,13 +53,17 @@ class AtlasMonitor(Measurement):
         num_samples: How many inputs to look at.
         loader: Batches that start with inputs, in place of the DataModule's pairs. It serves
             both validation and test.
+        label: A class label of the DataModule. The charts' agreement with it is logged as
+            `atlas/adjusted_rand_index`, which is 0 by chance and 1 for the same grouping.
     """
 
-    def __init__(self, num_samples: int = 1024, loader: Iterable[Any] | None = None) -> None:
+    def __init__(
+        self, num_samples: int = 1024, loader: Iterable[Any] | None = None, label: str | None = None
+    ) -> None:
         super().__init__()
         require_at_least(2, num_samples=num_samples)
         check_loader("loader", loader)
-        self.num_samples, self.loader = num_samples, loader
+        self.num_samples, self.loader, self.label = num_samples, loader, label
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -68,10 +73,18 @@ class AtlasMonitor(Measurement):
                 "AtlasMonitor found no inputs. Pass it a loader, or use a DataModule with "
                 "pair_batches."
             )
+        if stage != "predict" and self.label is not None and not isinstance(pl_module, HasAtlas):
+            raise InputError(
+                f"AtlasMonitor's label needs a model with charts, and {type(pl_module).__name__} "
+                "has no atlas_view. Leave label out."
+            )
+        # The stand-in data of a rehearsal has no labels to check against.
+        if stage != "predict" and self.label is not None and _classes_of(trainer):
+            require_choice("AtlasMonitor's label", self.label, _classes_of(trainer))
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
-        survey = self._survey(subject, split)
-        control = self.control(subject, split, lambda model: self._survey(model, split))
+        survey, agreement = self._look_at(subject, split)
+        control, by_chance = self.control(subject, split, lambda model: self._look_at(model, split))
         if survey.tally is not None:
             usage, untrained_usage = survey.tally.usage, control.tally.usage
             self._note_collapse(usage, untrained_usage)
@@ -81,7 +94,26 @@ class AtlasMonitor(Measurement):
                     "chart_usage",
                     lambda: chart_usage_figure(usage, untrained_usage, survey.samples),
                 )
-        return survey.metrics() | prefixed("untrained", control.metrics())
+        return survey.metrics() | agreement | prefixed("untrained", control.metrics() | by_chance)
+
+    def _look_at(self, subject: Subject, split: Split) -> tuple[_Survey, Metrics]:
+        return self._survey(subject, split), self._agreement(subject, split)
+
+    def _agreement(self, subject: Subject, split: Split) -> Metrics:
+        if self.label is None:
+            return {}
+        columns = _classes_of(subject.trainer)
+        if not columns:
+            self.warn("The data has no class labels to compare charts with. Leave label out.")
+            return {}
+        data: Any = datamodule_of(subject.trainer)
+        chooser = Subject(ChartNumber(subject.module), subject.trainer)
+        with seeded(run_seed()):
+            charts, labels = chooser.encode_labelled(
+                undisturbed(data.labelled_batches(split), split)
+            )
+        classes = labels.reshape(len(labels), -1)[:, columns[self.label]].long()
+        return {"atlas/adjusted_rand_index": adjusted_rand_index(charts[:, 0], classes)}
 
     def _note_collapse(self, usage: Tensor, untrained_usage: Tensor) -> None:
         if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE:
@@ -107,6 +139,13 @@ class AtlasMonitor(Measurement):
             return _first_inputs(undisturbed(self.loader, "val"), self.num_samples)
         data: Any = datamodule_of(trainer)
         return undisturbed(data.pair_batches(split, self.num_samples), split)
+
+
+def _classes_of(trainer: Trainer) -> dict[str, int]:
+    """The column of each class label."""
+    data = datamodule_of(trainer)
+    variables = data.label_variables() if isinstance(data, LabelledData) else []
+    return {own.name: i for i, own in enumerate(variables) if own.task == "classification"}
 
 
 def _first_inputs(batches: Iterable[Any], count: int) -> Iterator[Tensor]:

@@ -27,6 +27,17 @@ class ChartSlots(nn.Module):
         return torch.cat([charts * chosen, chosen.to(charts.dtype)], dim=2).flatten(1)
 
 
+class ChartNumber(nn.Module):
+    """The likeliest chart, as the one column."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module: Any = module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.module.atlas_view(inputs).membership.argmax(1, keepdim=True)
+
+
 class Leading(nn.Module):
     """The first `count` of some eigenfunctions."""
 

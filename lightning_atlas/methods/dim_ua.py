@@ -12,6 +12,7 @@ from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
 from lightning_atlas.methods.patch_contrast import PatchContrast
 from lightning_atlas.methods.shared_updates import updates_follow_gradients_alone
 from lightning_atlas.methods.sizes import require_room_for_atlas
+from lightning_atlas.methods.specialising import atlas_kind, pieces_term
 from lightning_atlas.networks.atlas import AtlasHead
 
 
@@ -24,6 +25,8 @@ class DIMUA(PatchContrast):
         dilated_targets: Score the mean of the charts. False scores their membership-weighted sum.
         membership_weight: How much of the membership's spread is subtracted. 0 turns it off.
         uniform_prior_weight: The weight of MSimCLR's MMD to the uniform prior. 0 turns it off.
+        specialise: Not in the paper. Give each nearly separate piece of the data a chart, and train
+            each chart on its own inputs alone, in place of dilated targets. See docs/charts.md.
         encoder: Returns (patches [batch, channels, height, width], trunk [batch, features]).
             None is the paper's.
         optimizer: Makes an optimizer from parameters. None is Adam with eps 1e-5.
@@ -42,6 +45,7 @@ class DIMUA(PatchContrast):
         dilated_targets: bool = True,
         membership_weight: float = 0.1,
         uniform_prior_weight: float = 0.0,
+        specialise: bool = False,
         encoder: nn.Module | None = None,
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
@@ -52,7 +56,7 @@ class DIMUA(PatchContrast):
         require_at_least(1, num_charts=num_charts, chart_dim=chart_dim)
         require_at_least(0, uniform_prior_weight=uniform_prior_weight)
         self.num_charts, self.chart_dim = num_charts, chart_dim
-        self.dilated_targets = dilated_targets
+        self.dilated_targets, self.specialise = dilated_targets, specialise
         self.membership_weight = membership_weight
         self.uniform_prior_weight = uniform_prior_weight
         self.build(input_shape)
@@ -61,18 +65,25 @@ class DIMUA(PatchContrast):
         channels, trunk_dim = self.encoded_widths(encoded)
         require_room_for_atlas(trunk_dim, self.num_charts, self.chart_dim)
         self.build_scores(channels, self.chart_dim)
-        self.head = AtlasHead(trunk_dim, self.num_charts, self.chart_dim)
+        self.head = atlas_kind(self.specialise)(trunk_dim, self.num_charts, self.chart_dim)
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
         patches, trunks = self.encode_pair(anchor, positive)
-        summarise = self.head.mean_chart if self.dilated_targets else self.head.weighted_chart
-        terms = self.patch_terms(summarise(trunks[0]), *patches)
+        terms = self.patch_terms(self.summarise(trunks[0]), *patches)
         spread = membership_spread(*map(self.head.membership, trunks))
         terms["membership"] = -self.membership_weight * spread
         if self.uniform_prior_weight:
             now, later = (self._mmd(trunk, stream) for stream, trunk in enumerate(trunks))
             terms["uniform_prior"] = self.uniform_prior_weight * (now + later) / 2
+        if self.specialise:
+            terms["pieces"] = pieces_term(self.head, *trunks)
         return terms
+
+    def summarise(self, trunk: Tensor) -> Tensor:
+        """What the global-local term scores."""
+        if self.specialise:
+            return self.head(trunk)
+        return (self.head.mean_chart if self.dilated_targets else self.head.weighted_chart)(trunk)
 
     def _mmd(self, trunk: Tensor, stream: int) -> Tensor:
         _, membership, charts = self.head.view(trunk)
@@ -89,7 +100,9 @@ class DIMUA(PatchContrast):
     def configure_model(self) -> None:
         super().configure_model()
         if self._is_fitting():
-            only_the_mean_is_trained = self.dilated_targets and not self.uniform_prior_weight
+            only_the_mean_is_trained = self.dilated_targets and not (
+                self.uniform_prior_weight or self.specialise
+            )
             share = only_the_mean_is_trained and updates_follow_gradients_alone(self, DIMUA)
             self.head.share_updates(share)
 

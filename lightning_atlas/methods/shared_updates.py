@@ -23,6 +23,7 @@ _HOOKS_THAT_DECIDE_UPDATES = (
     "on_after_backward",
     "on_before_optimizer_step",
     "optimizer_step",
+    "summarise",
     "training_step",
 )
 

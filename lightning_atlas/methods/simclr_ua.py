@@ -10,8 +10,8 @@ from lightning_atlas.losses.atlas import membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
 from lightning_atlas.methods.shapes import feature_width
 from lightning_atlas.methods.sizes import require_room_for_atlas
+from lightning_atlas.methods.specialising import atlas_kind, pieces_term
 from lightning_atlas.methods.view_contrast import ViewContrast
-from lightning_atlas.networks.atlas import AtlasHead
 from lightning_atlas.networks.projection import Projection
 
 
@@ -25,6 +25,8 @@ class SimCLRUA(ViewContrast):
         chart_dim: The width of each chart, and of the representation.
         dilated_targets: Project the mean of the charts. False projects their weighted sum.
         membership_weight: How much of the membership's spread is subtracted. 0 turns it off.
+        specialise: Not in the paper. Give each nearly separate piece of the data a chart, and train
+            each chart on its own inputs alone, in place of dilated targets. See docs/charts.md.
         projection_dim: The width of what NT-Xent compares.
         temperature: NT-Xent's τ.
         backbone: The default encoder for images: a torchvision ResNet's name, or `small`.
@@ -43,6 +45,7 @@ class SimCLRUA(ViewContrast):
         *,
         dilated_targets: bool = True,
         membership_weight: float = 0.1,
+        specialise: bool = False,
         projection_dim: int = 64,
         temperature: float = 0.5,
         backbone: str = "resnet50",
@@ -65,14 +68,15 @@ class SimCLRUA(ViewContrast):
         )
         require_at_least(1, num_charts=num_charts, chart_dim=chart_dim)
         self.num_charts, self.chart_dim = num_charts, chart_dim
-        self.dilated_targets = dilated_targets
+        self.dilated_targets, self.specialise = dilated_targets, specialise
         self.membership_weight = membership_weight
         self.build(input_shape)
 
     def build_heads(self, encoded: Any) -> None:
         width = feature_width(encoded)
         require_room_for_atlas(width, self.num_charts, self.chart_dim)
-        self.head = AtlasHead(width, self.num_charts, self.chart_dim, initialise=None)
+        kind = atlas_kind(self.specialise)
+        self.head = kind(width, self.num_charts, self.chart_dim, initialise=None)
         self.projection = Projection(self.chart_dim, self.projection_dim)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -80,15 +84,20 @@ class SimCLRUA(ViewContrast):
         return self.head(trunk)
 
     def project(self, trunk: Tensor) -> Tensor:
+        if self.specialise:
+            return self.projection(self.head(trunk))
         summarise = self.head.mean_chart if self.dilated_targets else self.head.weighted_chart
         return self.projection(summarise(trunk))
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
         trunk = self.encode_pair(anchor, positive)
-        return {
+        terms = {
             "nt_xent": self.contrast(self.project(trunk)),
             "membership": -self.membership_weight * membership_spread(self.head.membership(trunk)),
         }
+        if self.specialise:
+            terms["pieces"] = pieces_term(self.head, *trunk.chunk(2))
+        return terms
 
     def atlas_view(self, inputs: Tensor) -> AtlasView:
         trunk = self.encode(inputs)

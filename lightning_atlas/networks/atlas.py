@@ -12,6 +12,8 @@ from lightning_atlas.errors import require_at_least
 from lightning_atlas.losses.precision import at_least_float32
 from lightning_atlas.networks.initialisation import orthogonal
 
+_LEAST_SQUARE = 1e-4  # Keeps the gradient of a gate near 0 within half precision.
+
 
 class AtlasHead(nn.Module):
     """`num_charts` linear maps of `[batch, in_features]`, and a softmax over them.
@@ -78,22 +80,32 @@ class AtlasHead(nn.Module):
     def view(self, features: Tensor) -> AtlasView:
         return AtlasView(features, self.membership(features), self.charts(features))
 
+    def choose(self, features: Tensor) -> Tensor:
+        """`[batch]`: the most probable chart."""
+        return self.gate(features).argmax(dim=1)
+
     def forward(self, features: Tensor) -> Tensor:
-        chosen = self.gate(features).argmax(dim=1)
+        chosen = self.choose(features)
         if not features.is_cpu or torch.compiler.is_compiling():  # These want fixed shapes.
             index = chosen[:, None, None].expand(-1, 1, self.chart_dim)
             return self.charts(features).gather(1, index).squeeze(1)
         output = features.new_empty(len(features), self.chart_dim)
+        # Indexing the weight would give each chart a gradient as large as all charts together.
+        weights, biases = self.weight.unbind(), self.bias.unbind()
         for chart in chosen.unique().tolist():
             rows = chosen == chart
-            output[rows] = F.linear(features[rows], *self.chart_parameters(chart)).to(output.dtype)
+            own = self._with_shared(weights[chart], biases[chart])
+            output[rows] = F.linear(features[rows], *own).to(output.dtype)
         return output
 
     def chart_parameters(self, chart: int) -> tuple[Tensor, Tensor]:
         """One chart's whole weight and bias, however they are stored."""
+        return self._with_shared(self.weight[chart], self.bias[chart])
+
+    def _with_shared(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         if self.shared_weight is None or self.shared_bias is None:
-            return self.weight[chart], self.bias[chart]
-        return self.weight[chart] + self.shared_weight, self.bias[chart] + self.shared_bias
+            return weight, bias
+        return weight + self.shared_weight, bias + self.shared_bias
 
     @property
     def shares_updates(self) -> bool:
@@ -121,6 +133,22 @@ class AtlasHead(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.in_features} -> {self.num_charts} x {self.chart_dim}"
+
+
+class SpecialisedAtlasHead(AtlasHead):
+    """An atlas whose membership is `q_k = g_k² / Σ g²`, for the gate's outputs g.
+
+    Fit g to the pairs' slowest functions. On data in n separate pieces, those are a rotation of the
+    pieces' indicators, and the membership's spread is largest where that rotation is undone.
+    Train the charts by calling the head, so that each learns from its own inputs.
+    """
+
+    def membership(self, features: Tensor) -> Tensor:
+        squares = at_least_float32(self.gate(features)).square() + _LEAST_SQUARE
+        return squares / squares.sum(dim=1, keepdim=True)
+
+    def choose(self, features: Tensor) -> Tensor:
+        return self.gate(features).abs().argmax(dim=1)
 
 
 def _scale_gradient(tensor: Tensor, factor: float) -> Tensor:

@@ -1,6 +1,7 @@
 """How an atlas is used, and which units are dead, gathered batch by batch."""
 
 from dataclasses import dataclass
+from math import comb
 
 import torch
 from torch import Tensor
@@ -70,3 +71,20 @@ class ChartTally:
         if len(self.counts) > 1:
             summary["chart_similarity"] = self.similarity / samples
         return summary | {f"usage_{k}": share for k, share in enumerate(self.usage.tolist())}
+
+
+def adjusted_rand_index(left: Tensor, right: Tensor) -> float:
+    """Hubert and Arabie (1985), for two groupings of the same samples.
+
+    torchmetrics' goes through a sparse tensor, of which torch warns the user at every run.
+    """
+
+    def pairs_within(*groupings: Tensor) -> int:
+        sizes = torch.stack(groupings, dim=1).unique(dim=0, return_counts=True)[1]
+        return int((sizes * (sizes - 1)).sum()) // 2
+
+    both, in_left, in_right = pairs_within(left, right), pairs_within(left), pairs_within(right)
+    if both == in_left == in_right:
+        return 1.0
+    by_chance = in_left * in_right / comb(len(left), 2)
+    return (both - by_chance) / ((in_left + in_right) / 2 - by_chance)

@@ -5,7 +5,7 @@ from textwrap import fill
 from typing import Any, NamedTuple
 
 _HEADLINE = re.compile(
-    r"loss|effective_rank|atlas/(entropy|charts_in_use)|\w+/(f1|accuracy|r2)"
+    r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index)|(per_chart/)?\w+/(f1|accuracy|r2)"
     r"|\w+/(held_out_mean|max_residual)|\w+/(top_\d+/)?(eigenvalue_error|alignment)"
 )
 # Probes and their baselines first, then the spectrum against the truth, and the loss last.
@@ -47,6 +47,7 @@ def headline_scores(summary: dict[str, Any]) -> tuple[str, list[Score]]:
     scored = {n.removeprefix(prefix): v for n, v in metrics.items() if n.startswith(prefix)}
     results = [name for name in scored if not name.startswith("untrained/")]
     names = sorted(filter(_HEADLINE.fullmatch, results), key=_reading_order)
+    names = [name for name in names if not name.startswith("per_chart/majority/")]
     return split, [Score(name, scored[name], scored.get(f"untrained/{name}")) for name in names]
 
 

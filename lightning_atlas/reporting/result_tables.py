@@ -9,6 +9,7 @@ from lightning_atlas.reporting.tables import Table, cell
 
 # The first that matches the end of a metric's name says what it is.
 _MEANINGS = {
+    r"per_chart/\w*probe/\w+": "That probe with a linear map for each chart.",
     r"true_eigenfunction_probe/\w+": "A linear probe on the true eigenfunctions, for reference.",
     r"eigenfunction_probe/\w+": "A linear probe on the leading eigenfunctions alone.",
     r"whitened_probe/\w+": "A linear probe on whitened features.",
@@ -19,13 +20,14 @@ _MEANINGS = {
     "effective_rank": "How many directions the features use.",
     "atlas/entropy": "How unsure an input is of its chart, in nats.",
     "atlas/charts_in_use": "The effective number of charts. 1 is a collapse.",
+    "atlas/adjusted_rand_index": "How well charts match a label. 0 is chance, and 1 is exact.",
     "held_out_mean": "The mean eigenvalue on held-out pairs. Higher is more invariant.",
     "max_residual": "The largest gap between a function's discrepancy and 2 − 2λ.",
     "eigenvalue_error": "The largest error of an eigenvalue. Lower is better.",
     "alignment": "Overlap with the true eigenfunctions. 1 is the same span.",
     "loss": "The method's objective.",
 }
-_HIGHER_IS_BETTER = ("f1", "accuracy", "r2", "alignment", "held_out_mean")
+_HIGHER_IS_BETTER = ("f1", "accuracy", "r2", "alignment", "held_out_mean", "adjusted_rand_index")
 _ATARI_METHODS = {
     "majority": "Majority class",
     "random_cnn": "Random encoder",

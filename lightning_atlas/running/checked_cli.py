@@ -48,7 +48,7 @@ class CheckedCLI(LightningCLI):
         check_settings(self.settings)
 
     def instantiate_classes(self) -> None:
-        with _refusing_bad_arguments(), self._refusing_huge_layers():
+        with refusing_bad_arguments(), self._refusing_huge_layers():
             super().instantiate_classes()
             if self.subcommand != "predict":
                 rehearse(self.trainer, self.model, self.datamodule, self.subcommand == "fit")
@@ -83,7 +83,7 @@ class CheckedCLI(LightningCLI):
 
 
 @contextmanager
-def _refusing_bad_arguments() -> Iterator[None]:
+def refusing_bad_arguments() -> Iterator[None]:
     """Other people's constructors refuse an argument with an error of any kind."""
     try:
         yield

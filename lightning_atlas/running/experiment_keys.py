@@ -15,6 +15,8 @@ _INCIDENTAL = re.compile(
     r"|callbacks\.\w*(Checkpoint|ProgressBar|ModelSummary|RateMonitor|StatsMonitor)(_\d+)?)"
     r")(\..*)?"
 )
+ADDED_SETTINGS: dict[str, Any] = {"model.specialise": False}
+"""Settings that the first release lacked, each with the value that runs without it had."""
 _CLASS_KEYS = {"class_path", "init_args", "dict_kwargs"}
 
 

@@ -16,6 +16,7 @@ from lightning_atlas.reporting.comparison import Run
 from lightning_atlas.reporting.summary import SUMMARY_NAME, read_summary
 from lightning_atlas.running.config_files import config_text
 from lightning_atlas.running.experiment_keys import (
+    ADDED_SETTINGS,
     GAME,
     as_word,
     flattened,
@@ -106,7 +107,8 @@ def _saved_settings(folder: Path) -> Iterator[tuple[str, Any]]:
             f"{path} is missing or damaged, so there is no telling which runs repeat this one. "
             "Restore it, or leave the run out."
         )
-    return ((key, value) for key, value in flattened(config) if value is not None)
+    # A run from before a setting existed repeats one that leaves it alone.
+    return ((k, v) for k, v in flattened(config) if v is not None and v != ADDED_SETTINGS.get(k))
 
 
 def _overrides(commands: Iterable[str], overlay_matters: Callable[[str], bool]) -> list[str]:

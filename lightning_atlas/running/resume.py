@@ -13,6 +13,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods.checkpoint_record import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.running.checkpoints import validation_is_pending
+from lightning_atlas.running.experiment_keys import ADDED_SETTINGS
 from lightning_atlas.storage import check_format, load_tensors
 
 RUN_KEY = "lightning_atlas_run"
@@ -188,7 +189,9 @@ def _differences(before: Any, now: Any, key: str) -> Iterator[Change]:
     elif "class_path" in before and _shown(before) != _shown(now):
         yield Change(key, before, now)
     else:
-        # A setting that only one side knows came or went with a release.
+        # Any other setting that only one side knows came or went with a release.
+        added = {n: ADDED_SETTINGS[f"{key}.{n}"] for n in now if f"{key}.{n}" in ADDED_SETTINGS}
+        before = {**added, **before}
         for name in (own for own in before if own in now and own != "class_path"):
             inner = key if name in ("init_args", "dict_kwargs") else f"{key}.{name}".lstrip(".")
             yield from _differences(before[name], now[name], inner)

@@ -1,0 +1,76 @@
+"""Intrinsic dimension, from how fast the number of neighbours grows with the distance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_atlas.errors import InputError
+
+NUM_NEIGHBOURS = 20
+_TWO_NN_SHARE = 0.9
+_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """Estimates from the distinct points of a sample."""
+
+    points: Tensor
+    """`[n, width]`"""
+    local: Tensor
+    """`[n]`: the likeliest dimension of each point and its neighbours together."""
+    overall: float
+    """The likeliest dimension of all points, if they have only one. It leans to the lowest."""
+    two_nn: float
+    """A second opinion, on a finer scale."""
+
+
+def estimate_dimension(points: Tensor, most_points: int | None = None) -> Dimension:
+    """Levina and Bickel's (2004) likelihood, pooled as MacKay and Ghahramani (2005) advise.
+
+    With the distances T_1 ≤ … ≤ T_k of a point's neighbours, 1/d = Σ_j log(T_k / T_j) / (k − 1).
+    Repeats are dropped first, since one distance of 0 would make the estimate 0.
+    """
+    points = distinct_rows(points)[:most_points]
+    if len(points) <= NUM_NEIGHBOURS:
+        raise InputError(
+            f"Only {len(points)} inputs differ, and a dimension needs more than {NUM_NEIGHBOURS}. "
+            "Give more data."
+        )
+    distances, neighbours = _nearest(points, NUM_NEIGHBOURS)
+    inverses = (distances[:, -1:] / distances).log().sum(dim=1) / (NUM_NEIGHBOURS - 1)
+    local = (NUM_NEIGHBOURS + 1) / (inverses + inverses[neighbours].sum(dim=1))
+    return Dimension(points, local, float(1 / inverses.mean()), _two_nn(distances))
+
+
+def distinct_rows(points: Tensor) -> Tensor:
+    """The first of each set of equal rows, in their order."""
+    rows = np.ascontiguousarray((points + 0).numpy())  # Adding 0 turns −0 into 0.
+    _, firsts = np.unique(rows.view(f"V{rows[0].nbytes}"), return_index=True)
+    return points[np.sort(firsts)]
+
+
+def _nearest(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`[n, count]` ascending distances to other points, and which those are."""
+    # float32 products would round away the distances of a curve's or a game's close neighbours.
+    centred = points.double() - points.double().mean(dim=0)
+    distances, neighbours = [], []
+    for start in range(0, len(points), _ROWS):
+        rough = torch.cdist(centred[start : start + _ROWS], centred)
+        rough.diagonal(start).fill_(torch.inf)
+        nearest = rough.topk(count, largest=False).indices
+        offsets = points[nearest].double() - points[start : start + _ROWS, None].double()
+        exact, order = offsets.norm(dim=2).sort(dim=1)
+        distances.append(exact)
+        neighbours.append(nearest.gather(1, order))
+    return torch.cat(distances), torch.cat(neighbours)
+
+
+def _two_nn(distances: Tensor) -> float:
+    """Facco et al. (2017): the slope of −log(1 − F(μ)) against log μ, for μ = T_2 / T_1."""
+    total = len(distances)
+    logs = (distances[:, 1] / distances[:, 0]).log().sort().values[: int(_TWO_NN_SHARE * total)]
+    surprises = -(1 - torch.arange(len(logs)).to(logs) / total).log()
+    return float(logs @ surprises / (logs @ logs))
