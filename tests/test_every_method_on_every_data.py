@@ -9,9 +9,9 @@ from lightning_atlas.errors import InputError
 from tests import tiny
 
 SMALL = {"chart_dim": 8, "num_charts": 2, "feature_dim": 8, "num_eigenfunctions": 3}
-SMALL |= {"backbone": "small"}
-NEED_IMAGES = ("DIMUA", "STDIM")
-NOT_IMAGES = ("RegionsDataModule", "SequenceDataModule")
+SMALL |= {"backbone": "small", "num_edges": 32, "num_fitted_frames": 32}
+NEED_IMAGES = ("DIMUA", "STDIM", "EdgePrediction")
+NOT_IMAGES = ("ManifoldsDataModule", "RegionsDataModule", "SequenceDataModule")
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +23,7 @@ def make_data(tmp_path_factory, atari_cache):
         "CIFAR10DataModule": {"data_dir": images},
         "ImageFolderDataModule": {"path": images, "num_workers": 0},
         "MNISTDataModule": {"data_dir": tiny.write_mnist(folder), "num_images": 64},
+        "ManifoldsDataModule": {},
         "RegionsDataModule": {},
         "SequenceDataModule": {"path": tiny.write_heartbeats(folder / "recording.csv")},
     }

@@ -164,6 +164,7 @@ def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> list[dict[str, Any]
             "split": run.split,
             "batch_size": _batch(run),
             "seconds": round(run.summary["budget"]["seconds"], 1),
+            "training_seconds": round(run.summary["budget"]["training_seconds"], 1),
             "warnings": len(run.summary["warnings"]),
             "run": run.folder.resolve().name,
         }

@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.reporting import tables
@@ -16,6 +17,7 @@ from lightning_atlas.reporting.comparison_tables import (
     sections_of,
     wide_tables,
 )
+from lightning_atlas.reporting.run_table import merged_rows, read_rows
 from lightning_atlas.reporting.summary import SUMMARY_NAME
 from lightning_atlas.running.finished_runs import find_runs
 from lightning_atlas.running.recipes import expand_home
@@ -35,6 +37,7 @@ def main(arguments: list[str]) -> None:
     options = _parser().parse_intermixed_args(arguments[1:])
     targets = {kind: name for kind in _EXPORTS if (name := getattr(options, kind)) is not None}
     _check_targets(list(targets.values()))
+    earlier = _earlier_rows(options.runs_csv) if options.keep_rows else []
     runs = find_runs(_path(name) for name in options.runs)
     if options.list_metrics:
         print("\n".join(known_metrics(runs)))
@@ -53,7 +56,7 @@ def main(arguments: list[str]) -> None:
     flat = [table for own in shown for table in own]
     makers: dict[str, Callable[[], str]] = {
         "csv": lambda: tables.as_csv(group_rows(sections)),
-        "runs_csv": lambda: tables.as_csv(run_rows(runs, metrics)),
+        "runs_csv": lambda: tables.as_csv(merged_rows(earlier, run_rows(runs, metrics))),
         "markdown": lambda: tables.as_markdown(flat),
         "latex": lambda: tables.as_latex(flat),
         "html": lambda: comparison_page(sections, shown, _path(options.html).parent),
@@ -102,7 +105,19 @@ def _parser() -> argparse.ArgumentParser:
     exports = parser.add_argument_group("exports (FILE may be - for standard output)")
     for kind, text in _EXPORTS.items():
         exports.add_argument(f"--{kind.replace('_', '-')}", metavar="FILE", help=text)
+    exports.add_argument(
+        "--keep-rows",
+        action="store_true",
+        help="keep the rows of other runs that the file of --runs-csv has already",
+    )
     return parser
+
+
+def _earlier_rows(name: str | None) -> list[dict[str, Any]]:
+    if name in (None, _STANDARD_OUTPUT):
+        raise InputError("--keep-rows adds to a file. Name it with --runs-csv FILE.")
+    path = _path(name)
+    return read_rows(path) if path.exists() else []
 
 
 def _check_targets(names: list[str]) -> None:

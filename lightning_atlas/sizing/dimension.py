@@ -72,5 +72,5 @@ def _two_nn(distances: Tensor) -> float:
     """Facco et al. (2017): the slope of −log(1 − F(μ)) against log μ, for μ = T_2 / T_1."""
     total = len(distances)
     logs = (distances[:, 1] / distances[:, 0]).log().sort().values[: int(_TWO_NN_SHARE * total)]
-    surprises = -(1 - torch.arange(len(logs)).to(logs) / total).log()
+    surprises = -(1 - (torch.arange(len(logs)).to(logs) + 1) / total).log()
     return float(logs @ surprises / (logs @ logs))

@@ -47,7 +47,9 @@ def without_gathering(names):
 
 
 def test_each_of_our_methods_would_fail_without_its_gathering():
-    names = list({name.partition(",")[0]: name for name in CASES}.values())
+    by_method = {name.partition(",")[0]: name for name in CASES}
+    del by_method["EdgePrediction"]  # Its loss has no negatives, and so nothing to gather.
+    names = list(by_method.values())
     alone = ddp_check._traces(names, 2, "cpu", together=False)
     by_rank = on_processes(2, without_gathering, names)
     for name in names:

@@ -77,6 +77,8 @@ def test_the_command_is_accepted(page, arguments, monkeypatch):
     elif arguments[0] == "sweep":  # It has planned its runs by then.
         monkeypatch.setattr("lightning_atlas.running.sweep_check.check_runs", stop)
         arguments = [re.sub(r"\$\{?\w+\}?", "1", word) for word in arguments]
+    elif arguments[0] == "suggest":
+        monkeypatch.setattr("lightning_atlas.running.suggest_command._sample", stop)
     else:
         stop_after_argparse(monkeypatch)
     assert_accepted(lambda: main(arguments))

@@ -97,3 +97,11 @@ def test_stored_decoded_images_are_read():
     pixels = cifar10_files._read_cache(SAMPLES / "cifar10-decoded.pt", files)
     assert pixels.shape == (2, 3, 32, 32)
     assert pixels[:, :, 9, 9].tolist() == [[0, 100, 200], [1, 100, 200]]
+
+
+def test_stored_edges_give_the_features_that_they_did():
+    model = methods.EdgePrediction.load_from_checkpoint(SAMPLES / "edges.ckpt", weights_only=True)
+    frames = (torch.arange(40).view(2, 1, 4, 5) ** 2 % 7 * 40).byte()
+    found = [own.cpu()(frames).flatten().tolist() for own in (model, model.untrained_copy())]
+    assert found[0] == pytest.approx([0.796, -0.448, -2.342, -0.309], abs=1e-3)
+    assert found[1] == pytest.approx([0.763, -0.462, -2.296, -0.313], abs=1e-3)

@@ -10,6 +10,7 @@ import torch
 from lightning_atlas import losses
 from lightning_atlas.losses.eigenfunctions import batch_moments, neural_ef_terms, spin_loss
 from lightning_atlas.losses.nt_xent import nt_xent, unit_length
+from lightning_atlas.losses.presence import presence_loss
 from lightning_atlas.losses.vicreg import vicreg_terms
 from lightning_atlas.running.ddp_cases import CASES, INPUT_SHAPE
 
@@ -33,6 +34,7 @@ LOSSES = {
     losses.local_local_infonce: lambda a, b: [as_patches(a / COLD), as_patches(b)],
     losses.membership_spread: lambda a, b: [(a / COLD).softmax(1), (b / COLD).softmax(1)],
     losses.atlas_mmd: lambda a, b: [a.softmax(1), as_patches(b).flatten(2), torch.rand(8, 4)],
+    presence_loss: lambda a, b: [a / COLD, b],
     nt_xent: lambda a, b: [a, b, COLD],
     neural_ef_terms: lambda a, b: [a, b],
     spin_loss: lambda a, b: [a, b, batch_moments(a, b)[0].detach()],

@@ -252,3 +252,28 @@ def test_an_edited_summary_is_refused(capsys, entries):
     stored_run(RUNS / "a", **entries)
     assert main(["report", "runs"]) == 2
     assert f"is damaged: its {next(iter(entries))!r}" in capsys.readouterr().err
+
+
+def test_rows_added_in_turn_make_the_table_of_all_runs(capsys):
+    stored_run(RUNS / "a", game="pong", f1=-0.25)
+    stored_run(RUNS / "=b", game="boxing", f1=0.1 + 0.2, recipe="-odd")
+    assert main(["report", "runs", "--runs-csv", "whole.csv"]) == 0
+    for name in ("a", "=b", "a", "=b"):
+        assert main(["report", f"runs/{name}", "--runs-csv", "added.csv", "--keep-rows"]) == 0
+    assert Path("added.csv").read_text() == Path("whole.csv").read_text()
+
+
+@pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", b"\xff\xfe", b"recipe;overrides;data"])
+def test_a_file_that_is_no_table_of_runs_is_left_alone(content, capsys):
+    stored_run(RUNS / "a")
+    Path("mine.csv").write_bytes(content)
+    assert main(["report", "runs", "--runs-csv", "mine.csv", "--keep-rows"]) == 2
+    assert "mine.csv is not a table" in capsys.readouterr().err
+    assert Path("mine.csv").read_bytes() == content
+
+
+def test_a_run_from_before_a_setting_existed_repeats_one_with_its_default(rows):
+    stored_run(RUNS / "old", seed=0)
+    stored_run(RUNS / "new", seed=1, model={"specialise": False})
+    stored_run(RUNS / "other", seed=2, model={"specialise": True})
+    assert sorted(row["seeds"] for row in rows()) == ["0 1", "2"]

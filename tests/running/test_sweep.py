@@ -311,8 +311,8 @@ def test_the_arguments_of_every_shipped_grid_parse(plan):
 
 def test_the_shipped_grids_are_the_papers():
     games = set(published_games()) - {"berzerk", "riverraid", "yarsrevenge"}
-    for name in ("atari.yaml", "atari_width.yaml", "atari_ablations.yaml"):
-        assert {plain_name(run.game) for run in shipped_runs(name)} == games
+    for name in ("atari", "atari_width", "atari_ablations", "atari_dim_ua", "atari_headline"):
+        assert {plain_name(run.game) for run in shipped_runs(f"{name}.yaml")} == games
     sizes = Counter()
     for experiment in {run.experiment for run in shipped_runs("atari_width.yaml")}:
         flags = {key.removeprefix("model."): int(value) for key, value in experiment.overrides}

@@ -1,0 +1,186 @@
+"""The figures and tables of docs/claims.md, from the files in docs/results.
+
+    python experiments/atari_claims.py [FOLDER_OF_LONG_RUNS]
+
+It draws docs/figures/atari_*.png and prints the tables. With a folder, it first puts the validation
+scores of those runs into docs/results/atari_curve.csv.
+"""
+
+import csv
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from lightning_atlas.data.atari.published import published_f1
+from lightning_atlas.reporting import tables
+from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, TRUTH, new_figure, png_bytes
+from lightning_atlas.running.finished_runs import find_runs
+
+DOCS = Path(__file__).parent.parent / "docs"
+RUNS, CURVE = DOCS / "results" / "atari.csv", DOCS / "results" / "atari_curve.csv"
+TUNED_ON = ("boxing", "mspacman", "pong")
+COMPARED_ON = ("pong", "boxing", "freeway")
+EQUAL_BUDGET = {
+    "DIM-UA 4×4096": ("dim_ua", ""),
+    "ST-DIM 256": ("st_dim", ""),
+    "ST-DIM 4,096": ("st_dim", "model.feature_dim=4096"),
+    "ST-DIM 16,384": ("st_dim_wide", ""),
+    "No dilated targets": ("dim_ua_no_dilation", ""),
+    "Uniform prior": ("dim_ua_uniform_prior", ""),
+}
+DEFAULT_SIZES = {"dim_ua": (4, 4096), "st_dim": (1, 256), "st_dim_wide": (1, 16384)}
+SCALING_UNITS = (512, 2048, 16384)
+PROBES = {"f1": "The benchmark's probe", "whitened_f1": "On whitened features"}
+
+Row = dict[str, Any]
+
+
+def read(path: Path) -> list[Row]:
+    return list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
+
+
+def by_game(recipe: str, overrides: str = "") -> dict[str, Row]:
+    """The runs with seed 0."""
+    wanted = recipe, overrides, "0"
+    return {r["game"]: r for r in read(RUNS) if (r["recipe"], r["overrides"], r["seed"]) == wanted}
+
+
+def with_control(rows: Sequence[Row], score: str) -> str:
+    if not rows:
+        return "not run"
+    means = (fmean(float(row[name]) for row in rows) for name in (score, f"untrained_{score}"))
+    return "{:.3f} ({:.3f})".format(*means)
+
+
+def published(games: Iterable[str], method: str) -> float:
+    return fmean((published_f1(game) or {})[method] for game in games)
+
+
+def games_table() -> tables.Table:
+    fast, dim_ua = by_game("atari_fast"), by_game("dim_ua")
+    groups = {game: [game] for game in fast}
+    groups["Mean of the 3 tuned on"] = list(TUNED_ON)
+    groups["Mean of the other 16"] = [game for game in fast if game not in TUNED_ON]
+    groups[f"Mean of {len(fast)}"] = list(fast)
+    rows = []
+    for name, games in groups.items():
+        ours, theirs = (
+            [runs[game] for game in games] if set(games) <= set(runs) else []
+            for runs in (fast, dim_ua)
+        )
+        cells = [with_control(ours, "f1"), *(with_control(theirs, score) for score in PROBES)]
+        rows.append(
+            [name, *cells, *(f"{published(games, m):.2f}" for m in ("st_dim", "supervised"))]
+        )
+    header = ["Game", "atari_fast", "DIM-UA", "Whitened", "Published ST-DIM", "Supervised"]
+    return tables.Table("Every game", header, rows, 1, [])
+
+
+def equal_budget_table() -> tables.Table:
+    header = ["Model", *(f"{game}{kind}" for kind in ("", ", whitened") for game in COMPARED_ON)]
+    rows = []
+    for name, experiment in EQUAL_BUDGET.items():
+        runs = by_game(*experiment)
+        found = [[runs[game]] if game in runs else [] for game in COMPARED_ON]
+        rows.append([name, *(with_control(own, score) for score in PROBES for own in found)])
+    return tables.Table("One budget", header, rows, 1, [])
+
+
+def games_figure() -> Any:
+    runs = sorted(by_game("atari_fast").values(), key=lambda row: float(row["f1"]))
+    games = [row["game"] for row in runs]
+    figure, axes = new_figure(size=(6.4, 5.4))
+    axes.plot([published([g], "st_dim") for g in games], games, "|", color=TRUTH, ms=11, mew=2)
+    axes.plot([float(row["untrained_f1"]) for row in runs], games, "s", color=CONTROL, ms=5)
+    axes.plot([float(row["f1"]) for row in runs], games, "o", color=LEARNED, ms=6)
+    axes.set(xlabel="Test F1 under the benchmark's full probe", xlim=(None, 1.005))
+    axes.grid(axis="y", color="0.92")
+    labels = ["Published ST-DIM", "atari_fast, untrained", "atari_fast"]
+    figure.legend(labels, loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def sized_runs() -> Iterator[tuple[int, int, Row]]:
+    """Pong's runs that differ from their recipe in size at most, with their charts and units."""
+    for row in read(RUNS):
+        if row["game"] != "pong" or row["seed"] != "0" or row["recipe"] not in DEFAULT_SIZES:
+            continue
+        flags = dict(word.partition("=")[::2] for word in row["overrides"].split())
+        charts, width = DEFAULT_SIZES[row["recipe"]]
+        charts = int(flags.pop("model.num_charts", charts))
+        width = int(flags.pop("model.chart_dim", flags.pop("model.feature_dim", width)))
+        if not flags:
+            yield charts, charts * width, row
+
+
+def scaling_figure() -> Any:
+    figure, panels = new_figure(1, 2, size=(8.4, 3.9), sharey=True)
+    runs = sorted((own for own in sized_runs() if own[1] in SCALING_UNITS), key=lambda own: own[1])
+    for axes, (score, title) in zip(panels, PROBES.items(), strict=True):
+        for charts, colour, marker in zip((1, 2, 4, 8), COLOURS, "os^D", strict=False):
+            own = [(units, row) for count, units, row in runs if count == charts]
+            label = "ST-DIM" if charts == 1 else f"{charts} charts"
+            for name, style in ((score, f"{marker}-"), (f"untrained_{score}", f"{marker}:")):
+                points = [units for units, _ in own], [float(row[name]) for _, row in own]
+                face = colour if name == score else "none"
+                axes.plot(*points, style, color=colour, mfc=face, ms=5, label=label)
+                label = "_hidden"
+        axes.set(xscale="log", xlabel="Units in all charts", title=title)
+        axes.set_xticks(SCALING_UNITS, [f"{units:,}" for units in SCALING_UNITS])
+        axes.set_xticks([], minor=True)
+    panels[0].set_ylabel("Test F1 on Pong (dotted: untrained)")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
+def update_curve(folder: Path) -> None:
+    new: list[Row] = []
+    for run in find_runs([folder]):
+        logged = [row for row in read(run.folder / "metrics.csv") if row.get("val/probe/f1")]
+        points = [(0, "val/untrained", logged[0])]
+        points += [(int(row["step"]) + 1, "val", row) for row in logged]
+        for steps, prefix, row in points:
+            scores = {
+                "f1": row[f"{prefix}/probe/f1"],
+                "whitened_f1": row[f"{prefix}/whitened_probe/f1"],
+            }
+            new.append({"recipe": run.summary["recipe"], "game": run.data, "steps": steps} | scores)
+    kept = [row for row in read(CURVE) if row["recipe"] not in {own["recipe"] for own in new}]
+    CURVE.write_text(tables.as_csv(kept + new), "utf-8")
+
+
+def curve_figure() -> Any:
+    figure, axes = new_figure(size=(6.4, 4))
+    for (recipe, name), colour in zip(
+        {"st_dim": "ST-DIM", "dim_ua": "DIM-UA"}.items(), COLOURS, strict=False
+    ):
+        rows = [row for row in read(CURVE) if row["recipe"] == recipe]
+        steps = [int(row["steps"]) for row in rows]
+        for score, style, label in (("f1", "o-", name), ("whitened_f1", "s:", f"{name}, whitened")):
+            if rows:
+                axes.plot(
+                    steps, [float(r[score]) for r in rows], style, c=colour, ms=4, label=label
+                )
+    goal = published(["boxing"], "st_dim")
+    axes.axhline(goal, color=TRUTH, ls="--", lw=1, label="Published ST-DIM, up to 125,000 steps")
+    axes.set(xlabel="Steps (0 is untrained)", ylabel="Validation F1 on Boxing", ylim=(0, None))
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def main(*long_runs: str) -> None:
+    for folder in long_runs:
+        update_curve(Path(folder))
+    for name, draw in {
+        "games": games_figure,
+        "scaling": scaling_figure,
+        "curve": curve_figure,
+    }.items():
+        (DOCS / "figures" / f"atari_{name}.png").write_bytes(png_bytes(draw()))
+    print(tables.as_markdown([games_table(), equal_budget_table()]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
