@@ -17,7 +17,7 @@ MOST_LEAK = 0.02
 LEAST_GAP = 5
 """How many times larger the next 1 − λ must be. Along a line, 1 − λ grows by 4 times at most."""
 
-_MOST_CELLS, _PAIRS_PER_CELL = 512, 32
+_MOST_CELLS, _PAIRS_PER_CELL, _FEWEST_IN_CELL = 512, 32, 10
 _LLOYD_STEPS = 5
 _UNSEEN_LEAK = 10
 """A leak of this many pairs is within sampling error of none."""
@@ -40,12 +40,11 @@ class Pieces:
 def find_pieces(anchors: Tensor, positives: Tensor, seeds: Tensor) -> Pieces:
     """`seeds` are distinct inputs in a random order, from which the cells are made."""
     num_cells = max(min(_MOST_CELLS, len(anchors) // _PAIRS_PER_CELL, len(seeds)), 1)
-    centres = _k_means(seeds, num_cells)
+    centres = _well_filled(_k_means(seeds, num_cells), anchors)
+    num_cells = len(centres)
     links = _cells(anchors, centres) * num_cells + _cells(positives, centres)
     counts = links.bincount(minlength=num_cells**2).view(num_cells, num_cells).double()
     counts = counts + counts.T
-    is_visited = counts.sum(dim=1) > 0
-    counts, centres = counts[is_visited][:, is_visited], centres[is_visited]
     weights = counts.sum(dim=1).rsqrt()
     eigenvalues, vectors = torch.linalg.eigh(weights[:, None] * counts * weights)
     eigenvalues, vectors = eigenvalues.flip(0), vectors.flip(1)
@@ -76,6 +75,12 @@ def _k_means(points: Tensor, count: int) -> Tensor:
         sums = torch.zeros_like(centres).index_add_(0, cells, points)
         centres = torch.where(sizes > 0, sums / sizes, centres)
     return centres
+
+
+def _well_filled(centres: Tensor, anchors: Tensor) -> Tensor:
+    """A few pairs can all stay in their cell by chance, which would make it a piece."""
+    sizes = _cells(anchors, centres).bincount(minlength=len(centres))
+    return centres[sizes >= sizes.max().clamp(max=_FEWEST_IN_CELL)]
 
 
 def _group(vectors: Tensor) -> Tensor:

@@ -48,6 +48,16 @@ def test_a_tiny_piece_gets_no_chart():
     assert (suggestion.pieces.count, suggestion.num_charts, suggestion.chart_dim) == (3, 2, 5)
 
 
+@pytest.mark.parametrize("outliers", [3, 40])
+def test_lone_pairs_are_no_pieces_and_hide_none(outliers):
+    lone = 20 * torch.eye(outliers)
+    anchors, positives = (
+        torch.cat([lone, torch.nn.functional.pad(view, (0, outliers - 2))])
+        for view in clusters([0.5, 0.5])[:2]
+    )
+    assert find_pieces(anchors, positives, anchors).count == 2
+
+
 def test_a_lattice_is_doubted():
     points = torch.cartesian_prod(torch.arange(30.0), torch.arange(30.0))[torch.randperm(900)]
     suggestion = Suggestion.of(points, points.flip(0))
