@@ -1,4 +1,4 @@
-"""The figures and tables of docs/claims.md, from the files in docs/results.
+"""The figures and tables of docs/atari-results.md, from the files in docs/results.
 
     python experiments/atari_claims.py [FOLDER_OF_LONG_RUNS]
 
