@@ -11,4 +11,6 @@ grids:
   - overrides: {model.num_charts: 8, model.chart_dim: [64, 256, 2048]}
   - overrides: {model.num_charts: 2, model.chart_dim: [256, 1024, 8192]}
   # The size that `suggest` gives for Pong, and one between it and the grid above.
-  - overrides: {model.num_charts: 1, model.chart_dim: [17, 64]}
+  - overlays: [per_chart.yaml] # The recipe's own KernelPCA needs 31 features.
+    overrides: {model.num_charts: 1, model.chart_dim: 17}
+  - overrides: {model.num_charts: 1, model.chart_dim: 64}

@@ -34,6 +34,7 @@ def main(arguments: list[str]) -> None:
     suggestion = Suggestion.of(anchors, positives)
 
     points = suggestion.dimension.points
+    doubts = [*suggestion.doubts(), *_conflicts(recipe.settings, suggestion.chart_dim)]
     lines = [
         f"Read {len(anchors):,} training pairs. The dimension is that of {len(points):,} distinct "
         f"inputs, as {points.shape[1]:,} values each.",
@@ -41,7 +42,7 @@ def main(arguments: list[str]) -> None:
         "",
         f"Suggestion: {_flags(suggestion)}",
         *(f"- {reason}" for reason in suggestion.reasons()),
-        *(f"Warning: {doubt}" for doubt in suggestion.doubts()),
+        *(f"Warning: {doubt}" for doubt in doubts),
     ]
     print("\n".join(fill(line, _WIDTH, subsequent_indent="  ") for line in lines))
 
@@ -110,6 +111,17 @@ def _batches(data: Any, num_pairs: int) -> Iterator[Tensor]:
         num_pairs -= len(pairs)
         if not num_pairs:
             return
+
+
+def _conflicts(settings: Namespace, chart_dim: int) -> Iterator[str]:
+    """What would make `fit` refuse the suggested size."""
+    for callback in settings.get("trainer.callbacks") or ():
+        wanted = callback.get("init_args", {}).get("num_components") or 0
+        if wanted > chart_dim + 1:
+            yield (
+                f"The recipe measures {wanted} eigenfunctions, which needs {wanted - 1} features. "
+                "Use a chart that wide, or add --config per_chart.yaml, which measures none."
+            )
 
 
 def _flags(suggestion: Suggestion) -> str:
