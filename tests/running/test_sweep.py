@@ -302,8 +302,16 @@ def test_the_arguments_of_every_shipped_grid_parse(plan):
     assert counts == {
         "atari": 19 * 3 * 3,
         "atari_ablations": 19 * 3 * 6 * 3,
+        "atari_charts": 3 * 2,
+        "atari_dim_ua": 19,
+        "atari_equal_budget": 3 * 6 + 2,
+        "atari_headline": 19,
+        "atari_long": 2,
+        "atari_scaling": 3 * 4 + 2,
         "atari_width": 19 * 4 * 6 * 3,
         "cifar10": 3 * 3,
+        "cifar10_charts": 2,
+        "manifold_charts": 5 + 3 + 3 * 3 + 2,
         "mnist": 2 * 3 * 3,
         "regions": 10 * 3,
     }
