@@ -116,8 +116,11 @@ def _batches(data: Any, num_pairs: int) -> Iterator[Tensor]:
 def _conflicts(settings: Namespace, chart_dim: int) -> Iterator[str]:
     """What would make `fit` refuse the suggested size."""
     for callback in settings.get("trainer.callbacks") or ():
-        wanted = callback.get("init_args", {}).get("num_components") or 0
-        if wanted > chart_dim + 1:
+        arguments = callback.get("init_args", {})
+        wanted = arguments.get("num_components") or 0
+        # For an atlas, "auto" is Rayleigh-Ritz. The other solvers read the projection instead.
+        is_ritz = arguments.get("solver") in ("auto", "rayleigh_ritz")
+        if is_ritz and arguments.get("features") == "representation" and wanted > chart_dim + 1:
             yield (
                 f"The recipe measures {wanted} eigenfunctions, which needs {wanted - 1} features. "
                 "Use a chart that wide, or add --config per_chart.yaml, which measures none."

@@ -31,6 +31,8 @@ class Pieces:
     centres: Tensor
     """`[cells, width]`"""
     piece_of_cell: Tensor
+    shares: Tensor
+    """`[count]`: the share of the anchors in each piece."""
 
     def assign(self, points: Tensor) -> Tensor:
         """`[n]`: the piece of each point."""
@@ -42,14 +44,17 @@ def find_pieces(anchors: Tensor, positives: Tensor, seeds: Tensor) -> Pieces:
     num_cells = max(min(_MOST_CELLS, len(anchors) // _PAIRS_PER_CELL, len(seeds)), 1)
     centres = _well_filled(_k_means(seeds, num_cells), anchors)
     num_cells = len(centres)
-    links = _cells(anchors, centres) * num_cells + _cells(positives, centres)
+    starts = _cells(anchors, centres)
+    links = starts * num_cells + _cells(positives, centres)
     counts = links.bincount(minlength=num_cells**2).view(num_cells, num_cells).double()
     counts = counts + counts.T
     weights = counts.sum(dim=1).rsqrt()
     eigenvalues, vectors = torch.linalg.eigh(weights[:, None] * counts * weights)
     eigenvalues, vectors = eigenvalues.flip(0), vectors.flip(1)
     count = count_pieces(eigenvalues, len(anchors))
-    return Pieces(eigenvalues, count, centres, _group(vectors[:, :count]))
+    piece_of_cell = _group(vectors[:, :count])
+    shares = piece_of_cell[starts].bincount(minlength=count) / len(anchors)
+    return Pieces(eigenvalues, count, centres, piece_of_cell, shares)
 
 
 def count_pieces(eigenvalues: Tensor, num_pairs: int) -> int:

@@ -42,11 +42,10 @@ class Suggestion:
         """From `as_points` of pairs in a random order."""
         dimension = estimate_dimension(anchors, _MOST_POINTS)
         pieces = find_pieces(anchors, positives, dimension.points)
-        shares = pieces.assign(anchors).bincount(minlength=pieces.count) / len(anchors)
         owners = pieces.assign(dimension.points)
         parts = [
             (float(share), float(dimension.local[owners == piece].median()))
-            for piece, share in enumerate(shares)
+            for piece, share in enumerate(pieces.shares)
         ]
         return cls(len(anchors), dimension, pieces, sorted(parts, reverse=True))
 
