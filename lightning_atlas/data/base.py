@@ -1,7 +1,8 @@
 """What all our DataModules share: loaders and measuring pairs, made from a `PairSource`."""
 
+import warnings
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar, get_args
+from typing import Any, Self, TypeVar, get_args
 
 import torch
 from lightning import LightningDataModule
@@ -17,7 +18,7 @@ from lightning_atlas.data.sampling import (
     Shuffle,
     TrainingLoader,
 )
-from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
 from lightning_atlas.randomness import run_seed
 
 Loader = TypeVar("Loader", bound=PairLoader)
@@ -43,6 +44,19 @@ class PairDataModule(LightningDataModule, ABC):
         self.seed = run_seed(seed)
         require_at_least(1, batch_size=batch_size)
         require_at_least(0, seed=self.seed)
+
+    @classmethod
+    def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> Self:
+        """Lightning's, which gives default settings unless a subclass saves its own."""
+        data = super().load_from_checkpoint(*args, **kwargs)
+        if not data.hparams:
+            warnings.warn(
+                f"A checkpoint does not hold the settings of {cls.__name__}, so those that you "
+                f"did not pass are the defaults. Call {cls.__name__}(...) with the run's settings.",
+                AtlasWarning,
+                stacklevel=2,
+            )
+        return data
 
     @abstractmethod
     def pair_source(self, split: Split) -> PairSource:
