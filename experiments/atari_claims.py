@@ -88,17 +88,35 @@ def equal_budget_table() -> tables.Table:
     return tables.Table("One budget", header, rows, 1, [])
 
 
-def games_figure() -> Any:
-    runs = sorted(by_game("atari_fast").values(), key=lambda row: float(row["f1"]))
+def plot_games(axes: Any, recipe: str, score: str) -> None:
+    """A line for each game, in the order of the recipe's F1."""
+    runs = sorted(by_game(recipe).values(), key=lambda row: float(row["f1"]))
     games = [row["game"] for row in runs]
-    figure, axes = new_figure(size=(6.4, 5.4))
     axes.plot([published([g], "st_dim") for g in games], games, "|", color=TRUTH, ms=11, mew=2)
-    axes.plot([float(row["untrained_f1"]) for row in runs], games, "s", color=CONTROL, ms=5)
-    axes.plot([float(row["f1"]) for row in runs], games, "o", color=LEARNED, ms=6)
-    axes.set(xlabel="Test F1 under the benchmark's full probe", xlim=(None, 1.005))
+    axes.plot([float(row[f"untrained_{score}"]) for row in runs], games, "s", color=CONTROL, ms=5)
+    axes.plot([float(row[score]) for row in runs], games, "o", color=LEARNED, ms=6)
     axes.grid(axis="y", color="0.92")
-    labels = ["Published ST-DIM", "atari_fast, untrained", "atari_fast"]
-    figure.legend(labels, loc="outside upper center", ncols=3, frameon=False)
+
+
+def games_legend(figure: Any, name: str) -> None:
+    labels = ["Published ST-DIM", f"{name}, untrained", name]
+    figure.legend(figure.axes[0].lines, labels, loc="outside upper center", ncols=3, frameon=False)
+
+
+def games_figure() -> Any:
+    figure, axes = new_figure(size=(6.4, 5.4))
+    plot_games(axes, "atari_fast", "f1")
+    axes.set(xlabel="Test F1 under the benchmark's full probe", xlim=(None, 1.005))
+    games_legend(figure, "atari_fast")
+    return figure
+
+
+def dim_ua_figure() -> Any:
+    figure, panels = new_figure(1, 2, size=(8.4, 5.4), sharex=True, sharey=True)
+    for axes, (score, title) in zip(panels, PROBES.items(), strict=True):
+        plot_games(axes, "dim_ua", score)
+        axes.set(xlabel="Test F1", xlim=(0.1, 1.02), title=title)
+    games_legend(figure, "DIM-UA")
     return figure
 
 
@@ -175,6 +193,7 @@ def main(*long_runs: str) -> None:
         update_curve(Path(folder))
     for name, draw in {
         "games": games_figure,
+        "dim_ua": dim_ua_figure,
         "scaling": scaling_figure,
         "curve": curve_figure,
     }.items():
