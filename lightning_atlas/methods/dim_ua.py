@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
@@ -13,7 +14,7 @@ from lightning_atlas.methods.patch_contrast import PatchContrast
 from lightning_atlas.methods.shared_updates import updates_follow_gradients_alone
 from lightning_atlas.methods.sizes import require_room_for_atlas
 from lightning_atlas.methods.specialising import atlas_kind, pieces_term
-from lightning_atlas.networks.atlas import AtlasHead
+from lightning_atlas.networks.atlas import AtlasHead, weighted_sum
 
 
 class DIMUA(PatchContrast):
@@ -69,11 +70,14 @@ class DIMUA(PatchContrast):
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
         patches, trunks = self.encode_pair(anchor, positive)
-        terms = self.patch_terms(self.summarise(trunks[0]), *patches)
+        views = self._views(*trunks) if self.uniform_prior_weight else []
+        reuse = views and self._summary_is_the_weighted_sum()
+        summary = weighted_sum(views[0]) if reuse else self.summarise(trunks[0])
+        terms = self.patch_terms(summary, *patches)
         spread = membership_spread(*map(self.head.membership, trunks))
         terms["membership"] = -self.membership_weight * spread
         if self.uniform_prior_weight:
-            now, later = (self._mmd(trunk, stream) for stream, trunk in enumerate(trunks))
+            now, later = (self._mmd(view, stream) for stream, view in enumerate(views))
             terms["uniform_prior"] = self.uniform_prior_weight * (now + later) / 2
         if self.specialise:
             terms["pieces"] = pieces_term(self.head, *trunks)
@@ -85,9 +89,17 @@ class DIMUA(PatchContrast):
             return self.head(trunk)
         return (self.head.mean_chart if self.dilated_targets else self.head.weighted_chart)(trunk)
 
-    def _mmd(self, trunk: Tensor, stream: int) -> Tensor:
-        _, membership, charts = self.head.view(trunk)
-        membership, charts = distributed.gather(membership), distributed.gather(charts)
+    def _summary_is_the_weighted_sum(self) -> bool:
+        is_ours = type(self).summarise is DIMUA.summarise
+        return is_ours and not (self.dilated_targets or self.specialise)
+
+    def _views(self, now: Tensor, later: Tensor) -> list[AtlasView]:
+        """In one pass, because each pass makes a gradient as large as all the charts."""
+        halves = (part.chunk(2) for part in self.head.view(torch.cat([now, later])))
+        return [AtlasView(*parts) for parts in zip(*halves, strict=True)]
+
+    def _mmd(self, view: AtlasView, stream: int) -> Tensor:
+        membership, charts = distributed.gather(view.membership), distributed.gather(view.charts)
         uniform = self.uniform_noise(len(charts), self.chart_dim, stream)
         return atlas_mmd(membership, charts, uniform)
 

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_atlas.benchmark.plain import PlainModel
 from lightning_atlas.errors import InputError
+from lightning_atlas.losses.atlas import atlas_mmd
 from lightning_atlas.methods import DIMUA, STDIM
 from lightning_atlas.networks import PatchEncoder
 from tests.networks.sprites import sprite_frames
@@ -152,6 +153,27 @@ def test_the_three_choices_are_independent():
     assert changed_by(dilated_targets=False) == {"global_local"}
     assert changed_by(membership_weight=0) == {"membership"}
     assert changed_by(uniform_prior_weight=1) == {"uniform_prior"}
+
+
+class FirstChart(DIMUA):
+    def summarise(self, trunk):
+        return self.head.charts(trunk)[:, 0]
+
+
+@pytest.mark.parametrize("kind", [DIMUA, FirstChart])
+@pytest.mark.parametrize("choice", [{}, {"dilated_targets": False}, {"specialise": True}])
+def test_the_uniform_prior_adds_the_mmd_of_each_frame_and_nothing_else(kind, choice):
+    pair = Pairs(1).batches[0]
+    model = small(kind, num_charts=3, chart_dim=8, **choice).double()
+    expected = sum(model.loss_terms(*pair).values())
+    for stream, frames in enumerate(pair):
+        _, membership, charts = model.atlas_view(frames)
+        expected += atlas_mmd(membership, charts, model.uniform_noise(len(frames), 8, stream))
+    model.uniform_prior_weight = 2.0
+    found = sum(model.loss_terms(*pair).values())
+    torch.testing.assert_close(found, expected)
+    weights = list(model.parameters())
+    torch.testing.assert_close(*(torch.autograd.grad(loss, weights) for loss in (found, expected)))
 
 
 def test_the_control_is_the_model_before_training(make_trainer):
