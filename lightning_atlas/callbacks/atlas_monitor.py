@@ -85,6 +85,11 @@ class AtlasMonitor(Measurement):
     def measure(self, subject: Subject, split: Split) -> Metrics:
         survey, agreement = self._look_at(subject, split)
         control, by_chance = self.control(subject, split, lambda model: self._look_at(model, split))
+        if survey.ranges.dead_share() == 1 > control.ranges.dead_share():
+            self.warn(
+                "The model has collapsed: every unit is dead, so all inputs get the same features. "
+                "Train again with a lower learning rate, a narrower head or another seed."
+            )
         if survey.tally is not None:
             usage, untrained_usage = survey.tally.usage, control.tally.usage
             self._note_collapse(usage, untrained_usage)

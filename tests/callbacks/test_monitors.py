@@ -4,7 +4,7 @@ import torch
 from lightning_atlas.callbacks.atlas_monitor import AtlasMonitor
 from lightning_atlas.callbacks.feature_monitor import FeatureMonitor
 from lightning_atlas.callbacks.linear_probe import LinearProbe
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import AtlasWarning, InputError
 from tests.callbacks.strangers import Labelled, Stranger, Transparent, TwoCharts, loaders, pairs
 
 
@@ -32,9 +32,18 @@ def test_a_collapsed_atlas_is_named_in_a_note(make_trainer):
 def test_a_model_without_an_atlas_gets_dead_units_alone(make_trainer):
     model = Stranger()
     model.layers[0].weight.data[1] = 0
-    (metrics,) = make_trainer(callbacks=AtlasMonitor()).test(model, Labelled(), verbose=False)
+    monitor = AtlasMonitor()
+    (metrics,) = make_trainer(callbacks=monitor).test(model, Labelled(), verbose=False)
     expected = {"test/atlas/dead_units": 1 / 3, "test/untrained/atlas/dead_units": 0}
     assert metrics == pytest.approx(expected)
+    assert not monitor.findings.warnings
+
+
+def test_a_model_whose_units_have_all_died_gets_a_warning(make_trainer):
+    model = Stranger()
+    model.layers[0].weight.data.zero_()
+    with pytest.warns(AtlasWarning, match="every unit is dead"):
+        make_trainer(callbacks=AtlasMonitor()).test(model, Labelled(), verbose=False)
 
 
 def test_training_raises_knn_accuracy_above_its_control(make_trainer):
