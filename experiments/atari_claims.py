@@ -59,22 +59,24 @@ def published(games: Iterable[str], method: str) -> float:
 
 
 def games_table() -> tables.Table:
-    fast, dim_ua = by_game("atari_fast"), by_game("dim_ua")
+    fast, dim_ua, st_dim = map(by_game, ("atari_fast", "dim_ua", "st_dim"))
     groups = {game: [game] for game in fast}
     groups["Mean of the 3 tuned on"] = list(TUNED_ON)
     groups["Mean of the other 16"] = [game for game in fast if game not in TUNED_ON]
     groups[f"Mean of {len(fast)}"] = list(fast)
     rows = []
     for name, games in groups.items():
-        ours, theirs = (
+        ours, *theirs = (
             [runs[game] for game in games] if set(games) <= set(runs) else []
-            for runs in (fast, dim_ua)
+            for runs in (fast, dim_ua, st_dim)
         )
-        cells = [with_control(ours, "f1"), *(with_control(theirs, score) for score in PROBES)]
+        cells = [with_control(ours, "f1")]
+        cells += [with_control(own, score) for own in theirs for score in PROBES]
         rows.append(
             [name, *cells, *(f"{published(games, m):.2f}" for m in ("st_dim", "supervised"))]
         )
-    header = ["Game", "atari_fast", "DIM-UA", "Whitened", "Published ST-DIM", "Supervised"]
+    measured = ["atari_fast", "DIM-UA", "DIM-UA, whitened", "ST-DIM", "ST-DIM, whitened"]
+    header = ["Game", *measured, "Published ST-DIM", "Published supervised"]
     return tables.Table("Every game", header, rows, 1, [])
 
 
