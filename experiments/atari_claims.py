@@ -22,6 +22,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 RUNS, CURVE = DOCS / "results" / "atari.csv", DOCS / "results" / "atari_curve.csv"
 TUNED_ON = ("boxing", "mspacman", "pong")
 COMPARED_ON = ("pong", "boxing", "freeway")
+SEEDS = (0, 1, 2)
 EQUAL_BUDGET = {
     "DIM-UA 4×4096": ("dim_ua", ""),
     "ST-DIM 256": ("st_dim", ""),
@@ -41,9 +42,8 @@ def read(path: Path) -> list[Row]:
     return list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
 
 
-def by_game(recipe: str, overrides: str = "") -> dict[str, Row]:
-    """The runs with seed 0."""
-    wanted = recipe, overrides, "0"
+def by_game(recipe: str, overrides: str = "", seed: int = 0) -> dict[str, Row]:
+    wanted = recipe, overrides, str(seed)
     return {r["game"]: r for r in read(RUNS) if (r["recipe"], r["overrides"], r["seed"]) == wanted}
 
 
@@ -88,6 +88,20 @@ def equal_budget_table() -> tables.Table:
         found = [[runs[game]] if game in runs else [] for game in COMPARED_ON]
         rows.append([name, *(with_control(own, score) for score in PROBES for own in found)])
     return tables.Table("One budget", header, rows, 1, [])
+
+
+def seeds_table() -> tables.Table:
+    """The means of the compared games, for the models that have them in every seed."""
+    header = ["Model", *(f"Seed {seed}" for seed in SEEDS), "All seeds", "All seeds, whitened"]
+    rows = []
+    for name, experiment in EQUAL_BUDGET.items():
+        found = [by_game(*experiment, seed) for seed in SEEDS]
+        if all(set(COMPARED_ON) <= set(runs) for runs in found):
+            each = [[runs[game] for game in COMPARED_ON] for runs in found]
+            pooled = [row for own in each for row in own]
+            cells = [with_control(own, "f1") for own in each]
+            rows.append([name, *cells, *(with_control(pooled, score) for score in PROBES)])
+    return tables.Table("Three seeds", header, rows, 1, [])
 
 
 def plot_games(axes: Any, recipe: str, score: str) -> None:
@@ -200,7 +214,7 @@ def main(*long_runs: str) -> None:
         "curve": curve_figure,
     }.items():
         (DOCS / "figures" / f"atari_{name}.png").write_bytes(png_bytes(draw()))
-    print(tables.as_markdown([games_table(), equal_budget_table()]))
+    print(tables.as_markdown([games_table(), equal_budget_table(), seeds_table()]))
 
 
 if __name__ == "__main__":
