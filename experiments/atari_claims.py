@@ -47,6 +47,11 @@ def by_game(recipe: str, overrides: str = "", seed: int = 0) -> dict[str, Row]:
     return {r["game"]: r for r in read(RUNS) if (r["recipe"], r["overrides"], r["seed"]) == wanted}
 
 
+def rows_of(runs: dict[str, Row], games: Sequence[str]) -> list[Row]:
+    """Empty unless every game has a run, so that no mean leaves a game out."""
+    return [runs[game] for game in games] if set(games) <= set(runs) else []
+
+
 def with_control(rows: Sequence[Row], score: str) -> str:
     if not rows:
         return "not run"
@@ -66,10 +71,7 @@ def games_table() -> tables.Table:
     groups[f"Mean of {len(fast)}"] = list(fast)
     rows = []
     for name, games in groups.items():
-        ours, *theirs = (
-            [runs[game] for game in games] if set(games) <= set(runs) else []
-            for runs in (fast, dim_ua, st_dim)
-        )
+        ours, *theirs = (rows_of(runs, games) for runs in (fast, dim_ua, st_dim))
         cells = [with_control(ours, "f1")]
         cells += [with_control(own, score) for own in theirs for score in PROBES]
         rows.append(
@@ -85,7 +87,7 @@ def equal_budget_table() -> tables.Table:
     rows = []
     for name, experiment in EQUAL_BUDGET.items():
         runs = by_game(*experiment)
-        found = [[runs[game]] if game in runs else [] for game in COMPARED_ON]
+        found = [rows_of(runs, [game]) for game in COMPARED_ON]
         rows.append([name, *(with_control(own, score) for score in PROBES for own in found)])
     return tables.Table("One budget", header, rows, 1, [])
 
@@ -95,9 +97,8 @@ def seeds_table() -> tables.Table:
     header = ["Model", *(f"Seed {seed}" for seed in SEEDS), "All seeds", "All seeds, whitened"]
     rows = []
     for name, experiment in EQUAL_BUDGET.items():
-        found = [by_game(*experiment, seed) for seed in SEEDS]
-        if all(set(COMPARED_ON) <= set(runs) for runs in found):
-            each = [[runs[game] for game in COMPARED_ON] for runs in found]
+        each = [rows_of(by_game(*experiment, seed), COMPARED_ON) for seed in SEEDS]
+        if all(each):
             pooled = [row for own in each for row in own]
             cells = [with_control(own, "f1") for own in each]
             rows.append([name, *cells, *(with_control(pooled, score) for score in PROBES)])
