@@ -72,21 +72,23 @@ def fit_classifiers(train: Labelled, val: Labelled, schedule: Schedule, seed: in
     stack = ClassifierStack([len(own) for own in classes], train.features)
     running = [_Progress(column, schedule) for column in range(len(classes))]
     epochs = shuffled_epochs(len(targets), schedule.batch_size, seed)
+    val_targets = torch.stack(list(map(_class_indices, classes, val.labels.T)), dim=1)
     readouts: dict[int, Readout] = {}
 
     for epoch in range(1, schedule.max_epochs + 1):
+        columns = stack.on_device([progress.column for progress in running])
         stack.train(
             train.features,
-            targets[:, [progress.column for progress in running]],
-            next(epochs).to(targets.device),
+            targets.index_select(1, columns),
+            next(epochs).to(targets.device, non_blocking=True),
             [progress.rate for progress in running],
             schedule.eps,
         )
-        predictions = stack.predict(val.features)
+        is_correct = stack.predict(val.features) == val_targets.index_select(1, columns)
+        correct = is_correct.sum(0).tolist()  # The epoch's one read from the device.
         for position, progress in enumerate(running):
             column = progress.column
-            correct = classes[column][predictions[:, position]] == val.labels[:, column]
-            progress.record(int(correct.sum()) / len(correct))
+            progress.record(correct[position] / len(is_correct))
             is_last = progress.stopped or epoch == schedule.max_epochs
             if progress.epochs_since_best == 0 if schedule.keep_best else is_last:
                 readouts[column] = Readout(*stack.parameters(position), classes[column])
@@ -99,3 +101,9 @@ def fit_classifiers(train: Labelled, val: Labelled, schedule: Schedule, seed: in
         if not running:
             break
     return [readouts[column] for column in range(len(classes))]
+
+
+def _class_indices(classes: Tensor, labels: Tensor) -> Tensor:
+    """Each label's place among the sorted `classes`, or −1 for a label that is not among them."""
+    places = torch.searchsorted(classes, labels.contiguous()).clamp_(max=len(classes) - 1)
+    return places.where(classes[places] == labels, -1)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate, groupby
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
@@ -26,6 +27,10 @@ class ClassifierStack:
         self._weight = features.new_zeros(4, sum(sizes), features.shape[1])
         self._bias = features.new_zeros(4, sum(sizes))
 
+    def on_device(self, numbers: Sequence[int] | np.ndarray) -> Tensor:
+        """A copy on the weights' device, made without waiting for the device."""
+        return torch.as_tensor(numbers).to(self._weight.device, non_blocking=True)
+
     def parameters(self, variable: int) -> tuple[Tensor, Tensor]:
         """Copies of one variable's `(weight, bias)`."""
         weight, bias = (
@@ -35,8 +40,8 @@ class ClassifierStack:
 
     def keep(self, kept: Sequence[bool]) -> None:
         """Drop the other variables from all later work."""
-        rows = torch.tensor(kept).repeat_interleave(torch.tensor(self.sizes))
-        self._weight, self._bias = self._weight[:, rows], self._bias[:, rows]
+        rows = self.on_device(np.flatnonzero(np.repeat(kept, self.sizes)))
+        self._weight, self._bias = (s.index_select(1, rows) for s in (self._weight, self._bias))
         self.sizes = [size for size, keep in zip(self.sizes, kept, strict=True) if keep]
 
     def predict(self, features: Tensor) -> Tensor:
@@ -60,8 +65,7 @@ class ClassifierStack:
         batch = features.new_empty(batch_size, features.shape[1])
         # Padding every variable to the widest one lets a single softmax serve them all.
         padded = features.new_full((len(self.sizes), widest, batch_size), -torch.inf)
-        slots = (torch.arange(widest) < torch.tensor(self.sizes)[:, None]).flatten().nonzero()[:, 0]
-        slots = slots.to(features.device)
+        slots = self.on_device(np.flatnonzero(np.arange(widest) < np.array(self.sizes)[:, None]))
         minus_one = features.new_full((len(self.sizes), 1, batch_size), -1)
 
         for indices in batches:
@@ -89,7 +93,7 @@ class ClassifierStack:
             variables = list(neighbours)
             rows = slice(starts[variables[0]], starts[variables[-1] + 1])
             for state in (self._weight, self._bias):
-                count = torch.tensor(self.steps, dtype=torch.float32, device=state.device)
+                count = state.new_full((), self.steps, dtype=torch.float32)
                 views = (*state[:, rows], count)
                 lists = updates.setdefault(rate, [[] for _ in views])
                 for tensors, view in zip(lists, views, strict=True):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from lightning_atlas.probing.classifiers import Schedule, fit_classifiers, shuffled_epochs
 from lightning_atlas.probing.readout import Labelled
@@ -104,3 +105,20 @@ def test_a_gpu_gives_the_same_weights():
     expected = fit_classifiers(train, val, Schedule(), seed=0)
     for found, own in zip(fit_classifiers(*on_gpu, Schedule(), seed=0), expected, strict=True):
         torch.testing.assert_close(found.weight.cpu(), own.weight, rtol=0, atol=1e-6)
+
+
+def test_an_epoch_reads_from_the_device_once():
+    class Reads(TorchFunctionMode):
+        count = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            reading = ("tolist", "item", "__int__", "__float__", "__bool__", "cpu", "nonzero")
+            self.count += function.__name__ in reading
+            return function(*args, **kwargs or {})
+
+    train, val, counts = problem(200), problem(50), []
+    for epochs in (2, 7):
+        with Reads() as reads:
+            fit_classifiers(train, val, Schedule(max_epochs=epochs, keep_best=True), seed=0)
+        counts.append(reads.count)
+    assert counts[1] - counts[0] == 5
