@@ -1,9 +1,10 @@
 """SimCLR's augmentation (Chen et al., 2020) on whole batches, with new parameters for each image.
 
 Parameters are drawn on the host, with torchvision's distributions. The pixels are touched only on
-their own device, and nothing is read back from it.
+their own device. Nothing is read back from it, and on a GPU all shapes are fixed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from lightning_atlas.errors import InputError
 JITTER_PROBABILITY = 0.8
 MAX_ASPECT_RATIO = 4 / 3
 CROP_ATTEMPTS = 10
+
+_BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)
 
 
 class ViewParameters(NamedTuple):
@@ -76,18 +79,44 @@ def augment(images: Tensor, parameters: ViewParameters, size: int) -> Tensor:
     """uint8 `[batch, 1 or 3, height, width]` to uint8 `[batch, 1 or 3, size, size]`."""
     views = _resized_crop(images.float(), parameters, size)
     has_colour = views.shape[1] == 3
-    adjustments = [_brightness, _contrast, *([_saturation, _hue] if has_colour else [])]
-    amounts = _beside(views, parameters.amounts.astype(np.float32))[..., None, None, None]
-    # Each image has its own order, so at each turn every adjustment takes the images it is due on.
-    for due in parameters.order.T:
-        for kind, adjust in enumerate(adjustments):
-            rows = _beside(views, np.flatnonzero(parameters.jitter & (due == kind)))
-            adjusted = adjust(views.index_select(0, rows), amounts[rows, kind])
-            views.index_copy_(0, rows, adjusted.clamp_(0, 255))
+    for slot, (due, amounts) in enumerate(zip(*_blend_slots(parameters, has_colour), strict=True)):
+        if has_colour and slot == _HUE:
+            views = _adjust(views, parameters.jitter, _hue, parameters.amounts[:, _HUE:])
+        views = _adjust(views, due, _blend, amounts)
     if has_colour:
-        rows = _beside(views, np.flatnonzero(parameters.greyscale))
-        views.index_copy_(0, rows, _luma(views.index_select(0, rows)).expand(-1, 3, -1, -1))
+        views = _adjust(views, parameters.greyscale, _greyscale, parameters.amounts[:, :0])
     return views.round_().to(torch.uint8)
+
+
+def _blend_slots(parameters: ViewParameters, has_colour: bool) -> tuple[np.ndarray, np.ndarray]:
+    """`[slots, images]`: whether a blend is due, and `[slots, images, 3]`: its amounts.
+
+    Each image has its own order of adjustments. All but the hue's are blends, so three slots
+    before the hue and three after it hold any order.
+    """
+    turns, images = parameters.order.argsort(axis=1), np.arange(len(parameters.order))
+    due = np.zeros((2 * _HUE, len(images)), bool)
+    amounts = np.zeros((*due.shape, 3), np.float32)
+    for kind in (_BRIGHTNESS, _CONTRAST, _SATURATION) if has_colour else (_BRIGHTNESS, _CONTRAST):
+        slots = turns[:, kind] + (_HUE - 1) * (turns[:, kind] > turns[:, _HUE])
+        factor = parameters.amounts[:, kind].astype(np.float32)
+        shares = [(1 - factor) * (kind == target) for target in (_CONTRAST, _SATURATION)]
+        due[slots, images] = parameters.jitter
+        amounts[slots, images] = np.stack([factor, *shares], axis=1)
+    return due, amounts
+
+
+def _adjust(
+    views: Tensor, due: np.ndarray, adjust: Callable[..., Tensor], amounts: np.ndarray
+) -> Tensor:
+    """`adjust(views, *columns of amounts)` for the images that it is `due` on."""
+    amounts = amounts.astype(np.float32).T[..., None, None, None]
+    if views.is_cpu and not torch.compiler.is_compiling():  # Here skipping images saves time.
+        rows = torch.from_numpy(np.flatnonzero(due))
+        adjusted = adjust(views.index_select(0, rows), *torch.from_numpy(amounts[:, due]))
+        return views.index_copy_(0, rows, adjusted)
+    adjusted = adjust(views, *_beside(views, amounts).unbind())
+    return torch.where(_beside(views, due[:, None, None, None]), adjusted, views)
 
 
 def _beside(tensor: Tensor, array: np.ndarray) -> Tensor:
@@ -118,7 +147,7 @@ def _resampling(start: Tensor, length: Tensor, outputs: Tensor, num_pixels: int)
     return weights.div_(weights.sum(dim=2, keepdim=True))
 
 
-# The adjustments take pixels in [0, 255] and may overwrite them.
+# The adjustments take pixels in [0, 255].
 
 
 def _luma(images: Tensor) -> Tensor:
@@ -128,18 +157,15 @@ def _luma(images: Tensor) -> Tensor:
     return red.mul(0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
-def _brightness(images: Tensor, factor: Tensor) -> Tensor:
-    return images.mul_(factor)
+def _greyscale(images: Tensor) -> Tensor:
+    return _luma(images).expand_as(images)
 
 
-def _contrast(images: Tensor, factor: Tensor) -> Tensor:
+def _blend(images: Tensor, factor: Tensor, mean_share: Tensor, grey_share: Tensor) -> Tensor:
+    """Brightness blends with black, contrast with the mean grey, and saturation with the grey."""
     mean = _luma(images.mean(dim=(2, 3), keepdim=True))
-    return images.mul_(factor).add_(mean * (1 - factor))
-
-
-def _saturation(images: Tensor, factor: Tensor) -> Tensor:
-    grey = _luma(images).mul_(1 - factor)
-    return images.mul_(factor).add_(grey)
+    offset = (_luma(images) * grey_share).add_(mean * mean_share)
+    return (images * factor).add_(offset).clamp_(0, 255)
 
 
 def _hue(images: Tensor, turn: Tensor) -> Tensor:
@@ -154,4 +180,5 @@ def _hue(images: Tensor, turn: Tensor) -> Tensor:
     # A channel is full within a sixth of a turn of its own hue, and empty beyond a third.
     own_hues = torch.arange(3, device=images.device).view(3, 1, 1) / 3
     offset = (hue + (turn + 2 - own_hues)).frac_()
-    return offset.sub_(0.5).abs_().mul_(6).sub_(1).clamp_(0, 1).mul_(chroma).add_(low)
+    fullness = offset.sub_(0.5).abs_().mul_(6).sub_(1).clamp_(0, 1)
+    return fullness.mul_(chroma).add_(low).clamp_(0, 255)

@@ -85,3 +85,12 @@ def test_a_gpu_makes_the_same_views():
     views = augment(images.cuda(), parameters, 32)
     assert views.is_cuda
     assert (views.cpu().float() - augment(images, parameters, 32)).abs().max() <= 1
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_fixed_shapes_of_a_gpu_give_the_same_views(channels, monkeypatch):
+    images = torch.randint(256, (96, channels, 32, 32), dtype=torch.uint8)
+    parameters = Augmentation(colour_strength=1).draw(np.random.default_rng(0), 96, 32)
+    expected = augment(images, parameters, 32)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    assert torch.equal(augment(images, parameters, 32), expected)
