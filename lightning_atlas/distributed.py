@@ -53,7 +53,7 @@ def sum_across(tensor: Tensor) -> Tensor:
 
 def mean_across(tensor: Tensor) -> Tensor:
     """The mean over processes, without a gradient."""
-    return sum_across(tensor) / world_size()
+    return sum_across(tensor) / world_size() if _is_distributed() else tensor.detach()
 
 
 class _Gather(torch.autograd.Function):

@@ -189,6 +189,12 @@ def memory_size() -> int:
     return size
 
 
+def free_memory() -> int:
+    """The bytes that this process could still take without swapping."""
+    in_container = memory_size() - psutil.Process().memory_info().rss
+    return min(psutil.virtual_memory().available, in_container)
+
+
 def require_memory(num_bytes: float, job: str, cure: str) -> None:
     """Refuse at once a job that cannot fit in this machine's memory."""
     require_room(num_bytes, memory_size(), "of memory", job, cure)

@@ -9,7 +9,7 @@ import torch
 from lightning_atlas.errors import InputError
 from lightning_atlas.running.process import set_up_process
 
-_JOBS = ("step", "probe", "eigenfunctions", "augmentation")
+_JOBS = ("step", "overhead", "probe", "eigenfunctions", "augmentation")
 
 
 def main(arguments: list[str]) -> None:
@@ -24,12 +24,12 @@ def main(arguments: list[str]) -> None:
     warnings.filterwarnings("ignore", "You defined a `validation_step`|GPU available but not used")
 
     print(f"torch {torch.__version__} on {device}, {torch.get_num_threads()} threads")
-    print(f"{'':<52}{'ours, s':>10}{'plain, s':>10}{'speed-up':>10}")
+    print(f"{'':<52}{'ours, ms':>12}{'plain, ms':>12}{'speed-up':>10}")
     for job in options.only:
         torch.manual_seed(0)
         for row in import_module(f"lightning_atlas.benchmark.{job}").run(device):
-            times = f"{row.our_seconds:>10.4f}{row.plain_seconds:>10.4f}{row.speedup:>9.1f}×"
-            print(f"{row.job:<52}{times}", flush=True)
+            times = f"{1e3 * row.our_seconds:>12.3f}{1e3 * row.plain_seconds:>12.3f}"
+            print(f"{row.job:<52}{times}{row.speedup:>9.1f}×", flush=True)
             if row.remark:
                 print(f"    {row.remark}", flush=True)
 

@@ -19,6 +19,8 @@ from lightning_atlas.data.sampling import (
     TrainingLoader,
 )
 from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
+from lightning_atlas.gpu.fast_path import fast_path_of
+from lightning_atlas.gpu.resident import Reader, ResidentTables
 from lightning_atlas.randomness import run_seed
 
 Loader = TypeVar("Loader", bound=PairLoader)
@@ -65,6 +67,22 @@ class PairDataModule(LightningDataModule, ABC):
     @property
     def device(self) -> torch.device:
         return CPU if self.trainer is None else self.trainer.strategy.root_device
+
+    def resident(self, owner: object, name: str, num_rows: int, read: Reader) -> Reader:
+        """`read`, or under `FastPath` the same rows from a copy that is kept on the device.
+
+        Args:
+            owner: The object whose rows these are. It and `name` identify the copy.
+            name: What the rows are, such as "frames".
+            num_rows: How many rows there are.
+            read: Gives the rows with some numbers, stacked into a tensor.
+        """
+        tables = self._resident_tables()
+        return read if tables is None else tables.reader(owner, name, num_rows, read)
+
+    def _resident_tables(self) -> ResidentTables | None:
+        fast_path = fast_path_of(self.trainer)
+        return fast_path.resident_tables(self.trainer) if fast_path and self.trainer else None
 
     def train_dataloader(self) -> TrainingLoader:
         loader = self._loader(TrainingLoader, "train", self.batch_size)
@@ -119,4 +137,7 @@ class PairDataModule(LightningDataModule, ABC):
                 f"{batch_size * processes}. Lower batch_size, or give more data."
             )
         key = self._key(_LOADING, split)
-        return kind(source, batch_size, key, distributed.rank(), processes, self.device)
+        loader = kind(source, batch_size, key, distributed.rank(), processes, self.device)
+        if (tables := self._resident_tables()) and tables.kept and not tables.streamed:
+            loader.reads_ahead = False  # A thread would only compete with the step for Python.
+        return loader

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.image_catalogue import Catalogue
 from lightning_atlas.data.sampling import Batches, Draw
 from lightning_atlas.errors import require_at_least
+from lightning_atlas.gpu.resident import Reader
 
 
 class ImageDataModule(PairDataModule):
@@ -56,18 +57,18 @@ class ImageDataModule(PairDataModule):
         return self.list_images()
 
     def pair_source(self, split: Split) -> "ViewPairs":
-        return ViewPairs(self, self.catalogue.splits[split])
+        return ViewPairs(self, self.catalogue.splits[split], self._reader(self.source_size))
 
     def label_variables(self) -> list[Variable]:
         return [Variable("class")] if len(self.catalogue.classes) > 1 else []
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         """Whole images and `[batch, 1]` labels, which index the sorted class names."""
-        images = self._probe_images(split)
+        images, read = self._probe_images(split), self._reader(self.image_size)
 
         def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
             labels = torch.from_numpy(self.catalogue.labels[images[start:stop], None])
-            return self.read(images[start:stop], self.image_size), labels
+            return read(images[start:stop]), labels
 
         return Batches(len(images), self.measuring_batch_size, make)
 
@@ -94,6 +95,10 @@ class ImageDataModule(PairDataModule):
             **asdict(self.augmentation),
         }
 
+    def _reader(self, size: int) -> Reader:
+        name, count = f"images of {size}×{size}", len(self.catalogue.names)
+        return self.resident(self, name, count, partial(self.read, size=size))
+
     def _probe_images(self, split: Split) -> np.ndarray:
         return self.catalogue.labelled(split)[: self.max_probe_images if split == "train" else None]
 
@@ -104,6 +109,7 @@ class ViewPairs:
 
     data: ImageDataModule
     images: np.ndarray
+    read: Reader
     random_views = True
 
     def __len__(self) -> int:
@@ -113,6 +119,6 @@ class ViewPairs:
         data, count = self.data, len(draw.indices)
         parameters = data.augmentation.draw(draw.rng, 2 * count, data.source_size)
         our_views = np.arange(2 * count).reshape(2, count)[:, draw.share].ravel()
-        sources = data.read(self.images[draw.indices[draw.share]], data.source_size)
+        sources = self.read(self.images[draw.indices[draw.share]])
         twice = sources.to(draw.device, non_blocking=True).repeat(2, 1, 1, 1)
         return PairBatch(*augment(twice, parameters.rows(our_views), data.image_size).chunk(2))

@@ -14,9 +14,15 @@ from lightning_atlas.data.independent_pairs import IndependentPairs
 from lightning_atlas.data.mnist_files import SIDE, download_if_missing, read_mnist
 from lightning_atlas.data.outline import Outline
 from lightning_atlas.data.pixel_spectrum import Spectrum, cached_spectrum, digest
-from lightning_atlas.data.pixel_views import Posterior, draw_counts, pixel_probabilities
+from lightning_atlas.data.pixel_views import (
+    Posterior,
+    draw_counts,
+    pixel_probabilities,
+    search_counts,
+)
 from lightning_atlas.data.sampling import Batches
 from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.gpu.resident import take_rows
 from lightning_atlas.storage import data_folder
 
 MAX_K = 1_000_000
@@ -86,9 +92,16 @@ class MNISTDataModule(PairDataModule):
         return IndependentPairs(split, self._draw_views)
 
     def _draw_views(self, num_pairs: int, rng: np.random.Generator, share: slice) -> Tensor:
-        chosen = torch.from_numpy(rng.integers(self.num_images, size=num_pairs))
-        counts = draw_counts(self._probabilities.index_select(0, chosen), self.k, 2, rng)
+        chosen = rng.integers(self.num_images, size=num_pairs)
+        if self.k > SIDE**2:
+            counts = draw_counts(take_rows(self._probabilities, chosen), self.k, 2, rng)
+        else:
+            read = self.resident(self, "images", self.num_images, self._cumulative)
+            counts = search_counts(read(chosen), self.k, 2, rng)
         return counts[:, share].unflatten(2, (1, SIDE, SIDE))
+
+    def _cumulative(self, images: np.ndarray) -> Tensor:
+        return take_rows(self._probabilities, images).cumsum(1)
 
     @cached_property
     def _training_set(self) -> tuple[Tensor, Tensor]:

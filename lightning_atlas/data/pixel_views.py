@@ -18,17 +18,20 @@ def pixel_probabilities(images: Tensor, blur_sigma: float, epsilon: float) -> Te
 def draw_counts(probabilities: Tensor, k: int, num_views: int, rng: np.random.Generator) -> Tensor:
     """`[num_views, n, pixels]` multinomial counts, in float32, for `[n, pixels]` probabilities."""
     n, pixels = probabilities.shape
-    if (
-        k > pixels
-    ):  # From here on, a binomial for each pixel is cheaper than a search for each draw.
+    if k > pixels:  # A binomial for each pixel is then cheaper than a search for each draw.
         exact = probabilities.double().numpy()
         counts = rng.multinomial(k, exact / exact.sum(1, keepdims=True), size=(num_views, n))
         return torch.from_numpy(counts).float()
-    cumulative = probabilities.cumsum(1)
+    return search_counts(probabilities.cumsum(1), k, num_views, rng)
+
+
+def search_counts(cumulative: Tensor, k: int, num_views: int, rng: np.random.Generator) -> Tensor:
+    """The same from cumulative probabilities. Nothing is summed, so any device gives the same."""
+    n, pixels = cumulative.shape
     levels = torch.from_numpy(rng.random((n, num_views * k), dtype=np.float32))
-    drawn = torch.searchsorted(cumulative, levels * cumulative[:, -1:])
-    drawn = drawn.view(n, num_views, k).transpose(0, 1)
-    empty = torch.zeros(num_views, n, pixels, dtype=torch.float32)
+    levels = levels.to(cumulative.device, non_blocking=True) * cumulative.narrow(1, -1, 1)
+    drawn = torch.searchsorted(cumulative, levels).view(n, num_views, k).transpose(0, 1)
+    empty = cumulative.new_zeros(num_views, n, pixels, dtype=torch.float32)
     return empty.scatter_add_(2, drawn, empty.new_ones(()).expand(drawn.shape))
 
 

@@ -110,6 +110,7 @@ class PairLoader:
         self.source = source
         self.global_batch_size = batch_size * world_size
         self.device = device
+        self.reads_ahead = device.type == "cuda"  # On a CPU, training keeps every core busy.
         self._share = slice(rank * batch_size, (rank + 1) * batch_size)
         self._shuffle = Shuffle(range(len(source)), key)
 
@@ -126,7 +127,7 @@ class PairLoader:
         return self._batches(range(len(self)))
 
     def _batches(self, steps: range) -> Iterator[PairBatch]:
-        if self.device.type != "cuda":  # Training already keeps every core busy.
+        if not self.reads_ahead:
             yield from map(self.batch, steps)
             return
         with ThreadPoolExecutor(

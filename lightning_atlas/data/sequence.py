@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -36,6 +36,7 @@ from lightning_atlas.errors import (
     require_choice,
     require_positive,
 )
+from lightning_atlas.gpu.resident import Reader, take_rows
 from lightning_atlas.storage import check_format, require_memory
 
 STATE_FORMAT = 1
@@ -156,7 +157,7 @@ class SequenceDataModule(PairDataModule):
 
     def pair_source(self, split: Split) -> WindowPairs:
         starts = window_starts(self._blocks[split], self.window + self.lag, self.stride)
-        return WindowPairs(self._signal, starts, self.window, self.lag)
+        return WindowPairs(self._resident_rows(), starts, self.window, self.lag)
 
     def label_variables(self) -> list[Variable]:
         return [Variable(name, task=labels.task) for name, labels in self._labels.items()]
@@ -166,11 +167,12 @@ class SequenceDataModule(PairDataModule):
         if len(starts) > self.max_probe_windows:  # At random: a fixed step could match a rhythm.
             chosen = np.random.default_rng(0).choice(starts, self.max_probe_windows, replace=False)
             starts = np.sort(chosen)
+        read = self._resident_rows()
 
         def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
             middles = starts[start:stop] + self.window // 2
             labels = np.stack([labels.values[middles] for labels in self._labels.values()], 1)
-            return windows_at(self._signal, starts[start:stop], self.window), torch.tensor(labels)
+            return windows_at(read, starts[start:stop], self.window), torch.tensor(labels)
 
         return Batches(len(starts) if self._labels else 0, self.measuring_batch_size, make)
 
@@ -182,7 +184,7 @@ class SequenceDataModule(PairDataModule):
 
         def make(start: int, stop: int) -> tuple[Tensor, list[str], np.ndarray]:
             names, rows = self._recordings.locate(starts[start:stop] + self.window // 2)
-            return windows_at(self._signal, starts[start:stop], self.window), names, rows
+            return windows_at(self._rows(), starts[start:stop], self.window), names, rows
 
         return Batches(len(starts), self.measuring_batch_size, make)
 
@@ -220,6 +222,12 @@ class SequenceDataModule(PairDataModule):
         self._trained = Scaling(*(state_dict[field] for field in Scaling._fields))
         if vars(self).get("_scaling") != self._trained:
             self._forget("_recordings", "_scaling", "_signal")
+
+    def _rows(self) -> Reader:
+        return partial(take_rows, torch.from_numpy(self._signal))
+
+    def _resident_rows(self) -> Reader:
+        return self.resident(self._signal, "rows", len(self._signal), self._rows())
 
     def _forget(self, *cached: str) -> None:
         for name in cached:

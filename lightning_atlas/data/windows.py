@@ -3,22 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch
 from lightning_atlas.data.sampling import Draw
+from lightning_atlas.gpu.resident import Reader
 
 
-def windows_at(signal: np.ndarray, starts: np.ndarray, window: int) -> Tensor:
-    """`[len(starts), channels, window]` from a signal of `[rows, channels]`."""
-    rows = signal[starts[:, None] + np.arange(window)]
-    return torch.from_numpy(np.ascontiguousarray(rows.transpose(0, 2, 1)))
+def windows_at(read: Reader, starts: np.ndarray, window: int) -> Tensor:
+    """`[len(starts), channels, window]` from a signal whose rows are `[channels]`."""
+    rows = read((starts[:, None] + np.arange(window)).ravel())
+    return rows.unflatten(0, (len(starts), window)).mT.contiguous()
 
 
 @dataclass
 class WindowPairs:
-    signal: np.ndarray
+    read: Reader
     starts: np.ndarray
     """The first row of each anchor."""
     window: int
@@ -30,4 +30,4 @@ class WindowPairs:
 
     def pairs(self, draw: Draw) -> PairBatch:
         starts = self.starts[draw.indices[draw.share]]
-        return PairBatch(*(windows_at(self.signal, starts + k, self.window) for k in (0, self.lag)))
+        return PairBatch(*(windows_at(self.read, starts + k, self.window) for k in (0, self.lag)))

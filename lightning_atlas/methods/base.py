@@ -16,6 +16,8 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from lightning_atlas import distributed
 from lightning_atlas.contracts import as_pair
 from lightning_atlas.errors import AtlasWarning, InputError, require_positive
+from lightning_atlas.gpu.fast_path import fast_path_of
+from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
 from lightning_atlas.methods.checkpoint_record import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
@@ -220,17 +222,25 @@ class PairMethod(LightningModule, ABC):
 
     def _step(self, batch: Any, stage: str) -> Tensor:
         anchor, positive = as_pair(batch)
-        self._noise_key = torch.full((), self.global_step, device=anchor.device)
-        terms = self.loss_terms(anchor, positive)
+        step = self.global_step
+        self._noise_key = torch.full((), step, device=anchor.device)
+        fast_path = fast_path_of(self._trainer) if stage == "train" else None
+        if fast_path:
+            terms = fast_path.loss_terms(self, anchor, positive)
+        else:
+            terms = self.loss_terms(anchor, positive)
         values = torch.stack(list(terms.values()))
         global_values = distributed.mean_across(values)
+        metrics = loss_metrics(stage, list(terms), global_values)
         if stage == "train":
-            self._loss_watch.latest = self.global_step + 1, list(terms), global_values
-        options: dict[str, Any] = {"batch_size": len(anchor), "sync_dist": stage != "train"}
-        # The progress bar reads its number at every step, which would stall an accelerator.
-        self.log(f"{stage}/loss", global_values.sum(), prog_bar=values.is_cpu, **options)
-        for name, value in zip(terms, global_values, strict=True):
-            self.log(f"{stage}/loss/{name}", value, **options)
+            self._loss_watch.latest = step + 1, list(terms), global_values
+        if fast_path:
+            self.trainer.callback_metrics.update(metrics)
+        else:
+            options: dict[str, Any] = {"batch_size": len(anchor), "sync_dist": stage != "train"}
+            for name, value in metrics.items():
+                # The progress bar reads its number at every step, which would stall a GPU.
+                self.log(name, value, prog_bar=value.is_cpu and name == f"{stage}/loss", **options)
         return values.sum()
 
     def on_fit_start(self) -> None:
@@ -243,9 +253,13 @@ class PairMethod(LightningModule, ABC):
             branch_torch_streams(self.init_seed, distributed.rank(), step or self.global_step)
 
     def on_train_batch_end(self, *_: Any) -> None:
+        trainer, latest = self.trainer, self._loss_watch.latest
+        is_fast = fast_path_of(trainer) is not None
         # An accelerator is asked only as often as logging makes it wait anyway.
-        interval = min(getattr(self.trainer, "log_every_n_steps", 0) or 10, _MOST_UNREAD_STEPS)
-        self._loss_watch.end_batch(1 if self.device.type == "cpu" else interval)
+        interval = min(getattr(trainer, "log_every_n_steps", 0) or 10, _MOST_UNREAD_STEPS)
+        self._loss_watch.end_batch(interval if is_fast or self.device.type != "cpu" else 1)
+        if is_fast and latest:
+            send_if_due(trainer, *latest)
 
     def on_validation_start(self) -> None:
         self._require_finite()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.networks.distinct_windows import convolve, convolve_pixels
@@ -25,8 +26,9 @@ class PatchEncoder(nn.Module):
     Args:
         in_channels: The channels of an input.
         layers: (channels, kernel size, stride) of each convolution.
-        reuse_windows: On the CPU, compute repeated windows of uint8 frames once. The result is the
-            same to rounding, but hooks on the convolutions are not called.
+        reuse_windows: On the CPU, compute repeated windows of uint8 frames once, and in a compiled
+            step fold the first stride into channels. The result is the same to rounding, but hooks
+            on the convolutions are not called.
     """
 
     def __init__(
@@ -52,12 +54,16 @@ class PatchEncoder(nn.Module):
         return patches, last.flatten(1)
 
     def _dense_maps(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        first, *_ = layers = self._layers()
+        first, *others = self._layers()
         if frames.dtype == torch.uint8:
             frames = frames.to(first.weight.dtype).div_(255)
-        # `to` sets channels-last strides even for one channel, where `contiguous` changes nothing.
-        patches = last = frames.to(memory_format=torch.channels_last)
-        for layer in layers:
+        size, stride = self.layers[0][1:]
+        if self.reuse_windows and torch.compiler.is_compiling() and size % stride == 0:
+            patches = last = convolve_folded(frames, first).relu_()
+        else:
+            # `to` sets channels-last strides even for one channel, where `contiguous` does not.
+            patches = last = first(frames.to(memory_format=torch.channels_last)).relu_()
+        for layer in others:
             patches, last = last, layer(last).relu_()
         return patches, last
 
@@ -86,6 +92,18 @@ class PatchEncoder(nn.Module):
 
     def _layers(self) -> list[nn.Conv2d]:
         return list(self.convolutions)  # type: ignore[arg-type]
+
+
+def convolve_folded(frames: Tensor, layer: nn.Conv2d) -> Tensor:
+    """`layer(frames)` after space-to-depth, for a kernel whose size is a multiple of its stride.
+
+    The paper's 8×8 kernel on one channel becomes 2×2 on 16 channels, which suits tensor cores.
+    """
+    stride = layer.stride[0]
+    height, width = (side - side % stride for side in frames.shape[2:])
+    folded = F.pixel_unshuffle(frames[:, :, :height, :width], stride)
+    folded = folded.contiguous(memory_format=torch.channels_last)
+    return F.conv2d(folded, F.pixel_unshuffle(layer.weight, stride), layer.bias)
 
 
 def patch_encoder_for(input_shape: Sequence[int]) -> PatchEncoder:

@@ -12,6 +12,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas import __version__
 from lightning_atlas.contracts import HasBudget
+from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.reporting.findings import HasFindings
 from lightning_atlas.running.resume import RUN_FORMAT, RUN_KEY, Change, Origin
 
@@ -119,8 +120,9 @@ def _versions() -> dict[str, str]:
 
 
 def _hardware(trainer: Trainer) -> dict[str, Any]:
-    device = trainer.strategy.root_device
-    return {
+    device, fast_path = trainer.strategy.root_device, fast_path_of(trainer)
+    parts = {"fast_path": ", ".join(sorted(fast_path.in_use)) or "none"} if fast_path else {}
+    return parts | {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "processes": trainer.world_size,
         "precision": trainer.precision,

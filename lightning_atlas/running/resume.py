@@ -22,7 +22,7 @@ RUN_FORMAT = 1
 _RATE = re.compile(r"model\.(learning_rate|optimizer\.lr|lr_scheduler(\..*)?)")
 _OPTIMIZER = re.compile(r"model\.(optimizer(\..*)?|weight_decay)")
 _SAME_DATA = re.compile(r"data\.(data_dir|num_workers|batch_size)")
-_TRAINER_SETTINGS = ("precision", "gradient_clip_val", "gradient_clip_algorithm")
+_TRAINER_SETTINGS = ("precision", "plugins", "gradient_clip_val", "gradient_clip_algorithm")
 
 
 class Change(NamedTuple):

@@ -55,6 +55,7 @@ def check_settings(settings: Any) -> None:
     require_at_least(1, checkpoint_every_n_steps=settings.get("checkpoint_every_n_steps", 1))
     _check_budget(settings)
     _check_monitors(settings)
+    _check_precision(settings.trainer)
     _require_room_to_whiten(settings)
     _choose_accelerator(settings.trainer)
 
@@ -147,6 +148,15 @@ def _check_monitors(settings: Any) -> None:
             raise InputError(
                 f"There is no metric {metric!r} to monitor. {did_you_mean(metric, _LOSSES)}"
             )
+
+
+def _check_precision(trainer: Any) -> None:
+    plugins = [path for _, path, _ in _chosen_classes(trainer.plugins)]
+    if trainer.precision is not None and any(path.endswith(".FastPath") for path in plugins):
+        raise InputError(
+            "gpu.yaml (FastPath) sets the precision itself, so leave trainer.precision out. "
+            "To train in float32, add --trainer.plugins.bf16 false."
+        )
 
 
 def _require_room_to_whiten(settings: Any) -> None:

@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from lightning_atlas.errors import InputError
 from lightning_atlas.networks import PatchEncoder
 from lightning_atlas.networks.distinct_windows import convolve, convolve_pixels
-from lightning_atlas.networks.patch_encoder import patch_encoder_for
+from lightning_atlas.networks.patch_encoder import convolve_folded, patch_encoder_for
 from tests.networks.sprites import sprite_frames
 
 
@@ -82,3 +82,15 @@ def test_the_default_encoder_follows_the_shape(shape):
 def test_data_without_patches_is_refused(shape):
     with pytest.raises(InputError, match="KernelContrastive"):
         patch_encoder_for(shape)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "stride"), [((1, 210, 160), 8, 4), ((3, 21, 23), 4, 2), ((2, 9, 9), 3, 3)]
+)
+def test_folding_the_stride_into_channels_changes_nothing(shape, size, stride):
+    layer = torch.nn.Conv2d(shape[0], 5, size, stride).double()
+    frames = torch.rand(2, *shape, dtype=torch.float64)
+    outputs = layer(frames), convolve_folded(frames, layer)
+    gradients = [torch.autograd.grad(out.square().sum(), layer.weight) for out in outputs]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*gradients)

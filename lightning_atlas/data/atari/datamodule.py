@@ -16,7 +16,7 @@ from lightning_atlas.data.atari import splits
 from lightning_atlas.data.atari.annotations import categories_by_variable, game_annotations
 from lightning_atlas.data.atari.collection import NUM_EMULATORS, Purpose, bytes_to_collect, collect
 from lightning_atlas.data.atari.emulator import Emulator
-from lightning_atlas.data.atari.frames import CachedFrames
+from lightning_atlas.data.atari.frames import CachedFrames, Frames
 from lightning_atlas.data.atari.games import plain_name
 from lightning_atlas.data.atari.given import EpisodeList, read_lists
 from lightning_atlas.data.atari.published import published_f1
@@ -25,6 +25,7 @@ from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.outline import Outline
 from lightning_atlas.data.sampling import Batches
 from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.storage import data_folder, require_disk, require_memory
 
 _STEPS_FOR_ANY_GAME = 4_000
@@ -130,7 +131,8 @@ class AtariARIDataModule(PairDataModule):
     def pair_source(self, split: Split) -> splits.ConsecutivePairs:
         """The benchmark has no test split for pretraining, so test pairs are the probe's."""
         require_choice("split", split, get_args(Split))
-        return self._labelled().test_pairs if split == "test" else self._pretraining[split]
+        pairs = self._labelled().test_pairs if split == "test" else self._pretraining[split]
+        return pairs.reading(self._reader(pairs.frames))
 
     def label_variables(self) -> Sequence[Variable]:
         """The annotated variables whose entropy is at least 0.6 nats."""
@@ -145,7 +147,7 @@ class AtariARIDataModule(PairDataModule):
         """`(frames, labels)` for one of the probe's splits, in the order in which it was played."""
         require_choice("split", split, get_args(Split))
         probe = self._labelled()
-        make = partial(probe.batch, split)
+        make = partial(probe.batch, self._reader(probe.frames), split)
         return Batches(len(probe.indices[split]), self.measuring_batch_size, make)
 
     def budget(self) -> dict[str, Any]:
@@ -183,6 +185,9 @@ class AtariARIDataModule(PairDataModule):
                 f"in an earlier split. {_ask_for('probe', 4 * self.probe_steps)}"
             )
         return probe
+
+    def _reader(self, frames: Frames) -> Reader:
+        return self.resident(frames, "frames", int(frames.episode_lengths.sum()), frames.read)
 
     def _labelled(self) -> splits.ProbeSplits:
         if self._probe is None:

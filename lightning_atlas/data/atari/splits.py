@@ -1,8 +1,9 @@
 """The benchmark's splits: whole episodes, in the order in which they were played."""
 
+import copy
 from collections.abc import Sequence
 from itertools import compress, pairwise
-from typing import get_args
+from typing import Self, get_args
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.atari.frames import Frames
 from lightning_atlas.data.sampling import Draw
+from lightning_atlas.gpu.resident import Reader
 
 MIN_ENTROPY = 0.6
 """In nats. A variable that changes less than this is not probed."""
@@ -48,16 +50,22 @@ class ConsecutivePairs:
 
     def __init__(self, frames: Frames, episodes: range) -> None:
         self.frames = frames
+        self._read: Reader = frames.read
         last_frames = np.cumsum(frames.episode_lengths) - 1
         self._anchors = np.setdiff1d(_frames_of(frames, episodes), last_frames, assume_unique=True)
 
     def __len__(self) -> int:
         return len(self._anchors)
 
+    def reading(self, read: Reader) -> Self:
+        """The same pairs, with their frames from `read`."""
+        twin = copy.copy(self)
+        twin._read = read
+        return twin
+
     def pairs(self, draw: Draw) -> PairBatch:
         anchors = self._anchors[draw.indices[draw.share]]
-        both = self.frames.read(np.concatenate([anchors, anchors + 1]))
-        return PairBatch(both[: len(anchors)], both[len(anchors) :])
+        return PairBatch(*self._read(np.concatenate([anchors, anchors + 1])).chunk(2))
 
 
 class ProbeSplits:
@@ -76,9 +84,9 @@ class ProbeSplits:
     def labels(self, split: Split, rows: slice = slice(None)) -> Tensor:
         return torch.from_numpy(self._labels[self.indices[split][rows]].astype(np.int64))
 
-    def batch(self, split: Split, start: int, stop: int) -> tuple[Tensor, Tensor]:
+    def batch(self, read: Reader, split: Split, start: int, stop: int) -> tuple[Tensor, Tensor]:
         rows = slice(start, stop)
-        return self.frames.read(self.indices[split][rows]), self.labels(split, rows)
+        return read(self.indices[split][rows]), self.labels(split, rows)
 
 
 def _unseen(frames: Frames, test_frames: np.ndarray) -> np.ndarray:
