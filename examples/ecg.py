@@ -1,4 +1,4 @@
-"""The two steps around the run in docs/tutorial-ecg.md.
+"""The two steps around the run in docs/guides/tutorial-ecg.md.
 
 python examples/ecg.py fetch ecg_mitbih_100.csv          (needs `pip install "wfdb<7"`)
 python examples/ecg.py plot ecg_mitbih_100.csv ecg.npz ecg.png
