@@ -1,4 +1,4 @@
-"""The bytes of a DIM-UA step, as the kernel counts them, against the formula of docs/scale.md."""
+"""The bytes of a DIM-UA step, as the kernel counts them, against the formula in the manual."""
 
 import sys
 from pathlib import Path
@@ -64,7 +64,7 @@ def test_a_step_sends_gradients_and_patches_and_neither_chart_offsets_nor_buffer
 
 
 def test_the_manual_states_the_formulas_figures():
-    page = (Path(__file__).parents[2] / "docs" / "scale.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "scale.md").read_text("utf-8")
     paper = 64, 4, 4096
     sent = [bytes_sent(*case, *paper) for case in (("gloo", 2), ("nccl", 8), ("nccl", 64))]
     for figure in (*payloads(*paper), *sent):

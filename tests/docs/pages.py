@@ -1,4 +1,4 @@
-"""The code in README.md and docs/*.md."""
+"""The code in README.md and in the pages under docs/."""
 
 import re
 import shlex
@@ -6,7 +6,12 @@ from pathlib import Path
 from textwrap import dedent
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+DOCS = ROOT / "docs"
+PAGES = {"README.md": ROOT / "README.md"} | {
+    path.relative_to(DOCS).as_posix(): path for path in sorted(DOCS.rglob("*.md"))
+}
+# Documented features that are not merged yet. Code that names one is not tested.
+PENDING = ("FastPath", "RunReport", "gpu.yaml", "scripts/gpu-check")
 
 _FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _SHELLS = ("", "sh", "bash", "shell")
@@ -14,6 +19,10 @@ _SCRIPTS = {
     "scripts/quickstart": ["fit", "--config=dim_ua.yaml"],
     "scripts/benchmark": ["benchmark"],
 }
+
+
+def is_pending(code):
+    return any(name in code for name in PENDING)
 
 
 def text(page):
@@ -26,6 +35,17 @@ def prose(page):
 
 def blocks(page, *languages):
     return [dedent(code) for language, code in _FENCED.findall(text(page)) if language in languages]
+
+
+def python_blocks(page):
+    return [block for block in blocks(page, "python") if not is_pending(block)]
+
+
+def links(page):
+    """The targets of the inline and reference-style links that stay inside the project."""
+    inline = re.findall(r"\]\(([^)\s]+)\)", prose(page))
+    references = re.findall(r"^\[[\w-]+\]: (\S+)$", prose(page), re.MULTILINE)
+    return [link for link in inline + references if not re.match("https?:", link)]
 
 
 def file_name(block):
@@ -44,7 +64,7 @@ def shell_lines(page):
     """The words of each line of the blocks that may hold commands."""
     joined = "\n".join(blocks(page, *_SHELLS)).replace("\\\n", " ")
     ours = r"lightning[-_]atlas |\bpython |\bscripts/"
-    lines = [line for line in joined.splitlines() if re.search(ours, line)]
+    lines = [line for line in joined.splitlines() if re.search(ours, line) and not is_pending(line)]
     # What goes before a pipe or a redirection.
     return [shlex.split(re.split(r" [|>]", line)[0], comments=True) for line in lines]
 

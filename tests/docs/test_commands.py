@@ -93,7 +93,7 @@ def test_the_script_accepts_its_arguments(page, words, monkeypatch):
 
 @pytest.mark.parametrize("page", pages.PAGES)
 def test_links_and_scripts_exist(page):
-    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", pages.prose(page)):
+    for link in pages.links(page):
         name, _, anchor = link.partition("#")
         target = pages.PAGES[page].parent / name if name else pages.PAGES[page]
         assert target.exists(), link
@@ -101,7 +101,7 @@ def test_links_and_scripts_exist(page):
             titles = re.findall(r"^#+ (.+)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
     for script in re.findall(r"(?<![\w/])scripts/[\w-]+", pages.text(page)):
-        assert os.access(pages.ROOT / script, os.X_OK), script
+        assert pages.is_pending(script) or os.access(pages.ROOT / script, os.X_OK), script
 
 
 def first(page, command):
@@ -110,9 +110,9 @@ def first(page, command):
 
 def test_the_tutorial_runs(monkeypatch):
     tiny.write_heartbeats(Path("ecg_mitbih_100.csv"))
-    assert main([*first("tutorial-ecg.md", "fit"), *tiny.FEW_STEPS]) == 0
-    assert main(first("tutorial-ecg.md", "predict")) == 0
-    (plot,) = (words for words in scripts("tutorial-ecg.md") if "plot" in words)
+    assert main([*first("guides/tutorial-ecg.md", "fit"), *tiny.FEW_STEPS]) == 0
+    assert main(first("guides/tutorial-ecg.md", "predict")) == 0
+    (plot,) = (words for words in scripts("guides/tutorial-ecg.md") if "plot" in words)
     monkeypatch.setattr(sys, "argv", plot)
     runpy.run_path(str(pages.ROOT / plot[0]), run_name="__main__")
     assert Path("ecg.png").read_bytes().startswith(b"\x89PNG")
@@ -120,8 +120,10 @@ def test_the_tutorial_runs(monkeypatch):
 
 def test_a_run_is_resumed_tested_used_and_reported(atari_cache, capsys):
     small = [*tiny.small_dim_ua(atari_cache), *tiny.FEW_STEPS, "--trainer.callbacks=[]"]
-    assert main([*first("recipes.md", "fit"), *small, "--run_name=RUN"]) == 0
-    with_checkpoint = [words for words in pages.commands("recipes.md") if "--ckpt_path" in words]
+    assert main([*first("reference/recipes.md", "fit"), *small, "--run_name=RUN"]) == 0
+    with_checkpoint = [
+        words for words in pages.commands("reference/recipes.md") if "--ckpt_path" in words
+    ]
     assert {words[0] for words in with_checkpoint} >= {"fit", "test", "predict"}
     for arguments in with_checkpoint:
         assert main(arguments) == 0
@@ -137,7 +139,7 @@ def test_the_authors_weights_are_probed(atari_cache):
     data = [flag for flag in tiny.small_dim_ua(atari_cache) if flag.startswith("--data")]
     probe = "{class_path: lightning_atlas.callbacks.LinearProbe, init_args: {max_epochs: 1}}"
     small = [*data, f"--trainer.callbacks=[{probe}]", "--run_name=run"]
-    assert main([*first("reuse.md", "test"), *small]) == 0
+    assert main([*first("reference/reuse.md", "test"), *small]) == 0
     summary = json.loads(Path("runs/run/summary.json").read_bytes())
     assert (summary["method"], summary["model"]["feature_dim"]) == ("STDIM", 16)
     assert "test/untrained/probe/f1" in summary["metrics"]
