@@ -14,11 +14,11 @@ import torch
 from lightning import Trainer, seed_everything
 
 from lightning_atlas.callbacks import LinearProbe
+from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.data import AtariARIDataModule
 from lightning_atlas.data.atari.published import published_f1, published_games
 from lightning_atlas.methods import STDIM
 from lightning_atlas.probing.scores import average_scores, score_variables
-from lightning_atlas.running.process import set_up_process
 from lightning_atlas.storage import atomic_path
 
 TABLE = Path(__file__).parent.parent / "docs" / "results" / "atari_baselines.csv"

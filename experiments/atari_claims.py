@@ -16,7 +16,7 @@ from typing import Any
 from lightning_atlas.data.atari.published import published_f1
 from lightning_atlas.reporting import tables
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, TRUTH, new_figure, png_bytes
-from lightning_atlas.running.finished_runs import find_runs
+from lightning_atlas.runs.finished import find_runs
 
 DOCS = Path(__file__).parent.parent / "docs"
 RUNS, CURVE = DOCS / "results" / "atari.csv", DOCS / "results" / "atari_curve.csv"

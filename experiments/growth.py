@@ -23,9 +23,9 @@ from lightning import Callback, LightningDataModule, LightningModule, Trainer, s
 from torch import nn
 
 from lightning_atlas.callbacks import KernelPCA, LinearProbe
+from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.data import AtariARIDataModule, RegionsDataModule, SequenceDataModule
 from lightning_atlas.methods import KernelContrastive
-from lightning_atlas.running.process import set_up_process
 from lightning_atlas.storage import atomic_path
 
 TABLE = Path(__file__).parent.parent / "docs" / "results" / "growth.csv"

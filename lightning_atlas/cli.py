@@ -16,21 +16,21 @@ from lightning_atlas.errors import (
     did_you_mean,
     our_error_behind,
 )
-from lightning_atlas.running.recipes import is_recipe, shipped_configs
+from lightning_atlas.recipes.finding import is_recipe, shipped_configs
 
-_TRAINER = "lightning_atlas.running.trainer_cli"
+_TRAINER = "lightning_atlas.commands.train"
 # Each module has `main(arguments: list[str])`, whose first argument is the command's name.
 _COMMANDS = {
     "fit": (_TRAINER, "Train a recipe, then score the test split"),
     "validate": (_TRAINER, "Score a checkpoint on the validation split"),
     "test": (_TRAINER, "Score a checkpoint on the test split"),
     "predict": (_TRAINER, "Write embeddings, eigenfunction values and chart numbers to .npz"),
-    "sweep": ("lightning_atlas.running.sweep_command", "Run a grid of recipes, games and seeds"),
-    "report": ("lightning_atlas.running.report_command", "Compare runs, and export tables"),
-    "suggest": ("lightning_atlas.running.suggest_command", "Size an atlas from a recipe's data"),
-    "dashboard": ("lightning_atlas.running.dashboard_command", "Save a ready W&B workspace"),
+    "sweep": ("lightning_atlas.commands.sweep.command", "Run a grid of recipes, games and seeds"),
+    "report": ("lightning_atlas.commands.report", "Compare runs, and export tables"),
+    "suggest": ("lightning_atlas.commands.suggest", "Size an atlas from a recipe's data"),
+    "dashboard": ("lightning_atlas.commands.dashboard", "Save a ready W&B workspace"),
     "check-ddp": (
-        "lightning_atlas.running.ddp_check",
+        "lightning_atlas.commands.check_ddp.command",
         "Check that many processes learn as one does",
     ),
     "benchmark": ("lightning_atlas.benchmark.command", "Time our code against plain code"),

@@ -5,9 +5,9 @@ import pytest
 
 from lightning_atlas import __version__
 from lightning_atlas.cli import main
+from lightning_atlas.commands import train as trainer_cli
 from lightning_atlas.errors import InputError, StorageError
-from lightning_atlas.running import trainer_cli
-from lightning_atlas.running.recipes import shipped_configs
+from lightning_atlas.recipes.finding import shipped_configs
 
 
 def test_help_lists_recipes_and_overlays_apart_without_loading_torch():

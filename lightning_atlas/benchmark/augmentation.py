@@ -6,7 +6,7 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_atlas.benchmark.timing import Row, median_seconds
-from lightning_atlas.data.augmentation import Augmentation, augment
+from lightning_atlas.data.images.augmentation import Augmentation, augment
 from lightning_atlas.randomness import seeded
 
 NUM_VIEWS = 512

@@ -6,8 +6,8 @@ from importlib import import_module
 
 import torch
 
+from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.errors import InputError
-from lightning_atlas.running.process import set_up_process
 
 _JOBS = ("step", "overhead", "probe", "eigenfunctions", "augmentation")
 

@@ -2,10 +2,10 @@
 
 from lightning_atlas.callbacks.atlas_monitor import AtlasMonitor
 from lightning_atlas.callbacks.discrepancy import Discrepancy
-from lightning_atlas.callbacks.eigenbasis import Eigenbasis
 from lightning_atlas.callbacks.feature_monitor import FeatureMonitor
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
+from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
 
 __all__ = [
     "AtlasMonitor",

@@ -13,15 +13,15 @@ from torch import Tensor
 
 from lightning_atlas import distributed
 from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
-from lightning_atlas.callbacks.labelled import datamodule_of, inputs_of
-from lightning_atlas.callbacks.loaders import check_loader, undisturbed
-from lightning_atlas.callbacks.representations import ChartNumber
-from lightning_atlas.callbacks.subject import Subject
 from lightning_atlas.contracts import HasAtlas, LabelledData, PairData, Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.evaluation.frozen_model import Subject
+from lightning_atlas.evaluation.labelled_splits import datamodule_of, inputs_of
+from lightning_atlas.evaluation.loaders import check_loader, undisturbed
+from lightning_atlas.evaluation.representations import ChartNumber
 from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges, adjusted_rand_index
 from lightning_atlas.randomness import run_seed, seeded
-from lightning_atlas.reporting.atlas_figures import SAMPLES_PER_CHART, chart_usage_figure
+from lightning_atlas.reporting.figures.atlas import SAMPLES_PER_CHART, chart_usage_figure
 
 _COLLAPSED_USAGE = 0.99
 
@@ -47,7 +47,7 @@ class _Survey:
 class AtlasMonitor(Measurement):
     """Logs membership entropy, chart usage, chart similarity and the share of dead units.
 
-    For a model without an atlas it logs the dead units of its features alone. See docs/probes.md.
+    For a model without an atlas it logs the dead units of its features alone. See docs/reference/probes.md.
 
     Args:
         num_samples: How many inputs to look at.

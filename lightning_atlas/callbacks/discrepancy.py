@@ -8,13 +8,13 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_atlas.callbacks.base import Metrics
-from lightning_atlas.callbacks.concluding import ConcludingMeasurement
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
-from lightning_atlas.callbacks.spectrum_scores import HeldOut
-from lightning_atlas.callbacks.subject import Subject
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError, did_you_mean
-from lightning_atlas.reporting.spectrum_figures import discrepancy_figure
+from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
+from lightning_atlas.evaluation.frozen_model import Subject
+from lightning_atlas.evaluation.spectrum.scores import HeldOut
+from lightning_atlas.reporting.figures.spectrum import discrepancy_figure
 from lightning_atlas.spectral.discrepancy import discrepancies, standard_errors
 
 _LARGEST_RESIDUAL = 0.2

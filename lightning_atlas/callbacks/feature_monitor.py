@@ -8,7 +8,10 @@ from lightning import LightningModule, Trainer
 from torch import Tensor
 
 from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
-from lightning_atlas.callbacks.labelled import (
+from lightning_atlas.contracts import PairData, Split, Variable
+from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.evaluation.frozen_model import Subject
+from lightning_atlas.evaluation.labelled_splits import (
     LabelledSplits,
     Task,
     count_batches,
@@ -16,10 +19,7 @@ from lightning_atlas.callbacks.labelled import (
     encode,
     inputs_and_labels,
 )
-from lightning_atlas.callbacks.loaders import undisturbed
-from lightning_atlas.callbacks.subject import Subject
-from lightning_atlas.contracts import PairData, Split, Variable
-from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.evaluation.loaders import undisturbed
 from lightning_atlas.probing.neighbours import knn_predictions
 from lightning_atlas.probing.rank import effective_rank
 from lightning_atlas.probing.readout import Labelled
@@ -27,7 +27,7 @@ from lightning_atlas.probing.scores import average_scores, score_variables
 
 
 class FeatureMonitor(Measurement):
-    """Logs `effective_rank` and, given class labels, `knn/accuracy`. See docs/probes.md.
+    """Logs `effective_rank` and, given class labels, `knn/accuracy`. See docs/reference/probes.md.
 
     Args:
         num_neighbours: How many neighbours vote.

@@ -9,14 +9,17 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_atlas.callbacks.base import Metrics, prefixed
-from lightning_atlas.callbacks.concluding import ConcludingMeasurement
-from lightning_atlas.callbacks.eigenbasis import Eigenbasis, Features, basis_file
-from lightning_atlas.callbacks.fingerprints import Fingerprint, model_fingerprint
-from lightning_atlas.callbacks.pairs import PairSupply, Slot
-from lightning_atlas.callbacks.spectrum_doubts import spectrum_doubts
-from lightning_atlas.callbacks.spectrum_fit import Fit, Plan, Solver, fit_spectrum
-from lightning_atlas.callbacks.spectrum_plan import automatic_solver, check_contracts, check_sizes
-from lightning_atlas.callbacks.spectrum_scores import (
+from lightning_atlas.contracts import GridData, KnownSpectrum, Split
+from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
+from lightning_atlas.evaluation.fingerprints import Fingerprint, model_fingerprint
+from lightning_atlas.evaluation.frozen_model import Subject, held_still
+from lightning_atlas.evaluation.pairs import PairSupply, Slot
+from lightning_atlas.evaluation.spectrum.doubts import spectrum_doubts
+from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis, Features, basis_file
+from lightning_atlas.evaluation.spectrum.fit import Fit, Plan, Solver, fit_spectrum
+from lightning_atlas.evaluation.spectrum.plan import automatic_solver, check_contracts, check_sizes
+from lightning_atlas.evaluation.spectrum.scores import (
     HeldOut,
     Truth,
     hold_out,
@@ -25,10 +28,7 @@ from lightning_atlas.callbacks.spectrum_scores import (
     truth_on_grid,
     truth_on_sample,
 )
-from lightning_atlas.callbacks.spectrum_views import Result, describe, figures
-from lightning_atlas.callbacks.subject import Subject, held_still
-from lightning_atlas.contracts import GridData, KnownSpectrum, Split
-from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.evaluation.spectrum.views import Result, describe, figures
 from lightning_atlas.randomness import run_seed, seeded
 
 

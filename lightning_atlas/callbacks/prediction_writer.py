@@ -11,9 +11,9 @@ from zipfile import ZipFile
 import numpy as np
 from torch import Tensor, nn
 
-from lightning_atlas.callbacks.subject import Subject
 from lightning_atlas.contracts import HasAtlas
 from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.storage import atomic_path, require_disk
 
 PREDICTIONS_FORMAT = 1

@@ -1,12 +1,12 @@
 """DataModules: sources of positive pairs."""
 
 from lightning_atlas.data.atari.datamodule import AtariARIDataModule
-from lightning_atlas.data.cifar10 import CIFAR10DataModule
-from lightning_atlas.data.image_folder import ImageFolderDataModule
-from lightning_atlas.data.manifolds import ManifoldsDataModule
-from lightning_atlas.data.mnist import MNISTDataModule
-from lightning_atlas.data.regions import RegionsDataModule
-from lightning_atlas.data.sequence import SequenceDataModule
+from lightning_atlas.data.images.cifar10 import CIFAR10DataModule
+from lightning_atlas.data.images.folder import ImageFolderDataModule
+from lightning_atlas.data.mnist.datamodule import MNISTDataModule
+from lightning_atlas.data.recordings.datamodule import SequenceDataModule
+from lightning_atlas.data.synthetic.manifolds import ManifoldsDataModule
+from lightning_atlas.data.synthetic.regions import RegionsDataModule
 
 __all__ = [
     "AtariARIDataModule",

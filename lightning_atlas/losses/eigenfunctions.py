@@ -6,7 +6,7 @@
 import torch
 from torch import Tensor
 
-from lightning_atlas.losses.precision import full_precision
+from lightning_atlas.precision import full_precision
 
 _TINY = 1e-12
 

@@ -6,7 +6,7 @@ anchor i is paired with positive `first_row + i`, and every other positive is a 
 
 from torch import Tensor
 
-from lightning_atlas.losses.precision import full_precision
+from lightning_atlas.precision import full_precision
 
 
 @full_precision

@@ -10,7 +10,7 @@ import math
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from lightning_atlas.losses.precision import full_precision
+from lightning_atlas.precision import full_precision
 
 
 @full_precision

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lightning_atlas.losses.precision import full_precision
+from lightning_atlas.precision import full_precision
 
 
 @full_precision

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_atlas.losses.precision import full_precision
+from lightning_atlas.precision import full_precision
 
 
 @full_precision

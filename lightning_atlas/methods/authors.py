@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.errors import InputError
+from lightning_atlas.methods.base.patch_contrast import PatchContrast
 from lightning_atlas.methods.dim_ua import DIMUA
-from lightning_atlas.methods.patch_contrast import PatchContrast
 from lightning_atlas.methods.st_dim import STDIM
 from lightning_atlas.storage import load_tensors
 

@@ -10,9 +10,9 @@ from lightning_atlas import distributed
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.losses.presence import presence_loss
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
-from lightning_atlas.methods.shapes import feature_width
-from lightning_atlas.methods.sizes import require_room_for_layer
-from lightning_atlas.methods.training_inputs import training_anchors
+from lightning_atlas.methods.base.shapes import feature_width
+from lightning_atlas.methods.base.sizes import require_room_for_layer
+from lightning_atlas.methods.base.training_inputs import training_anchors
 from lightning_atlas.networks.edge_counts import EdgeCounts, as_bytes
 from lightning_atlas.networks.running_whitening import RunningWhitening, moment_sums
 
@@ -23,7 +23,7 @@ class EdgePrediction(PairMethod):
     """Encodes a frame's edge counts so that a linear map tells which edges the next frame has.
 
     The representation is that encoding, whitened. It is made for flat colours on a still
-    background, as in Atari games, and not for photographs. See docs/edge-prediction.md.
+    background, as in Atari games, and not for photographs. See docs/reference/edge-prediction.md.
 
     Args:
         feature_dim: The width of the default encoder, which is one linear layer.

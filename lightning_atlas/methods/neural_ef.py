@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from lightning_atlas.losses.eigenfunctions import neural_ef_terms, normalising_map
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
-from lightning_atlas.methods.eigenfunction_method import EigenfunctionMethod
+from lightning_atlas.methods.base.eigenfunction_method import EigenfunctionMethod
 
 
 class NeuralEF(EigenfunctionMethod):

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
-from lightning_atlas.methods.shapes import feature_width
-from lightning_atlas.methods.view_contrast import ViewContrast
+from lightning_atlas.methods.base.shapes import feature_width
+from lightning_atlas.methods.base.view_contrast import ViewContrast
 from lightning_atlas.networks.projection import Projection
 
 

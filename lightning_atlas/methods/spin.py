@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lightning_atlas.losses.eigenfunctions import batch_moments, orthonormalising_map, spin_loss
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
-from lightning_atlas.methods.eigenfunction_method import EigenfunctionMethod, require_weight
+from lightning_atlas.methods.base.eigenfunction_method import EigenfunctionMethod, require_weight
 from lightning_atlas.networks.moving_average import MovingAverage
 
 

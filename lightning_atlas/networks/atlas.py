@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.errors import require_at_least
-from lightning_atlas.losses.precision import at_least_float32
 from lightning_atlas.networks.initialisation import orthogonal
+from lightning_atlas.precision import at_least_float32
 
 _LEAST_SQUARE = 1e-4  # Keeps the gradient of a gate near 0 within half precision.
 

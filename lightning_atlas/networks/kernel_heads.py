@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from lightning_atlas.losses.precision import at_least_float32, full_precision
 from lightning_atlas.networks.moving_average import MovingAverage
+from lightning_atlas.precision import at_least_float32, full_precision
 
 
 def _directions(vectors: Tensor) -> Tensor:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from lightning_atlas.losses.precision import full_precision
 from lightning_atlas.networks.moving_average import MovingAverage
+from lightning_atlas.precision import full_precision
 
 _RIDGE = 1e-3
 _MOMENTUM = 0.02

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_atlas.reporting import curves
 from lightning_atlas.reporting.closing_table import budget_sentences
+from lightning_atlas.reporting.figures import curves
 from lightning_atlas.reporting.page import Picture, picture, render
 from lightning_atlas.reporting.probe_views import SCORE_NAMES, probe_scores
 from lightning_atlas.reporting.result_tables import main_metrics, published_table, result_table

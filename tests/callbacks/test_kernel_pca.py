@@ -7,9 +7,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_atlas.callbacks.base import Measurement
 from lightning_atlas.callbacks.discrepancy import Discrepancy
-from lightning_atlas.callbacks.eigenbasis import Eigenbasis
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
 from tests.callbacks.rings import (
     CHAIN,
     SIZE,
@@ -281,7 +281,7 @@ def test_figures_of_a_grid(make_trainer, tmp_path):
 
 
 def test_figures_of_images_show_the_inputs_at_the_extremes(score, tmp_path, monkeypatch):
-    from lightning_atlas.reporting import spectrum_figures
+    from lightning_atlas.reporting.figures import spectrum as spectrum_figures
 
     drawn, draw = [], spectrum_figures.extremes_figure
     monkeypatch.setattr(spectrum_figures, "extremes_figure", lambda *a: drawn.append(a) or draw(*a))

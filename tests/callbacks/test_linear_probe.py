@@ -3,11 +3,11 @@ import torch
 from sklearn.metrics import f1_score
 from torch.utils.data import DataLoader, IterableDataset
 
-from lightning_atlas.callbacks import probe_fits
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
 from lightning_atlas.contracts import PairBatch
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.evaluation import probe_fits
 from tests.callbacks.strangers import (
     Labelled,
     Stranger,

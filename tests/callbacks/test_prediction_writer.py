@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from lightning_atlas.callbacks.prediction_writer import write_predictions
-from lightning_atlas.callbacks.subject import Subject
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.data.sampling import Batches
 from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.frozen_model import Subject
 
 
 class Atlas(nn.Identity):

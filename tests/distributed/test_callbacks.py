@@ -20,10 +20,10 @@ from lightning_atlas.callbacks import (
     LinearProbe,
 )
 from lightning_atlas.callbacks.base import Measurement
+from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import SimCLRUA
 from lightning_atlas.networks.encoders import MLP
-from lightning_atlas.running.local_processes import on_processes
 from tests.callbacks.rings import SIZE, VIEWS, GridRing, KernelTable, Table, draw_pairs
 from tests.callbacks.strangers import Labelled, Stranger, TwoCharts, loaders, pairs
 

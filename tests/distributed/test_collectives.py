@@ -7,7 +7,7 @@ import torch.distributed as dist
 
 import lightning_atlas
 from lightning_atlas import distributed
-from lightning_atlas.running.local_processes import on_processes
+from lightning_atlas.commands.check_ddp.local_processes import on_processes
 
 DTYPES = torch.bool, torch.int16, torch.int64, torch.bfloat16, torch.float64
 

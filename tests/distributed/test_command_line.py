@@ -16,7 +16,7 @@ import yaml
 from PIL import Image
 
 from lightning_atlas.cli import main
-from lightning_atlas.running.local_processes import on_processes
+from lightning_atlas.commands.check_ddp.local_processes import on_processes
 
 GLOBAL_BATCH = 12
 LOOPBACK = {

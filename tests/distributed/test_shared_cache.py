@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torchvision import datasets
 
-from lightning_atlas.data import AtariARIDataModule, cifar10_files, mnist_files
+from lightning_atlas.commands.check_ddp.local_processes import on_processes
+from lightning_atlas.data import AtariARIDataModule
 from lightning_atlas.data.atari import emulator
-from lightning_atlas.running.local_processes import on_processes
+from lightning_atlas.data.images import cifar10_files
+from lightning_atlas.data.mnist import files as mnist_files
 
 
 def slowly(function):

@@ -11,9 +11,9 @@ from lightning import Callback, Trainer
 from torch.utils.data import DataLoader
 
 from lightning_atlas import distributed
+from lightning_atlas.commands import launch
+from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.methods import DIMUA
-from lightning_atlas.running import launch
-from lightning_atlas.running.local_processes import on_processes
 
 
 def payloads(batch_size, num_charts, chart_dim):

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from lightning_atlas.cli import main
-from lightning_atlas.running.trainer_cli import TrainerCLI
+from lightning_atlas.commands.train import TrainerCLI
 from tests import tiny
 from tests.docs import pages
 
@@ -75,10 +75,10 @@ def test_the_command_is_accepted(page, arguments, monkeypatch):
     if arguments[0] in TRAINER_COMMANDS:
         monkeypatch.setattr(TrainerCLI, "before_instantiate_classes", stop)
     elif arguments[0] == "sweep":  # It has planned its runs by then.
-        monkeypatch.setattr("lightning_atlas.running.sweep_check.check_runs", stop)
+        monkeypatch.setattr("lightning_atlas.commands.sweep.check.check_runs", stop)
         arguments = [re.sub(r"\$\{?\w+\}?", "1", word) for word in arguments]
     elif arguments[0] == "suggest":
-        monkeypatch.setattr("lightning_atlas.running.suggest_command._sample", stop)
+        monkeypatch.setattr("lightning_atlas.commands.suggest._sample", stop)
     else:
         stop_after_argparse(monkeypatch)
     assert_accepted(lambda: main(arguments))

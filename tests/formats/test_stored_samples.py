@@ -11,10 +11,11 @@ import torch
 from lightning_atlas import methods
 from lightning_atlas.callbacks import Eigenbasis
 from lightning_atlas.cli import main
-from lightning_atlas.data import cifar10_files, pixel_spectrum
+from lightning_atlas.data.images import cifar10_files
+from lightning_atlas.data.mnist import pixel_spectrum
 from lightning_atlas.errors import InputError
 from lightning_atlas.reporting.summary import read_summary
-from tests.crashes.runs import rows
+from tests.runs.runs import rows
 
 SAMPLES = Path(__file__).with_name("format_1")
 CHECKPOINT = "run/checkpoints/last.ckpt"

@@ -11,8 +11,9 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from lightning_atlas.callbacks.representations import ChartNumber, ChartSlots
+from lightning_atlas.commands.check_ddp.cases import CASES, GPU_CASES
 from lightning_atlas.data.sampling import Draw
+from lightning_atlas.evaluation.representations import ChartNumber, ChartSlots
 from lightning_atlas.gpu.compiled_loss import autocast
 from lightning_atlas.gpu.resident import ResidentTables
 from lightning_atlas.methods import DIMUA, STDIM
@@ -20,7 +21,6 @@ from lightning_atlas.probing.neighbours import knn_predictions
 from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.probing.stack import ClassifierStack
 from lightning_atlas.probing.whitening import covariance, feature_mean
-from lightning_atlas.running.ddp_cases import CASES, GPU_CASES
 from lightning_atlas.spectral.kernel_pca import Nystrom
 from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
 from tests.gpu.small_data import KINDS, small_data

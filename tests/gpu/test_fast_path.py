@@ -14,13 +14,13 @@ from torch import nn
 from torch.optim.lr_scheduler import StepLR
 from torch.utils.data import DataLoader, TensorDataset
 
+from lightning_atlas.commands.check_ddp.cases import CASES, GPU_CASES, INPUT_SHAPE
 from lightning_atlas.data import RegionsDataModule
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.gpu import FastPath
 from lightning_atlas.methods import KernelContrastive
-from lightning_atlas.methods.finite import Diverged
+from lightning_atlas.methods.base.divergence import Diverged
 from lightning_atlas.networks.encoders import MLP
-from lightning_atlas.running.ddp_cases import CASES, GPU_CASES, INPUT_SHAPE
 
 COMPILED = "the compiled step"
 # Lowering a graph takes seconds, so on a GPU each method is tried with one of its options.

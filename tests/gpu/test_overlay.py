@@ -11,12 +11,12 @@ import yaml
 from lightning import Trainer, seed_everything
 
 from lightning_atlas.cli import main
+from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.data import RegionsDataModule
 from lightning_atlas.errors import AtlasWarning
 from lightning_atlas.gpu import FastPath
 from lightning_atlas.methods import KernelContrastive
-from lightning_atlas.running.local_processes import on_processes
-from lightning_atlas.running.recipes import is_recipe, shipped_configs
+from lightning_atlas.recipes.finding import is_recipe, shipped_configs
 from tests import tiny
 from tests.gpu import check
 

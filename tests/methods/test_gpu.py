@@ -6,8 +6,8 @@ from lightning import Callback
 from lightning.pytorch.plugins import DoublePrecision
 from torch.utils.data import DataLoader, TensorDataset
 
+from lightning_atlas.commands.check_ddp.cases import CASES, INPUT_SHAPE
 from lightning_atlas.methods import KernelContrastive
-from lightning_atlas.running.ddp_cases import CASES, INPUT_SHAPE
 
 
 class Watch(Callback):

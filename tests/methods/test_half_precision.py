@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from lightning_atlas import losses
+from lightning_atlas.commands.check_ddp.cases import CASES, INPUT_SHAPE
 from lightning_atlas.losses.eigenfunctions import batch_moments, neural_ef_terms, spin_loss
 from lightning_atlas.losses.nt_xent import nt_xent, unit_length
 from lightning_atlas.losses.presence import presence_loss
 from lightning_atlas.losses.vicreg import vicreg_terms
-from lightning_atlas.running.ddp_cases import CASES, INPUT_SHAPE
 
 COLD = 0.01
 half_precision = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

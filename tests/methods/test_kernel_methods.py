@@ -7,13 +7,13 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.contracts import HasKernel
 from lightning_atlas.data import RegionsDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.methods import KernelContrastive, NeuralEF, SpIN, VICReg
 from lightning_atlas.networks.count_encoder import CountEncoder
 from lightning_atlas.networks.encoders import MLP
-from lightning_atlas.running.local_processes import on_processes
 
 sphere = partial(KernelContrastive, head="hypersphere", embedding_dim=4)
 METHODS = {

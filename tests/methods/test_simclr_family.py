@@ -5,6 +5,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
+from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.contracts import HasAtlas, HasKernel
 from lightning_atlas.errors import InputError
 from lightning_atlas.losses.atlas import atlas_mmd
@@ -13,7 +14,6 @@ from lightning_atlas.methods.msimclr import MSimCLR
 from lightning_atlas.methods.simclr import SimCLR
 from lightning_atlas.methods.simclr_ua import SimCLRUA
 from lightning_atlas.networks.encoders import MLP
-from lightning_atlas.running.local_processes import on_processes
 
 SMALL = {
     SimCLR: {"feature_dim": 4},

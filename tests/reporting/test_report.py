@@ -7,7 +7,7 @@ import pytest
 from matplotlib.colors import to_hex
 
 from lightning_atlas.cli import main
-from lightning_atlas.reporting import curves
+from lightning_atlas.reporting.figures import curves
 from lightning_atlas.reporting.probe_views import ProbeScores
 from lightning_atlas.reporting.report import write_report
 from lightning_atlas.reporting.style import CONTROL, LEARNED, new_figure, png_bytes

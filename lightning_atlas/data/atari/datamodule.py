@@ -16,14 +16,14 @@ from lightning_atlas.data.atari import splits
 from lightning_atlas.data.atari.annotations import categories_by_variable, game_annotations
 from lightning_atlas.data.atari.collection import NUM_EMULATORS, Purpose, bytes_to_collect, collect
 from lightning_atlas.data.atari.emulator import Emulator
+from lightning_atlas.data.atari.episode_lists import EpisodeList, read_lists
 from lightning_atlas.data.atari.frames import CachedFrames, Frames
 from lightning_atlas.data.atari.games import plain_name
-from lightning_atlas.data.atari.given import EpisodeList, read_lists
 from lightning_atlas.data.atari.published import published_f1
 from lightning_atlas.data.atari.rollout import MIN_EPISODE_FRAMES
 from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.outline import Outline
 from lightning_atlas.data.sampling import Batches
+from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.storage import data_folder, require_disk, require_memory

@@ -1,0 +1,1 @@
+"""`lightning-atlas check-ddp`: several processes against one."""

@@ -1,0 +1,144 @@
+"""`lightning-atlas report`"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lightning_atlas.errors import InputError
+from lightning_atlas.recipes.finding import expand_home
+from lightning_atlas.reporting import tables
+from lightning_atlas.reporting.compare.groups import group_runs, known_metrics, matching_metrics
+from lightning_atlas.reporting.compare.page import comparison_page
+from lightning_atlas.reporting.compare.run_table import merged_rows, read_rows
+from lightning_atlas.reporting.compare.tables import (
+    group_rows,
+    long_table,
+    run_rows,
+    sections_of,
+    wide_tables,
+)
+from lightning_atlas.reporting.summary import SUMMARY_NAME
+from lightning_atlas.runs.finished import find_runs
+from lightning_atlas.storage import atomic_path
+
+_EXPORTS = {
+    "csv": "a row for each group of seeds, with every digit",
+    "runs_csv": "a row for each run",
+    "markdown": "the tables as printed, in Markdown",
+    "latex": "the tables as printed, in LaTeX",
+    "html": "one self-contained page, with figures",
+}
+_STANDARD_OUTPUT = "-"
+
+
+def main(arguments: list[str]) -> None:
+    options = _parser().parse_intermixed_args(arguments[1:])
+    targets = {kind: name for kind in _EXPORTS if (name := getattr(options, kind)) is not None}
+    _check_targets(list(targets.values()))
+    earlier = _earlier_rows(options.runs_csv) if options.keep_rows else []
+    runs = find_runs(_path(name) for name in options.runs)
+    if options.list_metrics:
+        print("\n".join(known_metrics(runs)))
+        return
+    patterns = [
+        name.strip() for word in options.metrics for name in word.split(",") if name.strip()
+    ]
+    metrics = matching_metrics(patterns, runs)
+    sections = sections_of(group_runs(runs), metrics)
+    shown = [
+        wide_tables(section, options.digits)
+        if options.wide
+        else [long_table(section, options.digits)]
+        for section in sections
+    ]
+    flat = [table for own in shown for table in own]
+    makers: dict[str, Callable[[], str]] = {
+        "csv": lambda: tables.as_csv(group_rows(sections)),
+        "runs_csv": lambda: tables.as_csv(merged_rows(earlier, run_rows(runs, metrics))),
+        "markdown": lambda: tables.as_markdown(flat),
+        "latex": lambda: tables.as_latex(flat),
+        "html": lambda: comparison_page(sections, shown, _path(options.html).parent),
+    }
+    if _STANDARD_OUTPUT not in targets.values():
+        _print(tables.as_plain_text(flat))
+    for kind, name in targets.items():
+        if name == _STANDARD_OUTPUT:
+            _print(makers[kind]())
+            continue
+        with atomic_path(_path(name)) as temporary:
+            temporary.write_text(makers[kind](), encoding="utf-8", errors="backslashreplace")
+        print(f"Wrote {name}", file=sys.stderr)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "lightning-atlas report",
+        description="Compare runs. Those that differ only in their seed share a row, which has the "
+        "mean and the standard deviation of each score beside its untrained control.",
+        epilog="example: lightning-atlas report runs --metrics 'probe/f1*' --latex table.tex",
+    )
+    parser.add_argument(
+        "runs", nargs="+", metavar="RUN", help="a run's folder, or a folder of runs"
+    )
+    parser.add_argument(
+        "--metrics",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="the scores to show, such as probe/f1 or 'atlas/*' (default: the main ones)",
+    )
+    parser.add_argument("--list-metrics", action="store_true", help="list the scores, and stop")
+    parser.add_argument(
+        "--wide", action="store_true", help="a table for each score: games down, recipes across"
+    )
+    parser.add_argument(
+        "--digits",
+        type=int,
+        default=3,
+        choices=range(10),
+        metavar="N",
+        help="decimals (default: 3)",
+    )
+    exports = parser.add_argument_group("exports (FILE may be - for standard output)")
+    for kind, text in _EXPORTS.items():
+        exports.add_argument(f"--{kind.replace('_', '-')}", metavar="FILE", help=text)
+    exports.add_argument(
+        "--keep-rows",
+        action="store_true",
+        help="keep the rows of other runs that the file of --runs-csv has already",
+    )
+    return parser
+
+
+def _earlier_rows(name: str | None) -> list[dict[str, Any]]:
+    if name in (None, _STANDARD_OUTPUT):
+        raise InputError("--keep-rows adds to a file. Name it with --runs-csv FILE.")
+    path = _path(name)
+    return read_rows(path) if path.exists() else []
+
+
+def _check_targets(names: list[str]) -> None:
+    paths = [_path(name).resolve() for name in names]
+    for name, path in zip(names, paths, strict=True):
+        if paths.count(path) > 1:
+            raise InputError(f"Two exports would go to {name}. Give each a file of its own.")
+        if path.is_dir():
+            raise InputError(f"{name or '.'} is a folder. Name the file to write.")
+        is_in_a_run = (path.parent / SUMMARY_NAME).is_file()
+        if is_in_a_run and path.name in (SUMMARY_NAME, "config.yaml", "metrics.csv", "report.html"):
+            raise InputError(f"{name} belongs to a run. Export to another name.")
+
+
+def _path(name: str) -> Path:
+    return expand_home("A path", name)
+
+
+def _print(text: str) -> None:
+    """Print, even where the terminal or pipe has no ± or no letter of a user's name."""
+    encoding = sys.stdout.encoding or "utf-8"
+    if "±".encode(encoding, "ignore") == b"":
+        text = text.replace("±", "+-").replace("–", "-")
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -1,0 +1,1 @@
+"""`lightning-atlas sweep`: a grid of runs."""

@@ -1,0 +1,143 @@
+"""Reading a sweep file: grids of recipes, games, seeds and overrides."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_atlas.errors import InputError, did_you_mean
+from lightning_atlas.recipes.config_files import config_text, place, read_config, settings_in
+from lightning_atlas.recipes.experiment_keys import GAME, SEED, as_word, plain_key
+from lightning_atlas.recipes.finding import expand_home, find_config
+
+_KEYS = ("recipes", "overlays", "games", "seeds", "overrides", "grids")
+_LARGEST_SEED = 2**32 - 1
+_OWN_KEY = {GAME: "games", SEED: "seeds", "config": "overlays"}
+SET_BY_SWEEP = ("run_name", "ckpt_path", "print_config")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every combination of these is a run. None leaves the game or the seed to the recipe."""
+
+    recipes: tuple[str, ...] = ()
+    overlays: tuple[str, ...] = ()
+    games: tuple[str | None, ...] = (None,)
+    seeds: tuple[int | None, ...] = (None,)
+    overrides: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+def shipped_grids() -> dict[str, Path]:
+    root = Path(str(files("lightning_atlas.configs").joinpath("dim_ua.yaml"))).parent
+    return {path.name: path for path in sorted((root / "sweeps").glob("*.yaml"))}
+
+
+def find_grid(name: str) -> Path:
+    """The local file of that name, or else the shipped one."""
+    local, shipped = expand_home("The grid", name), shipped_grids()
+    if local.is_file():
+        return local
+    bare = name.removeprefix("sweeps/")
+    for candidate in (bare, f"{bare}.yaml"):
+        if candidate in shipped:
+            return shipped[candidate]
+    raise InputError(f"There is no grid {name!r}, here or shipped. {did_you_mean(name, shipped)}")
+
+
+def read_grids(path: Path) -> list[Grid]:
+    for key, node in settings_in(read_config(path)):
+        if "overrides." in key and node.value == "" and node.tag.endswith(":null"):
+            raise InputError(f"{place(path, node)} has no value. Give it one, or write null.")
+    content = yaml.safe_load(config_text(path))
+    if "model" in content or "trainer" in content:
+        raise InputError(f"{path} is a recipe. A grid names it, as in `recipes: [{path.name}]`.")
+    try:
+        return list(_grids(content, Grid(), path.parent))
+    except InputError as error:
+        raise InputError(f"In {path}: {error}") from None
+
+
+def as_seed(value: Any) -> int:
+    text = str(value)
+    if not (text.isascii() and text.isdigit() and int(text) <= _LARGEST_SEED):
+        raise InputError(
+            f"a seed cannot be {value!r}. List whole numbers from 0 to {_LARGEST_SEED}, "
+            "as in [0, 1, 2]."
+        )
+    return int(text)
+
+
+def _grids(content: Any, outer: Grid, folder: Path) -> Iterator[Grid]:
+    """The grids that `content` holds. Each takes from `outer` whatever it does not set."""
+    if not isinstance(content, dict):
+        raise InputError(f"each item of `grids` needs keys such as `recipes:`, not {content!r}.")
+    for key in content:
+        if key not in _KEYS:
+            is_setting = "." in str(key)
+            hint = "Put it under `overrides:`." if is_setting else did_you_mean(str(key), _KEYS)
+            raise InputError(f"a grid has no key {key!r}. {hint}")
+    readers: dict[str, Any] = {
+        "recipes": lambda name: _config(name, folder),
+        "overlays": lambda name: _config(name, folder),
+        "games": _game,
+        "seeds": as_seed,
+    }
+    own: dict[str, Any] = {
+        key: tuple(map(read, _values(key, content[key])))
+        for key, read in readers.items()
+        if key in content
+    }
+    overrides = {**outer.overrides, **dict(_overrides(content.get("overrides") or {}))}
+    grid = replace(outer, **own, overrides=overrides)
+    if "grids" in content:
+        for inner in _values("grids", content["grids"]):
+            yield from _grids(inner, grid, folder)
+    elif grid.recipes:
+        yield grid
+    else:
+        raise InputError("a grid has no recipe. Add a line such as `recipes: [dim_ua.yaml]`.")
+
+
+def _values(key: str, value: Any) -> list[Any]:
+    if value in (None, []):
+        if key == "overlays":
+            return []
+        raise InputError(f"`{key}` is empty. List its values, or remove it.")
+    return value if isinstance(value, list) else [value]
+
+
+def _config(name: Any, folder: Path) -> str:
+    """A config beside the sweep file comes first, so that the two can move together."""
+    if not isinstance(name, str):
+        raise InputError(
+            f"{name!r} is not the name of a config. Write `[dim_ua.yaml, st_dim.yaml]`."
+        )
+    beside = folder / name
+    is_shipped = folder in {path.parent for path in shipped_grids().values()}
+    found = str(beside) if beside.is_file() and not is_shipped else name
+    find_config(found)
+    return found
+
+
+def _game(name: Any) -> str:
+    if not isinstance(name, str) or "," in name:
+        raise InputError(f"{name!r} is not the name of a game. Write `games: [Pong, Boxing]`.")
+    return name
+
+
+def _overrides(content: Any, prefix: str = "") -> Iterator[tuple[str, tuple[str, ...]]]:
+    if not isinstance(content, dict):
+        raise InputError("`overrides` takes indented lines such as `model.num_charts: [2, 4]`.")
+    for name, value in content.items():
+        key = plain_key(f"{prefix}{name}")
+        if isinstance(value, dict) and "class_path" not in value:
+            yield from _overrides(value, "" if not key else f"{key}.")
+        elif key in _OWN_KEY:
+            raise InputError(f"{key} is no override. List its values under `{_OWN_KEY[key]}:`.")
+        elif key in SET_BY_SWEEP:
+            raise InputError(f"{key} cannot be set, since the sweep names and resumes its runs.")
+        else:
+            yield key, tuple(map(as_word, [None] if value is None else _values(key, value)))

@@ -1,0 +1,148 @@
+"""From grids to runs: their order, their arguments and their names."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from itertools import product
+from math import prod
+from operator import itemgetter
+from pathlib import Path, PurePosixPath
+
+import yaml
+
+from lightning_atlas.commands.sweep.file import Grid
+from lightning_atlas.errors import InputError
+from lightning_atlas.recipes.config_files import config_text
+from lightning_atlas.recipes.experiment_keys import GAME, SEED, as_word, flattened, is_incidental
+from lightning_atlas.recipes.finding import expand_home, find_config
+
+ROOT = "trainer.default_root_dir"
+_MOST_RUNS = 100_000
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A recipe with its overlays and flags: all of a run but the game and the seed."""
+
+    configs: tuple[str, ...]
+    content: str
+    """The settings in those files that can change a result."""
+    flags: tuple[tuple[str, str], ...]
+
+    @property
+    def overrides(self) -> list[tuple[str, str]]:
+        """The flags that change the result, in an order that does not depend on who set them."""
+        return sorted((flag for flag in self.flags if not _is_free(flag[0])), key=itemgetter(0))
+
+    @property
+    def recipe(self) -> str:
+        return Path(self.configs[0]).stem
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with any setting that can change a result, even one inside a config."""
+        return json.dumps([self.content, self.overrides])
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    experiment: Experiment
+    label: str
+    """The experiment's name in its sweep."""
+    game: str | None
+    seed: int | None
+
+    @cached_property
+    def name(self) -> str:
+        """Its folder. The same run gets the same name on every machine."""
+        game = re.sub(r"[\W_]", "", (self.game or "").casefold())
+        identity = json.dumps([self.experiment.fingerprint, game, self.seed])
+        settings = [
+            f"{key.rpartition('.')[2]}_{PurePosixPath(value).name}"
+            for key, value in self.experiment.overrides
+        ]
+        words = "-".join(filter(None, [self.experiment.recipe, game, *settings]))
+        readable = re.sub(r"[^A-Za-z0-9_.-]+", "_", words)[:_LONGEST_NAME].strip("._-")
+        seed = "" if self.seed is None else f"seed{self.seed}"
+        return "-".join(filter(None, [readable, seed, sha256(identity.encode()).hexdigest()[:8]]))
+
+    @property
+    def folder(self) -> Path:
+        return expand_home(ROOT, dict(self.experiment.flags)[ROOT]) / self.name
+
+    def arguments(self) -> list[str]:
+        """What follows `lightning-atlas` to start it."""
+        flags = [("config", name) for name in self.experiment.configs]
+        flags += [*self.experiment.flags]
+        flags += [
+            (key, str(v)) for key, v in ((GAME, self.game), (SEED, self.seed)) if v is not None
+        ]
+        flags.append(("run_name", self.name))
+        # Apart, a value that starts with a dash would be taken for a flag.
+        pairs = ([f"--{k}={v}"] if v.startswith("-") else [f"--{k}", v] for k, v in flags)
+        return ["fit", *(word for pair in pairs for word in pair)]
+
+
+def plan_runs(
+    grids: Sequence[Grid], overlays: Sequence[str], flags: Sequence[tuple[str, str]], root: Path
+) -> list[PlannedRun]:
+    """Every run once, seed by seed, so that a sweep cut short still fills whole tables.
+
+    `overlays` and `flags` go to every run, and a flag replaces a grid's setting of that name.
+    """
+    sizes = ([g.recipes, g.games, g.seeds, *g.overrides.values()] for g in grids)
+    if (count := sum(prod(map(len, axes)) for axes in sizes)) > _MOST_RUNS:
+        raise InputError(f"This grid has {count:,} runs, and the most is {_MOST_RUNS:,}. Split it.")
+    found = [(grid, own) for grid in grids for own in _experiments(grid, overlays, flags, root)]
+    labels = _labels([experiment for _, experiment in found])
+    ordered = [
+        ((turn, place), PlannedRun(experiment, labels[experiment.fingerprint], game, seed))
+        for grid, experiment in found
+        for (turn, seed), (place, game) in product(enumerate(grid.seeds), enumerate(grid.games))
+    ]
+    runs: dict[str, PlannedRun] = {}
+    for _, run in sorted(ordered, key=lambda pair: pair[0]):
+        runs.setdefault(run.name, run)
+    return list(runs.values())
+
+
+def _experiments(
+    grid: Grid, overlays: Sequence[str], flags: Sequence[tuple[str, str]], root: Path
+) -> Iterator[Experiment]:
+    axes: Mapping[str, Sequence[str]] = {ROOT: [str(root)], **grid.overrides}
+    axes = {key: values for key, values in axes.items() if key not in dict(flags)}
+    for key, values in axes.items():
+        if _is_free(key) and len(set(values)) > 1:
+            raise InputError(f"{key} does not change a run's result, so give it one value.")
+    for recipe in grid.recipes:
+        configs = (recipe, *grid.overlays, *overlays)
+        content = json.dumps([setting for name in configs for setting in _settings_in(name)])
+        for values in product(*axes.values()):
+            yield Experiment(configs, content, (*zip(axes, values, strict=True), *flags))
+
+
+def _labels(experiments: Sequence[Experiment]) -> dict[str, str]:
+    """A name for each fingerprint. Experiments that differ only in their files get a number."""
+    labels: dict[str, str] = {}
+    counts: dict[str, int] = {}
+    for own in experiments:
+        if own.fingerprint not in labels:
+            label = ",".join([own.recipe, *(f"{key}={value}" for key, value in own.overrides)])
+            counts[label] = counts.get(label, 0) + 1
+            labels[own.fingerprint] = label if counts[label] == 1 else f"{label},{counts[label]}"
+    return labels
+
+
+def _is_free(key: str) -> bool:
+    """Whether a setting can change, and still leave a finished run finished."""
+    decides_a_run = key in (SEED, "data.seed", "trainer.devices", "trainer.num_nodes")
+    return is_incidental(key) and not decides_a_run
+
+
+def _settings_in(config: str) -> list[tuple[str, str]]:
+    leaves = flattened(yaml.safe_load(config_text(find_config(config))))
+    return sorted((key, as_word(value)) for key, value in leaves if not _is_free(key))

@@ -1,0 +1,268 @@
+"""`fit`, `validate`, `test` and `predict`: LightningCLI, with one folder for each run."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import set_parsing_settings
+from lightning import Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import CheckpointIO
+
+from lightning_atlas.commands import launch
+from lightning_atlas.commands.parser import CheckedCLI
+from lightning_atlas.commands.predict import predict
+from lightning_atlas.commands.process import set_up_process
+from lightning_atlas.commands.progress import StepProgressBar
+from lightning_atlas.errors import StorageError
+from lightning_atlas.methods.base.checkpoint_record import require_same_batch
+from lightning_atlas.methods.base.divergence import Diverged
+from lightning_atlas.recipes.finding import CommandLine
+from lightning_atlas.reporting.closing_table import closing_table
+from lightning_atlas.reporting.report import write_report
+from lightning_atlas.reporting.summary import write_summary
+from lightning_atlas.runs.checkpoints import (
+    LAST_CHECKPOINT,
+    AtomicCheckpointIO,
+    LatestCheckpoint,
+)
+from lightning_atlas.runs.folder import (
+    RunFolder,
+    new_name,
+    resume_command,
+    unfinished_folder,
+)
+from lightning_atlas.runs.record import RunRecord
+from lightning_atlas.runs.resume import Change, NewRate, Origin, changes_rate
+from lightning_atlas.runs.signals import Stopped, StopSignals
+from lightning_atlas.runs.tracking import check_loggers, finish_tracking, tracking_callbacks
+
+_TRAINER_DEFAULTS = {
+    "default_root_dir": "runs",
+    "num_sanity_val_steps": 0,
+    "enable_model_summary": False,
+    "log_every_n_steps": 10,
+    "devices": 1,  # More would change the global batch unasked. ddp.yaml asks.
+}
+
+
+def main(arguments: list[str]) -> int:
+    signals = StopSignals()
+    try:
+        with signals.handling():
+            set_up_process()
+            set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
+            TrainerCLI(arguments, signals)
+    except Stopped as stop:
+        return stop.exit_status
+    return 0
+
+
+class TrainerCLI(CheckedCLI):
+    def __init__(self, arguments: list[str], signals: StopSignals) -> None:
+        self.typed = shlex.join(["lightning-atlas", *arguments])
+        self.command_line = CommandLine.parse(arguments)
+        self.signals = signals
+        self.origin: Origin | None = None
+        self.changes: list[Change] = []
+        self.latest: LatestCheckpoint | None = None
+        super().__init__(
+            save_config_callback=None,
+            trainer_defaults=_TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,  # Our methods store their own arguments.
+            parser_kwargs={
+                "prog": "lightning-atlas",
+                "parser_mode": "omegaconf+",
+                "exit_on_error": False,
+            },
+        )
+
+    # Settings
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Only the one that was typed, since each parser takes a while to build."""
+        command = self.command_line.words[0]
+        return {command: super().subcommands()[command]}
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--checkpoint_every_n_steps",
+            type=int,
+            default=1000,
+            help="How often fit rewrites checkpoints/last.ckpt. It also does before a validation.",
+        )
+        parser.add_argument(
+            "--run_name",
+            type=str | None,
+            help="The run's folder under trainer.default_root_dir. Default: recipe and time.",
+        )
+
+    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> Any:
+        parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
+        for action in parser._actions:
+            if action.dest.startswith("trainer.limit_"):
+                # typing's cache can put float first here, and 1 batch would become 1.0, or all.
+                action._typehint = int | float | None  # type: ignore[attr-defined]
+        if subcommand == "predict":
+            parser.add_argument("--output", default="predictions.npz", help="The file to write.")
+        return parser
+
+    def _parse_ckpt_path(self) -> None:
+        """LightningCLI would let the checkpoint win over flags here, silently."""
+
+    def before_instantiate_classes(self) -> None:
+        super().before_instantiate_classes()
+        check_loggers(self.settings.trainer.logger)
+        self.plain_settings = self._reusable_settings()
+        if self.settings.ckpt_path is None:
+            return
+        self.origin = Origin.read(Path(self.settings.ckpt_path))
+        if self.subcommand == "fit":
+            self.changes = self.origin.require_fit_can_resume(self.plain_settings)
+        else:
+            self.changes = self.origin.require_same_model(self.plain_settings)
+
+    def _reusable_settings(self) -> dict[str, Any]:
+        """What `config.yaml` holds. A `fit` from it trains anew, in a folder of its own."""
+        text = self._parser(self.subcommand).dump(self.settings, skip_none=False)
+        dropped = {"run_name", "verbose"} | ({"ckpt_path"} if self.subcommand == "fit" else set())
+        settings = yaml.safe_load(text).items()
+        return {key: value for key, value in settings if value is not None and key not in dropped}
+
+    @property
+    def resumed(self) -> Origin | None:
+        return self.origin if self.subcommand == "fit" else None
+
+    # The Trainer
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        given = self.config_init[self.config.subcommand].trainer
+        recipe = (self.origin and self.origin.recipe) or self.command_line.recipe
+        self.record = RunRecord(recipe, self.typed, self.plain_settings, self.origin, self.changes)
+        self.folder = self._proposed_folder(given.default_root_dir or ".")
+        if self.subcommand != "predict":  # One process predicts, and it writes no folder.
+            kwargs = launch.trainer_options(given) | kwargs
+            self.folder = Path(launch.shared_name(str(self.folder), given))
+        self.run_folder = RunFolder(self.folder, self.plain_settings, self.resumed)
+        loggers = [logger for logger in _listed(given.logger) if isinstance(logger, Logger)]
+        plugins = _listed(given.plugins)
+        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+            plugins.append(AtomicCheckpointIO())
+        return super().instantiate_trainer(
+            logger=[self.run_folder.metrics_log, *loggers],
+            plugins=plugins,
+            callbacks=self._callbacks(given, loggers),
+            **kwargs,
+        )
+
+    def _proposed_folder(self, root: str) -> Path:
+        name = self.settings.run_name
+        has_same_data = not any(change.key.startswith("data") for change in self.changes)
+        unfinished = self.resumed and unfinished_folder(self.resumed, str(root))
+        if unfinished and has_same_data and not name:
+            return unfinished
+        return Path(root).expanduser() / (name or new_name(self.record.recipe))
+
+    def _callbacks(self, given: Any, loggers: list[Logger]) -> list[Any]:
+        callbacks = [self.signals, *_listed(given.callbacks), self.record, self.run_folder]
+        resumed_path = str(self.resumed.path) if self.resumed else None
+        callbacks += tracking_callbacks(loggers, self.plain_settings, self.folder, resumed_path)
+        if changes_rate(self.changes):
+            callbacks.append(NewRate())
+        has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+        if given.enable_progress_bar is not False and not has_bar:
+            callbacks.append(StepProgressBar())
+        if given.enable_checkpointing is not False:
+            every_n_steps = self.settings.checkpoint_every_n_steps
+            self.latest = LatestCheckpoint(
+                self.folder / LAST_CHECKPOINT, every_n_steps, self.signals
+            )
+            callbacks.append(self.latest)
+        return callbacks
+
+    # Commands
+
+    def fit(self, **kwargs: Any) -> None:
+        trainer, resumed = self.trainer, self.resumed
+        launch.warn_of_batch_norm(trainer, self.model, self.settings.trainer.sync_batchnorm)
+        if resumed:
+            require_same_batch(resumed.method, trainer, self.datamodule)
+            own_config = resumed.path.resolve().parent.parent / "config.yaml"
+            uses_own = own_config in map(Path.resolve, self.command_line.configs())
+            if uses_own and trainer.is_global_zero:
+                resumed.warn_of_stale_schedule(self.plain_settings)
+        with self._running():
+            trainer.fit(**kwargs)
+            if resumed and trainer.global_step == resumed.steps:
+                self._end_without_training(resumed)
+            trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+
+    def _end_without_training(self, resumed: Origin) -> None:
+        """Lightning skips all of `fit` when no step is left, even a validation that is due."""
+        if resumed.validation_is_pending and resumed.steps == self.trainer.max_steps:
+            self.trainer.validate(self.model, datamodule=self.datamodule, verbose=False)
+        if self.trainer.is_global_zero and self.latest and self.latest.saved_step is None:
+            self.run_folder.adopt_checkpoint()
+
+    def validate(self, verbose: bool, **kwargs: Any) -> None:
+        with self._running():
+            self.trainer.validate(verbose=False, **kwargs)
+
+    def test(self, verbose: bool, **kwargs: Any) -> None:
+        with self._running():
+            self.trainer.test(verbose=False, **kwargs)
+
+    def predict(self, model: Any, datamodule: Any, ckpt_path: str | None, **_: Any) -> None:
+        output = predict(self.trainer, model, datamodule, ckpt_path, Path(self.settings.output))
+        if self.trainer.is_global_zero:
+            print(f"Wrote {output}")
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Hold the folder, and end with the results or with the way to go on."""
+        is_first = self.trainer.is_global_zero
+        with self.run_folder.claimed() if is_first else nullcontext():
+            try:
+                yield
+                if is_first:
+                    self._finish()
+            except Stopped as stop:
+                if is_first:
+                    print(f"\nStopped by {stop}. {self._way_on()}", file=sys.stderr)
+                raise
+            except (Diverged, StorageError) as error:
+                if self._last_checkpoint() is None:
+                    raise
+                raise type(error)(f"{error}\n{self._way_on()}") from error
+
+    def _last_checkpoint(self) -> tuple[Path, int] | None:
+        if self.latest and self.latest.saved_step is not None:
+            return self.latest.path, self.latest.saved_step
+        return (self.resumed.path, self.resumed.steps) if self.resumed else None
+
+    def _way_on(self) -> str:
+        last = self._last_checkpoint()
+        if last is None:
+            return f"There is no checkpoint to resume. Start again with: {self.typed}"
+        is_own = self.latest and self.latest.saved_step is not None
+        command = resume_command(last[0]) if is_own else self.typed
+        return f"Step {last[1]} is saved. Resume with: {command}"
+
+    def _finish(self) -> None:
+        summary = self.record.summary(self.trainer)
+        write_summary(summary, self.folder)
+        write_report(self.folder)
+        finish_tracking(self.trainer, summary, self.folder)
+        print(f"\n{closing_table(summary)}\nRun folder: {self.folder}")
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]

@@ -1,0 +1,124 @@
+"""What the image DataModules share: pairs of views, labelled splits and batches to predict on."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_atlas.contracts import PairBatch, Split, Variable
+from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.images.augmentation import Augmentation, augment
+from lightning_atlas.data.images.catalogue import Catalogue
+from lightning_atlas.data.sampling import Batches, Draw
+from lightning_atlas.errors import require_at_least
+from lightning_atlas.gpu.resident import Reader
+
+
+class ImageDataModule(PairDataModule):
+    """Pairs are two random views of one image. A subclass lists the images and reads them.
+
+    Every input that it yields is uint8 `[batch, channels, image_size, image_size]`.
+    """
+
+    image_size: int
+    source_size: int
+    """The side of the square that views are cropped from."""
+
+    def __init__(
+        self,
+        batch_size: int,
+        augmentation: Augmentation,
+        max_probe_images: int | None,
+        seed: int | None,
+    ) -> None:
+        super().__init__(batch_size, seed)
+        if max_probe_images is not None:
+            require_at_least(1, max_probe_images=max_probe_images)
+        self.augmentation = augmentation
+        self.max_probe_images = max_probe_images
+
+    @abstractmethod
+    def list_images(self) -> Catalogue: ...
+
+    @abstractmethod
+    def read(self, images: np.ndarray, size: int) -> Tensor:
+        """Those images of the catalogue, whole, as uint8 `[batch, channels, size, size]`."""
+
+    @abstractmethod
+    def images_to_predict(self) -> np.ndarray: ...
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return self.list_images()
+
+    def pair_source(self, split: Split) -> "ViewPairs":
+        return ViewPairs(self, self.catalogue.splits[split], self._reader(self.source_size))
+
+    def label_variables(self) -> list[Variable]:
+        return [Variable("class")] if len(self.catalogue.classes) > 1 else []
+
+    def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
+        """Whole images and `[batch, 1]` labels, which index the sorted class names."""
+        images, read = self._probe_images(split), self._reader(self.image_size)
+
+        def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
+            labels = torch.from_numpy(self.catalogue.labels[images[start:stop], None])
+            return read(images[start:stop]), labels
+
+        return Batches(len(images), self.measuring_batch_size, make)
+
+    def prediction_batches(self) -> Batches[tuple[Tensor, Sequence[str]]]:
+        """Whole images and their names, in input order."""
+        images = self.images_to_predict()
+
+        def make(start: int, stop: int) -> tuple[Tensor, Sequence[str]]:
+            names = [self.catalogue.names[image] for image in images[start:stop]]
+            return self.read(images[start:stop], self.image_size), names
+
+        return Batches(len(images), self.measuring_batch_size, make)
+
+    def predict_dataloader(self) -> Batches[tuple[Tensor, Sequence[str]]]:
+        return self.prediction_batches()
+
+    def budget(self) -> dict[str, Any]:
+        return super().budget() | {
+            "validation_images": len(self.catalogue.splits["val"]),
+            "test_images": len(self.catalogue.splits["test"]),
+            "probe_images": len(self._probe_images("train")) if self.label_variables() else 0,
+            "classes": len(self.catalogue.classes),
+            "image_size": self.image_size,
+            **asdict(self.augmentation),
+        }
+
+    def _reader(self, size: int) -> Reader:
+        name, count = f"images of {size}×{size}", len(self.catalogue.names)
+        return self.resident(self, name, count, partial(self.read, size=size))
+
+    def _probe_images(self, split: Split) -> np.ndarray:
+        return self.catalogue.labelled(split)[: self.max_probe_images if split == "train" else None]
+
+
+@dataclass
+class ViewPairs:
+    """The `PairSource` of one split."""
+
+    data: ImageDataModule
+    images: np.ndarray
+    read: Reader
+    random_views = True
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def pairs(self, draw: Draw) -> PairBatch:
+        data, count = self.data, len(draw.indices)
+        parameters = data.augmentation.draw(draw.rng, 2 * count, data.source_size)
+        our_views = np.arange(2 * count).reshape(2, count)[:, draw.share].ravel()
+        sources = self.read(self.images[draw.indices[draw.share]])
+        twice = sources.to(draw.device, non_blocking=True).repeat(2, 1, 1, 1)
+        return PairBatch(*augment(twice, parameters.rows(our_views), data.image_size).chunk(2))

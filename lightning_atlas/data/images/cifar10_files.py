@@ -1,0 +1,149 @@
+"""CIFAR-10 from the official batches or from class folders, whichever is at hand."""
+
+import hashlib
+import os
+import zlib
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from lightning_atlas.contracts import Split
+from lightning_atlas.data.images.catalogue import read_layout
+from lightning_atlas.data.images.files import find_images, read_image
+from lightning_atlas.errors import InputError, StorageError
+from lightning_atlas.storage import check_format, exclusive, load_tensors, save_tensors
+
+SIDE = 32
+CACHE_NAME = "cifar10-decoded.pt"
+CACHE_FORMAT = 1
+
+
+class CIFAR10Files(NamedTuple):
+    source: str
+    pixels: Tensor
+    """uint8 `[images, 3, 32, 32]`"""
+    names: list[str]
+    splits: list[Split]
+    class_names: list[str | None]
+
+
+def load_cifar10(data_dir: Path) -> CIFAR10Files:
+    """The official batches if they are there, else class folders, else a download."""
+    if official := _read_official(data_dir):
+        return official
+    for folder in (data_dir / "cifar10", data_dir):
+        if (folder / "train").is_dir() and (folder / "test").is_dir():
+            return _read_class_folders(folder, data_dir / CACHE_NAME)
+    return _download(data_dir)
+
+
+def _read_official(data_dir: Path) -> CIFAR10Files | None:
+    from torchvision.datasets import CIFAR10
+
+    try:  # torchvision unpickles a batch only after its checksum has matched.
+        train, test = CIFAR10(data_dir, train=True), CIFAR10(data_dir, train=False)
+    except RuntimeError:
+        return None
+    pixels = torch.from_numpy(np.concatenate([train.data, test.data])).permute(0, 3, 1, 2)
+    parts: dict[Split, CIFAR10] = {"train": train, "test": test}
+    return CIFAR10Files(
+        source="official batches",
+        pixels=pixels.contiguous(),
+        names=[f"{split}/{row}" for split, part in parts.items() for row in range(len(part))],
+        splits=[split for split, part in parts.items() for _ in range(len(part))],
+        class_names=[train.classes[label] for label in (*train.targets, *test.targets)],
+    )
+
+
+def _download(data_dir: Path) -> CIFAR10Files:
+    from torchvision.datasets import CIFAR10, utils
+
+    with exclusive(data_dir / CIFAR10.filename):
+        if official := _read_official(data_dir):  # Another run got it while we waited.
+            return official
+        try:
+            utils.download_and_extract_archive(
+                CIFAR10.url, data_dir, filename=CIFAR10.filename, md5=CIFAR10.tgz_md5
+            )
+        except (OSError, RuntimeError, HTTPException) as error:
+            raise InputError(
+                f"CIFAR-10 is not in {data_dir}, and the download failed ({error}). "
+                f"Save {CIFAR10.url} in that folder by hand, or set data_dir to where it is."
+            ) from error
+        if official := _read_official(data_dir):
+            return official
+    raise InputError(f"{data_dir / CIFAR10.base_folder} is damaged. Delete it and run again.")
+
+
+def _read_class_folders(folder: Path, cache: Path) -> CIFAR10Files:
+    names = [f"{part}/{name}" for part in ("train", "test") for name in find_images(folder / part)]
+    splits, class_names = read_layout(names)
+    if set(splits) != {"train", "test"} or None in class_names:
+        raise InputError(
+            f"{folder} must hold CIFAR-10 as train/<class>/<image> and test/<class>/<image>. "
+            "For other images, use ImageFolderDataModule."
+        )
+    pixels = _decoded_once(folder, names, cache)
+    source = "class folders" + (" (JPEG, lossy)" if _has_jpeg(names) else "")
+    return CIFAR10Files(source, pixels, names, splits, class_names)
+
+
+def _has_jpeg(names: list[str]) -> bool:
+    return any(name.lower().endswith((".jpg", ".jpeg")) for name in names)
+
+
+def _decoded_once(folder: Path, names: list[str], cache: Path) -> Tensor:
+    fingerprint = _fingerprint(folder, names)
+    pixels = _read_cache(cache, fingerprint)
+    if pixels is not None:
+        return pixels
+    with suppress(StorageError), exclusive(cache):  # A read-only folder only costs time.
+        pixels = _read_cache(cache, fingerprint)
+        if pixels is None:
+            pixels = _decode(folder, names)
+            record = {"format": CACHE_FORMAT, "files": fingerprint, "checksum": _checksum(pixels)}
+            save_tensors(record | {"pixels": pixels}, cache)
+    return _decode(folder, names) if pixels is None else pixels
+
+
+def _decode(folder: Path, names: list[str]) -> Tensor:
+    pixels = np.empty((len(names), 3, SIDE, SIDE), dtype=np.uint8)
+    for row, name in enumerate(tqdm(names, "Decoding CIFAR-10", delay=2, disable=None)):
+        pixels[row] = read_image(folder / name, SIDE)
+    return torch.from_numpy(pixels)
+
+
+def _fingerprint(folder: Path, names: list[str]) -> str:
+    """Changes when any file is added, removed, renamed or rewritten."""
+    digest = hashlib.sha256()
+    for name in names:
+        try:
+            status = (folder / name).stat()
+        except OSError as error:
+            raise InputError(f"Cannot open {folder / name}: {error.strerror}.") from error
+        digest.update(os.fsencode(f"{name}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+    return digest.hexdigest()
+
+
+def _checksum(pixels: Tensor) -> int:
+    return zlib.crc32(pixels.contiguous().numpy().data)
+
+
+def _read_cache(cache: Path, fingerprint: str) -> Tensor | None:
+    """The stored pixels, or None if they are missing, damaged or of other files."""
+    try:
+        record = load_tensors(cache, mmap=True)  # Mapped, so processes share one copy.
+    except InputError:
+        return None
+    version, pixels = record.get("format"), record.get("pixels")
+    if not isinstance(version, int) or version < 1:
+        return None
+    check_format(version, CACHE_FORMAT, cache)
+    is_current = isinstance(pixels, Tensor) and record.get("files") == fingerprint
+    return pixels if is_current and record.get("checksum") == _checksum(record["pixels"]) else None

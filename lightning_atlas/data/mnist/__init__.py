@@ -1,0 +1,5 @@
+"""MNIST with views of a few pixels."""
+
+from lightning_atlas.data.mnist.datamodule import MNISTDataModule
+
+__all__ = ["MNISTDataModule"]

@@ -1,0 +1,165 @@
+"""MNIST with k-pixel views, whose positive-pair kernel is known."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.mnist.files import SIDE, download_if_missing, read_mnist
+from lightning_atlas.data.mnist.pixel_spectrum import Spectrum, cached_spectrum, digest
+from lightning_atlas.data.mnist.pixel_views import (
+    Posterior,
+    draw_counts,
+    pixel_probabilities,
+    search_counts,
+)
+from lightning_atlas.data.sampling import Batches
+from lightning_atlas.data.shape_and_size import Outline
+from lightning_atlas.data.synthetic.independent_pairs import IndependentPairs
+from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.gpu.resident import take_rows
+from lightning_atlas.storage import data_folder
+
+MAX_K = 1_000_000
+MIN_IMAGES, MAX_IMAGES = 64, 60_000
+
+_LABELLING = 2  # A random stream of its own, beside those of the base class.
+
+
+class MNISTDataModule(PairDataModule):
+    """Two views of one image, each the counts of k pixels drawn from it: `[1, 28, 28]`, float32.
+
+    The MNIST task of Johnson, El Hanchi and Maddison (2023). Pixels are drawn from
+    (1 − ε) normalise(blur(image)) + ε/784. The pairs of every split are fresh views of the first
+    `num_images` training images, because the known spectrum is that of their chain. Probes are
+    validated on other training images, and tested on the test images.
+
+    Args:
+        data_dir: Holds `MNIST/raw`, which is downloaded if it is missing, and the cached spectra.
+            None is the user's cache folder.
+        k: Pixels drawn for a view. More pixels are a weaker augmentation.
+        num_images: How many training images the chain has.
+        blur_sigma: The standard deviation of the Gaussian blur, in pixels. 0 is no blur.
+        epsilon: The chance that a pixel is drawn uniformly.
+        batch_size: Pairs in a batch, for each process.
+        seed: Decides every batch. None follows `seed_everything`.
+    """
+
+    def __init__(
+        self,
+        data_dir: str | Path | None = None,
+        k: int = 10,
+        num_images: int = 10_000,
+        blur_sigma: float = 2.0,
+        epsilon: float = 0.1,
+        batch_size: int = 256,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(batch_size, seed)
+        require_at_least(MIN_IMAGES, num_images=num_images)
+        if num_images > MAX_IMAGES:
+            raise InputError(
+                f"num_images is {num_images:,}, but MNIST has {MAX_IMAGES:,} training images. "
+                "Lower it."
+            )
+        require_at_least(0, blur_sigma=blur_sigma)
+        if not 1 <= k <= MAX_K:
+            raise InputError(f"k must be from 1 to {MAX_K:,}, but it is {k}.")
+        if not 0 <= epsilon < 1:
+            raise InputError(f"epsilon must be at least 0 and under 1, but it is {epsilon}.")
+        self.data_dir = data_folder(data_dir)
+        self.k, self.num_images = k, num_images
+        self.blur_sigma, self.epsilon = float(blur_sigma), float(epsilon)
+
+    def outline(self) -> Outline:
+        items = len(self.pair_source("train"))
+        return Outline((1, SIDE, SIDE), torch.float32, items, probe_samples=self.num_images)
+
+    def prepare_data(self) -> None:
+        download_if_missing(self.data_dir)
+
+    def budget(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("k", "num_images", "blur_sigma", "epsilon")}
+
+    # Pairs
+
+    def pair_source(self, split: Split) -> IndependentPairs:
+        return IndependentPairs(split, self._draw_views)
+
+    def _draw_views(self, num_pairs: int, rng: np.random.Generator, share: slice) -> Tensor:
+        chosen = rng.integers(self.num_images, size=num_pairs)
+        if self.k > SIDE**2:
+            counts = draw_counts(take_rows(self._probabilities, chosen), self.k, 2, rng)
+        else:
+            read = self.resident(self, "images", self.num_images, self._cumulative)
+            counts = search_counts(read(chosen), self.k, 2, rng)
+        return counts[:, share].unflatten(2, (1, SIDE, SIDE))
+
+    def _cumulative(self, images: np.ndarray) -> Tensor:
+        return take_rows(self._probabilities, images).cumsum(1)
+
+    @cached_property
+    def _training_set(self) -> tuple[Tensor, Tensor]:
+        images, digits = read_mnist(self.data_dir, "train")
+        if self.num_images > len(images):
+            raise InputError(
+                f"num_images is {self.num_images:,}, but there are {len(images):,} training "
+                "images. Lower it."
+            )
+        return images, digits
+
+    @cached_property
+    def _probabilities(self) -> Tensor:
+        parts = self._training_set[0][: self.num_images].split(1024)
+        return torch.cat([pixel_probabilities(p, self.blur_sigma, self.epsilon) for p in parts])
+
+    # Labels
+
+    def label_variables(self) -> list[Variable]:
+        return [Variable("digit")]
+
+    def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
+        """One fixed view of each image of the split, with its digit."""
+        images, digits = self._labelled_images(split)
+
+        def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
+            rng = np.random.default_rng([*self._key(_LABELLING, split), start])
+            probabilities = pixel_probabilities(images[start:stop], self.blur_sigma, self.epsilon)
+            views = draw_counts(probabilities, self.k, 1, rng).view(-1, 1, SIDE, SIDE)
+            return views, digits[start:stop, None]
+
+        return Batches(len(images), self.measuring_batch_size, make)
+
+    def _labelled_images(self, split: Split) -> tuple[Tensor, Tensor]:
+        if split == "test":
+            return read_mnist(self.data_dir, "test")
+        images, digits = self._training_set
+        first_val = len(images) - len(images) // 12  # MNIST's last 5,000.
+        part = slice(first_val, None) if split == "val" else slice(min(self.num_images, first_val))
+        return images[part], digits[part]
+
+    # The known spectrum
+
+    def true_eigenvalues(self) -> Tensor:
+        """The top 32, from sampled views. They are computed at the first call, and cached."""
+        return self._spectrum.eigenvalues
+
+    def true_eigenfunctions(self, inputs: Tensor) -> Tensor:
+        functions = self._posterior.mean(self._spectrum.coefficients, inputs.cpu().flatten(1))
+        functions[:, 0] = 1  # Without float32's rounding.
+        return functions.to(inputs.device)
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        return Posterior(self._probabilities)
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        images = digest(self._training_set[0][: self.num_images])
+        name = f"k{self.k}-n{self.num_images}-sigma{self.blur_sigma}-eps{self.epsilon}-{images}"
+        return cached_spectrum(self._probabilities, self.k, self.data_dir, name)

@@ -1,0 +1,1 @@
+"""Data that is generated, so that its true structure is known."""

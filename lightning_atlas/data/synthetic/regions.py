@@ -1,0 +1,86 @@
+"""The overlapping-regions task, whose positive-pair chain is known exactly."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_atlas.contracts import Split
+from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.shape_and_size import Outline
+from lightning_atlas.data.synthetic.independent_pairs import IndependentPairs
+from lightning_atlas.data.synthetic.region_layout import DEFAULT_LAYOUT, read_layout
+from lightning_atlas.spectral.chain import FiniteChain
+from lightning_atlas.storage import require_memory
+
+
+class RegionsDataModule(PairDataModule):
+    """Two cells of a grid, drawn uniformly from one uniformly drawn rectangle.
+
+    The toy task of Johnson, El Hanchi and Maddison (2023). A view is its cell's one-hot row and
+    one-hot column, `[rows + columns]`, so it tells a network nothing about which cells are near.
+
+    Args:
+        layout: A JSON file with `grid_size`, as [rows, columns], and `rectangles`, each as
+            [row0, row1, col0, col1] and half-open. None is 36 regions on a 30×30 grid.
+        batch_size: Pairs in a batch, for each process.
+        seed: Decides every batch. None follows `seed_everything`.
+    """
+
+    def __init__(
+        self, layout: str | Path | None = None, batch_size: int = 256, seed: int | None = None
+    ) -> None:
+        super().__init__(batch_size, seed)
+        path = DEFAULT_LAYOUT if layout is None else Path(layout).expanduser()
+        self.layout = read_layout(path)
+        table_bytes = 8 * len(self.layout.rectangles) * self.layout.rows * self.layout.columns
+        require_memory(10 * table_bytes, f"The spectrum of {path}", "Use fewer cells or regions.")
+
+    @cached_property
+    def chain(self) -> FiniteChain:
+        """The exact chain. Its views are the cells, row by row."""
+        table = self.layout.view_probabilities()
+        return FiniteChain(np.full(len(table), 1 / len(table)), table)
+
+    def outline(self) -> Outline:
+        shape = (self.layout.rows + self.layout.columns,)
+        return Outline(shape, torch.float32, len(self.pair_source("train")))
+
+    def pair_source(self, split: Split) -> IndependentPairs:
+        return IndependentPairs(split, self._draw_views)
+
+    def grid_inputs(self) -> tuple[Tensor, Tensor]:
+        shape = self.layout.rows, self.layout.columns
+        cells = np.indices(shape).reshape(2, -1).T
+        return self._one_hot(cells), self.chain.p_a.reshape(shape)
+
+    def true_eigenvalues(self) -> Tensor:
+        """The leading ones, as many as there are regions or covered cells. The rest are 0."""
+        return self.chain.eigenvalues[: len(self.layout.rectangles)]
+
+    def true_eigenfunctions(self, inputs: Tensor) -> Tensor:
+        """`[batch, components]`. All are 0 at a cell that no region covers."""
+        rows, columns = inputs.cpu().split([self.layout.rows, self.layout.columns], dim=1)
+        cells = rows.argmax(1) * self.layout.columns + columns.argmax(1)
+        return self._eigenfunctions[cells].to(inputs.device)
+
+    def budget(self) -> dict[str, Any]:
+        size = [self.layout.rows, self.layout.columns]
+        return {"grid_size": size, "regions": len(self.layout.rectangles)}
+
+    @cached_property
+    def _eigenfunctions(self) -> Tensor:
+        return self.chain.leading_eigenfunctions(len(self.true_eigenvalues()))
+
+    def _draw_views(self, num_pairs: int, rng: np.random.Generator, share: slice) -> Tensor:
+        regions = rng.choice(self.layout.rectangles, num_pairs)
+        cells = rng.integers(regions[:, ::2], regions[:, 1::2], size=(2, num_pairs, 2))
+        return self._one_hot(cells[:, share])
+
+    def _one_hot(self, cells: np.ndarray) -> Tensor:
+        """`[..., 2]` rows and columns as `[..., rows + columns]` inputs."""
+        inputs = torch.zeros(*cells.shape[:-1], self.layout.rows + self.layout.columns)
+        return inputs.scatter_(-1, torch.from_numpy(cells + np.array([0, self.layout.rows])), 1)

@@ -1,0 +1,1 @@
+"""What callbacks share: the frozen model, its untrained control, and reading loaders."""

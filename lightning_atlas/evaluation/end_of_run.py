@@ -1,0 +1,68 @@
+"""A measurement that keeps its figures and warnings until the model is final."""
+
+import re
+import warnings
+from abc import abstractmethod
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.trainer.states import TrainerFn
+
+from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.evaluation.measurement import Measurement
+
+
+class ConcludingMeasurement(Measurement):
+    """Draws and warns when training, `validate` or `test` ends, about the latest measurement.
+
+    Figures cost more than the numbers do, and a half-trained model's faults are nothing to act on.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        if not re.fullmatch(r"[\w-]+", name):
+            raise InputError(
+                f"name cannot be {name!r}, since files are named after it. Use letters, digits, "
+                "_ and -."
+            )
+        self.name = name
+        self._doubts: dict[str, str] | None = None
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(name=self.name)
+
+    @abstractmethod
+    def draw_figures(self, trainer: Trainer) -> None:
+        """Draw the latest measurement. It runs on one process, so use no collectives."""
+
+    def conclude_later(self, doubts: dict[str, str]) -> None:
+        """End `measure` with this. Each kind of doubt is shown once, however its numbers change."""
+        self._doubts = {kind: f"{self.name}: {message}" for kind, message in doubts.items()}
+        self.findings.warnings.extend(self._doubts.values())
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        self._doubts = None
+        for other in getattr(trainer, "callbacks", []):
+            is_sibling = isinstance(other, ConcludingMeasurement) and other is not self
+            if is_sibling and other.name == self.name:
+                raise InputError(f"Two callbacks are named {self.name!r}. Give one another `name`.")
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != TrainerFn.FITTING:
+            self._conclude(trainer)
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._conclude(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._conclude(trainer)
+
+    def _conclude(self, trainer: Trainer) -> None:
+        if self.folder is None or self._doubts is None:
+            return
+        for kind, message in self._doubts.items():
+            if kind not in self._warned:
+                self._warned.add(kind)
+                warnings.warn(message, AtlasWarning, stacklevel=2)
+        self.draw_figures(trainer)

@@ -1,0 +1,40 @@
+"""Digests that tell whether an earlier measurement still holds. All processes get the same."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_atlas import distributed
+from lightning_atlas.evaluation.frozen_model import Subject
+from lightning_atlas.evaluation.labelled_splits import inputs_and_labels
+from lightning_atlas.randomness import run_seed, seeded
+
+Fingerprint = tuple[str, ...]
+
+
+def data_fingerprint(*splits: Iterable[Any]) -> Fingerprint:
+    """Every input and label of the splits."""
+    with seeded(run_seed()):
+        batches = chain.from_iterable(distributed.share(split) for split in splits)
+        return _fingerprint(chain.from_iterable(map(inputs_and_labels, batches)))
+
+
+def model_fingerprint(subject: Subject, example_features: Tensor) -> Fingerprint:
+    """Every weight and buffer, and an output, which shows settings such as the precision."""
+    module = subject.module
+    return _fingerprint(chain(module.parameters(), module.buffers(), [example_features]))
+
+
+def _fingerprint(tensors: Iterable[Tensor]) -> Fingerprint:
+    digest = sha256()
+    for tensor in tensors:
+        digest.update(f"{tensor.shape}{tensor.dtype}".encode())
+        flat = tensor.detach().to_dense().cpu().flatten()
+        if flat.stride() != (1,):
+            flat = flat.clone(memory_format=torch.contiguous_format)
+        digest.update(flat.view(torch.uint8).numpy().data)
+    return tuple(distributed.gather_objects(digest.hexdigest()))

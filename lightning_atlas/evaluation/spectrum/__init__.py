@@ -1,0 +1,1 @@
+"""Fitting a spectrum to a model's features, and scoring it."""

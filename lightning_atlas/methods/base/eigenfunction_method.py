@@ -1,0 +1,89 @@
+"""What NeuralEF and SpIN share: outputs that are themselves the ordered eigenfunctions."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
+
+from lightning_atlas import distributed
+from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.losses.eigenfunctions import batch_moments
+from lightning_atlas.methods.base.pair_method import OptimizerFactory, PairMethod, SchedulerFactory
+from lightning_atlas.methods.base.shapes import feature_width
+from lightning_atlas.networks.kernel_heads import EigenfunctionHead
+
+
+def require_weight(argument: str, value: float) -> None:
+    if not 0 < value <= 1:
+        raise InputError(f"{argument} must be above 0 and at most 1, but it is {value}.")
+
+
+class EigenfunctionMethod(PairMethod):
+    """A subclass defines `normaliser`, and `loss_terms` on `global_outputs`."""
+
+    kernel_has_scale = True
+
+    def __init__(
+        self,
+        encoder: nn.Module | None,
+        num_eigenfunctions: int,
+        momentum: float,
+        learning_rate: float,
+        optimizer: OptimizerFactory | None,
+        lr_scheduler: SchedulerFactory | None,
+        input_shape: Sequence[int] | None,
+    ) -> None:
+        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+        require_at_least(1, num_eigenfunctions=num_eigenfunctions)
+        require_weight("momentum", momentum)
+        self.num_eigenfunctions = num_eigenfunctions
+        self.momentum = momentum
+        self.build(input_shape)
+
+    @staticmethod
+    @abstractmethod
+    def normaliser(view_moment: Tensor) -> Tensor:
+        """The matrix that turns outputs u into eigenfunctions f, given Σ = E[u uᵀ]."""
+
+    def build_heads(self, encoded: Any) -> None:
+        width = feature_width(encoded)
+        if self.num_eigenfunctions > width + 1:
+            raise InputError(
+                f"num_eigenfunctions is {self.num_eigenfunctions}, but {width} features span at "
+                f"most {width + 1} functions. Lower it, or use a wider encoder."
+            )
+        self.head = EigenfunctionHead(
+            width, self.num_eigenfunctions, self.normaliser, self.momentum
+        )
+
+    def global_outputs(self, anchor: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
+        """u(a₁) and u(a₂) of the global batch. In training, they also enter the moving averages."""
+        features = self.encode(torch.cat([anchor, positive]))
+        local = torch.stack(self.head.projection(features).chunk(2), dim=1)
+        first, second = distributed.gather(local).unbind(1)
+        self.head.moments.update(batch_moments(first.detach(), second.detach()))
+        return first, second
+
+    def eigenvalues(self) -> Tensor:
+        """`[num_eigenfunctions]`: the running estimates of λ, in the order of the outputs."""
+        return self.head.eigenvalues()
+
+    def kernel_embedding(self, inputs: Tensor) -> Tensor:
+        """`[batch, num_eigenfunctions]`: the estimates of f₁, f₂, …"""
+        features = self.encode(inputs)
+        return self.head(features)
+
+    def kernel(self, left: Tensor, right: Tensor) -> Tensor:
+        """Σ_i λ_i f_i(a₁) f_i(a₂), which is K⁺ when f and λ are exact (Proposition C.1)."""
+        return self.head.kernel(left, right)
+
+    def make_optimizer(self) -> Optimizer:
+        if self._optimizer_factory is not None:
+            return super().make_optimizer()
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        # The loss ignores the outputs' scale, so its gradient shrinks as they grow. Adam would
+        # stall if it remembered the early gradients for long.
+        return Adam(trainable, lr=self.learning_rate, betas=(0.9, 0.95), eps=self.adam_eps)

@@ -1,0 +1,364 @@
+"""What all methods share: building from the data's shape, the step, and the checkpoint."""
+
+import inspect
+import sys
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+from torch.optim import Adam, AdamW, Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from lightning_atlas import distributed
+from lightning_atlas.contracts import as_pair
+from lightning_atlas.errors import AtlasWarning, InputError, require_positive
+from lightning_atlas.gpu.fast_path import fast_path_of
+from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
+from lightning_atlas.methods.base.checkpoint_record import (
+    CHECKPOINT_FORMAT,
+    CHECKPOINT_KEY,
+    batch_record,
+    read_record,
+    require_same_batch,
+    require_same_sizes,
+)
+from lightning_atlas.methods.base.class_records import class_path, constructor, describe
+from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
+from lightning_atlas.methods.base.plain_defaults import plain_defaults
+from lightning_atlas.methods.base.shapes import peek_input_shape
+from lightning_atlas.networks.encoders import encoder_for
+from lightning_atlas.networks.initialisation import copy_of, forget_training
+from lightning_atlas.randomness import (
+    branch_torch_streams,
+    hashed_uniform,
+    restore_torch_streams,
+    seeded,
+    torch_streams,
+)
+
+OptimizerFactory = Callable[[Iterable], Optimizer]
+SchedulerFactory = Callable[[Optimizer], LRScheduler]
+
+_MOST_UNREAD_STEPS = 100
+
+
+class PairMethod(LightningModule, ABC):
+    """Learns a representation from positive pairs.
+
+    A subclass defines `build_heads` and `loss_terms`, and ends its constructor with
+    `self.build(input_shape)`. Its arguments are stored in checkpoints, so keep them plain values.
+    """
+
+    default_input_shape: ClassVar[tuple[int, ...] | None] = None
+    """What the default encoder is built for until the data says otherwise."""
+    adam_eps: ClassVar[float] = 1e-8
+    lr_scheduler_interval: Literal["step", "epoch"] = "step"
+
+    encoder: nn.Module
+
+    def __init__(
+        self,
+        encoder: nn.Module | None,
+        optimizer: OptimizerFactory | None,
+        lr_scheduler: SchedulerFactory | None,
+        learning_rate: float,
+    ) -> None:
+        super().__init__()
+        require_positive(learning_rate=learning_rate)
+        self.learning_rate = learning_rate
+        self.input_shape: tuple[int, ...] | None = None
+        self._shape_is_fixed = False
+        # One draw decides all initial weights, so the untrained control can be made again later.
+        self.init_seed = int(torch.randint(2**31, (), device="cpu"))
+        self._noise_key = torch.tensor(0)
+        self._loss_watch = LossWatch()
+        self._resumed: tuple[int, list[dict[str, Tensor]]] = 0, []
+
+        self._optimizer_factory = _from_checkpoint(optimizer)
+        self._scheduler_factory = _from_checkpoint(lr_scheduler)
+        self._has_default_encoder = encoder is None
+        self._save_arguments()
+        if encoder is not None:
+            self.encoder = constructor(encoder)() if isinstance(encoder, Mapping) else encoder
+            if description := describe(self.encoder):
+                self.hparams["encoder"] = description
+
+    # What a method defines
+
+    def default_encoder(self, input_shape: tuple[int, ...]) -> nn.Module:
+        return encoder_for(input_shape)
+
+    @abstractmethod
+    def build_heads(self, encoded: Any) -> None:
+        """Make every layer after the encoder, given the encoder's output for an example batch."""
+
+    @abstractmethod
+    def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
+        """The named, weighted terms of the loss. Gather what needs the global batch."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The representation, `[batch, features]`."""
+        return self.encode(inputs)
+
+    # Building
+
+    def encode(self, inputs: Tensor) -> Any:
+        """Run the encoder. uint8 images are scaled to [0, 1] here, on the device."""
+        if self.input_shape is None:
+            self.build(inputs.shape[1:])
+        if inputs.dtype != torch.uint8:
+            inputs = inputs.to(self.dtype)
+        elif not self.encoder_takes_uint8():
+            inputs = inputs.to(self.dtype).div_(255)
+        return self.encoder(inputs)
+
+    def encoder_takes_uint8(self) -> bool:
+        return False
+
+    def build(self, input_shape: Sequence[int] | None) -> None:
+        """Make the encoder and heads for one input's shape. None waits for the data if it must."""
+        self._shape_is_fixed = input_shape is not None
+        if input_shape is None and self._has_default_encoder:
+            input_shape = self.default_input_shape
+        if input_shape is not None and tuple(input_shape) != self.input_shape:
+            self._make_layers(tuple(input_shape))
+
+    @plain_defaults()
+    def configure_model(self) -> None:
+        """Lightning calls this before DDP wraps the model, and before it loads a checkpoint."""
+        if self._trainer is not None:  # DDP sends the first process's weights, so its seed too.
+            self.init_seed = distributed.first_value(self.init_seed)
+        shape = None if self._trainer is None else peek_input_shape(self.trainer)
+        if shape is None:
+            return
+        if not self._shape_is_fixed:
+            self.build(shape)
+        elif shape != self.input_shape:
+            self.check_fits(shape)
+
+    def untrained_copy(self) -> Self:
+        """This model before training. An encoder that was passed in gets new random weights."""
+        twin = copy_of(self)
+        if not self._has_default_encoder:
+            with seeded(self.init_seed):
+                description = describe(self.encoder)
+                if description:
+                    twin.encoder = constructor(description)()
+                else:
+                    forget_training(twin.encoder.cpu())
+        if self.input_shape is not None:
+            twin._make_layers(self.input_shape)
+        return twin
+
+    def _make_layers(self, input_shape: tuple[int, ...]) -> None:
+        with seeded(self.init_seed), torch.inference_mode(False):
+            if self._has_default_encoder:
+                self.encoder = self.default_encoder(input_shape)
+            self.build_heads(self._encode_example(input_shape))
+            for layer in self.children():
+                if layer is not self.encoder or self._has_default_encoder:
+                    layer.train(self.training)
+            self.to(self.device, self.dtype)
+        self.input_shape = input_shape
+        self.hparams["input_shape"] = list(input_shape)
+
+    def _encode_example(self, input_shape: tuple[int, ...]) -> Any:
+        modes = {layer: layer.training for layer in self.encoder.modules()}
+        example = torch.zeros(2, *input_shape).to(self.device, self.dtype)  # type: ignore[arg-type]
+        try:
+            with torch.no_grad():
+                return self.encoder.to(example).eval()(example)
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise InputError(
+                f"The encoder {type(self.encoder).__name__} does not fit inputs of shape "
+                f"{list(input_shape)} ({str(error).partition(chr(10))[0]}). "
+                "Pass an encoder that does, or leave `encoder` out."
+            ) from error
+        finally:
+            for layer, training in modes.items():
+                layer.training = training
+
+    def check_fits(self, input_shape: tuple[int, ...]) -> None:
+        """Refuse inputs that the encoder cannot take, or for which the heads are the wrong size."""
+
+        def sizes(shape: Any) -> list[torch.Size]:
+            encoded = self._encode_example(shape)
+            return [part.shape for part in ([encoded] if torch.is_tensor(encoded) else encoded)]
+
+        if sizes(input_shape) != sizes(self.input_shape):
+            raise self._other_shape(input_shape)
+
+    def _other_shape(self, input_shape: tuple[int, ...]) -> InputError:
+        return InputError(
+            f"This model was built for inputs of shape {self.hparams['input_shape']}, and the "
+            f"data has {list(input_shape)}. Use data of that shape, or a new model."
+        )
+
+    # Steps
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        return self._step(batch, "train")
+
+    def validation_step(self, batch: Any, batch_idx: int) -> Tensor:
+        return self._step(batch, "val")
+
+    def test_step(self, batch: Any, batch_idx: int) -> Tensor:
+        return self._step(batch, "test")
+
+    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """The representation of a batch of inputs, or of the first item of a tuple."""
+        while isinstance(batch, tuple | list):
+            batch = batch[0]
+        return self(batch)
+
+    def uniform_noise(self, rows: int, columns: int, stream: int = 0) -> Tensor:
+        """Draws from (0, 1) that depend on the seed, the step and `stream`, not on the process."""
+        key = self._noise_key.to(self.device) + (self.init_seed << 31) + (stream << 28)
+        return hashed_uniform(key, rows * columns).view(rows, columns)
+
+    def _step(self, batch: Any, stage: str) -> Tensor:
+        anchor, positive = as_pair(batch)
+        step = self.global_step
+        self._noise_key = torch.full((), step, device=anchor.device)
+        fast_path = fast_path_of(self._trainer) if stage == "train" else None
+        if fast_path:
+            terms = fast_path.loss_terms(self, anchor, positive)
+        else:
+            terms = self.loss_terms(anchor, positive)
+        values = torch.stack(list(terms.values()))
+        global_values = distributed.mean_across(values)
+        metrics = loss_metrics(stage, list(terms), global_values)
+        if stage == "train":
+            self._loss_watch.latest = step + 1, list(terms), global_values
+        if fast_path:
+            self.trainer.callback_metrics.update(metrics)
+        else:
+            options: dict[str, Any] = {"batch_size": len(anchor), "sync_dist": stage != "train"}
+            for name, value in metrics.items():
+                # The progress bar reads its number at every step, which would stall a GPU.
+                self.log(name, value, prog_bar=value.is_cpu and name == f"{stage}/loss", **options)
+        return values.sum()
+
+    def on_fit_start(self) -> None:
+        """Dropout draws other masks in each process, and goes on where a checkpoint left off."""
+        (step, streams), self._resumed = self._resumed, (0, [])
+        self._loss_watch = LossWatch()
+        if len(streams) == distributed.world_size():
+            restore_torch_streams(streams[distributed.rank()], self.device)
+        elif streams or distributed.rank() > 0:
+            branch_torch_streams(self.init_seed, distributed.rank(), step or self.global_step)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        trainer, latest = self.trainer, self._loss_watch.latest
+        is_fast = fast_path_of(trainer) is not None
+        # An accelerator is asked only as often as logging makes it wait anyway.
+        interval = min(getattr(trainer, "log_every_n_steps", 0) or 10, _MOST_UNREAD_STEPS)
+        self._loss_watch.end_batch(interval if is_fast or self.device.type != "cpu" else 1)
+        if is_fast and latest:
+            send_if_due(trainer, *latest)
+
+    def on_validation_start(self) -> None:
+        self._require_finite()
+
+    def on_train_end(self) -> None:
+        self._require_finite()
+
+    def _require_finite(self) -> None:
+        if self._is_fitting():
+            self._loss_watch.require_finite()
+            require_finite_weights(self, self.global_step)
+
+    def _is_fitting(self) -> bool:
+        return self._trainer is not None and self.trainer.state.fn == "fit"
+
+    # Optimising
+
+    def make_optimizer(self) -> Optimizer:
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        if self._optimizer_factory is None:
+            return Adam(trainable, lr=self.learning_rate, eps=self.adam_eps)
+        return self._optimizer_factory(trainable)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = self.make_optimizer()
+        if self._optimizer_factory is not None:
+            self._remember("optimizer", optimizer)
+        if type(optimizer) in (Adam, AdamW) and self.device.type in ("cpu", "cuda"):
+            for group in optimizer.param_groups:
+                if group["fused"] is None and not (group["foreach"] or group["differentiable"]):
+                    group["fused"] = True  # The same update, in one pass over memory.
+        if self._scheduler_factory is None:
+            return optimizer
+        scheduler = self._scheduler_factory(optimizer)
+        self._remember("lr_scheduler", scheduler)
+        schedule: dict[str, Any] = {"scheduler": scheduler, "interval": self.lr_scheduler_interval}
+        if isinstance(scheduler, ReduceLROnPlateau):
+            # Lightning would step it by epochs, and miss one on resuming. So it only stores it.
+            schedule |= {"frequency": sys.maxsize, "monitor": "val/loss"}
+        return {"optimizer": optimizer, "lr_scheduler": schedule}
+
+    def on_validation_epoch_end(self) -> None:
+        """A scheduler that waits for a plateau sees the loss of each validation."""
+        if self._is_fitting() and not self.trainer.sanity_checking:
+            for config in self.trainer.lr_scheduler_configs:
+                if config.reduce_on_plateau and config.frequency == sys.maxsize:
+                    config.scheduler.step(self.trainer.callback_metrics["val/loss"])  # type: ignore[arg-type]
+
+    # Checkpoints
+
+    def _save_arguments(self) -> None:
+        self.save_hyperparameters(ignore=["encoder", "optimizer", "lr_scheduler"])
+        # Drop LightningCLI's additions, so that a checkpoint loads alike however it was made.
+        for name in set(self.hparams) - set(inspect.signature(type(self)).parameters):
+            del self.hparams[name]
+
+    def _remember(self, argument: str, value: object) -> None:
+        if description := describe(value):
+            self.hparams[argument] = description
+
+    def _given(self) -> dict[str, bool]:
+        return {
+            "encoder": not self._has_default_encoder,
+            "optimizer": self._optimizer_factory is not None,
+            "lr_scheduler": self._scheduler_factory is not None,
+        }
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._require_finite()  # Or this would take the place of the last good checkpoint.
+        record = checkpoint[CHECKPOINT_KEY] = {
+            "format": CHECKPOINT_FORMAT,
+            "class_path": class_path(self),
+            "init_seed": self.init_seed,
+            "not_stored": [
+                n for n, given in self._given().items() if given and n not in self.hparams
+            ],
+        }
+        if self._is_fitting():
+            record["batch"] = batch_record(self.trainer, getattr(self.trainer, "datamodule", None))
+            record["random_streams"] = distributed.gather_objects(torch_streams(self.device))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        record = read_record(checkpoint, type(self), "The checkpoint")
+        require_same_sizes(checkpoint, self, self.input_shape)
+        if self._is_fitting():
+            require_same_batch(record, self.trainer, getattr(self.trainer, "datamodule", None))
+            self._resumed = checkpoint["global_step"], record.get("random_streams", [])
+        self.init_seed = record["init_seed"]
+        for argument in record["not_stored"]:
+            if not self._given()[argument]:
+                message = f"The checkpoint cannot rebuild your own {argument}. Pass `{argument}=`"
+                if argument == "encoder":
+                    raise InputError(f"{message} again.")
+                warnings.warn(f"{message} again to train on.", AtlasWarning, stacklevel=2)
+        if self.input_shape is None:
+            self.build(checkpoint["hyper_parameters"].get("input_shape"))
+        if self._trainer is not None and self.trainer.precision == "64-true":
+            self.double()  # Lightning would first round the stored weights to float32.
+
+
+def _from_checkpoint(factory: Any) -> Any:
+    return constructor(factory) if isinstance(factory, Mapping) else factory

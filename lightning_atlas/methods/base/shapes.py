@@ -1,0 +1,39 @@
+"""Working out layer sizes from the data and from an encoder's output."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lightning import Trainer
+from torch import Tensor
+
+from lightning_atlas.errors import InputError
+from lightning_atlas.methods.base.training_inputs import rewound, upcoming_loader
+
+
+def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
+    """The shape of one input of the loader that is about to run, without disturbing it."""
+    loader = upcoming_loader(trainer)
+    if loader is None:
+        return None
+    if isinstance(loader, Iterator):  # Looking would use up its first batch.
+        if getattr(trainer.lightning_module, "input_shape", None) is None:
+            raise InputError(
+                "The loader can be read only once, so pass `input_shape`, or a DataLoader."
+            )
+        return None
+    with rewound(loader):
+        batch = next(iter(loader), None)
+    while isinstance(batch, tuple | list) and batch:
+        batch = batch[0]
+    return tuple(batch.shape[1:]) if isinstance(batch, Tensor) else None
+
+
+def feature_width(encoded: Any) -> int:
+    """The width of an encoder's `[batch, features]` output."""
+    if not isinstance(encoded, Tensor) or encoded.ndim != 2:
+        found = list(encoded.shape) if isinstance(encoded, Tensor) else type(encoded).__name__
+        raise InputError(
+            f"The encoder must return [batch, features], but it returned {found}. "
+            "End it with nn.Flatten() or a pooling layer."
+        )
+    return encoded.shape[1]

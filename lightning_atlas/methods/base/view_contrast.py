@@ -1,0 +1,82 @@
+"""What SimCLR, MSimCLR and SimCLR-UA share: the backbone, NT-Xent and the kernel it learns."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from lightning_atlas import distributed
+from lightning_atlas.errors import require_at_least, require_choice, require_positive
+from lightning_atlas.losses.nt_xent import nt_xent, unit_length
+from lightning_atlas.methods.base.pair_method import OptimizerFactory, PairMethod, SchedulerFactory
+from lightning_atlas.networks.resnet import RESNETS, ResNet
+from lightning_atlas.networks.small_convnet import SmallConvNet
+from lightning_atlas.precision import at_least_float32
+
+LARGEST_SIDE_FOR_CIFAR_STEM = 64
+
+
+class ViewContrast(PairMethod):
+    """NT-Xent between the projections of two views. A subclass defines `project`."""
+
+    default_input_shape = (3, 32, 32)
+    kernel_has_scale = False
+
+    def __init__(
+        self,
+        projection_dim: int,
+        temperature: float,
+        backbone: str,
+        encoder: nn.Module | None,
+        optimizer: OptimizerFactory | None,
+        lr_scheduler: SchedulerFactory | None,
+        learning_rate: float,
+        weight_decay: float,
+    ) -> None:
+        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+        require_at_least(1, projection_dim=projection_dim)
+        require_at_least(0, weight_decay=weight_decay)
+        require_positive(temperature=temperature)
+        require_choice("backbone", backbone, ("small", *RESNETS))
+        self.projection_dim = projection_dim
+        self.temperature = temperature
+        self.backbone = backbone
+        self.weight_decay = weight_decay
+
+    @abstractmethod
+    def project(self, trunk: Tensor) -> Tensor:
+        """`[batch, projection_dim]`: what NT-Xent compares, from the encoder's output."""
+
+    def default_encoder(self, input_shape: tuple[int, ...]) -> nn.Module:
+        if len(input_shape) != 3:
+            return super().default_encoder(input_shape)
+        channels, *sides = input_shape
+        if self.backbone == "small":
+            return SmallConvNet(channels)
+        return ResNet(self.backbone, channels, max(sides) <= LARGEST_SIDE_FOR_CIFAR_STEM)
+
+    def encode_pair(self, anchor: Tensor, positive: Tensor) -> Tensor:
+        """`[2 * batch, features]`, anchors first. One pass gives both the same batch statistics."""
+        return self.encode(torch.cat([anchor, positive]))
+
+    def contrast(self, projections: Tensor) -> Tensor:
+        """NT-Xent of this process's `[2 * batch, features]`, against every process's views."""
+        pairs = torch.stack(at_least_float32(projections).chunk(2), dim=1)
+        start = distributed.first_row(len(pairs))
+        anchor, positive = distributed.gather(pairs).unbind(dim=1)
+        return nt_xent(anchor, positive, self.temperature, slice(start, start + len(pairs)))
+
+    def kernel_embedding(self, inputs: Tensor) -> Tensor:
+        return self.project(self.encode(inputs))
+
+    def kernel(self, left: Tensor, right: Tensor) -> Tensor:
+        """exp(cos / τ), divided by its largest value so that it cannot overflow."""
+        return ((unit_length(left) @ unit_length(right).T - 1) / self.temperature).exp()
+
+    def make_optimizer(self) -> Optimizer:
+        optimizer = super().make_optimizer()
+        if self._optimizer_factory is None:
+            for group in optimizer.param_groups:
+                group["weight_decay"] = self.weight_decay
+        return optimizer

@@ -1,0 +1,60 @@
+"""Adding to a table of runs, for results that come in over weeks or from several machines."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning_atlas.errors import InputError
+from lightning_atlas.reporting.compare.groups import natural_order
+from lightning_atlas.storage import read_small_file
+
+Row = dict[str, Any]
+
+_IDENTITY = ("recipe", "overrides", "data", "seed", "run")
+_AFTER_SCORES = "data"
+_MAX_BYTES = 2**28
+_NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[-+]\d+)?")
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The rows of a file that `--runs-csv` wrote."""
+    content = read_small_file(path, _MAX_BYTES, "a table of runs")
+    try:
+        reader = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+        rows = list(reader)
+        columns = list(reader.fieldnames or ())
+    except (UnicodeDecodeError, csv.Error):
+        rows, columns = [], []
+    is_ragged = any(None in row or None in row.values() for row in rows)
+    if is_ragged or not set(_IDENTITY) <= set(columns) or len(set(columns)) < len(columns):
+        raise InputError(
+            f"{path} is not a table as --runs-csv writes it: UTF-8, with commas, and the columns "
+            f"{', '.join(_IDENTITY)}. Restore it, or name another file."
+        )
+    # As text, a negative score would be written back with the mark that disarms a formula.
+    return [
+        {name: float(cell) if _NEGATIVE.fullmatch(cell) else cell for name, cell in row.items()}
+        for row in rows
+        if any(row.values())
+    ]
+
+
+def merged_rows(earlier: Sequence[Row], new: Sequence[Row]) -> list[Row]:
+    """All rows in order. A run that is in both keeps its new row."""
+    if not earlier:
+        return list(new)
+    replaced = set(map(_identity, new))
+    rows = [*(row for row in earlier if _identity(row) not in replaced), *new]
+    ends = list(new[0])[list(new[0]).index(_AFTER_SCORES) :]
+    names = dict.fromkeys(name for row in (earlier[0], new[0]) for name in row if name not in ends)
+    rows.sort(key=lambda row: list(map(natural_order, _identity(row))))
+    return [{name: row.get(name) for name in [*names, *ends]} for row in rows]
+
+
+def _identity(row: Row) -> tuple[str, ...]:
+    """The same before and after the text has been through a file."""
+    cells = ("" if row[name] is None else str(row[name]) for name in _IDENTITY)
+    return tuple(" ".join(cell.replace("'", "").split()) for cell in cells)

@@ -1,0 +1,237 @@
+"""The tables of a comparison: for reading, and for other programs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from lightning_atlas.reporting.closing_table import headline_scores
+from lightning_atlas.reporting.compare.groups import (
+    PUBLISHED,
+    Group,
+    Run,
+    default_metrics,
+    grouped,
+    natural_order,
+    with_controls,
+)
+from lightning_atlas.reporting.tables import ABSENT, Table, number
+
+_ATARI_METRICS = (
+    "probe/f1",
+    "probe/accuracy",
+    "untrained/probe/f1",
+    "whitened_probe/f1",
+    "untrained/whitened_probe/f1",
+    "majority/f1",
+)
+
+
+@dataclass(frozen=True)
+class Section:
+    """The groups that share a kind of data and a split, and so a table."""
+
+    groups: list[Group]
+    metrics: list[str]
+    """Each is followed by its control, if it has one."""
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for group in self.groups if not group.is_pooled for run in group.runs]
+
+    @property
+    def title(self) -> str:
+        first = self.runs[0]
+        return f"{first.summary['data_module'].removesuffix('DataModule')}, {first.split} split"
+
+    @property
+    def results(self) -> list[str]:
+        """The metrics, less the controls that stand beside one."""
+        controls = {f"untrained/{name}" for name in self.metrics}
+        return [name for name in self.metrics if name not in controls]
+
+
+def sections_of(groups: Sequence[Group], metrics: Sequence[str]) -> list[Section]:
+    """With no `metrics`, each section gets those that suit its data."""
+    sections = []
+    for own in grouped(groups, lambda g: (g.runs[0].summary["data_module"], g.runs[0].split)):
+        runs = [run for group in own for run in group.runs]
+        sections.append(Section(own, with_controls(metrics or default_metrics(runs), runs)))
+    return sorted(sections, key=lambda section: section.title)
+
+
+def long_table(section: Section, digits: int) -> Table:
+    """A row for each group, and a column for each metric."""
+    groups, first = section.groups, section.runs[0]
+    words = {"recipe": [group.recipe for group in groups]}
+    if any(group.overrides for group in groups):
+        words["overrides"] = [group.overrides for group in groups]
+    if not section.title.startswith(f"{first.data},"):
+        words = {_data_heading(section): [group.data for group in groups]} | words
+    numbers = [
+        ("seeds", [_seed_count(group) for group in groups]),
+        ("steps", [_range(run.steps for run in group.runs) for group in groups]),
+        ("batch", [_range(map(_batch, group.runs)) for group in groups]),
+    ]
+    for metric in section.metrics:
+        heading = metric if metric in section.results else "untrained"
+        numbers.append((heading, [_cell(group, metric, digits) for group in groups]))
+    if any(map(_warned, groups)):
+        numbers.append(("warned", [str(_warned(group)) for group in groups]))
+    header, columns = zip(*words.items(), *numbers, strict=True)
+    rows = [list(row) for row in zip(*columns, strict=True)]
+    notes = _notes(section, section.metrics)
+    if any(map(_warned, groups)):
+        notes.append("Warned counts the runs whose report has a warning.")
+    return Table(section.title, list(header), rows, len(words), notes)
+
+
+def wide_tables(section: Section, digits: int) -> list[Table]:
+    """For each score, a row for each game and a column for each experiment, as papers have it."""
+    experiments = grouped(section.groups, lambda group: group.label)
+    experiments.sort(key=lambda own: natural_order(own[0].label))
+    is_fixed = [name for name in section.results if name.startswith(("majority/", "published/"))]
+    budgets: dict[str, list[str]] = {}
+    for own in experiments:
+        runs = [run for group in own for run in group.runs]
+        seeds = _range(len(group.runs) for group in own if not group.is_pooled)
+        steps, batch = _range(run.steps for run in runs), _range(map(_batch, runs))
+        budget = f"{steps} steps of {batch} pairs, {seeds} seed{'' if seeds == '1' else 's'}."
+        budgets.setdefault(budget, []).append(own[0].label)
+    spent = [f"{', '.join(labels)}: {budget}" for budget, labels in budgets.items()]
+    tables = []
+    for metric in [name for name in section.results if name not in is_fixed] or is_fixed:
+        shown = [name for name in (metric, f"untrained/{metric}") if name in section.metrics]
+        fixed = [name for name in is_fixed if _stands_beside(name, metric)]
+        header = [_data_heading(section)]
+        for own in experiments:
+            header += [own[0].label, "untrained"][: len(shown)]
+        rows = []
+        for line in grouped(section.groups, lambda g: (g.data, frozenset(r.data for r in g.runs))):
+            by_label = {group.label: group for group in line}
+            cells = [_cell(by_label.get(e[0].label), n, digits) for e in experiments for n in shown]
+            rows.append([line[0].data, *cells, *(_cell(line[0], n, digits) for n in fixed)])
+        notes = _notes(section, shown + fixed) + (spent if len(budgets) > 1 else list(budgets))
+        tables.append(Table(f"{section.title}: {metric}", header + fixed, rows, 1, notes))
+    return tables
+
+
+def group_rows(sections: Sequence[Section]) -> list[dict[str, Any]]:
+    """A row of plain values for each group."""
+    rows = []
+    for section in sections:
+        for group in section.groups:
+            first = group.runs[0]
+            row = {
+                "recipe": group.recipe,
+                "overrides": group.overrides,
+                "data": group.data,
+                "split": first.split,
+                "seeds": " ".join(map(str, group.seeds)),
+                "runs": len(group.runs),
+                "warned_runs": _warned(group),
+                "steps": fmean(run.steps for run in group.runs),
+                "batch_size": _batch(first),
+            }
+            for metric in section.metrics:
+                if spread := group.spread(metric):
+                    values = spread.mean, spread.std, len(group.runs) - spread.missing
+                    names = (f"{_column(metric)}_{part}" for part in ("mean", "std", "runs"))
+                    row |= dict(zip(names, values, strict=True))
+            rows.append(row)
+    return rows
+
+
+def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> list[dict[str, Any]]:
+    """A row of plain values for each run: its headline scores, `metrics`, and their controls."""
+    headlines = [score.name for run in runs for score in headline_scores(run.summary)[1]]
+    is_atari = any(run.summary["data"].get("game") for run in runs)
+    names = [*(_ATARI_METRICS if is_atari else ()), *with_controls([*headlines, *metrics], runs)]
+
+    def order(run: Run) -> list[Any]:
+        parts = run.summary["recipe"], run.overrides, run.data, run.seed
+        return list(map(natural_order, parts))
+
+    return [
+        {
+            "recipe": run.summary["recipe"],
+            "overrides": run.overrides,
+            "game": run.summary["data"].get("game"),
+            "seed": run.summary["seed"],
+            "steps": run.steps,
+            **{_column(name): run.scores.get(name) for name in names},
+            "data": run.data,
+            "split": run.split,
+            "batch_size": _batch(run),
+            "seconds": round(run.summary["budget"]["seconds"], 1),
+            "training_seconds": round(run.summary["budget"]["training_seconds"], 1),
+            "warnings": len(run.summary["warnings"]),
+            "run": run.folder.resolve().name,
+        }
+        for run in sorted(runs, key=order)
+    ]
+
+
+def _column(metric: str) -> str:
+    """`untrained_whitened_f1` for `untrained/whitened_probe/f1`."""
+    return metric.replace("probe/", "").replace("/", "_")
+
+
+def _stands_beside(fixed: str, metric: str) -> bool:
+    if fixed == PUBLISHED:
+        return metric == "probe/f1"
+    return fixed != metric and fixed.partition("/")[2] == metric.partition("/")[2]
+
+
+def _cell(group: Group | None, metric: str, digits: int) -> str:
+    spread = group.spread(metric) if group else None
+    if group is None or spread is None:
+        return ABSENT
+    text = number(spread.mean, 2 if metric == PUBLISHED else digits)
+    if spread.std is not None:
+        text += f" ± {number(spread.std, digits) if 'e' in text else f'{spread.std:.{digits}f}'}"
+    if spread.missing:
+        text += f" ({len(group.runs) - spread.missing} of {len(group.runs)} runs)"
+    return text
+
+
+def _notes(section: Section, metrics: Sequence[str]) -> list[str]:
+    notes = []
+    if any(len(group.seeds) > 1 for group in section.groups):
+        notes.append("Mean ± sample standard deviation over seeds.")
+    if any(name.startswith("untrained/") for name in metrics):
+        notes.append("Untrained is the score to its left, for the same model before training.")
+    data = [run.summary["data"] for run in section.runs]
+    if all(own.get("pretrain_steps") for own in data):
+        train, probe = (
+            _range(own[f"{job}_steps"] for own in data) for job in ("pretrain", "probe")
+        )
+        notes.append(f"{train} game steps to train and {probe} to probe.")
+    if sources := sorted({own["source"] for own in data if "source" in own}):
+        notes.append(f"Source of the data: {', '.join(sources)}.")
+    if PUBLISHED in metrics:
+        notes.append("The published F1 is ST-DIM's at the full budget (Anand et al., 2019).")
+    return notes
+
+
+def _data_heading(section: Section) -> str:
+    return "game" if section.runs[0].summary["data"].get("game") else "data"
+
+
+def _seed_count(group: Group) -> str:
+    return _range(map(len, grouped(group.runs, lambda run: run.data)))
+
+
+def _batch(run: Run) -> int | None:
+    return run.summary["budget"]["global_batch_size"]
+
+
+def _warned(group: Group) -> int:
+    return sum(bool(run.summary["warnings"]) for run in group.runs)
+
+
+def _range(values: Iterable[int | None]) -> str:
+    known = sorted({value for value in values if value is not None})
+    if not known:
+        return ABSENT
+    return f"{known[0]:,}" if len(known) == 1 else f"{known[0]:,}–{known[-1]:,}"

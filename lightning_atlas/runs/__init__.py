@@ -1,0 +1,1 @@
+"""A run's folder: its record, checkpoints, resuming, metrics, signals and W&B."""

@@ -1,0 +1,142 @@
+"""Keeping `checkpoints/last.ckpt` recent, whole, and at a point that resumes exactly."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from lightning_atlas.runs.signals import StopSignals
+from lightning_atlas.storage import load_tensors, save_tensors
+
+LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")
+
+_VALIDATION_PROGRESS = "epoch_loop.val_loop.batch_progress"
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Writes beside the target and renames, reports a failed write, and loads no pickles."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any | None = None
+    ) -> None:
+        save_tensors(checkpoint, Path(path))
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return load_tensors(path)
+
+
+class LatestCheckpoint(Checkpoint):
+    """Saves every so many steps, before each validation, at the last step, and on a signal.
+
+    So a validation, however long its probes take, can be stopped at once and costs no training.
+    """
+
+    def __init__(self, path: Path, every_n_steps: int, signals: StopSignals) -> None:
+        self.path = path
+        self.every_n_steps = every_n_steps
+        self.signals = signals
+        self.saved_step: int | None = None
+        """The step in the file, once this run has written it."""
+        self._step_before_batch = 0
+        self._position: dict[str, Any] | None = None
+        self._is_saving = False
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._step_before_batch = trainer.global_step
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        self.signals.held = True
+        self._step_before_batch = trainer.global_step
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if not self._has_stepped(trainer) or _validation_follows(trainer):
+            return
+        step = trainer.global_step
+        is_due = step % self.every_n_steps == 0 or _is_last_step(trainer)
+        # An accelerator waits at a logged step anyway.
+        is_logged = step % (getattr(trainer, "log_every_n_steps", 0) or 10) == 0
+        must_stop = self.signals.wants_stop(trainer, ask_others=is_due or is_logged)
+        if is_due or must_stop:
+            self._save(trainer, _position(trainer, validation_is_pending=False))
+        if must_stop:
+            self.signals.release()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and self._has_stepped(trainer):
+            self._save(trainer, _position(trainer, validation_is_pending=True))
+            self.signals.wants_stop(trainer, ask_others=True)
+            self.signals.release()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        position = self._position if self.saved_step == trainer.global_step else None
+        if position is None:
+            self._save(trainer, None)
+        elif _is_pending(position) and not trainer.should_stop:
+            # After an early stop it stays pending, so that a resumed run stops again.
+            self._save(trainer, _with_validation(position, is_pending=False))
+        self.signals.wants_stop(trainer, ask_others=True)
+        self.signals.release()
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._is_saving and self._position is not None:
+            checkpoint["loops"]["fit_loop"] = self._position
+
+    def _has_stepped(self, trainer: Trainer) -> bool:
+        """False while gradients accumulate, which no checkpoint holds."""
+        return trainer.global_step != self._step_before_batch and not trainer.sanity_checking
+
+    def _save(self, trainer: Trainer, position: dict[str, Any] | None) -> None:
+        self._position, self._is_saving = position, True
+        try:
+            trainer.save_checkpoint(self.path, weights_only=False)
+        finally:
+            self._is_saving = False
+        self.saved_step = trainer.global_step
+
+
+def validation_is_pending(checkpoint: dict[str, Any]) -> bool:
+    """Whether the checkpoint's step has a validation that had not ended when it was saved."""
+    return "loops" in checkpoint and _is_pending(checkpoint["loops"]["fit_loop"])
+
+
+def _is_last_step(trainer: Trainer) -> bool:
+    ends_last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
+    return trainer.global_step == trainer.max_steps or ends_last_epoch
+
+
+def _validation_follows(trainer: Trainer) -> bool:
+    loop: Any = trainer.fit_loop  # Lightning has no public way to ask.
+    return loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
+
+
+# Lightning tells where a checkpoint was saved from its counters of things started and processed.
+# Left alone, they make it skip a validation that is due, and they drift with each resume.
+
+
+def _position(trainer: Trainer, validation_is_pending: bool) -> dict[str, Any]:
+    """The fit loop's state, with counters that say "within an epoch"."""
+    position = trainer.fit_loop.state_dict()
+    for epochs in position["epoch_progress"].values():
+        _count_unfinished(epochs, 1)
+    return _with_validation(position, validation_is_pending)
+
+
+def _with_validation(position: dict[str, Any], is_pending: bool) -> dict[str, Any]:
+    batches = copy.deepcopy(position[_VALIDATION_PROGRESS])
+    _count_unfinished(batches["total"], int(is_pending))
+    return position | {_VALIDATION_PROGRESS: batches}
+
+
+def _is_pending(position: dict[str, Any]) -> bool:
+    batches = position[_VALIDATION_PROGRESS]["total"]
+    return batches["started"] > batches["processed"]
+
+
+def _count_unfinished(counters: dict[str, int], unfinished: int) -> None:
+    done = counters["processed"]
+    counters.update(ready=done + unfinished, started=done + unfinished, completed=done)

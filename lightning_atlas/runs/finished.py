@@ -1,0 +1,155 @@
+"""Finding finished runs, and reading what each one was."""
+
+import os
+import shlex
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.recipes.config_files import config_text
+from lightning_atlas.recipes.experiment_keys import (
+    ADDED_SETTINGS,
+    GAME,
+    as_word,
+    flattened,
+    is_incidental,
+    plain_key,
+)
+from lightning_atlas.recipes.finding import find_config
+from lightning_atlas.reporting.compare.groups import Run
+from lightning_atlas.reporting.summary import SUMMARY_NAME, read_summary
+
+_DATA_KEYS = (GAME, "data.path", "data.k")  # These say what the task is, and get a column.
+_MOST_NAMED = 5
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # Ten times as fast, over many runs.
+
+
+def find_runs(paths: Iterable[Path]) -> list[Run]:
+    """The finished runs in or under `paths`, each once. A warning names those left out."""
+    folders: dict[Path, Path] = {}
+    for path in paths:
+        found = list(_run_folders(path))
+        if not found:
+            raise InputError(f"There is no run in {path}. Name a folder that `fit` wrote to.")
+        folders |= {folder.resolve(): folder for folder in found}
+    has_summary = {folder: (folder / SUMMARY_NAME).is_file() for folder in folders.values()}
+    finished = [folder for folder in has_summary if has_summary[folder]]
+    if unfinished := [str(folder) for folder in has_summary if not has_summary[folder]]:
+        more = len(unfinished) - _MOST_NAMED
+        named = ", ".join(unfinished[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+        if not finished:
+            raise InputError(f"No run has finished: there is no {SUMMARY_NAME} in {named}.")
+        warnings.warn(f"Not finished, and left out: {named}.", AtlasWarning, stacklevel=2)
+    matters = cache(_changes_the_experiment)  # A thousand runs may name one overlay.
+    return [_read_run(folder, matters) for folder in finished]
+
+
+def _read_run(folder: Path, overlay_matters: Callable[[str], bool]) -> Run:
+    summary = read_summary(folder)
+    saved = dict(_saved_settings(folder))
+    settings = {key: as_word(value) for key, value in saved.items() if not is_incidental(key)}
+    commands = [*summary.get("earlier_commands", ()), summary["command"]]
+    overrides = _overrides(commands, overlay_matters)
+    if (processes := summary["hardware"]["processes"]) > 1:
+        settings["processes"] = str(processes)
+        overrides.append(f"processes={processes}")
+    return Run(
+        folder=folder,
+        summary=summary,
+        settings={key: value for key, value in settings.items() if key not in _DATA_KEYS},
+        overrides=" ".join(overrides),
+        data=_data_name(summary, settings),
+        data_seed=saved.get("data.seed"),
+        finished=(folder / SUMMARY_NAME).stat().st_mtime,
+    )
+
+
+def _data_name(summary: dict[str, Any], settings: dict[str, str]) -> str:
+    name = summary["data_module"].removesuffix("DataModule")
+    if "data.k" in settings:
+        name += f" k={settings['data.k']}"
+    # The summary has a game's one spelling.
+    return summary["data"].get("game") or settings.get("data.path") or name
+
+
+def _run_folders(path: Path) -> Iterator[Path]:
+    if path.is_file() and (path.parent / SUMMARY_NAME).is_file():
+        yield path.parent  # As in `runs/*/summary.json`.
+    elif not path.is_dir():
+        raise InputError(f"There is no folder {path}. Name a run's folder, or a folder of runs.")
+    seen: set[Path] = set()
+    for name, inner, files in os.walk(path, followlinks=True):
+        folder = Path(name)
+        inner[:] = sorted(own for own in inner if not own.startswith(".") and own != "wandb")
+        if folder.resolve() in seen:  # Links can go round in a circle.
+            inner.clear()
+        elif SUMMARY_NAME in files or "config.yaml" in files:
+            has_run = SUMMARY_NAME in files or "metrics.csv" in files or "checkpoints" in inner
+            if has_run:
+                yield folder
+        seen.add(folder.resolve())
+
+
+def _saved_settings(folder: Path) -> Iterator[tuple[str, Any]]:
+    path = folder / "config.yaml"
+    try:
+        config = yaml.load(path.read_bytes(), _Loader)
+    except (OSError, yaml.YAMLError):
+        config = None
+    if not isinstance(config, dict):
+        raise InputError(
+            f"{path} is missing or damaged, so there is no telling which runs repeat this one. "
+            "Restore it, or leave the run out."
+        )
+    # A run from before a setting existed repeats one that leaves it alone.
+    return ((k, v) for k, v in flattened(config) if v is not None and v != ADDED_SETTINGS.get(k))
+
+
+def _overrides(commands: Iterable[str], overlay_matters: Callable[[str], bool]) -> list[str]:
+    """The overlays and flags that changed the recipe. Of a repeated flag, the last counts."""
+    overlays: list[str] = []
+    flags: dict[str, str] = {}
+    for command in commands:
+        pairs = list(_flags(command))
+        configs = [value for key, value in pairs if key in ("config", "c")]
+        overlays += [name for name in configs[1:] if overlay_matters(name)]
+        for key, word in pairs:
+            if key not in ("config", "c"):
+                leaves = flattened(_structure(word), key)
+                flags |= {name: as_word(value) for name, value in leaves if _is_override(name)}
+    return [*dict.fromkeys(overlays), *(f"{key}={flags[key]}" for key in sorted(flags))]
+
+
+def _flags(command: str) -> Iterator[tuple[str, str]]:
+    words = iter(shlex.split(command))
+    for word in words:
+        if word.startswith("-"):
+            flag, is_joined, value = word.partition("=")
+            yield plain_key(flag), value if is_joined else next(words, "")
+
+
+def _structure(word: str) -> Any:
+    """A flag's value, opened up if it holds several settings."""
+    if "{" in word:
+        with suppress(yaml.YAMLError):
+            if isinstance(value := yaml.safe_load(word), dict | list):
+                return value
+    return word
+
+
+def _is_override(key: str) -> bool:
+    return not is_incidental(key) and key not in _DATA_KEYS
+
+
+def _changes_the_experiment(overlay: str) -> bool:
+    try:
+        content = yaml.safe_load(config_text(find_config(overlay)))
+    except (InputError, yaml.YAMLError):
+        return True  # A file of the user's that is no longer here.
+    return any(_is_override(key) for key, _ in flattened(content))

@@ -1,0 +1,203 @@
+"""A command's settings against its checkpoint's. Each change is honoured or refused."""
+
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lightning import Callback, LightningModule, Trainer
+
+from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.methods.base.checkpoint_record import CHECKPOINT_FORMAT, CHECKPOINT_KEY
+from lightning_atlas.recipes.experiment_keys import ADDED_SETTINGS
+from lightning_atlas.runs.checkpoints import validation_is_pending
+from lightning_atlas.storage import check_format, load_tensors
+
+RUN_KEY = "lightning_atlas_run"
+RUN_FORMAT = 1
+
+_RATE = re.compile(r"model\.(learning_rate|optimizer\.lr|lr_scheduler(\..*)?)")
+_OPTIMIZER = re.compile(r"model\.(optimizer(\..*)?|weight_decay)")
+_SAME_DATA = re.compile(r"data\.(data_dir|num_workers|batch_size)")
+_TRAINER_SETTINGS = ("precision", "plugins", "gradient_clip_val", "gradient_clip_algorithm")
+
+
+class Change(NamedTuple):
+    key: str
+    before: Any
+    now: Any
+
+    def __str__(self) -> str:
+        return f"{self.key} = {_shown(self.now)} in place of {_shown(self.before)}"
+
+
+@dataclass
+class Origin:
+    """What a checkpoint says of the run that wrote it."""
+
+    path: Path
+    steps: int
+    epoch: int
+    can_train: bool
+    validation_is_pending: bool
+    method: dict[str, Any]
+    """The record of one of our methods. Empty for other modules."""
+    settings: dict[str, Any]
+    recipe: str | None = None
+    commands: list[str] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, path: Path) -> "Origin":
+        checkpoint = load_tensors(path, mmap=True)
+        method, run = checkpoint.get(CHECKPOINT_KEY, {}), checkpoint.get(RUN_KEY, {})
+        for record, newest in ((method, CHECKPOINT_FORMAT), (run, RUN_FORMAT)):
+            if record:
+                check_format(record.get("format"), newest, path)
+        if not {"state_dict", "pytorch-lightning_version"} <= checkpoint.keys():
+            raise InputError(f"{path} is not a checkpoint. Use RUN/checkpoints/last.ckpt.")
+        return cls(
+            path=path,
+            steps=checkpoint.get("global_step", 0),
+            epoch=checkpoint.get("epoch", 0),
+            can_train="optimizer_states" in checkpoint,
+            validation_is_pending=validation_is_pending(checkpoint),
+            method=method,
+            settings=run.get("settings") or _settings_of_python_run(checkpoint),
+            **{name: run[name] for name in ("recipe", "commands", "metrics", "notes") if run},
+        )
+
+    def changes(self, config: Mapping[str, Any]) -> list[Change]:
+        """How `config` differs in what decides the weights."""
+        before, now = (_deciding(settings) for settings in (self.settings, config))
+        found = _differences(before, now, "")
+        return [
+            change
+            for change in found
+            if not _SAME_DATA.fullmatch(change.key)
+            and (change.key != "model.input_shape" or None not in change)  # None follows the data.
+        ]
+
+    def require_fit_can_resume(self, config: Mapping[str, Any]) -> list[Change]:
+        """Refuse what the checkpoint would override. Returns the changes that take effect."""
+        if not self.can_train:
+            raise InputError(
+                f"{self.path} holds only weights, so fit cannot go on from it. "
+                "Use RUN/checkpoints/last.ckpt."
+            )
+        changes = self.changes(config)
+        for change in changes:
+            is_stored = change.key.startswith(("model", "seed_everything"))
+            if is_stored and not (self.method and _RATE.fullmatch(change.key)):
+                self._refuse(change)
+        max_steps = config["trainer"]["max_steps"]
+        if 0 <= max_steps < self.steps:
+            raise InputError(
+                f"{self.path} is at step {self.steps}, past trainer.max_steps = {max_steps}. "
+                "Raise max_steps, or use `test` to score it."
+            )
+        return changes
+
+    def require_same_model(self, config: Mapping[str, Any]) -> list[Change]:
+        """For the commands that do not train. Returns the changes to the seed and the data."""
+        changes = self.changes(config)
+        for change in changes:
+            is_training = _RATE.fullmatch(change.key) or _OPTIMIZER.fullmatch(change.key)
+            if change.key.startswith("model") and not is_training:
+                self._refuse(change)
+        return [own for own in changes if own.key.startswith(("seed_everything", "data"))]
+
+    def _refuse(self, change: Change) -> None:
+        raise InputError(
+            f"{self.path} was trained with {change.key} = {_shown(change.before)}, not "
+            f"{_shown(change.now)}. Use that value, or give --ckpt_path alone to use the run's "
+            "own settings."
+        )
+
+    def warn_of_stale_schedule(self, config: Mapping[str, Any]) -> None:
+        """A run's `config.yaml` has numbers where its recipe had `${trainer.max_steps}`."""
+        before, now = self.settings.get("trainer", {}).get("max_steps"), config["trainer"]
+        scheduler = config["model"].get("init_args", {}).get("lr_scheduler") or {}
+        tied = {f"model.lr_scheduler.{k}": v for k, v in scheduler.get("init_args", {}).items()}
+        tied["trainer.val_check_interval"] = now["val_check_interval"]
+        stale = [key for key, value in tied.items() if type(value) is int and value == before]
+        if stale and now["max_steps"] not in (before, -1):
+            flags = " ".join(f"--{key} {now['max_steps']}" for key in stale)
+            message = (
+                f"trainer.max_steps is now {now['max_steps']}, but {' and '.join(stale)} stayed at "
+                f"{before}. To move with it, add {flags}."
+            )
+            warnings.warn(message, AtlasWarning, stacklevel=2)
+
+
+def changes_rate(changes: list[Change]) -> bool:
+    return any(_RATE.fullmatch(change.key) for change in changes)
+
+
+class NewRate(Callback):
+    """Resumes at the learning rate that the new settings give to the checkpoint's step.
+
+    The optimizer keeps its moments. A scheduler that waits for a plateau starts waiting anew.
+    """
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._checkpoint = checkpoint
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """The optimizer is made by now, and Lightning has yet to restore it."""
+        checkpoint = vars(self).pop("_checkpoint")
+        counts = {"step": checkpoint["global_step"], "epoch": checkpoint["epoch"]}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step\(\)` before")
+            for config in trainer.lr_scheduler_configs:
+                for _ in range(0 if config.reduce_on_plateau else counts[config.interval]):
+                    config.scheduler.step()  # type: ignore[call-arg]
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+        checkpoint["lr_schedulers"] = [scheduler.state_dict() for scheduler in schedulers]
+        for state, own in zip(checkpoint["optimizer_states"], trainer.optimizers, strict=True):
+            state["param_groups"] = own.state_dict()["param_groups"]
+
+
+def _settings_of_python_run(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint from a user's own Trainer has the model's arguments, and nothing else."""
+    arguments = checkpoint.get("hyper_parameters", {})
+    method = checkpoint.get(CHECKPOINT_KEY)
+    if not method:
+        plain = {k: v for k, v in arguments.items() if isinstance(v, bool | int | float | str)}
+        return {"model": {"init_args": plain}}
+    parts = {"encoder", "optimizer", "lr_scheduler"} - set(method["not_stored"])
+    arguments = json.loads(json.dumps(dict.fromkeys(parts) | arguments, default=str))
+    return {"model": {"class_path": method["class_path"], "init_args": arguments}}
+
+
+def _deciding(config: Mapping[str, Any]) -> dict[str, Any]:
+    chosen = {key: config[key] for key in ("model", "seed_everything", "data") if key in config}
+    trainer = config.get("trainer", {})
+    return chosen | {"trainer": {key: trainer[key] for key in _TRAINER_SETTINGS if key in trainer}}
+
+
+def _differences(before: Any, now: Any, key: str) -> Iterator[Change]:
+    if not (isinstance(before, Mapping) and isinstance(now, Mapping)):
+        if before != now:
+            yield Change(key, before, now)
+    elif "class_path" in before and _shown(before) != _shown(now):
+        yield Change(key, before, now)
+    else:
+        # Any other setting that only one side knows came or went with a release.
+        added = {n: ADDED_SETTINGS[f"{key}.{n}"] for n in now if f"{key}.{n}" in ADDED_SETTINGS}
+        before = {**added, **before}
+        for name in (own for own in before if own in now and own != "class_path"):
+            inner = key if name in ("init_args", "dict_kwargs") else f"{key}.{name}".lstrip(".")
+            yield from _differences(before[name], now[name], inner)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Mapping) and "class_path" in value:
+        return value["class_path"].rpartition(".")[2]
+    return value if isinstance(value, str) else json.dumps(value, default=str)

@@ -1,0 +1,132 @@
+"""One W&B run for each run of the command line, through Lightning's own WandbLogger."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import WandbLogger
+from tqdm import tqdm
+
+from lightning_atlas.errors import AtlasError
+from lightning_atlas.runs import wandb_account
+from lightning_atlas.storage import load_tensors
+
+CHECKPOINT_KEY = "wandb"
+
+
+class WandbRun(Callback):
+    """Decides how the logger's run starts, keeps its identity in checkpoints, and completes it.
+
+    The logger still starts the run itself, on the first process only.
+    """
+
+    def __init__(
+        self, logger: WandbLogger, config: dict[str, Any], folder: Path, resumed: str | None
+    ) -> None:
+        self.logger = logger
+        self._identity: dict[str, str] = {}
+        # WandbLogger has no public way to change what it will pass to `wandb.init`. LightningCLI
+        # has filled that with a None for every argument, over the logger's own defaults.
+        given = {name: value for name, value in logger._wandb_init.items() if value is not None}
+        options: dict[str, Any] = {
+            "resume": "allow",
+            "allow_val_change": True,  # A resumed run may have a longer budget.
+            "settings": {"quiet": True},  # The closing table has the scores.
+        } | given
+        options["config"] = config | given.get("config", {})
+        if given.get("dir", ".") == ".":
+            options["dir"] = os.environ.get("WANDB_DIR", str(folder))
+        if "WANDB_NAME" not in os.environ:
+            options.setdefault("name", folder.name)
+        if resumed is not None and "id" not in given and "WANDB_RUN_ID" not in os.environ:
+            earlier = load_tensors(resumed, mmap=True).get(CHECKPOINT_KEY, {})
+            options |= {key: value for key, value in earlier.items() if key not in given}
+
+        chose_offline = logger._offline or options.get("mode") in ("offline", "disabled")
+        wants_server = not (chose_offline or wandb_account.is_switched_off())
+        self._lacks_login = wants_server and not wandb_account.is_logged_in()
+        if self._lacks_login or logger._offline:
+            options["mode"] = "offline"
+        logger._wandb_init = options
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if not trainer.is_global_zero or self._identity:
+            return
+        run = self.logger.experiment
+        if run.disabled:
+            return
+        identity = {"id": run.id, "name": run.name, "project": run.project, "entity": run.entity}
+        self._identity = {name: value for name, value in identity.items() if value}
+        if self._lacks_login:
+            print("You are not logged in to W&B, so this run is kept offline.", file=sys.stderr)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # Not callback state, or Lightning would miss this callback when it loads without W&B.
+        checkpoint[CHECKPOINT_KEY] = self._identity
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        from wandb.errors import Error
+
+        if self.logger._experiment is not None:
+            self._close(exit_code=1)
+        elif isinstance(exception, Error):
+            raise AtlasError(
+                f"W&B could not start a run: {_first_line(exception)}\n"
+                "Run `wandb login --relogin`, or set WANDB_MODE=offline and sync later."
+            ) from exception
+
+    def complete(self, summary: dict[str, Any], folder: Path, step: int) -> None:
+        """Add what exists only when the run is over, and close it."""
+        import wandb
+
+        run = self.logger.experiment
+        pages: dict[str, Any] = {
+            f"tables/{name}": _table(rows) for name, rows in summary["tables"].items()
+        }
+        if (report := folder / "report.html").is_file():
+            pages["report"] = wandb.Html(report.read_text(encoding="utf-8"), inject=False)
+        self.logger.log_metrics(pages, step)
+        facts = ("command", "budget", "data", "notes", "warnings")
+        run.summary.update({name: summary[name] for name in facts})
+        if self.logger._log_model:
+            self._upload("model", sorted(folder.glob("checkpoints/last.ckpt")))
+            self._upload("eigenbasis", sorted(folder.glob("*eigenbasis.pt")))
+        self._close(exit_code=0)
+
+    def _upload(self, kind: str, paths: list[Path]) -> None:
+        import wandb
+
+        if paths:
+            run = self.logger.experiment
+            artifact = wandb.Artifact(f"{kind}-{run.id}", type=kind)
+            for path in paths:
+                artifact.add_file(str(path), policy=self.logger.add_file_policy)
+            run.log_artifact(artifact)
+
+    def _close(self, exit_code: int) -> None:
+        run = self.logger.experiment
+        unsynced = run.settings.sync_dir if run.offline else None
+        run.finish(exit_code)
+        if unsynced:
+            login = "wandb login && " if self._lacks_login else ""
+            line = f"{login}wandb sync {shlex.quote(unsynced)}"
+            tqdm.write(f"To upload the W&B run: {line}", file=sys.stderr)  # A bar may be up.
+
+
+def _table(rows: list[dict[str, Any]]) -> Any:
+    import wandb
+
+    columns: list[str | int] = list(dict.fromkeys(name for row in rows for name in row))
+    cells = [[row.get(str(name)) for name in columns] for row in rows]
+    return wandb.Table(columns=columns, data=cells)
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,94 @@
+import os
+import warnings
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
+from lightning.pytorch.strategies import DDPStrategy
+from torch import nn
+
+from lightning_atlas.commands import launch
+from lightning_atlas.errors import AtlasWarning, InputError
+
+OVERLAY = {"strategy": "ddp", "devices": "auto", "sync_batchnorm": True}
+TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "4"}
+SBATCH = {"SLURM_NTASKS": "8", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "4"}
+SRUN = SBATCH | {"SLURM_STEP_ID": "0"}
+
+
+def options_for(variables, **given):
+    defaults = {"accelerator": "auto", "strategy": "auto", "devices": 1, "num_nodes": 1}
+    with mock.patch.dict(os.environ, variables, clear=True):
+        return launch.trainer_options(
+            SimpleNamespace(**defaults | {"sync_batchnorm": False} | given)
+        )
+
+
+@pytest.mark.parametrize(
+    ("variables", "given", "devices"),
+    [
+        (TORCHRUN, {}, 4),
+        (TORCHRUN, OVERLAY, 4),
+        (TORCHRUN, {"devices": "0,2,4,6", "num_nodes": 2}, "0,2,4,6"),
+        (SRUN, OVERLAY, 4),
+        (SRUN, {"devices": 4}, 4),
+    ],
+)
+def test_the_launcher_decides_the_number_of_processes(variables, given, devices):
+    options = options_for(variables, **given)
+    assert (options["devices"], options["num_nodes"]) == (devices, 2)
+
+
+@pytest.mark.parametrize("variables", [{}, SBATCH, SRUN | {"SLURM_NTASKS": "1"}])
+def test_a_single_process_is_left_alone(variables):
+    assert options_for(variables) == {}
+
+
+@pytest.mark.parametrize(
+    ("variables", "given", "message"),
+    [
+        (TORCHRUN, {"devices": 2}, "torchrun started 4 .* trainer.devices is 2"),
+        (SRUN, OVERLAY | {"num_nodes": 3}, "SLURM started 4 .* trainer.num_nodes is 3"),
+        (SRUN | {"SLURM_NTASKS": "7"}, OVERLAY, "equally many"),
+        ({"SLURM_NTASKS": "8"}, OVERLAY, "--ntasks-per-node=8"),
+        (SRUN, {}, "each would train alone"),
+        ({}, {"num_nodes": 2}, "nothing has started the other nodes"),
+        ({}, {"strategy": "ddp_spawn"}, "--trainer.strategy ddp"),
+        ({}, {"strategy": DDPStrategy(start_method="fork")}, "--trainer.strategy ddp"),
+    ],
+)
+def test_a_launch_that_would_hang_or_mislead_is_refused(variables, given, message):
+    with pytest.raises(InputError, match=message):
+        options_for(variables, **given)
+
+
+def test_a_missing_srun_is_named():
+    with pytest.warns(AtlasWarning, match="Put srun before"):
+        options_for(SBATCH, **OVERLAY)
+
+
+@pytest.mark.parametrize(
+    ("has_gpus", "accelerator", "synchronised"),
+    [(True, "auto", True), (True, "cpu", False), (False, "auto", False)],
+)
+def test_batch_norm_is_synchronised_on_gpus_alone(monkeypatch, has_gpus, accelerator, synchronised):
+    monkeypatch.setattr(CUDAAccelerator, "is_available", lambda: has_gpus)
+    options = options_for({}, accelerator=accelerator, **OVERLAY)
+    assert (OVERLAY | options)["sync_batchnorm"] == synchronised
+
+
+def test_a_mac_uses_its_cpu(monkeypatch):
+    monkeypatch.setattr(MPSAccelerator, "is_available", lambda: True)
+    assert options_for({}, **OVERLAY)["accelerator"] == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("devices", "layer", "warns"),
+    [(2, nn.BatchNorm2d(2), True), (1, nn.BatchNorm2d(2), False), (2, nn.GroupNorm(1, 2), False)],
+)
+def test_batch_norm_on_a_share_of_the_batch_gets_a_warning(make_trainer, devices, layer, warns):
+    trainer = make_trainer(devices=devices)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        launch.warn_of_batch_norm(trainer, nn.Sequential(layer), sync_batchnorm=True)
+    assert ["BatchNorm sees only" in str(own.message) for own in caught] == [True] * warns
