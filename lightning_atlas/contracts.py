@@ -14,6 +14,10 @@ from lightning_atlas.errors import InputError
 
 Split = Literal["train", "val", "test"]
 
+CHECKPOINT_KEY = "lightning_atlas"
+"""Where a method keeps its own record in a checkpoint."""
+CHECKPOINT_FORMAT = 1
+
 
 class PairBatch(NamedTuple):
     """Row i of `anchor` and row i of `positive` are a positive pair. In time, anchor is earlier."""
@@ -36,6 +40,41 @@ def as_pair(batch: Any) -> PairBatch:
         "A batch must hold two views of equal shape, as (x1, x2) or ((x1, x2), labels). "
         "Make your data set return a pair of views."
     )
+
+
+def inputs_of(batch: Any) -> Tensor:
+    """The first view of `x`, `(x, ...)` or `((x1, x2), ...)`."""
+    while isinstance(batch, tuple | list) and batch:
+        batch = batch[0]
+    if not isinstance(batch, Tensor):
+        raise InputError(
+            f"A batch must start with a tensor of inputs, but it holds a {type(batch).__name__}. "
+            "Make the loader yield (inputs, labels)."
+        )
+    return batch
+
+
+def require_global_batch(size: int, num_pairs: int, split: Split) -> None:
+    """The batch of all processes together needs negatives, and must fit in the split."""
+    if size < 2:
+        raise InputError("A global batch of 1 has no negatives. Set batch_size to 2 or more.")
+    if size > num_pairs:
+        raise InputError(
+            f"The global batch is {size:,}, and the {split} split has at most {num_pairs:,} pairs. "
+            "Lower batch_size, or give more data."
+        )
+
+
+def require_same_global_batch(before: int, batch_size: int, processes: int) -> None:
+    """A run resumes exactly on any number of processes, as long as their joint batch is kept."""
+    if before != batch_size * processes:
+        cure = f"Set batch_size to {before // processes}."
+        if before % processes:
+            cure = f"Use a number of processes that divides {before}."
+        raise InputError(
+            f"The checkpoint was trained with a global batch of {before}, and this run has "
+            f"{batch_size * processes} ({processes} × batch_size {batch_size}). {cure}"
+        )
 
 
 @dataclass(frozen=True)

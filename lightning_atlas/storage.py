@@ -1,9 +1,10 @@
 """Rules that every stored thing follows: whole or absent, numbered, and free of pickles."""
 
 import glob
+import io
+import json
 import os
 import re
-import shutil
 import socket
 import uuid
 import zipfile
@@ -11,7 +12,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 from filelock import FileLock, Timeout
@@ -19,8 +20,9 @@ from platformdirs import user_cache_path
 
 from lightning_atlas.errors import AtlasError, InputError, StorageError
 
+UNDECODED = "\N{REPLACEMENT CHARACTER}"
+
 _PARTIAL = re.compile(r"\..*\.(?P<host>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{8}\.partial(\.\w+)?")
-_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def data_folder(data_dir: str | Path | None) -> Path:
@@ -113,16 +115,22 @@ def _remove(paths: Iterable[Path]) -> None:
             path.unlink()
 
 
-def read_small_file(path: Path, max_bytes: int, kind: str) -> bytes:
+def open_text(path: Path, errors: str = "replace") -> IO[str]:
+    """A UTF-8 or UTF-16 file, with a byte order mark or not. Other bytes become `UNDECODED`."""
+    file = path.open("rb")
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors, newline="")
+
+
+def read_small_file(path: Path, max_bytes: int, kind: str) -> str:
     """A file that a user wrote, such as "a config". One over `max_bytes` is never read whole."""
     try:
-        with path.open("rb") as file:
-            content = file.read(max_bytes + 1)
+        with open_text(path) as file:
+            text = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(content) > max_bytes:
+    if len(text) > max_bytes:
         raise InputError(f"{path} is over {max_bytes:,} bytes, too large for {kind}.")
-    return content
+    return text
 
 
 def check_format(found: object, newest: int, source: str | Path) -> None:
@@ -179,36 +187,3 @@ def _verify_checksums(path: str | Path) -> None:
                 with archive.open(member) as file:
                     while file.read(2**20):
                         pass
-
-
-def memory_size() -> int:
-    """The bytes of memory on this machine, or the limit of the container that we run in."""
-    size = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        size = min(size, int(_MEMORY_LIMIT.read_text()))
-    return size
-
-
-def free_memory() -> int:
-    """The bytes that this process could still take without swapping."""
-    in_container = memory_size() - psutil.Process().memory_info().rss
-    return min(psutil.virtual_memory().available, in_container)
-
-
-def require_memory(num_bytes: float, job: str, cure: str) -> None:
-    """Refuse at once a job that cannot fit in this machine's memory."""
-    require_room(num_bytes, memory_size(), "of memory", job, cure)
-
-
-def require_disk(num_bytes: float, folder: Path, job: str, cure: str) -> None:
-    """Refuse at once a job whose files cannot fit in `folder`."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    require_room(num_bytes, shutil.disk_usage(existing).free, f"in {folder}", job, cure)
-
-
-def require_room(needed: float, room: float, where: str, job: str, cure: str) -> None:
-    if needed > room:
-        raise InputError(
-            f"{job} needs about {needed / 1e9:,.1f} GB {where}, and there are "
-            f"{room / 1e9:,.1f} GB. {cure}"
-        )

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from lightning_atlas import distributed
 from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
-from lightning_atlas.contracts import HasAtlas, LabelledData, PairData, Split
+from lightning_atlas.contracts import HasAtlas, LabelledData, PairData, Split, inputs_of
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.labelled_splits import datamodule_of, inputs_of
+from lightning_atlas.evaluation.labelled_splits import datamodule_of
 from lightning_atlas.evaluation.loaders import check_loader, undisturbed
 from lightning_atlas.evaluation.representations import ChartNumber
 from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges, adjusted_rand_index
@@ -47,7 +47,8 @@ class _Survey:
 class AtlasMonitor(Measurement):
     """Logs membership entropy, chart usage, chart similarity and the share of dead units.
 
-    For a model without an atlas it logs the dead units of its features alone. See docs/reference/probes.md.
+    For a model without an atlas it logs the dead units of its features alone.
+    See docs/reference/probes.md.
 
     Args:
         num_samples: How many inputs to look at.

@@ -252,3 +252,14 @@ class KernelPCA(ConcludingMeasurement):
             else:
                 self._truths[split] = truth_on_sample(data, count, self._slots(split), size)
         return self._truths.get(split)
+
+
+def find_kernel_pca(trainer: Trainer) -> KernelPCA:
+    """The trainer's first `KernelPCA`."""
+    for callback in getattr(trainer, "callbacks", []):
+        if isinstance(callback, KernelPCA):
+            return callback
+    raise InputError(
+        "LinearProbe(eigenfunctions=...) gets them from KernelPCA. Add KernelPCA to the "
+        "trainer's callbacks, or leave `eigenfunctions` out."
+    )

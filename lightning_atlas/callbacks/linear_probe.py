@@ -7,12 +7,13 @@ from lightning import LightningModule, Trainer
 from torch import nn
 
 from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
+from lightning_atlas.callbacks.kernel_pca import find_kernel_pca
 from lightning_atlas.contracts import HasAtlas, KnownSpectrum, Split, Variable
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task, datamodule_of
 from lightning_atlas.evaluation.probe_fits import Outcome, ProbeFits
-from lightning_atlas.evaluation.representations import ChartSlots, Leading, find_kernel_pca
+from lightning_atlas.evaluation.representations import ChartSlots, Leading
 from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
 from lightning_atlas.probing.probe import Protocol
 from lightning_atlas.probing.scores import Scores, average_scores
@@ -25,7 +26,8 @@ class LinearProbe(Measurement):
     """Fits linear probes at every validation, and scores them on the test split.
 
     Probes are fitted on the train split and every choice is made on the validation split. Each
-    score is logged beside the untrained model's and the majority class's. See docs/reference/probes.md.
+    score is logged beside the untrained model's and the majority class's.
+    See docs/reference/probes.md.
 
     Args:
         protocols: "benchmark" is AtariARI's probe (Anand et al., 2019), logged as `probe/...`.
@@ -82,7 +84,7 @@ class LinearProbe(Measurement):
 
     @property
     def state_key(self) -> str:
-        return self._generate_state_key(probes=self._probe_names())
+        return f"{type(self).__qualname__}{ {'probes': self._probe_names()} }"
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)

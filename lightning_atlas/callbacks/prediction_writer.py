@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from lightning_atlas.contracts import HasAtlas
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.storage import atomic_path, require_disk
+from lightning_atlas.limits import require_disk
+from lightning_atlas.storage import atomic_path
 
 PREDICTIONS_FORMAT = 1
 

@@ -11,9 +11,13 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from lightning_atlas.callbacks import KernelPCA, LinearProbe
 from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.evaluation.probe_fits import require_room_for_probe
+from lightning_atlas.limits import (
+    require_disk,
+    require_memory,
+    require_room,
+    require_room_for_probe,
+)
 from lightning_atlas.methods.base import PairMethod
-from lightning_atlas.storage import require_disk, require_memory, require_room
 
 BYTES_PER_PROCESS = 400e6
 """Python with torch and Lightning."""

@@ -15,10 +15,9 @@ from lightning.pytorch.plugins.environments import (
 )
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
-from lightning_atlas import distributed
+from lightning_atlas import compat, distributed
 from lightning_atlas.errors import AtlasWarning, InputError
 
 _INHERITED_NAME = "LIGHTNING_ATLAS_RUN_NAME"
@@ -70,7 +69,7 @@ def warn_of_batch_norm(trainer: Trainer, model: nn.Module, sync_batchnorm: bool)
     on_gpus = trainer.strategy.root_device.type == "cuda"
     if trainer.world_size == 1 or not trainer.is_global_zero or (on_gpus and sync_batchnorm):
         return
-    kinds = {type(layer) for layer in model.modules() if isinstance(layer, _BatchNorm)}
+    kinds = {type(layer) for layer in model.modules() if compat.is_batch_norm(layer)}
     if kinds - {nn.SyncBatchNorm}:
         cure = "Add --config ddp.yaml." if on_gpus else "Use GPUs, or an encoder without BatchNorm."
         warnings.warn(
@@ -96,8 +95,8 @@ def _count(devices: Any) -> int | None:
 
 
 def _refuse_spawning(strategy: Any) -> None:
-    starts_copies = getattr(strategy, "_start_method", "popen") != "popen"
-    if starts_copies or str(strategy).startswith(("ddp_spawn", "ddp_fork", "ddp_notebook")):
+    is_named = str(strategy).startswith(("ddp_spawn", "ddp_fork", "ddp_notebook"))
+    if is_named or compat.trains_in_copies(strategy):
         raise InputError(
             "That trainer.strategy trains in copies of this process, and the run's summary would "
             "end with them. Use --trainer.strategy ddp."

@@ -18,9 +18,8 @@ from lightning_atlas.commands.parse_errors import explain
 from lightning_atlas.commands.rehearsal import rehearse
 from lightning_atlas.commands.setting_checks import check_settings, leaves
 from lightning_atlas.errors import InputError, causes, our_error_behind
-from lightning_atlas.methods.base.sizes import BYTES_PER_WEIGHT
+from lightning_atlas.limits import BYTES_PER_WEIGHT, require_memory
 from lightning_atlas.recipes.finding import CommandLine
-from lightning_atlas.storage import require_memory
 
 
 class CheckedCLI(LightningCLI):

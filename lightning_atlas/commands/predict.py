@@ -9,12 +9,11 @@ from lightning import LightningDataModule, LightningModule, Trainer
 
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.prediction_writer import write_predictions
-from lightning_atlas.contracts import LabelledData
+from lightning_atlas.contracts import LabelledData, inputs_of
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.sampling import Batches
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.frozen_model import held_still
-from lightning_atlas.evaluation.labelled_splits import inputs_of
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis, basis_file
 from lightning_atlas.methods.base import PairMethod
 from lightning_atlas.storage import load_tensors

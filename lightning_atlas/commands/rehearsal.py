@@ -8,7 +8,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lightning_atlas.callbacks.base import Measurement
 from lightning_atlas.commands.estimates import require_room_to_measure, require_room_to_train
-from lightning_atlas.contracts import GridData
+from lightning_atlas.contracts import GridData, require_global_batch
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.shape_and_size import HasOutline, Outline, StandIn
 from lightning_atlas.errors import InputError
@@ -67,13 +67,7 @@ def _trainer_of_no_steps(real: Trainer, callbacks: list) -> Trainer:
 
 def _check_batch(trainer: Trainer, batch_size: int, outline: Outline) -> None:
     global_batch = batch_size * trainer.num_devices * trainer.num_nodes
-    if global_batch < 2:
-        raise InputError("A global batch of 1 has no negatives. Set data.batch_size to 2 or more.")
-    if global_batch > outline.training_items:
-        raise InputError(
-            f"The global batch is {global_batch:,}, and an epoch has at most "
-            f"{outline.training_items:,} pairs. Lower data.batch_size, or give more data."
-        )
+    require_global_batch(global_batch, outline.training_items, "train")
     interval, batches = trainer.val_check_interval, outline.training_items // global_batch
     within_epoch = trainer.check_val_every_n_epoch is not None and trainer.limit_val_batches != 0
     if within_epoch and isinstance(interval, int) and interval > batches:

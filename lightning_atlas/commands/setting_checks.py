@@ -13,8 +13,8 @@ from lightning.pytorch.accelerators import AcceleratorRegistry, CUDAAccelerator,
 from lightning.pytorch.strategies import StrategyRegistry
 
 from lightning_atlas.errors import InputError, did_you_mean, require_at_least, require_choice
+from lightning_atlas.limits import probe_bytes, require_memory
 from lightning_atlas.recipes.finding import expand_home
-from lightning_atlas.storage import require_memory
 
 MAX_SEED = 2**32 - 1
 MAX_INTEGER = 10**15
@@ -166,7 +166,8 @@ def _require_room_to_whiten(settings: Any) -> None:
         return
     for key, width in given:
         if key in ("model.feature_dim", "model.chart_dim") and isinstance(width, int) and width > 0:
-            require_memory(20 * width**2, f"The whitened probe of {key}={width}", "Lower it.")
+            size = probe_bytes(0, width, whiten=True)
+            require_memory(size, f"The whitened probe of {key}={width}", "Lower it.")
 
 
 def _choose_accelerator(trainer: Any) -> None:

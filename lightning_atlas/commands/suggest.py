@@ -14,9 +14,9 @@ from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.commands.train import TrainerCLI
 from lightning_atlas.contracts import PairData, as_pair
 from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.limits import require_memory
 from lightning_atlas.runs.signals import StopSignals
 from lightning_atlas.sizing.suggestion import Suggestion, as_points
-from lightning_atlas.storage import require_memory
 
 _FEWEST_PAIRS = 500
 _WIDTH = 100

@@ -8,7 +8,7 @@ import torch
 from lightning import LightningDataModule
 
 from lightning_atlas import distributed
-from lightning_atlas.contracts import PairBatch, Split
+from lightning_atlas.contracts import PairBatch, Split, require_global_batch
 from lightning_atlas.data.sampling import (
     CPU,
     Batches,
@@ -18,7 +18,7 @@ from lightning_atlas.data.sampling import (
     Shuffle,
     TrainingLoader,
 )
-from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
+from lightning_atlas.errors import AtlasWarning, require_at_least
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.resident import Reader, ResidentTables
 from lightning_atlas.randomness import run_seed
@@ -129,13 +129,7 @@ class PairDataModule(LightningDataModule, ABC):
     def _loader(self, kind: type[Loader], split: Split, batch_size: int) -> Loader:
         source = self.pair_source(split)
         processes = distributed.world_size()
-        if batch_size * processes < 2:
-            raise InputError("A global batch of 1 has no negatives. Set batch_size to 2 or more.")
-        if batch_size * processes > len(source):
-            raise InputError(
-                f"The {split} split has {len(source)} items, fewer than the global batch of "
-                f"{batch_size * processes}. Lower batch_size, or give more data."
-            )
+        require_global_batch(batch_size * processes, len(source), split)
         key = self._key(_LOADING, split)
         loader = kind(source, batch_size, key, distributed.rank(), processes, self.device)
         if (tables := self._resident_tables()) and tables.kept and not tables.streamed:

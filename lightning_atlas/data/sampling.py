@@ -12,8 +12,7 @@ from typing import Protocol, TypeVar, overload
 import numpy as np
 import torch
 
-from lightning_atlas.contracts import PairBatch
-from lightning_atlas.errors import InputError
+from lightning_atlas.contracts import PairBatch, require_same_global_batch
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
@@ -108,6 +107,7 @@ class PairLoader:
         device: torch.device = CPU,
     ) -> None:
         self.source = source
+        self.batch_size, self.world_size = batch_size, world_size
         self.global_batch_size = batch_size * world_size
         self.device = device
         self.reads_ahead = device.type == "cuda"  # On a CPU, training keeps every core busy.
@@ -156,10 +156,5 @@ class TrainingLoader(PairLoader):
         return {"step": self.step, "global_batch_size": self.global_batch_size}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        if state["global_batch_size"] != self.global_batch_size:
-            raise InputError(
-                f"The checkpoint was trained with a global batch of {state['global_batch_size']}, "
-                f"and this run has {self.global_batch_size}. Set batch_size so that batch_size "
-                f"times the number of processes is {state['global_batch_size']}."
-            )
+        require_same_global_batch(state["global_batch_size"], self.batch_size, self.world_size)
         self.step = state["step"]

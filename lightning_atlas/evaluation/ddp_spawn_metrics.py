@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from lightning import Trainer
 
+from lightning_atlas import compat
 from lightning_atlas.errors import AtlasWarning, InputError
 
 _ROOM = 60_000  # A pipe holds 65,536 bytes, and a little else goes through it.
@@ -19,7 +20,7 @@ _ROOM = 60_000  # A pipe holds 65,536 bytes, and a little else goes through it.
 
 def fit_metrics_into_pipe(trainer: Trainer, stage: str) -> None:
     """Drop the most detailed of `trainer.callback_metrics` until the rest can be returned."""
-    if getattr(trainer.strategy, "_start_method", "popen") == "popen":
+    if not compat.trains_in_copies(trainer.strategy):
         return
     metrics: dict[str, Any] = trainer.callback_metrics
     # `validate` and `test` return every metric as well, as a float that takes far less room.

@@ -29,7 +29,7 @@ class ConcludingMeasurement(Measurement):
 
     @property
     def state_key(self) -> str:
-        return self._generate_state_key(name=self.name)
+        return f"{type(self).__qualname__}{ {'name': self.name} }"  # Checkpoints hold this form.
 
     @abstractmethod
     def draw_figures(self, trainer: Trainer) -> None:

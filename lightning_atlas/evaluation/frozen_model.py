@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from lightning_atlas import distributed
 from lightning_atlas.contracts import HasUntrainedCopy
+from lightning_atlas.copies import copy_of, forget_training
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.rows import Rows
-from lightning_atlas.networks.initialisation import copy_of, forget_training
 from lightning_atlas.precision import at_least_float32
 from lightning_atlas.randomness import run_seed, seeded
 

@@ -7,7 +7,7 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
-from lightning_atlas.contracts import LabelledData, Split, Variable
+from lightning_atlas.contracts import LabelledData, Split, Variable, inputs_of
 from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.loaders import check_loader, undisturbed
@@ -15,18 +15,6 @@ from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.randomness import run_seed, seeded
 
 Task = Literal["classification", "regression"]
-
-
-def inputs_of(batch: Any) -> Tensor:
-    """The first view of `x`, `(x, ...)` or `((x1, x2), ...)`."""
-    while isinstance(batch, tuple | list) and batch:
-        batch = batch[0]
-    if not isinstance(batch, Tensor):
-        raise InputError(
-            f"A batch must start with a tensor of inputs, but it holds a {type(batch).__name__}. "
-            "Make the loader yield (inputs, labels)."
-        )
-    return batch
 
 
 def inputs_and_labels(batch: Any) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,5 @@
 """Reading a user's loader the same way on every process, and without disturbing training."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import count
@@ -9,6 +8,7 @@ from typing import Any, get_args
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
+from lightning_atlas import compat
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
 from lightning_atlas.randomness import run_seed, seeded
@@ -43,8 +43,7 @@ class _Undisturbed:
 def one_pass(loader: Any, split: Split) -> Iterator[Any]:
     """A loader's batches, with its position and generators put back afterwards."""
     if isinstance(loader, DataLoader) and loader.persistent_workers:
-        loader = copy.copy(loader)
-        loader._iterator = None  # Starting a pass would otherwise rewind the one under way.
+        loader = compat.with_new_workers(loader)
     generators = {getattr(owner, "generator", None) for owner in (loader, *_samplers(loader))}
     with ExitStack() as restore:
         if hasattr(loader, "state_dict"):

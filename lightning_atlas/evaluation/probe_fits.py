@@ -9,11 +9,11 @@ from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.evaluation.fingerprints import Fingerprint, data_fingerprint, model_fingerprint
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits, count_batches, encode
+from lightning_atlas.limits import require_room_for_probe
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.probing.scores import Scores, score_variables
 from lightning_atlas.randomness import run_seed
-from lightning_atlas.storage import require_memory
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,3 @@ def _score(
         scores = score_variables(probe.predict(data.features), data.labels, variables)
         outcomes[name] = Outcome(probe, scores, guess_scores)
     return outcomes
-
-
-def require_room_for_probe(samples: int, width: int, whiten: bool) -> None:
-    require_memory(
-        2 * 4 * samples * width + whiten * 20 * width**2,
-        f"A probe of {width:,} features on {samples:,} samples",
-        "Use fewer labelled samples or narrower features.",
-    )

@@ -4,11 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from lightning import Trainer
 from torch import Tensor, nn
-
-from lightning_atlas.callbacks.kernel_pca import KernelPCA
-from lightning_atlas.errors import InputError
 
 
 class ChartSlots(nn.Module):
@@ -47,14 +43,3 @@ class Leading(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.eigenfunctions(inputs)[:, : self.count]
-
-
-def find_kernel_pca(trainer: Trainer) -> KernelPCA:
-    """The trainer's first `KernelPCA`."""
-    for callback in getattr(trainer, "callbacks", []):
-        if isinstance(callback, KernelPCA):
-            return callback
-    raise InputError(
-        "LinearProbe(eigenfunctions=...) gets them from KernelPCA. Add KernelPCA to the "
-        "trainer's callbacks, or leave `eigenfunctions` out."
-    )

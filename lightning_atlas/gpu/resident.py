@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_atlas.storage import free_memory
+from lightning_atlas.limits import free_memory
 
 Reader = Callable[[np.ndarray], Tensor]
 """Row numbers to those rows, stacked."""

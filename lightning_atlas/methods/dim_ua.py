@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from lightning_atlas import distributed
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.limits import require_room_for_atlas
 from lightning_atlas.losses.atlas import atlas_mmd, membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
 from lightning_atlas.methods.base.patch_contrast import PatchContrast
 from lightning_atlas.methods.base.shared_updates import updates_follow_gradients_alone
-from lightning_atlas.methods.base.sizes import require_room_for_atlas
 from lightning_atlas.methods.base.specialising import atlas_kind, pieces_term
 from lightning_atlas.networks.atlas import AtlasHead, weighted_sum
 
@@ -27,7 +27,8 @@ class DIMUA(PatchContrast):
         membership_weight: How much of the membership's spread is subtracted. 0 turns it off.
         uniform_prior_weight: The weight of MSimCLR's MMD to the uniform prior. 0 turns it off.
         specialise: Not in the paper. Give each nearly separate piece of the data a chart, and train
-            each chart on its own inputs alone, in place of dilated targets. See docs/reference/charts.md.
+            each chart on its own inputs alone, in place of dilated targets.
+            See docs/reference/charts.md.
         encoder: Returns (patches [batch, channels, height, width], trunk [batch, features]).
             None is the paper's.
         optimizer: Makes an optimizer from parameters. None is Adam with eps 1e-5.

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from lightning_atlas import distributed
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.errors import require_at_least
+from lightning_atlas.limits import require_room_for_atlas
 from lightning_atlas.losses.atlas import atlas_mmd, membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
 from lightning_atlas.methods.base.shapes import feature_width
-from lightning_atlas.methods.base.sizes import require_room_for_atlas
 from lightning_atlas.methods.base.view_contrast import ViewContrast
 from lightning_atlas.networks.atlas import AtlasHead
 from lightning_atlas.networks.projection import Projection

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.errors import require_at_least
+from lightning_atlas.limits import require_room_for_atlas
 from lightning_atlas.losses.atlas import membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
 from lightning_atlas.methods.base.shapes import feature_width
-from lightning_atlas.methods.base.sizes import require_room_for_atlas
 from lightning_atlas.methods.base.specialising import atlas_kind, pieces_term
 from lightning_atlas.methods.base.view_contrast import ViewContrast
 from lightning_atlas.networks.projection import Projection
@@ -26,7 +26,8 @@ class SimCLRUA(ViewContrast):
         dilated_targets: Project the mean of the charts. False projects their weighted sum.
         membership_weight: How much of the membership's spread is subtracted. 0 turns it off.
         specialise: Not in the paper. Give each nearly separate piece of the data a chart, and train
-            each chart on its own inputs alone, in place of dilated targets. See docs/reference/charts.md.
+            each chart on its own inputs alone, in place of dilated targets.
+            See docs/reference/charts.md.
         projection_dim: The width of what NT-Xent compares.
         temperature: NT-Xent's τ.
         backbone: The default encoder for images: a torchvision ResNet's name, or `small`.

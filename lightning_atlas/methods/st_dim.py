@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from lightning_atlas.errors import require_at_least
+from lightning_atlas.limits import require_room_for_layer
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
 from lightning_atlas.methods.base.patch_contrast import PatchContrast
-from lightning_atlas.methods.base.sizes import require_room_for_layer
 from lightning_atlas.networks.initialisation import orthogonal
 
 

@@ -1,19 +1,16 @@
 """Reading one YAML file, however it was saved."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
 
 from lightning_atlas.errors import InputError
-from lightning_atlas.storage import read_small_file
+from lightning_atlas.storage import UNDECODED, read_small_file
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
-
-_UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
 Setting = tuple[str, yaml.Node]
 """A dotted key, such as `trainer.max_steps`, and its value. A list's items share its key."""
@@ -71,15 +68,13 @@ def _label(name: yaml.Node) -> str:
 
 
 def _read_text(path: Path) -> str:
-    content = read_small_file(path, MAX_BYTES, "a config")
-    # Another code page does no harm in a comment. In a value, it is refused.
-    text = content.decode(json.detect_encoding(content), errors="replace")
+    text = read_small_file(path, MAX_BYTES, "a config")
     text = text.replace("\N{NO-BREAK SPACE}", " ")  # Text that is copied from a web page has them.
     return "\n".join(line.rstrip() for line in text.splitlines()) + "\n"
 
 
 def _check_node(path: Path, key: str, node: yaml.Node) -> None:
-    if isinstance(node, yaml.ScalarNode) and _UNDECODED in key + node.value:
+    if isinstance(node, yaml.ScalarNode) and UNDECODED in key + node.value:
         raise InputError(f"{place(path, node)} is not UTF-8 text. Save the file as UTF-8.")
     if not isinstance(node, yaml.MappingNode):
         return

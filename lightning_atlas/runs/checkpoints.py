@@ -1,6 +1,5 @@
 """Keeping `checkpoints/last.ckpt` recent, whole, and at a point that resumes exactly."""
 
-import copy
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +7,11 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from lightning_atlas import compat
 from lightning_atlas.runs.signals import StopSignals
 from lightning_atlas.storage import load_tensors, save_tensors
 
 LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")
-
-_VALIDATION_PROGRESS = "epoch_loop.val_loop.batch_progress"
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -52,7 +50,7 @@ class LatestCheckpoint(Checkpoint):
         self._step_before_batch = trainer.global_step
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        if not self._has_stepped(trainer) or _validation_follows(trainer):
+        if not self._has_stepped(trainer) or compat.validation_follows(trainer):
             return
         step = trainer.global_step
         is_due = step % self.every_n_steps == 0 or _is_last_step(trainer)
@@ -60,13 +58,13 @@ class LatestCheckpoint(Checkpoint):
         is_logged = step % (getattr(trainer, "log_every_n_steps", 0) or 10) == 0
         must_stop = self.signals.wants_stop(trainer, ask_others=is_due or is_logged)
         if is_due or must_stop:
-            self._save(trainer, _position(trainer, validation_is_pending=False))
+            self._save(trainer, compat.loop_position(trainer, validation_is_pending=False))
         if must_stop:
             self.signals.release()
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and self._has_stepped(trainer):
-            self._save(trainer, _position(trainer, validation_is_pending=True))
+            self._save(trainer, compat.loop_position(trainer, validation_is_pending=True))
             self.signals.wants_stop(trainer, ask_others=True)
             self.signals.release()
 
@@ -74,9 +72,9 @@ class LatestCheckpoint(Checkpoint):
         position = self._position if self.saved_step == trainer.global_step else None
         if position is None:
             self._save(trainer, None)
-        elif _is_pending(position) and not trainer.should_stop:
+        elif compat.validation_is_pending(position) and not trainer.should_stop:
             # After an early stop it stays pending, so that a resumed run stops again.
-            self._save(trainer, _with_validation(position, is_pending=False))
+            self._save(trainer, compat.with_validation(position, is_pending=False))
         self.signals.wants_stop(trainer, ask_others=True)
         self.signals.release()
 
@@ -84,7 +82,7 @@ class LatestCheckpoint(Checkpoint):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         if self._is_saving and self._position is not None:
-            checkpoint["loops"]["fit_loop"] = self._position
+            compat.store_position(checkpoint, self._position)
 
     def _has_stepped(self, trainer: Trainer) -> bool:
         """False while gradients accumulate, which no checkpoint holds."""
@@ -99,44 +97,6 @@ class LatestCheckpoint(Checkpoint):
         self.saved_step = trainer.global_step
 
 
-def validation_is_pending(checkpoint: dict[str, Any]) -> bool:
-    """Whether the checkpoint's step has a validation that had not ended when it was saved."""
-    return "loops" in checkpoint and _is_pending(checkpoint["loops"]["fit_loop"])
-
-
 def _is_last_step(trainer: Trainer) -> bool:
     ends_last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
     return trainer.global_step == trainer.max_steps or ends_last_epoch
-
-
-def _validation_follows(trainer: Trainer) -> bool:
-    loop: Any = trainer.fit_loop  # Lightning has no public way to ask.
-    return loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
-
-
-# Lightning tells where a checkpoint was saved from its counters of things started and processed.
-# Left alone, they make it skip a validation that is due, and they drift with each resume.
-
-
-def _position(trainer: Trainer, validation_is_pending: bool) -> dict[str, Any]:
-    """The fit loop's state, with counters that say "within an epoch"."""
-    position = trainer.fit_loop.state_dict()
-    for epochs in position["epoch_progress"].values():
-        _count_unfinished(epochs, 1)
-    return _with_validation(position, validation_is_pending)
-
-
-def _with_validation(position: dict[str, Any], is_pending: bool) -> dict[str, Any]:
-    batches = copy.deepcopy(position[_VALIDATION_PROGRESS])
-    _count_unfinished(batches["total"], int(is_pending))
-    return position | {_VALIDATION_PROGRESS: batches}
-
-
-def _is_pending(position: dict[str, Any]) -> bool:
-    batches = position[_VALIDATION_PROGRESS]["total"]
-    return batches["started"] > batches["processed"]
-
-
-def _count_unfinished(counters: dict[str, int], unfinished: int) -> None:
-    done = counters["processed"]
-    counters.update(ready=done + unfinished, started=done + unfinished, completed=done)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from lightning import Callback, LightningModule, Trainer
 
+from lightning_atlas import compat
+from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.methods.base.checkpoint_record import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.recipes.experiment_keys import ADDED_SETTINGS
-from lightning_atlas.runs.checkpoints import validation_is_pending
 from lightning_atlas.storage import check_format, load_tensors
 
 RUN_KEY = "lightning_atlas_run"
@@ -65,7 +65,7 @@ class Origin:
             steps=checkpoint.get("global_step", 0),
             epoch=checkpoint.get("epoch", 0),
             can_train="optimizer_states" in checkpoint,
-            validation_is_pending=validation_is_pending(checkpoint),
+            validation_is_pending=compat.validation_is_pending(compat.stored_position(checkpoint)),
             method=method,
             settings=run.get("settings") or _settings_of_python_run(checkpoint),
             **{name: run[name] for name in ("recipe", "commands", "metrics", "notes") if run},

@@ -10,6 +10,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 from tqdm import tqdm
 
+from lightning_atlas import compat
 from lightning_atlas.errors import AtlasError
 from lightning_atlas.runs import wandb_account
 from lightning_atlas.storage import load_tensors
@@ -28,9 +29,9 @@ class WandbRun(Callback):
     ) -> None:
         self.logger = logger
         self._identity: dict[str, str] = {}
-        # WandbLogger has no public way to change what it will pass to `wandb.init`. LightningCLI
-        # has filled that with a None for every argument, over the logger's own defaults.
-        given = {name: value for name, value in logger._wandb_init.items() if value is not None}
+        # LightningCLI has passed None for every argument, in place of the logger's own defaults.
+        init_options, is_offline = compat.wandb_options(logger), compat.wandb_is_offline(logger)
+        given = {name: value for name, value in init_options.items() if value is not None}
         options: dict[str, Any] = {
             "resume": "allow",
             "allow_val_change": True,  # A resumed run may have a longer budget.
@@ -45,12 +46,13 @@ class WandbRun(Callback):
             earlier = load_tensors(resumed, mmap=True).get(CHECKPOINT_KEY, {})
             options |= {key: value for key, value in earlier.items() if key not in given}
 
-        chose_offline = logger._offline or options.get("mode") in ("offline", "disabled")
+        chose_offline = is_offline or options.get("mode") in ("offline", "disabled")
         wants_server = not (chose_offline or wandb_account.is_switched_off())
         self._lacks_login = wants_server and not wandb_account.is_logged_in()
-        if self._lacks_login or logger._offline:
+        if self._lacks_login or is_offline:
             options["mode"] = "offline"
-        logger._wandb_init = options
+        init_options.clear()
+        init_options.update(options)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not trainer.is_global_zero or self._identity:
@@ -74,7 +76,7 @@ class WandbRun(Callback):
     ) -> None:
         from wandb.errors import Error
 
-        if self.logger._experiment is not None:
+        if compat.wandb_has_started(self.logger):
             self._close(exit_code=1)
         elif isinstance(exception, Error):
             raise AtlasError(
@@ -95,7 +97,7 @@ class WandbRun(Callback):
         self.logger.log_metrics(pages, step)
         facts = ("command", "budget", "data", "notes", "warnings")
         run.summary.update({name: summary[name] for name in facts})
-        if self.logger._log_model:
+        if compat.wandb_logs_model(self.logger):
             self._upload("model", sorted(folder.glob("checkpoints/last.ckpt")))
             self._upload("eigenbasis", sorted(folder.glob("*eigenbasis.pt")))
         self._close(exit_code=0)

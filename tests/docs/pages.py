@@ -11,7 +11,7 @@ PAGES = {"README.md": ROOT / "README.md"} | {
     path.relative_to(DOCS).as_posix(): path for path in sorted(DOCS.rglob("*.md"))
 }
 # Documented features that are not merged yet. Code that names one is not tested.
-PENDING = ("FastPath", "RunReport", "gpu.yaml", "scripts/gpu-check")
+PENDING = ("RunReport",)
 
 _FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _SHELLS = ("", "sh", "bash", "shell")

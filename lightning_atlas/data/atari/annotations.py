@@ -6,7 +6,6 @@ Côté and Hjelm, 2019; MIT licence, see `NOTICE`).
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -19,7 +18,7 @@ from lightning_atlas.data.atari.emulator import RAM_SIZE, rom_names
 from lightning_atlas.data.atari.games import find_game, plain_name
 from lightning_atlas.data.recordings.table import clean_text
 from lightning_atlas.errors import InputError
-from lightning_atlas.storage import read_small_file
+from lightning_atlas.storage import UNDECODED, read_small_file
 
 Annotations = str | Path | Mapping[str, Any]
 
@@ -171,8 +170,7 @@ def _is_header(row: list[str]) -> bool:
 
 
 def _read_text(path: Path) -> str:
-    content = read_small_file(path, _MAX_TABLE_BYTES, "a table of annotations")
-    try:
-        return content.decode(json.detect_encoding(content))  # UTF-8 or 16, with a mark or not.
-    except UnicodeError as error:
-        raise InputError(f"{path} is not Unicode text. Save it as 'CSV UTF-8'.") from error
+    text = read_small_file(path, _MAX_TABLE_BYTES, "a table of annotations")
+    if UNDECODED in text:
+        raise InputError(f"{path} is not Unicode text. Save it as 'CSV UTF-8'.")
+    return text

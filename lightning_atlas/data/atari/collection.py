@@ -23,7 +23,7 @@ from tqdm import tqdm
 from lightning_atlas.data.atari import emulator
 from lightning_atlas.data.atari.rollout import DamagedRollout, Rollout, write_rollout
 from lightning_atlas.errors import AtlasError, AtlasWarning
-from lightning_atlas.storage import exclusive, require_disk
+from lightning_atlas.storage import exclusive
 
 Purpose = Literal["pretrain", "probe"]
 Player = Callable[[str, Sequence[int], int], Iterator[emulator.Step]]
@@ -55,12 +55,6 @@ def collect(
     rollouts = _whole_rollouts(jobs)
     if len(rollouts) < len(jobs):
         missing = {path: job for path, job in jobs.items() if path not in rollouts}
-        require_disk(
-            _BYTES_PER_STEP * sum(job.steps for job in missing.values()),
-            folder,
-            f"Collecting {purpose}_steps={steps}",
-            "Ask for fewer steps, or choose another data_dir.",
-        )
         with exclusive(folder):
             rollouts |= _whole_rollouts(missing)  # Another run may have held the lock before us.
             missing = {path: job for path, job in missing.items() if path not in rollouts}

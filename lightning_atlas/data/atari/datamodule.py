@@ -26,7 +26,8 @@ from lightning_atlas.data.sampling import Batches
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.gpu.resident import Reader
-from lightning_atlas.storage import data_folder, require_disk, require_memory
+from lightning_atlas.limits import require_disk, require_memory
+from lightning_atlas.storage import data_folder
 
 _STEPS_FOR_ANY_GAME = 4_000
 _INDEX_BYTES_PER_STEP = 40
@@ -124,8 +125,6 @@ class AtariARIDataModule(PairDataModule):
 
     def prepare_data(self) -> None:
         """Collect what the cache lacks, and check that it is enough for every split."""
-        if not self._was_given_episodes:
-            self._require_room()
         _ = self._probe, self._pretraining
 
     def pair_source(self, split: Split) -> splits.ConsecutivePairs:
@@ -209,6 +208,7 @@ class AtariARIDataModule(PairDataModule):
         require_memory(_INDEX_BYTES_PER_STEP * sum(steps.values()), job, "Ask for fewer steps.")
 
     def _collect(self, purpose: Purpose, steps: int, min_episodes: int) -> CachedFrames:
+        self._require_room()
         rollouts = collect(self.data_dir, self.game, purpose, self.seed, steps, self.num_workers)
         found = sum(len(rollout.episode_lengths) for rollout in rollouts)
         if found < min_episodes:

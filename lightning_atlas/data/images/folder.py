@@ -23,7 +23,7 @@ from lightning_atlas.data.images.catalogue import (
 from lightning_atlas.data.images.files import SUFFIXES, check_image, find_images, read_image
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
-from lightning_atlas.storage import require_memory
+from lightning_atlas.limits import require_memory
 
 T = TypeVar("T")
 

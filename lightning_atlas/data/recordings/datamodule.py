@@ -37,7 +37,8 @@ from lightning_atlas.errors import (
     require_positive,
 )
 from lightning_atlas.gpu.resident import Reader, take_rows
-from lightning_atlas.storage import check_format, require_memory
+from lightning_atlas.limits import require_memory
+from lightning_atlas.storage import check_format
 
 STATE_FORMAT = 1
 

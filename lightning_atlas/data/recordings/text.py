@@ -1,7 +1,6 @@
 """Reading CSV and TSV files as people save them."""
 
 import csv
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -19,6 +18,7 @@ from lightning_atlas.data.recordings.layout import (
 )
 from lightning_atlas.data.recordings.table import Table, clean_text
 from lightning_atlas.errors import InputError
+from lightning_atlas.storage import open_text
 
 _HEAD_ROWS = 500
 _ROWS_AT_ONCE = 256  # Few enough to be freed before the garbage collector has to trace them.
@@ -27,10 +27,8 @@ _ROWS_AT_ONCE = 256  # Few enough to be freed before the garbage collector has t
 def read_text(path: Path, decimal: Decimal | None = None) -> Table:
     """Read a table with an optional title, header and row of units. Blank rows are skipped."""
     source = str(path)
-    with path.open("rb") as raw:
-        encoding = json.detect_encoding(raw.read(4))
     # Bytes of other encodings become escapes, so numbers stay right and labels stay distinct.
-    with path.open(encoding=encoding, errors="backslashreplace", newline="") as file:
+    with open_text(path, errors="backslashreplace") as file:
         lines = list(islice(file, _HEAD_ROWS))
         separator = find_separator(lines, decimal)
         rows = _rows(chain(lines, file), separator, source)

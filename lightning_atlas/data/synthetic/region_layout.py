@@ -65,9 +65,7 @@ def read_layout(path: Path) -> Layout:
 
 
 def _read_json(path: Path) -> Any:
-    data = read_small_file(path, MAX_FILE_BYTES, "a layout")
-    # Only ignored keys can hold anything but ASCII, so an unknown code page does no harm.
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    text = read_small_file(path, MAX_FILE_BYTES, "a layout")
     if not text.strip():
         raise InputError(f"{path} is empty. Write the layout as {_FORM}.")
     try:

@@ -13,8 +13,8 @@ from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.data.synthetic.independent_pairs import IndependentPairs
 from lightning_atlas.data.synthetic.region_layout import DEFAULT_LAYOUT, read_layout
+from lightning_atlas.limits import require_memory
 from lightning_atlas.spectral.chain import FiniteChain
-from lightning_atlas.storage import require_memory
 
 
 class RegionsDataModule(PairDataModule):

@@ -7,8 +7,8 @@ from torch import Tensor
 from lightning_atlas.contracts import GridData, HasKernel
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.spectrum.fit import Plan, Solver
+from lightning_atlas.limits import require_memory
 from lightning_atlas.spectral.kernel_pca import rank_is_at_most_width
-from lightning_atlas.storage import require_memory
 
 _MOST_CELLS_FOR_AUTO = 2048
 

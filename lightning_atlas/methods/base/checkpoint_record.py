@@ -6,11 +6,9 @@ from typing import Any
 from lightning import Trainer
 from torch import nn
 
+from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY, require_same_global_batch
 from lightning_atlas.errors import InputError
 from lightning_atlas.storage import check_format
-
-CHECKPOINT_KEY = "lightning_atlas"
-CHECKPOINT_FORMAT = 1
 
 
 def read_record(checkpoint: Mapping[str, Any], kind: type, source: str) -> dict[str, Any]:
@@ -36,17 +34,7 @@ def require_same_batch(record: Mapping[str, Any], trainer: Trainer, datamodule: 
     before, now = record.get("batch"), batch_record(trainer, datamodule)
     if before is None or now is None:
         return
-    size, processes = before["global_size"], trainer.world_size
-    if size != now["global_size"]:
-        cure = (
-            f"Use a number of processes that divides {size}."
-            if size % processes
-            else f"Set batch_size to {size // processes}."
-        )
-        raise InputError(
-            f"The checkpoint was trained with a global batch of {size}, and this run has "
-            f"{now['global_size']} ({processes} × batch_size {datamodule.batch_size}). {cure}"
-        )
+    require_same_global_batch(before["global_size"], datamodule.batch_size, trainer.world_size)
     if before["accumulated"] != now["accumulated"]:
         raise InputError(
             f"The checkpoint was trained with accumulate_grad_batches = {before['accumulated']}, "

@@ -14,13 +14,13 @@ from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lightning_atlas import distributed
-from lightning_atlas.contracts import as_pair
+from lightning_atlas.compat import trainer_of
+from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY, as_pair, inputs_of
+from lightning_atlas.copies import copy_of, forget_training
 from lightning_atlas.errors import AtlasWarning, InputError, require_positive
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
 from lightning_atlas.methods.base.checkpoint_record import (
-    CHECKPOINT_FORMAT,
-    CHECKPOINT_KEY,
     batch_record,
     read_record,
     require_same_batch,
@@ -31,7 +31,6 @@ from lightning_atlas.methods.base.divergence import LossWatch, require_finite_we
 from lightning_atlas.methods.base.plain_defaults import plain_defaults
 from lightning_atlas.methods.base.shapes import peek_input_shape
 from lightning_atlas.networks.encoders import encoder_for
-from lightning_atlas.networks.initialisation import copy_of, forget_training
 from lightning_atlas.randomness import (
     branch_torch_streams,
     hashed_uniform,
@@ -130,9 +129,11 @@ class PairMethod(LightningModule, ABC):
     @plain_defaults()
     def configure_model(self) -> None:
         """Lightning calls this before DDP wraps the model, and before it loads a checkpoint."""
-        if self._trainer is not None:  # DDP sends the first process's weights, so its seed too.
-            self.init_seed = distributed.first_value(self.init_seed)
-        shape = None if self._trainer is None else peek_input_shape(self.trainer)
+        if trainer_of(self) is None:
+            return
+        # DDP sends the first process's weights to the others, so they need its seed too.
+        self.init_seed = distributed.first_value(self.init_seed)
+        shape = peek_input_shape(self.trainer)
         if shape is None:
             return
         if not self._shape_is_fixed:
@@ -211,9 +212,7 @@ class PairMethod(LightningModule, ABC):
 
     def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
         """The representation of a batch of inputs, or of the first item of a tuple."""
-        while isinstance(batch, tuple | list):
-            batch = batch[0]
-        return self(batch)
+        return self(inputs_of(batch))
 
     def uniform_noise(self, rows: int, columns: int, stream: int = 0) -> Tensor:
         """Draws from (0, 1) that depend on the seed, the step and `stream`, not on the process."""
@@ -224,7 +223,7 @@ class PairMethod(LightningModule, ABC):
         anchor, positive = as_pair(batch)
         step = self.global_step
         self._noise_key = torch.full((), step, device=anchor.device)
-        fast_path = fast_path_of(self._trainer) if stage == "train" else None
+        fast_path = fast_path_of(trainer_of(self)) if stage == "train" else None
         if fast_path:
             terms = fast_path.loss_terms(self, anchor, positive)
         else:
@@ -273,7 +272,7 @@ class PairMethod(LightningModule, ABC):
             require_finite_weights(self, self.global_step)
 
     def _is_fitting(self) -> bool:
-        return self._trainer is not None and self.trainer.state.fn == "fit"
+        return trainer_of(self) is not None and self.trainer.state.fn == "fit"
 
     # Optimising
 
@@ -356,7 +355,7 @@ class PairMethod(LightningModule, ABC):
                 warnings.warn(f"{message} again to train on.", AtlasWarning, stacklevel=2)
         if self.input_shape is None:
             self.build(checkpoint["hyper_parameters"].get("input_shape"))
-        if self._trainer is not None and self.trainer.precision == "64-true":
+        if trainer_of(self) is not None and self.trainer.precision == "64-true":
             self.double()  # Lightning would first round the stored weights to float32.
 
 

@@ -1,13 +1,16 @@
 """Working out layer sizes from the data and from an encoder's output."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from lightning import Trainer
 from torch import Tensor
 
+from lightning_atlas.compat import upcoming_loader
+from lightning_atlas.contracts import inputs_of
 from lightning_atlas.errors import InputError
-from lightning_atlas.methods.base.training_inputs import rewound, upcoming_loader
+from lightning_atlas.methods.base.training_inputs import rewound
 
 
 def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
@@ -23,9 +26,9 @@ def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
         return None
     with rewound(loader):
         batch = next(iter(loader), None)
-    while isinstance(batch, tuple | list) and batch:
-        batch = batch[0]
-    return tuple(batch.shape[1:]) if isinstance(batch, Tensor) else None
+    with suppress(InputError):  # A subclass may read batches of another form in its own steps.
+        return tuple(inputs_of(batch).shape[1:])
+    return None
 
 
 def feature_width(encoded: Any) -> int:

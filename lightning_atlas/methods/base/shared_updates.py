@@ -3,6 +3,7 @@
 from lightning.pytorch.utilities import GradClipAlgorithmType
 from torch import optim
 
+from lightning_atlas import compat
 from lightning_atlas.methods.base.pair_method import PairMethod
 
 _ELEMENTWISE_OPTIMIZERS = (
@@ -34,8 +35,7 @@ def updates_follow_gradients_alone(method: PairMethod, stock: type[PairMethod]) 
     Anything unknown counts against it, such as a hook that differs from that of `stock`.
     """
     for name in _HOOKS_THAT_DECIDE_UPDATES:
-        hook = getattr(method, name)
-        hook = getattr(hook, "_torchdynamo_orig_callable", hook)  # Compiling changes no update.
+        hook = compat.before_compiling(getattr(method, name))  # Compiling changes no update.
         if getattr(hook, "__func__", None) is not getattr(stock, name):
             return False
     trainer = method.trainer

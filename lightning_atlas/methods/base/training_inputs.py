@@ -5,28 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from lightning import Trainer
-from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_atlas import distributed
+from lightning_atlas.compat import upcoming_loader
 from lightning_atlas.contracts import PairData, as_pair
 from lightning_atlas.errors import InputError
 from lightning_atlas.randomness import seeded
-
-
-def upcoming_loader(trainer: Trainer) -> Any:
-    """The loader of the stage that is about to run, or None."""
-    loops: dict[Any, Any] = {
-        TrainerFn.FITTING: trainer.fit_loop,
-        TrainerFn.VALIDATING: trainer.validate_loop,
-        TrainerFn.TESTING: trainer.test_loop,
-        TrainerFn.PREDICTING: trainer.predict_loop,
-    }
-    loop = loops.get(trainer.state.fn)
-    # Lightning has no public way to reach a loader before it wraps the model.
-    if loop is None or not loop._data_source.is_defined():
-        return None
-    return loop._data_source.dataloader()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.reporting.compare.groups import natural_order
-from lightning_atlas.storage import read_small_file
+from lightning_atlas.storage import UNDECODED, read_small_file
 
 Row = dict[str, Any]
 
@@ -21,15 +21,16 @@ _NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[-+]\d+)?")
 
 def read_rows(path: Path) -> list[Row]:
     """The rows of a file that `--runs-csv` wrote."""
-    content = read_small_file(path, _MAX_BYTES, "a table of runs")
+    text = read_small_file(path, _MAX_BYTES, "a table of runs")
     try:
-        reader = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+        reader = csv.DictReader(io.StringIO(text, newline=""))
         rows = list(reader)
         columns = list(reader.fieldnames or ())
-    except (UnicodeDecodeError, csv.Error):
+    except csv.Error:
         rows, columns = [], []
     is_ragged = any(None in row or None in row.values() for row in rows)
-    if is_ragged or not set(_IDENTITY) <= set(columns) or len(set(columns)) < len(columns):
+    has_our_columns = set(_IDENTITY) <= set(columns) and len(set(columns)) == len(columns)
+    if is_ragged or not has_our_columns or UNDECODED in text:
         raise InputError(
             f"{path} is not a table as --runs-csv writes it: UTF-8, with commas, and the columns "
             f"{', '.join(_IDENTITY)}. Restore it, or name another file."

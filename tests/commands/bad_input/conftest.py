@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 
-from lightning_atlas import storage
+from lightning_atlas import limits
 from lightning_atlas.cli import main
 from lightning_atlas.data import AtariARIDataModule, CIFAR10DataModule, MNISTDataModule
 from lightning_atlas.methods.base import PairMethod
@@ -28,7 +28,7 @@ def command(tmp_path, monkeypatch, capsys):
     for costly in (AtariARIDataModule, CIFAR10DataModule, MNISTDataModule):
         monkeypatch.setattr(costly, "prepare_data", stop)
     monkeypatch.setattr(PairMethod, "on_train_start", stop)
-    monkeypatch.setattr(storage, "memory_size", lambda: 16 * 10**9)
+    monkeypatch.setattr(limits, "memory_size", lambda: 16 * 10**9)
     disk = shutil.disk_usage(tmp_path)._replace(free=10**12)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
     monkeypatch.chdir(tmp_path)

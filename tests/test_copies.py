@@ -7,8 +7,8 @@ from lightning import LightningModule
 from lightning.pytorch.cli import LightningCLI, OptimizerCallable
 from torch import nn
 
+from lightning_atlas.copies import copy_of
 from lightning_atlas.errors import InputError
-from lightning_atlas.networks.initialisation import copy_of
 
 
 class Configurable(LightningModule):

@@ -1,0 +1,138 @@
+"""Every use of another library's private names, where it offers no public way.
+
+No version range protects these. tests/test_compat.py has a test for each, which fails by name when
+the library changes.
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.trainer.states import TrainerFn
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.data import DataLoader
+
+Position = dict[str, Any]
+"""The state of Lightning's fit loop."""
+
+_VALIDATION_PROGRESS = "epoch_loop.val_loop.batch_progress"
+
+
+# torch
+
+
+def is_batch_norm(layer: nn.Module) -> bool:
+    return isinstance(layer, _BatchNorm)
+
+
+def weight_resets(layer: nn.Module) -> list[Callable[[], None]]:
+    """The layer's own initialisers. Those of attention layers are private."""
+    found = (getattr(layer, name, None) for name in ("reset_parameters", "_reset_parameters"))
+    return [reset for reset in found if callable(reset)]
+
+
+def before_compiling(function: Any) -> Any:
+    return getattr(function, "_torchdynamo_orig_callable", function)
+
+
+def with_new_workers(loader: DataLoader) -> DataLoader:
+    """A copy whose pass does not rewind the one that persistent workers have under way."""
+    loader = copy.copy(loader)
+    loader._iterator = None
+    return loader
+
+
+# Lightning's Trainer
+
+
+def trainer_of(module: LightningModule) -> Trainer | None:
+    """`module.trainer` raises when there is none."""
+    return module._trainer
+
+
+def trains_in_copies(strategy: Any) -> bool:
+    """Whether the strategy spawns or forks, as `ddp_spawn` and `ddp_notebook` do."""
+    return getattr(strategy, "_start_method", "popen") != "popen"
+
+
+def upcoming_loader(trainer: Trainer) -> Any:
+    """The loader of the stage that is about to run, or None. It works before DDP starts."""
+    loops: dict[Any, Any] = {
+        TrainerFn.FITTING: trainer.fit_loop,
+        TrainerFn.VALIDATING: trainer.validate_loop,
+        TrainerFn.TESTING: trainer.test_loop,
+        TrainerFn.PREDICTING: trainer.predict_loop,
+    }
+    loop = loops.get(trainer.state.fn)
+    if loop is None or not loop._data_source.is_defined():
+        return None
+    return loop._data_source.dataloader()
+
+
+def validation_follows(trainer: Trainer) -> bool:
+    """Whether Lightning validates after the training batch that has just ended."""
+    loop: Any = trainer.fit_loop
+    return loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
+
+
+# Lightning infers where a checkpoint was saved from its counts of epochs and batches that were
+# started and processed. Unless we correct them, it skips a validation that is due on resuming, and
+# the counts drift with each resume.
+
+
+def loop_position(trainer: Trainer, validation_is_pending: bool) -> Position:
+    """The fit loop's state, with counts that say that an epoch is under way."""
+    position = trainer.fit_loop.state_dict()
+    for epochs in position["epoch_progress"].values():
+        _count_unfinished(epochs, 1)
+    return with_validation(position, validation_is_pending)
+
+
+def with_validation(position: Position, is_pending: bool) -> Position:
+    batches = copy.deepcopy(position[_VALIDATION_PROGRESS])
+    _count_unfinished(batches["total"], int(is_pending))
+    return position | {_VALIDATION_PROGRESS: batches}
+
+
+def validation_is_pending(position: Position | None) -> bool:
+    """Whether the step has a validation that had not ended."""
+    if position is None:
+        return False
+    batches = position[_VALIDATION_PROGRESS]["total"]
+    return batches["started"] > batches["processed"]
+
+
+def stored_position(checkpoint: dict[str, Any]) -> Position | None:
+    return checkpoint.get("loops", {}).get("fit_loop")
+
+
+def store_position(checkpoint: dict[str, Any], position: Position) -> None:
+    checkpoint["loops"]["fit_loop"] = position
+
+
+def _count_unfinished(counts: dict[str, int], unfinished: int) -> None:
+    done = counts["processed"]
+    counts.update(ready=done + unfinished, started=done + unfinished, completed=done)
+
+
+# Lightning's WandbLogger
+
+
+def wandb_options(logger: Any) -> dict[str, Any]:
+    """What the logger will pass to `wandb.init`. Change it in place."""
+    return logger._wandb_init
+
+
+def wandb_is_offline(logger: Any) -> bool:
+    return logger._offline
+
+
+def wandb_logs_model(logger: Any) -> bool:
+    return bool(logger._log_model)
+
+
+def wandb_has_started(logger: Any) -> bool:
+    """Asking for `logger.experiment` would start the run."""
+    return logger._experiment is not None
