@@ -70,4 +70,5 @@ nav:
       - api/losses.md
       - api/networks.md
       - api/spectral.md
+      - api/gpu.md
       - api/extending.md

@@ -20,7 +20,7 @@ def copy_of(module: Module) -> Module:
         if isinstance(value, Tensor) and not value.is_leaf:
             copies[id(value)] = value.detach().clone()
         elif isinstance(value, partial) and _is_from_jsonargparse(value.func):
-            copies[id(value)] = value  # It holds no weights, but leads to the running Trainer.
+            copies[id(value)] = value  # Share it: a copy would include the running Trainer.
     try:
         return copy.deepcopy(module, copies)
     except (TypeError, RuntimeError) as error:
@@ -41,7 +41,7 @@ def forget_training(module: nn.Module) -> None:
     for parameter in module.parameters():
         if parameter.is_floating_point() and not nn.parameter.is_lazy(parameter):
             parameter.normal_(std=0.02)
-    # Children go first, so that a parent's own scheme has the last word.
+    # Children go first, so that a parent's initialiser overrides theirs.
     for layer in reversed(list(module.modules())):
         for reset in compat.weight_resets(layer):
             reset()

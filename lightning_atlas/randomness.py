@@ -48,7 +48,7 @@ def restore_torch_streams(states: dict[str, Tensor], device: torch.device) -> No
 
 
 def branch_torch_streams(*key: int) -> None:
-    """Give this process torch streams of its own. `seed_everything` gives all the same."""
+    """Seed torch differently in each process. `seed_everything` seeds them all alike."""
     torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
 
 

@@ -88,7 +88,7 @@ def _batch_seconds(source: PairSource, device: torch.device) -> float:
 def _bookkeeping(device: torch.device) -> list[Row]:
     views = torch.zeros(2, 1, device=device)
     batches = _Repeated((views, views))
-    fast = FastPath(bf16=False, tf32=False, compile=False)  # These would change the loss alone.
+    fast = FastPath(bf16=False, tf32=False, compile=False)  # They affect only the loss.
     cases = {
         "": (_EmptyModule, None),
         "with FastPath": (_EmptyMethod, fast),
@@ -101,7 +101,7 @@ def _bookkeeping(device: torch.device) -> list[Row]:
     empty = np.array(seconds.pop(""))
     rows = []
     for name, times in seconds.items():
-        ratio = float(np.median(times / empty))  # Of neighbours in time.
+        ratio = float(np.median(times / empty))  # Each ratio is from one round.
         remark = f"{ratio:.2f}× the step of an empty LightningModule"
         baseline = float(np.median(empty))
         rows.append(Row(f"Step around the loss, {name}", ratio * baseline, baseline, remark))

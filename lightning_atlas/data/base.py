@@ -1,7 +1,10 @@
 """What all our DataModules share: loaders and measuring pairs, made from a `PairSource`."""
 
+import inspect
 import warnings
 from abc import ABC, abstractmethod
+from numbers import Real
+from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
 import torch
@@ -49,7 +52,7 @@ class PairDataModule(LightningDataModule, ABC):
 
     @classmethod
     def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> Self:
-        """Lightning's, which gives default settings unless a subclass saves its own."""
+        """As in Lightning, but it warns when the checkpoint does not hold the settings."""
         data = super().load_from_checkpoint(*args, **kwargs)
         if not data.hparams:
             warnings.warn(
@@ -59,6 +62,13 @@ class PairDataModule(LightningDataModule, ABC):
                 stacklevel=2,
             )
         return data
+
+    def __str__(self) -> str:
+        """The plain settings. Lightning's version would load the data, and expects DataLoaders."""
+        names = inspect.signature(type(self)).parameters
+        values = {name: getattr(self, name, None) for name in names}
+        plain = (f"{k}={v}" for k, v in values.items() if isinstance(v, str | Real | Path))
+        return f"{type(self).__name__}({', '.join(plain)})"
 
     @abstractmethod
     def pair_source(self, split: Split) -> PairSource:

@@ -26,11 +26,11 @@ def nt_xent(
         positive: `[B, features]`, the projections of the second views.
         temperature: τ.
         pairs: Average over the views of these pairs only. All views still serve as negatives, so
-            a process that holds a gathered batch need score only its own rows.
+            a process that holds a gathered batch need score only its scored rows.
     """
     views = unit_length(torch.cat([anchor, positive]))
     columns = torch.arange(len(views), device=views.device)
-    own = columns.view(2, -1)[:, pairs]
-    rows, partners = own.flatten(), own.flip(0).flatten()
+    scored = columns.view(2, -1)[:, pairs]
+    rows, partners = scored.flatten(), scored.flip(0).flatten()
     scores = (views[rows] / temperature) @ views.T
     return cross_entropy(scores.masked_fill(rows[:, None] == columns, -torch.inf), partners)

@@ -26,7 +26,7 @@ def load_authors_weights(path: str | Path) -> PatchContrast:
         path: The `encoder.pt` or `<game>.pt` of a run with their default Nature encoder.
     """
     theirs = load_tensors(path)
-    theirs.pop("mask_token", None)  # It takes part only when inputs are masked.
+    theirs.pop("mask_token", None)  # Used only when inputs are masked.
     try:
         ours = _renamed(theirs)
         shape = [ours["encoder.convolutions.0.weight"].shape[1], *_FRAME]

@@ -2,19 +2,21 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from lightning_atlas import distributed
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.limits import require_room_for_atlas
-from lightning_atlas.losses.atlas import atlas_mmd, membership_spread
+from lightning_atlas.losses.atlas import membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
+from lightning_atlas.methods.base.atlas_options import (
+    atlas_kind,
+    chart_summary,
+    summary_and_optional_terms,
+)
 from lightning_atlas.methods.base.patch_contrast import PatchContrast
 from lightning_atlas.methods.base.shared_updates import updates_follow_gradients_alone
-from lightning_atlas.methods.base.specialising import atlas_kind, pieces_term
-from lightning_atlas.networks.atlas import AtlasHead, weighted_sum
+from lightning_atlas.networks.atlas import AtlasHead
 
 
 class DIMUA(PatchContrast):
@@ -70,45 +72,24 @@ class DIMUA(PatchContrast):
         self.head = atlas_kind(self.specialise)(trunk_dim, self.num_charts, self.chart_dim)
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
-        patches, trunks = self.encode_pair(anchor, positive)
-        views = self._views(*trunks) if self.uniform_prior_weight else []
-        reuse = views and self._summary_is_the_weighted_sum()
-        summary = weighted_sum(views[0]) if reuse else self.summarise(trunks[0])
-        terms = self.patch_terms(summary, *patches)
-        spread = membership_spread(*map(self.head.membership, trunks))
-        terms["membership"] = -self.membership_weight * spread
-        if self.uniform_prior_weight:
-            now, later = (self._mmd(view, stream) for stream, view in enumerate(views))
-            terms["uniform_prior"] = self.uniform_prior_weight * (now + later) / 2
-        if self.specialise:
-            terms["pieces"] = pieces_term(self.head, *trunks)
-        return terms
+        (patches, later_patches), (trunk, later_trunk) = self.encode_pair(anchor, positive)
+        summary, optional_terms = summary_and_optional_terms(self, DIMUA, trunk, later_trunk)
+        memberships = map(self.head.membership, (trunk, later_trunk))
+        return {
+            **self.patch_terms(summary, patches, later_patches),  # global_local and local_local
+            "membership": -self.membership_weight * membership_spread(*memberships),
+            **optional_terms,  # The paper's setting has none.
+        }
 
     def summarise(self, trunk: Tensor) -> Tensor:
-        """What the global-local term scores."""
-        if self.specialise:
-            return self.head(trunk)
-        return (self.head.mean_chart if self.dilated_targets else self.head.weighted_chart)(trunk)
-
-    def _summary_is_the_weighted_sum(self) -> bool:
-        is_ours = type(self).summarise is DIMUA.summarise
-        return is_ours and not (self.dilated_targets or self.specialise)
-
-    def _views(self, now: Tensor, later: Tensor) -> list[AtlasView]:
-        """In one pass, because each pass makes a gradient as large as all the charts."""
-        halves = (part.chunk(2) for part in self.head.view(torch.cat([now, later])))
-        return [AtlasView(*parts) for parts in zip(*halves, strict=True)]
-
-    def _mmd(self, view: AtlasView, stream: int) -> Tensor:
-        membership, charts = distributed.gather(view.membership), distributed.gather(view.charts)
-        uniform = self.uniform_noise(len(charts), self.chart_dim, stream)
-        return atlas_mmd(membership, charts, uniform)
+        """What the global-local term scores. In the paper it is the mean of the charts."""
+        return chart_summary(self, trunk)
 
     def atlas_view(self, inputs: Tensor) -> AtlasView:
         _, trunk = self.encode(inputs)
         return self.head.view(trunk)
 
-    # The fast path: train one shared chart whenever all charts would get the same update.
+    # To save work, train one shared chart whenever all charts would get the same update.
 
     def configure_model(self) -> None:
         super().configure_model()

@@ -100,8 +100,10 @@ class EdgePrediction(PairMethod):
             self.is_fitted.fill_(True)
 
     def _fit_edges(self) -> None:
-        own = [as_bytes(frames) for frames in training_anchors(self.trainer, _BACKGROUND_FRAMES)]
-        sample = distributed.gather_rows(torch.cat(own) if own else None)
+        batches = [
+            as_bytes(frames) for frames in training_anchors(self.trainer, _BACKGROUND_FRAMES)
+        ]
+        sample = distributed.gather_rows(torch.cat(batches) if batches else None)
         if sample is None:
             raise InputError("The training split has no pairs. Give EdgePrediction more data.")
         self.edges.background.copy_(sample.median(dim=0).values)
@@ -128,7 +130,7 @@ class EdgePrediction(PairMethod):
                 moments.copy_(self.untrained_moments)
         return twin
 
-    # The encoder reads counts, so the data's shape is the edge counter's business.
+    # The encoder reads edge counts, so only the edge counter depends on the data's shape.
 
     def _make_layers(self, input_shape: tuple[int, ...]) -> None:
         with torch.inference_mode(False):

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_atlas import distributed
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.limits import require_room_for_atlas
-from lightning_atlas.losses.atlas import atlas_mmd, membership_spread
+from lightning_atlas.losses.atlas import membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
+from lightning_atlas.methods.base.atlas_options import uniform_prior_mmd
 from lightning_atlas.methods.base.shapes import feature_width
 from lightning_atlas.methods.base.view_contrast import ViewContrast
 from lightning_atlas.networks.atlas import AtlasHead
@@ -92,10 +92,10 @@ class MSimCLR(ViewContrast):
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
         membership, logits = self._membership_and_logits(self.encode_pair(anchor, positive))
-        first, second = map(self._mmd, membership.chunk(2), logits.chunk(2), range(2))
+        mmd = uniform_prior_mmd(self, membership, logits)
         return {
             "nt_xent": self.contrast(self._mix_projections(membership, logits)),
-            "uniform_prior": self.uniform_prior_weight * (first + second) / 2,
+            "uniform_prior": self.uniform_prior_weight * mmd,
             "membership": -self.membership_weight * membership_spread(membership),
         }
 
@@ -111,8 +111,3 @@ class MSimCLR(ViewContrast):
         charts = zip(self.projections, logits.sigmoid().unbind(dim=1), strict=True)
         projections = torch.stack([project(chart) for project, chart in charts], dim=1)
         return (membership[:, :, None] * projections).sum(dim=1)
-
-    def _mmd(self, membership: Tensor, logits: Tensor, stream: int) -> Tensor:
-        membership, logits = distributed.gather(membership), distributed.gather(logits)
-        uniform = self.uniform_noise(len(logits), self.chart_dim, stream)
-        return atlas_mmd(membership, logits, uniform)

@@ -9,8 +9,8 @@ from lightning_atlas.errors import require_at_least
 from lightning_atlas.limits import require_room_for_atlas
 from lightning_atlas.losses.atlas import membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
+from lightning_atlas.methods.base.atlas_options import atlas_kind, chart_summary, pieces_term
 from lightning_atlas.methods.base.shapes import feature_width
-from lightning_atlas.methods.base.specialising import atlas_kind, pieces_term
 from lightning_atlas.methods.base.view_contrast import ViewContrast
 from lightning_atlas.networks.projection import Projection
 
@@ -85,10 +85,7 @@ class SimCLRUA(ViewContrast):
         return self.head(trunk)
 
     def project(self, trunk: Tensor) -> Tensor:
-        if self.specialise:
-            return self.projection(self.head(trunk))
-        summarise = self.head.mean_chart if self.dilated_targets else self.head.weighted_chart
-        return self.projection(summarise(trunk))
+        return self.projection(chart_summary(self, trunk))
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
         trunk = self.encode_pair(anchor, positive)

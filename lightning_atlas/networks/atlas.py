@@ -85,7 +85,7 @@ class AtlasHead(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         chosen = self.choose(features)
-        if not features.is_cpu or torch.compiler.is_compiling():  # These want fixed shapes.
+        if not features.is_cpu or torch.compiler.is_compiling():  # Keep the shapes fixed.
             index = chosen[:, None, None].expand(-1, 1, self.chart_dim)
             return self.charts(features).gather(1, index).squeeze(1)
         output = features.new_empty(len(features), self.chart_dim)
@@ -93,8 +93,8 @@ class AtlasHead(nn.Module):
         weights, biases = self.weight.unbind(), self.bias.unbind()
         for chart in chosen.unique().tolist():
             rows = chosen == chart
-            own = self._with_shared(weights[chart], biases[chart])
-            output[rows] = F.linear(features[rows], *own).to(output.dtype)
+            parameters = self._with_shared(weights[chart], biases[chart])
+            output[rows] = F.linear(features[rows], *parameters).to(output.dtype)
         return output
 
     def chart_parameters(self, chart: int) -> tuple[Tensor, Tensor]:
@@ -122,12 +122,12 @@ class AtlasHead(nn.Module):
             return
         with torch.inference_mode(False), torch.no_grad():
             for name in ("weight", "bias"):
-                own, shared = getattr(self, name), getattr(self, f"shared_{name}")
+                charts, shared = getattr(self, name), getattr(self, f"shared_{name}")
                 if share:
-                    shared = nn.Parameter(own.mean(dim=0), own.requires_grad)
-                    own.sub_(shared).requires_grad_(False)
+                    shared = nn.Parameter(charts.mean(dim=0), charts.requires_grad)
+                    charts.sub_(shared).requires_grad_(False)
                 else:
-                    own.add_(shared).requires_grad_(shared.requires_grad)
+                    charts.add_(shared).requires_grad_(shared.requires_grad)
                 setattr(self, f"shared_{name}", shared if share else None)
 
     def extra_repr(self) -> str:

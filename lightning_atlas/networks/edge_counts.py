@@ -124,7 +124,7 @@ def _edges(shades: Tensor) -> tuple[Tensor, Tensor]:
         values = flat.numpy()
         pixels = torch.from_numpy(np.flatnonzero(values[:-step] != values[step:]))
         positions = pixels // step % length
-        inside = positions < length - 1  # Or the neighbour is in the next row or plane.
+        inside = positions < length - 1  # A border pixel has no next neighbour.
         pixels, places = pixels[inside], first_place + positions[inside]
         planes = pixels // (height * width)
         for side in range(_SIDES):

@@ -14,7 +14,7 @@ from lightning_atlas.commands.check_ddp.cases import CASES, INPUT_SHAPE
 from lightning_atlas.data import ManifoldsDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.methods import SimCLR, SimCLRUA
-from lightning_atlas.methods.base.specialising import pieces_term
+from lightning_atlas.methods.base.atlas_options import pieces_term
 from lightning_atlas.networks.atlas import SpecialisedAtlasHead
 from lightning_atlas.probing.atlas_statistics import adjusted_rand_index
 from lightning_atlas.runs.resume import Origin

@@ -133,7 +133,7 @@ def _csv_rows(path: Path) -> Iterator[_Row]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
         rows = ([clean_text(cell) for cell in row] for row in reader)
         try:
-            header = next(filter(_is_header, rows), None)  # Titles may stand above it.
+            header = next(filter(_is_header, rows), None)  # Title rows may precede the header.
         except csv.Error:
             continue
         if header is not None:

@@ -50,7 +50,7 @@ class Emulator:
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self.ale = ALEInterface()
-        self.ale.setInt("random_seed", 0)  # All chance comes from `rng`.
+        self.ale.setInt("random_seed", 0)  # Only `rng` is random.
         self.ale.setFloat("repeat_action_probability", 0.0)
         self.ale.setInt("max_num_frames_per_episode", MAX_FRAMES_PER_GAME)
         self.ale.loadROM(str(roms.get_rom_path(rom_names()[game])))

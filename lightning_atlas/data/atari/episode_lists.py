@@ -76,7 +76,7 @@ def read_lists(
         return pairs, None
     names, labels = _label_table([row for part in label_parts for rows in part for row in rows])
     variables = [Variable(name, categories.get(name, ())) for name in names]
-    if len(parts) == 1:  # Ready-made splits have been filtered, before they lost their duplicates.
+    if len(parts) == 1:  # `get_episodes` has already filtered the variables of ready-made splits.
         variables, labels = splits.drop_low_entropy(variables, labels)
     probe = splits.ProbeSplits(frames, ranges, variables, labels)
     if not len(probe.indices["test"]):

@@ -46,7 +46,7 @@ def read_layout(names: Sequence[str]) -> tuple[list[Split], list[str | None]]:
     """Each image's split and class, from a name of the form `[split/][class/]file`."""
     paths = [name.split("/") for name in names]
     splits = [SPLIT_FOLDERS.get(path[0].lower()) for path in paths]
-    # "train" may as well be a class, beside "car" and "ship".
+    # "train" can be a class name, like "car" and "ship".
     if all(splits) and "train" in splits:
         paths = [path[1:] for path in paths]
     elif "train" in splits and len(set(splits) - {None}) > 1:

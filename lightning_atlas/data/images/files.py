@@ -29,7 +29,7 @@ def find_images(folder: Path) -> list[str]:
 
 
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-    if folder.resolve() in ancestors:  # A link back up the tree.
+    if folder.resolve() in ancestors:  # A symbolic link to a parent folder.
         return
     ancestors |= {folder.resolve()}
     try:

@@ -33,14 +33,14 @@ def tables_of_arrays(
         getattr(recording, "ndim", 0) for recording in recordings
     )
     if not is_list:
-        recordings, labels = [recordings], {name: [own] for name, own in labels.items()}
-    if not recordings or any(len(own) != len(recordings) for own in labels.values()):
+        recordings, labels = [recordings], {name: [arrays] for name, arrays in labels.items()}
+    if not recordings or any(len(arrays) != len(recordings) for arrays in labels.values()):
         raise InputError("Give at least one recording, and for each label one array a recording.")
     tables = {}
     for index, recording in enumerate(recordings):
         table = table_of({"": recording}, f"recording_{index}", time_axis)
-        for name, own in labels.items():
-            values = _as_array(own[index], name, table.source)
+        for name, arrays in labels.items():
+            values = _as_array(arrays[index], name, table.source)
             if values.shape != (len(table),):
                 raise InputError(
                     f"{table.source} has {len(table):,} time steps, and its label {name!r} has "
@@ -70,7 +70,7 @@ def table_of(arrays: Mapping[str, Any], source: str, time_axis: int | None = Non
                 if column in table.columns:
                     raise InputError(f"{source} has two columns named {column!r}. Rename one.")
                 table.columns[column] = _values(values, column, source)
-        elif array.size == 1 or array.shape == main.shape[1:]:  # A rate, or a name a channel.
+        elif array.size == 1 or array.shape == main.shape[1:]:  # Metadata, such as a sampling rate.
             table.notes.append(f"skipped, as it has no time axis: {name}")
         else:
             raise InputError(

@@ -66,7 +66,7 @@ class Recordings:
 
     def locate(self, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
         """Each row's recording, and its index there."""
-        firsts = np.array([own.start for own in self.rows])
+        firsts = np.array([rows.start for rows in self.rows])
         recordings = np.searchsorted(firsts, rows, side="right") - 1
         return [self.names[index] for index in recordings], rows - firsts[recordings]
 

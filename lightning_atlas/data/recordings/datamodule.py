@@ -202,10 +202,12 @@ class SequenceDataModule(PairDataModule):
             "window": self.window,
             "lag": self.lag,
             "split_by": self._rule.kind(self._recordings.rows),
-            **{f"{split}_rows": sum(map(len, own)) for split, own in self._blocks.items()},
+            **{f"{split}_rows": sum(map(len, blocks)) for split, blocks in self._blocks.items()},
             **{
-                f"{split}_recordings": self._recordings.locate(np.array([b.start for b in own]))[0]
-                for split, own in self._blocks.items()
+                f"{split}_recordings": self._recordings.locate(np.array([b.start for b in blocks]))[
+                    0
+                ]
+                for split, blocks in self._blocks.items()
             },
         }
 

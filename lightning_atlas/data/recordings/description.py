@@ -15,8 +15,8 @@ def column_lines(source: str, recordings: Recordings, labels: Mapping[str, Label
         f"{source}: {recordings.rows[-1].stop:,} rows" + f" in {count:,} recordings" * (count > 1),
         f"features: {listed(roles.features)}",
     ]
-    for name, own in labels.items():
-        kind = f"{len(own.classes):,} classes" if own.classes else "regression"
+    for name, column in labels.items():
+        kind = f"{len(column.classes):,} classes" if column.classes else "regression"
         lines.append(f"label: {name} ({kind})")
     unused = roles.unused if labels else roles.labels + roles.unused
     for role, names in (("time, left out", roles.time), ("not used", unused)):
@@ -31,7 +31,7 @@ def clipping_lines(signal: np.ndarray, clip: float) -> list[str]:
 
 
 def split_line(split_by: str, blocks: Blocks) -> str:
-    sizes = (f"{sum(map(len, own)):,} {split}" for split, own in blocks.items())
+    sizes = (f"{sum(map(len, ranges)):,} {split}" for split, ranges in blocks.items())
     return f"split by {split_by}: {', '.join(sizes)} rows"
 
 
@@ -48,6 +48,6 @@ def reasons_to_doubt(
             f"Used as a feature, but with only a few whole values: {listed(few)}. Name labels in "
             "label_columns, or the features in feature_columns."
         )
-    for name, own in labels.items():
-        if doubt := near_duplicates(name, own.classes):
+    for name, column in labels.items():
+        if doubt := near_duplicates(name, column.classes):
             yield doubt

@@ -34,10 +34,10 @@ def read_labels(tables: Sequence[Table], name: str, task: Task | None) -> Labels
             return Labels("regression", values, [])
     cells: list[float | str] = []
     for table, column in columns:
-        own = table.columns[column].tolist()
-        if any(map(is_missing, set(own))):
-            raise table.bad_cells(column, [i for i, cell in enumerate(own) if is_missing(cell)])
-        cells += own
+        texts = table.columns[column].tolist()
+        if any(map(is_missing, set(texts))):
+            raise table.bad_cells(column, [i for i, cell in enumerate(texts) if is_missing(cell)])
+        cells += texts
     classes = sorted(set(cells), key=lambda cell: (isinstance(cell, str), cell))
     index = {cell: position for position, cell in enumerate(classes)}
     names = [cell if isinstance(cell, str) else f"{cell:.15g}" for cell in classes]

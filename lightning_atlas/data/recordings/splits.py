@@ -17,7 +17,7 @@ def recording_rows(lengths: Sequence[int]) -> list[range]:
 
 def window_starts(blocks: Sequence[range], span: int, stride: int) -> np.ndarray:
     """The first row of every `stride`-th run of `span` rows that lies within one block."""
-    return np.concatenate([np.arange(own.start, own.stop - span + 1, stride) for own in blocks])
+    return np.concatenate([np.arange(rows.start, rows.stop - span + 1, stride) for rows in blocks])
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from lightning_atlas.limits import require_memory
 _LABELLED = {"train": 8192, "val": 2048, "test": 4096}
 _SECTORS = 8
 _BEND = 1.5  # Under π/2, so that the sine bends a sphere and never folds it.
-_EMBEDDING_STREAM, _LABELLED_STREAM = 2, 3  # After those of the base class.
+_EMBEDDING_STREAM, _LABELLED_STREAM = 2, 3  # Random streams, numbered after the base class's.
 
 
 class ManifoldsDataModule(PairDataModule):
@@ -107,7 +107,9 @@ class ManifoldsDataModule(PairDataModule):
         anchors = _unit(self._noise(pieces, rng))
         spread = self.step / np.sqrt(self.dimensions)[pieces, None]
         positives = _unit(anchors + spread * self._noise(pieces, rng))
-        return torch.stack([self._embed(pieces[share], own[share]) for own in (anchors, positives)])
+        return torch.stack(
+            [self._embed(pieces[share], view[share]) for view in (anchors, positives)]
+        )
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -16,8 +16,8 @@ def read_record(checkpoint: Mapping[str, Any], kind: type, source: str) -> dict[
     record = checkpoint.get(CHECKPOINT_KEY, {})
     check_format(record.get("format"), CHECKPOINT_FORMAT, source)
     module, _, name = record["class_path"].rpartition(".")
-    # A class of the user's may well be a subclass of this one.
-    if module.startswith("lightning_atlas.") and name not in [own.__name__ for own in kind.mro()]:
+    # Check only our own classes: a user's class could be a subclass of `kind`.
+    if module.startswith("lightning_atlas.") and name not in [base.__name__ for base in kind.mro()]:
         raise InputError(f"{source} holds a {name}, not a {kind.__name__}. Load it as a {name}.")
     return record
 
@@ -48,7 +48,9 @@ def require_same_sizes(checkpoint: Mapping[str, Any], model: nn.Module, input_sh
     if None in (stored_shape, input_shape) or list(input_shape) == list(stored_shape):
         return
     stored = checkpoint["state_dict"]
-    if any(stored.get(name, own).shape != own.shape for name, own in model.state_dict().items()):
+    if any(
+        stored.get(name, value).shape != value.shape for name, value in model.state_dict().items()
+    ):
         raise InputError(
             f"The checkpoint was trained on inputs of shape {list(stored_shape)}, and the data has "
             f"{list(input_shape)}. Use data of that shape, or a new model."

@@ -37,7 +37,7 @@ class LossWatch:
         self._unread, self.latest = [], None
         if not steps or torch.cat([values for *_, values in steps]).isfinite().all():
             return
-        step, names, values = next(own for own in steps if not own[2].isfinite().all())
+        step, names, values = next(entry for entry in steps if not entry[2].isfinite().all())
         terms = zip(names, values.tolist(), values.isfinite().tolist(), strict=True)
         found = ", ".join(f"loss/{name} is {value}" for name, value, finite in terms if not finite)
         raise Diverged(f"The loss is not finite at step {step}: {found}. {_CURE}")

@@ -254,7 +254,7 @@ class PairMethod(LightningModule, ABC):
     def on_train_batch_end(self, *_: Any) -> None:
         trainer, latest = self.trainer, self._loss_watch.latest
         is_fast = fast_path_of(trainer) is not None
-        # An accelerator is asked only as often as logging makes it wait anyway.
+        # Reading the loss makes a GPU wait, so check it only as often as it is logged.
         interval = min(getattr(trainer, "log_every_n_steps", 0) or 10, _MOST_UNREAD_STEPS)
         self._loss_watch.end_batch(interval if is_fast or self.device.type != "cpu" else 1)
         if is_fast and latest:
@@ -296,7 +296,7 @@ class PairMethod(LightningModule, ABC):
         self._remember("lr_scheduler", scheduler)
         schedule: dict[str, Any] = {"scheduler": scheduler, "interval": self.lr_scheduler_interval}
         if isinstance(scheduler, ReduceLROnPlateau):
-            # Lightning would step it by epochs, and miss one on resuming. So it only stores it.
+            # We step it after each validation: Lightning would miss a step on resuming.
             schedule |= {"frequency": sys.maxsize, "monitor": "val/loss"}
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 
@@ -327,7 +327,7 @@ class PairMethod(LightningModule, ABC):
         }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._require_finite()  # Or this would take the place of the last good checkpoint.
+        self._require_finite()  # Never replace the last good checkpoint with a diverged one.
         record = checkpoint[CHECKPOINT_KEY] = {
             "format": CHECKPOINT_FORMAT,
             "class_path": class_path(self),

@@ -18,7 +18,7 @@ def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
     loader = upcoming_loader(trainer)
     if loader is None:
         return None
-    if isinstance(loader, Iterator):  # Looking would use up its first batch.
+    if isinstance(loader, Iterator):  # Reading a batch would take it from training.
         if getattr(trainer.lightning_module, "input_shape", None) is None:
             raise InputError(
                 "The loader can be read only once, so pass `input_shape`, or a DataLoader."

@@ -1,0 +1,116 @@
+"""Canaries: each fails when a library changes a private name that `compat.py` relies on."""
+
+import pytest
+import torch
+from lightning import Callback
+from lightning.pytorch.demos.boring_classes import BoringDataModule, BoringModel
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.strategies import DDPStrategy
+from torch import nn
+from torch.utils.data import DataLoader
+
+from lightning_atlas import compat
+
+
+def test_torch_batchnorm_base_class():
+    assert all(map(compat.is_batch_norm, [nn.BatchNorm1d(2), nn.LazyBatchNorm2d()]))
+    assert not compat.is_batch_norm(nn.InstanceNorm1d(2, track_running_stats=True))
+
+
+def test_torch_attention_reset_parameters():
+    layer = nn.MultiheadAttention(4, 2)
+    nn.init.zeros_(layer.in_proj_weight)
+    for reset in compat.weight_resets(layer):
+        reset()
+    assert layer.in_proj_weight.all()
+
+
+def test_torch_torchdynamo_orig_callable():
+    step = BoringModel().training_step
+    assert compat.before_compiling(torch.compile(step, backend="eager")) == step
+
+
+def test_torch_dataloader_iterator():
+    loader = DataLoader(range(4), num_workers=1, persistent_workers=True)
+    under_way = iter(loader)
+    next(under_way)
+    assert len(list(compat.with_new_workers(loader))) == 4
+    assert next(under_way) == 1
+
+
+def test_lightning_module_trainer(make_trainer):
+    model = BoringModel()
+    assert compat.trainer_of(model) is None
+    model.trainer = trainer = make_trainer()
+    assert compat.trainer_of(model) is trainer
+
+
+def test_lightning_strategy_start_method():
+    assert compat.trains_in_copies(DDPStrategy(start_method="spawn"))
+    assert not compat.trains_in_copies(DDPStrategy())
+
+
+@pytest.mark.parametrize(
+    ("command", "split"),
+    [("fit", "train"), ("validate", "val"), ("test", "test"), ("predict", "predict")],
+)
+def test_lightning_loop_data_source(command, split, make_trainer):
+    seen, data = [], BoringDataModule()
+
+    class Peeks(BoringModel):
+        def configure_model(self):
+            seen.append(compat.upcoming_loader(self.trainer).dataset)
+
+    getattr(make_trainer(fast_dev_run=True), command)(Peeks(), data)
+    assert seen == [getattr(data, f"random_{split}")]
+
+
+class Events(Callback):
+    def __init__(self):
+        self.foretold, self.validated = [], []
+
+    def on_train_batch_end(self, trainer, *_):
+        self.foretold += [trainer.global_step] * compat.validation_follows(trainer)
+
+    def on_validation_start(self, trainer, module):
+        self.validated.append(trainer.global_step)
+
+
+def test_lightning_should_check_val_fx(make_trainer):
+    events = Events()
+    make_trainer(max_steps=7, val_check_interval=3, callbacks=[events]).fit(BoringModel())
+    assert events.foretold == events.validated == [3, 6]
+
+
+@pytest.mark.filterwarnings("ignore:You're resuming from a checkpoint")
+@pytest.mark.parametrize(("is_pending", "expected"), [(True, [3, 6]), (False, [6])])
+def test_lightning_loop_counters(is_pending, expected, make_trainer, tmp_path):
+    """The counters alone decide whether a resumed run repeats the validation of step 3."""
+    path, options = tmp_path / "step3.ckpt", {"val_check_interval": 3, "limit_val_batches": 1}
+
+    class Saves(Callback):
+        def on_validation_start(self, trainer, module):
+            trainer.save_checkpoint(path)
+
+        def on_save_checkpoint(self, trainer, module, checkpoint):
+            compat.store_position(checkpoint, compat.loop_position(trainer, is_pending))
+
+    make_trainer(max_steps=3, callbacks=[Saves()], **options).fit(BoringModel())
+    assert compat.validation_is_pending(compat.stored_position(torch.load(path))) == is_pending
+    events = Events()
+    make_trainer(max_steps=6, callbacks=[events], **options).fit(BoringModel(), ckpt_path=path)
+    assert events.validated == expected
+
+
+def test_lightning_wandb_logger_attributes(tmp_path):
+    logger = WandbLogger(save_dir=tmp_path, log_model=True, mode="disabled")
+    assert compat.wandb_logs_model(logger)
+    assert compat.wandb_is_offline(WandbLogger(offline=True))
+    assert not compat.wandb_is_offline(logger)
+    assert not compat.wandb_has_started(logger)
+    compat.wandb_options(logger)["id"] = "changed"
+    run = logger.experiment
+    try:
+        assert (run.id, compat.wandb_has_started(logger)) == ("changed", True)
+    finally:
+        run.finish()
