@@ -142,6 +142,6 @@ class PairDataModule(LightningDataModule, ABC):
         require_global_batch(batch_size * processes, len(source), split)
         key = self._key(_LOADING, split)
         loader = kind(source, batch_size, key, distributed.rank(), processes, self.device)
-        if (tables := self._resident_tables()) and tables.kept and not tables.streamed:
+        if (kept := self._resident_tables()) and kept.tables and not kept.streams_some:
             loader.reads_ahead = False  # A thread would only compete with the step for Python.
         return loader

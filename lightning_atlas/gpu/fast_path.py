@@ -107,6 +107,8 @@ class FastPath(Precision):
             super().backward(*args, **kwargs)
 
     def teardown(self) -> None:
+        if self._tables is not None:
+            self._tables.tables.clear()
         self._tables = self._loss = None
 
     # Choosing the parts

@@ -31,7 +31,8 @@ class ResidentTables:
 
     def __init__(self, device: torch.device, room: float, warn: Callable[[str], None]) -> None:
         self.device, self.room, self.warn = device, room, warn
-        self.kept = self.streamed = 0
+        self.tables: dict[int, Tensor] = {}
+        self.streams_some = False
         # The owner is held so that no other object can get its id.
         self._readers: dict[tuple[int, str], tuple[object, Reader]] = {}
 
@@ -39,23 +40,28 @@ class ResidentTables:
         """Gives the rows that `read` gives. `owner` and `name` identify the table."""
         key = id(owner), name
         if key not in self._readers:
-            self._readers[key] = owner, self._keep(name, num_rows, read)
+            number = len(self._readers)
+            self._keep(number, name, num_rows, read)
+            self._readers[key] = owner, partial(self._rows, number, read)
         return self._readers[key][1]
 
-    def _keep(self, name: str, num_rows: int, read: Reader) -> Reader:
+    def _rows(self, number: int, read: Reader, rows: np.ndarray) -> Tensor:
+        """A Trainer keeps its loaders, so they must work after `tables` is cleared."""
+        return take_rows(self.tables[number], rows) if number in self.tables else read(rows)
+
+    def _keep(self, number: int, name: str, num_rows: int, read: Reader) -> None:
         first = read(np.zeros(1, np.int64))
         size = num_rows * first.nbytes
         if size > self.room:
-            self.streamed += 1
+            self.streams_some = True
             self.warn(
                 f"FastPath streams {num_rows:,} {name} batch by batch, because they take "
                 f"{size / 1e6:,.0f} MB and memory_share leaves {self.room / 1e6:,.0f} MB."
             )
-            return read
+            return
         table = torch.empty(num_rows, *first.shape[1:], dtype=first.dtype, device=self.device)
         step = max(_BYTES_AT_ONCE // first.nbytes, 1)
         for start in range(0, num_rows, step):
             rows = np.arange(start, min(start + step, num_rows))
             table.narrow(0, start, len(rows)).copy_(read(rows))
-        self.kept, self.room = self.kept + 1, self.room - size
-        return partial(take_rows, table)
+        self.tables[number], self.room = table, self.room - size

@@ -1,6 +1,7 @@
 """Data that is kept on the device gives the batches that streaming gives."""
 
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -64,10 +65,15 @@ def test_the_batches_are_the_streamed_ones(kind, batches, tmp_path, atari_cache,
 def test_frames_are_decoded_once_and_let_go_afterwards(batches, atari_cache, monkeypatch):
     data, decoded, read = small_data("atari", None, atari_cache), [], CachedFrames.read
     monkeypatch.setattr(CachedFrames, "read", lambda s, i: decoded.append(len(i)) or read(s, i))
-    batches(data, plugin := only_data())
+    tables, take_rows = weakref.WeakSet(), resident.take_rows
+    monkeypatch.setattr(
+        resident, "take_rows", lambda t, i: tables.add(t.untyped_storage()) or take_rows(t, i)
+    )
+    batches(data, only_data())
     budget = data.budget()
     assert sum(decoded) == budget["pretrain_frames"] + budget["probe_frames"] + 2  # Two for sizes.
-    assert plugin.resident_tables(data.trainer) is None
+    assert not tables
+    assert len(next(iter(data.trainer.train_dataloader)).anchor) == 8
     assert data.labelled_batches("val")[0][0].is_cpu
 
 
