@@ -12,6 +12,7 @@ from lightning.pytorch.plugins import Precision
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
+from lightning_atlas.compat import trainer_of
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.gpu.compiled_loss import CompiledLoss, Terms, autocast
 from lightning_atlas.gpu.resident import ResidentTables, free_bytes
@@ -92,8 +93,8 @@ class FastPath(Precision):
     def convert_module(self, module: nn.Module) -> nn.Module:
         """The first hook that is called once the device is known."""
         assert isinstance(module, LightningModule)
-        if module.trainer.state.fn == "fit":
-            self._choose_parts(module, module.trainer)
+        if (trainer := trainer_of(module)) and trainer.state.fn == "fit":
+            self._choose_parts(module, trainer)
         return module
 
     @contextmanager

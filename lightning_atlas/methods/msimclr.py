@@ -58,16 +58,8 @@ class MSimCLR(ViewContrast):
         weight_decay: float = 2e-6,
         input_shape: list[int] | None = None,
     ) -> None:
-        super().__init__(
-            projection_dim,
-            temperature,
-            backbone,
-            encoder,
-            optimizer,
-            lr_scheduler,
-            learning_rate,
-            weight_decay,
-        )
+        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+        self.set_contrast(projection_dim, temperature, backbone, weight_decay)
         require_at_least(1, num_charts=num_charts, chart_dim=chart_dim)
         require_at_least(0, uniform_prior_weight=uniform_prior_weight)
         self.num_charts, self.chart_dim = num_charts, chart_dim

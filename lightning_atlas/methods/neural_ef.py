@@ -40,15 +40,9 @@ class NeuralEF(EigenfunctionMethod):
         lr_scheduler: SchedulerFactory | None = None,
         input_shape: Sequence[int] | None = None,
     ) -> None:
-        super().__init__(
-            encoder,
-            num_eigenfunctions,
-            momentum,
-            learning_rate,
-            optimizer,
-            lr_scheduler,
-            input_shape,
-        )
+        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+        self.set_outputs(num_eigenfunctions, momentum)
+        self.build(input_shape)
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
         return neural_ef_terms(*self.global_outputs(anchor, positive))

@@ -42,16 +42,8 @@ class SimCLR(ViewContrast):
         weight_decay: float = 2e-6,
         input_shape: list[int] | None = None,
     ) -> None:
-        super().__init__(
-            projection_dim,
-            temperature,
-            backbone,
-            encoder,
-            optimizer,
-            lr_scheduler,
-            learning_rate,
-            weight_decay,
-        )
+        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+        self.set_contrast(projection_dim, temperature, backbone, weight_decay)
         if feature_dim is not None:
             require_at_least(1, feature_dim=feature_dim)
         self.feature_dim = feature_dim

@@ -57,16 +57,8 @@ class SimCLRUA(ViewContrast):
         weight_decay: float = 2e-6,
         input_shape: list[int] | None = None,
     ) -> None:
-        super().__init__(
-            projection_dim,
-            temperature,
-            backbone,
-            encoder,
-            optimizer,
-            lr_scheduler,
-            learning_rate,
-            weight_decay,
-        )
+        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+        self.set_contrast(projection_dim, temperature, backbone, weight_decay)
         require_at_least(1, num_charts=num_charts, chart_dim=chart_dim)
         self.num_charts, self.chart_dim = num_charts, chart_dim
         self.dilated_targets, self.specialise = dilated_targets, specialise

@@ -49,15 +49,9 @@ class SpIN(EigenfunctionMethod):
     ) -> None:
         require_weight("covariance_momentum", covariance_momentum)
         self.covariance_momentum = covariance_momentum
-        super().__init__(
-            encoder,
-            num_eigenfunctions,
-            momentum,
-            learning_rate,
-            optimizer,
-            lr_scheduler,
-            input_shape,
-        )
+        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+        self.set_outputs(num_eigenfunctions, momentum)
+        self.build(input_shape)
 
     def build_heads(self, encoded: Any) -> None:
         super().build_heads(encoded)

@@ -5,6 +5,7 @@ import sys
 import warnings
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -36,6 +37,14 @@ def test_on_a_cpu_a_recipe_gives_its_usual_result(tmp_path, atari_cache, capsys)
     assert fast["metrics"] == usual["metrics"]
     assert fast["hardware"] == usual["hardware"] | {"fast_path": "none"}
     assert len(set(both("metrics.csv"))) == 1
+
+    embeddings = []
+    for name in ("usual", "fast"):
+        checkpoint, output = tmp_path / name / "checkpoints/last.ckpt", tmp_path / f"{name}.npz"
+        assert main(["predict", f"--ckpt_path={checkpoint}", f"--output={output}"]) == 0
+        with np.load(output) as arrays:
+            embeddings.append(arrays["embeddings"])
+    np.testing.assert_array_equal(*embeddings)
 
 
 def test_it_changes_only_the_plugins_of_a_recipe(capsys):

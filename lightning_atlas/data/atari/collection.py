@@ -23,6 +23,7 @@ from tqdm import tqdm
 from lightning_atlas.data.atari import emulator
 from lightning_atlas.data.atari.rollout import DamagedRollout, Rollout, write_rollout
 from lightning_atlas.errors import AtlasError, AtlasWarning
+from lightning_atlas.limits import require_disk
 from lightning_atlas.storage import exclusive
 
 Purpose = Literal["pretrain", "probe"]
@@ -55,6 +56,9 @@ def collect(
     rollouts = _whole_rollouts(jobs)
     if len(rollouts) < len(jobs):
         missing = {path: job for path, job in jobs.items() if path not in rollouts}
+        size = _BYTES_PER_STEP * sum(job.steps for job in missing.values())
+        cure = "Ask for fewer steps, or choose another data_dir."
+        require_disk(size, folder, f"Collecting {purpose}_steps={steps}", cure)
         with exclusive(folder):
             rollouts |= _whole_rollouts(missing)  # Another run may have held the lock before us.
             missing = {path: job for path, job in missing.items() if path not in rollouts}

@@ -125,6 +125,8 @@ class AtariARIDataModule(PairDataModule):
 
     def prepare_data(self) -> None:
         """Collect what the cache lacks, and check that it is enough for every split."""
+        if not self._was_given_episodes:
+            self._require_room()
         _ = self._probe, self._pretraining
 
     def pair_source(self, split: Split) -> splits.ConsecutivePairs:
@@ -208,7 +210,6 @@ class AtariARIDataModule(PairDataModule):
         require_memory(_INDEX_BYTES_PER_STEP * sum(steps.values()), job, "Ask for fewer steps.")
 
     def _collect(self, purpose: Purpose, steps: int, min_episodes: int) -> CachedFrames:
-        self._require_room()
         rollouts = collect(self.data_dir, self.game, purpose, self.seed, steps, self.num_workers)
         found = sum(len(rollout.episode_lengths) for rollout in rollouts)
         if found < min_episodes:

@@ -1,17 +1,16 @@
 """What NeuralEF and SpIN share: outputs that are themselves the ordered eigenfunctions."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Adam, Optimizer
 
 from lightning_atlas import distributed
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.losses.eigenfunctions import batch_moments
-from lightning_atlas.methods.base.pair_method import OptimizerFactory, PairMethod, SchedulerFactory
+from lightning_atlas.methods.base.pair_method import PairMethod
 from lightning_atlas.methods.base.shapes import feature_width
 from lightning_atlas.networks.kernel_heads import EigenfunctionHead
 
@@ -26,22 +25,12 @@ class EigenfunctionMethod(PairMethod):
 
     kernel_has_scale = True
 
-    def __init__(
-        self,
-        encoder: nn.Module | None,
-        num_eigenfunctions: int,
-        momentum: float,
-        learning_rate: float,
-        optimizer: OptimizerFactory | None,
-        lr_scheduler: SchedulerFactory | None,
-        input_shape: Sequence[int] | None,
-    ) -> None:
-        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+    def set_outputs(self, num_eigenfunctions: int, momentum: float) -> None:
+        """Check and keep the arguments that both methods have. Call it before `build`."""
         require_at_least(1, num_eigenfunctions=num_eigenfunctions)
         require_weight("momentum", momentum)
         self.num_eigenfunctions = num_eigenfunctions
         self.momentum = momentum
-        self.build(input_shape)
 
     @staticmethod
     @abstractmethod

@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 from lightning_atlas import distributed
 from lightning_atlas.errors import require_at_least, require_choice, require_positive
 from lightning_atlas.losses.nt_xent import nt_xent, unit_length
-from lightning_atlas.methods.base.pair_method import OptimizerFactory, PairMethod, SchedulerFactory
+from lightning_atlas.methods.base.pair_method import PairMethod
 from lightning_atlas.networks.resnet import RESNETS, ResNet
 from lightning_atlas.networks.small_convnet import SmallConvNet
 from lightning_atlas.precision import at_least_float32
@@ -23,26 +23,16 @@ class ViewContrast(PairMethod):
     default_input_shape = (3, 32, 32)
     kernel_has_scale = False
 
-    def __init__(
-        self,
-        projection_dim: int,
-        temperature: float,
-        backbone: str,
-        encoder: nn.Module | None,
-        optimizer: OptimizerFactory | None,
-        lr_scheduler: SchedulerFactory | None,
-        learning_rate: float,
-        weight_decay: float,
+    def set_contrast(
+        self, projection_dim: int, temperature: float, backbone: str, weight_decay: float
     ) -> None:
-        super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
+        """Check and keep the arguments that all three methods have. Call it before `build`."""
         require_at_least(1, projection_dim=projection_dim)
         require_at_least(0, weight_decay=weight_decay)
         require_positive(temperature=temperature)
         require_choice("backbone", backbone, ("small", *RESNETS))
-        self.projection_dim = projection_dim
-        self.temperature = temperature
-        self.backbone = backbone
-        self.weight_decay = weight_decay
+        self.projection_dim, self.temperature = projection_dim, temperature
+        self.backbone, self.weight_decay = backbone, weight_decay
 
     @abstractmethod
     def project(self, trunk: Tensor) -> Tensor:
