@@ -11,8 +11,9 @@ from pkgutil import resolve_name
 import yaml
 
 from lightning_atlas.errors import InputError, did_you_mean, nearest
-from lightning_atlas.recipes.config_files import place, read_config, settings_in
+from lightning_atlas.recipes.config_files import place, read_config
 from lightning_atlas.recipes.finding import CommandLine
+from lightning_atlas.recipes.walker import walk
 
 _PACKAGES = {
     "model": ["lightning_atlas.methods"],
@@ -199,7 +200,7 @@ class _Failure:
 
     def _class_flags(self) -> Iterator[str]:
         for path in self.line.configs():
-            for key, node in settings_in(read_config(path)):
+            for key, node in ((s.key, s.value) for s in walk(read_config(path))):
                 if key in ("model.class_path", "data.class_path"):
                     yield from (key.replace("class_path", name) for name in _arguments(node.value))
 
@@ -211,7 +212,7 @@ class _Failure:
             return ""
         found = ""
         for path in self.line.configs():
-            for given, node in settings_in(read_config(path)):
+            for given, node in ((s.key, s.value) for s in walk(read_config(path))):
                 given = re.sub(r"\.(init_args|class_path)\b|\+", "", given)
                 has_value = value is None or (
                     isinstance(node, yaml.ScalarNode) and node.value == value

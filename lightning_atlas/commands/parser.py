@@ -16,10 +16,11 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lightning_atlas.commands.parse_errors import explain
 from lightning_atlas.commands.rehearsal import rehearse
-from lightning_atlas.commands.setting_checks import check_settings, leaves
+from lightning_atlas.commands.setting_checks import check_settings
 from lightning_atlas.errors import InputError, causes, our_error_behind
 from lightning_atlas.limits import BYTES_PER_WEIGHT, require_memory
 from lightning_atlas.recipes.finding import CommandLine
+from lightning_atlas.recipes.walker import walk
 
 
 class CheckedCLI(LightningCLI):
@@ -64,7 +65,7 @@ class CheckedCLI(LightningCLI):
     @contextmanager
     def _refusing_huge_layers(self) -> Iterator[None]:
         """A new weight takes no memory until it is initialised, and it is registered before."""
-        sizes = [(value, key) for key, value in leaves(self.settings.model, "model")]
+        sizes = [(s.value, s.key) for s in walk(self.settings.model, path=("model",))]
         size, key = max((own for own in sizes if type(own[0]) is int), default=(None, None))
         job, cure = (f"A model with {key}={size}", "Lower it.") if key else ("The model", "")
 

@@ -4,7 +4,7 @@ import inspect
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
@@ -15,6 +15,7 @@ from lightning.pytorch.strategies import StrategyRegistry
 from lightning_atlas.errors import InputError, did_you_mean, require_at_least, require_choice
 from lightning_atlas.limits import probe_bytes, require_memory
 from lightning_atlas.recipes.finding import expand_home
+from lightning_atlas.recipes.walker import walk
 
 MAX_SEED = 2**32 - 1
 MAX_INTEGER = 10**15
@@ -29,16 +30,23 @@ _TRAINER_MINIMUMS = {
     "num_nodes": 1,
     "num_sanity_val_steps": -1,
 }
+_CLASS_KEYS = {"class_path", "init_args"}
 _LOSSES = ("val/loss", "train/loss")
 _PROCESSES_ON_ANY_MACHINE = 4
 
+_Values = list[tuple[str, Any]]
+
 
 def check_settings(settings: Any) -> None:
-    """Refuse what cannot work. `~` is expanded, and `accelerator: auto` kept off MPS, in place."""
+    """Refuse bad settings. In place, expand `~` and set `accelerator: auto` to cpu on MPS."""
     _refuse_blanks("trainer", Trainer, settings.trainer.as_dict())
-    for key, class_path, arguments in _chosen_classes(settings):
-        _refuse_blanks(key, resolve_name(class_path), arguments)
-    for key, value in leaves(settings):
+    for setting in walk(settings):
+        is_class = isinstance(setting.value, Mapping) and setting.value.keys() >= _CLASS_KEYS
+        if is_class and "dict_kwargs" not in setting.path:
+            owner = resolve_name(setting.value["class_path"])
+            _refuse_blanks(setting.key, owner, setting.value["init_args"])
+    values = [(setting.key, setting.value) for setting in walk(settings)]
+    for key, value in values:
         _check_value(key, value)
     for key in ("ckpt_path", "output"):
         if isinstance(settings.get(key), str) and settings[key].startswith("~"):
@@ -53,38 +61,12 @@ def check_settings(settings: Any) -> None:
             "--data with a DataModule."
         )
     require_at_least(1, checkpoint_every_n_steps=settings.get("checkpoint_every_n_steps", 1))
-    _check_budget(settings)
-    _check_monitors(settings)
-    _check_precision(settings.trainer)
-    _require_room_to_whiten(settings)
+    _check_budget(settings.trainer, values)
+    _check_precision(settings.trainer, values)
+    if _is_ours(settings.model):
+        _check_monitors(values)
+        _require_room_to_whiten(values)
     _choose_accelerator(settings.trainer)
-
-
-def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Every plain value, under the key that users type. A list's items share its key."""
-    value = value.as_dict() if hasattr(value, "as_dict") else value
-    if isinstance(value, Mapping):
-        for name, inner in value.items():
-            yield from leaves(inner, key if name == "init_args" else f"{key}.{name}".lstrip("."))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from leaves(item, key)
-    else:
-        yield key, value
-
-
-def _chosen_classes(value: Any, key: str = "") -> Iterator[tuple[str, str, Mapping[str, Any]]]:
-    """The key, the class_path and the init_args of every class in the settings."""
-    value = value.as_dict() if hasattr(value, "as_dict") else value
-    if isinstance(value, Mapping):
-        if "class_path" in value and "init_args" in value:
-            yield key, value["class_path"], value["init_args"]
-            value = value["init_args"]
-        for name, inner in value.items():
-            yield from _chosen_classes(inner, f"{key}.{name}".lstrip("."))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _chosen_classes(item, key)
 
 
 def _refuse_blanks(key: str, owner: Any, arguments: Mapping[str, Any]) -> None:
@@ -115,8 +97,7 @@ def _check_value(key: str, value: Any) -> None:
         expand_home(key, value)
 
 
-def _check_budget(settings: Any) -> None:
-    trainer = settings.trainer
+def _check_budget(trainer: Any, values: _Values) -> None:
     for name, minimum in _TRAINER_MINIMUMS.items():
         if trainer[name] is not None:
             require_at_least(minimum, **{f"trainer.{name}": trainer[name]})
@@ -128,30 +109,23 @@ def _check_budget(settings: Any) -> None:
             )
     if trainer.limit_train_batches == 0:
         raise InputError("trainer.limit_train_batches is 0, so nothing is trained. Raise it.")
-    for key, value in leaves(settings):
+    for key, value in values:
         is_length = key in ("trainer.val_check_interval", "model.lr_scheduler.T_max")
         if is_length and isinstance(value, int | float) and value <= 0:
             follows = " It follows trainer.max_steps, so set it too." * (value == trainer.max_steps)
             raise InputError(f"{key} must be above 0, but it is {value}.{follows}")
 
 
-def _check_monitors(settings: Any) -> None:
-    """A callback would miss its metric only at the first validation."""
-    for key, metric in leaves(settings):
-        if key != "trainer.callbacks.monitor" or not isinstance(metric, str):
-            continue
-        if (
-            re.fullmatch(r"((train|val[a-z]*)[_./-]?)?los+", metric)
-            and metric not in _LOSSES
-            and _is_ours(settings.model)
-        ):
-            raise InputError(
-                f"There is no metric {metric!r} to monitor. {did_you_mean(metric, _LOSSES)}"
-            )
+def _check_monitors(values: _Values) -> None:
+    """Refuse a misspelt loss now. The callback would only fail at the first validation."""
+    for metric in (str(value) for key, value in values if key == "trainer.callbacks.monitor"):
+        if re.fullmatch(r"((train|val[a-z]*)[_./-]?)?los+", metric) and metric not in _LOSSES:
+            hint = did_you_mean(metric, _LOSSES)
+            raise InputError(f"There is no metric {metric!r} to monitor. {hint}")
 
 
-def _check_precision(trainer: Any) -> None:
-    plugins = [path for _, path, _ in _chosen_classes(trainer.plugins)]
+def _check_precision(trainer: Any, values: _Values) -> None:
+    plugins = [value for key, value in values if key == "trainer.plugins.class_path"]
     if trainer.precision is not None and any(path.endswith(".FastPath") for path in plugins):
         raise InputError(
             "gpu.yaml (FastPath) sets the precision itself, so leave trainer.precision out. "
@@ -159,12 +133,11 @@ def _check_precision(trainer: Any) -> None:
         )
 
 
-def _require_room_to_whiten(settings: Any) -> None:
-    """The rehearsal would find this too, but a head so wide takes minutes to initialise."""
-    given = list(leaves(settings))
-    if ("trainer.callbacks.protocols", "whitened") not in given or not _is_ours(settings.model):
+def _require_room_to_whiten(values: _Values) -> None:
+    """The rehearsal checks this too, but only after building the model, which can take minutes."""
+    if ("trainer.callbacks.protocols", "whitened") not in values:
         return
-    for key, width in given:
+    for key, width in values:
         if key in ("model.feature_dim", "model.chart_dim") and isinstance(width, int) and width > 0:
             size = probe_bytes(0, width, whiten=True)
             require_memory(size, f"The whitened probe of {key}={width}", "Lower it.")

@@ -1,19 +1,22 @@
-"""Reading one YAML file, however it was saved."""
+"""Reading and checking one YAML file, whatever its encoding and line endings."""
 
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from lightning_atlas.errors import InputError
+from lightning_atlas.recipes.walker import walk
 from lightning_atlas.storage import UNDECODED, read_small_file
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
-Setting = tuple[str, yaml.Node]
-"""A dotted key, such as `trainer.max_steps`, and its value. A list's items share its key."""
+
+def load_config(path: Path) -> dict[str, Any]:
+    """A config's settings, as plain data."""
+    return yaml.safe_load(config_text(path))
 
 
 def config_text(path: Path) -> str:
@@ -22,17 +25,19 @@ def config_text(path: Path) -> str:
 
 
 def read_config(path: Path) -> yaml.MappingNode:
-    """The file's nodes, which know their lines. It may be UTF-8 or UTF-16, as YAML allows."""
+    """The file's YAML nodes, with line numbers. The file may be UTF-8 or UTF-16, as YAML allows."""
     text = _read_text(path)
     try:
         document = yaml.compose(text, yaml.SafeLoader)
         if not isinstance(document, yaml.MappingNode):
             raise InputError(f"{path} holds no settings. A config has lines such as `trainer:`.")
-        for count, (key, node) in enumerate(settings_in(document)):
+        for count, setting in enumerate(walk(document)):
+            if len(setting.path) > MAX_DEPTH:
+                raise RecursionError
             if count > MAX_VALUES:
                 raise InputError(f"{path} has over {MAX_VALUES:,} values, too many for a config.")
-            _check_node(path, key, node)
-        yaml.safe_load(text)  # Only this finds an unknown tag.
+            _check_node(path, setting.key, setting.value)
+        yaml.safe_load(text)  # Unlike `compose`, loading refuses an unknown tag.
     except InputError:
         raise
     except yaml.MarkedYAMLError as error:
@@ -46,30 +51,13 @@ def read_config(path: Path) -> yaml.MappingNode:
     return document
 
 
-def settings_in(node: yaml.Node, key: str = "", depth: int = 0) -> Iterator[Setting]:
-    """`node` and everything under it, in the file's order."""
-    if depth > MAX_DEPTH:
-        raise RecursionError
-    yield key, node
-    if isinstance(node, yaml.MappingNode):
-        for name, value in node.value:
-            yield from settings_in(value, f"{key}.{_label(name)}".lstrip("."), depth + 1)
-    elif isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            yield from settings_in(item, key, depth + 1)
-
-
 def place(path: Path, node: yaml.Node) -> str:
     return f"{path}, line {node.start_mark.line + 1}"
 
 
-def _label(name: yaml.Node) -> str:
-    return name.value if isinstance(name, yaml.ScalarNode) else "?"
-
-
 def _read_text(path: Path) -> str:
     text = read_small_file(path, MAX_BYTES, "a config")
-    text = text.replace("\N{NO-BREAK SPACE}", " ")  # Text that is copied from a web page has them.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # Common in text copied from a web page.
     return "\n".join(line.rstrip() for line in text.splitlines()) + "\n"
 
 

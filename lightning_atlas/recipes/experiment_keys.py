@@ -1,9 +1,12 @@
-"""Which settings make an experiment, and which say only where it runs and how it is logged."""
+"""Which settings define an experiment, and which only say where it runs or how it is logged."""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from lightning_atlas.recipes.walker import Setting, walk
 
 GAME, SEED = "data.game", "seed_everything"
 _INCIDENTAL = re.compile(
@@ -30,20 +33,20 @@ def is_incidental(key: str) -> bool:
     return bool(_INCIDENTAL.fullmatch(key.replace("+", "")))
 
 
-def flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of a config, by dotted key. A callback goes by its class, not by its position."""
-    if key == "trainer.callbacks+" and not isinstance(value, list):
-        value = [value]
-    if isinstance(value, Mapping):
-        for name, inner in value.items():
-            yield from flattened(inner, key if name in _CLASS_KEYS else plain_key(f"{key}.{name}"))
-    elif key.rstrip("+") == "trainer.callbacks" and isinstance(value, list) and value:
-        names = [_class_name(callback) for callback in value]
-        for index, (name, callback) in enumerate(zip(names, value, strict=True)):
-            place = f"_{earlier + 1}" if (earlier := names[:index].count(name)) else ""
-            yield from flattened(callback, f"trainer.callbacks.{name}{place}")
-    else:
-        yield key, value
+def comparable_settings(config: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value by dotted key. A list is one value, but callbacks are keyed by their class.
+
+    The names of sweep runs hash these pairs, so any change here makes finished runs start again.
+    """
+    for setting in walk(config, _is_one_value, (key,)):
+        if _is_one_value(setting):
+            name = _flat_key(setting)
+            values = setting.value if isinstance(setting.value, list) else [setting.value]
+            is_callbacks = name == "trainer.callbacks" and isinstance(setting.value, list)
+            if values and (is_callbacks or name == "trainer.callbacks+"):
+                yield from _callback_settings(values)
+            else:
+                yield name, setting.value
 
 
 def as_word(value: Any) -> str:
@@ -53,6 +56,19 @@ def as_word(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
 
 
-def _class_name(callback: Any) -> str:
-    path = callback.get("class_path") if isinstance(callback, Mapping) else callback
-    return str(path).rpartition(".")[2]
+def _flat_key(setting: Setting) -> str:
+    return plain_key(".".join(str(name) for name in setting.path if name not in _CLASS_KEYS))
+
+
+def _is_one_value(setting: Setting) -> bool:
+    return not isinstance(setting.value, Mapping) or _flat_key(setting) == "trainer.callbacks+"
+
+
+def _callback_settings(callbacks: list[Any]) -> Iterator[tuple[str, Any]]:
+    counts: Counter[str] = Counter()
+    for callback in callbacks:
+        path = callback.get("class_path") if isinstance(callback, Mapping) else callback
+        name = str(path).rpartition(".")[2]
+        counts[name] += 1
+        suffix = f"_{counts[name]}" if counts[name] > 1 else ""
+        yield from comparable_settings(callback, f"trainer.callbacks.{name}{suffix}")

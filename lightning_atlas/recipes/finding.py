@@ -7,22 +7,23 @@ from importlib.resources import files
 from pathlib import Path
 
 from lightning_atlas.errors import InputError, nearest
-from lightning_atlas.recipes.config_files import config_text, place, read_config, settings_in
+from lightning_atlas.recipes.config_files import config_text, place, read_config
+from lightning_atlas.recipes.walker import walk
 
+SHIPPED_FOLDER = Path(str(files("lightning_atlas.configs").joinpath("dim_ua.yaml"))).parent
 _CONFIG_FLAGS = ("--config", "-c")
 
 
 def shipped_configs() -> dict[str, Path]:
     """The configs in the package, by the name that users type."""
-    root = Path(str(files("lightning_atlas.configs").joinpath("dim_ua.yaml"))).parent
-    paths = sorted(root.rglob("*.yaml"), key=lambda path: (len(path.parts), path))
-    configs = {path.relative_to(root).as_posix(): path for path in paths}
+    paths = sorted(SHIPPED_FOLDER.rglob("*.yaml"), key=lambda path: (len(path.parts), path))
+    configs = {path.relative_to(SHIPPED_FOLDER).as_posix(): path for path in paths}
     return {name: path for name, path in configs.items() if not name.startswith("sweeps/")}
 
 
 def is_recipe(path: Path) -> bool:
     """Whether a config names a model. Otherwise it is an overlay."""
-    return any(key == "model.class_path" for key, _ in settings_in(read_config(path)))
+    return any(setting.key == "model.class_path" for setting in walk(read_config(path)))
 
 
 def find_config(name: str) -> Path:
@@ -45,7 +46,7 @@ def find_config(name: str) -> Path:
 
 
 def expand_home(argument: str, path: str | Path) -> Path:
-    """A shell leaves `~` alone after `=`, and in a config."""
+    """Expand `~`, which a shell does not do after `=` or inside a config."""
     try:
         return Path(path).expanduser()
     except (RuntimeError, ValueError):
@@ -69,7 +70,7 @@ class CommandLine:
         line = cls(tuple(words))
         checkpoint = line.values_of("--ckpt_path")
         if checkpoint and not any(map(is_recipe, line.configs())):
-            # A checkpoint in a run's folder brings that run's config, for overlays to change.
+            # With no recipe, start from the config of the checkpoint's run. Overlays come after.
             saved = (
                 expand_home("--ckpt_path", checkpoint[-1]).absolute().parent.parent / "config.yaml"
             )

@@ -12,12 +12,12 @@ from typing import Any
 import yaml
 
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.recipes.config_files import config_text
+from lightning_atlas.recipes.config_files import load_config
 from lightning_atlas.recipes.experiment_keys import (
     ADDED_SETTINGS,
     GAME,
     as_word,
-    flattened,
+    comparable_settings,
     is_incidental,
     plain_key,
 )
@@ -52,7 +52,7 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
 
 def _read_run(folder: Path, overlay_matters: Callable[[str], bool]) -> Run:
     summary = read_summary(folder)
-    saved = dict(_saved_settings(folder))
+    saved = _saved_settings(folder)
     settings = {key: as_word(value) for key, value in saved.items() if not is_incidental(key)}
     commands = [*summary.get("earlier_commands", ()), summary["command"]]
     overrides = _overrides(commands, overlay_matters)
@@ -74,7 +74,7 @@ def _data_name(summary: dict[str, Any], settings: dict[str, str]) -> str:
     name = summary["data_module"].removesuffix("DataModule")
     if "data.k" in settings:
         name += f" k={settings['data.k']}"
-    # The summary has a game's one spelling.
+    # Take the game from the summary, which spells it the same way whatever the user typed.
     return summary["data"].get("game") or settings.get("data.path") or name
 
 
@@ -86,17 +86,16 @@ def _run_folders(path: Path) -> Iterator[Path]:
     seen: set[Path] = set()
     for name, inner, files in os.walk(path, followlinks=True):
         folder = Path(name)
-        inner[:] = sorted(own for own in inner if not own.startswith(".") and own != "wandb")
-        if folder.resolve() in seen:  # Links can go round in a circle.
+        inner[:] = sorted(sub for sub in inner if not sub.startswith(".") and sub != "wandb")
+        has_started = "metrics.csv" in files or "checkpoints" in inner
+        if folder.resolve() in seen:  # Symbolic links can form a cycle.
             inner.clear()
-        elif SUMMARY_NAME in files or "config.yaml" in files:
-            has_run = SUMMARY_NAME in files or "metrics.csv" in files or "checkpoints" in inner
-            if has_run:
-                yield folder
+        elif SUMMARY_NAME in files or ("config.yaml" in files and has_started):
+            yield folder
         seen.add(folder.resolve())
 
 
-def _saved_settings(folder: Path) -> Iterator[tuple[str, Any]]:
+def _saved_settings(folder: Path) -> dict[str, Any]:
     path = folder / "config.yaml"
     try:
         config = yaml.load(path.read_bytes(), _Loader)
@@ -107,8 +106,9 @@ def _saved_settings(folder: Path) -> Iterator[tuple[str, Any]]:
             f"{path} is missing or damaged, so there is no telling which runs repeat this one. "
             "Restore it, or leave the run out."
         )
-    # A run from before a setting existed repeats one that leaves it alone.
-    return ((k, v) for k, v in flattened(config) if v is not None and v != ADDED_SETTINGS.get(k))
+    # Omit added settings at their default, so that older runs, which lack them, group with new.
+    settings = comparable_settings(config)
+    return {key: value for key, value in settings if value not in (None, ADDED_SETTINGS.get(key))}
 
 
 def _overrides(commands: Iterable[str], overlay_matters: Callable[[str], bool]) -> list[str]:
@@ -121,8 +121,8 @@ def _overrides(commands: Iterable[str], overlay_matters: Callable[[str], bool]) 
         overlays += [name for name in configs[1:] if overlay_matters(name)]
         for key, word in pairs:
             if key not in ("config", "c"):
-                leaves = flattened(_structure(word), key)
-                flags |= {name: as_word(value) for name, value in leaves if _is_override(name)}
+                given = comparable_settings(_structure(word), key)
+                flags |= {name: as_word(value) for name, value in given if _is_override(name)}
     return [*dict.fromkeys(overlays), *(f"{key}={flags[key]}" for key in sorted(flags))]
 
 
@@ -135,7 +135,7 @@ def _flags(command: str) -> Iterator[tuple[str, str]]:
 
 
 def _structure(word: str) -> Any:
-    """A flag's value, opened up if it holds several settings."""
+    """A flag's value, parsed as YAML if it holds several settings."""
     if "{" in word:
         with suppress(yaml.YAMLError):
             if isinstance(value := yaml.safe_load(word), dict | list):
@@ -149,7 +149,7 @@ def _is_override(key: str) -> bool:
 
 def _changes_the_experiment(overlay: str) -> bool:
     try:
-        content = yaml.safe_load(config_text(find_config(overlay)))
+        content = load_config(find_config(overlay))
     except (InputError, yaml.YAMLError):
-        return True  # A file of the user's that is no longer here.
-    return any(_is_override(key) for key, _ in flattened(content))
+        return True  # The overlay is missing or unreadable by now, so assume that it mattered.
+    return any(_is_override(key) for key, _ in comparable_settings(content))

@@ -1,9 +1,9 @@
-"""A command's settings against its checkpoint's. Each change is honoured or refused."""
+"""Comparing a command's settings with its checkpoint's, and applying or refusing each change."""
 
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from lightning_atlas import compat
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.recipes.experiment_keys import ADDED_SETTINGS
+from lightning_atlas.recipes.walker import Setting, walk
 from lightning_atlas.storage import check_format, load_tensors
 
 RUN_KEY = "lightning_atlas_run"
@@ -72,14 +73,13 @@ class Origin:
         )
 
     def changes(self, config: Mapping[str, Any]) -> list[Change]:
-        """How `config` differs in what decides the weights."""
-        before, now = (_deciding(settings) for settings in (self.settings, config))
-        found = _differences(before, now, "")
+        """The settings that affect the weights, and differ between `config` and the checkpoint."""
+        before, now = (_affecting_weights(settings) for settings in (self.settings, config))
         return [
             change
-            for change in found
+            for change in _changed_settings(before, now)
             if not _SAME_DATA.fullmatch(change.key)
-            and (change.key != "model.input_shape" or None not in change)  # None follows the data.
+            and (change.key != "model.input_shape" or None not in change)  # None: inferred later.
         ]
 
     def require_fit_can_resume(self, config: Mapping[str, Any]) -> list[Change]:
@@ -109,7 +109,7 @@ class Origin:
             is_training = _RATE.fullmatch(change.key) or _OPTIMIZER.fullmatch(change.key)
             if change.key.startswith("model") and not is_training:
                 self._refuse(change)
-        return [own for own in changes if own.key.startswith(("seed_everything", "data"))]
+        return [change for change in changes if change.key.startswith(("seed_everything", "data"))]
 
     def _refuse(self, change: Change) -> None:
         raise InputError(
@@ -119,7 +119,7 @@ class Origin:
         )
 
     def warn_of_stale_schedule(self, config: Mapping[str, Any]) -> None:
-        """A run's `config.yaml` has numbers where its recipe had `${trainer.max_steps}`."""
+        """Warn of settings that no longer follow max_steps: `config.yaml` stores plain numbers."""
         before, now = self.settings.get("trainer", {}).get("max_steps"), config["trainer"]
         scheduler = config["model"].get("init_args", {}).get("lr_scheduler") or {}
         tied = {f"model.lr_scheduler.{k}": v for k, v in scheduler.get("init_args", {}).items()}
@@ -150,7 +150,7 @@ class NewRate(Callback):
         self._checkpoint = checkpoint
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """The optimizer is made by now, and Lightning has yet to restore it."""
+        """Edit the checkpoint after the optimizer is built, and before Lightning restores it."""
         checkpoint = vars(self).pop("_checkpoint")
         counts = {"step": checkpoint["global_step"], "epoch": checkpoint["epoch"]}
         with warnings.catch_warnings():
@@ -160,8 +160,9 @@ class NewRate(Callback):
                     config.scheduler.step()  # type: ignore[call-arg]
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
         checkpoint["lr_schedulers"] = [scheduler.state_dict() for scheduler in schedulers]
-        for state, own in zip(checkpoint["optimizer_states"], trainer.optimizers, strict=True):
-            state["param_groups"] = own.state_dict()["param_groups"]
+        states = checkpoint["optimizer_states"]
+        for state, optimizer in zip(states, trainer.optimizers, strict=True):
+            state["param_groups"] = optimizer.state_dict()["param_groups"]
 
 
 def _settings_of_python_run(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
@@ -176,25 +177,31 @@ def _settings_of_python_run(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     return {"model": {"class_path": method["class_path"], "init_args": arguments}}
 
 
-def _deciding(config: Mapping[str, Any]) -> dict[str, Any]:
+def _affecting_weights(config: Mapping[str, Any]) -> dict[str, Any]:
     chosen = {key: config[key] for key in ("model", "seed_everything", "data") if key in config}
     trainer = config.get("trainer", {})
     return chosen | {"trainer": {key: trainer[key] for key in _TRAINER_SETTINGS if key in trainer}}
 
 
-def _differences(before: Any, now: Any, key: str) -> Iterator[Change]:
-    if not (isinstance(before, Mapping) and isinstance(now, Mapping)):
-        if before != now:
-            yield Change(key, before, now)
-    elif "class_path" in before and _shown(before) != _shown(now):
-        yield Change(key, before, now)
-    else:
-        # Any other setting that only one side knows came or went with a release.
-        added = {n: ADDED_SETTINGS[f"{key}.{n}"] for n in now if f"{key}.{n}" in ADDED_SETTINGS}
-        before = {**added, **before}
-        for name in (own for own in before if own in now and own != "class_path"):
-            inner = key if name in ("init_args", "dict_kwargs") else f"{key}.{name}".lstrip(".")
-            yield from _differences(before[name], now[name], inner)
+def _changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[Change]:
+    """A setting that one side lacks came or went with a release: only ADDED_SETTINGS count."""
+    stored, given = dict(walk(before)), dict(walk(now))
+
+    def differs(setting: Setting) -> bool:
+        old, new = setting.value, given.get(setting.path, setting.value)
+        if isinstance(old, Mapping) and isinstance(new, Mapping):
+            return "class_path" in old and _shown(old) != _shown(new)
+        return setting.path in given and setting.path[-1] != "class_path" and old != new
+
+    added = [
+        Setting(setting.path, ADDED_SETTINGS[setting.key])
+        for setting in walk(now)
+        if setting.key in ADDED_SETTINGS and setting.path not in stored
+    ]
+    return [
+        Change(setting.key.replace(".dict_kwargs", ""), setting.value, given[setting.path])
+        for setting in filter(differs, [*walk(before, stop_at=differs), *added])
+    ]
 
 
 def _shown(value: Any) -> str:

@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from lightning_atlas.errors import InputError, did_you_mean
-from lightning_atlas.recipes.config_files import config_text, place, read_config, settings_in
+from lightning_atlas.recipes.config_files import load_config, place, read_config
 from lightning_atlas.recipes.experiment_keys import GAME, SEED, as_word, plain_key
-from lightning_atlas.recipes.finding import expand_home, find_config
+from lightning_atlas.recipes.finding import SHIPPED_FOLDER, expand_home, find_config
+from lightning_atlas.recipes.walker import walk
 
 _KEYS = ("recipes", "overlays", "games", "seeds", "overrides", "grids")
+_SHIPPED_GRIDS = SHIPPED_FOLDER / "sweeps"
 _LARGEST_SEED = 2**32 - 1
-_OWN_KEY = {GAME: "games", SEED: "seeds", "config": "overlays"}
+_GRID_KEY_FOR = {GAME: "games", SEED: "seeds", "config": "overlays"}
 SET_BY_SWEEP = ("run_name", "ckpt_path", "print_config")
 
 
@@ -31,8 +30,7 @@ class Grid:
 
 
 def shipped_grids() -> dict[str, Path]:
-    root = Path(str(files("lightning_atlas.configs").joinpath("dim_ua.yaml"))).parent
-    return {path.name: path for path in sorted((root / "sweeps").glob("*.yaml"))}
+    return {path.name: path for path in sorted(_SHIPPED_GRIDS.glob("*.yaml"))}
 
 
 def find_grid(name: str) -> Path:
@@ -48,10 +46,11 @@ def find_grid(name: str) -> Path:
 
 
 def read_grids(path: Path) -> list[Grid]:
-    for key, node in settings_in(read_config(path)):
-        if "overrides." in key and node.value == "" and node.tag.endswith(":null"):
+    for setting in walk(read_config(path)):
+        node = setting.value
+        if "overrides." in setting.key and node.value == "" and node.tag.endswith(":null"):
             raise InputError(f"{place(path, node)} has no value. Give it one, or write null.")
-    content = yaml.safe_load(config_text(path))
+    content = load_config(path)
     if "model" in content or "trainer" in content:
         raise InputError(f"{path} is a recipe. A grid names it, as in `recipes: [{path.name}]`.")
     try:
@@ -85,13 +84,13 @@ def _grids(content: Any, outer: Grid, folder: Path) -> Iterator[Grid]:
         "games": _game,
         "seeds": as_seed,
     }
-    own: dict[str, Any] = {
+    axes: dict[str, Any] = {
         key: tuple(map(read, _values(key, content[key])))
         for key, read in readers.items()
         if key in content
     }
     overrides = {**outer.overrides, **dict(_overrides(content.get("overrides") or {}))}
-    grid = replace(outer, **own, overrides=overrides)
+    grid = replace(outer, **axes, overrides=overrides)
     if "grids" in content:
         for inner in _values("grids", content["grids"]):
             yield from _grids(inner, grid, folder)
@@ -116,8 +115,7 @@ def _config(name: Any, folder: Path) -> str:
             f"{name!r} is not the name of a config. Write `[dim_ua.yaml, st_dim.yaml]`."
         )
     beside = folder / name
-    is_shipped = folder in {path.parent for path in shipped_grids().values()}
-    found = str(beside) if beside.is_file() and not is_shipped else name
+    found = str(beside) if beside.is_file() and folder != _SHIPPED_GRIDS else name
     find_config(found)
     return found
 
@@ -135,8 +133,10 @@ def _overrides(content: Any, prefix: str = "") -> Iterator[tuple[str, tuple[str,
         key = plain_key(f"{prefix}{name}")
         if isinstance(value, dict) and "class_path" not in value:
             yield from _overrides(value, "" if not key else f"{key}.")
-        elif key in _OWN_KEY:
-            raise InputError(f"{key} is no override. List its values under `{_OWN_KEY[key]}:`.")
+        elif key in _GRID_KEY_FOR:
+            raise InputError(
+                f"{key} is no override. List its values under `{_GRID_KEY_FOR[key]}:`."
+            )
         elif key in SET_BY_SWEEP:
             raise InputError(f"{key} cannot be set, since the sweep names and resumes its runs.")
         else:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +12,16 @@ from math import prod
 from operator import itemgetter
 from pathlib import Path, PurePosixPath
 
-import yaml
-
 from lightning_atlas.commands.sweep.file import Grid
 from lightning_atlas.errors import InputError
-from lightning_atlas.recipes.config_files import config_text
-from lightning_atlas.recipes.experiment_keys import GAME, SEED, as_word, flattened, is_incidental
+from lightning_atlas.recipes.config_files import load_config
+from lightning_atlas.recipes.experiment_keys import (
+    GAME,
+    SEED,
+    as_word,
+    comparable_settings,
+    is_incidental,
+)
 from lightning_atlas.recipes.finding import expand_home, find_config
 
 ROOT = "trainer.default_root_dir"
@@ -58,7 +63,7 @@ class PlannedRun:
 
     @cached_property
     def name(self) -> str:
-        """Its folder. The same run gets the same name on every machine."""
+        """The name of the run's folder. The same run gets the same name on every machine."""
         game = re.sub(r"[\W_]", "", (self.game or "").casefold())
         identity = json.dumps([self.experiment.fingerprint, game, self.seed])
         settings = [
@@ -75,14 +80,14 @@ class PlannedRun:
         return expand_home(ROOT, dict(self.experiment.flags)[ROOT]) / self.name
 
     def arguments(self) -> list[str]:
-        """What follows `lightning-atlas` to start it."""
+        """The arguments of `lightning-atlas` that start this run."""
         flags = [("config", name) for name in self.experiment.configs]
         flags += [*self.experiment.flags]
         flags += [
             (key, str(v)) for key, v in ((GAME, self.game), (SEED, self.seed)) if v is not None
         ]
         flags.append(("run_name", self.name))
-        # Apart, a value that starts with a dash would be taken for a flag.
+        # Join a value that starts with a dash to its flag, or argparse takes it for a flag.
         pairs = ([f"--{k}={v}"] if v.startswith("-") else [f"--{k}", v] for k, v in flags)
         return ["fit", *(word for pair in pairs for word in pair)]
 
@@ -97,7 +102,11 @@ def plan_runs(
     sizes = ([g.recipes, g.games, g.seeds, *g.overrides.values()] for g in grids)
     if (count := sum(prod(map(len, axes)) for axes in sizes)) > _MOST_RUNS:
         raise InputError(f"This grid has {count:,} runs, and the most is {_MOST_RUNS:,}. Split it.")
-    found = [(grid, own) for grid in grids for own in _experiments(grid, overlays, flags, root)]
+    found = [
+        (grid, experiment)
+        for grid in grids
+        for experiment in _experiments(grid, overlays, flags, root)
+    ]
     labels = _labels([experiment for _, experiment in found])
     ordered = [
         ((turn, place), PlannedRun(experiment, labels[experiment.fingerprint], game, seed))
@@ -120,7 +129,7 @@ def _experiments(
             raise InputError(f"{key} does not change a run's result, so give it one value.")
     for recipe in grid.recipes:
         configs = (recipe, *grid.overlays, *overlays)
-        content = json.dumps([setting for name in configs for setting in _settings_in(name)])
+        content = json.dumps([setting for name in configs for setting in _hashed_settings(name)])
         for values in product(*axes.values()):
             yield Experiment(configs, content, (*zip(axes, values, strict=True), *flags))
 
@@ -128,21 +137,22 @@ def _experiments(
 def _labels(experiments: Sequence[Experiment]) -> dict[str, str]:
     """A name for each fingerprint. Experiments that differ only in their files get a number."""
     labels: dict[str, str] = {}
-    counts: dict[str, int] = {}
-    for own in experiments:
-        if own.fingerprint not in labels:
-            label = ",".join([own.recipe, *(f"{key}={value}" for key, value in own.overrides)])
-            counts[label] = counts.get(label, 0) + 1
-            labels[own.fingerprint] = label if counts[label] == 1 else f"{label},{counts[label]}"
+    counts: Counter[str] = Counter()
+    for experiment in experiments:
+        if experiment.fingerprint not in labels:
+            label = ",".join([experiment.recipe, *map("=".join, experiment.overrides)])
+            counts[label] += 1
+            suffix = f",{counts[label]}" if counts[label] > 1 else ""
+            labels[experiment.fingerprint] = label + suffix
     return labels
 
 
 def _is_free(key: str) -> bool:
-    """Whether a setting can change, and still leave a finished run finished."""
+    """Whether a setting is left out of a run's name, so that changing it repeats no run."""
     decides_a_run = key in (SEED, "data.seed", "trainer.devices", "trainer.num_nodes")
     return is_incidental(key) and not decides_a_run
 
 
-def _settings_in(config: str) -> list[tuple[str, str]]:
-    leaves = flattened(yaml.safe_load(config_text(find_config(config))))
-    return sorted((key, as_word(value)) for key, value in leaves if not _is_free(key))
+def _hashed_settings(config: str) -> list[tuple[str, str]]:
+    settings = comparable_settings(load_config(find_config(config)))
+    return sorted((key, as_word(value)) for key, value in settings if not _is_free(key))
