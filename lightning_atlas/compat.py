@@ -136,3 +136,13 @@ def wandb_logs_model(logger: Any) -> bool:
 def wandb_has_started(logger: Any) -> bool:
     """Asking for `logger.experiment` would start the run."""
     return logger._experiment is not None
+
+
+# jsonargparse. The canaries are in tests/commands/test_compat_cli.py.
+
+
+def set_option_types(parser: Any, prefix: str, typehint: Any) -> None:
+    """Replace the type of each option whose name starts with `prefix`."""
+    for action in parser._actions:
+        if action.dest.startswith(prefix):
+            action._typehint = typehint

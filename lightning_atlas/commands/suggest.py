@@ -2,20 +2,24 @@
 
 from argparse import ArgumentParser
 from collections.abc import Iterator
+from pathlib import Path
 from textwrap import fill
 from typing import Any
 
 import torch
-from jsonargparse import Namespace, set_parsing_settings
+from jsonargparse import Namespace
+from lightning import seed_everything
 from torch import Tensor
 
-from lightning_atlas.commands.parser import refusing_bad_arguments
+from lightning_atlas.commands.constructor_errors import refusing_bad_arguments
+from lightning_atlas.commands.parser import make_parser, parse_settings, settings_to_save
 from lightning_atlas.commands.process import set_up_process
-from lightning_atlas.commands.train import TrainerCLI
 from lightning_atlas.contracts import PairData, as_pair
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.limits import require_memory
-from lightning_atlas.runs.signals import StopSignals
+from lightning_atlas.recipes.finding import CommandLine
+from lightning_atlas.runs.resume import Origin
+from lightning_atlas.runs.tracking import check_loggers
 from lightning_atlas.sizing.suggestion import Suggestion, as_points
 
 _FEWEST_PAIRS = 500
@@ -28,13 +32,12 @@ def main(arguments: list[str]) -> None:
     if not options.config:
         raise InputError("suggest needs data. Name a recipe, as in --config dim_ua.yaml.")
     set_up_process()
-    set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
-    recipe = _DataOnly(["fit", *(f"--config={name}" for name in options.config), *others])
-    anchors, positives = _sample(recipe.datamodule, options.num_pairs)
+    settings, data = _read_recipe([*(f"--config={name}" for name in options.config), *others])
+    anchors, positives = _sample(data, options.num_pairs)
     suggestion = Suggestion.of(anchors, positives)
 
     points = suggestion.dimension.points
-    doubts = [*suggestion.doubts(), *_conflicts(recipe.settings, suggestion.chart_dim)]
+    doubts = [*suggestion.doubts(), *_conflicts(settings, suggestion.chart_dim)]
     lines = [
         f"Read {len(anchors):,} training pairs. The dimension is that of {len(points):,} distinct "
         f"inputs, as {points.shape[1]:,} values each.",
@@ -63,22 +66,21 @@ def _parser() -> ArgumentParser:
     return parser
 
 
-class _DataOnly(TrainerCLI):
-    """Parses and checks as `fit` does, and builds nothing but the DataModule."""
-
-    def __init__(self, arguments: list[str]) -> None:
-        super().__init__(arguments, StopSignals())
-
-    def instantiate_classes(self) -> None:
-        if self.settings.get("data") is None:
-            raise InputError("The config names no data. Add --data with a DataModule.")
-        with refusing_bad_arguments():
-            wanted = Namespace(data=self.settings.data)
-            built = self._parser("fit").instantiate_classes(wanted, instantiate_groups=False)
-        self.datamodule = built.data
-
-    def _run_subcommand(self, subcommand: str) -> None:
-        """Nothing is trained."""
+def _read_recipe(flags: list[str]) -> tuple[Namespace, Any]:
+    """The settings, checked as `fit` checks them, and the DataModule. Nothing else is built."""
+    parser = make_parser("fit")
+    settings = parse_settings(parser, CommandLine.parse(["fit", *flags]))
+    if (seed := settings.seed_everything) is not False:
+        settings.seed_everything = seed_everything(None if seed is True else seed, workers=True)
+    check_loggers(settings.trainer.logger)
+    if settings.ckpt_path is not None:
+        origin = Origin.read(Path(settings.ckpt_path))
+        origin.require_fit_can_resume(settings_to_save(parser, settings, "fit"))
+    if settings.get("data") is None:
+        raise InputError("The config names no data. Add --data with a DataModule.")
+    with refusing_bad_arguments():
+        built = parser.instantiate_classes(Namespace(data=settings.data), instantiate_groups=False)
+    return settings, built.data
 
 
 def _sample(data: Any, num_pairs: int) -> tuple[Tensor, Tensor]:
@@ -96,12 +98,12 @@ def _sample(data: Any, num_pairs: int) -> tuple[Tensor, Tensor]:
             "Give more data."
         )
     order = torch.randperm(found, generator=torch.Generator().manual_seed(0))
-    anchors, positives = (torch.cat([own[:, view] for own in batches])[order] for view in (0, 1))
+    anchors, positives = (torch.cat([pairs[:, i] for pairs in batches])[order] for i in (0, 1))
     return anchors, positives
 
 
 def _batches(data: Any, num_pairs: int) -> Iterator[Tensor]:
-    """`[pairs, 2, values]`"""
+    """Batches of shape `[pairs, 2, values]`, with at most `num_pairs` pairs in all."""
     data.prepare_data()
     data.setup("fit")
     is_ours = isinstance(data, PairData)
@@ -129,5 +131,5 @@ def _conflicts(settings: Namespace, chart_dim: int) -> Iterator[str]:
 
 def _flags(suggestion: Suggestion) -> str:
     flags = f"--model.num_charts {suggestion.num_charts} --model.chart_dim {suggestion.chart_dim}"
-    # The published atlas would leave all charts but one unused.
+    # Without `specialise`, training would leave all charts but one unused.
     return f"{flags} --model.specialise true" if suggestion.num_charts > 1 else flags

@@ -1,25 +1,26 @@
 """`fit`, `validate`, `test` and `predict`: LightningCLI, with one folder for each run."""
 
+import inspect
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-from jsonargparse import set_parsing_settings
 from lightning import Trainer
 from lightning.pytorch.callbacks import ProgressBar
-from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO
 
 from lightning_atlas.commands import launch
-from lightning_atlas.commands.parser import CheckedCLI
+from lightning_atlas.commands.constructor_errors import refusing_bad_arguments, refusing_huge_layers
+from lightning_atlas.commands.parser import make_parser, parse_settings, settings_to_save
 from lightning_atlas.commands.predict import predict
 from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.commands.progress import StepProgressBar
+from lightning_atlas.commands.rehearsal import rehearse
 from lightning_atlas.errors import StorageError
 from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
@@ -43,112 +44,73 @@ from lightning_atlas.runs.resume import Change, NewRate, Origin, changes_rate
 from lightning_atlas.runs.signals import Stopped, StopSignals
 from lightning_atlas.runs.tracking import check_loggers, finish_tracking, tracking_callbacks
 
-_TRAINER_DEFAULTS = {
-    "default_root_dir": "runs",
-    "num_sanity_val_steps": 0,
-    "enable_model_summary": False,
-    "log_every_n_steps": 10,
-    "devices": 1,  # More would change the global batch unasked. ddp.yaml asks.
-}
-
 
 def main(arguments: list[str]) -> int:
     signals = StopSignals()
     try:
         with signals.handling():
             set_up_process()
-            set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
-            TrainerCLI(arguments, signals)
+            TrainerCLI(arguments, signals).run()
     except Stopped as stop:
         return stop.exit_status
     return 0
 
 
-class TrainerCLI(CheckedCLI):
+class TrainerCLI(LightningCLI):
+    """The constructor checks the settings and builds the objects. `run` runs the command."""
+
     def __init__(self, arguments: list[str], signals: StopSignals) -> None:
         self.typed = shlex.join(["lightning-atlas", *arguments])
         self.command_line = CommandLine.parse(arguments)
+        self.command = arguments[0]
         self.signals = signals
         self.origin: Origin | None = None
         self.changes: list[Change] = []
         self.latest: LatestCheckpoint | None = None
         super().__init__(
+            run=False,  # If LightningCLI ran the command, a checkpoint would silently beat flags.
             save_config_callback=None,
-            trainer_defaults=_TRAINER_DEFAULTS,
-            seed_everything_default=0,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,  # Our methods store their own arguments.
-            parser_kwargs={
-                "prog": "lightning-atlas",
-                "parser_mode": "omegaconf+",
-                "exit_on_error": False,
-            },
         )
 
     # Settings
 
-    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
-        """Only the one that was typed, since each parser takes a while to build."""
-        command = self.command_line.words[0]
-        return {command: super().subcommands()[command]}
+    def setup_parser(self, *_: Any, **__: Any) -> None:
+        self.parser = make_parser(self.command)
 
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument(
-            "--checkpoint_every_n_steps",
-            type=int,
-            default=1000,
-            help="How often fit rewrites checkpoints/last.ckpt. It also does before a validation.",
-        )
-        parser.add_argument(
-            "--run_name",
-            type=str | None,
-            help="The run's folder under trainer.default_root_dir. Default: recipe and time.",
-        )
-
-    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> Any:
-        parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
-        for action in parser._actions:
-            if action.dest.startswith("trainer.limit_"):
-                # typing's cache can put float first here, and 1 batch would become 1.0, or all.
-                action._typehint = int | float | None  # type: ignore[attr-defined]
-        if subcommand == "predict":
-            parser.add_argument("--output", default="predictions.npz", help="The file to write.")
-        return parser
-
-    def _parse_ckpt_path(self) -> None:
-        """LightningCLI would let the checkpoint win over flags here, silently."""
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = self.settings = parse_settings(parser, self.command_line)
 
     def before_instantiate_classes(self) -> None:
-        super().before_instantiate_classes()
         check_loggers(self.settings.trainer.logger)
-        self.plain_settings = self._reusable_settings()
+        self.plain_settings = settings_to_save(self.parser, self.settings, self.command)
         if self.settings.ckpt_path is None:
             return
         self.origin = Origin.read(Path(self.settings.ckpt_path))
-        if self.subcommand == "fit":
+        if self.command == "fit":
             self.changes = self.origin.require_fit_can_resume(self.plain_settings)
         else:
             self.changes = self.origin.require_same_model(self.plain_settings)
 
-    def _reusable_settings(self) -> dict[str, Any]:
-        """What `config.yaml` holds. A `fit` from it trains anew, in a folder of its own."""
-        text = self._parser(self.subcommand).dump(self.settings, skip_none=False)
-        dropped = {"run_name", "verbose"} | ({"ckpt_path"} if self.subcommand == "fit" else set())
-        settings = yaml.safe_load(text).items()
-        return {key: value for key, value in settings if value is not None and key not in dropped}
+    def instantiate_classes(self) -> None:
+        with refusing_bad_arguments(), refusing_huge_layers(self.settings.model):
+            super().instantiate_classes()
+            if self.command != "predict":
+                rehearse(self.trainer, self.model, self.datamodule, self.command == "fit")
 
     @property
     def resumed(self) -> Origin | None:
-        return self.origin if self.subcommand == "fit" else None
+        return self.origin if self.command == "fit" else None
 
     # The Trainer
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        given = self.config_init[self.config.subcommand].trainer
+        given = self.config_init.trainer
         recipe = (self.origin and self.origin.recipe) or self.command_line.recipe
         self.record = RunRecord(recipe, self.typed, self.plain_settings, self.origin, self.changes)
         self.folder = self._proposed_folder(given.default_root_dir or ".")
-        if self.subcommand != "predict":  # One process predicts, and it writes no folder.
+        if self.command != "predict":  # One process predicts, and it writes no folder.
             kwargs = launch.trainer_options(given) | kwargs
             self.folder = Path(launch.shared_name(str(self.folder), given))
         self.run_folder = RunFolder(self.folder, self.plain_settings, self.resumed)
@@ -190,14 +152,26 @@ class TrainerCLI(CheckedCLI):
 
     # Commands
 
+    def run(self) -> None:
+        """Call the method that is named after the command. A failure leaves no empty folder."""
+        names = inspect.signature(getattr(Trainer, self.command)).parameters
+        arguments = {name: self.config_init[name] for name in names if name in self.config_init}
+        new = [path for path in (self.folder, *self.folder.parents) if not path.exists()]
+        try:
+            getattr(self, self.command)(datamodule=self.datamodule, **arguments)
+        except Exception:
+            if new and self.trainer.is_global_zero:
+                _remove_if_unused(*new)
+            raise
+
     def fit(self, **kwargs: Any) -> None:
         trainer, resumed = self.trainer, self.resumed
         launch.warn_of_batch_norm(trainer, self.model, self.settings.trainer.sync_batchnorm)
         if resumed:
             require_same_batch(resumed.method, trainer, self.datamodule)
-            own_config = resumed.path.resolve().parent.parent / "config.yaml"
-            uses_own = own_config in map(Path.resolve, self.command_line.configs())
-            if uses_own and trainer.is_global_zero:
+            saved_config = resumed.path.resolve().parent.parent / "config.yaml"
+            uses_saved_config = saved_config in map(Path.resolve, self.command_line.configs())
+            if uses_saved_config and trainer.is_global_zero:
                 resumed.warn_of_stale_schedule(self.plain_settings)
         with self._running():
             trainer.fit(**kwargs)
@@ -227,7 +201,7 @@ class TrainerCLI(CheckedCLI):
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        """Hold the folder, and end with the results or with the way to go on."""
+        """Lock the run's folder. At the end, write the results or say how to resume."""
         is_first = self.trainer.is_global_zero
         with self.run_folder.claimed() if is_first else nullcontext():
             try:
@@ -236,24 +210,24 @@ class TrainerCLI(CheckedCLI):
                     self._finish()
             except Stopped as stop:
                 if is_first:
-                    print(f"\nStopped by {stop}. {self._way_on()}", file=sys.stderr)
+                    print(f"\nStopped by {stop}. {self._how_to_resume()}", file=sys.stderr)
                 raise
             except (Diverged, StorageError) as error:
                 if self._last_checkpoint() is None:
                     raise
-                raise type(error)(f"{error}\n{self._way_on()}") from error
+                raise type(error)(f"{error}\n{self._how_to_resume()}") from error
 
     def _last_checkpoint(self) -> tuple[Path, int] | None:
         if self.latest and self.latest.saved_step is not None:
             return self.latest.path, self.latest.saved_step
         return (self.resumed.path, self.resumed.steps) if self.resumed else None
 
-    def _way_on(self) -> str:
+    def _how_to_resume(self) -> str:
         last = self._last_checkpoint()
         if last is None:
             return f"There is no checkpoint to resume. Start again with: {self.typed}"
-        is_own = self.latest and self.latest.saved_step is not None
-        command = resume_command(last[0]) if is_own else self.typed
+        has_saved = self.latest and self.latest.saved_step is not None
+        command = resume_command(last[0]) if has_saved else self.typed
         return f"Step {last[1]} is saved. Resume with: {command}"
 
     def _finish(self) -> None:
@@ -266,3 +240,13 @@ class TrainerCLI(CheckedCLI):
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _remove_if_unused(folder: Path, *new_parents: Path) -> None:
+    """Remove a run's folder if it holds only the config, and then the parents made for it."""
+    with suppress(OSError):
+        if [path.name for path in folder.iterdir()] == ["config.yaml"]:
+            (folder / "config.yaml").unlink()
+    for path in (folder, *new_parents):
+        with suppress(OSError):
+            path.rmdir()

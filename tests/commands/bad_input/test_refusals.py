@@ -10,7 +10,7 @@ from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 from PIL import Image
 
 from lightning_atlas.cli import main
-from lightning_atlas.commands import parser as checked_cli
+from lightning_atlas.commands import train as trainer_cli
 from lightning_atlas.data import AtariARIDataModule
 from lightning_atlas.recipes.finding import is_recipe, shipped_configs
 from lightning_atlas.storage import load_tensors
@@ -30,9 +30,9 @@ MISTAKES = {
     "fit --config .": "is a folder",
     "fit": "No config names a model",
     "test": "--ckpt_path",
-    "fit dim_ua.yaml": "Put --config before",
+    "fit dim_ua.yaml": "as in --config dim_ua.yaml",
     "fit --config paper/atari.yaml": "Start with a recipe",
-    "fit --config images.yaml": "Add --data.path",
+    "fit --config images.yaml": "required: path",
     "fit --model VICReg": "names no data",
     f"{ATARI} --data.game Breakot": "Did you mean 'breakout'",
     f"{ATARI} --game Pong": "Did you mean '--data.game'",
@@ -41,13 +41,13 @@ MISTAKES = {
     f"{REGIONS} --model.batch_size 3": "Did you mean 'data.batch_size'",
     f"{REGIONS} --model.head linaer": "model.head cannot be 'linaer'. Did you mean 'linear'",
     f"{REGIONS} --model DIMAU": "Did you mean 'lightning_atlas.methods.DIMUA'",
-    f"{REGIONS} --model torch.nn.Linear": "is not a LightningModule",
+    f"{REGIONS} --model torch.nn.Linear": "subclass of LightningModule",
     f"{REGIONS} --model.optimizer SGD --model.optimizer.momentun 1": "Did you mean 'momentum'",
     f"{REGIONS} --trainer.callbacks.num_pairs 9": "only the last callback",
     f"{ATARI} {callback('EarlyStopping', 'monitor: val_loss')}": "Did you mean 'val/loss'",
     # Values
-    f"{REGIONS} --trainer.max_steps": "--trainer.max_steps needs a value",
-    f"{REGIONS} --data.layout my file.json": "Quote a value that has spaces",
+    f"{REGIONS} --trainer.max_steps": "--trainer.max_steps: expected one argument",
+    f"{REGIONS} --data.layout my file.json": "arguments: file.json",
     f"{REGIONS} --model.learning_rate 0,1": "model.learning_rate must be a number",
     f"{REGIONS} --model.learning_rate -1e-3": "learning_rate must be above 0",
     "fit --config dim_ua.yaml --model.membership_weight .nan": "membership_weight must be a finite",
@@ -166,17 +166,17 @@ def test_a_mac_trains_on_its_cpu(command, machine, tmp_path):
 
 @pytest.mark.parametrize("name", [n for n, path in shipped_configs().items() if is_recipe(path)])
 def test_every_recipe_is_accepted_with_one_step(name, command, tmp_path):
-    own = ""
+    flags = ""
     if name == "sequence.yaml":
         np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(2000, 2)))
-        own = "--data.path a.npy"
+        flags = "--data.path a.npy"
     elif name == "images.yaml":
         for number in range(20):
             (tmp_path / f"{number}.png").write_bytes(PNG)
-        own = "--data.path . --data.batch_size 4"
+        flags = "--data.path . --data.batch_size 4"
     elif name.startswith(("dim_ua", "st_dim")):  # Their heads take seconds to initialise.
-        own = f"--model.{'chart_dim' if name.startswith('dim_ua') else 'feature_dim'} 32"
-    assert command(f"fit --config {name} --trainer.max_steps 1 {own}") == "accepted"
+        flags = f"--model.{'chart_dim' if name.startswith('dim_ua') else 'feature_dim'} 32"
+    assert command(f"fit --config {name} --trainer.max_steps 1 {flags}") == "accepted"
 
 
 def test_a_lack_of_disk_for_both_kinds_of_frames_is_found_before_either(tmp_path, monkeypatch):
@@ -189,10 +189,10 @@ def test_a_lack_of_disk_for_both_kinds_of_frames_is_found_before_either(tmp_path
 
 def test_the_rehearsal_changes_no_weight(tmp_path, monkeypatch):
     def train(name):
-        own = ["--trainer.max_steps=3", "--trainer.limit_test_batches=0", f"--run_name={name}"]
-        assert main([*REGIONS.split(), *own, f"--trainer.default_root_dir={tmp_path}"]) == 0
+        flags = ["--trainer.max_steps=3", "--trainer.limit_test_batches=0", f"--run_name={name}"]
+        assert main([*REGIONS.split(), *flags, f"--trainer.default_root_dir={tmp_path}"]) == 0
         return load_tensors(tmp_path / name / "checkpoints/last.ckpt")["state_dict"]
 
     rehearsed = train("rehearsed")
-    monkeypatch.setattr(checked_cli, "rehearse", lambda *_: None)
+    monkeypatch.setattr(trainer_cli, "rehearse", lambda *_: None)
     torch.testing.assert_close(train("plain"), rehearsed, rtol=0, atol=0)
