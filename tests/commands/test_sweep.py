@@ -1,11 +1,9 @@
 import csv
 import json
-import os
 import shlex
 import signal
 import sys
 from collections import Counter
-from contextlib import redirect_stderr
 from itertools import product
 from pathlib import Path
 
@@ -166,6 +164,7 @@ def test_a_sweep_goes_on_past_failures_and_then_resumes_them(calls, capsys):
     assert len(calls()) == 5
     printed = capsys.readouterr()
     assert "5 runs: 2 finished now, 3 failed." in printed.out
+    assert "warning: first\nerror: the cause\nthe cure" in printed.err
     failures = printed.err.split("Failed: ")[1:]
     causes = [("seed11", "error: the cause"), ("seed12", "signal 9"), ("seed13", "stopped early")]
     for text, (name, cause) in zip(failures, causes, strict=True):
@@ -174,7 +173,7 @@ def test_a_sweep_goes_on_past_failures_and_then_resumes_them(calls, capsys):
 
     assert main(sweep) == 1
     again = {flags["--seed_everything"]: flags for flags in calls()}
-    assert {seed: "--ckpt_path" in own for seed, own in again.items()} == {
+    assert {seed: "--ckpt_path" in flags for seed, flags in again.items()} == {
         "11": False,
         "12": True,
         "13": True,
@@ -195,19 +194,6 @@ def test_sigterm_reaches_the_run_and_starts_no_other(calls, capsys):
     assert Path("was_told").exists()
     assert "2 left to do" in capsys.readouterr().out
     assert signal.getsignal(signal.SIGTERM) == handler
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
-def test_on_a_terminal_a_run_has_one_too(calls, monkeypatch):
-    program = "import sys; sys.exit(f'error: terminal {sys.stderr.isatty()}')"
-    monkeypatch.setattr(sweep_runner, "_PROGRAM", (sys.executable, "-S", "-c", program))
-    runner = sweep_runner.Runner()
-    screen, terminal = os.openpty()
-    with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(terminal, "w") as stderr:
-        with redirect_stderr(stderr):
-            runner.run(plan_runs(read_grids(Path("grid.yaml")), (), (), Path()))
-        assert [cause for _, cause in runner.failed] == ["error: terminal True"]
-        assert b"terminal True" in shown.readline()
 
 
 def test_a_run_that_another_sweep_holds_is_left_to_it(calls, plan, capsys):

@@ -1,13 +1,14 @@
 """Running a sweep's runs one after another, each in a process of its own."""
 
-import os
 import shlex
 import signal
 import subprocess
 import sys
-from codecs import getincrementaldecoder
+from codecs import iterdecode
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from io import BufferedReader
 from threading import Thread
 from typing import Any, Literal
 
@@ -43,7 +44,7 @@ class Runner:
         self.done: list[PlannedRun] = []
         self.skipped: list[PlannedRun] = []
         self.taken: list[PlannedRun] = []
-        """Those that another sweep was running."""
+        """The runs that another sweep was running."""
         self.failed: list[tuple[PlannedRun, str]] = []
         self.signal: int | None = None
         """The signal that ended the sweep early."""
@@ -67,18 +68,22 @@ class Runner:
                     self.failed.append((run, cause))
 
     def _fit(self, run: PlannedRun) -> str | None:
-        """Why the run failed, if it did."""
+        """Run `fit` in a new process. Returns why it failed, or None if it finished."""
         command = [*_PROGRAM, *next_arguments(run)]
-        errors = _ErrorOutput()
-        with errors.relayed() as stderr:
-            self._process = subprocess.Popen(command, stderr=stderr)
-            status = self._process.wait()
+        self._process = subprocess.Popen(command, stderr=subprocess.PIPE)
+        tail: deque[str] = deque(maxlen=_TAIL)
+        reader = Thread(target=_pass_on, args=(self._process.stderr, tail), daemon=True)
+        reader.start()
+        status = self._process.wait()
+        reader.join(timeout=10)  # A worker that outlives a killed run keeps the pipe open.
         if status == 0 and next_step(run) == "skip":
             return None
         if status < 0:
             hint = ", as happens when memory runs out" if -status == 9 else ""
             return f"ended by signal {-status}{hint}"
-        return (errors.cause() or f"exit status {status}") if status else "stopped early"
+        if status == 0:
+            return "stopped early"
+        return _last_error("".join(tail)) or f"exit status {status}"
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
@@ -94,47 +99,24 @@ class Runner:
             yield
 
 
-class _ErrorOutput:
-    """Passes on a run's standard error as it comes, and keeps the end of it."""
+def _pass_on(stream: BufferedReader, tail: deque[str]) -> None:
+    """Print a run's standard error as it comes, and keep its last characters in `tail`."""
+    encoding = sys.stderr.encoding or "utf-8"
+    with stream:
+        for text in iterdecode(iter(stream.read1, b""), encoding, "backslashreplace"):
+            tail.extend(text)
+            print(text, end="", file=sys.stderr, flush=True)
 
-    def __init__(self) -> None:
-        self._tail = ""
 
-    def cause(self) -> str | None:
-        lines = [line.strip() for line in self._tail.splitlines() if line.strip()]
-        errors = [line for line in lines if line.startswith("error: ")]
-        return (errors or lines)[-1] if lines else None
-
-    @contextmanager
-    def relayed(self) -> Iterator[int]:
-        """The file descriptor to write to. It is a terminal if ours is, so progress bars move."""
-        if sys.platform != "win32" and sys.stderr.isatty():
-            import termios
-
-            reader, writer = os.openpty()
-            termios.tcsetwinsize(writer, termios.tcgetwinsize(sys.stderr))
-        else:
-            reader, writer = os.pipe()
-        thread = Thread(target=self._relay, args=(reader,), daemon=True)
-        thread.start()
-        try:
-            yield writer
-        finally:
-            os.close(writer)
-            thread.join(timeout=10)  # A worker that outlives a killed run keeps it open.
-
-    def _relay(self, reader: int) -> None:
-        decoder = getincrementaldecoder(sys.stderr.encoding or "utf-8")("backslashreplace")
-        with open(reader, "rb", buffering=0) as stream, suppress(OSError):  # How a terminal ends.
-            while chunk := stream.read(_TAIL):
-                text = decoder.decode(chunk)
-                self._tail = (self._tail + text)[-_TAIL:]
-                print(text, end="", file=sys.stderr, flush=True)
+def _last_error(output: str) -> str | None:
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    errors = [line for line in lines if line.startswith("error: ")]
+    return (errors or lines)[-1] if lines else None
 
 
 @contextmanager
 def _claimed(run: PlannedRun) -> Iterator[bool]:
-    """Whether no other sweep has this run. The claim ends with the process, however that ends."""
+    """Lock the run, and yield False if another sweep has it. The lock ends with the process."""
     lock = FileLock(run.folder.parent / ".sweep" / f"{run.name}.lock")
     is_ours = True
     try:
