@@ -67,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _as_our_error(error: Exception) -> AtlasError | None:
-    """Others' errors that are no bugs. They are known by name, so that help needs no torch."""
+    """Convert library errors that users can fix. Matching by name avoids importing torch."""
     kind, text = type(error).__name__, str(error)
     if kind == "MisconfigurationException" or text.startswith(_LIGHTNING_REFUSALS):
         return InputError(text)

@@ -1,4 +1,4 @@
-"""How much memory and disk a run will need. Each estimate is low, so a job that fits is run."""
+"""Lower bounds on a run's memory and disk, so that a job which fits is never refused."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -36,7 +36,8 @@ def require_room_to_measure(
                 width = model.eval()(_inputs(outline, 2, "cpu")).shape[1]
             whiten = any(protocol.whiten for protocol in callback.protocols_by_name.values())
             require_room_for_probe(outline.probe_samples, width, whiten)
-        if isinstance(callback, KernelPCA) and outline.random_views:  # Or else the data is a limit.
+        # Without random views, the data set's size already limits the number of pairs.
+        if isinstance(callback, KernelPCA) and outline.random_views:
             # Both views in float64: the model's, its control's, and a copy to join them.
             require_memory(
                 48 * callback.num_held_out_pairs * callback.num_components,
@@ -48,12 +49,11 @@ def require_room_to_measure(
 def require_room_to_train(
     trainer: Trainer, model: PairMethod, outline: Outline, batch_size: int
 ) -> None:
-    """`model` is left without its weights."""
+    """Check the disk and the memory. This discards the weights of `model`, so pass a copy."""
     weights = sum(tensor.nbytes for tensor in model.state_dict().values())
     trained = sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
-    if (
-        trainer.checkpoint_callbacks
-    ):  # With Adam's moments. The old one stays until the new is whole.
+    if trainer.checkpoint_callbacks:
+        # A checkpoint holds Adam's two moments, and the old one stays until the new is written.
         root = Path(trainer.default_root_dir)
         cure = "Free some space, or choose another trainer.default_root_dir."
         require_disk(2 * (weights + 2 * trained), root, "Saving checkpoints", cure)
@@ -74,7 +74,7 @@ def require_room_to_train(
 
 
 def activation_bytes(model: PairMethod, outline: Outline, batch_size: int) -> int:
-    """What one step keeps for its backward pass. It moves `model` to the meta device to see.
+    """The bytes that one step saves for its backward pass. It moves `model` to the meta device.
 
     Tensors there have shapes and no values, so any batch takes no time and no memory. A model
     that cannot run there gets 0.

@@ -38,9 +38,9 @@ def trainer_options(given: Any) -> dict[str, Any]:
     cluster = _cluster(given)
     if cluster is None:
         _require_other_nodes(given.num_nodes)
-    options = _follow(cluster, given) if cluster else {}
+    options = _cluster_options(cluster, given) if cluster else {}
     if options or _asks_for_ddp(given):
-        # About the one-channel first layer, whose two layouts are the same bytes.
+        # DDP warns about a one-channel first layer, whose two memory layouts are identical.
         warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         if given.accelerator == "auto" and MPSAccelerator.is_available():
             options["accelerator"] = "cpu"  # Apple's GPUs have no DDP.
@@ -52,7 +52,7 @@ def trainer_options(given: Any) -> dict[str, Any]:
 
 
 def shared_name(proposal: str, given: Any) -> str:
-    """The first process's proposal for the run's name. Call it before making the Trainer."""
+    """Give every process the run name that rank 0 proposes. Call it before making the Trainer."""
     if cluster := _cluster(given):
         environment = cluster.environment
         return _meet(proposal, environment, environment.global_rank(), environment.world_size())
@@ -124,7 +124,7 @@ def _cluster(given: Any) -> _Cluster | None:
     return _Cluster("SLURM", SLURMEnvironment(), tasks // nodes)
 
 
-def _follow(cluster: _Cluster, given: Any) -> dict[str, Any]:
+def _cluster_options(cluster: _Cluster, given: Any) -> dict[str, Any]:
     processes, per_node = cluster.environment.world_size(), cluster.per_node
     if not per_node or processes % per_node:
         raise InputError(f"{cluster.launcher} must start equally many processes on every node.")
@@ -152,7 +152,7 @@ def _require_other_nodes(num_nodes: int) -> None:
 
 
 def _lean_ddp() -> DDPStrategy:
-    """DDP that sends buffers at the start alone, and keeps no second copy of the gradients."""
+    """DDP that broadcasts buffers only at the start, and keeps no second copy of the gradients."""
     known = inspect.signature(DistributedDataParallel).parameters
     name = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
     options: dict[str, Any] = {name: False}

@@ -105,13 +105,14 @@ def _batches(datamodule: Any) -> Iterable[Any]:
 
 def _saved_basis(trainer: Trainer, model: LightningModule, ckpt_path: Path) -> Eigenbasis | None:
     """The first KernelPCA's basis from the checkpoint's run, if it belongs to these weights."""
-    names = [own.name for own in getattr(trainer, "callbacks", []) if isinstance(own, KernelPCA)]
+    callbacks = getattr(trainer, "callbacks", [])
+    names = [callback.name for callback in callbacks if isinstance(callback, KernelPCA)]
     path = ckpt_path.absolute().parent.parent / basis_file(names[0] if names else "spectrum")
     if not names and not path.exists():
         return None
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("error", AtlasWarning)  # It warns of other weights.
+            warnings.simplefilter("error", AtlasWarning)  # `load` warns if the weights differ.
             return Eigenbasis.load(path, model)
     except (AtlasWarning, InputError) as problem:
         warnings.warn(f"No eigenfunctions are written. {problem}", AtlasWarning, stacklevel=2)

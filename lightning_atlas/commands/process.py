@@ -1,4 +1,4 @@
-"""Settings for a whole program: the command line makes them, and importing the package does not."""
+"""Process-wide settings. The command line applies them, and importing the package does not."""
 
 import ctypes
 import logging
@@ -6,7 +6,7 @@ import platform
 import warnings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# About Lightning's own code or about our loaders, so nothing that a user can act on.
+# Warnings about Lightning's code or about our loaders, which a user cannot act on.
 _NOISE = (
     r".*isinstance\(treespec, LeafSpec\)",
     r"The number of training batches .* is smaller than the logging interval",

@@ -1,4 +1,4 @@
-"""Setting a run up on stand-in data, so that what cannot work fails before any is collected."""
+"""A trial set-up on stand-in data, so that bad settings fail before real data is collected."""
 
 import copy
 import warnings
@@ -17,29 +17,26 @@ from lightning_atlas.randomness import seeded
 
 
 def rehearse(trainer: Trainer, model: object, data: object, trains: bool) -> None:
-    """Works on copies, so the run is the same without it. Other people's classes are let be."""
+    """Set up copies of the model and the callbacks, so that the real run is not affected."""
+    # Skip the trial for user-defined modules: it could have side effects.
     if not (isinstance(model, PairMethod) and isinstance(data, PairDataModule)):
         return
-    if not _has_own_outline(data):
+    # Skip it for a subclass that only inherits its outline, which may not describe its data.
+    if not (isinstance(data, HasOutline) and "outline" in vars(type(data))):
         return
-    outline = data.outline()  # type: ignore[attr-defined]
+    outline = data.outline()
     if trains:
         _check_batch(trainer, data.batch_size, outline)
     callbacks = getattr(trainer, "callbacks", [])
     with seeded(0), warnings.catch_warnings(action="ignore"):  # The real run will warn.
         twin = copy.deepcopy(model)
-        measurements = copy.deepcopy([own for own in callbacks if _is_our_measurement(own)])
-        # A grid costs nothing to make, and the exact solver needs the real one.
+        measurements = copy.deepcopy(list(filter(_is_our_measurement, callbacks)))
+        # Grid data is free to make, and KernelPCA's exact solver needs the real grid.
         stand_in = data if isinstance(data, GridData) else StandIn(outline, data.symmetric_pairs)
         _trainer_of_no_steps(trainer, measurements).fit(twin, datamodule=stand_in)
         require_room_to_measure(measurements, twin, outline)
         if trains:
             require_room_to_train(trainer, twin, outline, data.batch_size)
-
-
-def _has_own_outline(data: object) -> bool:
-    """A subclass inherits an outline that may no longer describe its data."""
-    return isinstance(data, HasOutline) and "outline" in vars(type(data))
 
 
 def _is_our_measurement(callback: object) -> bool:

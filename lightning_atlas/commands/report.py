@@ -53,7 +53,7 @@ def main(arguments: list[str]) -> None:
         else [long_table(section, options.digits)]
         for section in sections
     ]
-    flat = [table for own in shown for table in own]
+    flat = [table for section_tables in shown for table in section_tables]
     makers: dict[str, Callable[[], str]] = {
         "csv": lambda: tables.as_csv(group_rows(sections)),
         "runs_csv": lambda: tables.as_csv(merged_rows(earlier, run_rows(runs, metrics))),
@@ -137,7 +137,7 @@ def _path(name: str) -> Path:
 
 
 def _print(text: str) -> None:
-    """Print, even where the terminal or pipe has no ± or no letter of a user's name."""
+    """Print, replacing the characters that standard output cannot encode, such as ±."""
     encoding = sys.stdout.encoding or "utf-8"
     if "±".encode(encoding, "ignore") == b"":
         text = text.replace("±", "+-").replace("–", "-")

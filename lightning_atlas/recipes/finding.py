@@ -10,14 +10,18 @@ from lightning_atlas.errors import InputError, nearest
 from lightning_atlas.recipes.config_files import config_text, place, read_config
 from lightning_atlas.recipes.walker import walk
 
-SHIPPED_FOLDER = Path(str(files("lightning_atlas.configs").joinpath("dim_ua.yaml"))).parent
 _CONFIG_FLAGS = ("--config", "-c")
+
+
+def shipped_folder() -> Path:
+    return Path(str(files("lightning_atlas.configs").joinpath("dim_ua.yaml"))).parent
 
 
 def shipped_configs() -> dict[str, Path]:
     """The configs in the package, by the name that users type."""
-    paths = sorted(SHIPPED_FOLDER.rglob("*.yaml"), key=lambda path: (len(path.parts), path))
-    configs = {path.relative_to(SHIPPED_FOLDER).as_posix(): path for path in paths}
+    root = shipped_folder()
+    paths = sorted(root.rglob("*.yaml"), key=lambda path: (len(path.parts), path))
+    configs = {path.relative_to(root).as_posix(): path for path in paths}
     return {name: path for name, path in configs.items() if not name.startswith("sweeps/")}
 
 

@@ -197,6 +197,7 @@ def _changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list
         Setting(setting.path, ADDED_SETTINGS[setting.key])
         for setting in walk(now)
         if setting.key in ADDED_SETTINGS and setting.path not in stored
+        if setting.path[:-1] in stored
     ]
     return [
         Change(setting.key.replace(".dict_kwargs", ""), setting.value, given[setting.path])

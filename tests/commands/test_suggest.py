@@ -14,7 +14,7 @@ from tests import tiny
 def clusters(shares, leak=0.0, count=8000):
     pieces = torch.multinomial(torch.tensor(shares), count, replacement=True)
     others = torch.where(torch.rand(count) < leak, pieces.flip(0), pieces)
-    anchors, positives = (torch.rand(count, 2) + 3 * own[:, None] for own in (pieces, others))
+    anchors, positives = (torch.rand(count, 2) + 3 * ids[:, None] for ids in (pieces, others))
     return anchors, positives, pieces
 
 

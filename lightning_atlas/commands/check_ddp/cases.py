@@ -14,7 +14,7 @@ from lightning_atlas.networks.patch_encoder import PatchEncoder
 Case = Callable[..., PairMethod]
 
 INPUT_SHAPE = (1, 20, 20)
-# Adam would turn a gradient that is zero but for rounding into a whole step.
+# Not Adam: it would scale a gradient that is only rounding error up to a full step.
 _SGD = partial(SGD, lr=0.01)
 
 

@@ -71,7 +71,7 @@ def check(names: list[str], devices: int, accelerator: str) -> dict[str, Verdict
     by_rank = on_processes(
         devices, _traces, names, devices, accelerator, True, accelerator=accelerator
     )
-    return {name: _compare(alone[name], [own[name] for own in by_rank]) for name in names}
+    return {name: _compare(alone[name], [traces[name] for traces in by_rank]) for name in names}
 
 
 def _parser() -> ArgumentParser:
@@ -186,7 +186,7 @@ def _train(model: LightningModule, devices: int, accelerator: str, together: boo
         accelerator=accelerator,
         devices=devices if together else 1,
         strategy="ddp" if together else "auto",
-        plugins=[LightningEnvironment()],  # Inside a SLURM job too, these processes are ours.
+        plugins=[LightningEnvironment()],  # Ignore SLURM: we started these processes.
         sync_batchnorm=accelerator == "cuda",
         precision="64-true",
         max_epochs=1,

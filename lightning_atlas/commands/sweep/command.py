@@ -35,12 +35,12 @@ _SPELLINGS = {
     f"--{SEED}": "--seed",
     "-c": "--config",
 }
-_OWN_FLAGS = ("--shard", "--dry-run", "--wandb", "--game", "--seed", "--experiment", "--config")
+_SWEEP_FLAGS = ("--shard", "--dry-run", "--wandb", "--game", "--seed", "--experiment", "--config")
 
 
 def main(arguments: list[str]) -> int:
-    own, flags = _split(arguments[1:])
-    options = _parser().parse_args(own)
+    sweep_words, flags = _split(arguments[1:])
+    options = _parser().parse_args(sweep_words)
     if options.wandb and options.shard:
         raise InputError("W&B's agents share the grid among themselves. Leave out --shard.")
     if options.wandb and not any(Path(name).stem == "wandb" for name in options.config):
@@ -81,7 +81,7 @@ def wandb_sweep(
     }
     is_product = len(runs) == len(axes["experiment"]) * len(axes["game"]) * len(axes["seed"])
     if not is_product or any(None in values and len(values) > 1 for values in axes.values()):
-        axes = {"experiment": [run.name for run in runs]}  # W&B's grids have no holes.
+        axes = {"experiment": [run.name for run in runs]}  # W&B runs every combination of axes.
     configs = [("config", overlay) for overlay in overlays]
     words = [f"--{key}={value}" for key, value in (*configs, *flags)]
     return {
@@ -122,24 +122,24 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[Flag]]:
-    """This command's own words, and the flags for `fit`."""
-    own: list[str] = []
+    """Separate the arguments of `sweep` from the flags that it passes on to `fit`."""
+    sweep_words: list[str] = []
     flags: list[Flag] = []
     words = iter(arguments)
     for word in words:
         flag, equals, value = word.partition("=")
         flag = _SPELLINGS.get(flag, flag)
-        if flag in (*_OWN_FLAGS, "--help") or not flag.startswith("--"):
-            own.append(flag + equals + value)
+        if flag in (*_SWEEP_FLAGS, "--help") or not flag.startswith("--"):
+            sweep_words.append(flag + equals + value)
             continue
         if plain_key(flag) in SET_BY_SWEEP:
             raise InputError(f"A sweep takes no {flag}. --dry-run shows what each run is given.")
         value = value if equals else next(words, "--")
         if value.startswith("--") and not equals:
-            hint = nearest(flag, _OWN_FLAGS) or "It would be passed on to `fit`."
+            hint = nearest(flag, _SWEEP_FLAGS) or "It would be passed on to `fit`."
             raise InputError(f"{flag} needs a value. {hint}")
         flags.append((plain_key(flag), value))
-    return own, flags
+    return sweep_words, flags
 
 
 def _items(words: Sequence[str]) -> list[str]:
@@ -159,7 +159,7 @@ def _chosen(runs: Sequence[PlannedRun], patterns: Sequence[str]) -> list[Planned
 
 
 def _shard(runs: list[PlannedRun], shard: str) -> list[PlannedRun]:
-    """0/n is n/n, so that an array which counts from 0 covers the grid too."""
+    """Shard 0/N is shard N/N, so that a job array which counts from 0 covers the grid too."""
     match = re.fullmatch(r"([0-9]+)/([0-9]+)", shard)
     index, count = map(int, match.groups()) if match else (0, 0)
     if count == 0 or index > count:

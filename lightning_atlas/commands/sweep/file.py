@@ -8,13 +8,12 @@ from typing import Any
 from lightning_atlas.errors import InputError, did_you_mean
 from lightning_atlas.recipes.config_files import load_config, place, read_config
 from lightning_atlas.recipes.experiment_keys import GAME, SEED, as_word, plain_key
-from lightning_atlas.recipes.finding import SHIPPED_FOLDER, expand_home, find_config
+from lightning_atlas.recipes.finding import expand_home, find_config, shipped_folder
 from lightning_atlas.recipes.walker import walk
 
 _KEYS = ("recipes", "overlays", "games", "seeds", "overrides", "grids")
-_SHIPPED_GRIDS = SHIPPED_FOLDER / "sweeps"
 _LARGEST_SEED = 2**32 - 1
-_GRID_KEY_FOR = {GAME: "games", SEED: "seeds", "config": "overlays"}
+_GRID_KEYS = {GAME: "games", SEED: "seeds", "config": "overlays"}
 SET_BY_SWEEP = ("run_name", "ckpt_path", "print_config")
 
 
@@ -30,7 +29,7 @@ class Grid:
 
 
 def shipped_grids() -> dict[str, Path]:
-    return {path.name: path for path in sorted(_SHIPPED_GRIDS.glob("*.yaml"))}
+    return {path.name: path for path in sorted(shipped_folder().glob("sweeps/*.yaml"))}
 
 
 def find_grid(name: str) -> Path:
@@ -115,7 +114,7 @@ def _config(name: Any, folder: Path) -> str:
             f"{name!r} is not the name of a config. Write `[dim_ua.yaml, st_dim.yaml]`."
         )
     beside = folder / name
-    found = str(beside) if beside.is_file() and folder != _SHIPPED_GRIDS else name
+    found = str(beside) if beside.is_file() and folder != shipped_folder() / "sweeps" else name
     find_config(found)
     return found
 
@@ -133,10 +132,8 @@ def _overrides(content: Any, prefix: str = "") -> Iterator[tuple[str, tuple[str,
         key = plain_key(f"{prefix}{name}")
         if isinstance(value, dict) and "class_path" not in value:
             yield from _overrides(value, "" if not key else f"{key}.")
-        elif key in _GRID_KEY_FOR:
-            raise InputError(
-                f"{key} is no override. List its values under `{_GRID_KEY_FOR[key]}:`."
-            )
+        elif key in _GRID_KEYS:
+            raise InputError(f"{key} is no override. List its values under `{_GRID_KEYS[key]}:`.")
         elif key in SET_BY_SWEEP:
             raise InputError(f"{key} cannot be set, since the sweep names and resumes its runs.")
         else:
