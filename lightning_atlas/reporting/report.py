@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_atlas.reporting.closing_table import budget_sentences
 from lightning_atlas.reporting.figures import curves
+from lightning_atlas.reporting.metrics_file import METRICS_NAME, History, read_history
 from lightning_atlas.reporting.page import Picture, picture, render
 from lightning_atlas.reporting.probe_views import SCORE_NAMES, probe_scores
 from lightning_atlas.reporting.result_tables import main_metrics, published_table, result_table
 from lightning_atlas.reporting.style import png_bytes
 from lightning_atlas.reporting.summary import read_summary, split_scores
 from lightning_atlas.reporting.tables import Table, cell
-from lightning_atlas.storage import atomic_path
+from lightning_atlas.storage import atomic_path, open_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,7 +82,7 @@ def write_report(folder: Path) -> None:
     """Write the report of the finished run in `folder`, and add its curves to `figures/`."""
     summary, figures = read_summary(folder), _Figures(folder)
     scores, is_atari = split_scores(summary), bool(summary["data"].get("game"))
-    history = curves.read_history(folder / "metrics.csv")
+    history = read_history(folder / METRICS_NAME)
     tables = {name: rows for name, rows in summary["tables"].items() if rows}
     # Each of these takes the figures and the tables that it knows.
     sections = [
@@ -92,7 +93,6 @@ def write_report(folder: Path) -> None:
     ]
     other = [own for name in list(figures.unused) for own in figures.take(name, name)]
     sections.append(_Section("More", [_as_table(*own) for own in tables.items()], other))
-    config = folder / "config.yaml"
     result, remarks = result_table(summary)
     page = render(
         "report.html",
@@ -105,7 +105,7 @@ def write_report(folder: Path) -> None:
         budget=budget_sentences(summary),
         sections=[own for own in sections if own.tables or own.pictures or own.folded],
         commands=_reproducing([*summary.get("earlier_commands", ()), summary["command"]]),
-        config=config.read_text("utf-8", "replace") if config.is_file() else None,
+        config=_config_text(folder / "config.yaml"),
         metrics=Table(
             "Every metric",
             ["metric", "last value"],
@@ -114,6 +114,13 @@ def write_report(folder: Path) -> None:
     )
     with atomic_path(folder / REPORT_NAME) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _config_text(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with open_text(path) as file:
+        return file.read()
 
 
 def _title(summary: dict[str, Any]) -> str:
@@ -140,7 +147,7 @@ def _without(flag: str, words: list[str]) -> list[str]:
     return [word for before, word in pairs if flag not in (before, word.partition("=")[0])]
 
 
-def _curves(history: curves.History, main: list[str], figures: _Figures) -> _Section:
+def _curves(history: History, main: list[str], figures: _Figures) -> _Section:
     section = _Section("Curves")
     if "train/loss" in history:
         caption = "The method's objective on training batches and on the validation split."

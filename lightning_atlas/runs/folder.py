@@ -14,9 +14,10 @@ import yaml
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.reporting.metrics_file import METRICS_NAME, read_rows
 from lightning_atlas.reporting.summary import SUMMARY_NAME
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
-from lightning_atlas.runs.metrics_log import METRICS_NAME, MetricsLog, read_rows, rows_until
+from lightning_atlas.runs.metrics_log import MetricsLog, rows_until
 from lightning_atlas.runs.resume import Origin
 from lightning_atlas.storage import atomic_path, occupied, writing
 

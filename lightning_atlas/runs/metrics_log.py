@@ -5,7 +5,6 @@ rewrites the file in place when a column is added.
 """
 
 import csv
-import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,8 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_atlas.errors import InputError
+from lightning_atlas.reporting.metrics_file import METRICS_NAME, Row, read_rows
 from lightning_atlas.storage import atomic_path, writing
-
-METRICS_NAME = "metrics.csv"
-Row = dict[str, Any]
 
 
 class MetricsLog(Logger):
@@ -63,23 +59,6 @@ class MetricsLog(Logger):
             writer.writeheader()
             writer.writerows(rows)
         self._columns = columns
-
-
-def read_rows(path: Path) -> list[Row]:
-    """The whole rows of the file, without their empty cells. A missing file has no rows."""
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except FileNotFoundError:
-        return []
-    whole_lines = text[: text.rfind("\n") + 1]  # A full disk cuts the last one.
-    table = csv.DictReader(io.StringIO(whole_lines))
-    rows = [{name: cell for name, cell in row.items() if name and cell} for row in table]
-    if not all(row.get("step", "").isdigit() for row in rows if row):
-        raise InputError(
-            f"{path} has been changed, and no longer has a step in each comma-separated row. "
-            "Restore it, or move it away to go on without its rows."
-        )
-    return [row for row in rows if row]
 
 
 def rows_until(rows: Iterable[Row], steps: int, validation_is_pending: bool) -> list[Row]:

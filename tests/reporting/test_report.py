@@ -8,6 +8,7 @@ from matplotlib.colors import to_hex
 
 from lightning_atlas.cli import main
 from lightning_atlas.reporting.figures import curves
+from lightning_atlas.reporting.metrics_file import read_history
 from lightning_atlas.reporting.probe_views import ProbeScores
 from lightning_atlas.reporting.report import write_report
 from lightning_atlas.reporting.style import CONTROL, LEARNED, new_figure, png_bytes
@@ -102,7 +103,7 @@ def test_a_summary_alone_is_enough(tmp_path):
 def test_history_survives_a_kill_and_a_resume(tmp_path):
     path = tmp_path / "metrics.csv"
     path.write_text("step,train/loss,val/loss\n9,3,\n19,2,\n19,,2.5\n29,nan,\n19,1.5,\n3,9\n39,1e")
-    assert curves.read_history(path) == {"train/loss": {10: 3, 20: 1.5}, "val/loss": {20: 2.5}}
+    assert read_history(path) == {"train/loss": {10: 3, 20: 1.5}, "val/loss": {20: 2.5}}
 
 
 def test_a_long_curve_is_drawn_as_the_means_of_its_stretches():

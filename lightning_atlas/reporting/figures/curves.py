@@ -1,38 +1,18 @@
-"""Curves over training, from `metrics.csv`."""
+"""Curves over training."""
 
-import csv
 from collections.abc import Sequence
-from contextlib import suppress
-from math import isfinite
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from lightning_atlas.reporting.metrics_file import History
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_text, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-History = dict[str, dict[int, float]]
 _SIZE = 5.5, 3.2
 _MOST_POINTS, _MOST_MARKED = 500, 30
 _TERM = "train/loss/"
-
-
-def read_history(path: Path) -> History:
-    """Each metric by the number of steps taken. A step that a resumed run repeated counts once."""
-    history: History = {}
-    with suppress(OSError, csv.Error), path.open(errors="replace", newline="") as file:
-        rows = csv.reader(file)
-        names = next(rows, [])
-        for cells in rows:
-            with suppress(ValueError, KeyError):  # A killed run can leave half a line.
-                row = {name: float(cell) for name, cell in zip(names, cells, strict=True) if cell}
-                step = int(row.pop("step")) + 1  # Lightning counts from 0.
-                for name, value in row.items():
-                    if isfinite(value):
-                        history.setdefault(name, {})[step] = value
-    return {name: dict(sorted(curve.items())) for name, curve in history.items()}
 
 
 def loss_figure(history: History) -> "Figure":
