@@ -4,6 +4,8 @@ import re
 from textwrap import fill
 from typing import Any, NamedTuple
 
+from lightning_atlas.reporting.summary import last_split, split_scores
+
 _HEADLINE = re.compile(
     r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index)|(per_chart/)?\w+/(f1|accuracy|r2)"
     r"|\w+/(held_out_mean|max_residual)|\w+/(top_\d+/)?(eigenvalue_error|alignment)"
@@ -41,10 +43,7 @@ class Score(NamedTuple):
 
 def headline_scores(summary: dict[str, Any]) -> tuple[str, list[Score]]:
     """The split that was scored last, and its main metrics beside their controls."""
-    metrics = summary["metrics"]
-    split = "test" if any(name.startswith("test/") for name in metrics) else "val"
-    prefix = f"{split}/"
-    scored = {n.removeprefix(prefix): v for n, v in metrics.items() if n.startswith(prefix)}
+    split, scored = last_split(summary), split_scores(summary)
     results = [name for name in scored if not name.startswith("untrained/")]
     names = sorted(filter(_HEADLINE.fullmatch, results), key=_reading_order)
     names = [name for name in names if not name.startswith("per_chart/majority/")]

@@ -21,7 +21,7 @@ def build_workspace(entity: str, project: str, name: str) -> Workspace:
         entity=entity,
         project=project,
         name=name,
-        sections=[Section(name=title, panels=own, is_open=True) for title, own in sections.items()],
+        sections=[Section(name=key, panels=plots, is_open=True) for key, plots in sections.items()],
         settings=WorkspaceSettings(x_axis=_STEP),
     )
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+from lightning_atlas.reporting.style import png_bytes
 from lightning_atlas.storage import atomic_path
 
 if TYPE_CHECKING:
@@ -30,5 +31,5 @@ class HasFindings(Protocol):
 def save_figure(figure: "Figure", folder: Path, name: str) -> Path:
     path = folder / "figures" / f"{name}.png"
     with atomic_path(path) as temporary:
-        figure.savefig(temporary)
+        temporary.write_bytes(png_bytes(figure))
     return path

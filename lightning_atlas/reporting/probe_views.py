@@ -68,7 +68,7 @@ class ProbeScores:
         return Table(self._title("variable"), words + self._header(), rows, len(words))
 
     def bars(self) -> dict[str, dict[str, float | None]]:
-        """The rows to draw. There are none where a figure would say no more than the table."""
+        """The rows to draw. None are drawn if there is only one, or too many to read."""
         rows = self.by_category or {name: row for name, _, row in self.by_variable}
         return rows if 1 < len(rows) <= _MOST_BARS else {}
 
@@ -117,4 +117,4 @@ class ProbeScores:
 
 def probe_scores(rows: list[dict[str, Any]], scores: dict[str, float]) -> list[ProbeScores]:
     """Each kind of score that the probe's table has."""
-    return [own for kind in SCORE_NAMES if (own := ProbeScores.of(kind, rows, scores)).sources]
+    return [found for kind in SCORE_NAMES if (found := ProbeScores.of(kind, rows, scores)).sources]

@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_atlas.reporting.closing_table import budget_sentences
 from lightning_atlas.reporting.figures import curves
+from lightning_atlas.reporting.findings import save_figure
 from lightning_atlas.reporting.metrics_file import METRICS_NAME, History, read_history
 from lightning_atlas.reporting.page import Picture, picture, render
 from lightning_atlas.reporting.probe_views import SCORE_NAMES, probe_scores
 from lightning_atlas.reporting.result_tables import main_metrics, published_table, result_table
-from lightning_atlas.reporting.style import png_bytes
-from lightning_atlas.reporting.summary import read_summary, split_scores
-from lightning_atlas.reporting.tables import Table, cell
+from lightning_atlas.reporting.summary import REPORT_NAME, read_summary, split_scores
+from lightning_atlas.reporting.tables import Table, cell, column_names
 from lightning_atlas.storage import atomic_path, open_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-REPORT_NAME = "report.html"
 _TITLES = {
     "DIMUA": "DIM-UA",
     "STDIM": "ST-DIM",
@@ -31,7 +30,7 @@ _TITLES = {
     "ImageFolder": "images",
     "Sequence": "recordings",
 }
-# A KernelPCA's figures, by what follows its name.
+# Captions of the figures that a KernelPCA saves as `<its name>_<key>.png`.
 _SPECTRUM_CAPTIONS = {
     "eigenvalues": "The leading eigenvalues, as fitted and on held-out pairs. The first belongs "
     "to the constant function. The higher they are, the more invariant the features.",
@@ -72,9 +71,7 @@ class _Figures:
 
     def add(self, name: str, figure: "Figure", caption: str) -> list[Picture]:
         name = re.sub(r"[^\w-]", "_", name)
-        self.unused[name] = self.folder / "figures" / f"{name}.png"
-        with atomic_path(self.unused[name]) as temporary:
-            temporary.write_bytes(png_bytes(figure))
+        self.unused[name] = save_figure(figure, self.folder, name)
         return self.take(name, caption)
 
 
@@ -84,15 +81,15 @@ def write_report(folder: Path) -> None:
     scores, is_atari = split_scores(summary), bool(summary["data"].get("game"))
     history = read_history(folder / METRICS_NAME)
     tables = {name: rows for name, rows in summary["tables"].items() if rows}
-    # Each of these takes the figures and the tables that it knows.
+    # Each section removes the figures and tables that it shows. The rest go under "More".
     sections = [
         _curves(history, main_metrics(scores, is_atari), figures),
         *_probes(tables, scores, figures, f1_first=is_atari),
         _charts(scores, figures),
         *_spectra(tables, figures),
     ]
-    other = [own for name in list(figures.unused) for own in figures.take(name, name)]
-    sections.append(_Section("More", [_as_table(*own) for own in tables.items()], other))
+    other = [image for name in list(figures.unused) for image in figures.take(name, name)]
+    sections.append(_Section("More", [_as_table(*entry) for entry in tables.items()], other))
     result, remarks = result_table(summary)
     page = render(
         "report.html",
@@ -103,7 +100,7 @@ def write_report(folder: Path) -> None:
         remarks=remarks,
         published=published_table(summary, scores),
         budget=budget_sentences(summary),
-        sections=[own for own in sections if own.tables or own.pictures or own.folded],
+        sections=[part for part in sections if part.tables or part.pictures or part.folded],
         commands=_reproducing([*summary.get("earlier_commands", ()), summary["command"]]),
         config=_config_text(folder / "config.yaml"),
         metrics=Table(
@@ -131,7 +128,7 @@ def _title(summary: dict[str, Any]) -> str:
 
 
 def _reproducing(commands: list[str]) -> list[str]:
-    """The commands to type again. A finished run's name is taken, and a resume changes nothing."""
+    """The commands to type again, without `--run_name` (now taken) and those that only resumed."""
     kept: list[list[str]] = []
     for command in commands:
         words = _without("--run_name", shlex.split(command))
@@ -170,13 +167,13 @@ def _probes(
     open_kinds = ("f1" if f1_first else "accuracy", "r2")
     for name, rows in _take_tables(tables, "variable", "categories"):
         section = _Section("Probes" if name == "probe" else f"Probes: {name.rpartition('/')[0]}")
-        for own in probe_scores(rows, scores):
-            place = section.tables if own.kind in open_kinds else section.folded
-            place += [own.category_table()] if own.by_category else []
-            place.append(own.variable_table())
-            if own.kind in open_kinds and own.bars():
-                caption = f"{SCORE_NAMES[own.kind]} of linear probes on frozen features."
-                section.pictures += figures.add(f"{name}_{own.kind}", own.figure(), caption)
+        for probe in probe_scores(rows, scores):
+            place = section.tables if probe.kind in open_kinds else section.folded
+            place += [probe.category_table()] if probe.by_category else []
+            place.append(probe.variable_table())
+            if probe.kind in open_kinds and probe.bars():
+                caption = f"{SCORE_NAMES[probe.kind]} of linear probes on frozen features."
+                section.pictures += figures.add(f"{name}_{probe.kind}", probe.figure(), caption)
         yield section
 
 
@@ -216,6 +213,6 @@ def _take_tables(tables: dict[str, Any], *columns: str) -> list[tuple[str, list[
 
 
 def _as_table(title: str, rows: list[dict[str, Any]]) -> Table:
-    columns = list(dict.fromkeys(name for row in rows for name in row))
+    columns = column_names(rows)
     cells = [[cell(row.get(name)) for name in columns] for row in rows]
     return Table(title, [name.replace("_", " ") for name in columns], cells)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from lightning_atlas.reporting.closing_table import Score, headline_scores
 from lightning_atlas.reporting.tables import Table, cell
 
-# The first that matches the end of a metric's name says what it is.
+# A metric is described by the first pattern that matches the end of its name.
 _MEANINGS = {
     r"per_chart/\w*probe/\w+": "That probe with a linear map for each chart.",
     r"true_eigenfunction_probe/\w+": "A linear probe on the true eigenfunctions, for reference.",

@@ -1,4 +1,4 @@
-"""`summary.json`: everything that a finished run has to say, as plain data."""
+"""`summary.json`: the results of a finished run, as plain data."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.storage import atomic_path, check_format
 
 SUMMARY_FORMAT = 1
-SUMMARY_NAME = "summary.json"
+SUMMARY_NAME, REPORT_NAME = "summary.json", "report.html"
 _CURE = "Run `lightning-atlas test` on its checkpoint to score again."
 # What readers rely on. "*" stands for every key.
 _SHAPE = {
@@ -60,5 +60,5 @@ def _has_shape(value: Any, shape: Any) -> bool:
     if not isinstance(value, dict):
         return False
     if "*" in shape:
-        return all(_has_shape(own, shape["*"]) for own in value.values())
-    return all(key in value and _has_shape(value[key], own) for key, own in shape.items())
+        return all(_has_shape(entry, shape["*"]) for entry in value.values())
+    return all(key in value and _has_shape(value[key], shape[key]) for key in shape)

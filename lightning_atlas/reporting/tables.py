@@ -1,4 +1,4 @@
-"""Tables as plain text, CSV, Markdown and LaTeX. In each, a user's text stays text."""
+"""Tables as plain text, CSV, Markdown and LaTeX. Each escapes the user's text."""
 
 import csv
 import io
@@ -38,13 +38,17 @@ class Table:
 
 
 def number(value: float, digits: int = 3) -> str:
-    """Fixed decimals, unless they would hide the value or run on."""
+    """Fixed decimals, or scientific notation for a very small or very large value."""
     is_readable = value == 0 or 0.5 * 10**-digits <= abs(value) < 1e6
     return f"{value:.{digits}f}" if is_readable else f"{value:.1e}"
 
 
 def cell(value: object) -> str:
     return ABSENT if value is None else number(value) if isinstance(value, float) else str(value)
+
+
+def column_names(rows: Iterable[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
 
 
 def as_plain_text(tables: Iterable[Table]) -> str:
@@ -91,7 +95,7 @@ def as_latex(tables: Iterable[Table]) -> str:
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     """Numbers keep all their digits. Text that a spreadsheet would run gets a `'` in front."""
-    columns = list(dict.fromkeys(name for row in rows for name in row))
+    columns = column_names(rows)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_spreadsheet, columns))

@@ -29,7 +29,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 class LatestCheckpoint(Checkpoint):
     """Saves every so many steps, before each validation, at the last step, and on a signal.
 
-    So a validation, however long its probes take, can be stopped at once and costs no training.
+    Saving before a validation lets a signal stop a slow one at once, without losing any training.
     """
 
     def __init__(self, path: Path, every_n_steps: int, signals: StopSignals) -> None:
@@ -54,7 +54,7 @@ class LatestCheckpoint(Checkpoint):
             return
         step = trainer.global_step
         is_due = step % self.every_n_steps == 0 or _is_last_step(trainer)
-        # An accelerator waits at a logged step anyway.
+        # Asking the other processes stalls a GPU, so do it at steps where logging stalls it anyway.
         is_logged = step % (getattr(trainer, "log_every_n_steps", 0) or 10) == 0
         must_stop = self.signals.wants_stop(trainer, ask_others=is_due or is_logged)
         if is_due or must_stop:
@@ -73,7 +73,7 @@ class LatestCheckpoint(Checkpoint):
         if position is None:
             self._save(trainer, None)
         elif compat.validation_is_pending(position) and not trainer.should_stop:
-            # After an early stop it stays pending, so that a resumed run stops again.
+            # After an early stop, leave the validation pending, so that a resumed run stops again.
             self._save(trainer, compat.with_validation(position, is_pending=False))
         self.signals.wants_stop(trainer, ask_others=True)
         self.signals.release()
@@ -85,7 +85,7 @@ class LatestCheckpoint(Checkpoint):
             compat.store_position(checkpoint, self._position)
 
     def _has_stepped(self, trainer: Trainer) -> bool:
-        """False while gradients accumulate, which no checkpoint holds."""
+        """False between optimizer steps, since a checkpoint cannot hold accumulated gradients."""
         return trainer.global_step != self._step_before_batch and not trainer.sanity_checking
 
     def _save(self, trainer: Trainer, position: dict[str, Any] | None) -> None:

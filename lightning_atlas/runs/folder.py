@@ -15,7 +15,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.reporting.metrics_file import METRICS_NAME, read_rows
-from lightning_atlas.reporting.summary import SUMMARY_NAME
+from lightning_atlas.reporting.summary import REPORT_NAME, SUMMARY_NAME
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
 from lightning_atlas.runs.metrics_log import MetricsLog, rows_until
 from lightning_atlas.runs.resume import Origin
@@ -41,7 +41,7 @@ def resume_command(checkpoint: Path) -> str:
 
 
 class RunFolder(Callback):
-    """Changes nothing of an earlier run until the Trainer has accepted its checkpoint.
+    """Writes a run's config. An earlier run's files change only once its checkpoint has loaded.
 
     Args:
         origin: The checkpoint that `fit` resumes from.
@@ -59,13 +59,13 @@ class RunFolder(Callback):
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Be the only run that writes here. It is for the first process alone."""
+        """Lock the folder against other runs. Call it on the first process only."""
         self._refuse_to_overwrite()
         with occupied(self.path, cure="Stop it, or choose another --run_name."):
             self._refuse_to_overwrite()  # The run that held the lock may have just ended.
             if not self.resumes_in_place:
-                with writing(self.path):
-                    self.metrics_log.path.unlink(missing_ok=True)  # Of a start that saved nothing.
+                with writing(self.path):  # A start that saved no checkpoint may have left rows.
+                    self.metrics_log.path.unlink(missing_ok=True)
                 self._write_config()
             yield
 
@@ -79,7 +79,7 @@ class RunFolder(Callback):
             self._write_config()
 
     def adopt_checkpoint(self) -> None:
-        """Give a run that had no step left to train a checkpoint of its own."""
+        """Copy the resumed checkpoint here, for a run that had no step left and so saved none."""
         if self.origin is not None and not self.resumes_in_place:
             with atomic_path(self.path / LAST_CHECKPOINT) as temporary:
                 shutil.copyfile(self.origin.path, temporary)
@@ -96,7 +96,7 @@ class RunFolder(Callback):
             )
 
     def _reopen(self) -> None:
-        """A summary says that a run is finished, and speaks of the weights beside it."""
+        """Delete the summary and the report: they describe weights that are about to change."""
         if (self.path / SUMMARY_NAME).exists():
             message = (
                 f"{self.path} was finished, and its results are being replaced. Leave out "
@@ -104,7 +104,7 @@ class RunFolder(Callback):
             )
             warnings.warn(message, AtlasWarning, stacklevel=2)
             with writing(self.path):
-                for name in (SUMMARY_NAME, "report.html"):
+                for name in (SUMMARY_NAME, REPORT_NAME):
                     (self.path / name).unlink(missing_ok=True)
 
     def _write_config(self) -> None:

@@ -37,11 +37,11 @@ class MetricsLog(Logger):
         return str(self.path.parent)
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
-        """They are in `config.yaml`."""
+        """Do nothing: `config.yaml` already has the hyperparameters."""
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        row = {name: own.item() if hasattr(own, "item") else own for name, own in metrics.items()}
+        row = {n: value.item() if hasattr(value, "item") else value for n, value in metrics.items()}
         row["step"] = step or 0
         if row.keys() <= set(self._columns):
             with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
@@ -66,7 +66,7 @@ def rows_until(rows: Iterable[Row], steps: int, validation_is_pending: bool) -> 
 
     def stays(row: Row) -> bool:
         done = int(row["step"]) + 1  # Lightning counts rows from 0.
-        again = ("val/", "test/") if done == steps and validation_is_pending else ("test/",)
-        return done <= steps and not any(name.startswith(again) for name in row)
+        logged_again = ("val/", "test/") if done == steps and validation_is_pending else ("test/",)
+        return done <= steps and not any(name.startswith(logged_again) for name in row)
 
     return [row for row in rows if stays(row)]

@@ -12,11 +12,11 @@ from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas import distributed
 
-_ECHO_SECONDS = 1  # A launcher passes on a Ctrl-C that the terminal has already sent to all.
+_ECHO_SECONDS = 1  # A second Ctrl-C this soon is only the launcher forwarding the first.
 
 
 class Stopped(BaseException):
-    """A signal has ended the run. Like KeyboardInterrupt, it passes `except Exception`."""
+    """A signal has ended the run. As with KeyboardInterrupt, `except Exception` misses it."""
 
     def __init__(self, number: int) -> None:
         super().__init__("Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name)
@@ -24,7 +24,7 @@ class Stopped(BaseException):
 
 
 class StopSignals(Callback):
-    """Raises `Stopped` on a signal. While `held`, it is kept until `release`."""
+    """Raises `Stopped` on a signal. While `held` is set, that is put off until `release`."""
 
     def __init__(self) -> None:
         self.held = False
@@ -37,7 +37,7 @@ class StopSignals(Callback):
     def handling(self) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             both = (signal.SIGINT, signal.SIGTERM)
-            self._handled = [own for own in both if signal.getsignal(own) != signal.SIG_IGN]
+            self._handled = [kind for kind in both if signal.getsignal(kind) != signal.SIG_IGN]
         earlier = {number: signal.getsignal(number) for number in self._handled}
         self._listen()
         try:
@@ -47,7 +47,7 @@ class StopSignals(Callback):
                 signal.signal(number, handler)
 
     def wants_stop(self, trainer: Trainer, ask_others: bool) -> bool:
-        """Whether a signal waits. Processes must agree, so they know only when they all ask."""
+        """Whether any process got a signal. With several, all must call with `ask_others` set."""
         if trainer.world_size == 1:
             return bool(self._number)
         if not ask_others:
@@ -59,7 +59,7 @@ class StopSignals(Callback):
         return bool(count)
 
     def release(self) -> None:
-        """Nothing is unsaved now, so stop if a signal waits, or as soon as one comes."""
+        """Call after saving. Stops now if a signal was put off, or else at the next signal."""
         self.held = False
         if self._number:
             self._is_stopping = True
@@ -83,6 +83,8 @@ class StopSignals(Callback):
     def _receive(self, number: int, _: Any) -> None:
         if not self._number:
             self._number, self._received_at = number, monotonic()
-        insists = number == signal.SIGINT and monotonic() - self._received_at > _ECHO_SECONDS
-        if insists or not (self.held or self._is_stopping):
+        is_second_ctrl_c = (
+            number == signal.SIGINT and monotonic() - self._received_at > _ECHO_SECONDS
+        )
+        if is_second_ctrl_c or not (self.held or self._is_stopping):
             self.release()

@@ -37,7 +37,7 @@ def tracking_callbacks(
 
 def finish_tracking(trainer: Trainer, summary: dict[str, Any], folder: Path) -> None:
     """Called on the first process, after the summary and the report are written."""
-    # Callbacks log their own figures. Those newer than the summary are the report's.
+    # Callbacks have logged their figures. The report drew those that are newer than the summary.
     summarised = (folder / SUMMARY_NAME).stat().st_mtime_ns
     for path in sorted(folder.glob("figures/[!.]*.png")):
         if path.stat().st_mtime_ns >= summarised:

@@ -12,6 +12,8 @@ from tqdm import tqdm
 
 from lightning_atlas import compat
 from lightning_atlas.errors import AtlasError
+from lightning_atlas.reporting.summary import REPORT_NAME
+from lightning_atlas.reporting.tables import column_names
 from lightning_atlas.runs import wandb_account
 from lightning_atlas.storage import load_tensors
 
@@ -68,7 +70,7 @@ class WandbRun(Callback):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        # Not callback state, or Lightning would miss this callback when it loads without W&B.
+        # As callback state, this would make Lightning warn when the checkpoint loads without W&B.
         checkpoint[CHECKPOINT_KEY] = self._identity
 
     def on_exception(
@@ -79,8 +81,9 @@ class WandbRun(Callback):
         if compat.wandb_has_started(self.logger):
             self._close(exit_code=1)
         elif isinstance(exception, Error):
+            reason = str(exception).strip().partition("\n")[0]
             raise AtlasError(
-                f"W&B could not start a run: {_first_line(exception)}\n"
+                f"W&B could not start a run: {reason}\n"
                 "Run `wandb login --relogin`, or set WANDB_MODE=offline and sync later."
             ) from exception
 
@@ -92,7 +95,7 @@ class WandbRun(Callback):
         pages: dict[str, Any] = {
             f"tables/{name}": _table(rows) for name, rows in summary["tables"].items()
         }
-        if (report := folder / "report.html").is_file():
+        if (report := folder / REPORT_NAME).is_file():
             pages["report"] = wandb.Html(report.read_text(encoding="utf-8"), inject=False)
         self.logger.log_metrics(pages, step)
         facts = ("command", "budget", "data", "notes", "warnings")
@@ -119,16 +122,11 @@ class WandbRun(Callback):
         if unsynced:
             login = "wandb login && " if self._lacks_login else ""
             line = f"{login}wandb sync {shlex.quote(unsynced)}"
-            tqdm.write(f"To upload the W&B run: {line}", file=sys.stderr)  # A bar may be up.
+            tqdm.write(f"To upload the W&B run: {line}", file=sys.stderr)  # Keeps a bar intact.
 
 
 def _table(rows: list[dict[str, Any]]) -> Any:
     import wandb
 
-    columns: list[str | int] = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [[row.get(str(name)) for name in columns] for row in rows]
-    return wandb.Table(columns=columns, data=cells)
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0]
+    columns: list[Any] = column_names(rows)
+    return wandb.Table(columns=columns, data=[[row.get(name) for name in columns] for row in rows])

@@ -41,7 +41,7 @@ def spread_figure(groups: Sequence[Group], metric: str) -> "Figure":
     if low > 0 and high > _LOG_SCALE_RATIO * low:
         axes.set_xscale("log")
         axes.tick_params(axis="x", which="minor", labelbottom=False)
-    elif high - low < (span := _LEAST_SPAN * abs(high)):  # A close call should look like one.
+    elif high - low < (span := _LEAST_SPAN * abs(high)):  # Don't magnify a tiny difference.
         axes.set_xlim(high - 1.05 * span, high + 0.05 * span)
     axes.grid(axis="x", color="0.9")
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
@@ -49,16 +49,16 @@ def spread_figure(groups: Sequence[Group], metric: str) -> "Figure":
 
 
 def width_series(groups: Sequence[Group]) -> list[list[Group]]:
-    """The groups as lines on which only the width varies. None, unless all lie on such lines."""
+    """Series of groups that differ only in width. Empty if any series is too short to draw."""
 
     def all_but_width(group: Group) -> tuple[str, frozenset[tuple[str, str]]]:
         settings = group.runs[0].settings.items()
-        return group.data, frozenset(own for own in settings if own[0] not in _WIDTH_KEYS)
+        return group.data, frozenset(item for item in settings if item[0] not in _WIDTH_KEYS)
 
     series = grouped(groups, all_but_width)
-    if len(series) > len(COLOURS) or any(len(own) < _FEWEST_WIDTHS for own in series):
+    if len(series) > len(COLOURS) or any(len(line) < _FEWEST_WIDTHS for line in series):
         return []
-    return sorted((sorted(own, key=_units) for own in series), key=lambda own: _charts(own[0]))
+    return sorted((sorted(line, key=_units) for line in series), key=lambda line: _charts(line[0]))
 
 
 def width_figure(series: Sequence[Sequence[Group]], metric: str) -> "Figure":

@@ -43,7 +43,7 @@ class Run:
 
     @property
     def seed(self) -> Any:
-        """The seed, or both seeds where the data has another."""
+        """The run's seed, or `run/data` if the data has a different seed."""
         seed = self.summary["seed"]
         return seed if self.data_seed in (None, seed) else f"{seed}/{self.data_seed}"
 
@@ -88,14 +88,14 @@ class Group:
         seeds = grouped(scored, lambda run: run.seed)
         if len(scored) != len(seeds) * len({run.data for run in scored}):
             return []
-        return [fmean(run.scores[metric] for run in own) for own in seeds]
+        return [fmean(run.scores[metric] for run in runs) for runs in seeds]
 
     def spread(self, metric: str) -> Spread | None:
         scored = [run for run in self.runs if metric in run.scores]
         if not scored:
             return None
         games = grouped(scored, lambda run: run.data)
-        mean = fmean(fmean(run.scores[metric] for run in own) for own in games)
+        mean = fmean(fmean(run.scores[metric] for run in runs) for runs in games)
         values = self.by_seed(metric)
         varies = len(values) > 1 and metric != PUBLISHED
         return Spread(mean, stdev(values) if varies else None, len(self.runs) - len(scored))
@@ -105,9 +105,9 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     """A group for each experiment and game, and one for the mean where there are several games."""
     experiments = grouped(_without_repeats(runs), lambda run: run.experiment)
     groups = []
-    for whole in _told_apart([_named(own) for own in experiments]):
+    for whole in _told_apart([_named(repeats) for repeats in experiments]):
         parts = grouped(whole.runs, lambda run: run.data)
-        groups += [replace(whole, data=own[0].data, runs=tuple(own)) for own in parts]
+        groups += [replace(whole, data=part[0].data, runs=tuple(part)) for part in parts]
         if len(parts) > 1 and whole.runs[0].summary["data"].get("game"):
             groups.append(replace(whole, data=f"mean of {len(parts)} games", is_pooled=True))
     return sorted(
@@ -127,7 +127,7 @@ def known_metrics(runs: Sequence[Run]) -> list[str]:
 
 
 def matching_metrics(patterns: Sequence[str], runs: Sequence[Run]) -> list[str]:
-    """The metrics that `patterns` name. Controls come unasked, so a `*` does not match them."""
+    """The metrics that `patterns` name. A `*` skips controls, which `with_controls` adds later."""
     known, splits = known_metrics(runs), {run.split for run in runs}
     results = [name for name in known if not name.startswith("untrained/")]
     chosen: list[str] = []
@@ -167,11 +167,11 @@ def natural_order(value: object) -> list[tuple[str, int]]:
 
 
 def _without_repeats(runs: Sequence[Run]) -> list[Run]:
-    """A seed that was scored twice would shrink the spread."""
+    """Keep one run for each seed, since counting a seed twice would understate the deviation."""
     kept = []
-    for own in grouped(runs, lambda run: (run.experiment, run.data, run.seed)):
-        kept.append(max(own, key=lambda run: (run.steps, run.finished)))
-        if others := ", ".join(str(run.folder) for run in own if run is not kept[-1]):
+    for repeats in grouped(runs, lambda run: (run.experiment, run.data, run.seed)):
+        kept.append(max(repeats, key=lambda run: (run.steps, run.finished)))
+        if others := ", ".join(str(run.folder) for run in repeats if run is not kept[-1]):
             message = (
                 f"Left out of the means, for repeating {kept[-1].folder} and its seed: {others}."
             )
@@ -185,11 +185,11 @@ def _named(runs: list[Run]) -> Group:
 
 
 def _told_apart(groups: list[Group]) -> Iterable[Group]:
-    """Add the settings that differ to labels that are equal, as when a recipe was edited."""
+    """Where groups have the same label, as after editing a recipe, add the settings that differ."""
     for alike in grouped(groups, lambda group: (group.label, group.runs[0].split)):
-        settings = [group.runs[0].settings for group in alike]
-        keys = {key for own in settings for key in own}
-        differing = sorted(key for key in keys if len({own.get(key) for own in settings}) > 1)
-        for group, own in zip(alike, settings, strict=True):
-            extra = [f"{key}={own.get(key, 'null')}" for key in differing]
+        configs = [group.runs[0].settings for group in alike]
+        keys = {key for config in configs for key in config}
+        differing = sorted(key for key in keys if len({config.get(key) for config in configs}) > 1)
+        for group, config in zip(alike, configs, strict=True):
+            extra = [f"{key}={config.get(key, 'null')}" for key in differing]
             yield replace(group, overrides=" ".join([group.overrides, *extra]).strip())

@@ -11,6 +11,7 @@ from lightning_atlas.reporting.compare.groups import Run
 from lightning_atlas.reporting.compare.tables import Section
 from lightning_atlas.reporting.page import Picture, picture, render
 from lightning_atlas.reporting.style import png_bytes
+from lightning_atlas.reporting.summary import REPORT_NAME
 from lightning_atlas.reporting.tables import Table
 
 _MOST_FIGURES, _MOST_ROWS = 6, 64
@@ -19,10 +20,10 @@ _MOST_FIGURES, _MOST_ROWS = 6, 64
 def comparison_page(
     sections: Sequence[Section], tables: Sequence[Sequence[Table]], folder: Path
 ) -> str:
-    """`tables` holds each section's. Links to the runs' own reports start from `folder`."""
+    """`tables[i]` belongs to `sections[i]`. Links to the runs' reports are relative to `folder`."""
     parts = [
-        {"title": section.title, "tables": own, "pictures": _pictures(section)}
-        for section, own in zip(sections, tables, strict=True)
+        {"title": section.title, "tables": section_tables, "pictures": _pictures(section)}
+        for section, section_tables in zip(sections, tables, strict=True)
     ]
     runs = [(run, _link(run, folder)) for section in sections for run in section.runs]
     return render("comparison.html", sections=parts, runs=runs)
@@ -52,7 +53,7 @@ def _pictures(section: Section) -> list[Picture | None]:
 
 
 def _link(run: Run, folder: Path) -> str | None:
-    report = run.folder / "report.html"
+    report = run.folder / REPORT_NAME
     if not report.is_file():
         return None
     with suppress(ValueError):  # On Windows, there is no relative path to another drive.

@@ -35,7 +35,7 @@ def read_rows(path: Path) -> list[Row]:
             f"{path} is not a table as --runs-csv writes it: UTF-8, with commas, and the columns "
             f"{', '.join(_IDENTITY)}. Restore it, or name another file."
         )
-    # As text, a negative score would be written back with the mark that disarms a formula.
+    # Parse negative scores, or `as_csv` would take them for formulas and put a `'` in front.
     return [
         {name: float(cell) if _NEGATIVE.fullmatch(cell) else cell for name, cell in row.items()}
         for row in rows
@@ -56,6 +56,6 @@ def merged_rows(earlier: Sequence[Row], new: Sequence[Row]) -> list[Row]:
 
 
 def _identity(row: Row) -> tuple[str, ...]:
-    """The same before and after the text has been through a file."""
+    """What identifies a run, ignoring the quotes and spaces that `as_csv` changes."""
     cells = ("" if row[name] is None else str(row[name]) for name in _IDENTITY)
     return tuple(" ".join(cell.replace("'", "").split()) for cell in cells)

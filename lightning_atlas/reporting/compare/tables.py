@@ -46,7 +46,7 @@ class Section:
 
     @property
     def results(self) -> list[str]:
-        """The metrics, less the controls that stand beside one."""
+        """The metrics without their untrained controls."""
         controls = {f"untrained/{name}" for name in self.metrics}
         return [name for name in self.metrics if name not in controls]
 
@@ -54,9 +54,9 @@ class Section:
 def sections_of(groups: Sequence[Group], metrics: Sequence[str]) -> list[Section]:
     """With no `metrics`, each section gets those that suit its data."""
     sections = []
-    for own in grouped(groups, lambda g: (g.runs[0].summary["data_module"], g.runs[0].split)):
-        runs = [run for group in own for run in group.runs]
-        sections.append(Section(own, with_controls(metrics or default_metrics(runs), runs)))
+    for alike in grouped(groups, lambda g: (g.runs[0].summary["data_module"], g.runs[0].split)):
+        runs = [run for group in alike for run in group.runs]
+        sections.append(Section(alike, with_controls(metrics or default_metrics(runs), runs)))
     return sorted(sections, key=lambda section: section.title)
 
 
@@ -89,23 +89,23 @@ def long_table(section: Section, digits: int) -> Table:
 def wide_tables(section: Section, digits: int) -> list[Table]:
     """For each score, a row for each game and a column for each experiment, as papers have it."""
     experiments = grouped(section.groups, lambda group: group.label)
-    experiments.sort(key=lambda own: natural_order(own[0].label))
-    is_fixed = [name for name in section.results if name.startswith(("majority/", "published/"))]
+    experiments.sort(key=lambda groups: natural_order(groups[0].label))
+    references = [name for name in section.results if name.startswith(("majority/", "published/"))]
     budgets: dict[str, list[str]] = {}
-    for own in experiments:
-        runs = [run for group in own for run in group.runs]
-        seeds = _range(len(group.runs) for group in own if not group.is_pooled)
+    for groups in experiments:
+        runs = [run for group in groups for run in group.runs]
+        seeds = _range(len(group.runs) for group in groups if not group.is_pooled)
         steps, batch = _range(run.steps for run in runs), _range(map(_batch, runs))
         budget = f"{steps} steps of {batch} pairs, {seeds} seed{'' if seeds == '1' else 's'}."
-        budgets.setdefault(budget, []).append(own[0].label)
+        budgets.setdefault(budget, []).append(groups[0].label)
     spent = [f"{', '.join(labels)}: {budget}" for budget, labels in budgets.items()]
     tables = []
-    for metric in [name for name in section.results if name not in is_fixed] or is_fixed:
+    for metric in [name for name in section.results if name not in references] or references:
         shown = [name for name in (metric, f"untrained/{metric}") if name in section.metrics]
-        fixed = [name for name in is_fixed if _stands_beside(name, metric)]
+        fixed = [name for name in references if _stands_beside(name, metric)]
         header = [_data_heading(section)]
-        for own in experiments:
-            header += [own[0].label, "untrained"][: len(shown)]
+        for groups in experiments:
+            header += [groups[0].label, "untrained"][: len(shown)]
         rows = []
         for line in grouped(section.groups, lambda g: (g.data, frozenset(r.data for r in g.runs))):
             by_label = {group.label: group for group in line}
@@ -201,13 +201,12 @@ def _notes(section: Section, metrics: Sequence[str]) -> list[str]:
         notes.append("Mean ± sample standard deviation over seeds.")
     if any(name.startswith("untrained/") for name in metrics):
         notes.append("Untrained is the score to its left, for the same model before training.")
-    data = [run.summary["data"] for run in section.runs]
-    if all(own.get("pretrain_steps") for own in data):
-        train, probe = (
-            _range(own[f"{job}_steps"] for own in data) for job in ("pretrain", "probe")
-        )
+    budgets = [run.summary["data"] for run in section.runs]
+    if all(data.get("pretrain_steps") for data in budgets):
+        train = _range(data["pretrain_steps"] for data in budgets)
+        probe = _range(data["probe_steps"] for data in budgets)
         notes.append(f"{train} game steps to train and {probe} to probe.")
-    if sources := sorted({own["source"] for own in data if "source" in own}):
+    if sources := sorted({data["source"] for data in budgets if "source" in data}):
         notes.append(f"Source of the data: {', '.join(sources)}.")
     if PUBLISHED in metrics:
         notes.append("The published F1 is ST-DIM's at the full budget (Anand et al., 2019).")

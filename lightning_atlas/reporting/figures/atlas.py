@@ -59,7 +59,7 @@ def _draw_input(panel: Any, sample: Tensor) -> None:
     values = sample.float()
     if sample.ndim != 3:  # A vector, or a [channels, time] window.
         lines = torch.atleast_2d(values).flatten(0, -2)[:_MOST_CHANNELS]
-        panel.set_prop_cycle(color=COLOURS[:1:-1])  # The first two mean trained and untrained.
+        panel.set_prop_cycle(color=COLOURS[:1:-1])  # Skip the trained and untrained colours.
         panel.plot(lines.T.numpy(), linewidth=0.8)
         return
     if sample.dtype == torch.uint8 and len(sample) == 3:

@@ -30,7 +30,7 @@ def loss_terms(history: History) -> History:
 
 def terms_figure(terms: History) -> "Figure":
     figure, axes = new_figure(size=_SIZE)
-    colours = COLOURS[2:]  # The first two mean trained and untrained.
+    colours = COLOURS[2:]  # Skip the trained and untrained colours.
     for index, (name, curve) in enumerate(terms.items()):
         dashes, colour = ("-", "--", ":", "-.")[index % 4], colours[index % len(colours)]
         axes.plot(
