@@ -83,8 +83,6 @@ class StopSignals(Callback):
     def _receive(self, number: int, _: Any) -> None:
         if not self._number:
             self._number, self._received_at = number, monotonic()
-        is_second_ctrl_c = (
-            number == signal.SIGINT and monotonic() - self._received_at > _ECHO_SECONDS
-        )
-        if is_second_ctrl_c or not (self.held or self._is_stopping):
+        is_repeated = monotonic() - self._received_at > _ECHO_SECONDS
+        if (number == signal.SIGINT and is_repeated) or not (self.held or self._is_stopping):
             self.release()
