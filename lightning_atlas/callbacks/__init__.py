@@ -5,6 +5,7 @@ from lightning_atlas.callbacks.discrepancy import Discrepancy
 from lightning_atlas.callbacks.feature_monitor import FeatureMonitor
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
+from lightning_atlas.callbacks.run_report import RunReport
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "FeatureMonitor",
     "KernelPCA",
     "LinearProbe",
+    "RunReport",
 ]

@@ -15,6 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO
 
+from lightning_atlas.callbacks import RunReport
 from lightning_atlas.commands import launch
 from lightning_atlas.commands.parser import CheckedCLI
 from lightning_atlas.commands.predict import predict
@@ -25,8 +26,6 @@ from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
 from lightning_atlas.recipes.finding import CommandLine
 from lightning_atlas.reporting.closing_table import closing_table
-from lightning_atlas.reporting.report import write_report
-from lightning_atlas.reporting.summary import write_summary
 from lightning_atlas.runs.checkpoints import (
     LAST_CHECKPOINT,
     AtomicCheckpointIO,
@@ -146,7 +145,11 @@ class TrainerCLI(CheckedCLI):
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         given = self.config_init[self.config.subcommand].trainer
         recipe = (self.origin and self.origin.recipe) or self.command_line.recipe
-        self.record = RunRecord(recipe, self.typed, self.plain_settings, self.origin, self.changes)
+        self.record = RunRecord.of_command(
+            recipe, self.typed, self.plain_settings, self.origin, self.changes
+        )
+        self.record.metrics = dict(self.resumed.metrics) if self.resumed else {}
+        self.report = RunReport.of_command(self.record)
         self.folder = self._proposed_folder(given.default_root_dir or ".")
         if self.subcommand != "predict":  # One process predicts, and it writes no folder.
             kwargs = launch.trainer_options(given) | kwargs
@@ -172,7 +175,9 @@ class TrainerCLI(CheckedCLI):
         return Path(root).expanduser() / (name or new_name(self.record.recipe))
 
     def _callbacks(self, given: Any, loggers: list[Logger]) -> list[Any]:
-        callbacks = [self.signals, *_listed(given.callbacks), self.record, self.run_folder]
+        # Every run has a RunReport, and Lightning refuses a second.
+        listed = [other for other in _listed(given.callbacks) if not isinstance(other, RunReport)]
+        callbacks = [self.signals, *listed, self.report, self.run_folder]
         resumed_path = str(self.resumed.path) if self.resumed else None
         callbacks += tracking_callbacks(loggers, self.plain_settings, self.folder, resumed_path)
         if changes_rate(self.changes):
@@ -257,9 +262,7 @@ class TrainerCLI(CheckedCLI):
         return f"Step {last[1]} is saved. Resume with: {command}"
 
     def _finish(self) -> None:
-        summary = self.record.summary(self.trainer)
-        write_summary(summary, self.folder)
-        write_report(self.folder)
+        summary = self.report.write(self.trainer, self.folder)
         finish_tracking(self.trainer, summary, self.folder)
         print(f"\n{closing_table(summary)}\nRun folder: {self.folder}")
 

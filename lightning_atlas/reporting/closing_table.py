@@ -4,7 +4,7 @@ import re
 from textwrap import fill
 from typing import Any, NamedTuple
 
-from lightning_atlas.reporting.summary import last_split, split_scores
+from lightning_atlas.reporting.summary import is_from_python, last_split, split_scores
 
 _HEADLINE = re.compile(
     r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index)|(per_chart/)?\w+/(f1|accuracy|r2)"
@@ -47,6 +47,9 @@ def headline_scores(summary: dict[str, Any]) -> tuple[str, list[Score]]:
     results = [name for name in scored if not name.startswith("untrained/")]
     names = sorted(filter(_HEADLINE.fullmatch, results), key=_reading_order)
     names = [name for name in names if not name.startswith("per_chart/majority/")]
+    if is_from_python(summary):  # Add what the user's module logged.
+        names += [name for name in results if "/" not in name and name not in names]
+        names = names or results
     return split, [Score(name, scored[name], scored.get(f"untrained/{name}")) for name in names]
 
 
@@ -57,15 +60,19 @@ def _reading_order(name: str) -> tuple[int, str]:
 
 def budget_sentences(summary: dict[str, Any]) -> list[str]:
     budget, data = summary["budget"], summary["data"]
-    batch = budget["global_batch_size"]
-    ours = f"{budget['steps']:,} steps" + (f" of {batch:,} pairs" if batch else "")
+    steps, batch = budget["steps"], budget["global_batch_size"]
+    ours = "training not recorded" if steps is None else f"{steps:,} steps"
+    if batch and steps is not None:
+        ours += f" of {batch:,} {'samples' if is_from_python(summary) else 'pairs'}"
     if data.get("pretrain_steps"):
         ours += (
             f"; {data['pretrain_steps']:,} + {data['probe_steps']:,} game steps to train + probe"
         )
-    sentences = [f"Budget: {ours}; seed {summary['seed']}; {budget['seconds']:,.0f} s in all."]
-    if batch and (paper := _PAPER_BUDGETS.get(summary["data_module"])):
-        share = budget["steps"] * batch / paper.pairs
+    if summary["seed"] is not None:
+        ours += f"; seed {summary['seed']}"
+    sentences = [f"Budget: {ours}; {budget['seconds']:,.0f} s in all."]
+    if batch and steps is not None and (paper := _PAPER_BUDGETS.get(summary["data_module"])):
+        share = steps * batch / paper.pairs
         sentences.append(f"That is {share:.2%} of the paper's training ({paper.description}).")
     if published := data.get("published_f1"):
         sentences.append(

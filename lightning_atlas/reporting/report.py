@@ -59,10 +59,10 @@ class _Section:
 class _Figures:
     """The run's `figures/`. Each is handed out once, so that those left over can be shown too."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, of_other_runs: list[str]) -> None:
         self.folder = folder
         paths = sorted((folder / "figures").glob("[!.]*.png"))
-        self.unused = {path.stem: path for path in paths}
+        self.unused = {path.stem: path for path in paths if path.stem not in of_other_runs}
 
     def take(self, name: str, caption: str) -> list[Picture]:
         path = self.unused.pop(name, None)
@@ -77,9 +77,14 @@ class _Figures:
 
 def write_report(folder: Path) -> None:
     """Write the report of the finished run in `folder`, and add its curves to `figures/`."""
-    summary, figures = read_summary(folder), _Figures(folder)
+    summary = read_summary(folder)
+    figures = _Figures(folder, summary.get("other_figures", []))
     scores, is_atari = split_scores(summary), bool(summary["data"].get("game"))
-    history = read_history(folder / METRICS_NAME)
+    recorded = summary.get("curves", {}).items()
+    history = {
+        name: {int(step): curve[step] for step in curve} for name, curve in recorded if curve
+    }
+    history = history or read_history(folder / METRICS_NAME)
     tables = {name: rows for name, rows in summary["tables"].items() if rows}
     # Each section removes the figures and tables that it shows. The rest go under "More".
     sections = [
@@ -130,7 +135,7 @@ def _title(summary: dict[str, Any]) -> str:
 def _reproducing(commands: list[str]) -> list[str]:
     """The commands to type again, without `--run_name` (now taken) and those that only resumed."""
     kept: list[list[str]] = []
-    for command in commands:
+    for command in filter(None, commands):
         words = _without("--run_name", shlex.split(command))
         anew = _without("--ckpt_path", words)
         only_resumes = kept and words[1] == "fit" and anew in (kept[-1], words[:2])

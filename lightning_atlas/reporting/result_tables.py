@@ -37,6 +37,7 @@ _ATARI_METHODS = {
     "st_dim": "ST-DIM",
     "supervised": "Supervised",
 }
+_MOST_UNKNOWN = 4  # How many scores to show of a module that logs none of ours.
 _ATLAS_PAPER = "Meng et al., 2024"
 _CIFAR10_ACCURACY = {
     "SimCLR, 512": "0.883",
@@ -57,7 +58,8 @@ def main_metrics(known: Collection[str], is_atari: bool) -> list[str]:
     for solver in ("spectrum", "kernel_pca"):
         names += [f"{solver}/eigenvalue_error", f"{solver}/alignment"]
     found = [name for name in names if name in known]
-    return found or [name for name in ("spectrum/held_out_mean", "loss") if name in known]
+    found = found or [name for name in ("spectrum/held_out_mean", "loss") if name in known]
+    return found or [name for name in known if not name.startswith("untrained/")][:_MOST_UNKNOWN]
 
 
 def result_table(summary: dict[str, Any]) -> tuple[Table, list[Remark]]:
@@ -88,7 +90,9 @@ def published_table(summary: dict[str, Any], scores: dict[str, float]) -> Table 
     else:
         return None
     if metric in scores:
-        rows.insert(0, [f"This run, {summary['budget']['steps']:,} steps", cell(scores[metric])])
+        steps = summary["budget"]["steps"]
+        label = "This run" if steps is None else f"This run, {steps:,} steps"
+        rows.insert(0, [label, cell(scores[metric])])
     return Table(title, ["method", metric], rows, 1, notes)
 
 

@@ -13,7 +13,7 @@ _CURE = "Run `lightning-atlas test` on its checkpoint to score again."
 # What readers rely on. "*" stands for every key.
 _SHAPE = {
     "metrics": {"*": int | float},
-    "budget": {"steps": int, "global_batch_size": int | None, "seconds": int | float},
+    "budget": {"steps": int | None, "global_batch_size": int | None, "seconds": int | float},
     "hardware": {"processes": int},
     "tables": {"*": list},
     **dict.fromkeys(("recipe", "command", "method", "data_module"), str),
@@ -44,13 +44,24 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
+def is_from_python(summary: dict[str, Any]) -> bool:
+    """Whether a user's Trainer wrote it, so that it has no command and its metrics any names."""
+    return "splits" in summary
+
+
 def last_split(summary: dict[str, Any]) -> str:
-    return "test" if any(name.startswith("test/") for name in summary["metrics"]) else "val"
+    has_test = summary.get("splits", {}).get("test") or _scores_named(summary, "test/")
+    return "test" if has_test else "val"
 
 
 def split_scores(summary: dict[str, Any]) -> dict[str, float]:
     """The metrics of the split that was scored last, without the `test/` or `val/` in front."""
-    prefix, metrics = f"{last_split(summary)}/", summary["metrics"]
+    split = last_split(summary)
+    return _scores_named(summary, f"{split}/") | summary.get("splits", {}).get(split, {})
+
+
+def _scores_named(summary: dict[str, Any], prefix: str) -> dict[str, float]:
+    metrics = summary["metrics"]
     return {name.removeprefix(prefix): v for name, v in metrics.items() if name.startswith(prefix)}
 
 

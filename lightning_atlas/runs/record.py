@@ -1,117 +1,129 @@
-"""Gathering what a run's summary needs from its Trainer."""
+"""What is known about a run, and how it goes into a checkpoint and a summary."""
 
 import os
 import platform
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from math import isfinite
+from numbers import Real
 from time import perf_counter
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import Trainer
 
 from lightning_atlas import __version__
 from lightning_atlas.contracts import HasBudget
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.reporting.findings import HasFindings
-from lightning_atlas.runs.resume import RUN_FORMAT, RUN_KEY, Change, Origin
+from lightning_atlas.runs.python_settings import plain
+from lightning_atlas.runs.resume import RUN_FORMAT, Change, Origin
+
+_BUDGET = ("steps", "global_batch_size", "training_seconds")
 
 
-class RunRecord(Callback):
-    """Remembers the last value of every metric, and the budget that the weights have had.
+@dataclass
+class RunRecord:
+    """The last value of every metric, and the budget that the weights have had. None is unknown."""
 
-    Args:
-        origin: The checkpoint that the command starts from.
-        changes: How the command's `settings` differ from that checkpoint's.
-    """
+    recipe: str = ""
+    seed: int | None = None
+    steps: int | None = None
+    global_batch_size: int | None = None
+    training_seconds: float = 0.0
+    started: float = field(default_factory=perf_counter)
+    metrics: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # Only a run of the command line has these.
+    commands: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    # A run from Python has these in place of a config, `val/` and `test/` names, and metrics.csv.
+    observed: dict[str, Any] = field(default_factory=dict)
+    splits: dict[str, dict[str, float]] = field(default_factory=dict)
+    curves: dict[str, dict[str, float]] = field(default_factory=dict)
 
-    def __init__(
-        self,
+    @classmethod
+    def of_command(
+        cls,
         recipe: str,
         command: str,
         settings: dict[str, Any],
         origin: Origin | None,
         changes: list[Change],
-    ) -> None:
-        self.recipe, self.settings, self._origin = recipe, settings, origin
-        self.commands = [*(origin.commands if origin else ()), command]
-        self.notes = list(origin.notes if origin else ())
-        if origin and changes:
-            self.notes.append(f"After step {origin.steps}: {'; '.join(map(str, changes))}.")
-        self.metrics: dict[str, float] = {}
-        self.steps = 0
-        self.global_batch_size: int | None = None
-        self.training_seconds = 0.0
-        self._started = self._step_started = perf_counter()
+    ) -> "RunRecord":
+        """`changes` are how `settings` differ from those of `origin`, the checkpoint to load."""
+        seed = settings.get("seed_everything")
+        record = cls(recipe, seed, steps=0, commands=[command], settings=settings)
+        if origin:
+            record.steps, record.notes = origin.steps, list(origin.notes)
+            record.commands = [*origin.commands, command]
+            if changes:
+                record.notes.append(f"After step {origin.steps}: {'; '.join(map(str, changes))}.")
+        return record
 
-    def state_dict(self) -> dict[str, Any]:
-        names = ("steps", "global_batch_size", "training_seconds")
-        return {name: getattr(self, name) for name in names}
+    def budget(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _BUDGET}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        vars(self).update(state_dict)
+    def load_budget(self, budget: Mapping[str, Any]) -> None:
+        vars(self).update({name: budget[name] for name in _BUDGET if budget.get(name) is not None})
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        self._keep_metrics(trainer, pl_module)
+    def saved(self) -> dict[str, Any]:
+        """What a checkpoint holds beside the budget."""
         names = ("recipe", "commands", "settings", "metrics", "notes")
-        checkpoint[RUN_KEY] = {"format": RUN_FORMAT} | {name: getattr(self, name) for name in names}
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._origin:
-            self.metrics = dict(self._origin.metrics)
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if batch_size := getattr(_datamodule(trainer), "batch_size", None):
-            batches = trainer.world_size * trainer.accumulate_grad_batches
-            self.global_batch_size = batch_size * batches
-        self._step_started = perf_counter()
-
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        self.steps = trainer.global_step
-        self.training_seconds += perf_counter() - self._step_started
-        self._step_started = perf_counter()
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.sanity_checking:
-            self._keep_metrics(trainer, pl_module)
-        self._step_started = perf_counter()
-
-    def _keep_metrics(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.metrics |= {name: float(value) for name, value in trainer.callback_metrics.items()}
-
-    on_train_end = on_test_end = _keep_metrics
+        record = {"format": RUN_FORMAT} | {name: getattr(self, name) for name in names}
+        return record | {"seed": self.seed} | self._python_entries()
 
     def summary(self, trainer: Trainer) -> dict[str, Any]:
-        model, data = trainer.lightning_module, _datamodule(trainer)
+        model, data = trainer.lightning_module, getattr(trainer, "datamodule", None)
         found = [c.findings for c in trainer.callbacks if isinstance(c, HasFindings)]  # type: ignore[attr-defined]
         broken = [name for name, value in self.metrics.items() if not isfinite(value)]
         warnings = [message for findings in found for message in findings.warnings]
         if broken:
             warnings.append(f"Not finite, and left out of the summary: {', '.join(broken)}.")
         notes = self.notes + [note for findings in found for note in findings.notes]
+        budget = self.budget() | {"seconds": perf_counter() - self.started}
+        if self.steps is None:
+            budget["training_seconds"] = None
         return {
-            "recipe": self.recipe,
-            "command": self.commands[-1],
+            "recipe": self.recipe or type(model).__name__,
+            "command": self.commands[-1] if self.commands else "",
             "earlier_commands": self.commands[:-1],
-            "seed": self.settings.get("seed_everything"),
+            "seed": self.seed,
             "metrics": {n: v for n, v in sorted(self.metrics.items()) if n not in broken},
             "method": type(model).__name__,
-            "model": dict(model.hparams),
-            "data_module": type(data).__name__,
+            "model": plain(dict(model.hparams)),
+            "data_module": "DataLoader" if data is None else type(data).__name__,
             "data": data.budget() if isinstance(data, HasBudget) else {},
-            "budget": self.state_dict() | {"seconds": perf_counter() - self._started},
+            "budget": budget,
             "notes": list(dict.fromkeys(notes)),
             "warnings": list(dict.fromkeys(warnings)),
             "tables": {name: rows for f in found for name, rows in f.tables.items()},
             "versions": _versions(),
             "hardware": _hardware(trainer),
-        }
+        } | self._python_entries()
+
+    def _python_entries(self) -> dict[str, Any]:
+        names = () if self.commands else ("observed", "splits", "curves")
+        return {name: getattr(self, name) for name in names}
 
 
-def _datamodule(trainer: Trainer) -> Any:
-    return getattr(trainer, "datamodule", None)
+def numbers_in(metrics: Mapping[str, Any], pattern: str = "(?s).*") -> dict[str, float]:
+    """The scalars whose names match. Reading one from a GPU waits for it, so ask for few."""
+    return {
+        name: float(value.detach() if torch.is_tensor(value) else value)
+        for name, value in metrics.items()
+        if re.fullmatch(pattern, name)
+        and (isinstance(value, Real) or (torch.is_tensor(value) and value.numel() == 1))
+    }
+
+
+def global_batch_size(trainer: Trainer) -> int | None:
+    for source in (trainer.train_dataloader, getattr(trainer, "datamodule", None)):
+        if type(size := getattr(source, "batch_size", None)) is int:
+            return size * trainer.world_size * trainer.accumulate_grad_batches
+    return None
 
 
 def _versions() -> dict[str, str]:

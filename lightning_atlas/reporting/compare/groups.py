@@ -48,7 +48,7 @@ class Run:
         return seed if self.data_seed in (None, seed) else f"{seed}/{self.data_seed}"
 
     @property
-    def steps(self) -> int:
+    def steps(self) -> int | None:
         return self.summary["budget"]["steps"]
 
     @property
@@ -170,7 +170,7 @@ def _without_repeats(runs: Sequence[Run]) -> list[Run]:
     """Keep one run for each seed, since counting a seed twice would understate the deviation."""
     kept = []
     for repeats in grouped(runs, lambda run: (run.experiment, run.data, run.seed)):
-        kept.append(max(repeats, key=lambda run: (run.steps, run.finished)))
+        kept.append(max(repeats, key=lambda run: (run.steps or 0, run.finished)))
         if others := ", ".join(str(run.folder) for run in repeats if run is not kept[-1]):
             message = (
                 f"Left out of the means, for repeating {kept[-1].folder} and its seed: {others}."

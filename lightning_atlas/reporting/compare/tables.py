@@ -122,15 +122,16 @@ def group_rows(sections: Sequence[Section]) -> list[dict[str, Any]]:
     for section in sections:
         for group in section.groups:
             first = group.runs[0]
+            steps = [run.steps for run in group.runs if run.steps is not None]
             row = {
                 "recipe": group.recipe,
                 "overrides": group.overrides,
                 "data": group.data,
                 "split": first.split,
-                "seeds": " ".join(map(str, group.seeds)),
+                "seeds": " ".join(str(seed) for seed in group.seeds if seed is not None),
                 "runs": len(group.runs),
                 "warned_runs": _warned(group),
-                "steps": fmean(run.steps for run in group.runs),
+                "steps": fmean(steps) if steps else None,
                 "batch_size": _batch(first),
             }
             for metric in section.metrics:
@@ -163,8 +164,8 @@ def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> list[dict[str, Any]
             "data": run.data,
             "split": run.split,
             "batch_size": _batch(run),
-            "seconds": round(run.summary["budget"]["seconds"], 1),
-            "training_seconds": round(run.summary["budget"]["training_seconds"], 1),
+            "seconds": _seconds(run, "seconds"),
+            "training_seconds": _seconds(run, "training_seconds"),
             "warnings": len(run.summary["warnings"]),
             "run": run.folder.resolve().name,
         }
@@ -223,6 +224,11 @@ def _seed_count(group: Group) -> str:
 
 def _batch(run: Run) -> int | None:
     return run.summary["budget"]["global_batch_size"]
+
+
+def _seconds(run: Run, key: str) -> float | None:
+    seconds = run.summary["budget"][key]
+    return None if seconds is None else round(seconds, 1)
 
 
 def _warned(group: Group) -> int:

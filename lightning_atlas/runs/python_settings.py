@@ -1,0 +1,117 @@
+"""The settings of a run that has no config, read from its objects.
+
+`report` compares them to decide which runs are seeds of one experiment. Numbers are kept readable.
+Other attributes go into a digest, since they can be long or hold secrets.
+"""
+
+import inspect
+import json
+import math
+import re
+from collections.abc import Mapping
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+from lightning import LightningModule, Trainer
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+_DEEPEST, _MOST_ITEMS, _MOST_ENTRIES = 6, 100, 3
+# Attributes that differ between seeds of one experiment.
+_INCIDENTAL = re.compile(r"(\w+_)?seed|random_state|num_workers|trainer|training")
+# These do so in our classes. In a user's, they may choose the data.
+_INCIDENTAL_IN_OURS = ("data_dir", "folder", "findings")
+_TRAINER_SETTINGS = (
+    *("max_steps", "max_epochs", "limit_train_batches", "accumulate_grad_batches", "precision"),
+    *("gradient_clip_val", "gradient_clip_algorithm"),
+)
+
+
+def model_settings(module: LightningModule) -> dict[str, Any]:
+    layers = [plain(layer) for layer in module.modules() if layer is not module]
+    weights = [weight for weight in module.parameters() if not nn.parameter.is_lazy(weight)]
+    sizes = [(weight.shape, weight.requires_grad) for weight in weights]
+    hyperparameters = plain({k: v for k, v in module.hparams.items() if _matters(str(k))})
+    return hyperparameters | described(module) | {"layers": _digest([layers, sizes])}
+
+
+def training_settings(trainer: Trainer) -> dict[str, Any]:
+    settings: dict[str, Any] = {
+        "trainer": {n: plain(getattr(trainer, n)) for n in _TRAINER_SETTINGS}
+    }
+    for number, optimizer in enumerate(trainer.optimizers, 1):
+        groups = [plain(group | {"params": None}) for group in optimizer.param_groups]
+        options = {
+            "lr": groups[0].get("initial_lr", groups[0].get("lr")),
+            "groups": _digest(groups),
+        }
+        settings[f"optimizer_{number}"] = {"class_path": _class_path(optimizer)} | options
+    for number, config in enumerate(trainer.lr_scheduler_configs, 1):
+        settings[f"lr_scheduler_{number}"] = described(config.scheduler) | {
+            "every": config.interval
+        }
+    return settings
+
+
+def described(value: object) -> dict[str, Any]:
+    """An object's class, its numeric attributes, and a digest of its other public attributes."""
+    others = _attributes(value)
+    numbers = {k: others.pop(k) for k, v in list(others.items()) if isinstance(v, int | float)}
+    rest = [(name, plain(attribute)) for name, attribute in others.items()]
+    return {"class_path": _class_path(value), **plain(numbers), "others": _digest(rest)}
+
+
+def loader_digest(loaders: object) -> str:
+    return _digest(plain(loaders))
+
+
+def plain(value: Any, depth: int = _DEEPEST) -> Any:
+    """Any value as JSON data, without memory addresses. Of large values only the size is kept."""
+    inner = partial(plain, depth=depth - 1)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if inspect.isclass(value) or inspect.isroutine(value):
+        return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')}"
+    if depth == 0 or nn.parameter.is_lazy(value):
+        return _class_path(value)
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        is_small = math.prod(value.shape) <= _MOST_ENTRIES
+        return inner(value.tolist()) if is_small else f"array {list(value.shape)}"
+    if isinstance(value, Mapping):
+        return {str(key): inner(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        if len(value) > _MOST_ITEMS:
+            return f"{len(value)} items"
+        items = [inner(item) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(items, key=str)
+    if isinstance(value, DataLoader):
+        return inner([value.dataset, value.batch_size, value.drop_last, value.collate_fn])
+    if isinstance(value, partial):
+        return inner([value.func, value.args, value.keywords])
+    attributes = _attributes(value)
+    if isinstance(value, nn.Module) and depth < _DEEPEST:  # Such as a data set's transforms.
+        attributes |= dict(value.named_children())
+    if attributes:
+        return {"class_path": _class_path(value)} | {k: inner(v) for k, v in attributes.items()}
+    return _class_path(value) if " at 0x" in str(value) else str(value)
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    is_ours = any(kind.__module__.startswith("lightning_atlas.") for kind in type(value).__mro__)
+    skipped = _INCIDENTAL_IN_OURS if is_ours else ()
+    attributes = getattr(value, "__dict__", {}).items()
+    return {k: v for k, v in attributes if _matters(k) and k not in skipped}
+
+
+def _matters(name: str) -> bool:
+    return not (name.startswith("_") or _INCIDENTAL.fullmatch(name))
+
+
+def _class_path(value: object) -> str:
+    return plain(type(value))
+
+
+def _digest(value: Any) -> str:
+    return sha256(json.dumps(value).encode()).hexdigest()[:8]
