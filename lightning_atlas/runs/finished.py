@@ -23,7 +23,7 @@ from lightning_atlas.recipes.experiment_keys import (
 )
 from lightning_atlas.recipes.finding import find_config
 from lightning_atlas.reporting.compare.groups import Run
-from lightning_atlas.reporting.summary import SUMMARY_NAME, read_summary
+from lightning_atlas.reporting.summary import SUMMARY_NAME, is_from_python, read_summary
 
 _DATA_KEYS = (GAME, "data.path", "data.k")  # These say what the task is, and get a column.
 _MOST_NAMED = 5
@@ -52,10 +52,17 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
 
 def _read_run(folder: Path, overlay_matters: Callable[[str], bool]) -> Run:
     summary = read_summary(folder)
-    saved = dict(_saved_settings(folder))
+    if is_from_python(summary):
+        saved = {key: value for key, value in flattened(summary["observed"]) if value is not None}
+        if summary["seed"] is None:  # It may repeat another run or not, so it gets its own row.
+            saved["run"] = str(folder)
+    else:
+        saved = dict(_saved_settings(folder))
     settings = {key: as_word(value) for key, value in saved.items() if not is_incidental(key)}
     commands = [*summary.get("earlier_commands", ()), summary["command"]]
     overrides = _overrides(commands, overlay_matters)
+    if "weights" in settings:  # Of a run from Python whose training is unknown.
+        overrides.append(f"weights={settings['weights']}")
     if (processes := summary["hardware"]["processes"]) > 1:
         settings["processes"] = str(processes)
         overrides.append(f"processes={processes}")
