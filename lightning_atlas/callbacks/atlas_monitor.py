@@ -1,5 +1,6 @@
 """How a model uses its charts, and how many of its units are dead."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from lightning_atlas import distributed
 from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
+from lightning_atlas.callbacks.run_report import RunReport
 from lightning_atlas.contracts import HasAtlas, LabelledData, PairData, Split, inputs_of
-from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.errors import AtlasWarning, InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.labelled_splits import datamodule_of
 from lightning_atlas.evaluation.loaders import check_loader, undisturbed
@@ -65,6 +67,7 @@ class AtlasMonitor(Measurement):
         require_at_least(2, num_samples=num_samples)
         check_loader("loader", loader)
         self.num_samples, self.loader, self.label = num_samples, loader, label
+        self._has_told = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -82,6 +85,14 @@ class AtlasMonitor(Measurement):
         # The stand-in data of a rehearsal has no labels to check against.
         if stage != "predict" and self.label is not None and _classes_of(trainer):
             require_choice("AtlasMonitor's label", self.label, _classes_of(trainer))
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Warn once of a collapsed atlas, unless a RunReport is there to print the note."""
+        super().teardown(trainer, pl_module, stage)
+        is_reported = any(isinstance(c, RunReport) for c in getattr(trainer, "callbacks", []))
+        if self.findings.notes and trainer.is_global_zero and not (is_reported or self._has_told):
+            self._has_told = True
+            warnings.warn(" ".join(self.findings.notes), AtlasWarning, stacklevel=2)
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
         survey, agreement = self._look_at(subject, split)
