@@ -10,8 +10,6 @@ DOCS = ROOT / "docs"
 PAGES = {"README.md": ROOT / "README.md"} | {
     path.relative_to(DOCS).as_posix(): path for path in sorted(DOCS.rglob("*.md"))
 }
-# Documented features that are not merged yet. Code that names one is not tested.
-PENDING = ("RunReport",)
 
 _FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _SHELLS = ("", "sh", "bash", "shell")
@@ -19,10 +17,6 @@ _SCRIPTS = {
     "scripts/quickstart": ["fit", "--config=dim_ua.yaml"],
     "scripts/benchmark": ["benchmark"],
 }
-
-
-def is_pending(code):
-    return any(name in code for name in PENDING)
 
 
 def text(page):
@@ -35,10 +29,6 @@ def prose(page):
 
 def blocks(page, *languages):
     return [dedent(code) for language, code in _FENCED.findall(text(page)) if language in languages]
-
-
-def python_blocks(page):
-    return [block for block in blocks(page, "python") if not is_pending(block)]
 
 
 def links(page):
@@ -64,7 +54,7 @@ def shell_lines(page):
     """The words of each line of the blocks that may hold commands."""
     joined = "\n".join(blocks(page, *_SHELLS)).replace("\\\n", " ")
     ours = r"lightning[-_]atlas |\bpython |\bscripts/"
-    lines = [line for line in joined.splitlines() if re.search(ours, line) and not is_pending(line)]
+    lines = [line for line in joined.splitlines() if re.search(ours, line)]
     # What goes before a pipe or a redirection.
     return [shlex.split(re.split(r" [|>]", line)[0], comments=True) for line in lines]
 

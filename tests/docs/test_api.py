@@ -20,7 +20,7 @@ def listed_names(page):
 def test_the_page_lists_every_export(package):
     module = import_module(f"lightning_atlas.{package}")
     listed = listed_names(f"api/{package}.md")[module.__name__]
-    assert {name for name in listed if not pages.is_pending(name)} == set(module.__all__)
+    assert listed == set(module.__all__)
 
 
 @pytest.mark.parametrize("page", [page for page in pages.PAGES if page.startswith("api/")])
@@ -28,5 +28,5 @@ def test_every_listed_name_exists_and_is_rendered(page):
     rendered = re.findall(r"^::: (\S+)", pages.text(page), re.MULTILINE)
     for module, names in listed_names(page).items():
         for name in names:
-            assert pages.is_pending(name) or hasattr(import_module(module), name), name
+            assert hasattr(import_module(module), name), name
             assert module in rendered or f"{module}.{name}" in rendered, name

@@ -101,7 +101,7 @@ def test_links_and_scripts_exist(page):
             titles = re.findall(r"^#+ (.+)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
     for script in re.findall(r"(?<![\w/])scripts/[\w-]+", pages.text(page)):
-        assert pages.is_pending(script) or os.access(pages.ROOT / script, os.X_OK), script
+        assert os.access(pages.ROOT / script, os.X_OK), script
 
 
 def first(page, command):

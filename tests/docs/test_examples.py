@@ -50,7 +50,7 @@ def few_frames(monkeypatch, atari_cache):
 def run(page, given=None, before=lambda block: None):
     namespace = {"__name__": "page"}
     pages.save_files(page)
-    for number, block in enumerate(pages.python_blocks(page), 1):
+    for number, block in enumerate(pages.blocks(page, "python"), 1):
         before(block)
         namespace |= given or {}
         if not pages.file_name(block):
@@ -119,14 +119,12 @@ def test_foreign_modules_are_scored_beside_their_controls(name, monkeypatch):
     assert {f"test/{metric}" for metric in both} <= set(page["frozen_scores"][0])
     assert Path(page["trainer"].log_dir, "figures/spectrum_eigenvalues.png").is_file()
 
-    if not pages.is_pending("RunReport"):
-        folder = Path(page["reporting"].log_dir)
-        assert "test/probe/f1" in json.loads((folder / "summary.json").read_bytes())["metrics"]
-        assert (folder / "report.html").is_file()
-        assert main(["report", str(folder)]) == 0
+    folder = Path(page["reporting"].log_dir)
+    assert "test/probe/f1" in json.loads((folder / "summary.json").read_bytes())["metrics"]
+    assert (folder / "report.html").is_file()
+    assert main(["report", str(folder)]) == 0
 
 
-@pytest.mark.skipif(pages.is_pending("FastPath"), reason="FastPath is not merged yet")
 @checks("guides/gpus-and-clusters.md")
 def test_the_trainer_uses_the_fast_path(name):
     page = run(name)
