@@ -1,11 +1,12 @@
 """Every use of another library's private names, where it offers no public way.
 
-No version range protects these. tests/test_compat.py has a test for each, which fails by name when
-the library changes.
+No version range protects these. Each has a test in a file named test_compat, which fails by name
+when the library changes.
 """
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from lightning import LightningModule, Trainer
@@ -117,7 +118,26 @@ def _count_unfinished(counts: dict[str, int], unfinished: int) -> None:
     counts.update(ready=done + unfinished, started=done + unfinished, completed=done)
 
 
-# Lightning's WandbLogger
+# W&B, and Lightning's WandbLogger
+
+
+def wandb_settings() -> Any:
+    """The settings from the environment and from files. `wandb.setup` would start a service."""
+    from wandb.sdk.wandb_setup import singleton
+
+    return singleton().settings
+
+
+def wandb_credentials() -> Any:
+    """The stored credentials or None, found without a prompt or a request."""
+    from wandb.errors import AuthenticationError
+    from wandb.sdk.lib.wbauth import authenticate_session
+
+    quiet: dict[str, Any] = {"prompt": False, "verify": False, "update_session": False}
+    with suppress(AuthenticationError):
+        host = wandb_settings().base_url
+        return authenticate_session(host=host, source="lightning-atlas", **quiet)
+    return None
 
 
 def wandb_options(logger: Any) -> dict[str, Any]:

@@ -4,6 +4,8 @@ import re
 from textwrap import fill
 from typing import Any, NamedTuple
 
+from lightning_atlas.reporting.summary import is_from_python, last_split, split_scores
+
 _HEADLINE = re.compile(
     r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index)|(per_chart/)?\w+/(f1|accuracy|r2)"
     r"|\w+/(held_out_mean|max_residual)|\w+/(top_\d+/)?(eigenvalue_error|alignment)"
@@ -41,13 +43,13 @@ class Score(NamedTuple):
 
 def headline_scores(summary: dict[str, Any]) -> tuple[str, list[Score]]:
     """The split that was scored last, and its main metrics beside their controls."""
-    metrics = summary["metrics"]
-    split = "test" if any(name.startswith("test/") for name in metrics) else "val"
-    prefix = f"{split}/"
-    scored = {n.removeprefix(prefix): v for n, v in metrics.items() if n.startswith(prefix)}
+    split, scored = last_split(summary), split_scores(summary)
     results = [name for name in scored if not name.startswith("untrained/")]
     names = sorted(filter(_HEADLINE.fullmatch, results), key=_reading_order)
     names = [name for name in names if not name.startswith("per_chart/majority/")]
+    if is_from_python(summary):  # Add what the user's module logged.
+        names += [name for name in results if "/" not in name and name not in names]
+        names = names or results
     return split, [Score(name, scored[name], scored.get(f"untrained/{name}")) for name in names]
 
 
@@ -58,15 +60,19 @@ def _reading_order(name: str) -> tuple[int, str]:
 
 def budget_sentences(summary: dict[str, Any]) -> list[str]:
     budget, data = summary["budget"], summary["data"]
-    batch = budget["global_batch_size"]
-    ours = f"{budget['steps']:,} steps" + (f" of {batch:,} pairs" if batch else "")
+    steps, batch = budget["steps"], budget["global_batch_size"]
+    ours = "training not recorded" if steps is None else f"{steps:,} steps"
+    if batch and steps is not None:
+        ours += f" of {batch:,} {'samples' if is_from_python(summary) else 'pairs'}"
     if data.get("pretrain_steps"):
         ours += (
             f"; {data['pretrain_steps']:,} + {data['probe_steps']:,} game steps to train + probe"
         )
-    sentences = [f"Budget: {ours}; seed {summary['seed']}; {budget['seconds']:,.0f} s in all."]
-    if batch and (paper := _PAPER_BUDGETS.get(summary["data_module"])):
-        share = budget["steps"] * batch / paper.pairs
+    if summary["seed"] is not None:
+        ours += f"; seed {summary['seed']}"
+    sentences = [f"Budget: {ours}; {budget['seconds']:,.0f} s in all."]
+    if batch and steps is not None and (paper := _PAPER_BUDGETS.get(summary["data_module"])):
+        share = steps * batch / paper.pairs
         sentences.append(f"That is {share:.2%} of the paper's training ({paper.description}).")
     if published := data.get("published_f1"):
         sentences.append(

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_atlas.reporting.closing_table import budget_sentences
 from lightning_atlas.reporting.figures import curves
+from lightning_atlas.reporting.findings import save_figure
+from lightning_atlas.reporting.metrics_file import METRICS_NAME, History, read_history
 from lightning_atlas.reporting.page import Picture, picture, render
 from lightning_atlas.reporting.probe_views import SCORE_NAMES, probe_scores
 from lightning_atlas.reporting.result_tables import main_metrics, published_table, result_table
-from lightning_atlas.reporting.style import png_bytes
-from lightning_atlas.reporting.summary import read_summary, split_scores
-from lightning_atlas.reporting.tables import Table, cell
-from lightning_atlas.storage import atomic_path
+from lightning_atlas.reporting.summary import REPORT_NAME, read_summary, split_scores
+from lightning_atlas.reporting.tables import Table, cell, column_names
+from lightning_atlas.storage import atomic_path, open_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-REPORT_NAME = "report.html"
 _TITLES = {
     "DIMUA": "DIM-UA",
     "STDIM": "ST-DIM",
@@ -30,7 +30,7 @@ _TITLES = {
     "ImageFolder": "images",
     "Sequence": "recordings",
 }
-# A KernelPCA's figures, by what follows its name.
+# Captions of the figures that a KernelPCA saves as `<its name>_<key>.png`.
 _SPECTRUM_CAPTIONS = {
     "eigenvalues": "The leading eigenvalues, as fitted and on held-out pairs. The first belongs "
     "to the constant function. The higher they are, the more invariant the features.",
@@ -59,10 +59,10 @@ class _Section:
 class _Figures:
     """The run's `figures/`. Each is handed out once, so that those left over can be shown too."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, of_other_runs: list[str]) -> None:
         self.folder = folder
         paths = sorted((folder / "figures").glob("[!.]*.png"))
-        self.unused = {path.stem: path for path in paths}
+        self.unused = {path.stem: path for path in paths if path.stem not in of_other_runs}
 
     def take(self, name: str, caption: str) -> list[Picture]:
         path = self.unused.pop(name, None)
@@ -71,28 +71,30 @@ class _Figures:
 
     def add(self, name: str, figure: "Figure", caption: str) -> list[Picture]:
         name = re.sub(r"[^\w-]", "_", name)
-        self.unused[name] = self.folder / "figures" / f"{name}.png"
-        with atomic_path(self.unused[name]) as temporary:
-            temporary.write_bytes(png_bytes(figure))
+        self.unused[name] = save_figure(figure, self.folder, name)
         return self.take(name, caption)
 
 
 def write_report(folder: Path) -> None:
     """Write the report of the finished run in `folder`, and add its curves to `figures/`."""
-    summary, figures = read_summary(folder), _Figures(folder)
+    summary = read_summary(folder)
+    figures = _Figures(folder, summary.get("other_figures", []))
     scores, is_atari = split_scores(summary), bool(summary["data"].get("game"))
-    history = curves.read_history(folder / "metrics.csv")
+    recorded = summary.get("curves", {}).items()
+    history = {
+        name: {int(step): curve[step] for step in curve} for name, curve in recorded if curve
+    }
+    history = history or read_history(folder / METRICS_NAME)
     tables = {name: rows for name, rows in summary["tables"].items() if rows}
-    # Each of these takes the figures and the tables that it knows.
+    # Each section removes the figures and tables that it shows. The rest go under "More".
     sections = [
         _curves(history, main_metrics(scores, is_atari), figures),
         *_probes(tables, scores, figures, f1_first=is_atari),
         _charts(scores, figures),
         *_spectra(tables, figures),
     ]
-    other = [own for name in list(figures.unused) for own in figures.take(name, name)]
-    sections.append(_Section("More", [_as_table(*own) for own in tables.items()], other))
-    config = folder / "config.yaml"
+    other = [image for name in list(figures.unused) for image in figures.take(name, name)]
+    sections.append(_Section("More", [_as_table(*entry) for entry in tables.items()], other))
     result, remarks = result_table(summary)
     page = render(
         "report.html",
@@ -103,9 +105,9 @@ def write_report(folder: Path) -> None:
         remarks=remarks,
         published=published_table(summary, scores),
         budget=budget_sentences(summary),
-        sections=[own for own in sections if own.tables or own.pictures or own.folded],
+        sections=[part for part in sections if part.tables or part.pictures or part.folded],
         commands=_reproducing([*summary.get("earlier_commands", ()), summary["command"]]),
-        config=config.read_text("utf-8", "replace") if config.is_file() else None,
+        config=_config_text(folder / "config.yaml"),
         metrics=Table(
             "Every metric",
             ["metric", "last value"],
@@ -116,6 +118,13 @@ def write_report(folder: Path) -> None:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
+def _config_text(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with open_text(path) as file:
+        return file.read()
+
+
 def _title(summary: dict[str, Any]) -> str:
     name = summary["data_module"].removesuffix("DataModule")
     data = (summary["data"].get("game") or "").capitalize() or _TITLES.get(name, name)
@@ -124,9 +133,9 @@ def _title(summary: dict[str, Any]) -> str:
 
 
 def _reproducing(commands: list[str]) -> list[str]:
-    """The commands to type again. A finished run's name is taken, and a resume changes nothing."""
+    """The commands to type again, without `--run_name` (now taken) and those that only resumed."""
     kept: list[list[str]] = []
-    for command in commands:
+    for command in filter(None, commands):
         words = _without("--run_name", shlex.split(command))
         anew = _without("--ckpt_path", words)
         only_resumes = kept and words[1] == "fit" and anew in (kept[-1], words[:2])
@@ -140,7 +149,7 @@ def _without(flag: str, words: list[str]) -> list[str]:
     return [word for before, word in pairs if flag not in (before, word.partition("=")[0])]
 
 
-def _curves(history: curves.History, main: list[str], figures: _Figures) -> _Section:
+def _curves(history: History, main: list[str], figures: _Figures) -> _Section:
     section = _Section("Curves")
     if "train/loss" in history:
         caption = "The method's objective on training batches and on the validation split."
@@ -163,13 +172,13 @@ def _probes(
     open_kinds = ("f1" if f1_first else "accuracy", "r2")
     for name, rows in _take_tables(tables, "variable", "categories"):
         section = _Section("Probes" if name == "probe" else f"Probes: {name.rpartition('/')[0]}")
-        for own in probe_scores(rows, scores):
-            place = section.tables if own.kind in open_kinds else section.folded
-            place += [own.category_table()] if own.by_category else []
-            place.append(own.variable_table())
-            if own.kind in open_kinds and own.bars():
-                caption = f"{SCORE_NAMES[own.kind]} of linear probes on frozen features."
-                section.pictures += figures.add(f"{name}_{own.kind}", own.figure(), caption)
+        for probe in probe_scores(rows, scores):
+            place = section.tables if probe.kind in open_kinds else section.folded
+            place += [probe.category_table()] if probe.by_category else []
+            place.append(probe.variable_table())
+            if probe.kind in open_kinds and probe.bars():
+                caption = f"{SCORE_NAMES[probe.kind]} of linear probes on frozen features."
+                section.pictures += figures.add(f"{name}_{probe.kind}", probe.figure(), caption)
         yield section
 
 
@@ -209,6 +218,6 @@ def _take_tables(tables: dict[str, Any], *columns: str) -> list[tuple[str, list[
 
 
 def _as_table(title: str, rows: list[dict[str, Any]]) -> Table:
-    columns = list(dict.fromkeys(name for row in rows for name in row))
+    columns = column_names(rows)
     cells = [[cell(row.get(name)) for name in columns] for row in rows]
     return Table(title, [name.replace("_", " ") for name in columns], cells)

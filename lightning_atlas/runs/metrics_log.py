@@ -5,7 +5,6 @@ rewrites the file in place when a column is added.
 """
 
 import csv
-import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,8 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_atlas.errors import InputError
+from lightning_atlas.reporting.metrics_file import METRICS_NAME, Row, read_rows
 from lightning_atlas.storage import atomic_path, writing
-
-METRICS_NAME = "metrics.csv"
-Row = dict[str, Any]
 
 
 class MetricsLog(Logger):
@@ -41,11 +37,11 @@ class MetricsLog(Logger):
         return str(self.path.parent)
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
-        """They are in `config.yaml`."""
+        """Do nothing: `config.yaml` already has the hyperparameters."""
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        row = {name: own.item() if hasattr(own, "item") else own for name, own in metrics.items()}
+        row = {n: value.item() if hasattr(value, "item") else value for n, value in metrics.items()}
         row["step"] = step or 0
         if row.keys() <= set(self._columns):
             with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
@@ -65,29 +61,12 @@ class MetricsLog(Logger):
         self._columns = columns
 
 
-def read_rows(path: Path) -> list[Row]:
-    """The whole rows of the file, without their empty cells. A missing file has no rows."""
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except FileNotFoundError:
-        return []
-    whole_lines = text[: text.rfind("\n") + 1]  # A full disk cuts the last one.
-    table = csv.DictReader(io.StringIO(whole_lines))
-    rows = [{name: cell for name, cell in row.items() if name and cell} for row in table]
-    if not all(row.get("step", "").isdigit() for row in rows if row):
-        raise InputError(
-            f"{path} has been changed, and no longer has a step in each comma-separated row. "
-            "Restore it, or move it away to go on without its rows."
-        )
-    return [row for row in rows if row]
-
-
 def rows_until(rows: Iterable[Row], steps: int, validation_is_pending: bool) -> list[Row]:
     """The rows that a run which resumes after `steps` steps will not log again."""
 
     def stays(row: Row) -> bool:
         done = int(row["step"]) + 1  # Lightning counts rows from 0.
-        again = ("val/", "test/") if done == steps and validation_is_pending else ("test/",)
-        return done <= steps and not any(name.startswith(again) for name in row)
+        logged_again = ("val/", "test/") if done == steps and validation_is_pending else ("test/",)
+        return done <= steps and not any(name.startswith(logged_again) for name in row)
 
     return [row for row in rows if stays(row)]
