@@ -12,12 +12,10 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_atlas import distributed
-from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
+from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
 from lightning_atlas.contracts import HasAtlas, LabelledData, PairData, Split, inputs_of
 from lightning_atlas.errors import InputError, require_at_least, require_choice
-from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.labelled_splits import datamodule_of
-from lightning_atlas.evaluation.loaders import check_loader, undisturbed
+from lightning_atlas.evaluation.loaders import check_loader, datamodule_of, undisturbed
 from lightning_atlas.evaluation.representations import ChartNumber
 from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges, adjusted_rand_index
 from lightning_atlas.randomness import run_seed, seeded

@@ -1,18 +1,18 @@
 """Checking recovered eigenfunctions against Eq. 4 on held-out pairs."""
 
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from lightning import LightningModule, Trainer
-from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
-from lightning_atlas.callbacks.base import Metrics
+from lightning_atlas.callbacks.base import Metrics, Subject
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError, did_you_mean
 from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
-from lightning_atlas.evaluation.frozen_model import Subject
+from lightning_atlas.evaluation.measurement import callbacks_of
+from lightning_atlas.evaluation.spectrum.findings import component_table
 from lightning_atlas.evaluation.spectrum.scores import HeldOut
 from lightning_atlas.reporting.figures.spectrum import discrepancy_figure
 from lightning_atlas.spectral.discrepancy import discrepancies, standard_errors
@@ -20,13 +20,12 @@ from lightning_atlas.spectral.discrepancy import discrepancies, standard_errors
 _LARGEST_RESIDUAL = 0.2
 
 
-@dataclass(frozen=True)
-class _Sides:
+class _Sides(NamedTuple):
     """Both sides of Eq. 4, each `[components]`."""
 
     predicted: Tensor
     measured: Tensor
-    standard_errors: Tensor
+    standard_error: Tensor
 
     @classmethod
     def of(cls, held_out: HeldOut) -> "_Sides":
@@ -61,27 +60,20 @@ class Discrepancy(ConcludingMeasurement):
     def __init__(self, spectrum: str | None = None, name: str = "discrepancy") -> None:
         super().__init__(name)
         self.spectrum = spectrum
-        self._latest: tuple[_Sides, _Sides] | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        if stage != TrainerFn.PREDICTING:
+        if stage != "predict":
             self._source(trainer)
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
         source = self._source(subject.trainer)
-        if source.pairs.lacks(split):  # KernelPCA says so.
+        if source.pairs.lacks(split):  # KernelPCA warns of the missing loader.
             return {}
         learned = _Sides.of(source.held_out(subject, split))
         control = self.control(subject, split, lambda m: _Sides.of(source.held_out(m, split)))
-        self._latest = learned, control
-        columns = learned.predicted, learned.measured, learned.standard_errors
-        self.findings.tables[self.name] = [
-            {"component": i, "predicted": predicted, "measured": measured, "standard_error": error}
-            for i, (predicted, measured, error) in enumerate(
-                zip(*(column.tolist() for column in columns), strict=True), 1
-            )
-        ]
+        self._result_cache["to draw"] = learned, control
+        self.findings.tables[self.name] = component_table(learned._asdict())
         self.conclude_later(_doubts(learned, source.plan.solver))
         return {
             f"{self.name}/max_residual": float(learned.residuals.max()),
@@ -89,14 +81,12 @@ class Discrepancy(ConcludingMeasurement):
         }
 
     def draw_figures(self, trainer: Trainer) -> None:
-        assert self._latest is not None
-        learned, control = ((s.predicted, s.measured, s.standard_errors) for s in self._latest)
+        learned, control = self._result_cache["to draw"]
         cca = self._source(trainer).plan.cca
         self.draw(trainer, self.name, partial(discrepancy_figure, learned, control, cca))
 
     def _source(self, trainer: Trainer) -> KernelPCA:
-        callbacks = getattr(trainer, "callbacks", [])
-        by_name = {other.name: other for other in callbacks if isinstance(other, KernelPCA)}
+        by_name = {other.name: other for other in callbacks_of(trainer, KernelPCA)}
         if not by_name:
             raise InputError("Discrepancy checks a KernelPCA's basis. Add one to the callbacks.")
         if self.spectrum is None:
@@ -108,7 +98,7 @@ class Discrepancy(ConcludingMeasurement):
 
 
 def _doubts(sides: _Sides, solver: str) -> dict[str, str]:
-    fails = (sides.residuals > _LARGEST_RESIDUAL) & (sides.residuals > 3 * sides.standard_errors)
+    fails = (sides.residuals > _LARGEST_RESIDUAL) & (sides.residuals > 3 * sides.standard_error)
     if not fails.any():
         return {}
     worst = int((sides.residuals * fails).argmax())

@@ -5,21 +5,14 @@ from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
+from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
 
-from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
+from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
 from lightning_atlas.contracts import PairData, Split, Variable
 from lightning_atlas.errors import InputError, require_at_least
-from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.labelled_splits import (
-    LabelledSplits,
-    Task,
-    count_batches,
-    datamodule_of,
-    encode,
-    inputs_and_labels,
-)
-from lightning_atlas.evaluation.loaders import undisturbed
+from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task, encode
+from lightning_atlas.evaluation.loaders import datamodule_of, inputs_and_labels, undisturbed
 from lightning_atlas.probing.neighbours import knn_predictions
 from lightning_atlas.probing.rank import effective_rank
 from lightning_atlas.probing.readout import Labelled
@@ -55,8 +48,7 @@ class FeatureMonitor(Measurement):
         self.num_neighbours = num_neighbours
         self.bank_size = bank_size
         self.num_samples = num_samples
-        loaders: dict[Split, Any] = {"train": train_loader, "val": val_loader, "test": test_loader}
-        self._splits = LabelledSplits(loaders, task)
+        self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
         self._variables: list[Variable] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -71,7 +63,7 @@ class FeatureMonitor(Measurement):
             )
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
-        if self._splits.lack(split):
+        if self._splits.lacks(split):
             self.warn("FeatureMonitor has no test scores. Pass it a test_loader.")
             return {}
         control = self.control(subject, split, lambda model: self._metrics(model, split))
@@ -93,15 +85,14 @@ class FeatureMonitor(Measurement):
         if self._variables:
             batches = _thinned(self._splits.batches(subject.trainer, split), limit)
         else:
-            data: Any = datamodule_of(subject.trainer)
-            pairs = undisturbed(data.pair_batches(split, limit), split)
+            pairs = undisturbed(datamodule_of(subject.trainer).pair_batches(split, limit), split)
             batches = ((anchor, torch.empty(len(anchor), 0)) for anchor, _ in pairs)
         return encode(subject, batches, self._variables)
 
 
 def _thinned(batches: Iterable[Any], limit: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Up to `limit` rows, drawn from every batch because a split may be sorted by class."""
-    remaining = count_batches(batches)  # Of a stream, the first rows must do.
+    remaining = sized_len(batches) or 0  # A stream of unknown length gives its first rows.
     for batch in batches:
         inputs, labels = inputs_and_labels(batch)
         generator = torch.Generator().manual_seed(remaining)

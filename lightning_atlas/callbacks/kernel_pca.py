@@ -1,6 +1,7 @@
 """Recovering the eigenfunctions of the positive-pair chain from a trained model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Literal, get_args
 
 import torch
@@ -8,27 +9,18 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
-from lightning_atlas.callbacks.base import Metrics, prefixed
-from lightning_atlas.contracts import GridData, KnownSpectrum, Split
+from lightning_atlas.callbacks.base import Metrics, Subject, prefixed
+from lightning_atlas.contracts import KnownSpectrum, Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
-from lightning_atlas.evaluation.fingerprints import Fingerprint, model_fingerprint
-from lightning_atlas.evaluation.frozen_model import Subject, held_still
-from lightning_atlas.evaluation.pairs import PairSupply, Slot
-from lightning_atlas.evaluation.spectrum.doubts import spectrum_doubts
+from lightning_atlas.evaluation.fingerprints import model_fingerprint
+from lightning_atlas.evaluation.frozen_model import held_still
+from lightning_atlas.evaluation.pairs import PairSupply
+from lightning_atlas.evaluation.spectrum import findings, scores
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis, Features, basis_file
-from lightning_atlas.evaluation.spectrum.fit import Fit, Plan, Solver, fit_spectrum
-from lightning_atlas.evaluation.spectrum.plan import automatic_solver, check_contracts, check_sizes
-from lightning_atlas.evaluation.spectrum.scores import (
-    HeldOut,
-    Truth,
-    hold_out,
-    spectrum_metrics,
-    spectrum_table,
-    truth_on_grid,
-    truth_on_sample,
-)
-from lightning_atlas.evaluation.spectrum.views import Result, describe, figures
+from lightning_atlas.evaluation.spectrum.figures import spectrum_figures
+from lightning_atlas.evaluation.spectrum.fit import Fit, fit_spectrum
+from lightning_atlas.evaluation.spectrum.plan import Plan, Solver, automatic_solver
 from lightning_atlas.randomness import run_seed, seeded
 
 
@@ -109,33 +101,58 @@ class KernelPCA(ConcludingMeasurement):
         self.max_features = max_features
         self.ridge = ridge
         self.cca = cca
-        self.pairs = PairSupply({"train": train_loader, "val": val_loader, "test": test_loader})
+        self.pairs = PairSupply(train_loader, val_loader, test_loader)
         self.history: dict[int, float] = {}
         """The alignment with the truth at each validation, by step. Step 0 is the control."""
 
-        self._first_batch: Tensor | None = None
-        # The latest of the model's and of the control's, by `is_control`.
-        self._fits: dict[bool, tuple[tuple[Plan, Fingerprint], Fit]] = {}
-        self._held_out: dict[tuple[bool, Split], HeldOut] = {}
-        self._truths: dict[Split, Truth] = {}
-        self._latest: Result | None = None
+    def measure(self, subject: Subject, split: Split) -> Metrics:
+        # Collect the training pairs' features, and solve for their spectrum.
+        self._save_basis(subject)
+        if self.pairs.lacks(split):
+            self.warn(f"KernelPCA has no {split} scores. Pass it a {split}_loader.")
+            return {}
 
-    # For other callbacks
+        # Score it on held-out pairs, beside the untrained control and the true spectrum.
+        learned = self.held_out(subject, split)
+        control = self.control(subject, split, lambda model: self.held_out(model, split))
+        truth = self._truth(split, len(learned.anchor))
+        metrics = scores.spectrum_metrics(learned, truth, self.compare_top)
+        untrained = scores.spectrum_metrics(control, truth, self.compare_top)
+
+        # Report.
+        columns = learned.columns() | {"untrained_held_out_eigenvalue": control.eigenvalues}
+        if truth is not None:
+            columns["true_eigenvalue"] = truth.eigenvalues
+        if truth is not None and subject.trainer.state.fn == TrainerFn.FITTING:
+            step = subject.trainer.global_step
+            earlier = {past: value for past, value in self.history.items() if 0 < past < step}
+            self.history = {0: untrained["alignment"]} | earlier | {step: metrics["alignment"]}
+        self.findings.tables[self.name] = findings.component_table(columns)
+        self.findings.notes.append(f"{self.name}: {findings.spectrum_note(learned, truth)}")
+        self.conclude_later(findings.spectrum_doubts(learned))
+        self._result_cache["to draw"] = split, learned, control, truth
+        return prefixed(self.name, metrics) | prefixed(f"untrained/{self.name}", untrained)
 
     def basis_of(self, subject: Subject) -> Eigenbasis:
-        """The basis of the subject's present weights. Every process must ask."""
+        """The eigenfunctions of the model's current weights. Call it on every process."""
         return Eigenbasis(subject.module, self._fit(subject).spectrum, self.plan.features)
 
-    def held_out(self, subject: Subject, split: Split) -> HeldOut:
-        """That basis's values on a split's pairs. Every process must ask."""
-        fit, key = self._fit(subject), (subject.is_control, split)
-        if key not in self._held_out or self._held_out[key].fit is not fit:
-            data = self.pairs.data
-            grid = data.grid_inputs()[0] if isinstance(data, GridData) else None
-            self._held_out[key] = hold_out(subject, self.plan, fit, self._slots(split), grid)
-        return self._held_out[key]
+    def held_out(self, subject: Subject, split: Split) -> scores.HeldOut:
+        """The values of those eigenfunctions on a split's pairs. Call it on every process."""
+        fit, pairs, count = self._fit(subject), self.pairs, self.num_held_out_pairs
+        return self._result_cache.fetch(
+            ("held out", subject.is_control, split),
+            lambda: scores.held_out_values(subject, fit, pairs.held_out(split, count), pairs.data),
+            key=fit,
+        )
 
-    # Lightning's hooks
+    def draw_figures(self, trainer: Trainer) -> None:
+        split, learned, control, truth = self._result_cache["to draw"]
+        data, batches = self.pairs.data, self.pairs.held_out(split, self.num_held_out_pairs)
+        with seeded(run_seed()):
+            figures = spectrum_figures(learned, control, truth, self.history, data, batches)
+            for name, make in figures.items():
+                self.draw(trainer, f"{self.name}_{name}", make)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -144,66 +161,13 @@ class KernelPCA(ConcludingMeasurement):
         earlier_data = self.pairs.data
         self.pairs.attach(trainer)
         if self.pairs.data is not earlier_data:
-            self._fits.clear()
-        self._held_out.clear()
-        self._truths.clear()
-        self._first_batch = None
-        self.plan = self._make_plan(pl_module)
-        check_contracts(self.plan, pl_module, self.pairs.data)
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        with held_still(pl_module, trainer) as subject:
-            self._example_features(subject)
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # The last validation may have been some steps ago, or never.
-        with held_still(pl_module, trainer) as subject:
-            self._save(subject)
-        super().on_train_end(trainer, pl_module)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"steps": list(self.history), "alignments": list(self.history.values())}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.history = dict(zip(state_dict["steps"], state_dict["alignments"], strict=True))
-
-    # Measuring
-
-    def measure(self, subject: Subject, split: Split) -> Metrics:
-        self._save(subject)
-        if self.pairs.lacks(split):
-            self.warn(f"KernelPCA has no {split} scores. Pass it a {split}_loader.")
-            return {}
-        learned = self.held_out(subject, split)
-        control = self.control(subject, split, lambda model: self.held_out(model, split))
-        truth = self._truth(split, len(learned.anchor))
-        metrics, untrained = (
-            spectrum_metrics(values, truth, self.compare_top) for values in (learned, control)
-        )
-        if truth is not None and subject.trainer.state.fn == TrainerFn.FITTING:
-            step = subject.trainer.global_step
-            earlier = {past: value for past, value in self.history.items() if 0 < past < step}
-            self.history = {0: untrained["alignment"]} | earlier | {step: metrics["alignment"]}
-        self._latest = Result(self.plan, split, learned, control, truth)
-        self.findings.tables[self.name] = spectrum_table(learned, control, truth)
-        self.findings.notes.append(f"{self.name}: {describe(self._latest)}")
-        self.conclude_later(spectrum_doubts(self.plan, learned))
-        return prefixed(self.name, metrics) | prefixed(f"untrained/{self.name}", untrained)
-
-    def draw_figures(self, trainer: Trainer) -> None:
-        assert self._latest is not None
-        slots = self._slots(self._latest.split)
-        with seeded(run_seed()):
-            for name, make in figures(self._latest, self.history, self.pairs.data, slots).items():
-                self.draw(trainer, f"{self.name}_{name}", make)
-
-    def _make_plan(self, module: LightningModule) -> Plan:
+            self._result_cache.clear()
         cca = not self.pairs.symmetric if self.cca is None else self.cca
         solver = self.solver
         if solver == "auto":
-            solver = automatic_solver(module, self.pairs.data, cca)
+            solver = automatic_solver(pl_module, self.pairs.data, cca)
         reads_kernel = solver != "rayleigh_ritz"
-        return Plan(
+        self.plan = Plan(
             solver=solver,
             features="kernel_embedding" if reads_kernel else self.features,
             cca=cca and not reads_kernel,
@@ -213,53 +177,56 @@ class KernelPCA(ConcludingMeasurement):
             max_features=self.max_features,
             ridge=self.ridge,
         )
+        self.plan.check_contracts(pl_module, self.pairs.data)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with held_still(pl_module, trainer) as subject:
+            self._example_features(subject)  # Refuses impossible sizes before any training.
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # The last validation may have been some steps ago, or never.
+        with held_still(pl_module, trainer) as subject:
+            self._save_basis(subject)
+        super().on_train_end(trainer, pl_module)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": list(self.history), "alignments": list(self.history.values())}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history = dict(zip(state_dict["steps"], state_dict["alignments"], strict=True))
+
+    def _fit(self, subject: Subject) -> Fit:
+        """The spectrum of the training pairs. It is fitted again only if the model has changed."""
+
+        def fit() -> Fit:
+            batch_size = len(self._result_cache["first batch"])
+            with seeded(run_seed()):  # The fit must not depend on which callback asks first.
+                return fit_spectrum(subject, self.plan, self.pairs, batch_size)
+
+        key = self.plan, model_fingerprint(subject, self._example_features(subject))
+        return self._result_cache.fetch(("fit", subject.is_control), fit, key, lasting=True)
 
     def _example_features(self, subject: Subject) -> Tensor:
         """The features of a few training inputs. A stage's first call checks the sizes."""
-        is_first = self._first_batch is None
-        if self._first_batch is None:
-            slot = next(self.pairs.training(self.num_pairs), None)
-            if slot is None:
+        if is_first := "first batch" not in self._result_cache:
+            batch = next(self.pairs.training(self.num_pairs), None)
+            if batch is None:
                 raise InputError("The training split has no pairs. Give KernelPCA more data.")
-            self._first_batch = torch.stack(slot.make(), dim=1)
-        features = self.plan.encode(subject, self._first_batch[:4].flatten(0, 1).clone())
+            self._result_cache["first batch"] = torch.stack(batch.make(), dim=1)
+        inputs = self._result_cache["first batch"][:4].flatten(0, 1).clone()
+        features = self.plan.encode(subject, inputs)
         if is_first:
-            check_sizes(self.plan, subject.module, self.pairs.data, features)
+            self.plan.check_sizes(subject.module, self.pairs.data, features)
         return features
 
-    def _fit(self, subject: Subject) -> Fit:
-        key = self.plan, model_fingerprint(subject, self._example_features(subject))
-        if subject.is_control not in self._fits or self._fits[subject.is_control][0] != key:
-            assert self._first_batch is not None
-            with seeded(run_seed()):  # The same whichever callback asks first.
-                fit = fit_spectrum(subject, self.plan, self.pairs, len(self._first_batch))
-            self._fits[subject.is_control] = key, fit
-        return self._fits[subject.is_control][1]
-
-    def _save(self, subject: Subject) -> None:
+    def _save_basis(self, subject: Subject) -> None:
         basis = self.basis_of(subject)
         if self.folder is not None:
             basis.save(self.folder / basis_file(self.name))
 
-    def _slots(self, split: Split) -> Iterator[Slot]:
-        return self.pairs.held_out(split, self.num_held_out_pairs)
-
-    def _truth(self, split: Split, size: int) -> Truth | None:
-        data, count = self.pairs.data, self.num_components
-        if isinstance(data, KnownSpectrum) and split not in self._truths:
-            if isinstance(data, GridData):
-                self._truths[split] = truth_on_grid(data, count)
-            else:
-                self._truths[split] = truth_on_sample(data, count, self._slots(split), size)
-        return self._truths.get(split)
-
-
-def find_kernel_pca(trainer: Trainer) -> KernelPCA:
-    """The trainer's first `KernelPCA`."""
-    for callback in getattr(trainer, "callbacks", []):
-        if isinstance(callback, KernelPCA):
-            return callback
-    raise InputError(
-        "LinearProbe(eigenfunctions=...) gets them from KernelPCA. Add KernelPCA to the "
-        "trainer's callbacks, or leave `eigenfunctions` out."
-    )
+    def _truth(self, split: Split, num_anchors: int) -> scores.Truth | None:
+        if not isinstance(data := self.pairs.data, KnownSpectrum):
+            return None
+        batches = partial(self.pairs.held_out, split, self.num_held_out_pairs)
+        compute = partial(scores.true_spectrum, data, self.num_components, batches, num_anchors)
+        return self._result_cache.fetch(("truth", split), compute)

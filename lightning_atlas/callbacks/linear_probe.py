@@ -6,12 +6,13 @@ from typing import Any
 from lightning import LightningModule, Trainer
 from torch import nn
 
-from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
-from lightning_atlas.callbacks.kernel_pca import find_kernel_pca
-from lightning_atlas.contracts import HasAtlas, KnownSpectrum, Split, Variable
+from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
+from lightning_atlas.callbacks.kernel_pca import KernelPCA
+from lightning_atlas.contracts import HasAtlas, KnownSpectrum, LabelledData, Split, Variable
 from lightning_atlas.errors import InputError, require_at_least, require_choice
-from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task, datamodule_of
+from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task
+from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.evaluation.measurement import callbacks_of
 from lightning_atlas.evaluation.probe_fits import Outcome, ProbeFits
 from lightning_atlas.evaluation.representations import ChartSlots, Leading
 from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
@@ -77,9 +78,8 @@ class LinearProbe(Measurement):
         for choice in [protocols] if isinstance(protocols, str) else protocols:
             require_choice("protocols", choice, known)
             self.protocols_by_name[self._named(known[choice][0])] = known[choice][1]
-        loaders: dict[Split, Any] = {"train": train_loader, "val": val_loader, "test": test_loader}
-        self._splits = LabelledSplits(loaders, task)
-        self._fits = ProbeFits(self._splits)
+        self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
+        self._fits = ProbeFits(self._splits, self._result_cache)
         self._variables: list[Variable] = []
 
     @property
@@ -90,7 +90,7 @@ class LinearProbe(Measurement):
         super().setup(trainer, pl_module, stage)
         if stage == "predict":
             return
-        if not self._splits.exist(trainer):
+        if not (self._splits.loaders or isinstance(datamodule_of(trainer), LabelledData)):
             raise InputError(
                 "LinearProbe found no labelled data. Pass it train_loader, val_loader and "
                 "test_loader, or use a DataModule with label_variables and labelled_batches."
@@ -100,14 +100,15 @@ class LinearProbe(Measurement):
                 f"per_chart needs a model with charts, and {type(pl_module).__name__} has no "
                 "atlas_view. Leave per_chart out."
             )
-        if self.eigenfunctions is not None:
-            find_kernel_pca(trainer)
-        for other in getattr(trainer, "callbacks", []):
-            is_sibling = isinstance(other, LinearProbe) and other is not self
-            if is_sibling and set(other._probe_names()) & set(self._probe_names()):
+        if self.eigenfunctions is not None and not callbacks_of(trainer, KernelPCA):
+            raise InputError(
+                "LinearProbe(eigenfunctions=...) gets them from KernelPCA. Add KernelPCA to the "
+                "trainer's callbacks, or leave `eigenfunctions` out."
+            )
+        for other in callbacks_of(trainer, LinearProbe):
+            if other is not self and set(other._probe_names()) & set(self._probe_names()):
                 raise InputError("Two LinearProbes would log the same metrics. Give one a `name`.")
         self._variables = self._splits.variables(trainer)
-        self._fits.expect_other_data()
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
         if split == "val" and not self.at_validation:
@@ -115,7 +116,7 @@ class LinearProbe(Measurement):
         if not self._variables:
             self.findings.notes.append("The data has no labels, so no probe was fitted.")
             return {}
-        if self._splits.lack(split):
+        if self._splits.lacks(split):
             self.warn("LinearProbe has no test scores. Pass it a test_loader.")
             return {}
         outcomes = self._probe_model(subject, split)
@@ -141,7 +142,7 @@ class LinearProbe(Measurement):
             source = _reading(subject, ChartSlots(subject.module)) if self.per_chart else subject
             outcomes |= self._fits.outcomes(source, self.protocols_by_name, self._variables, split)
         if self.eigenfunctions is not None:
-            basis = find_kernel_pca(subject.trainer).basis_of(subject)
+            basis = callbacks_of(subject.trainer, KernelPCA)[0].basis_of(subject)
             name = self._named("eigenfunction_probe")
             outcomes |= self._probe_leading(subject, basis, name, split)
         return outcomes

@@ -8,7 +8,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.measurement import Measurement
+from lightning_atlas.evaluation.measurement import Measurement, callbacks_of
 
 
 class ConcludingMeasurement(Measurement):
@@ -43,9 +43,8 @@ class ConcludingMeasurement(Measurement):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self._doubts = None
-        for other in getattr(trainer, "callbacks", []):
-            is_sibling = isinstance(other, ConcludingMeasurement) and other is not self
-            if is_sibling and other.name == self.name:
+        for other in callbacks_of(trainer, ConcludingMeasurement):  # type: ignore[type-abstract]
+            if other is not self and other.name == self.name:
                 raise InputError(f"Two callbacks are named {self.name!r}. Give one another `name`.")
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_atlas import distributed
 from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.labelled_splits import inputs_and_labels
+from lightning_atlas.evaluation.loaders import inputs_and_labels
 from lightning_atlas.randomness import run_seed, seeded
 
 Fingerprint = tuple[str, ...]

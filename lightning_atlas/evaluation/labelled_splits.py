@@ -1,67 +1,39 @@
 """Labelled splits for a callback, from its own loaders or from the DataModule."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Any, Literal, get_args
 
 import torch
 from lightning import Trainer
 from torch import Tensor
 
-from lightning_atlas.contracts import LabelledData, Split, Variable, inputs_of
+from lightning_atlas.contracts import LabelledData, Split, Variable
 from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.loaders import check_loader, undisturbed
+from lightning_atlas.evaluation.loaders import (
+    SplitLoaders,
+    datamodule_of,
+    inputs_and_labels,
+    undisturbed,
+)
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.randomness import run_seed, seeded
 
 Task = Literal["classification", "regression"]
 
 
-def inputs_and_labels(batch: Any) -> tuple[Tensor, Tensor]:
-    """Read `(inputs, labels, ...)`, giving the labels the shape `[batch, variables]`."""
-    inputs = inputs_of(batch)
-    labels = batch[1] if isinstance(batch, tuple | list) and len(batch) > 1 else None
-    if not isinstance(labels, Tensor) or labels.ndim not in (1, 2) or len(labels) != len(inputs):
-        raise InputError(
-            "A labelled batch must be (inputs, labels), where labels is a tensor of shape [batch] "
-            "or [batch, variables]. Make the loader yield that."
-        )
-    return inputs, labels[:, None] if labels.ndim == 1 else labels
-
-
-def count_batches(batches: Any) -> int:
-    """The number of batches, or 0 for a stream that cannot say."""
-    try:
-        return len(batches)
-    except TypeError:
-        return 0
-
-
-def datamodule_of(trainer: Trainer) -> object:
-    return getattr(trainer, "datamodule", None)
-
-
-class LabelledSplits:
+class LabelledSplits(SplitLoaders):
     """The loaders that a callback was given or, without any, the DataModule's labelled splits."""
 
-    def __init__(self, loaders: Mapping[Split, Iterable[Any] | None], task: Task) -> None:
-        require_choice("task", task, ("classification", "regression"))
+    def __init__(self, *train_val_test: Iterable[Any] | None, task: Task) -> None:
+        require_choice("task", task, get_args(Task))
+        super().__init__(*train_val_test)
         self.task = task
-        self.loaders = {split: own for split, own in loaders.items() if own is not None}
         if self.loaders and not {"train", "val"} <= set(self.loaders):
             raise InputError("Pass both train_loader and val_loader, or no loader at all.")
-        for split, loader in self.loaders.items():
-            check_loader(f"{split}_loader", loader)
-
-    def exist(self, trainer: Trainer) -> bool:
-        return bool(self.loaders) or isinstance(datamodule_of(trainer), LabelledData)
-
-    def lack(self, split: Split) -> bool:
-        """Whether loaders were given, but none for this split."""
-        return bool(self.loaders) and split not in self.loaders
 
     def batches(self, trainer: Trainer, split: Split) -> Iterable[Any]:
-        data: Any = datamodule_of(trainer)
+        data = datamodule_of(trainer)
         batches = self.loaders[split] if self.loaders else data.labelled_batches(split)
         return undisturbed(batches, split)
 

@@ -6,12 +6,44 @@ from itertools import count
 from typing import Any, get_args
 
 import torch
+from lightning import Trainer
+from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from lightning_atlas import compat
-from lightning_atlas.contracts import Split
+from lightning_atlas.contracts import Split, inputs_of
 from lightning_atlas.errors import InputError
 from lightning_atlas.randomness import run_seed, seeded
+
+
+class SplitLoaders:
+    """The loaders passed to a callback, by split. Without any, it reads the DataModule."""
+
+    def __init__(self, *train_val_test: Iterable[Any] | None) -> None:
+        by_split = zip(get_args(Split), train_val_test, strict=True)
+        self.loaders = {split: loader for split, loader in by_split if loader is not None}
+        for split, loader in self.loaders.items():
+            check_loader(f"{split}_loader", loader)
+
+    def lacks(self, split: Split) -> bool:
+        """Whether loaders were given, but none for this split."""
+        return bool(self.loaders) and split not in self.loaders
+
+
+def datamodule_of(trainer: Trainer) -> Any:
+    return getattr(trainer, "datamodule", None)
+
+
+def inputs_and_labels(batch: Any) -> tuple[Tensor, Tensor]:
+    """Read `(inputs, labels, ...)`, giving the labels the shape `[batch, variables]`."""
+    inputs = inputs_of(batch)
+    labels = batch[1] if isinstance(batch, tuple | list) and len(batch) > 1 else None
+    if not isinstance(labels, Tensor) or labels.ndim not in (1, 2) or len(labels) != len(inputs):
+        raise InputError(
+            "A labelled batch must be (inputs, labels), where labels is a tensor of shape [batch] "
+            "or [batch, variables]. Make the loader yield that."
+        )
+    return inputs, labels[:, None] if labels.ndim == 1 else labels
 
 
 def check_loader(argument: str, loader: Any) -> None:

@@ -4,12 +4,13 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import AtlasWarning
+from lightning_atlas.evaluation.cache import Cache
 from lightning_atlas.evaluation.ddp_spawn_metrics import fit_metrics_into_pipe
 from lightning_atlas.evaluation.frozen_model import Subject, held_still, untrained
 from lightning_atlas.reporting.findings import Findings, save_figure
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Metrics = dict[str, float]
+T = TypeVar("T")
 
 
 class Measurement(Callback, ABC):
@@ -31,7 +33,7 @@ class Measurement(Callback, ABC):
         self.findings = Findings()
         self.folder: Path | None = None
         """The run's folder, on the one process that writes files. None on the others."""
-        self._control_results: dict[Split, Any] = {}
+        self._result_cache = Cache()
         self._warned: set[str] = set()
 
     @abstractmethod
@@ -40,10 +42,10 @@ class Measurement(Callback, ABC):
 
     def control(self, subject: Subject, split: Split, measure: Callable[[Subject], Any]) -> Any:
         """`measure(untrained control)`. The control never changes, so it runs once a split."""
-        if split not in self._control_results:
+        if ("control", split) not in self._result_cache:
             with untrained(subject) as control:
-                self._control_results[split] = measure(control)
-        return self._control_results[split]
+                self._result_cache["control", split] = measure(control)
+        return self._result_cache["control", split]
 
     def warn(self, message: str) -> None:
         """Record a reason to distrust this measurement, and show it once."""
@@ -60,7 +62,7 @@ class Measurement(Callback, ABC):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         log_dir = trainer.log_dir or trainer.default_root_dir  # Every process must ask.
         self.folder = Path(log_dir) if trainer.is_global_zero else None
-        self._control_results.clear()
+        self._result_cache.start_stage()
         # By name, because `pytorch_lightning` has a LightningModule of its own.
         step = getattr(pl_module.validation_step, "__qualname__", None)
         if stage == "fit" and step == "LightningModule.validation_step":
@@ -86,6 +88,10 @@ class Measurement(Callback, ABC):
         for name, value in metrics.items():
             # Every process has this value. Their mean would round it, and their maximum does not.
             module.log(f"{split}/{name}", float(value), sync_dist=True, reduce_fx="max")
+
+
+def callbacks_of(trainer: Trainer, kind: type[T]) -> list[T]:
+    return [found for found in getattr(trainer, "callbacks", []) if isinstance(found, kind)]
 
 
 def prefixed(prefix: str, metrics: Metrics) -> Metrics:

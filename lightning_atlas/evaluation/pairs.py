@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice, zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from lightning import Trainer
@@ -13,33 +13,33 @@ from torch import Tensor
 from lightning_atlas import distributed
 from lightning_atlas.contracts import PairBatch, PairData, Split, as_pair
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.loaders import check_loader, one_pass, undisturbed
+from lightning_atlas.evaluation.loaders import SplitLoaders, datamodule_of, one_pass, undisturbed
+from lightning_atlas.evaluation.rows import gather_batches
 from lightning_atlas.spectral.discrepancy import NUM_BLOCKS
 
 NUM_PARTS = 3
+T = TypeVar("T")
 
 
-class Slot(NamedTuple):
-    """A batch's place in a stream. Only the process that encodes the batch need make it."""
+class LazyBatch(NamedTuple):
+    """A batch that is made on demand, so that only the process that encodes it pays for it."""
 
-    position: int
-    part: int
     make: Callable[[], PairBatch]
+    part: int
+    """Which of its split's disjoint parts it comes from."""
 
 
-class PairSupply:
-    """Streams that are the same on every process and at every call."""
+class PairSupply(SplitLoaders):
+    """Streams of pairs that are the same on every process and at every call."""
 
-    def __init__(self, loaders: Mapping[Split, Iterable[Any] | None]) -> None:
-        self.loaders = {split: own for split, own in loaders.items() if own is not None}
+    def __init__(self, *train_val_test: Iterable[Any] | None) -> None:
+        super().__init__(*train_val_test)
         if self.loaders and "train" not in self.loaders:
             raise InputError("KernelPCA fits on train_loader. Pass it too, or no loader at all.")
-        for split, loader in self.loaders.items():
-            check_loader(f"{split}_loader", loader)
         self.data: Any = None
 
     def attach(self, trainer: Trainer) -> None:
-        self.data = getattr(trainer, "datamodule", None)
+        self.data = datamodule_of(trainer)
         if not (self.loaders or isinstance(self.data, PairData)):
             raise InputError(
                 "KernelPCA found no pairs. Pass it train_loader, val_loader and test_loader, or "
@@ -50,78 +50,64 @@ class PairSupply:
     def symmetric(self) -> bool:
         return getattr(self.data, "symmetric_pairs", True)
 
-    def lacks(self, split: Split) -> bool:
-        """Whether loaders were given, but none for this split."""
-        return bool(self.loaders) and split not in self.loaders
-
-    def training(self, num_pairs: int) -> Iterator[Slot]:
+    def training(self, num_pairs: int) -> Iterator[LazyBatch]:
         """Batches from three disjoint parts of the training split, in turn."""
         if self.loaders:
-            batches = enumerate(self._read("train", num_pairs))
-            return (Slot(position, position % NUM_PARTS, make) for position, make in batches)
-        turns = zip_longest(*self._parts("train", num_pairs, NUM_PARTS))
-        made = ((part, make) for turn in turns for part, make in enumerate(turn) if make)
-        return (Slot(position, part, make) for position, (part, make) in enumerate(made))
+            return self._from_loader("train", num_pairs)
+        turns = zip_longest(*self._from_datamodule("train", num_pairs, NUM_PARTS))
+        return (batch for turn in turns for batch in turn if batch is not None)
 
-    def held_out(self, split: Split, num_pairs: int) -> Iterator[Slot]:
-        """Batches in an order that keeps neighbours in the data together."""
+    def held_out(self, split: Split, num_pairs: int) -> Iterator[LazyBatch]:
+        """Batches in an order that keeps neighbours together, as the block jackknife needs."""
         if self.loaders:
-            batches = self._read(split, num_pairs)
-        else:
-            batches = chain.from_iterable(self._parts(split, num_pairs, NUM_BLOCKS))
-        return (Slot(position, 0, make) for position, make in enumerate(batches))
+            return self._from_loader(split, num_pairs)
+        return chain.from_iterable(self._from_datamodule(split, num_pairs, NUM_BLOCKS))
 
-    def _parts(
-        self, split: Split, num_pairs: int, num_parts: int
-    ) -> list[Iterator[Callable[[], PairBatch]]]:
-        sizes = [(num_pairs + num_parts - 1 - part) // num_parts for part in range(num_parts)]
+    def _from_datamodule(self, split: Split, total: int, parts: int) -> list[Iterator[LazyBatch]]:
+        sizes = [(total + parts - 1 - part) // parts for part in range(parts)]
         return [
-            _on_demand(undisturbed(self.data.pair_batches(split, size, (part, num_parts)), split))
+            _lazily(undisturbed(self.data.pair_batches(split, size, (part, parts)), split), part)
             for part, size in enumerate(sizes)
             if size
         ]
 
-    def _read(self, split: Split, num_pairs: int) -> Iterator[Callable[[], PairBatch]]:
-        for batch in one_pass(self.loaders[split], split):
-            anchor, positive = as_pair(batch)
-            yield partial(PairBatch, anchor[:num_pairs], positive[:num_pairs])
+    def _from_loader(self, split: Split, num_pairs: int) -> Iterator[LazyBatch]:
+        for position, batch in enumerate(one_pass(self.loaders[split], split)):
+            anchor, positive = (view[:num_pairs] for view in as_pair(batch))
+            yield LazyBatch(partial(PairBatch, anchor, positive), position % NUM_PARTS)
             num_pairs -= len(anchor)
             if num_pairs <= 0:
                 return
 
 
-def own_slots(slots: Iterator[Slot]) -> Iterator[Slot]:
-    """This process's share of a stream, which may be empty."""
-    while one_each := list(islice(slots, distributed.world_size())):
+def local_share(stream: Iterator[T]) -> Iterator[T]:
+    """This process's items of a stream that is dealt out in turn. It may get none."""
+    while one_each := list(islice(stream, distributed.world_size())):
         yield from distributed.share(one_each)
 
 
 def collect(
-    slots: Iterator[Slot], compute: Callable[[Slot], Mapping[str, Tensor]]
+    batches: Iterator[LazyBatch], compute: Callable[[LazyBatch], Mapping[str, Tensor]]
 ) -> dict[str, Tensor]:
-    """The rows that `compute` gives for each slot, in the stream's order, on the CPU.
+    """The rows that `compute` gives for each batch, in the stream's order, on the CPU.
 
     The processes split the work, and each gets the whole result.
     """
     rows: dict[str, list[Tensor]] = defaultdict(list)
     positions: dict[str, list[Tensor]] = defaultdict(list)
-    for slot in own_slots(slots):
-        for name, values in compute(slot).items():
+    for position, batch in local_share(enumerate(batches)):
+        for name, values in compute(batch).items():
             rows[name].append(values.cpu())
-            positions[name].append(torch.full([len(values)], slot.position))
+            positions[name].append(torch.full([len(values)], position))
     names = sorted(set(chain.from_iterable(distributed.gather_objects(list(rows)))))
     return {
-        name: _joined(rows[name])[_joined(positions[name]).argsort(stable=True)] for name in names
+        name: gather_batches(rows[name])[gather_batches(positions[name]).argsort(stable=True)]
+        for name in names
     }
 
 
-def _joined(parts: list[Tensor]) -> Tensor:
-    joined = distributed.gather_rows(torch.cat(parts) if parts else None)
-    assert joined is not None
-    return joined
-
-
-def _on_demand(batches: Iterable[Any]) -> Iterator[Callable[[], PairBatch]]:
+def _lazily(batches: Iterable[Any], part: int) -> Iterator[LazyBatch]:
     if isinstance(batches, Sequence):
-        return (partial(lambda i: as_pair(batches[i]), index) for index in range(len(batches)))
-    return (partial(as_pair, batch) for batch in batches)
+        makers = (partial(lambda i: as_pair(batches[i]), index) for index in range(len(batches)))
+        return (LazyBatch(make, part) for make in makers)
+    return (LazyBatch(partial(as_pair, batch), part) for batch in batches)

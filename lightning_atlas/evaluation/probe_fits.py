@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
 
 from lightning_atlas.contracts import Split, Variable
-from lightning_atlas.evaluation.fingerprints import Fingerprint, data_fingerprint, model_fingerprint
+from lightning_atlas.evaluation.cache import Cache
+from lightning_atlas.evaluation.fingerprints import data_fingerprint, model_fingerprint
 from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.labelled_splits import LabelledSplits, count_batches, encode
+from lightning_atlas.evaluation.labelled_splits import LabelledSplits, encode
 from lightning_atlas.limits import require_room_for_probe
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled
@@ -27,23 +29,11 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class _Fit:
-    key: object
-    probes: dict[str, Probe]
-    guesses: list[Tensor]
-    validation: dict[str, Outcome]
-
-
 class ProbeFits:
-    """Encodes each sample once, and fits again only when something that matters has changed."""
+    """Encodes each sample once, and fits again only if the model, data or settings have changed."""
 
-    def __init__(self, splits: LabelledSplits) -> None:
-        self._splits = splits
-        self._fits: dict[tuple[str, ...], _Fit] = {}
-        self._data: Fingerprint | None = None
-
-    def expect_other_data(self) -> None:
-        self._data = None
+    splits: LabelledSplits
+    cache: Cache
 
     def outcomes(
         self,
@@ -54,31 +44,28 @@ class ProbeFits:
     ) -> dict[str, Outcome]:
         """The result of each named protocol on the subject's features."""
         trainer = subject.trainer
-        example = subject.features(self._splits.first_batch(trainer, "train")[0])
-        train, val = self._splits.batches(trainer, "train"), self._splits.batches(trainer, "val")
-        whiten = any(own.whiten for own in protocols.values())
-        require_room_for_probe(count_batches(train) * len(example), example.shape[1], whiten)
-        self._data = self._data or data_fingerprint(train, val)
-        key = (self._data, model_fingerprint(subject, example), variables, protocols, run_seed())
+        example = subject.features(self.splits.first_batch(trainer, "train")[0])
+        train, val = self.splits.batches(trainer, "train"), self.splits.batches(trainer, "val")
+        whiten = any(protocol.whiten for protocol in protocols.values())
+        require_room_for_probe((sized_len(train) or 0) * len(example), example.shape[1], whiten)
 
-        slot = ("untrained" if subject.is_control else "trained", *protocols)
-        if slot not in self._fits or self._fits[slot].key != key:
-            self._fits.pop(slot, None)
+        def fit() -> tuple[dict[str, Probe], list[Tensor], dict[str, Outcome]]:
             encoded = encode(subject, train, variables), encode(subject, val, variables)
             probes = {
                 name: fit_probe(*encoded, variables, protocol, run_seed())
                 for name, protocol in protocols.items()
             }
             guesses = constant_guesses(encoded[0].labels, variables)
-            validation = _score(probes, guesses, encoded[1], variables)
-            self._fits[slot] = _Fit(key, probes, guesses, validation)
-            del encoded
+            return probes, guesses, _score(probes, guesses, encoded[1], variables)
 
-        fit = self._fits[slot]
+        data = self.cache.fetch("data fingerprint", lambda: data_fingerprint(train, val))
+        key = (data, model_fingerprint(subject, example), variables, protocols, run_seed())
+        entry = ("probes", subject.is_control, *protocols)
+        probes, guesses, validation = self.cache.fetch(entry, fit, key, lasting=True)
         if split == "val":
-            return fit.validation
-        test = encode(subject, self._splits.batches(trainer, split), variables)
-        return _score(fit.probes, fit.guesses, test, variables)
+            return validation
+        test = encode(subject, self.splits.batches(trainer, split), variables)
+        return _score(probes, guesses, test, variables)
 
 
 def _score(

@@ -1,7 +1,16 @@
-"""Joining many small batches without keeping each one."""
+"""Joining batches of rows into one tensor."""
 
 import torch
 from torch import Tensor
+
+from lightning_atlas import distributed
+
+
+def gather_batches(batches: list[Tensor]) -> Tensor:
+    """Every process's batches, joined in rank order on the CPU. Some process must have one."""
+    rows = distributed.gather_rows(torch.cat(batches) if batches else None)
+    assert rows is not None
+    return rows
 
 
 class Rows:

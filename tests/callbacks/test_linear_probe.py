@@ -98,7 +98,8 @@ def test_nothing_is_chosen_on_the_test_split(score):
     first = score(Transparent(), probes[0], data=data)
     second = score(Transparent(), probes[1], data=scrambled)
     assert first["probe/accuracy"] > 0.8 > 0.5 > second["probe/accuracy"]
-    one, other = (next(iter(probe._fits._fits.values())).probes for probe in probes)
+    entry = "probes", False, "probe", "whitened_probe"
+    one, other = (probe._result_cache[entry][0] for probe in probes)
     for name in one:
         for ours, theirs in zip(one[name].readouts, other[name].readouts, strict=True):
             assert torch.equal(ours.weight, theirs.weight)

@@ -1,7 +1,7 @@
-"""Judging a fitted spectrum on pairs that it has not seen, and against the truth."""
+"""Scoring a fitted spectrum on held-out pairs, and against the true spectrum if it is known."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import KnownSpectrum
+from lightning_atlas.contracts import GridData, KnownSpectrum
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.measurement import Metrics
-from lightning_atlas.evaluation.pairs import Slot, collect
-from lightning_atlas.evaluation.spectrum.fit import Fit, Plan, encode_grid
+from lightning_atlas.evaluation.measurement import Metrics, prefixed
+from lightning_atlas.evaluation.pairs import LazyBatch, collect
+from lightning_atlas.evaluation.spectrum.fit import Fit, encode_grid
 from lightning_atlas.spectral.comparison import alignment
 from lightning_atlas.spectral.discrepancy import pair_eigenvalues, standard_errors
 from lightning_atlas.spectral.spectrum import require_finite
@@ -32,28 +32,26 @@ class Truth:
     p_a: Tensor | None = None
     """On a grid, the probability of each cell."""
     rows: Tensor | None = None
-    """Otherwise, which of the held-out anchors."""
+    """Off a grid, a mask of the held-out anchors at which `functions` is given."""
 
 
-def truth_on_grid(data: Any, count: int) -> Truth:
-    inputs, p_a = data.grid_inputs()
-    functions = data.true_eigenfunctions(inputs)[:, :count].cpu()
-    return Truth(data.true_eigenvalues()[:count].cpu(), functions, p_a=p_a.flatten().cpu())
+def true_spectrum(
+    data: KnownSpectrum, count: int, batches: Callable[[], Iterator[LazyBatch]], num_anchors: int
+) -> Truth:
+    """The top `count`. Off a grid, true functions can be costly, so only some anchors get them."""
+    eigenvalues = data.true_eigenvalues()[:count].cpu()
+    if isinstance(data, GridData):
+        inputs, p_a = data.grid_inputs()
+        functions = data.true_eigenfunctions(inputs)[:, :count].cpu()
+        return Truth(eigenvalues, functions, p_a=p_a.flatten().cpu())
+    stride = math.ceil(num_anchors / _MOST_TRUE_INPUTS)
 
+    def evaluate(batch: LazyBatch) -> dict[str, Tensor]:
+        anchor = batch.make().anchor
+        functions = data.true_eigenfunctions(anchor[::stride])[:, :count]
+        return {"functions": functions, "rows": torch.arange(len(anchor)) % stride == 0}
 
-def truth_on_sample(data: KnownSpectrum, count: int, slots: Iterator[Slot], size: int) -> Truth:
-    """True eigenfunctions can be costly, so only a few thousand of `size` anchors get them."""
-    stride = math.ceil(size / _MOST_TRUE_INPUTS)
-
-    def evaluate(slot: Slot) -> dict[str, Tensor]:
-        anchor = slot.make().anchor
-        return {
-            "functions": data.true_eigenfunctions(anchor[::stride])[:, :count],
-            "rows": torch.arange(len(anchor)) % stride == 0,
-        }
-
-    found = collect(slots, evaluate)
-    return Truth(data.true_eigenvalues()[:count].cpu(), found["functions"], rows=found["rows"])
+    return Truth(eigenvalues, **collect(batches(), evaluate))
 
 
 @dataclass(frozen=True)
@@ -75,23 +73,28 @@ class HeldOut:
     def standard_errors(self) -> Tensor:
         return standard_errors(pair_eigenvalues, self.anchor, self.positive)
 
+    def columns(self) -> dict[str, Tensor]:
+        return {
+            "eigenvalue": self.fit.spectrum.eigenvalues,
+            "held_out_eigenvalue": self.eigenvalues,
+            "standard_error": self.standard_errors,
+        }
+
     def agreement(self, top: int) -> float:
         assert self.repeats is not None
         return alignment(self.repeats[0][:, :top], self.repeats[1][:, :top])
 
     def beside(self, truth: Truth) -> Tensor:
-        """The functions at the inputs of `truth.functions`, and no more of them than it has."""
+        """The fitted functions at the same inputs as `truth.functions`, and at most as many."""
         values = self.anchor[truth.rows] if self.grid is None else self.grid
         return values[:, : truth.functions.shape[1]]
 
 
-def hold_out(
-    subject: Subject, plan: Plan, fit: Fit, slots: Iterator[Slot], grid_inputs: Tensor | None
-) -> HeldOut:
+def held_out_values(subject: Subject, fit: Fit, batches: Iterator[LazyBatch], data: Any) -> HeldOut:
     kernel = getattr(subject.module, "kernel", None)
 
-    def evaluate(slot: Slot) -> dict[str, Tensor]:
-        anchor, positive = (plan.encode(subject, view).double() for view in slot.make())
+    def evaluate(batch: LazyBatch) -> dict[str, Tensor]:
+        anchor, positive = (fit.plan.encode(subject, view).double() for view in batch.make())
         values = {
             "anchor": fit.spectrum.functions(anchor, kernel),
             "positive": fit.spectrum.of_positive().functions(positive, kernel),
@@ -100,21 +103,22 @@ def hold_out(
             values["repeats"] = torch.stack([r.functions(anchor, kernel) for r in fit.repeats], 1)
         return values
 
-    found = collect(slots, evaluate)
+    found = collect(batches, evaluate)
     if len(found.get("anchor", [])) < 2:
         raise InputError("A held-out split has fewer than 2 pairs. Give KernelPCA more data.")
     anchor, positive = require_finite(found["anchor"]), require_finite(found["positive"])
     repeats = (found["repeats"][:, 0], found["repeats"][:, 1]) if "repeats" in found else None
     grid = None
-    if grid_inputs is not None:
-        grid = fit.spectrum.functions(encode_grid(subject, plan, grid_inputs), kernel).cpu()
+    if isinstance(data, GridData):
+        features = encode_grid(subject, fit.plan, data.grid_inputs()[0])
+        grid = fit.spectrum.functions(features, kernel).cpu()
     return HeldOut(fit, anchor, positive, repeats, grid)
 
 
 def spectrum_metrics(held_out: HeldOut, truth: Truth | None, cuts: Sequence[int]) -> Metrics:
     fitted = held_out.fit.spectrum.eigenvalues
 
-    def of_top(top: int, prefix: str = "") -> Metrics:
+    def of_top(top: int) -> Metrics:
         difference = (fitted - held_out.eigenvalues)[:top].abs().max()
         metrics = {"held_out_difference": float(difference)}
         if held_out.repeats is not None:
@@ -125,33 +129,14 @@ def spectrum_metrics(held_out: HeldOut, truth: Truth | None, cuts: Sequence[int]
             learned, true = held_out.beside(truth)[:, :top], truth.functions[:, :top]
             metrics["eigenvalue_error"] = float(error)
             metrics["alignment"] = alignment(learned, true, truth.p_a)
-        return {prefix + name: value for name, value in metrics.items()}
+        return metrics
 
     metrics = of_top(len(fitted)) | {"held_out_mean": float(held_out.eigenvalues[1:].mean())}
     for top in cuts:
-        metrics |= of_top(top, f"top_{top}/")
+        metrics |= prefixed(f"top_{top}", of_top(top))
     if (cut := held_out.fit.gap_cut) is not None:
-        metrics |= {"gap/cut": cut} | of_top(cut, "gap/")
-    for name, values in _columns(held_out).items():
+        metrics |= prefixed("gap", {"cut": cut} | of_top(cut))
+    for name, values in held_out.columns().items():
         logged = values if name == "eigenvalue" else values[:_MOST_LOGGED_IN_FULL]
         metrics |= {f"{name}_{i:02}": value for i, value in enumerate(logged.tolist(), 1)}
     return metrics
-
-
-def spectrum_table(learned: HeldOut, control: HeldOut, truth: Truth | None) -> list[dict[str, Any]]:
-    columns = _columns(learned) | {"untrained_held_out_eigenvalue": control.eigenvalues}
-    if truth is not None:
-        columns["true_eigenvalue"] = truth.eigenvalues
-    return [
-        {"component": i + 1}
-        | {name: float(values[i]) if i < len(values) else None for name, values in columns.items()}
-        for i in range(len(learned.eigenvalues))
-    ]
-
-
-def _columns(held_out: HeldOut) -> dict[str, Tensor]:
-    return {
-        "eigenvalue": held_out.fit.spectrum.eigenvalues,
-        "held_out_eigenvalue": held_out.eigenvalues,
-        "standard_error": held_out.standard_errors,
-    }

@@ -1,7 +1,6 @@
-"""Which figures a measured spectrum gets, and the sentence that says how it was measured."""
+"""Choosing the figures of a measured spectrum, and preparing what each one draws."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -9,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import Split
-from lightning_atlas.evaluation.pairs import Slot
-from lightning_atlas.evaluation.spectrum.fit import Plan
+from lightning_atlas.evaluation.pairs import LazyBatch
 from lightning_atlas.evaluation.spectrum.scores import HeldOut, Truth
 from lightning_atlas.reporting.figures import spectrum as draw
 from lightning_atlas.spectral.comparison import cosines
@@ -24,37 +21,15 @@ _EXTREME_INPUTS = 4
 _EXTREME_SHARE = 0.02
 
 
-@dataclass(frozen=True)
-class Result:
-    plan: Plan
-    split: Split
-    learned: HeldOut
-    control: HeldOut
-    truth: Truth | None
-
-
-def describe(result: Result) -> str:
-    plan, fit = result.plan, result.learned.fit
-    how = "exact kernel PCA"
-    if plan.solver == "nystrom":
-        how = f"Nyström kernel PCA on {fit.num_pairs:,} pairs"
-    if plan.solver == "rayleigh_ritz":
-        reduced = f", reduced to {plan.max_features:,}" if fit.width > plan.max_features else ""
-        form = "Rayleigh-Ritz (CCA)" if plan.cca else "Rayleigh-Ritz"
-        how = f"{form} on {fit.num_pairs:,} pairs of {fit.width:,} features{reduced}"
-    if fit.scale is not None:
-        how += f", scaled by {fit.scale:.3g} to fit Eq. 4"
-    sentence = f"{how}; {len(result.learned.anchor):,} held-out pairs."
-    if result.truth and (known := len(result.truth.eigenvalues)) < plan.num_components:
-        sentence += f" Only the top {known} are known, so error and alignment stop there."
-    return sentence
-
-
-def figures(
-    result: Result, history: dict[int, float], data: Any, slots: Iterator[Slot]
+def spectrum_figures(
+    learned: HeldOut,
+    control: HeldOut,
+    truth: Truth | None,
+    history: dict[int, float],
+    data: Any,
+    batches: Iterator[LazyBatch],
 ) -> dict[str, Callable[[], "Figure"]]:
-    """The figures that apply, by name. `slots` are the result's held-out pairs."""
-    learned, control, truth = result.learned, result.control, result.truth
+    """The figures that apply, by name. `batches` are the held-out pairs that were scored."""
     eigenvalues = learned.fit.spectrum.eigenvalues
     found: dict[str, Callable[[], Figure]] = {}
     found["eigenvalues"] = partial(
@@ -63,7 +38,7 @@ def figures(
         (learned.eigenvalues, learned.standard_errors),
         (control.eigenvalues, control.standard_errors),
         truth.eigenvalues if truth else None,
-        result.plan.cca,
+        learned.fit.plan.cca,
     )
     signs = torch.ones_like(eigenvalues)
     if truth is not None:
@@ -81,17 +56,17 @@ def figures(
         if truth is not None:
             rows["True"] = truth.eigenvalues[drawn], truth.functions[:, drawn]
         found["eigenfunctions"] = partial(draw.grid_figure, rows, data.grid_inputs()[1])
-    elif (pictures := _extremes(learned.anchor[:, drawn], slots)) is not None:
+    elif (pictures := _extreme_inputs(learned.anchor[:, drawn], batches)) is not None:
         found["extremes"] = partial(draw.extremes_figure, pictures, eigenvalues[drawn])
     return found
 
 
-def _extremes(values: Tensor, slots: Iterator[Slot]) -> Tensor | None:
+def _extreme_inputs(values: Tensor, batches: Iterator[LazyBatch]) -> Tensor | None:
     """`[functions, 2, pictures, *input shape]`, or None unless the inputs are images or windows.
 
     For each function's low end and high end: the mean input there, then the most extreme ones.
     """
-    anchors = (slot.make().anchor for slot in slots)
+    anchors = (batch.make().anchor for batch in batches)
     first = next(anchors)
     is_image, is_window = first.ndim == 4 and first.shape[1] in (1, 3), first.ndim == 3
     if not (is_image or is_window) or len(values) < _EXTREME_INPUTS:
