@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -66,19 +66,20 @@ class AtlasMonitor(Measurement):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        has_inputs = self.loader is not None or isinstance(datamodule_of(trainer), PairData)
-        if stage != "predict" and not has_inputs:
+        if stage == "predict":
+            return
+        if self.loader is None and not isinstance(datamodule_of(trainer), PairData):
             raise InputError(
                 "AtlasMonitor found no inputs. Pass it a loader, or use a DataModule with "
                 "pair_batches."
             )
-        if stage != "predict" and self.label is not None and not isinstance(pl_module, HasAtlas):
+        if self.label is not None and not isinstance(pl_module, HasAtlas):
             raise InputError(
                 f"AtlasMonitor's label needs a model with charts, and {type(pl_module).__name__} "
                 "has no atlas_view. Leave label out."
             )
         # The stand-in data of a rehearsal has no labels to check against.
-        if stage != "predict" and self.label is not None and _classes_of(trainer):
+        if self.label is not None and _classes_of(trainer):
             require_choice("AtlasMonitor's label", self.label, _classes_of(trainer))
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
@@ -93,11 +94,8 @@ class AtlasMonitor(Measurement):
             usage, untrained_usage = survey.tally.usage, control.tally.usage
             self._note_collapse(usage, untrained_usage)
             if subject.trainer.state.fn != TrainerFn.FITTING:
-                self.draw(
-                    subject.trainer,
-                    "chart_usage",
-                    lambda: chart_usage_figure(usage, untrained_usage, survey.samples),
-                )
+                figure = partial(chart_usage_figure, usage, untrained_usage, survey.samples)
+                self.draw(subject.trainer, "chart_usage", figure)
         return survey.metrics() | agreement | prefixed("untrained", control.metrics() | by_chance)
 
     def _look_at(self, subject: Subject, split: Split) -> tuple[_Survey, Metrics]:
@@ -110,12 +108,10 @@ class AtlasMonitor(Measurement):
         if not columns:
             self.warn("The data has no class labels to compare charts with. Leave label out.")
             return {}
-        data: Any = datamodule_of(subject.trainer)
         chooser = Subject(ChartNumber(subject.module), subject.trainer)
         with seeded(run_seed()):
-            charts, labels = chooser.encode_labelled(
-                undisturbed(data.labelled_batches(split), split)
-            )
+            batches = undisturbed(datamodule_of(subject.trainer).labelled_batches(split), split)
+            charts, labels = chooser.encode_labelled(batches)
         classes = labels.reshape(len(labels), -1)[:, columns[self.label]].long()
         return {"atlas/adjusted_rand_index": adjusted_rand_index(charts[:, 0], classes)}
 
@@ -128,12 +124,11 @@ class AtlasMonitor(Measurement):
             )
 
     def _survey(self, subject: Subject, split: Split) -> _Survey:
-        own = None
         with seeded(run_seed()):
-            for batch in distributed.share(self._batches(subject.trainer, split)):
-                survey = _survey_batch(subject, inputs_of(batch))
-                own = survey if own is None else own + survey
-        parts = [part for part in distributed.gather_objects(own) if part is not None]
+            batches = distributed.share(self._batches(subject.trainer, split))
+            surveys = (_survey_batch(subject, inputs_of(batch)) for batch in batches)
+            local_survey = reduce(add, surveys, next(surveys, None))
+        parts = [part for part in distributed.gather_objects(local_survey) if part is not None]
         if not parts:
             raise InputError(f"AtlasMonitor got no {split} inputs. Give it at least one sample.")
         return reduce(add, parts)
@@ -141,8 +136,7 @@ class AtlasMonitor(Measurement):
     def _batches(self, trainer: Trainer, split: Split) -> Iterable[Any]:
         if self.loader is not None:
             return _first_inputs(undisturbed(self.loader, "val"), self.num_samples)
-        data: Any = datamodule_of(trainer)
-        return undisturbed(data.pair_batches(split, self.num_samples), split)
+        return undisturbed(datamodule_of(trainer).pair_batches(split, self.num_samples), split)
 
 
 def _classes_of(trainer: Trainer) -> dict[str, int]:

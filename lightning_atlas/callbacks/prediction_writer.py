@@ -78,22 +78,19 @@ class _Spool:
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
-        self.num_batches = self.num_rows = 0
+        self.layouts: list[tuple[np.dtype, tuple[int, ...]]] = []
 
     def append(self, batch: np.ndarray) -> None:
-        self.dtype: np.dtype = (
-            np.promote_types(self.dtype, batch.dtype) if self.num_batches else batch.dtype
-        )
-        self.row_shape = batch.shape[1:]
-        self.num_batches += 1
-        self.num_rows += len(batch)
+        self.layouts.append((batch.dtype, batch.shape))
         np.save(self.file, batch, allow_pickle=False)
 
     def write_joined(self, target: IO[bytes]) -> None:
-        shape = (self.num_rows, *self.row_shape)
-        header = {"descr": self.dtype.str, "fortran_order": False, "shape": shape}
+        dtypes, shapes = zip(*self.layouts, strict=True)
+        dtype = np.result_type(*set(dtypes))
+        shape = (sum(rows for rows, *_ in shapes), *shapes[-1][1:])
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(target, header)
         self.file.seek(0)
-        for _ in range(self.num_batches):
-            target.write(np.load(self.file).astype(self.dtype, copy=False).tobytes())
+        for _ in self.layouts:
+            target.write(np.load(self.file).astype(dtype, copy=False).tobytes())
         self.file.close()  # Frees its disk space for the next array.

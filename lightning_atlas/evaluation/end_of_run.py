@@ -1,13 +1,12 @@
 """A measurement that keeps its figures and warnings until the model is final."""
 
 import re
-import warnings
 from abc import abstractmethod
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.measurement import Measurement, callbacks_of
 
 
@@ -61,7 +60,5 @@ class ConcludingMeasurement(Measurement):
         if self.folder is None or self._doubts is None:
             return
         for kind, message in self._doubts.items():
-            if kind not in self._warned:
-                self._warned.add(kind)
-                warnings.warn(message, AtlasWarning, stacklevel=2)
+            self._show_once(kind, message)
         self.draw_figures(trainer)

@@ -50,9 +50,7 @@ class Measurement(Callback, ABC):
     def warn(self, message: str) -> None:
         """Record a reason to distrust this measurement, and show it once."""
         self.findings.warnings.append(message)
-        if self.folder is not None and message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(message, AtlasWarning, stacklevel=2)
+        self._show_once(message, message)
 
     def draw(self, trainer: Trainer, name: str, make: Callable[[], "Figure"]) -> None:
         """Save `make()` as `figures/<name>.png`. It runs on one process, so use no collectives."""
@@ -80,6 +78,11 @@ class Measurement(Callback, ABC):
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._run(trainer, pl_module, "test")
+
+    def _show_once(self, kind: str, message: str) -> None:
+        if self.folder is not None and kind not in self._warned:
+            self._warned.add(kind)
+            warnings.warn(message, AtlasWarning, stacklevel=3)
 
     def _run(self, trainer: Trainer, module: LightningModule, split: Split) -> None:
         self.findings = Findings()

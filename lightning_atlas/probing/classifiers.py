@@ -65,14 +65,11 @@ def fit_classifiers(train: Labelled, val: Labelled, schedule: Schedule, seed: in
 
     A classifier has outputs only for the labels that occur in `train`.
     """
-    classes, indices = zip(
-        *(own.unique(return_inverse=True) for own in train.labels.T), strict=True
-    )
-    targets = torch.stack(indices, dim=1)
-    stack = ClassifierStack([len(own) for own in classes], train.features)
+    classes = [labels.unique() for labels in train.labels.T]
+    targets, val_targets = (_class_indices(classes, split.labels) for split in (train, val))
+    stack = ClassifierStack(list(map(len, classes)), train.features)
     running = [_Progress(column, schedule) for column in range(len(classes))]
     epochs = shuffled_epochs(len(targets), schedule.batch_size, seed)
-    val_targets = torch.stack(list(map(_class_indices, classes, val.labels.T)), dim=1)
     readouts: dict[int, Readout] = {}
 
     for epoch in range(1, schedule.max_epochs + 1):
@@ -103,7 +100,10 @@ def fit_classifiers(train: Labelled, val: Labelled, schedule: Schedule, seed: in
     return [readouts[column] for column in range(len(classes))]
 
 
-def _class_indices(classes: Tensor, labels: Tensor) -> Tensor:
-    """Each label's place among the sorted `classes`, or −1 for a label that is not among them."""
-    places = torch.searchsorted(classes, labels.contiguous()).clamp_(max=len(classes) - 1)
-    return places.where(classes[places] == labels, -1)
+def _class_indices(classes: list[Tensor], labels: Tensor) -> Tensor:
+    """Each label's index among its column's sorted `classes`, or −1 if it is not among them."""
+    columns = []
+    for known, column in zip(classes, labels.T, strict=True):
+        places = torch.searchsorted(known, column.contiguous()).clamp_(max=len(known) - 1)
+        columns.append(places.where(known[places] == column, -1))
+    return torch.stack(columns, dim=1)

@@ -20,8 +20,7 @@ def knn_predictions(bank: Labelled, queries: Tensor, num_neighbours: int) -> Ten
         nearest = (normalize(rows) @ directions.T).topk(min(num_neighbours, len(directions)))
         labels = bank.labels[nearest.indices].mT.contiguous()  # [rows, variables, neighbours]
         ordered = labels.sort().values
-        votes = torch.searchsorted(ordered, labels, right=True) - torch.searchsorted(
-            ordered, labels
-        )
+        first, past_last = (torch.searchsorted(ordered, labels, side=s) for s in ("left", "right"))
+        votes = past_last - first
         predictions.append(labels.gather(2, votes.argmax(2, keepdim=True))[..., 0])
     return torch.cat(predictions)

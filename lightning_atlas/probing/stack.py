@@ -1,6 +1,7 @@
 """Many softmax classifiers on the same features, stacked into one weight matrix."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, groupby
 
 import numpy as np
@@ -12,6 +13,9 @@ from torch.optim.adam import adam
 _NEGLIGIBLE_PROBABILITY = 1e-12
 _NEGLIGIBLE_MOMENT = 1e-24
 _STEPS_BETWEEN_FLUSHES = 256  # A moment shrinks by at most 0.9²⁵⁶ = 2e-12 in that time.
+_fused_adam = partial(
+    adam, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, weight_decay=0.0, maximize=False
+)
 
 
 class ClassifierStack:
@@ -33,10 +37,8 @@ class ClassifierStack:
 
     def parameters(self, variable: int) -> tuple[Tensor, Tensor]:
         """Copies of one variable's `(weight, bias)`."""
-        weight, bias = (
-            state[0].split(self.sizes)[variable] for state in (self._weight, self._bias)
-        )
-        return weight.clone(), bias.clone()
+        weights, biases = self._weight[0].split(self.sizes), self._bias[0].split(self.sizes)
+        return weights[variable].clone(), biases[variable].clone()
 
     def keep(self, kept: Sequence[bool]) -> None:
         """Drop the other variables from all later work."""
@@ -78,8 +80,8 @@ class ClassifierStack:
             errors = errors.view(-1, batch_size).index_select(0, slots).div_(batch_size)
             torch.mm(errors, batch, out=self._weight[1])
             torch.sum(errors, 1, out=self._bias[1])
-            for rate, tensors in updates.items():
-                _fused_adam(tensors, rate, eps)
+            for rate, (values, gradients, first, second, counts) in updates.items():
+                _fused_adam(values, gradients, first, second, [], counts, lr=rate, eps=eps)
             self.steps += 1
             if self.steps % _STEPS_BETWEEN_FLUSHES == 0:
                 for moments in (self._weight[2:], self._bias[2:]):
@@ -88,34 +90,11 @@ class ClassifierStack:
     def _updates(self, rates: Sequence[float]) -> dict[float, list[list[Tensor]]]:
         """For each rate, views of its rows: values, gradients, both moments and step counts."""
         starts = [0, *accumulate(self.sizes)]
-        updates: dict[float, list[list[Tensor]]] = {}
+        views: dict[float, list[tuple[Tensor, ...]]] = {}
         for rate, neighbours in groupby(range(len(rates)), rates.__getitem__):
             variables = list(neighbours)
             rows = slice(starts[variables[0]], starts[variables[-1] + 1])
             for state in (self._weight, self._bias):
                 count = state.new_full((), self.steps, dtype=torch.float32)
-                views = (*state[:, rows], count)
-                lists = updates.setdefault(rate, [[] for _ in views])
-                for tensors, view in zip(lists, views, strict=True):
-                    tensors.append(view)
-        return updates
-
-
-def _fused_adam(tensors: list[list[Tensor]], rate: float, eps: float) -> None:
-    values, gradients, first, second, counts = tensors
-    adam(
-        values,
-        gradients,
-        first,
-        second,
-        [],
-        counts,
-        fused=True,
-        amsgrad=False,
-        beta1=0.9,
-        beta2=0.999,
-        lr=rate,
-        weight_decay=0.0,
-        eps=eps,
-        maximize=False,
-    )
+                views.setdefault(rate, []).append((*state[:, rows], count))
+        return {rate: list(map(list, zip(*blocks, strict=True))) for rate, blocks in views.items()}

@@ -66,10 +66,8 @@ def count_pieces(eigenvalues: Tensor, num_pairs: int) -> int:
 
 def _cells(points: Tensor, centres: Tensor) -> Tensor:
     origin = centres.mean(dim=0)
-    nearest = (
-        torch.cdist(rows - origin, centres - origin).argmin(1) for rows in points.split(4096)
-    )
-    return torch.cat(list(nearest))
+    centred = centres - origin
+    return torch.cat([torch.cdist(rows - origin, centred).argmin(1) for rows in points.split(4096)])
 
 
 def _k_means(points: Tensor, count: int) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.errors import InputError, require_at_least
-from lightning_atlas.spectral.signs import steady_signs
+from lightning_atlas.spectral.spectrum import steady_signs
 
 
 class FiniteChain:
@@ -98,7 +98,7 @@ class FiniteChain:
 
     def leading_eigenfunctions(self, d: int) -> Tensor:
         """`[|A|, d]`: the first d of `eigenfunctions`. Up to d = |Z|, it needs no |A|² memory."""
-        self._require_dimension(d, len(self.eigenvalues))
+        self._require_dimension(d)
         factor = self._without_constant
         vectors = torch.linalg.svd(factor, full_matrices=d - 1 > min(factor.shape)).Vh[: d - 1].T
         rotated = torch.block_diag(torch.ones(1, 1, dtype=torch.float64), vectors)
@@ -133,7 +133,7 @@ class FiniteChain:
 
         No d-dimensional space has a smaller one (Theorem 4.1, Eq. 5).
         """
-        self._require_dimension(d, len(self.eigenvalues))
+        self._require_dimension(d)
         return 2 * (1 - float(self.eigenvalues[d - 1]))
 
     def minimax_error(self, d: int, epsilon: float) -> float:
@@ -179,9 +179,8 @@ class FiniteChain:
         constraint = math.sqrt(d) * max(best_norm - radius, 0)
         return estimation + constraint + math.sqrt(self.minimax_error(d, epsilon))
 
-    @staticmethod
-    def _require_dimension(d: int, most: int) -> None:
-        if not 1 <= d <= most:
+    def _require_dimension(self, d: int) -> None:
+        if not 1 <= d <= (most := len(self.eigenvalues)):
             raise InputError(f"d must be from 1 to {most}, the number of views, but it is {d}.")
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_atlas.spectral.signs import steady_signs
 from lightning_atlas.spectral.spectrum import (
     NEGLIGIBLE,
     Kernel,
@@ -13,6 +12,7 @@ from lightning_atlas.spectral.spectrum import (
     Spectrum,
     leading_directions,
     require_finite,
+    steady_signs,
     with_columns,
 )
 

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_atlas.spectral.signs import steady_signs
 from lightning_atlas.spectral.spectrum import (
     Reduce,
     Spectrum,
     leading_directions,
     require_finite,
+    steady_signs,
     with_columns,
 )
 

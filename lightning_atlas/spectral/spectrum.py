@@ -1,7 +1,7 @@
 """What every solver returns, and the linear algebra that they share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,10 +12,10 @@ from lightning_atlas.errors import InputError
 Kernel = Callable[[Tensor, Tensor], Tensor]
 """`[n, m]` values between two sets of embeddings."""
 Reduce = Callable[[Tensor], Tensor]
-"""The sum of a tensor over all who hold a part of the data."""
+"""Sums a tensor over the processes that share the data."""
 
 NEGLIGIBLE = 1e-8
-"""Directions under this share of the largest eigenvalue hold only rounding, and are dropped."""
+"""Directions under this share of the largest eigenvalue are rounding error, and dropped."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,6 @@ class Spectrum:
             return self
         return Spectrum(self.eigenvalues, self.positive_weights, self.positive_bias)
 
-    def scaled(self, factor: float) -> "Spectrum":
-        """The spectrum of `factor` times the kernel."""
-        return replace(self, eigenvalues=self.eigenvalues * factor)
-
     @property
     def num_found(self) -> int:
         return int(((self.weights != 0).any(0) | (self.bias != 0)).sum())
@@ -72,10 +68,21 @@ def require_finite(values: Tensor) -> Tensor:
 
 
 def leading_directions(matrix: Tensor, floor: float = 0) -> tuple[Tensor, Tensor]:
-    """A symmetric matrix's eigenvalues above rounding and `floor`, descending, and vectors."""
+    """A symmetric matrix's eigenpairs, descending, without those negligible or under `floor`."""
     values, vectors = torch.linalg.eigh(require_finite(matrix))
     kept = (values > floor) & (values > NEGLIGIBLE * values[-1:])
     return values[kept].flip(0), vectors[:, kept].flip(1)
+
+
+def steady_signs(vectors: Tensor) -> Tensor:
+    """`[columns]` of ±1 that make each column's first large entry positive.
+
+    An eigenvector's sign is arbitrary, and fixing it makes results repeat. The largest entry
+    would be a poor guide: in symmetric problems, rounding decides which of several it is.
+    """
+    sizes = vectors.abs()
+    first_large = (sizes >= 0.9 * sizes.amax(0)).to(torch.uint8).argmax(0, keepdim=True)
+    return 1 - 2 * (vectors.gather(0, first_large)[0] < 0).to(vectors.dtype)
 
 
 def with_columns(values: Tensor, count: int) -> Tensor:

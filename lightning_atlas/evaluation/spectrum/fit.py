@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -84,7 +84,7 @@ def fit_spectrum(subject: Subject, plan: Plan, pairs: PairSupply, batch_size: in
         if not module.kernel_has_scale:
             values = (spectrum.functions(view, module.kernel) for view in (anchor, positive))
             scale = kernel_scale(spectrum.eigenvalues, *values)
-            spectrum = spectrum.scaled(scale)
+            spectrum = replace(spectrum, eigenvalues=spectrum.eigenvalues * scale)
     repeats = (by_part[_FIRST], by_part[_LAST]) if by_part else None
     gap_cut = widest_gap(by_part[_MIDDLE].eigenvalues) if _MIDDLE in by_part else None
     return Fit(plan, spectrum, num_pairs, anchor.shape[1], repeats, gap_cut, shape, scale)
