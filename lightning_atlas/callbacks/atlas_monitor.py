@@ -34,7 +34,7 @@ class _Survey:
     def __add__(self, other: "_Survey") -> "_Survey":
         tally = self.tally + other.tally if self.tally and other.tally else None
         pairs = zip(self.samples, other.samples, strict=True)
-        samples = tuple(torch.cat([own, new[: SAMPLES_PER_CHART - len(own)]]) for own, new in pairs)
+        samples = tuple(torch.cat([old, new[: SAMPLES_PER_CHART - len(old)]]) for old, new in pairs)
         return _Survey(self.ranges + other.ranges, tally, samples)
 
     def metrics(self) -> Metrics:
@@ -78,9 +78,9 @@ class AtlasMonitor(Measurement):
                 f"AtlasMonitor's label needs a model with charts, and {type(pl_module).__name__} "
                 "has no atlas_view. Leave label out."
             )
-        # The stand-in data of a rehearsal has no labels to check against.
-        if self.label is not None and _classes_of(trainer):
-            require_choice("AtlasMonitor's label", self.label, _classes_of(trainer))
+        # Skip the check for unlabelled data, such as the placeholder in the command's trial run.
+        if self.label is not None and _class_columns(trainer):
+            require_choice("AtlasMonitor's label", self.label, _class_columns(trainer))
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
         survey, agreement = self._look_at(subject, split)
@@ -104,7 +104,7 @@ class AtlasMonitor(Measurement):
     def _agreement(self, subject: Subject, split: Split) -> Metrics:
         if self.label is None:
             return {}
-        columns = _classes_of(subject.trainer)
+        columns = _class_columns(subject.trainer)
         if not columns:
             self.warn("The data has no class labels to compare charts with. Leave label out.")
             return {}
@@ -139,11 +139,11 @@ class AtlasMonitor(Measurement):
         return undisturbed(datamodule_of(trainer).pair_batches(split, self.num_samples), split)
 
 
-def _classes_of(trainer: Trainer) -> dict[str, int]:
+def _class_columns(trainer: Trainer) -> dict[str, int]:
     """The column of each class label."""
     data = datamodule_of(trainer)
     variables = data.label_variables() if isinstance(data, LabelledData) else []
-    return {own.name: i for i, own in enumerate(variables) if own.task == "classification"}
+    return {label.name: i for i, label in enumerate(variables) if label.task == "classification"}
 
 
 def _first_inputs(batches: Iterable[Any], count: int) -> Iterator[Tensor]:

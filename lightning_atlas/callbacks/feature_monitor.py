@@ -1,4 +1,4 @@
-"""Two measures of a representation that need no fitting."""
+"""Effective rank and k-nearest-neighbour accuracy: two measures that need no fitting."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -29,7 +29,7 @@ class FeatureMonitor(Measurement):
         train_loader: `(inputs, labels)` batches for the bank, in place of the DataModule's.
         val_loader: The validation split that goes with `train_loader`.
         test_loader: The test split that goes with `train_loader`.
-        task: What the loaders' labels are. A DataModule says so itself.
+        task: What the loaders' labels are. A DataModule states each label's task itself.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class FeatureMonitor(Measurement):
     def _metrics(self, subject: Subject, split: Split) -> Metrics:
         held_out = self._encode(subject, split, self.num_samples)
         metrics = {"effective_rank": effective_rank(held_out.features)}
-        columns = [i for i, own in enumerate(self._variables) if own.task == "classification"]
+        columns = [i for i, label in enumerate(self._variables) if label.task == "classification"]
         if columns:
             variables = [self._variables[column] for column in columns]
             bank = self._encode(subject, "train", self.bank_size).columns(columns)

@@ -54,7 +54,7 @@ class KernelPCA(ConcludingMeasurement):
             variance, which steadies it. None is 0.001 where features are reduced, and else 0.
         cca: Whether Rayleigh-Ritz gives singular values and functions, for pairs whose views are
             not exchangeable. None follows the data's `symmetric_pairs`.
-        name: The prefix of its metrics, figures and files. Each KernelPCA of a run needs its own.
+        name: The prefix of its metrics, figures and files. It must be unique within a run.
         train_loader: Pairs to fit on, in place of the DataModule's.
         val_loader: Pairs to judge on at validation.
         test_loader: Pairs to judge on at the test.

@@ -17,9 +17,9 @@ from lightning_atlas.evaluation.probe_fits import Outcome, ProbeFits
 from lightning_atlas.evaluation.representations import ChartSlots, Leading
 from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
 from lightning_atlas.probing.probe import Protocol
-from lightning_atlas.probing.scores import Scores, average_scores
+from lightning_atlas.probing.scores import average_scores
 
-# A few eigenfunctions need large weights, which the benchmark's small steps never reach.
+# A probe on a few eigenfunctions needs larger weights than the benchmark's Adam steps reach.
 _TO_OPTIMUM = Protocol(whiten=True, schedule=None)
 
 
@@ -42,7 +42,7 @@ class LinearProbe(Measurement):
         train_loader: `(inputs, labels)` batches to fit on, in place of the DataModule's.
         val_loader: The validation split that goes with `train_loader`.
         test_loader: The test split that goes with `train_loader`.
-        task: What the loaders' labels are. A DataModule says so itself.
+        task: What the loaders' labels are. A DataModule states each label's task itself.
         name: Goes in front of this probe's metrics, to tell several probes apart.
         at_validation: False probes only on the test split, for runs that validate often.
     """
@@ -126,7 +126,7 @@ class LinearProbe(Measurement):
         if self.eigenfunctions is not None and isinstance(data, KnownSpectrum):
             name = self._named("true_eigenfunction_probe")
             outcomes |= self._probe_leading(subject, data.true_eigenfunctions, name, split)
-        self._note_caps(outcomes)
+        self._note_epoch_caps(outcomes)
         return self._report(outcomes)
 
     def _named(self, name: str) -> str:
@@ -139,7 +139,9 @@ class LinearProbe(Measurement):
     def _probe_model(self, subject: Subject, split: Split) -> dict[str, Outcome]:
         outcomes: dict[str, Outcome] = {}
         if self.protocols_by_name:
-            source = _reading(subject, ChartSlots(subject.module)) if self.per_chart else subject
+            source = (
+                _with_module(subject, ChartSlots(subject.module)) if self.per_chart else subject
+            )
             outcomes |= self._fits.outcomes(source, self.protocols_by_name, self._variables, split)
         if self.eigenfunctions is not None:
             basis = callbacks_of(subject.trainer, KernelPCA)[0].basis_of(subject)
@@ -151,7 +153,7 @@ class LinearProbe(Measurement):
         self, subject: Subject, functions: Any, name: str, split: Split
     ) -> dict[str, Outcome]:
         assert self.eigenfunctions is not None
-        source = _reading(subject, Leading(functions, self.eigenfunctions))
+        source = _with_module(subject, Leading(functions, self.eigenfunctions))
         outcomes = self._fits.outcomes(source, {name: _TO_OPTIMUM}, self._variables, split)
         found = outcomes[name].probe.readouts[0].weight.shape[1]
         if found < self.eigenfunctions and not subject.is_control:
@@ -161,10 +163,10 @@ class LinearProbe(Measurement):
             )
         return outcomes
 
-    def _note_caps(self, outcomes: dict[str, Outcome]) -> None:
+    def _note_epoch_caps(self, outcomes: dict[str, Outcome]) -> None:
         for name, protocol in self.protocols_by_name.items():
             both = (outcomes[name], outcomes[f"untrained/{name}"])
-            capped = [sum(readout.hit_cap for readout in own.probe.readouts) for own in both]
+            capped = [sum(readout.hit_cap for readout in fit.probe.readouts) for fit in both]
             cap = protocol.schedule.max_epochs if protocol.schedule else BENCHMARK_EPOCHS
             if cap < BENCHMARK_EPOCHS and any(capped):
                 self.findings.notes.append(
@@ -174,10 +176,10 @@ class LinearProbe(Measurement):
                 )
 
     def _report(self, outcomes: dict[str, Outcome]) -> Metrics:
-        scores: dict[str, list[Scores]] = {name: own.scores for name, own in outcomes.items()}
+        scores = {name: outcome.scores for name, outcome in outcomes.items()}
         guesses = next(iter(outcomes.values())).guess_scores
         for name, score in (("majority", "f1"), ("mean_predictor", "r2")):
-            scores[self._named(name)] = [own if score in own else {} for own in guesses]
+            scores[self._named(name)] = [guess if score in guess else {} for guess in guesses]
 
         rows: list[dict[str, Any]] = [
             {"variable": variable.name, "categories": ", ".join(variable.categories)}
@@ -186,8 +188,8 @@ class LinearProbe(Measurement):
         metrics: Metrics = {}
         for name, by_variable in scores.items():
             metrics |= prefixed(name, average_scores(by_variable, self._variables))
-            for row, own in zip(rows, by_variable, strict=True):
-                row |= prefixed(name, own)
+            for row, variable_scores in zip(rows, by_variable, strict=True):
+                row |= prefixed(name, variable_scores)
         for name, outcome in outcomes.items():
             for row, readout in zip(rows, outcome.probe.readouts, strict=True):
                 if readout.epochs is not None:
@@ -196,5 +198,5 @@ class LinearProbe(Measurement):
         return metrics
 
 
-def _reading(subject: Subject, module: nn.Module) -> Subject:
+def _with_module(subject: Subject, module: nn.Module) -> Subject:
     return Subject(module, subject.trainer, subject.is_control)

@@ -23,7 +23,7 @@ PREDICTIONS_FORMAT = 1
 def write_predictions(
     subject: Subject, batches: Iterable[Any], path: Path, basis: nn.Module | None = None
 ) -> None:
-    """Write one row for each input, in order. Only the first process works, and no other waits.
+    """Write one row for each input, in order. Rank 0 does it all, and the others return at once.
 
     A batch is `(inputs,)`, `(inputs, names)` or `(inputs, names, rows)`. The file holds `format`,
     `embeddings`, `rows` (by default the input's position), `names` if there are any,
@@ -41,7 +41,7 @@ def write_predictions(
         require_disk(2 * size, path.parent, f"Writing {path.name}", cure)
 
     with atomic_path(path) as temporary, ExitStack() as files:
-        # Beside the target, since the system's temporary folder may be held in memory.
+        # Spool beside the target, since the system's temporary folder may be held in memory.
         spools = {key: _Spool(files.enter_context(TemporaryFile(dir=path.parent))) for key in first}
         for output in chain([first], outputs):
             for key, array in output.items():
@@ -74,7 +74,7 @@ def _outputs(
 
 
 class _Spool:
-    """Batches kept on disk until the array's length, and its longest text, are known."""
+    """Batches kept on disk until the array's length, and its longest string, are known."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file

@@ -1,7 +1,7 @@
 """Keeping `ddp_spawn` and `ddp_notebook` from hanging when they return many metrics.
 
-Lightning waits for its processes to end before it reads the pipe through which the first returns
-its metrics, so that process waits for ever if they are more than the pipe holds.
+Rank 0 returns its metrics through a pipe, which Lightning reads only after every process has
+ended. If the metrics overfill the pipe, rank 0 blocks for ever.
 """
 
 import io
@@ -15,7 +15,7 @@ from lightning import Trainer
 from lightning_atlas import compat
 from lightning_atlas.errors import AtlasWarning, InputError
 
-_ROOM = 60_000  # A pipe holds 65,536 bytes, and a little else goes through it.
+_PIPE_BYTES = 60_000  # A pipe holds 65,536 bytes, and Lightning sends a little other data.
 
 
 def fit_metrics_into_pipe(trainer: Trainer, stage: str) -> None:
@@ -25,7 +25,7 @@ def fit_metrics_into_pipe(trainer: Trainer, stage: str) -> None:
     metrics: dict[str, Any] = trainer.callback_metrics
     # `validate` and `test` return every metric as well, as a float that takes far less room.
     returned = {} if stage == "fit" else dict.fromkeys(metrics, 0.0)
-    room = _ROOM - len(pickle.dumps(returned))
+    room = _PIPE_BYTES - len(pickle.dumps(returned))
     if room < _size({}):
         raise InputError(
             f"A strategy that spawns or forks cannot return {len(metrics):,} metrics. They are in "

@@ -1,4 +1,4 @@
-"""A measurement that keeps its figures and warnings until the model is final."""
+"""A measurement that defers its figures and warnings to the end of a run."""
 
 import re
 from abc import abstractmethod
@@ -13,7 +13,7 @@ from lightning_atlas.evaluation.measurement import Measurement, callbacks_of
 class ConcludingMeasurement(Measurement):
     """Draws and warns when training, `validate` or `test` ends, about the latest measurement.
 
-    Figures cost more than the numbers do, and a half-trained model's faults are nothing to act on.
+    Drawing is slower than measuring, and warnings about a half-trained model are only noise.
     """
 
     def __init__(self, name: str) -> None:
@@ -35,7 +35,7 @@ class ConcludingMeasurement(Measurement):
         """Draw the latest measurement. It runs on one process, so use no collectives."""
 
     def conclude_later(self, doubts: dict[str, str]) -> None:
-        """End `measure` with this. Each kind of doubt is shown once, however its numbers change."""
+        """Record warnings by kind, from `measure`. Each kind is shown once, when the run ends."""
         self._doubts = {kind: f"{self.name}: {message}" for kind, message in doubts.items()}
         self.findings.warnings.extend(self._doubts.values())
 

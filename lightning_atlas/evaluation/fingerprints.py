@@ -1,4 +1,4 @@
-"""Digests that tell whether an earlier measurement still holds. All processes get the same."""
+"""Hashes that tell whether a cached result is still valid. Every process gets the same hash."""
 
 from collections.abc import Iterable
 from hashlib import sha256
@@ -17,14 +17,14 @@ Fingerprint = tuple[str, ...]
 
 
 def data_fingerprint(*splits: Iterable[Any]) -> Fingerprint:
-    """Every input and label of the splits."""
+    """A hash of every input and label of the splits."""
     with seeded(run_seed()):
         batches = chain.from_iterable(distributed.share(split) for split in splits)
         return _fingerprint(chain.from_iterable(map(inputs_and_labels, batches)))
 
 
 def model_fingerprint(subject: Subject, example_features: Tensor) -> Fingerprint:
-    """Every weight and buffer, and an output, which shows settings such as the precision."""
+    """A hash of the weights, the buffers and an output, which reflects settings like precision."""
     module = subject.module
     return _fingerprint(chain(module.parameters(), module.buffers(), [example_features]))
 

@@ -1,4 +1,4 @@
-"""A module held still for measuring, and its untrained control."""
+"""Running a module for measurement without changing it, and making its untrained control."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +18,7 @@ from lightning_atlas.evaluation.rows import Rows
 from lightning_atlas.precision import at_least_float32
 from lightning_atlas.randomness import run_seed, seeded
 
-# All callbacks of a run measure one control, which waits on the CPU between measurements.
+# All callbacks share one untrained copy of a model. It stays on the CPU between measurements.
 _controls: WeakKeyDictionary[nn.Module, tuple[object, nn.Module]] = WeakKeyDictionary()
 
 
@@ -69,8 +69,8 @@ class Subject:
 def held_still(module: LightningModule, trainer: Trainer) -> Iterator[Subject]:
     """Measure `module` without changing its BatchNorm statistics, modes or any random stream."""
     modes = {layer: layer.training for layer in module.modules()}
-    # `validate` and `test` run in inference mode, whose tensors no probe could be trained on.
-    with torch.inference_mode(False), torch.no_grad(), _as_first(module), seeded(run_seed()):
+    # `validate` and `test` run in inference mode, whose tensors cannot train a probe.
+    with torch.inference_mode(False), torch.no_grad(), _like_rank_0(module), seeded(run_seed()):
         try:
             yield Subject(module.eval(), trainer)
         finally:
@@ -79,17 +79,17 @@ def held_still(module: LightningModule, trainer: Trainer) -> Iterator[Subject]:
 
 
 @contextmanager
-def _as_first(module: nn.Module) -> Iterator[None]:
+def _like_rank_0(module: nn.Module) -> Iterator[None]:
     """Take the first process's seed and BatchNorm statistics, so that all measure one model.
 
     Many scripts seed each process differently, and only SyncBatchNorm keeps statistics alike.
     """
     with ExitStack() as restore:
         if distributed.world_size() > 1:
-            own, first = run_seed(), distributed.first_value(run_seed())
-            if own != first:
-                restore.callback(os.environ.update, PL_GLOBAL_SEED=str(own))
-                os.environ["PL_GLOBAL_SEED"] = str(first)
+            local_seed, first_seed = run_seed(), distributed.first_value(run_seed())
+            if local_seed != first_seed:
+                restore.callback(os.environ.update, PL_GLOBAL_SEED=str(local_seed))
+                os.environ["PL_GLOBAL_SEED"] = str(first_seed)
             for layer in module.modules():
                 if getattr(layer, "track_running_stats", False):
                     for name, buffer in list(layer.named_buffers(recurse=False)):

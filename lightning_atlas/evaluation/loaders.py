@@ -54,7 +54,7 @@ def check_loader(argument: str, loader: Any) -> None:
 
 
 def undisturbed(batches: Iterable[Any], split: Split) -> Iterable[Any]:
-    """The same batches at every pass. Training may be reading this very loader."""
+    """`batches`, made the same at every pass and safe to read while training reads it too."""
     if not isinstance(batches, DataLoader) and not hasattr(batches, "state_dict"):
         return batches
     _refuse_shards(f"The {split} split's loader", batches)

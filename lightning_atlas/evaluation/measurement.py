@@ -58,10 +58,10 @@ class Measurement(Callback, ABC):
             log_figure(trainer, save_figure(make(), self.folder, name))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        log_dir = trainer.log_dir or trainer.default_root_dir  # Every process must ask.
+        log_dir = trainer.log_dir or trainer.default_root_dir  # A collective: call it on all ranks.
         self.folder = Path(log_dir) if trainer.is_global_zero else None
         self._result_cache.start_stage()
-        # By name, because `pytorch_lightning` has a LightningModule of its own.
+        # Compare names, since `pytorch_lightning` defines a separate LightningModule class.
         step = getattr(pl_module.validation_step, "__qualname__", None)
         if stage == "fit" and step == "LightningModule.validation_step":
             self.warn(
@@ -89,7 +89,7 @@ class Measurement(Callback, ABC):
         with held_still(module, trainer) as subject:
             metrics = self.measure(subject, split)
         for name, value in metrics.items():
-            # Every process has this value. Their mean would round it, and their maximum does not.
+            # All processes hold the same value. Reduce with max, because a mean would round it.
             module.log(f"{split}/{name}", float(value), sync_dist=True, reduce_fx="max")
 
 

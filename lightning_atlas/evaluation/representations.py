@@ -24,7 +24,7 @@ class ChartSlots(nn.Module):
 
 
 class ChartNumber(nn.Module):
-    """The likeliest chart, as the one column."""
+    """`[batch, 1]`: the index of the likeliest chart."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()

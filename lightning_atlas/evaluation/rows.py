@@ -16,8 +16,8 @@ def gather_batches(batches: list[Tensor]) -> Tensor:
 class Rows:
     """`torch.cat` of the batches that were added, on the CPU, in one buffer that doubles.
 
-    Small tensors that outlive a large batch break up the memory that it freed. A list of them
-    costs up to a whole batch of inputs for each entry.
+    Keeping a list of small tensors would fragment the memory that each large batch of inputs
+    frees, and could cost a whole batch of inputs for each entry.
     """
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Rows:
     def add(self, batch: Tensor) -> None:
         batch, kept, count = batch.cpu(), self.joined(), self._count + len(batch)
         if kept is not None and (kept.dtype, kept.shape[1:]) != (batch.dtype, batch.shape[1:]):
-            self._buffer = torch.cat([kept, batch])  # It promotes types, and refuses shapes.
+            self._buffer = torch.cat([kept, batch])  # Promotes dtypes, or raises on a bad shape.
         else:
             if self._buffer is None or count > len(self._buffer):
                 self._buffer = batch.new_empty(2 * count, *batch.shape[1:])

@@ -76,7 +76,7 @@ class ChartTally:
 def adjusted_rand_index(left: Tensor, right: Tensor) -> float:
     """Hubert and Arabie (1985), for two groupings of the same samples.
 
-    torchmetrics' goes through a sparse tensor, of which torch warns the user at every run.
+    torchmetrics' version builds a sparse tensor, which makes torch warn at every run.
     """
 
     def pairs_within(*groupings: Tensor) -> int:

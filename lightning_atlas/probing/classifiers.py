@@ -82,7 +82,7 @@ def fit_classifiers(train: Labelled, val: Labelled, schedule: Schedule, seed: in
             schedule.eps,
         )
         is_correct = stack.predict(val.features) == val_targets.index_select(1, columns)
-        correct = is_correct.sum(0).tolist()  # The epoch's one read from the device.
+        correct = is_correct.sum(0).tolist()  # The only device sync in an epoch.
         for position, progress in enumerate(running):
             column = progress.column
             progress.record(correct[position] / len(is_correct))

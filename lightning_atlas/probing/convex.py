@@ -48,7 +48,7 @@ def fit_logistic(train: Labelled, val: Labelled) -> list[Readout]:
         path = [Readout(weight, features.new_zeros(len(classes)), classes)]
         for penalty in LOGISTIC_PENALTIES:
             path.append(_minimise(path[-1], features, targets, penalty))
-        correct = [int((own.predict(val.features) == val_labels).sum()) for own in path[1:]]
+        correct = [int((fit.predict(val.features) == val_labels).sum()) for fit in path[1:]]
         readouts.append(path[1 + correct.index(max(correct))])
     return readouts
 

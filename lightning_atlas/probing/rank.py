@@ -7,7 +7,7 @@ from torch import Tensor
 def effective_rank(features: Tensor) -> float:
     """`exp(−Σ p log p)`, where `p = σ / Σ σ` over the singular values (Roy and Vetterli, 2007).
 
-    `features [samples, width]` are not centred, so a constant output has rank 1. Zeros have 0.
+    `features [samples, width]` are not centred, so a constant output has rank 1. All zeros give 0.
     """
     features = features.double()
     gram = features.T @ features if len(features) > features.shape[1] else features @ features.T

@@ -27,7 +27,7 @@ def regression_scores(predictions: Tensor, labels: Tensor) -> Scores:
     """R² and the mean squared error. R² is 0 for labels that never vary."""
     labels = labels.double()
     error = float(mean_squared_error(predictions.double().contiguous(), labels.contiguous()))
-    # torchmetrics' R² takes an error under 1e-4 for none, whatever the labels' unit.
+    # Not torchmetrics' R², which treats an error under 1e-4 as 0 whatever the labels' scale.
     varies = bool(labels.min() < labels.max())
     return {"r2": 1 - error / float(labels.var(correction=0)) if varies else 0.0, "mse": error}
 
@@ -50,8 +50,8 @@ def average_scores(scores: Sequence[Scores], variables: Sequence[Variable]) -> S
     is left out. When none has a category, `<score>` is the mean over variables.
     """
     averages = {}
-    for name in dict.fromkeys(name for own in scores for name in own):
-        scored = [(v, own[name]) for v, own in zip(variables, scores, strict=True) if name in own]
+    for name in dict.fromkeys(name for row in scores for name in row):
+        scored = [(v, row[name]) for v, row in zip(variables, scores, strict=True) if name in row]
         by_category: dict[str, list[float]] = {}
         for variable, value in scored:
             for category in variable.categories:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-# Far too small to move a weight, and far above the denormal numbers on which processors crawl.
+# Smaller values are set to 0: they cannot move a weight, and would decay into slow denormals.
 _NEGLIGIBLE_PROBABILITY = 1e-12
 _NEGLIGIBLE_MOMENT = 1e-24
 _STEPS_BETWEEN_FLUSHES = 256  # A moment shrinks by at most 0.9²⁵⁶ = 2e-12 in that time.
@@ -51,7 +51,7 @@ class ClassifierStack:
         predictions = []
         for rows in features.split(1024):
             logits = torch.addmm(self._bias[0], rows, self._weight[0].T).split(self.sizes, dim=1)
-            predictions.append(torch.stack([own.argmax(1) for own in logits], dim=1))
+            predictions.append(torch.stack([block.argmax(1) for block in logits], dim=1))
         return torch.cat(predictions)
 
     def train(

@@ -20,11 +20,11 @@ class Dimension:
     points: Tensor
     """`[n, width]`"""
     local: Tensor
-    """`[n]`: the likeliest dimension of each point and its neighbours together."""
+    """`[n]`: the maximum-likelihood dimension, pooled over each point and its neighbours."""
     overall: float
-    """The likeliest dimension of all points, if they have only one. It leans to the lowest."""
+    """The same, pooled over all points. Where dimensions differ, it leans to the lowest."""
     two_nn: float
-    """A second opinion, on a finer scale."""
+    """The TwoNN estimate, which uses only the two nearest neighbours and so a finer scale."""
 
 
 def estimate_dimension(points: Tensor, most_points: int | None = None) -> Dimension:
@@ -54,7 +54,7 @@ def distinct_rows(points: Tensor) -> Tensor:
 
 def _nearest(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """`[n, count]` ascending distances to other points, and which those are."""
-    # float32 products would round away the distances of a curve's or a game's close neighbours.
+    # Use float64: in float32, cdist's products round the distances of close neighbours to 0.
     centred = points.double() - points.double().mean(dim=0)
     distances, neighbours = [], []
     for start in range(0, len(points), _ROWS):

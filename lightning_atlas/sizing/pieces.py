@@ -2,7 +2,7 @@
 
 A chain with n separate pieces has the eigenvalue 1 exactly n times. We cut the inputs into small
 cells and count which cells the pairs join. That is Rayleigh-Ritz on the cells' indicators, so it
-needs no training, and it cannot make a function look slower than it is, but for sampling error.
+needs no training, and up to sampling error it never overestimates an eigenvalue.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ LEAST_GAP = 5
 _MOST_CELLS, _PAIRS_PER_CELL, _FEWEST_IN_CELL = 512, 32, 10
 _LLOYD_STEPS = 5
 _UNSEEN_LEAK = 10
-"""A leak of this many pairs is within sampling error of none."""
+"""Up to this many pairs leaving a piece cannot be told from none, given sampling error."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _k_means(points: Tensor, count: int) -> Tensor:
 
 
 def _well_filled(centres: Tensor, anchors: Tensor) -> Tensor:
-    """A few pairs can all stay in their cell by chance, which would make it a piece."""
+    """Drop nearly empty cells, whose few pairs could all stay inside and fake a separate piece."""
     sizes = _cells(anchors, centres).bincount(minlength=len(centres))
     return centres[sizes >= sizes.max().clamp(max=_FEWEST_IN_CELL)]
 

@@ -185,7 +185,7 @@ class FiniteChain:
 
 
 def _distributions(argument: str, values: Any, ndim: int) -> Tensor:
-    """`values` in float64, with float32's rounding taken out of each row's sum."""
+    """`values` in float64, with each row renormalised to remove float32 rounding."""
     try:
         table = torch.as_tensor(values, dtype=torch.float64, device="cpu").detach()
     except (TypeError, ValueError) as error:

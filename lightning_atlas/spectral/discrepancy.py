@@ -35,7 +35,7 @@ def standard_errors(
 ) -> Tensor:
     """`[components]`: a jackknife that leaves out one block of consecutive pairs at a time.
 
-    Neighbours in a recording are correlated, so treating pairs as independent would claim too much.
+    Neighbours in a recording are correlated, so an error for independent pairs would be too small.
     """
     num_blocks = min(NUM_BLOCKS, len(anchor))
     block = torch.arange(len(anchor)) * num_blocks // len(anchor)

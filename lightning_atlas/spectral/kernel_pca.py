@@ -52,7 +52,7 @@ class Nystrom:
         self.landmarks = landmarks.double()
         self._gram = _gram(kernel, self.landmarks)
         values, vectors = torch.linalg.eigh(self._gram)
-        # An indefinite kernel's lowest eigenvalue tells how much of the rest is noise.
+        # If the kernel is indefinite, drop eigenvalues under the most negative one's size as noise.
         kept = values > torch.maximum(NEGLIGIBLE * values[-1], values[0].neg().clamp(min=0))
         self._to_features = vectors[:, kept] * values[kept].rsqrt()
         self._products = self.landmarks.new_zeros(int(kept.sum()), int(kept.sum()))
@@ -80,7 +80,7 @@ class KernelShape(NamedTuple):
 
 
 def kernel_shape(kernel: Kernel, embeddings: Tensor) -> KernelShape:
-    """What a sample of `[n, width]` embeddings shows of the kernel's limits."""
+    """Test for indefiniteness and a constant diagonal on a sample of `[n, width]` embeddings."""
     gram = _gram(kernel, embeddings.double())
     values, diagonal = torch.linalg.eigvalsh(gram), gram.diagonal()
     negative_share = float(-values[0] / values.abs().max()) if values[0] < 0 else 0.0

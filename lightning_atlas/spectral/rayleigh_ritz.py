@@ -53,15 +53,15 @@ class RayleighRitz:
         self.cca = cca
         self.ridge = _RIDGE_FOR_WIDE_FEATURES * is_wide if ridge is None else ridge
         self._reduction = principal_directions(sample, max_features) if is_wide else None
-        # Sums about a point near the mean don't lose the variance to rounding.
+        # Accumulate around the sample's mean, so that rounding doesn't cancel the variance.
         self._origin = sample.double().mean(0)
-        # A direction that varies less than this holds only float32's rounding of the features.
+        # A direction that varies less than this is only float32 rounding error.
         self._floor = 1e-13 * float(sample.double().square().mean(0).sum())
         width = self._rows(sample[:1]).shape[1]
         self._sums = self._origin.new_zeros(3, width, width)
 
     def _rows(self, features: Tensor) -> Tensor:
-        """A 1, then the reduced features: their products hold the count and the sums too."""
+        """A 1, then the reduced features, so that XᵀX also holds the count and the sums."""
         rows = features.double() - self._origin
         return pad(rows if self._reduction is None else rows @ self._reduction, (1, 0), value=1)
 
@@ -79,7 +79,7 @@ class RayleighRitz:
             xy = (xy + xy.T) / 2
         (white_x, trust_x), (white_y, trust_y) = self._whitening(xx), self._whitening(yy)
         if self.ridge:
-            # The ridge only chooses the span. In it the functions are found without any bias.
+            # The ridge only selects a subspace. Solving in it without one keeps λ unbiased.
             _, u, v = self._diagonalise((white_x * trust_x).T @ xy @ (white_y * trust_y))
             white_x = white_x @ torch.linalg.qr(trust_x[:, None] * u[:, : num_components - 1]).Q
             white_y = white_y @ torch.linalg.qr(trust_y[:, None] * v[:, : num_components - 1]).Q

@@ -140,13 +140,13 @@ def test_a_probe_is_never_reused_after_a_change(make_trainer, fits, tmp_path, ch
 
 def test_a_map_for_each_chart_reads_what_one_map_cannot(score):
     shared = LinearProbe(["whitened"], max_epochs=5, **loaders())
-    own = LinearProbe(["whitened"], max_epochs=5, per_chart=True, name="charts", **loaders())
-    metrics = score(TwoCharts(), shared, own)
-    assert shared.state_key != own.state_key
+    per_chart = LinearProbe(["whitened"], max_epochs=5, per_chart=True, name="charts", **loaders())
+    metrics = score(TwoCharts(), shared, per_chart)
+    assert shared.state_key != per_chart.state_key
     assert metrics["whitened_probe/accuracy"] < 0.6
     assert metrics["charts/whitened_probe/accuracy"] > 0.85
     assert {"untrained/charts/whitened_probe/f1", "charts/majority/f1"} <= set(metrics)
-    assert list(own.findings.tables) == ["charts/probe"]
+    assert list(per_chart.findings.tables) == ["charts/probe"]
 
 
 class SlowAndFast(Labelled):

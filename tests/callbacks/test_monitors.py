@@ -81,10 +81,10 @@ def test_a_monitor_without_inputs_is_refused(make_trainer, monitor):
 
 
 def test_training_is_bit_identical_with_callbacks_on_or_off(make_trainer):
-    own = loaders(shuffle=True)
-    measuring = [LinearProbe(max_epochs=2, **own), FeatureMonitor(**own)]
+    splits = loaders(shuffle=True)
+    measuring = [LinearProbe(max_epochs=2, **splits), FeatureMonitor(**splits)]
     states = []
-    for callbacks in ([], [*measuring, AtlasMonitor(loader=own["val_loader"])]):
+    for callbacks in ([], [*measuring, AtlasMonitor(loader=splits["val_loader"])]):
         torch.manual_seed(1)
         model = Stranger()
         trainer = make_trainer(max_epochs=2, val_check_interval=4, callbacks=callbacks)

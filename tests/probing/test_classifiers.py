@@ -103,8 +103,8 @@ def test_a_gpu_gives_the_same_weights():
     train, val = problem(300), problem(200)
     on_gpu = [Labelled(*(tensor.cuda() for tensor in split)) for split in (train, val)]
     expected = fit_classifiers(train, val, Schedule(), seed=0)
-    for found, own in zip(fit_classifiers(*on_gpu, Schedule(), seed=0), expected, strict=True):
-        torch.testing.assert_close(found.weight.cpu(), own.weight, rtol=0, atol=1e-6)
+    for found, on_cpu in zip(fit_classifiers(*on_gpu, Schedule(), seed=0), expected, strict=True):
+        torch.testing.assert_close(found.weight.cpu(), on_cpu.weight, rtol=0, atol=1e-6)
 
 
 def test_an_epoch_reads_from_the_device_once():

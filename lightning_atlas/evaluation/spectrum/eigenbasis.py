@@ -125,7 +125,7 @@ def basis_file(name: str) -> str:
 
 
 def _parameter_norms(model: nn.Module) -> Tensor:
-    """They tell checkpoints apart, and unlike a hash they survive a change of dtype."""
+    """Each parameter's norm. Norms identify a checkpoint and, unlike a hash, survive a cast."""
     norms = [
         sum(float(part.double().square().sum()) for part in p.detach().flatten().split(2**20))
         for p in model.parameters()

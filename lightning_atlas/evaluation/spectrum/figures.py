@@ -50,7 +50,7 @@ def spectrum_figures(
         if len(history) > 1:
             found["alignment"] = partial(draw.history_figure, history, len(truth.eigenvalues))
 
-    drawn = slice(1, 1 + _MOST_DRAWN)  # The constant has nothing to show.
+    drawn = slice(1, 1 + _MOST_DRAWN)  # Skip the constant function.
     if learned.grid is not None:
         rows = {"Learned": (eigenvalues[drawn], (learned.grid * signs)[:, drawn])}
         if truth is not None:

@@ -20,7 +20,7 @@ from lightning_atlas.spectral.discrepancy import pair_eigenvalues, standard_erro
 from lightning_atlas.spectral.spectrum import require_finite
 
 _MOST_TRUE_INPUTS = 4096
-_MOST_LOGGED_IN_FULL = 10  # The table has the rest.
+_MOST_LOGGED_IN_FULL = 10  # Later components appear only in the table.
 
 
 @dataclass(frozen=True)
