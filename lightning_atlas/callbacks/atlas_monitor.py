@@ -37,10 +37,6 @@ class _Survey:
         samples = tuple(torch.cat([old, new[: SAMPLES_PER_CHART - len(old)]]) for old, new in pairs)
         return _Survey(self.ranges + other.ranges, tally, samples)
 
-    def metrics(self) -> Metrics:
-        charts = self.tally.summary() if self.tally else {}
-        return prefixed("atlas", charts | {"dead_units": self.ranges.dead_share()})
-
 
 class AtlasMonitor(Measurement):
     """Logs membership entropy, chart usage, chart similarity and the share of dead units.
@@ -83,8 +79,8 @@ class AtlasMonitor(Measurement):
             require_choice("AtlasMonitor's label", self.label, _class_columns(trainer))
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
-        survey, agreement = self._look_at(subject, split)
-        control, by_chance = self.control(subject, split, lambda model: self._look_at(model, split))
+        survey, metrics = self._inspect(subject, split)
+        control, untrained = self.control(subject, split, partial(self._inspect, split=split))
         if survey.ranges.dead_share() == 1 > control.ranges.dead_share():
             self.warn(
                 "The model has collapsed: every unit is dead, so all inputs get the same features. "
@@ -96,10 +92,13 @@ class AtlasMonitor(Measurement):
             if subject.trainer.state.fn != TrainerFn.FITTING:
                 figure = partial(chart_usage_figure, usage, untrained_usage, survey.samples)
                 self.draw(subject.trainer, "chart_usage", figure)
-        return survey.metrics() | agreement | prefixed("untrained", control.metrics() | by_chance)
+        return metrics | prefixed("untrained", untrained)
 
-    def _look_at(self, subject: Subject, split: Split) -> tuple[_Survey, Metrics]:
-        return self._survey(subject, split), self._agreement(subject, split)
+    def _inspect(self, subject: Subject, split: Split) -> tuple[_Survey, Metrics]:
+        survey = self._survey(subject, split)
+        charts = survey.tally.summary() if survey.tally else {}
+        dead_units = {"dead_units": survey.ranges.dead_share()}
+        return survey, prefixed("atlas", charts | dead_units | self._agreement(subject, split))
 
     def _agreement(self, subject: Subject, split: Split) -> Metrics:
         if self.label is None:
@@ -113,7 +112,7 @@ class AtlasMonitor(Measurement):
             batches = undisturbed(datamodule_of(subject.trainer).labelled_batches(split), split)
             charts, labels = chooser.encode_labelled(batches)
         classes = labels.reshape(len(labels), -1)[:, columns[self.label]].long()
-        return {"atlas/adjusted_rand_index": adjusted_rand_index(charts[:, 0], classes)}
+        return {"adjusted_rand_index": adjusted_rand_index(charts[:, 0], classes)}
 
     def _note_collapse(self, usage: Tensor, untrained_usage: Tensor) -> None:
         if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE:

@@ -162,7 +162,8 @@ class KernelPCA(ConcludingMeasurement):
         self.pairs.attach(trainer)
         if self.pairs.data is not earlier_data:
             self._result_cache.clear()
-        cca = not self.pairs.symmetric if self.cca is None else self.cca
+        is_symmetric = getattr(self.pairs.data, "symmetric_pairs", True)
+        cca = not is_symmetric if self.cca is None else self.cca
         solver = self.solver
         if solver == "auto":
             solver = automatic_solver(pl_module, self.pairs.data, cca)
@@ -197,14 +198,11 @@ class KernelPCA(ConcludingMeasurement):
 
     def _fit(self, subject: Subject) -> Fit:
         """The spectrum of the training pairs. It is fitted again only if the model has changed."""
-
-        def fit() -> Fit:
-            batch_size = len(self._result_cache["first batch"])
-            with seeded(run_seed()):  # The fit must not depend on which callback asks first.
-                return fit_spectrum(subject, self.plan, self.pairs, batch_size)
-
         key = self.plan, model_fingerprint(subject, self._example_features(subject))
-        return self._result_cache.fetch(("fit", subject.is_control), fit, key, lasting=True)
+        batch_size = len(self._result_cache["first batch"])
+        fit = partial(fit_spectrum, subject, self.plan, self.pairs, batch_size)
+        with seeded(run_seed()):  # The fit must not depend on which callback asks first.
+            return self._result_cache.fetch(("fit", subject.is_control), fit, key, lasting=True)
 
     def _example_features(self, subject: Subject) -> Tensor:
         """The features of a few training inputs. A stage's first call checks the sizes."""

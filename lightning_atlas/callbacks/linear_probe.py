@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lightning import LightningModule, Trainer
-from torch import nn
 
 from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
@@ -79,7 +78,6 @@ class LinearProbe(Measurement):
             require_choice("protocols", choice, known)
             self.protocols_by_name[self._named(known[choice][0])] = known[choice][1]
         self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
-        self._fits = ProbeFits(self._splits, self._result_cache)
         self._variables: list[Variable] = []
 
     @property
@@ -109,6 +107,7 @@ class LinearProbe(Measurement):
             if other is not self and set(other._probe_names()) & set(self._probe_names()):
                 raise InputError("Two LinearProbes would log the same metrics. Give one a `name`.")
         self._variables = self._splits.variables(trainer)
+        self._fits = ProbeFits(self._splits, self._variables, self._result_cache)
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
         if split == "val" and not self.at_validation:
@@ -139,10 +138,9 @@ class LinearProbe(Measurement):
     def _probe_model(self, subject: Subject, split: Split) -> dict[str, Outcome]:
         outcomes: dict[str, Outcome] = {}
         if self.protocols_by_name:
-            source = (
-                _with_module(subject, ChartSlots(subject.module)) if self.per_chart else subject
-            )
-            outcomes |= self._fits.outcomes(source, self.protocols_by_name, self._variables, split)
+            module = ChartSlots(subject.module) if self.per_chart else subject.module
+            source = Subject(module, subject.trainer, subject.is_control)
+            outcomes |= self._fits.outcomes(source, self.protocols_by_name, split)
         if self.eigenfunctions is not None:
             basis = callbacks_of(subject.trainer, KernelPCA)[0].basis_of(subject)
             name = self._named("eigenfunction_probe")
@@ -153,8 +151,9 @@ class LinearProbe(Measurement):
         self, subject: Subject, functions: Any, name: str, split: Split
     ) -> dict[str, Outcome]:
         assert self.eigenfunctions is not None
-        source = _with_module(subject, Leading(functions, self.eigenfunctions))
-        outcomes = self._fits.outcomes(source, {name: _TO_OPTIMUM}, self._variables, split)
+        module = Leading(functions, self.eigenfunctions)
+        source = Subject(module, subject.trainer, subject.is_control)
+        outcomes = self._fits.outcomes(source, {name: _TO_OPTIMUM}, split)
         found = outcomes[name].probe.readouts[0].weight.shape[1]
         if found < self.eigenfunctions and not subject.is_control:
             self.warn(
@@ -196,7 +195,3 @@ class LinearProbe(Measurement):
                     row[f"{name}/epochs"] = readout.epochs
         self.findings.tables[self._named("probe")] = rows
         return metrics
-
-
-def _with_module(subject: Subject, module: nn.Module) -> Subject:
-    return Subject(module, subject.trainer, subject.is_control)

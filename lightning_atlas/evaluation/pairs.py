@@ -46,10 +46,6 @@ class PairSupply(SplitLoaders):
                 "use a DataModule with pair_batches and symmetric_pairs."
             )
 
-    @property
-    def symmetric(self) -> bool:
-        return getattr(self.data, "symmetric_pairs", True)
-
     def training(self, num_pairs: int) -> Iterator[LazyBatch]:
         """Batches from three disjoint parts of the training split, in turn."""
         if self.loaders:

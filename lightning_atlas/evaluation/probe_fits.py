@@ -33,17 +33,14 @@ class ProbeFits:
     """Encodes each sample once, and fits again only if the model, data or settings have changed."""
 
     splits: LabelledSplits
+    variables: list[Variable]
     cache: Cache
 
     def outcomes(
-        self,
-        subject: Subject,
-        protocols: Mapping[str, Protocol],
-        variables: list[Variable],
-        split: Split,
+        self, subject: Subject, protocols: Mapping[str, Protocol], split: Split
     ) -> dict[str, Outcome]:
         """The result of each named protocol on the subject's features."""
-        trainer = subject.trainer
+        trainer, variables = subject.trainer, self.variables
         example = subject.features(self.splits.first_batch(trainer, "train")[0])
         train, val = self.splits.batches(trainer, "train"), self.splits.batches(trainer, "val")
         whiten = any(protocol.whiten for protocol in protocols.values())
@@ -56,7 +53,7 @@ class ProbeFits:
                 for name, protocol in protocols.items()
             }
             guesses = constant_guesses(encoded[0].labels, variables)
-            return probes, guesses, _score(probes, guesses, encoded[1], variables)
+            return probes, guesses, self._score(probes, guesses, encoded[1])
 
         data = self.cache.fetch("data fingerprint", lambda: data_fingerprint(train, val))
         key = (data, model_fingerprint(subject, example), variables, protocols, run_seed())
@@ -65,15 +62,14 @@ class ProbeFits:
         if split == "val":
             return validation
         test = encode(subject, self.splits.batches(trainer, split), variables)
-        return _score(probes, guesses, test, variables)
+        return self._score(probes, guesses, test)
 
-
-def _score(
-    probes: dict[str, Probe], guesses: list[Tensor], data: Labelled, variables: list[Variable]
-) -> dict[str, Outcome]:
-    guess_scores = score_variables(guesses, data.labels, variables)
-    outcomes = {}
-    for name, probe in probes.items():
-        scores = score_variables(probe.predict(data.features), data.labels, variables)
-        outcomes[name] = Outcome(probe, scores, guess_scores)
-    return outcomes
+    def _score(
+        self, probes: dict[str, Probe], guesses: list[Tensor], data: Labelled
+    ) -> dict[str, Outcome]:
+        guess_scores = score_variables(guesses, data.labels, self.variables)
+        outcomes = {}
+        for name, probe in probes.items():
+            scores = score_variables(probe.predict(data.features), data.labels, self.variables)
+            outcomes[name] = Outcome(probe, scores, guess_scores)
+        return outcomes

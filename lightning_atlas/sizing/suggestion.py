@@ -84,21 +84,19 @@ class Suggestion:
         slow = int((1 - self.pieces.eigenvalues <= MOST_LEAK).sum())
         if self.pieces.count > 1:
             charts = (
-                f"Charts: one for each piece with at least {_LEAST_SHARE:.0%} "
-                f"of the pairs. {self.pieces.count} eigenvalues are within {MOST_LEAK} of 1, and "
-                f"the next is at least {LEAST_GAP} times as far."
+                f"one for each piece with at least {_LEAST_SHARE:.0%} of the pairs. "
+                f"{self.pieces.count} eigenvalues are within {MOST_LEAK} of 1, and the next is at "
+                f"least {LEAST_GAP} times as far."
             )
         elif slow > 1:
             charts = (
-                f"Charts: {slow} eigenvalues are within {MOST_LEAK} of 1, but no gap follows "
+                f"{slow} eigenvalues are within {MOST_LEAK} of 1, but no gap follows "
                 "them. The data changes slowly, and has no natural cut."
             )
         else:
-            charts = (
-                f"Charts: only the constant function has an eigenvalue within {MOST_LEAK} of 1."
-            )
+            charts = f"only the constant function has an eigenvalue within {MOST_LEAK} of 1."
         return [
-            charts,
+            f"Charts: {charts}",
             "Size: 2d + 1 coordinates are enough to embed d dimensions (Whitney, 1936), and "
             f"d is {self.chart_dim // 2} at the top of the local range.",
             "That size is a floor. A linear probe for many classes gains from far wider charts.",

@@ -42,9 +42,8 @@ def spectrum_figures(
     )
     signs = torch.ones_like(eigenvalues)
     if truth is not None:
-        matrices = [
-            cosines(v.beside(truth), truth.functions, truth.p_a) for v in (learned, control)
-        ]
+        cosines_with_truth = partial(cosines, right=truth.functions, p_a=truth.p_a)
+        matrices = [cosines_with_truth(values.beside(truth)) for values in (learned, control)]
         signs[: len(matrices[0])] = torch.where(matrices[0].diagonal() < 0, -1, 1)
         found["alignment_matrix"] = partial(draw.alignment_matrix_figure, *matrices)
         if len(history) > 1:
