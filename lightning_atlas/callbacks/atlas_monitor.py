@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -13,13 +13,11 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_atlas import distributed
-from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
+from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
 from lightning_atlas.callbacks.run_report import RunReport
 from lightning_atlas.contracts import HasAtlas, LabelledData, PairData, Split, inputs_of
 from lightning_atlas.errors import AtlasWarning, InputError, require_at_least, require_choice
-from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.labelled_splits import datamodule_of
-from lightning_atlas.evaluation.loaders import check_loader, undisturbed
+from lightning_atlas.evaluation.loaders import check_loader, datamodule_of, undisturbed
 from lightning_atlas.evaluation.representations import ChartNumber
 from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges, adjusted_rand_index
 from lightning_atlas.randomness import run_seed, seeded
@@ -38,12 +36,8 @@ class _Survey:
     def __add__(self, other: "_Survey") -> "_Survey":
         tally = self.tally + other.tally if self.tally and other.tally else None
         pairs = zip(self.samples, other.samples, strict=True)
-        samples = tuple(torch.cat([own, new[: SAMPLES_PER_CHART - len(own)]]) for own, new in pairs)
+        samples = tuple(torch.cat([old, new[: SAMPLES_PER_CHART - len(old)]]) for old, new in pairs)
         return _Survey(self.ranges + other.ranges, tally, samples)
-
-    def metrics(self) -> Metrics:
-        charts = self.tally.summary() if self.tally else {}
-        return prefixed("atlas", charts | {"dead_units": self.ranges.dead_share()})
 
 
 class AtlasMonitor(Measurement):
@@ -71,20 +65,21 @@ class AtlasMonitor(Measurement):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        has_inputs = self.loader is not None or isinstance(datamodule_of(trainer), PairData)
-        if stage != "predict" and not has_inputs:
+        if stage == "predict":
+            return
+        if self.loader is None and not isinstance(datamodule_of(trainer), PairData):
             raise InputError(
                 "AtlasMonitor found no inputs. Pass it a loader, or use a DataModule with "
                 "pair_batches."
             )
-        if stage != "predict" and self.label is not None and not isinstance(pl_module, HasAtlas):
+        if self.label is not None and not isinstance(pl_module, HasAtlas):
             raise InputError(
                 f"AtlasMonitor's label needs a model with charts, and {type(pl_module).__name__} "
                 "has no atlas_view. Leave label out."
             )
-        # The stand-in data of a rehearsal has no labels to check against.
-        if stage != "predict" and self.label is not None and _classes_of(trainer):
-            require_choice("AtlasMonitor's label", self.label, _classes_of(trainer))
+        # Skip the check for unlabelled data, such as the placeholder in the command's trial run.
+        if self.label is not None and _class_columns(trainer):
+            require_choice("AtlasMonitor's label", self.label, _class_columns(trainer))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Warn once of a collapsed atlas, unless a RunReport is there to print the note."""
@@ -95,8 +90,8 @@ class AtlasMonitor(Measurement):
             warnings.warn(" ".join(self.findings.notes), AtlasWarning, stacklevel=2)
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
-        survey, agreement = self._look_at(subject, split)
-        control, by_chance = self.control(subject, split, lambda model: self._look_at(model, split))
+        survey, metrics = self._inspect(subject, split)
+        control, untrained = self.control(subject, split, partial(self._inspect, split=split))
         if survey.ranges.dead_share() == 1 > control.ranges.dead_share():
             self.warn(
                 "The model has collapsed: every unit is dead, so all inputs get the same features. "
@@ -106,31 +101,29 @@ class AtlasMonitor(Measurement):
             usage, untrained_usage = survey.tally.usage, control.tally.usage
             self._note_collapse(usage, untrained_usage)
             if subject.trainer.state.fn != TrainerFn.FITTING:
-                self.draw(
-                    subject.trainer,
-                    "chart_usage",
-                    lambda: chart_usage_figure(usage, untrained_usage, survey.samples),
-                )
-        return survey.metrics() | agreement | prefixed("untrained", control.metrics() | by_chance)
+                figure = partial(chart_usage_figure, usage, untrained_usage, survey.samples)
+                self.draw(subject.trainer, "chart_usage", figure)
+        return metrics | prefixed("untrained", untrained)
 
-    def _look_at(self, subject: Subject, split: Split) -> tuple[_Survey, Metrics]:
-        return self._survey(subject, split), self._agreement(subject, split)
+    def _inspect(self, subject: Subject, split: Split) -> tuple[_Survey, Metrics]:
+        survey = self._survey(subject, split)
+        charts = survey.tally.summary() if survey.tally else {}
+        dead_units = {"dead_units": survey.ranges.dead_share()}
+        return survey, prefixed("atlas", charts | dead_units | self._agreement(subject, split))
 
     def _agreement(self, subject: Subject, split: Split) -> Metrics:
         if self.label is None:
             return {}
-        columns = _classes_of(subject.trainer)
+        columns = _class_columns(subject.trainer)
         if not columns:
             self.warn("The data has no class labels to compare charts with. Leave label out.")
             return {}
-        data: Any = datamodule_of(subject.trainer)
         chooser = Subject(ChartNumber(subject.module), subject.trainer)
         with seeded(run_seed()):
-            charts, labels = chooser.encode_labelled(
-                undisturbed(data.labelled_batches(split), split)
-            )
+            batches = undisturbed(datamodule_of(subject.trainer).labelled_batches(split), split)
+            charts, labels = chooser.encode_labelled(batches)
         classes = labels.reshape(len(labels), -1)[:, columns[self.label]].long()
-        return {"atlas/adjusted_rand_index": adjusted_rand_index(charts[:, 0], classes)}
+        return {"adjusted_rand_index": adjusted_rand_index(charts[:, 0], classes)}
 
     def _note_collapse(self, usage: Tensor, untrained_usage: Tensor) -> None:
         if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE:
@@ -141,12 +134,11 @@ class AtlasMonitor(Measurement):
             )
 
     def _survey(self, subject: Subject, split: Split) -> _Survey:
-        own = None
         with seeded(run_seed()):
-            for batch in distributed.share(self._batches(subject.trainer, split)):
-                survey = _survey_batch(subject, inputs_of(batch))
-                own = survey if own is None else own + survey
-        parts = [part for part in distributed.gather_objects(own) if part is not None]
+            batches = distributed.share(self._batches(subject.trainer, split))
+            surveys = (_survey_batch(subject, inputs_of(batch)) for batch in batches)
+            local_survey = reduce(add, surveys, next(surveys, None))
+        parts = [part for part in distributed.gather_objects(local_survey) if part is not None]
         if not parts:
             raise InputError(f"AtlasMonitor got no {split} inputs. Give it at least one sample.")
         return reduce(add, parts)
@@ -154,15 +146,14 @@ class AtlasMonitor(Measurement):
     def _batches(self, trainer: Trainer, split: Split) -> Iterable[Any]:
         if self.loader is not None:
             return _first_inputs(undisturbed(self.loader, "val"), self.num_samples)
-        data: Any = datamodule_of(trainer)
-        return undisturbed(data.pair_batches(split, self.num_samples), split)
+        return undisturbed(datamodule_of(trainer).pair_batches(split, self.num_samples), split)
 
 
-def _classes_of(trainer: Trainer) -> dict[str, int]:
+def _class_columns(trainer: Trainer) -> dict[str, int]:
     """The column of each class label."""
     data = datamodule_of(trainer)
     variables = data.label_variables() if isinstance(data, LabelledData) else []
-    return {own.name: i for i, own in enumerate(variables) if own.task == "classification"}
+    return {label.name: i for i, label in enumerate(variables) if label.task == "classification"}
 
 
 def _first_inputs(batches: Iterable[Any], count: int) -> Iterator[Tensor]:

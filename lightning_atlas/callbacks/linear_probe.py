@@ -4,21 +4,21 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lightning import LightningModule, Trainer
-from torch import nn
 
-from lightning_atlas.callbacks.base import Measurement, Metrics, prefixed
-from lightning_atlas.callbacks.kernel_pca import find_kernel_pca
-from lightning_atlas.contracts import HasAtlas, KnownSpectrum, Split, Variable
+from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
+from lightning_atlas.callbacks.kernel_pca import KernelPCA
+from lightning_atlas.contracts import HasAtlas, KnownSpectrum, LabelledData, Split, Variable
 from lightning_atlas.errors import InputError, require_at_least, require_choice
-from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task, datamodule_of
+from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task
+from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.evaluation.measurement import callbacks_of
 from lightning_atlas.evaluation.probe_fits import Outcome, ProbeFits
 from lightning_atlas.evaluation.representations import ChartSlots, Leading
 from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
 from lightning_atlas.probing.probe import Protocol
-from lightning_atlas.probing.scores import Scores, average_scores
+from lightning_atlas.probing.scores import average_scores
 
-# A few eigenfunctions need large weights, which the benchmark's small steps never reach.
+# A probe on a few eigenfunctions needs larger weights than the benchmark's Adam steps reach.
 _TO_OPTIMUM = Protocol(whiten=True, schedule=None)
 
 
@@ -41,7 +41,7 @@ class LinearProbe(Measurement):
         train_loader: `(inputs, labels)` batches to fit on, in place of the DataModule's.
         val_loader: The validation split that goes with `train_loader`.
         test_loader: The test split that goes with `train_loader`.
-        task: What the loaders' labels are. A DataModule says so itself.
+        task: What the loaders' labels are. A DataModule states each label's task itself.
         name: Goes in front of this probe's metrics, to tell several probes apart.
         at_validation: False probes only on the test split, for runs that validate often.
     """
@@ -77,9 +77,7 @@ class LinearProbe(Measurement):
         for choice in [protocols] if isinstance(protocols, str) else protocols:
             require_choice("protocols", choice, known)
             self.protocols_by_name[self._named(known[choice][0])] = known[choice][1]
-        loaders: dict[Split, Any] = {"train": train_loader, "val": val_loader, "test": test_loader}
-        self._splits = LabelledSplits(loaders, task)
-        self._fits = ProbeFits(self._splits)
+        self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
         self._variables: list[Variable] = []
 
     @property
@@ -90,7 +88,7 @@ class LinearProbe(Measurement):
         super().setup(trainer, pl_module, stage)
         if stage == "predict":
             return
-        if not self._splits.exist(trainer):
+        if not (self._splits.loaders or isinstance(datamodule_of(trainer), LabelledData)):
             raise InputError(
                 "LinearProbe found no labelled data. Pass it train_loader, val_loader and "
                 "test_loader, or use a DataModule with label_variables and labelled_batches."
@@ -100,14 +98,16 @@ class LinearProbe(Measurement):
                 f"per_chart needs a model with charts, and {type(pl_module).__name__} has no "
                 "atlas_view. Leave per_chart out."
             )
-        if self.eigenfunctions is not None:
-            find_kernel_pca(trainer)
-        for other in getattr(trainer, "callbacks", []):
-            is_sibling = isinstance(other, LinearProbe) and other is not self
-            if is_sibling and set(other._probe_names()) & set(self._probe_names()):
+        if self.eigenfunctions is not None and not callbacks_of(trainer, KernelPCA):
+            raise InputError(
+                "LinearProbe(eigenfunctions=...) gets them from KernelPCA. Add KernelPCA to the "
+                "trainer's callbacks, or leave `eigenfunctions` out."
+            )
+        for other in callbacks_of(trainer, LinearProbe):
+            if other is not self and set(other._probe_names()) & set(self._probe_names()):
                 raise InputError("Two LinearProbes would log the same metrics. Give one a `name`.")
         self._variables = self._splits.variables(trainer)
-        self._fits.expect_other_data()
+        self._fits = ProbeFits(self._splits, self._variables, self._result_cache)
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
         if split == "val" and not self.at_validation:
@@ -115,7 +115,7 @@ class LinearProbe(Measurement):
         if not self._variables:
             self.findings.notes.append("The data has no labels, so no probe was fitted.")
             return {}
-        if self._splits.lack(split):
+        if self._splits.lacks(split):
             self.warn("LinearProbe has no test scores. Pass it a test_loader.")
             return {}
         outcomes = self._probe_model(subject, split)
@@ -125,7 +125,7 @@ class LinearProbe(Measurement):
         if self.eigenfunctions is not None and isinstance(data, KnownSpectrum):
             name = self._named("true_eigenfunction_probe")
             outcomes |= self._probe_leading(subject, data.true_eigenfunctions, name, split)
-        self._note_caps(outcomes)
+        self._note_epoch_caps(outcomes)
         return self._report(outcomes)
 
     def _named(self, name: str) -> str:
@@ -138,10 +138,11 @@ class LinearProbe(Measurement):
     def _probe_model(self, subject: Subject, split: Split) -> dict[str, Outcome]:
         outcomes: dict[str, Outcome] = {}
         if self.protocols_by_name:
-            source = _reading(subject, ChartSlots(subject.module)) if self.per_chart else subject
-            outcomes |= self._fits.outcomes(source, self.protocols_by_name, self._variables, split)
+            module = ChartSlots(subject.module) if self.per_chart else subject.module
+            source = Subject(module, subject.trainer, subject.is_control)
+            outcomes |= self._fits.outcomes(source, self.protocols_by_name, split)
         if self.eigenfunctions is not None:
-            basis = find_kernel_pca(subject.trainer).basis_of(subject)
+            basis = callbacks_of(subject.trainer, KernelPCA)[0].basis_of(subject)
             name = self._named("eigenfunction_probe")
             outcomes |= self._probe_leading(subject, basis, name, split)
         return outcomes
@@ -150,8 +151,9 @@ class LinearProbe(Measurement):
         self, subject: Subject, functions: Any, name: str, split: Split
     ) -> dict[str, Outcome]:
         assert self.eigenfunctions is not None
-        source = _reading(subject, Leading(functions, self.eigenfunctions))
-        outcomes = self._fits.outcomes(source, {name: _TO_OPTIMUM}, self._variables, split)
+        module = Leading(functions, self.eigenfunctions)
+        source = Subject(module, subject.trainer, subject.is_control)
+        outcomes = self._fits.outcomes(source, {name: _TO_OPTIMUM}, split)
         found = outcomes[name].probe.readouts[0].weight.shape[1]
         if found < self.eigenfunctions and not subject.is_control:
             self.warn(
@@ -160,10 +162,10 @@ class LinearProbe(Measurement):
             )
         return outcomes
 
-    def _note_caps(self, outcomes: dict[str, Outcome]) -> None:
+    def _note_epoch_caps(self, outcomes: dict[str, Outcome]) -> None:
         for name, protocol in self.protocols_by_name.items():
             both = (outcomes[name], outcomes[f"untrained/{name}"])
-            capped = [sum(readout.hit_cap for readout in own.probe.readouts) for own in both]
+            capped = [sum(readout.hit_cap for readout in fit.probe.readouts) for fit in both]
             cap = protocol.schedule.max_epochs if protocol.schedule else BENCHMARK_EPOCHS
             if cap < BENCHMARK_EPOCHS and any(capped):
                 self.findings.notes.append(
@@ -173,10 +175,10 @@ class LinearProbe(Measurement):
                 )
 
     def _report(self, outcomes: dict[str, Outcome]) -> Metrics:
-        scores: dict[str, list[Scores]] = {name: own.scores for name, own in outcomes.items()}
+        scores = {name: outcome.scores for name, outcome in outcomes.items()}
         guesses = next(iter(outcomes.values())).guess_scores
         for name, score in (("majority", "f1"), ("mean_predictor", "r2")):
-            scores[self._named(name)] = [own if score in own else {} for own in guesses]
+            scores[self._named(name)] = [guess if score in guess else {} for guess in guesses]
 
         rows: list[dict[str, Any]] = [
             {"variable": variable.name, "categories": ", ".join(variable.categories)}
@@ -185,15 +187,11 @@ class LinearProbe(Measurement):
         metrics: Metrics = {}
         for name, by_variable in scores.items():
             metrics |= prefixed(name, average_scores(by_variable, self._variables))
-            for row, own in zip(rows, by_variable, strict=True):
-                row |= prefixed(name, own)
+            for row, variable_scores in zip(rows, by_variable, strict=True):
+                row |= prefixed(name, variable_scores)
         for name, outcome in outcomes.items():
             for row, readout in zip(rows, outcome.probe.readouts, strict=True):
                 if readout.epochs is not None:
                     row[f"{name}/epochs"] = readout.epochs
         self.findings.tables[self._named("probe")] = rows
         return metrics
-
-
-def _reading(subject: Subject, module: nn.Module) -> Subject:
-    return Subject(module, subject.trainer, subject.is_control)

@@ -23,7 +23,7 @@ PREDICTIONS_FORMAT = 1
 def write_predictions(
     subject: Subject, batches: Iterable[Any], path: Path, basis: nn.Module | None = None
 ) -> None:
-    """Write one row for each input, in order. Only the first process works, and no other waits.
+    """Write one row for each input, in order. Rank 0 does it all, and the others return at once.
 
     A batch is `(inputs,)`, `(inputs, names)` or `(inputs, names, rows)`. The file holds `format`,
     `embeddings`, `rows` (by default the input's position), `names` if there are any,
@@ -41,7 +41,7 @@ def write_predictions(
         require_disk(2 * size, path.parent, f"Writing {path.name}", cure)
 
     with atomic_path(path) as temporary, ExitStack() as files:
-        # Beside the target, since the system's temporary folder may be held in memory.
+        # Spool beside the target, since the system's temporary folder may be held in memory.
         spools = {key: _Spool(files.enter_context(TemporaryFile(dir=path.parent))) for key in first}
         for output in chain([first], outputs):
             for key, array in output.items():
@@ -74,26 +74,23 @@ def _outputs(
 
 
 class _Spool:
-    """Batches kept on disk until the array's length, and its longest text, are known."""
+    """Batches kept on disk until the array's length, and its longest string, are known."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
-        self.num_batches = self.num_rows = 0
+        self.layouts: list[tuple[np.dtype, tuple[int, ...]]] = []
 
     def append(self, batch: np.ndarray) -> None:
-        self.dtype: np.dtype = (
-            np.promote_types(self.dtype, batch.dtype) if self.num_batches else batch.dtype
-        )
-        self.row_shape = batch.shape[1:]
-        self.num_batches += 1
-        self.num_rows += len(batch)
+        self.layouts.append((batch.dtype, batch.shape))
         np.save(self.file, batch, allow_pickle=False)
 
     def write_joined(self, target: IO[bytes]) -> None:
-        shape = (self.num_rows, *self.row_shape)
-        header = {"descr": self.dtype.str, "fortran_order": False, "shape": shape}
+        dtypes, shapes = zip(*self.layouts, strict=True)
+        dtype = np.result_type(*set(dtypes))
+        shape = (sum(rows for rows, *_ in shapes), *shapes[-1][1:])
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(target, header)
         self.file.seek(0)
-        for _ in range(self.num_batches):
-            target.write(np.load(self.file).astype(self.dtype, copy=False).tobytes())
+        for _ in self.layouts:
+            target.write(np.load(self.file).astype(dtype, copy=False).tobytes())
         self.file.close()  # Frees its disk space for the next array.

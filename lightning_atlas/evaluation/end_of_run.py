@@ -1,20 +1,19 @@
-"""A measurement that keeps its figures and warnings until the model is final."""
+"""A measurement that defers its figures and warnings to the end of a run."""
 
 import re
-import warnings
 from abc import abstractmethod
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 
-from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.measurement import Measurement
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.measurement import Measurement, callbacks_of
 
 
 class ConcludingMeasurement(Measurement):
     """Draws and warns when training, `validate` or `test` ends, about the latest measurement.
 
-    Figures cost more than the numbers do, and a half-trained model's faults are nothing to act on.
+    Drawing is slower than measuring, and warnings about a half-trained model are only noise.
     """
 
     def __init__(self, name: str) -> None:
@@ -36,16 +35,15 @@ class ConcludingMeasurement(Measurement):
         """Draw the latest measurement. It runs on one process, so use no collectives."""
 
     def conclude_later(self, doubts: dict[str, str]) -> None:
-        """End `measure` with this. Each kind of doubt is shown once, however its numbers change."""
+        """Record warnings by kind, from `measure`. Each kind is shown once, when the run ends."""
         self._doubts = {kind: f"{self.name}: {message}" for kind, message in doubts.items()}
         self.findings.warnings.extend(self._doubts.values())
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self._doubts = None
-        for other in getattr(trainer, "callbacks", []):
-            is_sibling = isinstance(other, ConcludingMeasurement) and other is not self
-            if is_sibling and other.name == self.name:
+        for other in callbacks_of(trainer, ConcludingMeasurement):  # type: ignore[type-abstract]
+            if other is not self and other.name == self.name:
                 raise InputError(f"Two callbacks are named {self.name!r}. Give one another `name`.")
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -62,7 +60,5 @@ class ConcludingMeasurement(Measurement):
         if self.folder is None or self._doubts is None:
             return
         for kind, message in self._doubts.items():
-            if kind not in self._warned:
-                self._warned.add(kind)
-                warnings.warn(message, AtlasWarning, stacklevel=2)
+            self._show_once(kind, message)
         self.draw_figures(trainer)
