@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar, overload
 import numpy as np
 import torch
 
-from lightning_atlas.contracts import PairBatch, require_same_global_batch
+from lightning_atlas.contracts import PairBatch, Split, require_same_global_batch
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
@@ -42,6 +42,27 @@ class PairSource(Protocol):
 
     def pairs(self, draw: Draw) -> PairBatch:
         """The pairs of `draw.indices[draw.share]`."""
+
+
+@dataclass
+class Pairs:
+    """A `PairSource` made from its length and a function."""
+
+    length: int
+    pairs: Callable[[Draw], PairBatch]
+    random_views: bool
+
+    def __len__(self) -> int:
+        return self.length
+
+
+def independent_pairs(split: Split, pairs: Callable[[Draw], PairBatch]) -> Pairs:
+    """A split whose every pair is drawn afresh from a known p⁺, latent and views.
+
+    Drawing latents without replacement would keep a latent's own views out of its negatives, and
+    so move the losses' minimum away from K⁺. The length only sets the size of an epoch.
+    """
+    return Pairs(65_536 if split == "train" else 4_096, pairs, random_views=True)
 
 
 class Shuffle:

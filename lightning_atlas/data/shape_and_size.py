@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.sampling import Draw
+from lightning_atlas.data.sampling import Draw, Pairs
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class StandIn(PairDataModule):
     def __init__(self, outline: Outline, symmetric_pairs: bool) -> None:
         super().__init__(batch_size=2, seed=0)
         self.symmetric_pairs = symmetric_pairs
-        self._noise = _Noise(outline)
+        self._outline = outline
 
-    def pair_source(self, split: Split) -> "_Noise":
-        return self._noise
+    def pair_source(self, split: Split) -> Pairs:
+        return Pairs(12, self._draw_noise, random_views=False)
 
     def label_variables(self) -> list[Variable]:
         return []
@@ -46,16 +46,7 @@ class StandIn(PairDataModule):
     def labelled_batches(self, split: Split) -> list[tuple[Tensor, Tensor]]:
         return []
 
-
-@dataclass
-class _Noise:
-    outline: Outline
-    random_views = False
-
-    def __len__(self) -> int:
-        return 12
-
-    def pairs(self, draw: Draw) -> PairBatch:
-        shape, dtype = self.outline.input_shape, self.outline.dtype
+    def _draw_noise(self, draw: Draw) -> PairBatch:
+        shape, dtype = self._outline.input_shape, self._outline.dtype
         noise = torch.from_numpy(draw.rng.random((2, len(draw.indices), *shape), np.float32))
         return PairBatch(*(255 * noise if dtype == torch.uint8 else noise).to(dtype))

@@ -22,7 +22,7 @@ from lightning_atlas.data.atari.games import plain_name
 from lightning_atlas.data.atari.published import published_f1
 from lightning_atlas.data.atari.rollout import MIN_EPISODE_FRAMES
 from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.sampling import Batches
+from lightning_atlas.data.sampling import Batches, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.gpu.resident import Reader
@@ -104,18 +104,17 @@ class AtariARIDataModule(PairDataModule):
         data.game = plain_name(game or "unknown")
         data._was_given_episodes = True
         categories = categories_by_variable(annotations, data.game)
-        data._pretraining, data._probe = read_lists(lists, categories)
+        data._pretraining = given = read_lists(lists, categories)
+        data._probe = given if isinstance(given, splits.ProbeSplits) else None
         if pretrain is not None:
-            shape = data._pretraining["train"].frames.shape
-            data._pretraining, _ = read_lists(pretrain, categories)
-            if data._pretraining["train"].frames.shape != shape:
+            data._pretraining = read_lists(pretrain, categories)
+            if data._pretraining.frames.shape != (shape := given.frames.shape):
                 raise InputError(f"pretrain must hold frames of shape {shape}, like the others.")
         return data
 
     def outline(self) -> Outline:
         if self._was_given_episodes:
-            pairs = self._pretraining["train"]
-            shape, items = pairs.frames.shape, len(pairs)
+            shape, items = self._pretraining.frames.shape, len(self._pretraining.anchors["train"])
             labelled = len(self._probe.indices["train"]) if self._probe else 0
         else:
             self._require_room()
@@ -129,11 +128,12 @@ class AtariARIDataModule(PairDataModule):
             self._require_room()
         _ = self._probe, self._pretraining
 
-    def pair_source(self, split: Split) -> splits.ConsecutivePairs:
+    def pair_source(self, split: Split) -> Pairs:
         """The benchmark has no test split for pretraining, so test pairs are the probe's."""
         require_choice("split", split, get_args(Split))
-        pairs = self._labelled().test_pairs if split == "test" else self._pretraining[split]
-        return pairs.reading(self._reader(pairs.frames))
+        source = self._labelled() if split == "test" else self._pretraining
+        pairs = partial(source.pairs, self._reader(source.frames), split)
+        return Pairs(len(source.anchors[split]), pairs, random_views=False)
 
     def label_variables(self) -> Sequence[Variable]:
         """The annotated variables whose entropy is at least 0.6 nats."""
@@ -157,7 +157,7 @@ class AtariARIDataModule(PairDataModule):
             "game": self.game,
             "pretrain_steps": self.pretrain_steps if collected else None,
             "probe_steps": self.probe_steps if collected else None,
-            "pretrain_frames": int(self._pretraining["train"].frames.episode_lengths.sum()),
+            "pretrain_frames": int(self._pretraining.frames.episode_lengths.sum()),
             "published_f1": published_f1(self.game),
         }
         if self._probe is not None:
@@ -166,10 +166,9 @@ class AtariARIDataModule(PairDataModule):
         return budget
 
     @cached_property
-    def _pretraining(self) -> dict[Split, splits.ConsecutivePairs]:
+    def _pretraining(self) -> splits.PairSplits:
         frames = self._collect("pretrain", self.pretrain_steps, min_episodes=2)
-        episodes = splits.split_for_pretraining(len(frames.episode_lengths))
-        return {split: splits.ConsecutivePairs(frames, part) for split, part in episodes.items()}
+        return splits.PairSplits(frames, splits.split_for_pretraining(len(frames.episode_lengths)))
 
     @cached_property
     def _probe(self) -> splits.ProbeSplits | None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.contracts import Variable
 from lightning_atlas.data.atari import splits
 from lightning_atlas.data.atari.emulator import FramePacker
 from lightning_atlas.data.atari.frames import unpack
@@ -52,8 +52,8 @@ class GivenFrames:
 
 def read_lists(
     lists: Sequence[EpisodeList], categories: Mapping[str, tuple[str, ...]]
-) -> tuple[dict[Split, splits.ConsecutivePairs], splits.ProbeSplits | None]:
-    """The training and validation pairs of `lists`, and their probe splits if they have labels."""
+) -> splits.PairSplits:
+    """The splits of `lists`, which are `ProbeSplits` if they have labels."""
     parts, label_parts = _episodes_and_labels(lists)
     episodes = list(chain.from_iterable(parts))
     if len(parts) > 1:
@@ -71,9 +71,8 @@ def read_lists(
             raise InputError("Episodes and labels differ in length. Give one label for each frame.")
 
     frames = GivenFrames(episodes)
-    pairs = {split: splits.ConsecutivePairs(frames, part) for split, part in ranges.items()}
     if not label_parts:
-        return pairs, None
+        return splits.PairSplits(frames, ranges)
     names, labels = _label_table([row for part in label_parts for rows in part for row in rows])
     variables = [Variable(name, categories.get(name, ())) for name in names]
     if len(parts) == 1:  # `get_episodes` has already filtered the variables of ready-made splits.
@@ -81,7 +80,7 @@ def read_lists(
     probe = splits.ProbeSplits(frames, ranges, variables, labels)
     if not len(probe.indices["test"]):
         raise InputError("Every test frame also occurs in an earlier split. Give more episodes.")
-    return pairs, probe
+    return probe
 
 
 def _episodes_and_labels(

@@ -1,9 +1,8 @@
 """The benchmark's splits: whole episodes, in the order in which they were played."""
 
-import copy
 from collections.abc import Sequence
 from itertools import compress, pairwise
-from typing import Self, get_args
+from typing import get_args
 
 import numpy as np
 import torch
@@ -43,40 +42,30 @@ def _frames_of(frames: Frames, episodes: range) -> np.ndarray:
     return np.arange(lengths[: episodes.start].sum(), lengths[: episodes.stop].sum())
 
 
-class ConsecutivePairs:
-    """Every frame of some episodes with the next frame of the same episode."""
+class PairSplits:
+    """Each split's anchors: the frames that have a next frame in the same episode."""
 
-    random_views = False
-
-    def __init__(self, frames: Frames, episodes: range) -> None:
+    def __init__(self, frames: Frames, episodes: Episodes) -> None:
         self.frames = frames
-        self._read: Reader = frames.read
         last_frames = np.cumsum(frames.episode_lengths) - 1
-        self._anchors = np.setdiff1d(_frames_of(frames, episodes), last_frames, assume_unique=True)
+        self.anchors = {
+            split: np.setdiff1d(_frames_of(frames, part), last_frames, assume_unique=True)
+            for split, part in episodes.items()
+        }
 
-    def __len__(self) -> int:
-        return len(self._anchors)
-
-    def reading(self, read: Reader) -> Self:
-        """The same pairs, with their frames from `read`."""
-        twin = copy.copy(self)
-        twin._read = read
-        return twin
-
-    def pairs(self, draw: Draw) -> PairBatch:
-        anchors = self._anchors[draw.indices[draw.share]]
-        return PairBatch(*self._read(np.concatenate([anchors, anchors + 1])).chunk(2))
+    def pairs(self, read: Reader, split: Split, draw: Draw) -> PairBatch:
+        anchors = self.anchors[split][draw.indices[draw.share]]
+        return PairBatch(*read(np.concatenate([anchors, anchors + 1])).chunk(2))
 
 
-class ProbeSplits:
+class ProbeSplits(PairSplits):
     """Labelled frames. The test split keeps only frames that the other two do not hold."""
 
     def __init__(
         self, frames: Frames, episodes: Episodes, variables: Sequence[Variable], labels: np.ndarray
     ) -> None:
-        self.frames = frames
+        super().__init__(frames, episodes)
         self.variables = list(variables)
-        self.test_pairs = ConsecutivePairs(frames, episodes["test"])
         self.indices = {split: _frames_of(frames, part) for split, part in episodes.items()}
         self.indices["test"] = _unseen(frames, self.indices["test"])
         self._labels = labels

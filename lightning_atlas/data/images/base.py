@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.images.augmentation import Augmentation, augment
 from lightning_atlas.data.images.catalogue import Catalogue
-from lightning_atlas.data.sampling import Batches, Draw
+from lightning_atlas.data.sampling import Batches, Draw, Pairs
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.gpu.resident import Reader
 
@@ -56,8 +56,9 @@ class ImageDataModule(PairDataModule):
     def catalogue(self) -> Catalogue:
         return self.list_images()
 
-    def pair_source(self, split: Split) -> "ViewPairs":
-        return ViewPairs(self, self.catalogue.splits[split], self._reader(self.source_size))
+    def pair_source(self, split: Split) -> Pairs:
+        images, read = self.catalogue.splits[split], self._reader(self.source_size)
+        return Pairs(len(images), partial(self._draw_pairs, images, read), random_views=True)
 
     def label_variables(self) -> list[Variable]:
         return [Variable("class")] if len(self.catalogue.classes) > 1 else []
@@ -97,31 +98,15 @@ class ImageDataModule(PairDataModule):
 
     def _reader(self, size: int) -> Reader:
         name, count = f"images of {size}×{size}", len(self.catalogue.names)
-        return self.resident(self, name, count, partial(self._read_at_size, size))
-
-    def _read_at_size(self, size: int, images: np.ndarray) -> Tensor:
-        return self.read(images, size)
+        return self.resident(self, name, count, partial(self.read, size=size))
 
     def _probe_images(self, split: Split) -> np.ndarray:
         return self.catalogue.labelled(split)[: self.max_probe_images if split == "train" else None]
 
-
-@dataclass
-class ViewPairs:
-    """The `PairSource` of one split."""
-
-    data: ImageDataModule
-    images: np.ndarray
-    read: Reader
-    random_views = True
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def pairs(self, draw: Draw) -> PairBatch:
-        data, count = self.data, len(draw.indices)
-        parameters = data.augmentation.draw(draw.rng, 2 * count, data.source_size)
+    def _draw_pairs(self, images: np.ndarray, read: Reader, draw: Draw) -> PairBatch:
+        count = len(draw.indices)
+        parameters = self.augmentation.draw(draw.rng, 2 * count, self.source_size)
         our_views = np.arange(2 * count).reshape(2, count)[:, draw.share].ravel()
-        sources = self.read(self.images[draw.indices[draw.share]])
+        sources = read(images[draw.indices[draw.share]])
         twice = sources.to(draw.device, non_blocking=True).repeat(2, 1, 1, 1)
-        return PairBatch(*augment(twice, parameters.rows(our_views), data.image_size).chunk(2))
+        return PairBatch(*augment(twice, parameters.rows(our_views), self.image_size).chunk(2))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.mnist.files import SIDE, download_if_missing, read_mnist
 from lightning_atlas.data.mnist.pixel_spectrum import Spectrum, cached_spectrum, digest
@@ -18,9 +18,8 @@ from lightning_atlas.data.mnist.pixel_views import (
     pixel_probabilities,
     search_counts,
 )
-from lightning_atlas.data.sampling import Batches
+from lightning_atlas.data.sampling import Batches, Draw, Pairs, independent_pairs
 from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.data.synthetic.independent_pairs import IndependentPairs
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.gpu.resident import take_rows
 from lightning_atlas.storage import data_folder
@@ -88,17 +87,17 @@ class MNISTDataModule(PairDataModule):
 
     # Pairs
 
-    def pair_source(self, split: Split) -> IndependentPairs:
-        return IndependentPairs(split, self._draw_views)
+    def pair_source(self, split: Split) -> Pairs:
+        return independent_pairs(split, self._draw_pairs)
 
-    def _draw_views(self, num_pairs: int, rng: np.random.Generator, share: slice) -> Tensor:
-        chosen = rng.integers(self.num_images, size=num_pairs)
+    def _draw_pairs(self, draw: Draw) -> PairBatch:
+        chosen = draw.rng.integers(self.num_images, size=len(draw.indices))
         if self.k > SIDE**2:
-            counts = draw_counts(take_rows(self._probabilities, chosen), self.k, 2, rng)
+            counts = draw_counts(take_rows(self._probabilities, chosen), self.k, 2, draw.rng)
         else:
             read = self.resident(self, "images", self.num_images, self._cumulative)
-            counts = search_counts(read(chosen), self.k, 2, rng)
-        return counts[:, share].unflatten(2, (1, SIDE, SIDE))
+            counts = search_counts(read(chosen), self.k, 2, draw.rng)
+        return PairBatch(*counts[:, draw.share].unflatten(2, (1, SIDE, SIDE)))
 
     def _cumulative(self, images: np.ndarray) -> Tensor:
         return take_rows(self._probabilities, images).cumsum(1)

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.recordings.arrays import tables_of_arrays
 from lightning_atlas.data.recordings.collection import Recordings
@@ -26,8 +26,7 @@ from lightning_atlas.data.recordings.labels import Labels, read_labels
 from lightning_atlas.data.recordings.scaling import Scaling
 from lightning_atlas.data.recordings.splits import Blocks, SplitRule, window_starts
 from lightning_atlas.data.recordings.table import Table
-from lightning_atlas.data.recordings.windows import WindowPairs, windows_at
-from lightning_atlas.data.sampling import Batches
+from lightning_atlas.data.sampling import Batches, Draw, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import (
     AtlasWarning,
@@ -156,9 +155,10 @@ class SequenceDataModule(PairDataModule):
                 warnings.warn(doubt, AtlasWarning, stacklevel=2)
         self._announced = True
 
-    def pair_source(self, split: Split) -> WindowPairs:
+    def pair_source(self, split: Split) -> Pairs:
         starts = window_starts(self._blocks[split], self.window + self.lag, self.stride)
-        return WindowPairs(self._resident_rows(), starts, self.window, self.lag)
+        pairs = partial(self._draw_pairs, self._resident_rows(), starts)
+        return Pairs(len(starts), pairs, random_views=False)
 
     def label_variables(self) -> list[Variable]:
         return [Variable(name, task=labels.task) for name, labels in self._labels.items()]
@@ -173,7 +173,7 @@ class SequenceDataModule(PairDataModule):
         def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
             middles = starts[start:stop] + self.window // 2
             labels = np.stack([labels.values[middles] for labels in self._labels.values()], 1)
-            return windows_at(read, starts[start:stop], self.window), torch.tensor(labels)
+            return self._windows(read, starts[start:stop]), torch.tensor(labels)
 
         return Batches(len(starts) if self._labels else 0, self.measuring_batch_size, make)
 
@@ -185,7 +185,7 @@ class SequenceDataModule(PairDataModule):
 
         def make(start: int, stop: int) -> tuple[Tensor, list[str], np.ndarray]:
             names, rows = self._recordings.locate(starts[start:stop] + self.window // 2)
-            return windows_at(self._rows(), starts[start:stop], self.window), names, rows
+            return self._windows(self._rows(), starts[start:stop]), names, rows
 
         return Batches(len(starts), self.measuring_batch_size, make)
 
@@ -225,6 +225,15 @@ class SequenceDataModule(PairDataModule):
         self._trained = Scaling(*(state_dict[field] for field in Scaling._fields))
         if vars(self).get("_scaling") != self._trained:
             self._forget("_recordings", "_scaling", "_signal")
+
+    def _draw_pairs(self, read: Reader, starts: np.ndarray, draw: Draw) -> PairBatch:
+        anchors = starts[draw.indices[draw.share]]
+        return PairBatch(self._windows(read, anchors), self._windows(read, anchors + self.lag))
+
+    def _windows(self, read: Reader, starts: np.ndarray) -> Tensor:
+        """`[len(starts), channels, window]` from a signal whose rows are `[channels]`."""
+        rows = read((starts[:, None] + np.arange(self.window)).ravel())
+        return rows.unflatten(0, (len(starts), self.window)).mT.contiguous()
 
     def _rows(self) -> Reader:
         return partial(take_rows, torch.from_numpy(self._signal))

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.sampling import Batches
+from lightning_atlas.data.sampling import Batches, Draw, Pairs, independent_pairs
 from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.data.synthetic.independent_pairs import IndependentPairs
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 from lightning_atlas.limits import require_memory
 
@@ -60,8 +59,8 @@ class ManifoldsDataModule(PairDataModule):
         items = len(self.pair_source("train"))
         return Outline((self.ambient_dim,), torch.float32, items, _LABELLED["train"])
 
-    def pair_source(self, split: Split) -> IndependentPairs:
-        return IndependentPairs(split, self._draw_views)
+    def pair_source(self, split: Split) -> Pairs:
+        return independent_pairs(split, self._draw_pairs)
 
     def label_variables(self) -> Sequence[Variable]:
         """Only the sector has a category, so it alone makes a probe's mean score."""
@@ -102,14 +101,13 @@ class ManifoldsDataModule(PairDataModule):
             inputs[pieces == piece] = np.sin(points[pieces == piece] @ matrix.T)
         return torch.from_numpy(inputs)
 
-    def _draw_views(self, num_pairs: int, rng: np.random.Generator, share: slice) -> Tensor:
-        pieces = rng.integers(len(self.dimensions), size=num_pairs)
-        anchors = _unit(self._noise(pieces, rng))
+    def _draw_pairs(self, draw: Draw) -> PairBatch:
+        pieces = draw.rng.integers(len(self.dimensions), size=len(draw.indices))
+        anchors = _unit(self._noise(pieces, draw.rng))
         spread = self.step / np.sqrt(self.dimensions)[pieces, None]
-        positives = _unit(anchors + spread * self._noise(pieces, rng))
-        return torch.stack(
-            [self._embed(pieces[share], view[share]) for view in (anchors, positives)]
-        )
+        positives = _unit(anchors + spread * self._noise(pieces, draw.rng))
+        views = anchors[draw.share], positives[draw.share]
+        return PairBatch(*(self._embed(pieces[draw.share], view) for view in views))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

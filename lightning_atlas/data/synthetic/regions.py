@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import Split
+from lightning_atlas.contracts import PairBatch, Split
 from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.sampling import Draw, Pairs, independent_pairs
 from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.data.synthetic.independent_pairs import IndependentPairs
 from lightning_atlas.data.synthetic.region_layout import DEFAULT_LAYOUT, read_layout
 from lightning_atlas.limits import require_memory
 from lightning_atlas.spectral.chain import FiniteChain
@@ -49,8 +49,8 @@ class RegionsDataModule(PairDataModule):
         shape = (self.layout.rows + self.layout.columns,)
         return Outline(shape, torch.float32, len(self.pair_source("train")))
 
-    def pair_source(self, split: Split) -> IndependentPairs:
-        return IndependentPairs(split, self._draw_views)
+    def pair_source(self, split: Split) -> Pairs:
+        return independent_pairs(split, self._draw_pairs)
 
     def grid_inputs(self) -> tuple[Tensor, Tensor]:
         shape = self.layout.rows, self.layout.columns
@@ -75,10 +75,10 @@ class RegionsDataModule(PairDataModule):
     def _eigenfunctions(self) -> Tensor:
         return self.chain.leading_eigenfunctions(len(self.true_eigenvalues()))
 
-    def _draw_views(self, num_pairs: int, rng: np.random.Generator, share: slice) -> Tensor:
-        regions = rng.choice(self.layout.rectangles, num_pairs)
-        cells = rng.integers(regions[:, ::2], regions[:, 1::2], size=(2, num_pairs, 2))
-        return self._one_hot(cells[:, share])
+    def _draw_pairs(self, draw: Draw) -> PairBatch:
+        regions = draw.rng.choice(self.layout.rectangles, len(draw.indices))
+        cells = draw.rng.integers(regions[:, ::2], regions[:, 1::2], size=(2, len(regions), 2))
+        return PairBatch(*self._one_hot(cells[:, draw.share]))
 
     def _one_hot(self, cells: np.ndarray) -> Tensor:
         """`[..., 2]` rows and columns as `[..., rows + columns]` inputs."""
