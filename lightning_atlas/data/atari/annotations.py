@@ -128,7 +128,9 @@ def _mapping_rows(table: Mapping[str, Any], game: str = _ANY_GAME) -> Iterator[_
 
 
 def _csv_rows(path: Path) -> Iterator[_Row]:
-    text = _read_text(path.expanduser())
+    text = read_small_file(path.expanduser(), _MAX_TABLE_BYTES, "a table of annotations")
+    if UNDECODED in text:
+        raise InputError(f"{path.expanduser()} is not Unicode text. Save it as 'CSV UTF-8'.")
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
         rows = ([clean_text(cell) for cell in row] for row in reader)
@@ -167,10 +169,3 @@ def _column_name(cell: str) -> str:
 
 def _is_header(row: list[str]) -> bool:
     return {"variable", "address"} <= set(map(_column_name, row))
-
-
-def _read_text(path: Path) -> str:
-    text = read_small_file(path, _MAX_TABLE_BYTES, "a table of annotations")
-    if UNDECODED in text:
-        raise InputError(f"{path} is not Unicode text. Save it as 'CSV UTF-8'.")
-    return text

@@ -31,11 +31,8 @@ class CachedFrames:
         self._starts = np.cumsum([0, *(rollout.num_frames for rollout in self._rollouts)])
         self.episode_lengths = np.concatenate([rollout.episode_lengths for rollout in rollouts])
         (first,) = self._rollouts[0].packed_frames(np.array([0]))
-        self.shape: tuple[int, ...] = (
-            1,
-            zstandard.frame_content_size(first) // SCREEN_WIDTH,
-            SCREEN_WIDTH,
-        )
+        height = zstandard.frame_content_size(first) // SCREEN_WIDTH
+        self.shape: tuple[int, ...] = (1, height, SCREEN_WIDTH)
 
     def read(self, indices: np.ndarray) -> Tensor:
         frames = torch.empty(len(indices), *self.shape, dtype=torch.uint8)

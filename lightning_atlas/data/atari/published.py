@@ -12,16 +12,14 @@ from lightning_atlas.data.atari.games import plain_name
 
 def published_f1(game: str) -> dict[str, float] | None:
     """The F1 of each method (`majority`, `random_cnn`, `st_dim`, ...). None if there is none."""
-    for row in _rows():
-        if row.pop("game") == plain_name(game):
-            return {method: float(score) for method, score in row.items()}
-    return None
+    return _scores().get(plain_name(game))
 
 
 def published_games() -> list[str]:
-    return [row["game"] for row in _rows()]
+    return list(_scores())
 
 
-def _rows() -> list[dict[str, str]]:
+def _scores() -> dict[str, dict[str, float]]:
     table = files(__package__).joinpath("published_f1.csv").read_text(encoding="utf-8")
-    return list(csv.DictReader(table.splitlines()))
+    (_, *methods), *rows = csv.reader(table.splitlines())
+    return {game: dict(zip(methods, map(float, scores), strict=True)) for game, *scores in rows}

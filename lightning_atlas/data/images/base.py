@@ -98,7 +98,10 @@ class ImageDataModule(PairDataModule):
 
     def _reader(self, size: int) -> Reader:
         name, count = f"images of {size}×{size}", len(self.catalogue.names)
-        return self.resident(self, name, count, partial(self.read, size=size))
+        return self.resident(self, name, count, partial(self._read_at_size, size))
+
+    def _read_at_size(self, size: int, images: np.ndarray) -> Tensor:
+        return self.read(images, size)
 
     def _probe_images(self, split: Split) -> np.ndarray:
         return self.catalogue.labelled(split)[: self.max_probe_images if split == "train" else None]

@@ -90,12 +90,9 @@ def _read_class_folders(folder: Path, cache: Path) -> CIFAR10Files:
             "For other images, use ImageFolderDataModule."
         )
     pixels = _decoded_once(folder, names, cache)
-    source = "class folders" + (" (JPEG, lossy)" if _has_jpeg(names) else "")
+    has_jpeg = any(name.lower().endswith((".jpg", ".jpeg")) for name in names)
+    source = "class folders (JPEG, lossy)" if has_jpeg else "class folders"
     return CIFAR10Files(source, pixels, names, splits, class_names)
-
-
-def _has_jpeg(names: list[str]) -> bool:
-    return any(name.lower().endswith((".jpg", ".jpeg")) for name in names)
 
 
 def _decoded_once(folder: Path, names: list[str], cache: Path) -> Tensor:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -173,10 +174,11 @@ class ImageFolderDataModule(ImageDataModule):
 
     def _check_files(self) -> None:
         names, peaks = self.catalogue.names, set()
+        check = partial(check_image, intensity_range=self.intensity_range)
         with tqdm(desc="Checking images", total=len(names), delay=2, disable=None) as progress:
             for start in range(0, len(names), FILES_CHECKED_AT_ONCE):
                 part = names[start : start + FILES_CHECKED_AT_ONCE]
-                peaks.update(self._for_each_file(self._check_file, part))
+                peaks.update(self._for_each_file(check, part))
                 progress.update(len(part))
         brightest = max((peak for peak in peaks if peak is not None), default=None)
         if self.intensity_range is None and brightest is not None and 0 < brightest < 2**14:
@@ -186,6 +188,3 @@ class ImageFolderDataModule(ImageDataModule):
                 AtlasWarning,
                 stacklevel=1,
             )
-
-    def _check_file(self, path: Path) -> int | None:
-        return check_image(path, self.intensity_range)

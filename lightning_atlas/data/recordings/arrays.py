@@ -54,7 +54,8 @@ def tables_of_arrays(
 def table_of(arrays: Mapping[str, Any], source: str, time_axis: int | None = None) -> Table:
     """Columns from `[time]` and `[time, channels]` arrays. The name "" leaves them unnamed."""
     arrays = {name: _as_array(array, name, source) for name, array in arrays.items()}
-    arrays = {name: _time_first(array, time_axis) for name, array in arrays.items()}
+    if time_axis == 1:
+        arrays = {name: array.T for name, array in arrays.items()}
     main = max(arrays.values(), key=lambda array: array.size, default=np.empty(0))
     if main.size == 0 or main.ndim == 0:
         raise InputError(f"{source} holds no recording. Give an array of [time, channels].")
@@ -96,10 +97,6 @@ def _as_array(array: Any, name: str, source: str) -> np.ndarray:
             "and each recording separately."
         )
     return array
-
-
-def _time_first(array: np.ndarray, time_axis: int | None) -> np.ndarray:
-    return array.T if time_axis == 1 else array
 
 
 def _columns(name: str, array: np.ndarray) -> dict[str, np.ndarray]:

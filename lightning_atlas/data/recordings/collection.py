@@ -1,17 +1,28 @@
-"""Several recordings with the same channels, laid end to end."""
+"""Several recordings with the same channels, laid end to end and scaled."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_atlas.data.recordings.columns import assign_roles, time_jump
 from lightning_atlas.data.recordings.labels import looks_like_classes
-from lightning_atlas.data.recordings.scaling import Scaling, centre_and_scale
-from lightning_atlas.data.recordings.splits import recording_rows
 from lightning_atlas.data.recordings.table import Table, folded
 from lightning_atlas.errors import InputError
+
+_NORMAL_IQR = 1.349
+
+
+class Scaling(NamedTuple):
+    """What training fixed about the inputs, as plain values that a checkpoint can hold."""
+
+    features: list[str]
+    centres: list[float]
+    scales: list[float]
+    num_unnamed_columns: int
+    """Columns without names are matched by position, so there must be equally many."""
 
 
 class Recordings:
@@ -29,7 +40,8 @@ class Recordings:
         trained: Scaling | None = None,
     ) -> None:
         self.names, self.tables = list(tables), list(tables.values())
-        self.rows = recording_rows([len(table) for table in self.tables])
+        ends = accumulate(map(len, self.tables), initial=0)
+        self.rows = [range(start, stop) for start, stop in pairwise(ends)]
         if trained is not None:
             for table in self.tables:
                 _require_trained_columns(table, trained, features)
@@ -37,11 +49,8 @@ class Recordings:
         self._roles = [assign_roles(table, labels, time, features) for table in self.tables]
         self.roles = self._roles[0]
         for table, roles in zip(self.tables, self._roles, strict=True):
-            ours, theirs = set(map(folded, self.roles.features)), set(map(folded, roles.features))
-            if ours != theirs:
-                odd = [
-                    c for c in self.roles.features + roles.features if folded(c) in ours ^ theirs
-                ]
+            differing = set(map(folded, self.roles.features)) ^ set(map(folded, roles.features))
+            if odd := [c for c in self.roles.features + roles.features if folded(c) in differing]:
                 raise InputError(
                     f"{table.source} and {self.tables[0].source} differ in the feature columns "
                     f"{listed(odd)}. Name the columns that all files share in feature_columns."
@@ -82,6 +91,20 @@ class Recordings:
 
     def _channel(self, name: str) -> np.ndarray:
         return np.concatenate([t.numbers(t.require(name, "a feature")) for t in self.tables])
+
+
+def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
+    """The median, and the interquartile range in units of a normal distribution's deviation.
+
+    A few wild values cannot move either.
+    A channel that mostly rests at one value, as spike counts do, has no interquartile range.
+    Its scale is the median size of its departures from that value. A constant's scale is 1.
+    """
+    low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
+    if high > low:
+        return float(centre), float((high - low) / _NORMAL_IQR)
+    departures = np.abs(values[values != centre] - centre)
+    return float(centre), float(np.median(departures)) if departures.size else 1.0
 
 
 def listed(names: Sequence[Any], most: int = 12) -> str:

@@ -14,16 +14,10 @@ from torch import Tensor
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.recordings.arrays import tables_of_arrays
-from lightning_atlas.data.recordings.collection import Recordings
-from lightning_atlas.data.recordings.description import (
-    clipping_lines,
-    column_lines,
-    reasons_to_doubt,
-    split_line,
-)
+from lightning_atlas.data.recordings.collection import Recordings, Scaling
+from lightning_atlas.data.recordings.description import describe, reasons_to_doubt
 from lightning_atlas.data.recordings.files import find_recordings, memory_to_read, read_recording
 from lightning_atlas.data.recordings.labels import Labels, read_labels
-from lightning_atlas.data.recordings.scaling import Scaling
 from lightning_atlas.data.recordings.splits import Blocks, SplitRule, window_starts
 from lightning_atlas.data.recordings.table import Table
 from lightning_atlas.data.sampling import Batches, Draw, Pairs
@@ -142,10 +136,10 @@ class SequenceDataModule(PairDataModule):
             self._predicting = stage == "predict"
             self._forget("_recordings", "_labels")
         recordings, source = self._recordings, str(self.path or "Arrays")
-        lines = column_lines(source, recordings, self._labels)
-        lines += clipping_lines(self._signal, self.clip)
+        lines = describe(source, recordings, self._labels, self._signal, self.clip)
         if not self._predicting:
-            lines.append(split_line(self._rule.kind(recordings.rows), self._blocks))
+            sizes = (f"{sum(map(len, blocks)):,} {split}" for split, blocks in self._blocks.items())
+            lines.append(f"split by {self._rule.kind(recordings.rows)}: {', '.join(sizes)} rows")
         guessed = not (self.feature_columns or self._trained)
         fewest_rows = self.window if self._predicting else self._rule.span
         doubts = list(reasons_to_doubt(recordings, self._labels, fewest_rows, guessed))
@@ -193,7 +187,7 @@ class SequenceDataModule(PairDataModule):
         return self.prediction_batches()
 
     def budget(self) -> dict[str, Any]:
-        roles = self._recordings.roles
+        roles, locate = self._recordings.roles, self._recordings.locate
         return super().budget() | {
             "feature_columns": roles.features,
             "label_columns": roles.labels,
@@ -204,9 +198,7 @@ class SequenceDataModule(PairDataModule):
             "split_by": self._rule.kind(self._recordings.rows),
             **{f"{split}_rows": sum(map(len, blocks)) for split, blocks in self._blocks.items()},
             **{
-                f"{split}_recordings": self._recordings.locate(np.array([b.start for b in blocks]))[
-                    0
-                ]
+                f"{split}_recordings": locate(np.array([block.start for block in blocks]))[0]
                 for split, blocks in self._blocks.items()
             },
         }

@@ -6,10 +6,15 @@ import numpy as np
 
 from lightning_atlas.data.recordings.collection import Recordings, listed
 from lightning_atlas.data.recordings.labels import Labels, near_duplicates
-from lightning_atlas.data.recordings.splits import Blocks
 
 
-def column_lines(source: str, recordings: Recordings, labels: Mapping[str, Labels]) -> list[str]:
+def describe(
+    source: str,
+    recordings: Recordings,
+    labels: Mapping[str, Labels],
+    signal: np.ndarray,
+    clip: float,
+) -> list[str]:
     roles, count = recordings.roles, len(recordings.names)
     lines = [
         f"{source}: {recordings.rows[-1].stop:,} rows" + f" in {count:,} recordings" * (count > 1),
@@ -22,17 +27,10 @@ def column_lines(source: str, recordings: Recordings, labels: Mapping[str, Label
     for role, names in (("time, left out", roles.time), ("not used", unused)):
         if names:
             lines.append(f"{role}: {listed(names)}")
-    return lines + list(dict.fromkeys(note for table in recordings.tables for note in table.notes))
-
-
-def clipping_lines(signal: np.ndarray, clip: float) -> list[str]:
-    clipped = sum(np.count_nonzero(signal == np.float32(limit)) for limit in (-clip, clip))
-    return [f"clipped at {clip:g}: {clipped:,} of {signal.size:,} scaled values"] if clipped else []
-
-
-def split_line(split_by: str, blocks: Blocks) -> str:
-    sizes = (f"{sum(map(len, ranges)):,} {split}" for split, ranges in blocks.items())
-    return f"split by {split_by}: {', '.join(sizes)} rows"
+    lines += dict.fromkeys(note for table in recordings.tables for note in table.notes)
+    if clipped := sum(np.count_nonzero(signal == np.float32(limit)) for limit in (-clip, clip)):
+        lines.append(f"clipped at {clip:g}: {clipped:,} of {signal.size:,} scaled values")
+    return lines
 
 
 def reasons_to_doubt(

@@ -2,17 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import numpy as np
 
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 
 Blocks = dict[str, list[range]]
-
-
-def recording_rows(lengths: Sequence[int]) -> list[range]:
-    return [range(start, stop) for start, stop in pairwise(accumulate(lengths, initial=0))]
 
 
 def window_starts(blocks: Sequence[range], span: int, stride: int) -> np.ndarray:

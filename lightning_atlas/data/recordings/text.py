@@ -46,15 +46,16 @@ def read_text(path: Path, decimal: Decimal | None = None) -> Table:
             columns = zip(*(_fitted(row, len(names), source) for row in chunk), strict=True)
             parts.append([_values(cells, decimal) for cells in columns])
 
-    table = Table(
-        source,
-        {name: np.concatenate([part[i] for part in parts]) for i, name in enumerate(names)},
-        np.concatenate(numbers),
-    )
-    if skipped:
-        table.notes.append(f"skipped above the data: row {', '.join(map(str, skipped))}")
-    _refuse_blank_values(table)
-    return table
+    file_rows = np.concatenate(numbers)
+    gaps = np.flatnonzero(np.diff(file_rows) > 1)
+    if len(names) == 1 and gaps.size:
+        raise InputError(
+            f"{source}, row {file_rows[gaps[0]] + 1} is blank, and in a table of one "
+            "column that may be a missing value. Fill it in, or delete the row."
+        )
+    whole_columns = {name: np.concatenate([p[i] for p in parts]) for i, name in enumerate(names)}
+    notes = [f"skipped above the data: row {', '.join(map(str, skipped))}"] if skipped else []
+    return Table(source, whole_columns, file_rows, notes)
 
 
 def _rows(lines: Iterable[str], separator: str, source: str) -> Iterator[Row]:
@@ -106,13 +107,3 @@ def _values(cells: Sequence[str], decimal: Decimal) -> np.ndarray:
 
     values = [value(cell) for cell in cells]
     return np.array(values, dtype=object if str in map(type, values) else np.float64)
-
-
-def _refuse_blank_values(table: Table) -> None:
-    assert table.file_rows is not None
-    gaps = np.flatnonzero(np.diff(table.file_rows) > 1)
-    if len(table.columns) == 1 and gaps.size:
-        raise InputError(
-            f"{table.source}, row {table.file_rows[gaps[0]] + 1} is blank, and in a table of one "
-            "column that may be a missing value. Fill it in, or delete the row."
-        )

@@ -34,7 +34,13 @@ class Layout:
 
 
 def read_layout(path: Path) -> Layout:
-    content = _read_json(path)
+    text = read_small_file(path, MAX_FILE_BYTES, "a layout")
+    if not text.strip():
+        raise InputError(f"{path} is empty. Write the layout as {_FORM}.")
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Write it as {_FORM}.") from error
     if not isinstance(content, dict) or not {"grid_size", "rectangles"} <= content.keys():
         raise InputError(f"{path} is not a layout. Write it as {_FORM}.")
 
@@ -62,16 +68,6 @@ def read_layout(path: Path) -> Layout:
                 f"It needs 0 <= row0 < row1 <= {rows} and 0 <= col0 < col1 <= {columns}."
             )
     return Layout(rows, columns, np.array(rectangles, dtype=np.int64))
-
-
-def _read_json(path: Path) -> Any:
-    text = read_small_file(path, MAX_FILE_BYTES, "a layout")
-    if not text.strip():
-        raise InputError(f"{path} is empty. Write the layout as {_FORM}.")
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Write it as {_FORM}.") from error
 
 
 def _are_whole_numbers(values: Any, count: int) -> bool:

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from lightning_atlas.data.recordings.arrays import table_of
+from lightning_atlas.data.recordings.collection import centre_and_scale
 from lightning_atlas.data.recordings.columns import assign_roles, time_jump
 from lightning_atlas.data.recordings.labels import near_duplicates, read_labels
-from lightning_atlas.data.recordings.scaling import centre_and_scale
 from lightning_atlas.errors import InputError
 
 NOISE = np.random.default_rng(0).normal(size=100)
