@@ -11,23 +11,16 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.recordings.arrays import tables_of_arrays
-from lightning_atlas.data.recordings.collection import Recordings
-from lightning_atlas.data.recordings.description import (
-    clipping_lines,
-    column_lines,
-    reasons_to_doubt,
-    split_line,
-)
+from lightning_atlas.data.recordings.collection import Recordings, Scaling
+from lightning_atlas.data.recordings.description import describe, reasons_to_doubt
 from lightning_atlas.data.recordings.files import find_recordings, memory_to_read, read_recording
 from lightning_atlas.data.recordings.labels import Labels, read_labels
-from lightning_atlas.data.recordings.scaling import Scaling
 from lightning_atlas.data.recordings.splits import Blocks, SplitRule, window_starts
 from lightning_atlas.data.recordings.table import Table
-from lightning_atlas.data.recordings.windows import WindowPairs, windows_at
-from lightning_atlas.data.sampling import Batches
+from lightning_atlas.data.sampling import Batches, Draw, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import (
     AtlasWarning,
@@ -143,10 +136,10 @@ class SequenceDataModule(PairDataModule):
             self._predicting = stage == "predict"
             self._forget("_recordings", "_labels")
         recordings, source = self._recordings, str(self.path or "Arrays")
-        lines = column_lines(source, recordings, self._labels)
-        lines += clipping_lines(self._signal, self.clip)
+        lines = describe(source, recordings, self._labels, self._signal, self.clip)
         if not self._predicting:
-            lines.append(split_line(self._rule.kind(recordings.rows), self._blocks))
+            sizes = (f"{sum(map(len, blocks)):,} {split}" for split, blocks in self._blocks.items())
+            lines.append(f"split by {self._rule.kind(recordings.rows)}: {', '.join(sizes)} rows")
         guessed = not (self.feature_columns or self._trained)
         fewest_rows = self.window if self._predicting else self._rule.span
         doubts = list(reasons_to_doubt(recordings, self._labels, fewest_rows, guessed))
@@ -156,9 +149,10 @@ class SequenceDataModule(PairDataModule):
                 warnings.warn(doubt, AtlasWarning, stacklevel=2)
         self._announced = True
 
-    def pair_source(self, split: Split) -> WindowPairs:
+    def pair_source(self, split: Split) -> Pairs:
         starts = window_starts(self._blocks[split], self.window + self.lag, self.stride)
-        return WindowPairs(self._resident_rows(), starts, self.window, self.lag)
+        pairs = partial(self._draw_pairs, self._resident_rows(), starts)
+        return Pairs(len(starts), pairs, random_views=False)
 
     def label_variables(self) -> list[Variable]:
         return [Variable(name, task=labels.task) for name, labels in self._labels.items()]
@@ -173,7 +167,7 @@ class SequenceDataModule(PairDataModule):
         def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
             middles = starts[start:stop] + self.window // 2
             labels = np.stack([labels.values[middles] for labels in self._labels.values()], 1)
-            return windows_at(read, starts[start:stop], self.window), torch.tensor(labels)
+            return self._windows(read, starts[start:stop]), torch.tensor(labels)
 
         return Batches(len(starts) if self._labels else 0, self.measuring_batch_size, make)
 
@@ -185,7 +179,7 @@ class SequenceDataModule(PairDataModule):
 
         def make(start: int, stop: int) -> tuple[Tensor, list[str], np.ndarray]:
             names, rows = self._recordings.locate(starts[start:stop] + self.window // 2)
-            return windows_at(self._rows(), starts[start:stop], self.window), names, rows
+            return self._windows(self._rows(), starts[start:stop]), names, rows
 
         return Batches(len(starts), self.measuring_batch_size, make)
 
@@ -193,7 +187,7 @@ class SequenceDataModule(PairDataModule):
         return self.prediction_batches()
 
     def budget(self) -> dict[str, Any]:
-        roles = self._recordings.roles
+        roles, locate = self._recordings.roles, self._recordings.locate
         return super().budget() | {
             "feature_columns": roles.features,
             "label_columns": roles.labels,
@@ -204,9 +198,7 @@ class SequenceDataModule(PairDataModule):
             "split_by": self._rule.kind(self._recordings.rows),
             **{f"{split}_rows": sum(map(len, blocks)) for split, blocks in self._blocks.items()},
             **{
-                f"{split}_recordings": self._recordings.locate(np.array([b.start for b in blocks]))[
-                    0
-                ]
+                f"{split}_recordings": locate(np.array([block.start for block in blocks]))[0]
                 for split, blocks in self._blocks.items()
             },
         }
@@ -225,6 +217,15 @@ class SequenceDataModule(PairDataModule):
         self._trained = Scaling(*(state_dict[field] for field in Scaling._fields))
         if vars(self).get("_scaling") != self._trained:
             self._forget("_recordings", "_scaling", "_signal")
+
+    def _draw_pairs(self, read: Reader, starts: np.ndarray, draw: Draw) -> PairBatch:
+        anchors = starts[draw.indices[draw.share]]
+        return PairBatch(self._windows(read, anchors), self._windows(read, anchors + self.lag))
+
+    def _windows(self, read: Reader, starts: np.ndarray) -> Tensor:
+        """`[len(starts), channels, window]` from a signal whose rows are `[channels]`."""
+        rows = read((starts[:, None] + np.arange(self.window)).ravel())
+        return rows.unflatten(0, (len(starts), self.window)).mT.contiguous()
 
     def _rows(self) -> Reader:
         return partial(take_rows, torch.from_numpy(self._signal))
