@@ -81,9 +81,7 @@ def write_report(folder: Path) -> None:
     figures = _Figures(folder, summary.get("other_figures", []))
     scores, is_atari = split_scores(summary), bool(summary["data"].get("game"))
     recorded = summary.get("curves", {}).items()
-    history = {
-        name: {int(step): curve[step] for step in curve} for name, curve in recorded if curve
-    }
+    history = {name: {int(step): curve[step] for step in curve} for name, curve in recorded}
     history = history or read_history(folder / METRICS_NAME)
     tables = {name: rows for name, rows in summary["tables"].items() if rows}
     # Each section removes the figures and tables that it shows. The rest go under "More".
@@ -157,12 +155,11 @@ def _curves(history: History, main: list[str], figures: _Figures) -> _Section:
     if len(terms := curves.loss_terms(history)) > 1:
         caption = "The weighted terms that add up to the training loss."
         section.pictures += figures.add("curve_loss_terms", curves.terms_figure(terms), caption)
-    changing = [name for name in main if len(history.get(f"val/{name}", ())) > 1]
-    for name in changing:
-        if name.endswith(("loss", "alignment")):  # These have a figure already.
-            continue
-        figure = curves.validation_figure(history, name)
-        section.pictures += figures.add(f"curve_{name}", figure, f"{name} at each validation.")
+    for name in main:
+        has_figure = name.endswith(("loss", "alignment"))
+        if not has_figure and len(history.get(f"val/{name}", ())) > 1:
+            figure = curves.validation_figure(history, name)
+            section.pictures += figures.add(f"curve_{name}", figure, f"{name} at each validation.")
     return section
 
 

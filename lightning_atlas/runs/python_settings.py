@@ -14,9 +14,13 @@ from hashlib import sha256
 from typing import Any
 
 import numpy as np
+import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
+
+from lightning_atlas.evaluation.fingerprints import model_fingerprint
+from lightning_atlas.evaluation.frozen_model import Subject
 
 _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES = 6, 100, 3
 # Attributes that differ between seeds of one experiment.
@@ -29,30 +33,40 @@ _TRAINER_SETTINGS = (
 )
 
 
-def model_settings(module: LightningModule) -> dict[str, Any]:
+def of_model(module: LightningModule) -> dict[str, Any]:
     layers = [plain(layer) for layer in module.modules() if layer is not module]
     weights = [weight for weight in module.parameters() if not nn.parameter.is_lazy(weight)]
     sizes = [(weight.shape, weight.requires_grad) for weight in weights]
     hyperparameters = plain({k: v for k, v in module.hparams.items() if _matters(str(k))})
-    return hyperparameters | described(module) | {"layers": _digest([layers, sizes])}
+    return hyperparameters | described(module) | {"layers": digest([layers, sizes])}
 
 
-def training_settings(trainer: Trainer) -> dict[str, Any]:
-    settings: dict[str, Any] = {
-        "trainer": {n: plain(getattr(trainer, n)) for n in _TRAINER_SETTINGS}
+def of_training(trainer: Trainer) -> dict[str, Any]:
+    groups = [
+        plain(group | {"params": None, "optimizer": type(optimizer)})
+        for optimizer in trainer.optimizers
+        for group in optimizer.param_groups
+    ]
+    schedulers = [(described(c.scheduler), c.interval) for c in trainer.lr_scheduler_configs]
+    return {
+        "model": of_model(trainer.lightning_module),
+        "trainer": {name: plain(getattr(trainer, name)) for name in _TRAINER_SETTINGS},
+        "lr": [group.get("initial_lr", group.get("lr")) for group in groups],
+        "optimizers": digest([groups, schedulers]),
     }
-    for number, optimizer in enumerate(trainer.optimizers, 1):
-        groups = [plain(group | {"params": None}) for group in optimizer.param_groups]
-        options = {
-            "lr": groups[0].get("initial_lr", groups[0].get("lr")),
-            "groups": _digest(groups),
-        }
-        settings[f"optimizer_{number}"] = {"class_path": _class_path(optimizer)} | options
-    for number, config in enumerate(trainer.lr_scheduler_configs, 1):
-        settings[f"lr_scheduler_{number}"] = described(config.scheduler) | {
-            "every": config.interval
-        }
-    return settings
+
+
+def of_data(data: object) -> dict[str, Any]:
+    named = {key: plain(getattr(data, key, None)) for key in ("game", "path", "seed")}
+    return described(data) | named
+
+
+def weights_digest(trainer: Trainer) -> str | None:
+    """Every process must call this. None if a lazy layer has no weights yet."""
+    module = trainer.lightning_module
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        return None
+    return model_fingerprint(Subject(module, trainer), torch.zeros(1))[0][:16]
 
 
 def described(value: object) -> dict[str, Any]:
@@ -60,11 +74,7 @@ def described(value: object) -> dict[str, Any]:
     others = _attributes(value)
     numbers = {k: others.pop(k) for k, v in list(others.items()) if isinstance(v, int | float)}
     rest = [(name, plain(attribute)) for name, attribute in others.items()]
-    return {"class_path": _class_path(value), **plain(numbers), "others": _digest(rest)}
-
-
-def loader_digest(loaders: object) -> str:
-    return _digest(plain(loaders))
+    return {"class_path": _class_path(value), **plain(numbers), "others": digest(rest)}
 
 
 def plain(value: Any, depth: int = _DEEPEST) -> Any:
@@ -113,5 +123,5 @@ def _class_path(value: object) -> str:
     return plain(type(value))
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     return sha256(json.dumps(value).encode()).hexdigest()[:8]

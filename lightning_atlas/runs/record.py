@@ -18,6 +18,7 @@ from lightning_atlas import __version__
 from lightning_atlas.contracts import HasBudget
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.reporting.findings import HasFindings
+from lightning_atlas.reporting.result_tables import main_metrics
 from lightning_atlas.runs.python_settings import plain
 from lightning_atlas.runs.resume import RUN_FORMAT, Change, Origin
 
@@ -63,6 +64,31 @@ class RunRecord:
                 record.notes.append(f"After step {origin.steps}: {'; '.join(map(str, changes))}.")
         return record
 
+    def inherit(self, earlier: Mapping[str, Any]) -> None:
+        """`earlier` is a summary, or what `saved` put into a checkpoint."""
+        names = ("seed", "metrics", "observed", "splits", "curves")
+        vars(self).update({name: earlier[name] for name in names if name in earlier})
+
+    def add_losses(self, trainer: Trainer, outputs: Any) -> None:
+        """Extend the training curves. `outputs` is what `training_step` returned."""
+        losses = numbers_in(trainer.callback_metrics, r"train/loss(/.*)?")
+        returned = numbers_in(outputs if isinstance(outputs, dict) else {"loss": outputs}, "loss")
+        if returned:  # Lightning has divided it by the number of accumulated batches.
+            losses["train/loss"] = returned["loss"] * trainer.accumulate_grad_batches
+        for name, value in losses.items():
+            if isfinite(value):
+                self.curves.setdefault(name, {})[str(trainer.global_step)] = value
+
+    def add_scores(self, trainer: Trainer, scores: dict[str, float]) -> None:
+        """Keep what a validation or a test logged, whether or not its names say the split."""
+        split = "test" if trainer.testing else "val"
+        scores = {re.sub(f"^{split}[/_]", "", n): v for n, v in scores.items() if isfinite(v)}
+        self.splits[split] = scores
+        drawn = {"loss", *main_metrics(scores, True), *main_metrics(scores, False)}
+        for name, value in scores.items():
+            if trainer.state.fn == "fit" and name.removeprefix("untrained/") in drawn:
+                self.curves.setdefault(f"val/{name}", {})[str(trainer.global_step)] = value
+
     def budget(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _BUDGET}
 
@@ -71,9 +97,9 @@ class RunRecord:
 
     def saved(self) -> dict[str, Any]:
         """What a checkpoint holds beside the budget."""
-        names = ("recipe", "commands", "settings", "metrics", "notes")
-        record = {"format": RUN_FORMAT} | {name: getattr(self, name) for name in names}
-        return record | {"seed": self.seed} | self._python_entries()
+        names = ("recipe", "commands", "settings", "metrics", "notes", "seed")
+        record = {name: getattr(self, name) for name in names}
+        return {"format": RUN_FORMAT} | record | self._python_entries()
 
     def summary(self, trainer: Trainer) -> dict[str, Any]:
         model, data = trainer.lightning_module, getattr(trainer, "datamodule", None)
