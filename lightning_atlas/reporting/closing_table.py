@@ -20,18 +20,13 @@ _READING_ORDER = (
     "^(?!loss$)",
 )
 _WIDTH = 100
-
-
-class PaperBudget(NamedTuple):
-    pairs: int
-    description: str
-
-
+# The pairs that the paper trained on, and its budget in words.
 _PAPER_BUDGETS = {
-    "AtariARIDataModule": PaperBudget(
-        125_000 * 64, "up to 125,000 steps of 64 pairs; 100,000 + 50,000 game steps"
+    "AtariARIDataModule": (
+        125_000 * 64,
+        "up to 125,000 steps of 64 pairs; 100,000 + 50,000 game steps",
     ),
-    "CIFAR10DataModule": PaperBudget(1_000 * 50_000, "1,000 epochs of a ResNet-50"),
+    "CIFAR10DataModule": (1_000 * 50_000, "1,000 epochs of a ResNet-50"),
 }
 
 
@@ -72,8 +67,9 @@ def budget_sentences(summary: dict[str, Any]) -> list[str]:
         ours += f"; seed {summary['seed']}"
     sentences = [f"Budget: {ours}; {budget['seconds']:,.0f} s in all."]
     if batch and steps is not None and (paper := _PAPER_BUDGETS.get(summary["data_module"])):
-        share = steps * batch / paper.pairs
-        sentences.append(f"That is {share:.2%} of the paper's training ({paper.description}).")
+        pairs, description = paper
+        share = steps * batch / pairs
+        sentences.append(f"That is {share:.2%} of the paper's training ({description}).")
     if published := data.get("published_f1"):
         sentences.append(
             f"Published probe F1 on this game, at the full budget: "

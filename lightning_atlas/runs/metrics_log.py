@@ -19,18 +19,12 @@ from lightning_atlas.storage import atomic_path, writing
 class MetricsLog(Logger):
     """Appends each row as it is logged. Its folder is the Trainer's `log_dir`."""
 
+    name = version = ""
+
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.path = folder / METRICS_NAME
         self._columns: list[str] = []
-
-    @property
-    def name(self) -> str:
-        return ""
-
-    @property
-    def version(self) -> str:
-        return ""
 
     @property
     def save_dir(self) -> str:
@@ -63,10 +57,10 @@ class MetricsLog(Logger):
 
 def rows_until(rows: Iterable[Row], steps: int, validation_is_pending: bool) -> list[Row]:
     """The rows that a run which resumes after `steps` steps will not log again."""
-
-    def stays(row: Row) -> bool:
+    kept = []
+    for row in rows:
         done = int(row["step"]) + 1  # Lightning counts rows from 0.
         logged_again = ("val/", "test/") if done == steps and validation_is_pending else ("test/",)
-        return done <= steps and not any(name.startswith(logged_again) for name in row)
-
-    return [row for row in rows if stays(row)]
+        if done <= steps and not any(name.startswith(logged_again) for name in row):
+            kept.append(row)
+    return kept

@@ -60,8 +60,8 @@ class Spread(NamedTuple):
     mean: float
     std: float | None
     """The sample standard deviation over seeds. One seed has none."""
-    missing: int = 0
-    """How many of the runs lack the metric, as they do when it was not finite."""
+    runs: int
+    """How many of the runs have the metric. They lack it when it was not finite."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Group:
         mean = fmean(fmean(run.scores[metric] for run in runs) for runs in games)
         values = self.by_seed(metric)
         varies = len(values) > 1 and metric != PUBLISHED
-        return Spread(mean, stdev(values) if varies else None, len(self.runs) - len(scored))
+        return Spread(mean, stdev(values) if varies else None, len(scored))
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:

@@ -5,13 +5,11 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.reporting.compare.groups import natural_order
+from lightning_atlas.reporting.metrics_file import Row
 from lightning_atlas.storage import UNDECODED, read_small_file
-
-Row = dict[str, Any]
 
 _IDENTITY = ("recipe", "overrides", "data", "seed", "run")
 _AFTER_SCORES = "data"

@@ -76,13 +76,12 @@ def long_table(section: Section, digits: int) -> Table:
     for metric in section.metrics:
         heading = metric if metric in section.results else "untrained"
         numbers.append((heading, [_cell(group, metric, digits) for group in groups]))
-    if any(map(_warned, groups)):
-        numbers.append(("warned", [str(_warned(group)) for group in groups]))
-    header, columns = zip(*words.items(), *numbers, strict=True)
-    rows = [list(row) for row in zip(*columns, strict=True)]
     notes = _notes(section, section.metrics)
     if any(map(_warned, groups)):
+        numbers.append(("warned", [str(_warned(group)) for group in groups]))
         notes.append("Warned counts the runs whose report has a warning.")
+    header, columns = zip(*words.items(), *numbers, strict=True)
+    rows = [list(row) for row in zip(*columns, strict=True)]
     return Table(section.title, list(header), rows, len(words), notes)
 
 
@@ -136,9 +135,7 @@ def group_rows(sections: Sequence[Section]) -> list[dict[str, Any]]:
             }
             for metric in section.metrics:
                 if spread := group.spread(metric):
-                    values = spread.mean, spread.std, len(group.runs) - spread.missing
-                    names = (f"{_column(metric)}_{part}" for part in ("mean", "std", "runs"))
-                    row |= dict(zip(names, values, strict=True))
+                    row |= {f"{_column(metric)}_{k}": v for k, v in spread._asdict().items()}
             rows.append(row)
     return rows
 
@@ -191,8 +188,8 @@ def _cell(group: Group | None, metric: str, digits: int) -> str:
     text = number(spread.mean, 2 if metric == PUBLISHED else digits)
     if spread.std is not None:
         text += f" ± {number(spread.std, digits) if 'e' in text else f'{spread.std:.{digits}f}'}"
-    if spread.missing:
-        text += f" ({len(group.runs) - spread.missing} of {len(group.runs)} runs)"
+    if spread.runs < len(group.runs):
+        text += f" ({spread.runs} of {len(group.runs)} runs)"
     return text
 
 
