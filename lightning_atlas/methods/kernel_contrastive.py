@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam, Optimizer
+from torch.optim import Optimizer
 
 from lightning_atlas import distributed
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
@@ -129,6 +129,4 @@ class KernelContrastive(PairMethod):
             {"params": [p for p in self.parameters() if p.requires_grad and p not in apart]},
             {"params": scalars, "lr": self.scalar_learning_rate, "weight_decay": 0.0},
         ]
-        if self._optimizer_factory is None:
-            return Adam(groups, lr=self.learning_rate, eps=self.adam_eps)
-        return self._optimizer_factory(groups)
+        return self._optimizer_for(groups)

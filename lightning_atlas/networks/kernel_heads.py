@@ -31,9 +31,8 @@ class LinearHead(nn.Module):
         vectors = self.projection(features)
         return vectors if self.norm is None else self.norm * _directions(vectors)
 
-    @full_precision
     def kernel(self, left: Tensor, right: Tensor) -> Tensor:
-        return left @ right.T
+        return precise_product(left, right.T)
 
 
 class HypersphereHead(nn.Module):
@@ -99,12 +98,13 @@ class EigenfunctionHead(nn.Module):
         self.moments = MovingAverage(torch.eye(width).repeat(2, 1, 1), momentum)
 
     def forward(self, features: Tensor) -> Tensor:
-        return _product(self.projection(features), self.normaliser(self.moments.average[0]).T)
+        weights = self.normaliser(self.moments.average[0])
+        return precise_product(self.projection(features), weights.T)
 
     def eigenvalues(self) -> Tensor:
         view_moment, pair_moment = self.moments.average
         weights = self.normaliser(view_moment)
-        return (_product(weights, pair_moment) * weights).sum(1)
+        return (precise_product(weights, pair_moment) * weights).sum(1)
 
     @full_precision
     def kernel(self, left: Tensor, right: Tensor) -> Tensor:
@@ -112,5 +112,5 @@ class EigenfunctionHead(nn.Module):
 
 
 @full_precision
-def _product(left: Tensor, right: Tensor) -> Tensor:
+def precise_product(left: Tensor, right: Tensor) -> Tensor:
     return left @ right

@@ -10,7 +10,7 @@ from lightning_atlas.contracts import AtlasView
 from lightning_atlas.losses.atlas import atlas_mmd
 from lightning_atlas.losses.kernel import spectral_loss
 from lightning_atlas.networks.atlas import AtlasHead, SpecialisedAtlasHead, weighted_sum
-from lightning_atlas.precision import full_precision
+from lightning_atlas.networks.kernel_heads import precise_product
 
 
 def atlas_kind(specialise: bool) -> type[AtlasHead]:
@@ -62,9 +62,4 @@ def pieces_term(head: AtlasHead, anchor_trunk: Tensor, positive_trunk: Tensor) -
     It is about −n for n separate pieces, and −1 if every input goes to one chart.
     """
     rows, columns = head.gate(anchor_trunk), distributed.gather(head.gate(positive_trunk))
-    return spectral_loss(_products(rows, columns), distributed.first_row(len(rows)))
-
-
-@full_precision
-def _products(rows: Tensor, columns: Tensor) -> Tensor:
-    return rows @ columns.T
+    return spectral_loss(precise_product(rows, columns.T), distributed.first_row(len(rows)))

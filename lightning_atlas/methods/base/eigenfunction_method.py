@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Adam, Optimizer
 
 from lightning_atlas import distributed
 from lightning_atlas.errors import InputError, require_at_least
@@ -69,10 +68,7 @@ class EigenfunctionMethod(PairMethod):
         """Σ_i λ_i f_i(a₁) f_i(a₂), which is K⁺ when f and λ are exact (Proposition C.1)."""
         return self.head.kernel(left, right)
 
-    def make_optimizer(self) -> Optimizer:
-        if self._optimizer_factory is not None:
-            return super().make_optimizer()
-        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+    def _adam_options(self) -> dict[str, Any]:
         # The loss ignores the outputs' scale, so its gradient shrinks as they grow. Adam would
         # stall if it remembered the early gradients for long.
-        return Adam(trainable, lr=self.learning_rate, betas=(0.9, 0.95), eps=self.adam_eps)
+        return {"betas": (0.9, 0.95)}

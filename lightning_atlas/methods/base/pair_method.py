@@ -83,8 +83,7 @@ class PairMethod(LightningModule, ABC):
         self._save_arguments()
         if encoder is not None:
             self.encoder = constructor(encoder)() if isinstance(encoder, Mapping) else encoder
-            if description := describe(self.encoder):
-                self.hparams["encoder"] = description
+            self._remember("encoder", self.encoder)
 
     # What a method defines
 
@@ -146,8 +145,7 @@ class PairMethod(LightningModule, ABC):
         twin = copy_of(self)
         if not self._has_default_encoder:
             with seeded(self.init_seed):
-                description = describe(self.encoder)
-                if description:
+                if description := describe(self.encoder):
                     twin.encoder = constructor(description)()
                 else:
                     forget_training(twin.encoder.cpu())
@@ -277,10 +275,15 @@ class PairMethod(LightningModule, ABC):
     # Optimising
 
     def make_optimizer(self) -> Optimizer:
-        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return self._optimizer_for([p for p in self.parameters() if p.requires_grad])
+
+    def _optimizer_for(self, parameters: list[Any]) -> Optimizer:
         if self._optimizer_factory is None:
-            return Adam(trainable, lr=self.learning_rate, eps=self.adam_eps)
-        return self._optimizer_factory(trainable)
+            return Adam(parameters, self.learning_rate, eps=self.adam_eps, **self._adam_options())
+        return self._optimizer_factory(parameters)
+
+    def _adam_options(self) -> dict[str, Any]:
+        return {}
 
     def configure_optimizers(self) -> Any:
         optimizer = self.make_optimizer()

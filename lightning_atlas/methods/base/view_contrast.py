@@ -1,10 +1,10 @@
 """What SimCLR, MSimCLR and SimCLR-UA share: the backbone, NT-Xent and the kernel it learns."""
 
 from abc import abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from lightning_atlas import distributed
 from lightning_atlas.errors import require_at_least, require_choice, require_positive
@@ -64,9 +64,5 @@ class ViewContrast(PairMethod):
         """exp(cos / τ), divided by its largest value so that it cannot overflow."""
         return ((unit_length(left) @ unit_length(right).T - 1) / self.temperature).exp()
 
-    def make_optimizer(self) -> Optimizer:
-        optimizer = super().make_optimizer()
-        if self._optimizer_factory is None:
-            for group in optimizer.param_groups:
-                group["weight_decay"] = self.weight_decay
-        return optimizer
+    def _adam_options(self) -> dict[str, Any]:
+        return {"weight_decay": self.weight_decay}
