@@ -36,10 +36,8 @@ def run(device: torch.device, num_samples: int = 10_000) -> list[Row]:
     many = _embeddings(10 * num_samples)
     sample = many[:num_samples].clone()
     ours, ours_on_many = (partial(_nystrom, rows, device) for rows in (sample, many))
-    seconds, seconds_on_many = (
-        median_seconds(ours, device),
-        median_seconds(ours_on_many, device, 1, False),
-    )
+    seconds = median_seconds(ours, device)
+    seconds_on_many = median_seconds(ours_on_many, device, repeats=1, warm_up=False)
 
     # scikit-learn centres the kernel, which takes out the constant. float32 halves its time.
     dense = KernelPCA(NUM_COMPONENTS - 1, kernel="precomputed", eigen_solver="dense", copy_X=False)

@@ -1,8 +1,8 @@
 """The host's work in a step, which a GPU has to wait for: loading, and our bookkeeping."""
 
-from collections.abc import Iterator
+from collections import deque
 from functools import partial
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -48,16 +48,6 @@ class _EmptyMethod(PairMethod):
         return dict.fromkeys(("first", "second", "third"), self.weight)
 
 
-class _Repeated:
-    """A loader that costs nothing."""
-
-    def __init__(self, batch: tuple[Tensor, Tensor]) -> None:
-        self.batch = batch
-
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        return repeat(self.batch, 2 * _STEPS)
-
-
 def run(device: torch.device) -> list[Row]:
     return [_loading(device), *_bookkeeping(device)]
 
@@ -77,17 +67,13 @@ def _loading(device: torch.device) -> Row:
 
 def _batch_seconds(source: PairSource, device: torch.device) -> float:
     loader = TrainingLoader(source, _BATCH_SIZE, key=[0])
-
-    def load() -> None:
-        for _ in zip(range(_BATCHES), loader, strict=False):
-            pass
-
-    return median_seconds(load, device, repeats=5) / min(_BATCHES, len(loader))
+    seconds = median_seconds(lambda: deque(islice(loader, _BATCHES), maxlen=1), device, repeats=5)
+    return seconds / min(_BATCHES, len(loader))
 
 
 def _bookkeeping(device: torch.device) -> list[Row]:
     views = torch.zeros(2, 1, device=device)
-    batches = _Repeated((views, views))
+    batches = repeat((views, views))  # A loader that costs nothing.
     fast = FastPath(bf16=False, tf32=False, compile=False)  # They affect only the loss.
     cases = {
         "": (_EmptyModule, None),
