@@ -111,9 +111,8 @@ def _saved_basis(trainer: Trainer, model: LightningModule, ckpt_path: Path) -> E
     if not names and not path.exists():
         return None
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", AtlasWarning)  # `load` warns if the weights differ.
-            return Eigenbasis.load(path, model)
+        with warnings.catch_warnings(action="error", category=AtlasWarning):
+            return Eigenbasis.load(path, model)  # It warns if the weights differ.
     except (AtlasWarning, InputError) as problem:
         warnings.warn(f"No eigenfunctions are written. {problem}", AtlasWarning, stacklevel=2)
         return None

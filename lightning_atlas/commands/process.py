@@ -15,19 +15,12 @@ _NOISE = (
 
 
 def set_up_process() -> None:
-    _keep_freed_memory()
-    _quieten_lightning()
-
-
-def _keep_freed_memory() -> None:
-    """Have glibc reuse freed blocks. Mapping a large gradient anew at each step is slow."""
+    # Have glibc reuse freed blocks. Mapping a large gradient anew at each step is slow.
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 128 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
 
-
-def _quieten_lightning() -> None:
     import lightning  # noqa: F401  It sets its own log levels when it is first imported.
 
     for name in ("lightning.pytorch", "lightning.fabric"):

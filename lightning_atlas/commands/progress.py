@@ -13,7 +13,7 @@ class StepProgressBar(ProgressBar):
     def __init__(self) -> None:
         super().__init__()
         self._enabled = True
-        self._bar: Any = None
+        self._bar = tqdm(disable=True)  # Until training starts. A closed bar is disabled too.
 
     def disable(self) -> None:
         self._enabled = False
@@ -38,24 +38,17 @@ class StepProgressBar(ProgressBar):
         self._bar.update(trainer.global_step - self._bar.n)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._bar is not None:
-            self._bar.set_description_str("Validating", refresh=sys.stderr.isatty())
+        self._bar.set_description_str("Validating", refresh=sys.stderr.isatty())
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._bar is not None:
-            self._bar.set_description_str("Training", refresh=False)
+        self._bar.set_description_str("Training", refresh=False)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._close()
+        self._bar.close()
 
     def on_exception(self, *_: Any) -> None:
-        self._close()
+        self._bar.close()
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._enabled:
             print("Scoring the test split", file=sys.stderr)
-
-    def _close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None

@@ -51,14 +51,10 @@ def _trainer_of_no_steps(real: Trainer, callbacks: list) -> Trainer:
         plugins=[LightningEnvironment()],  # Not SLURM's or torchrun's: this process acts alone.
         max_steps=0,
         limit_train_batches=0,
-        num_sanity_val_steps=0,
         callbacks=callbacks,
         gradient_clip_val=real.gradient_clip_val,
         gradient_clip_algorithm=real.gradient_clip_algorithm,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
+        barebones=True,
     )
 
 

@@ -215,25 +215,22 @@ class TrainerCLI(LightningCLI):
                     self._finish()
             except Stopped as stop:
                 if is_first:
-                    print(f"\nStopped by {stop}. {self._how_to_resume()}", file=sys.stderr)
+                    restart = f"There is no checkpoint to resume. Start again with: {self.typed}"
+                    advice = self._how_to_resume() or restart
+                    print(f"\nStopped by {stop}. {advice}", file=sys.stderr)
                 raise
             except (Diverged, StorageError) as error:
-                if self._last_checkpoint() is None:
-                    raise
-                raise type(error)(f"{error}\n{self._how_to_resume()}") from error
+                if advice_to_resume := self._how_to_resume():
+                    raise type(error)(f"{error}\n{advice_to_resume}") from error
+                raise
 
-    def _last_checkpoint(self) -> tuple[Path, int] | None:
+    def _how_to_resume(self) -> str | None:
         if self.latest and self.latest.saved_step is not None:
-            return self.latest.path, self.latest.saved_step
-        return (self.resumed.path, self.resumed.steps) if self.resumed else None
-
-    def _how_to_resume(self) -> str:
-        last = self._last_checkpoint()
-        if last is None:
-            return f"There is no checkpoint to resume. Start again with: {self.typed}"
-        has_saved = self.latest and self.latest.saved_step is not None
-        command = resume_command(last[0]) if has_saved else self.typed
-        return f"Step {last[1]} is saved. Resume with: {command}"
+            command = resume_command(self.latest.path)
+            return f"Step {self.latest.saved_step} is saved. Resume with: {command}"
+        if self.resumed:
+            return f"Step {self.resumed.steps} is saved. Resume with: {self.typed}"
+        return None
 
     def _finish(self) -> None:
         summary = self.report.write(self.trainer, self.folder)

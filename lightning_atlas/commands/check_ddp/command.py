@@ -4,7 +4,7 @@ import warnings
 from argparse import ArgumentParser
 from math import inf
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -55,10 +55,8 @@ def main(arguments: list[str]) -> int:
     verdicts = check(names, devices, accelerator)
     print(_table(verdicts))
     failed = sum(not verdict.passed for verdict in verdicts.values())
-    if failed:
-        print(f"\n{failed} of {len(verdicts)} did not agree to {TOLERANCE:g}.")
-    else:
-        print(f"\nAll agree to {TOLERANCE:g}.")
+    outcome = f"{failed} of {len(verdicts)} did not agree" if failed else "All agree"
+    print(f"\n{outcome} to {TOLERANCE:g}.")
     return 1 if failed else 0
 
 
@@ -200,11 +198,9 @@ def _train(model: LightningModule, devices: int, accelerator: str, together: boo
 
 
 def _compare(alone: Trace, by_rank: list[Trace | str]) -> Verdict:
-    traces = []
-    for trace in by_rank:
-        if isinstance(trace, str):
-            return Verdict(inf, inf, inf, trace)
-        traces.append(trace)
+    if errors := [trace for trace in by_rank if isinstance(trace, str)]:
+        return Verdict(inf, inf, inf, errors[0])
+    traces = cast(list[Trace], by_rank)
     loss, gradients, weights = (
         max(_difference(alone[quantity], trace[quantity]) for trace in traces)
         for quantity in _QUANTITIES

@@ -4,7 +4,6 @@ import argparse
 import re
 import shlex
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -168,14 +167,11 @@ def _shard(runs: list[PlannedRun], shard: str) -> list[PlannedRun]:
 
 
 def _print_plan(runs: Sequence[PlannedRun]) -> None:
-    steps = [next_step(run) for run in runs]
+    steps: list[str] = [next_step(run) for run in runs]
     for run, step in zip(runs, steps, strict=True):
         print(f"# finished: {run.name}" if step == "skip" else next_command(run))
-    counts = Counter(steps)
-    print(
-        f"# {_count(len(runs))}: {counts['start']} to start, {counts['resume']} to resume, "
-        f"{counts['skip']} finished."
-    )
+    new, broken, finished = map(steps.count, ("start", "resume", "skip"))
+    print(f"# {_count(len(runs))}: {new} to start, {broken} to resume, {finished} finished.")
 
 
 def _conclude(runner: Runner, runs: Sequence[PlannedRun]) -> int:

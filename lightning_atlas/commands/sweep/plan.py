@@ -81,12 +81,9 @@ class PlannedRun:
 
     def arguments(self) -> list[str]:
         """The arguments of `lightning-atlas` that start this run."""
-        flags = [("config", name) for name in self.experiment.configs]
-        flags += [*self.experiment.flags]
-        flags += [
-            (key, str(v)) for key, v in ((GAME, self.game), (SEED, self.seed)) if v is not None
-        ]
-        flags.append(("run_name", self.name))
+        configs = [("config", name) for name in self.experiment.configs]
+        choices = [(k, str(v)) for k, v in ((GAME, self.game), (SEED, self.seed)) if v is not None]
+        flags = [*configs, *self.experiment.flags, *choices, ("run_name", self.name)]
         # Join a value that starts with a dash to its flag, or argparse takes it for a flag.
         pairs = ([f"--{k}={v}"] if v.startswith("-") else [f"--{k}", v] for k, v in flags)
         return ["fit", *(word for pair in pairs for word in pair)]

@@ -51,7 +51,9 @@ class Runner:
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, runs: Sequence[PlannedRun]) -> None:
-        with self._stopping_on_signals():
+        with ExitStack() as restore:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, self._stop))
             for place, run in enumerate(runs, 1):
                 if self.signal is not None:
                     return
@@ -85,18 +87,11 @@ class Runner:
             return "stopped early"
         return _last_error("".join(tail)) or f"exit status {status}"
 
-    @contextmanager
-    def _stopping_on_signals(self) -> Iterator[None]:
-        def stop(number: int, _: Any) -> None:
-            self.signal = number
-            # The terminal sends Ctrl-C to the run as well. Either way, it gets time to save.
-            if number == signal.SIGTERM and self._process is not None:
-                self._process.terminate()
-
-        with ExitStack() as restore:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                restore.callback(signal.signal, number, signal.signal(number, stop))
-            yield
+    def _stop(self, number: int, _: Any) -> None:
+        self.signal = number
+        # The terminal sends Ctrl-C to the run as well. Either way, it gets time to save.
+        if number == signal.SIGTERM and self._process is not None:
+            self._process.terminate()
 
 
 def _pass_on(stream: BufferedReader, tail: deque[str]) -> None:
