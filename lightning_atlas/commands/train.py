@@ -27,17 +27,8 @@ from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
 from lightning_atlas.recipes.finding import CommandLine
 from lightning_atlas.reporting.closing_table import closing_table
-from lightning_atlas.runs.checkpoints import (
-    LAST_CHECKPOINT,
-    AtomicCheckpointIO,
-    LatestCheckpoint,
-)
-from lightning_atlas.runs.folder import (
-    RunFolder,
-    new_name,
-    resume_command,
-    unfinished_folder,
-)
+from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT, AtomicCheckpointIO, LatestCheckpoint
+from lightning_atlas.runs.folder import RunFolder, new_name, resume_command, unfinished_folder
 from lightning_atlas.runs.record import RunRecord
 from lightning_atlas.runs.resume import Change, NewRate, Origin, changes_rate
 from lightning_atlas.runs.signals import Stopped, StopSignals
