@@ -60,6 +60,10 @@ class SequenceDataModule(PairDataModule):
         max_probe_windows: The most labelled windows of each split, drawn at random.
         decimal: The decimal mark of text files. None works it out.
         time_axis: 1 for arrays of `[channels, time]`. None or 0 for `[time, channels]`.
+        header_rows: The rows of a text file that hold the column names, counted from 1. Several
+            are joined, and an empty list means that there are no names. None works it out.
+        comment: The mark that starts a comment line of a text file. None works it out.
+        missing_values: The cells that stand for no value. None takes the usual spellings.
     """
 
     symmetric_pairs = False
@@ -84,6 +88,9 @@ class SequenceDataModule(PairDataModule):
         max_probe_windows: int = 20_000,
         decimal: Literal[".", ","] | None = None,
         time_axis: Literal[0, 1] | None = None,
+        header_rows: Sequence[int] | int | None = None,
+        comment: str | None = None,
+        missing_values: Sequence[str | float] | None = None,
     ) -> None:
         super().__init__(batch_size, seed)
         self.path = None if path is None else Path(path).expanduser()
@@ -92,6 +99,7 @@ class SequenceDataModule(PairDataModule):
         self.window, self.lag, self.stride = window, window if lag is None else lag, stride
         self.clip, self.max_probe_windows = clip, max_probe_windows
         self.decimal, self.time_axis = decimal, time_axis
+        self.header_rows, self.comment, self.missing_values = header_rows, comment, missing_values
         require_at_least(1, window=window, lag=self.lag, stride=stride)
         require_positive(clip=clip, max_probe_windows=max_probe_windows)
         for name, task in self.label_tasks.items():
@@ -244,7 +252,8 @@ class SequenceDataModule(PairDataModule):
         files = find_recordings(self.path)
         cure = "Use fewer recordings, fewer channels or a lower sampling rate."
         require_memory(sum(map(memory_to_read, files.values())), f"Reading {self.path}", cure)
-        return {n: read_recording(file, self.decimal, self.time_axis) for n, file in files.items()}
+        options = self.decimal, self.time_axis, self.header_rows, self.comment, self.missing_values
+        return {name: read_recording(file, *options) for name, file in files.items()}
 
     @cached_property
     def _recordings(self) -> Recordings:

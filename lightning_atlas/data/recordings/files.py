@@ -1,5 +1,6 @@
 """Finding and reading the recordings that a path names."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from zipfile import ZipFile
@@ -50,7 +51,12 @@ def memory_to_read(path: Path) -> float:
 
 
 def read_recording(
-    path: Path, decimal: Decimal | None = None, time_axis: int | None = None
+    path: Path,
+    decimal: Decimal | None = None,
+    time_axis: int | None = None,
+    header_rows: Sequence[int] | int | None = None,
+    comment: str | None = None,
+    missing_values: Sequence[str | float] | None = None,
 ) -> Table:
     if path.suffix.lower() in _ARRAYS:
         return read_arrays(path, time_axis)
