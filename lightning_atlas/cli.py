@@ -1,5 +1,6 @@
 """The `lightning-atlas` program. Each command is imported only when it runs, so help is instant."""
 
+import io
 import os
 import sys
 import warnings
@@ -42,6 +43,8 @@ _NO_MEMORY = "can't allocate memory"
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may have no K⁺ or λ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(_help())
         return 0

@@ -13,6 +13,7 @@ MAX_CHARTS = 4_096
 BYTES_PER_WEIGHT = 16
 """A weight, its gradient and Adam's two moments, in float32."""
 
+_UNITS = {"GB": 1e9, "MB": 1e6, "kB": 1e3, "bytes": 1}
 _MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -43,10 +44,22 @@ def require_disk(num_bytes: float, folder: Path, job: str, cure: str) -> None:
 
 def require_room(needed: float, room: float, where: str, job: str, cure: str) -> None:
     if needed > room:
-        raise InputError(
-            f"{job} needs about {needed / 1e9:,.1f} GB {where}, and there are "
-            f"{room / 1e9:,.1f} GB. {cure}"
-        )
+        sizes = size_texts(needed, room)
+        raise InputError(f"{job} needs about {sizes[0]} {where}, and there are {sizes[1]}. {cure}")
+
+
+def size_texts(*sizes: float) -> list[str]:
+    """Each number of bytes in a unit that suits it, with enough digits to tell them apart."""
+
+    def text(size: float, digits: int) -> str:
+        unit, scale = next((u, s) for u, s in _UNITS.items() if size >= s / 10 or s == 1)
+        return f"{size / scale:,.{digits if scale > 1 else 0}f} {unit}"
+
+    for digits in range(1, 10):
+        texts = [text(size, digits) for size in sizes]
+        if len(set(texts)) == len(set(sizes)):
+            break
+    return texts
 
 
 def require_room_for_layer(in_features: int, **sizes: int) -> None:

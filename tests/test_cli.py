@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -70,3 +71,12 @@ def test_a_bug_keeps_its_traceback_and_so_does_any_error_on_request(monkeypatch)
     monkeypatch.setenv("LIGHTNING_ATLAS_TRACEBACK", "1")
     with pytest.raises(InputError):
         fail_with(InputError(), monkeypatch)
+
+
+def test_output_that_is_redirected_in_another_code_page_never_ends_a_run(monkeypatch):
+    redirected = io.TextIOWrapper(io.BytesIO(), encoding="cp1252")
+    monkeypatch.setattr("sys.stdout", redirected)
+    monkeypatch.setattr("lightning_atlas.commands.report.main", lambda _: print("K⁺ ± é"))
+    assert main(["report"]) == 0
+    redirected.seek(0)
+    assert redirected.read() == "K\\u207a ± é\n"

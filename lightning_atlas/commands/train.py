@@ -11,7 +11,7 @@ from typing import Any
 from lightning import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.plugins import CheckpointIO
 
 from lightning_atlas.callbacks import RunReport
@@ -27,6 +27,8 @@ from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
 from lightning_atlas.recipes.finding import CommandLine
 from lightning_atlas.reporting.closing_table import closing_table
+from lightning_atlas.reporting.summary import SUMMARY_NAME
+from lightning_atlas.runs import slurm
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT, AtomicCheckpointIO, LatestCheckpoint
 from lightning_atlas.runs.folder import RunFolder, new_name, resume_command, unfinished_folder
 from lightning_atlas.runs.record import RunRecord
@@ -43,7 +45,13 @@ def main(arguments: list[str]) -> int:
             TrainerCLI(arguments, signals).run()
     except Stopped as stop:
         return stop.exit_status
+    except _AlreadyFinished as finished:
+        print(finished)
     return 0
+
+
+class _AlreadyFinished(Exception):
+    """There is nothing left to do, and that is no error."""
 
 
 class TrainerCLI(LightningCLI):
@@ -75,6 +83,10 @@ class TrainerCLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         check_loggers(self.settings.trainer.logger)
         self.plain_settings = settings_to_save(self.parser, self.settings, self.command)
+        identity = [self.command, self.plain_settings, self.settings.ckpt_path]
+        self.name_suffix = slurm.name_suffix(identity)
+        if self.command == "fit":
+            self._go_on_after_requeue()
         if self.settings.ckpt_path is None:
             return
         self.origin = Origin.read(Path(self.settings.ckpt_path))
@@ -82,6 +94,18 @@ class TrainerCLI(LightningCLI):
             self.changes = self.origin.require_fit_can_resume(self.plain_settings)
         else:
             self.changes = self.origin.require_same_model(self.plain_settings)
+
+    def _go_on_after_requeue(self) -> None:
+        root = Path(self.settings.trainer.default_root_dir or ".").expanduser()
+        name = self.settings.run_name
+        folder = slurm.earlier_run(root, name, self.name_suffix, self.plain_settings)
+        if folder is None:
+            return
+        if (folder / SUMMARY_NAME).exists():
+            raise _AlreadyFinished(f"This job finished {folder} before it was requeued.")
+        if (folder / LAST_CHECKPOINT).exists():
+            print(f"This job was requeued, so it resumes {folder}.", file=sys.stderr)
+            self.settings.ckpt_path = str(folder / LAST_CHECKPOINT)
 
     def instantiate_classes(self) -> None:
         with refusing_bad_arguments(), refusing_huge_layers(self.settings.model):
@@ -112,7 +136,14 @@ class TrainerCLI(LightningCLI):
         plugins = _listed(given.plugins)
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins.append(AtomicCheckpointIO())
+        self.requeue_signal = slurm.requeue_signal(plugins)
+        if self.requeue_signal:  # Lightning leaves a signal alone once it has a handler.
+            self.signals.stop_on(self.requeue_signal)
+        if any(isinstance(logger, WandbLogger) for logger in loggers):
+            kwargs["enable_autolog_hparams"] = False  # W&B gets the whole config instead.
         return super().instantiate_trainer(
+            # Under SLURM, Lightning loads any hpc_ckpt file in this folder, so it is not shared.
+            default_root_dir=str(self.folder),
             logger=[self.run_folder.metrics_log, *loggers],
             plugins=plugins,
             callbacks=self._callbacks(given, loggers),
@@ -125,7 +156,7 @@ class TrainerCLI(LightningCLI):
         unfinished = self.resumed and unfinished_folder(self.resumed, str(root))
         if unfinished and has_same_data and not name:
             return unfinished
-        return Path(root).expanduser() / (name or new_name(self.record.recipe))
+        return Path(root).expanduser() / (name or new_name(self.record.recipe) + self.name_suffix)
 
     def _callbacks(self, given: Any, loggers: list[Logger]) -> list[Any]:
         # Every run has a RunReport, and Lightning refuses a second.
@@ -209,6 +240,8 @@ class TrainerCLI(LightningCLI):
                     restart = f"There is no checkpoint to resume. Start again with: {self.typed}"
                     advice = self._how_to_resume() or restart
                     print(f"\nStopped by {stop}. {advice}", file=sys.stderr)
+                    if stop.number == self.requeue_signal:
+                        print(slurm.requeue(), file=sys.stderr)
                 raise
             except (Diverged, StorageError) as error:
                 if advice_to_resume := self._how_to_resume():

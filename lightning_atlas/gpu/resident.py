@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_atlas.limits import free_memory
+from lightning_atlas.limits import free_memory, size_texts
 
 Reader = Callable[[np.ndarray], Tensor]
 """Row numbers to those rows, stacked."""
@@ -54,9 +54,10 @@ class ResidentTables:
         size = num_rows * first.nbytes
         if size > self.room:
             self.streams_some = True
+            needed, room = size_texts(size, self.room)
             self.warn(
                 f"FastPath streams {num_rows:,} {name} batch by batch, because they take "
-                f"{size / 1e6:,.0f} MB and memory_share leaves {self.room / 1e6:,.0f} MB."
+                f"{needed} and memory_share leaves {room}."
             )
             return
         table = torch.empty(num_rows, *first.shape[1:], dtype=first.dtype, device=self.device)

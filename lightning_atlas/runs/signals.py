@@ -20,7 +20,7 @@ class Stopped(BaseException):
 
     def __init__(self, number: int) -> None:
         super().__init__("Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name)
-        self.exit_status = 128 + number
+        self.number, self.exit_status = number, 128 + number
 
 
 class StopSignals(Callback):
@@ -31,20 +31,23 @@ class StopSignals(Callback):
         self._number = 0
         self._received_at = 0.0
         self._is_stopping = False
-        self._handled: list[int] = []
+        self._earlier_handlers: dict[int, Any] = {}
 
     @contextmanager
     def handling(self) -> Iterator[None]:
-        if threading.current_thread() is threading.main_thread():
-            both = (signal.SIGINT, signal.SIGTERM)
-            self._handled = [kind for kind in both if signal.getsignal(kind) != signal.SIG_IGN]
-        earlier = {number: signal.getsignal(number) for number in self._handled}
-        self._listen()
+        self.stop_on(signal.SIGINT)
+        self.stop_on(signal.SIGTERM)
         try:
             yield
         finally:
-            for number, handler in earlier.items():
+            for number, handler in self._earlier_handlers.items():
                 signal.signal(number, handler)
+
+    def stop_on(self, number: int) -> None:
+        """Handle this signal until `handling` ends, unless the process was told to ignore it."""
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        if is_main_thread and signal.getsignal(number) != signal.SIG_IGN:
+            self._earlier_handlers.setdefault(number, signal.signal(number, self._receive))
 
     def wants_stop(self, trainer: Trainer, ask_others: bool) -> bool:
         """Whether any process got a signal. With several, all must call with `ask_others` set."""
@@ -55,7 +58,8 @@ class StopSignals(Callback):
         votes = distributed.sum_across(torch.tensor([self._number, bool(self._number)]))
         total, count = votes.tolist()
         if count and not self._number:
-            self._number = signal.SIGINT if total == count * signal.SIGINT else signal.SIGTERM
+            agreed = (number for number in self._earlier_handlers if total == count * number)
+            self._number = next(agreed, signal.SIGTERM)
         return bool(count)
 
     def release(self) -> None:
@@ -77,7 +81,7 @@ class StopSignals(Callback):
             launcher.kill(signal.SIGTERM)  # The processes that we started would wait for us.
 
     def _listen(self) -> None:
-        for number in self._handled:
+        for number in self._earlier_handlers:
             signal.signal(number, self._receive)
 
     def _receive(self, number: int, _: Any) -> None:

@@ -67,6 +67,12 @@ class WandbRun(Callback):
         if self._lacks_login:
             print("You are not logged in to W&B, so this run is kept offline.", file=sys.stderr)
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """The Trainer logs no hyperparameters, since W&B would list them a second time."""
+        for other in trainer.loggers:
+            if other is not self.logger:
+                other.log_hyperparams(dict(pl_module.hparams))
+
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:

@@ -32,6 +32,7 @@ def assert_has_everything(run, folder):
         assert (run.files / logged).read_bytes() == figure.read_bytes()
     config = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
     assert {key: run.start["config"]["update"][key] for key in config} == config
+    assert not set(run.start["config"]["update"]) & set(config["model"]["init_args"])
     assert run.start["display_name"] == folder.name
     assert run.records["exit"][0]["exit_code"] == 0
     assert "report" in run.keys
