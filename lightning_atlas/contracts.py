@@ -172,6 +172,14 @@ class HasUntrainedCopy(Protocol):
 
 
 @runtime_checkable
+class RemembersData(Protocol):
+    """A module that carries the record of its training data, which our DataModules maintain."""
+
+    data_history: list[dict[str, Any]] | None
+    """Start it empty, and save and load it with the weights. None if a checkpoint lacked it."""
+
+
+@runtime_checkable
 class HasBudget(Protocol):
     """Data that can say how much of it a run used."""
 

@@ -3,15 +3,20 @@
 import inspect
 import warnings
 from abc import ABC, abstractmethod
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
+import numpy as np
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, Trainer
 
 from lightning_atlas import distributed
-from lightning_atlas.contracts import PairBatch, Split, require_global_batch
+from lightning_atlas.contracts import PairBatch, RemembersData, Split, require_global_batch
+from lightning_atlas.data.history.held_out import Verdict, keep_held_out
+from lightning_atlas.data.history.inventory import FORMAT, Entry, Inventory
+from lightning_atlas.data.history.unrecorded import unrecorded_entry
 from lightning_atlas.data.sampling import (
     CPU,
     Batches,
@@ -25,6 +30,7 @@ from lightning_atlas.errors import AtlasWarning, require_at_least
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.resident import Reader, ResidentTables
 from lightning_atlas.randomness import run_seed
+from lightning_atlas.storage import check_format
 
 Loader = TypeVar("Loader", bound=PairLoader)
 
@@ -49,6 +55,11 @@ class PairDataModule(LightningDataModule, ABC):
         self.seed = run_seed(seed)
         require_at_least(1, batch_size=batch_size)
         require_at_least(0, seed=self.seed)
+        self._loaded_history: list[Entry] | None = None
+        self._is_trained_on = False
+        self._verdict: tuple[object, Verdict] = None, Verdict(None, [])
+        self._own_entry: tuple[object, Entry] | None = None
+        self._doubts_shown: set[str] = set()
 
     @classmethod
     def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> Self:
@@ -94,11 +105,20 @@ class PairDataModule(LightningDataModule, ABC):
         fast_path = fast_path_of(self.trainer)
         return fast_path.resident_tables(self.trainer) if fast_path and self.trainer else None
 
-    def train_dataloader(self) -> TrainingLoader:
+    def train_dataloader(self) -> PairLoader:
+        trainer = self.trainer
+        self._is_trained_on |= self._own_trainer() is None
+        if self._stage() == "fit":
+            self._record_training()
+        if trainer is not None and trainer.overfit_batches:  # type: ignore[attr-defined]
+            return self._loader(PairLoader, "train", self.batch_size)  # The same at every epoch.
         loader = self._loader(TrainingLoader, "train", self.batch_size)
-        if self.trainer is not None:
+        if trainer is not None:
             # Lightning restores no loader from the end of an epoch, and may ask for a new one.
-            loader.step = self.trainer.fit_loop.total_batch_idx + 1
+            loader.step = trainer.fit_loop.total_batch_idx + 1
+            if not trainer.callbacks:  # type: ignore[attr-defined]
+                # The batch size finder has taken them out. A batch above half can't be doubled.
+                loader.dataset = range(len(loader.source) // loader.world_size // 2 + 1)
         return loader
 
     def val_dataloader(self) -> PairLoader:
@@ -126,7 +146,90 @@ class PairDataModule(LightningDataModule, ABC):
 
     def budget(self) -> dict[str, Any]:
         """How much data the run used, for `summary.json`. Subclasses add their own settings."""
-        return {"training_items": len(self.pair_source("train"))}
+        return {"training_items": len(self.pair_source("train"))} | self._split_warnings()
+
+    # What the model was trained on
+
+    def take_inventory(self) -> Inventory | None:
+        """The content and the splits. None for data whose every pair is drawn afresh."""
+        return None
+
+    def kept_places(self) -> np.ndarray | None:
+        """Each item's split, where the settings would hold out what the model has seen."""
+        history = [] if self._stage() == "predict" else self._earlier_history()
+        return self._judge(history) if history else None
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._stage() == "fit":
+            self._record_training()
+        history = self._history()
+        return {"history": history} if history else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """From now on, hold out nothing that the checkpoint was trained on."""
+        self._loaded_history, self._is_trained_on = state_dict.get("history"), False
+        if self._loaded_history is None and state_dict:
+            trainer = self._own_trainer()
+            self._loaded_history = [unrecorded_entry(trainer.ckpt_path if trainer else None)]
+
+    @cached_property
+    def _inventory(self) -> Inventory | None:
+        return self.take_inventory()
+
+    def _own_trainer(self) -> Trainer | None:
+        """A DataModule keeps its Trainer after that has moved on to other data."""
+        return self.trainer if getattr(self.trainer, "datamodule", None) is self else None
+
+    def _stage(self) -> str | None:
+        trainer = self._own_trainer()
+        return trainer.state.fn if trainer else None
+
+    def _earlier_history(self) -> list[Entry]:
+        """What the checkpoint and the model say that the weights have seen."""
+        trainer, carried = self._own_trainer(), []
+        if trainer and isinstance(model := trainer.lightning_module, RemembersData):
+            if model.data_history is None:
+                model.data_history = [unrecorded_entry(trainer.ckpt_path)]
+            carried = model.data_history
+        elif trainer and trainer.ckpt_path and self._loaded_history is None and self._inventory:
+            self._loaded_history = [unrecorded_entry(trainer.ckpt_path)]
+        return _distinct([*carried, *(self._loaded_history or ())])
+
+    def _history(self) -> list[Entry]:
+        history = self._earlier_history()
+        if not self._is_trained_on or (inventory := self._inventory) is None:
+            return history
+        kept = self._judge(history)
+        places = inventory.places if kept is None else kept
+        if self._own_entry is None or self._own_entry[0] is not places:
+            self._own_entry = places, inventory.entry(places)
+        return _distinct([*history, self._own_entry[1]])
+
+    def _record_training(self) -> None:
+        """Called before the first step, so that files which change during the run don't count."""
+        self._is_trained_on = True
+        history, trainer = self._history(), self._own_trainer()
+        if trainer and isinstance(trainer.lightning_module, RemembersData):
+            trainer.lightning_module.data_history = history
+
+    def _judge(self, history: list[Entry]) -> np.ndarray | None:
+        if (inventory := self._inventory) is None:
+            return None
+        scores_test = self._stage() != "validate"
+        question = inventory, [entry["id"] for entry in history], scores_test
+        if self._verdict[0] != question:
+            self._verdict = question, keep_held_out(inventory, history, scores_test)
+        for doubt in self._verdict[1].doubts:
+            if doubt not in self._doubts_shown and distributed.rank() == 0:
+                self._doubts_shown.add(doubt)
+                warnings.warn(doubt, AtlasWarning, stacklevel=2)
+        return self._verdict[1].places
+
+    def _split_warnings(self) -> dict[str, list[str]]:
+        doubts = self._verdict[1].doubts
+        return {"split_warnings": doubts} if doubts else {}
+
+    # Loaders
 
     def _key(self, purpose: int, split: Split) -> list[int]:
         return [self.seed, purpose, get_args(Split).index(split)]
@@ -145,3 +248,9 @@ class PairDataModule(LightningDataModule, ABC):
         if (kept := self._resident_tables()) and kept.tables and not kept.streams_some:
             loader.reads_ahead = False  # A thread would only compete with the step for Python.
         return loader
+
+
+def _distinct(history: list[Entry]) -> list[Entry]:
+    for entry in history:
+        check_format(entry.get("format"), FORMAT, "The checkpoint's record of its training data")
+    return list({entry["id"]: entry for entry in history}.values())

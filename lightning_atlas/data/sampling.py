@@ -167,6 +167,8 @@ class TrainingLoader(PairLoader):
     """A `PairLoader` that goes on where it stopped, in a later epoch or after a checkpoint."""
 
     step = 0
+    dataset: range
+    """Set only for Lightning's batch size finder, which stops doubling at this length."""
 
     def __iter__(self) -> Iterator[PairBatch]:
         for batch in self._batches(range(self.step, self.step + len(self))):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self, TypeVar, cast, get_args
 
 import numpy as np
 import torch
@@ -19,15 +19,19 @@ from lightning_atlas.data.atari.emulator import Emulator
 from lightning_atlas.data.atari.episode_lists import EpisodeList, read_lists
 from lightning_atlas.data.atari.frames import CachedFrames, Frames
 from lightning_atlas.data.atari.games import plain_name
+from lightning_atlas.data.atari.inventory import EpisodeInventory
 from lightning_atlas.data.atari.published import published_f1
 from lightning_atlas.data.atari.rollout import MIN_EPISODE_FRAMES
 from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.history.inventory import fingerprint
 from lightning_atlas.data.sampling import Batches, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.limits import require_disk, require_memory
 from lightning_atlas.storage import data_folder
+
+Splits = TypeVar("Splits", bound=splits.PairSplits)
 
 _STEPS_FOR_ANY_GAME = 4_000
 _INDEX_BYTES_PER_STEP = 40
@@ -54,6 +58,7 @@ class AtariARIDataModule(PairDataModule):
     """
 
     symmetric_pairs = False
+    _inventory: EpisodeInventory
 
     def __init__(
         self,
@@ -74,6 +79,7 @@ class AtariARIDataModule(PairDataModule):
         self.num_workers = num_workers
         require_at_least(0, num_workers=num_workers or 0)
         self._was_given_episodes = False
+        self._resplit: tuple[object, list[splits.PairSplits]] = None, []
 
     @classmethod
     def from_episodes(
@@ -131,7 +137,7 @@ class AtariARIDataModule(PairDataModule):
     def pair_source(self, split: Split) -> Pairs:
         """The benchmark has no test split for pretraining, so test pairs are the probe's."""
         require_choice("split", split, get_args(Split))
-        source = self._labelled() if split == "test" else self._pretraining
+        source = self._labelled() if split == "test" else self._kept(self._pretraining)
         pairs = partial(source.pairs, self._reader(source.frames), split)
         return Pairs(len(source.anchors[split]), pairs, random_views=False)
 
@@ -154,6 +160,8 @@ class AtariARIDataModule(PairDataModule):
     def budget(self) -> dict[str, Any]:
         collected = not self._was_given_episodes
         budget = super().budget() | {
+            # Collected frames follow from the settings, and differ between the seeds of one study.
+            "fingerprint": None if collected else fingerprint(self._inventory.keys),
             "game": self.game,
             "pretrain_steps": self.pretrain_steps if collected else None,
             "probe_steps": self.probe_steps if collected else None,
@@ -162,8 +170,28 @@ class AtariARIDataModule(PairDataModule):
         }
         if self._probe is not None:
             budget["probe_frames"] = int(self._probe.frames.episode_lengths.sum())
-            budget |= {f"probe_{split}_frames": len(i) for split, i in self._probe.indices.items()}
+            indices = self._labelled().indices
+            budget |= {f"probe_{split}_frames": len(own) for split, own in indices.items()}
         return budget
+
+    def take_inventory(self) -> EpisodeInventory:
+        parts = {"pretraining": self._pretraining}
+        if self._probe is self._pretraining:
+            parts = {"given": self._pretraining}
+        elif self._probe is not None:
+            parts["probe"] = self._probe
+        play = {} if self._was_given_episodes else {"game": self.game, "seed": self.seed}
+        steps = {"probe_steps": self.probe_steps}
+        if self._stage() != "test":  # The test reads no pretraining frames.
+            steps["pretrain_steps"] = self.pretrain_steps
+        return EpisodeInventory(parts, play, steps)
+
+    def _kept(self, planned: Splits) -> Splits:
+        if (places := self.kept_places()) is None:
+            return planned
+        if self._resplit[0] is not places:
+            self._resplit = places, self._inventory.resplit(places)
+        return cast(Splits, self._resplit[1][self._inventory.parts.index(planned)])
 
     @cached_property
     def _pretraining(self) -> splits.PairSplits:
@@ -195,7 +223,7 @@ class AtariARIDataModule(PairDataModule):
                 "These episodes came without labels, so they have no probe or test split. "
                 "Give from_episodes the labels too."
             )
-        return self._probe
+        return self._kept(self._probe)
 
     def _require_room(self) -> None:
         """For both purposes, before the first is played."""

@@ -30,6 +30,12 @@ class CachedFrames:
         self._rollouts = [rollout for rollout in rollouts if rollout.num_frames]
         self._starts = np.cumsum([0, *(rollout.num_frames for rollout in self._rollouts)])
         self.episode_lengths = np.concatenate([rollout.episode_lengths for rollout in rollouts])
+        self.episode_origins = [
+            (emulator, episode)
+            for emulator, rollout in enumerate(rollouts)
+            for episode in range(len(rollout.episode_lengths))
+        ]
+        """They stay the same when more steps are played, because a rollout only grows."""
         (first,) = self._rollouts[0].packed_frames(np.array([0]))
         height = zstandard.frame_content_size(first) // SCREEN_WIDTH
         self.shape: tuple[int, ...] = (1, height, SCREEN_WIDTH)

@@ -1,6 +1,6 @@
 """The benchmark's splits: whole episodes, in the order in which they were played."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress, pairwise
 from typing import get_args
 
@@ -16,7 +16,7 @@ from lightning_atlas.gpu.resident import Reader
 MIN_ENTROPY = 0.6
 """In nats. A variable that changes less than this is not probed."""
 
-Episodes = dict[Split, range]
+Episodes = Mapping[Split, range | np.ndarray]
 
 
 def split_for_pretraining(num_episodes: int) -> Episodes:
@@ -37,21 +37,27 @@ def consecutive_splits(*stops: int) -> Episodes:
     return dict(zip(get_args(Split), ranges, strict=False))
 
 
-def _frames_of(frames: Frames, episodes: range) -> np.ndarray:
+def _frames_of(frames: Frames, episodes: range | np.ndarray) -> np.ndarray:
     lengths = frames.episode_lengths
-    return np.arange(lengths[: episodes.start].sum(), lengths[: episodes.stop].sum())
+    return np.flatnonzero(np.isin(np.arange(len(lengths)), episodes).repeat(lengths))
 
 
 class PairSplits:
     """Each split's anchors: the frames that have a next frame in the same episode."""
 
     def __init__(self, frames: Frames, episodes: Episodes) -> None:
-        self.frames = frames
+        self.frames, self.episodes = frames, episodes
         last_frames = np.cumsum(frames.episode_lengths) - 1
         self.anchors = {
             split: np.setdiff1d(_frames_of(frames, part), last_frames, assume_unique=True)
             for split, part in episodes.items()
         }
+
+    def with_episodes(self, episodes: Episodes) -> "PairSplits":
+        return PairSplits(self.frames, episodes)
+
+    def fills_every_split(self) -> bool:
+        return all(map(len, self.anchors.values()))
 
     def pairs(self, read: Reader, split: Split, draw: Draw) -> PairBatch:
         anchors = self.anchors[split][draw.indices[draw.share]]
@@ -70,6 +76,12 @@ class ProbeSplits(PairSplits):
         self.indices["test"] = _unseen(frames, self.indices["test"])
         self._labels = labels
 
+    def with_episodes(self, episodes: Episodes) -> "ProbeSplits":
+        return ProbeSplits(self.frames, episodes, self.variables, self._labels)
+
+    def fills_every_split(self) -> bool:
+        return super().fills_every_split() and len(self.indices["test"]) > 0
+
     def labels(self, split: Split, rows: slice = slice(None)) -> Tensor:
         return torch.from_numpy(self._labels[self.indices[split][rows]].astype(np.int64))
 
@@ -79,8 +91,8 @@ class ProbeSplits(PairSplits):
 
 
 def _unseen(frames: Frames, test_frames: np.ndarray) -> np.ndarray:
-    _, first, same_as = np.unique(frames.fingerprints(), return_index=True, return_inverse=True)
-    return test_frames[first[same_as[test_frames]] >= test_frames[0]]
+    same_as = np.unique(frames.fingerprints(), return_inverse=True)[1]
+    return test_frames[~np.isin(same_as[test_frames], np.delete(same_as, test_frames))]
 
 
 def drop_low_entropy(

@@ -1,8 +1,8 @@
 """What the image DataModules share: pairs of views, labelled splits and batches to predict on."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,8 +12,10 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.history.inventory import PLACES, content_key, fingerprint
 from lightning_atlas.data.images.augmentation import Augmentation, augment
 from lightning_atlas.data.images.catalogue import Catalogue
+from lightning_atlas.data.images.inventory import ImageInventory
 from lightning_atlas.data.sampling import Batches, Draw, Pairs
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.gpu.resident import Reader
@@ -28,6 +30,7 @@ class ImageDataModule(PairDataModule):
     image_size: int
     source_size: int
     """The side of the square that views are cropped from."""
+    _inventory: ImageInventory
 
     def __init__(
         self,
@@ -56,8 +59,22 @@ class ImageDataModule(PairDataModule):
     def catalogue(self) -> Catalogue:
         return self.list_images()
 
+    def image_keys(self) -> list[int]:
+        """A fingerprint of each image's content."""
+        count, size = len(self.catalogue.names), self.measuring_batch_size
+        parts = np.split(np.arange(count), range(size, count, size))
+        batches = (self.read(images, self.image_size).cpu().numpy() for images in parts)
+        return [content_key(image) for batch in batches for image in batch]
+
+    def require_same_splits(self, facts: Mapping[str, Any]) -> None:
+        """Refuse settings and counts that differ from those of a run with no fuller record."""
+
+    def take_inventory(self) -> ImageInventory:
+        read = partial(self._read_at_size, self.image_size)
+        return ImageInventory(self.catalogue, self.image_keys(), read, self.require_same_splits)
+
     def pair_source(self, split: Split) -> Pairs:
-        images, read = self.catalogue.splits[split], self._reader(self.source_size)
+        images, read = self._kept_catalogue().splits[split], self._reader(self.source_size)
         return Pairs(len(images), partial(self._draw_pairs, images, read), random_views=True)
 
     def label_variables(self) -> list[Variable]:
@@ -88,13 +105,25 @@ class ImageDataModule(PairDataModule):
 
     def budget(self) -> dict[str, Any]:
         return super().budget() | {
-            "validation_images": len(self.catalogue.splits["val"]),
-            "test_images": len(self.catalogue.splits["test"]),
+            "fingerprint": fingerprint(self._inventory.keys, self.catalogue.labels),
+            **self._split_sizes(self._kept_catalogue()),
             "probe_images": len(self._probe_images("train")) if self.label_variables() else 0,
             "classes": len(self.catalogue.classes),
             "image_size": self.image_size,
             **asdict(self.augmentation),
         }
+
+    def _kept_catalogue(self) -> Catalogue:
+        if (places := self.kept_places()) is None:
+            return self.catalogue
+        mixed = np.concatenate(list(self.catalogue.splits.values()))
+        splits = {split: mixed[places[mixed] == place] for split, place in PLACES.items()}
+        return replace(self.catalogue, splits=splits)
+
+    @staticmethod
+    def _split_sizes(catalogue: Catalogue) -> dict[str, int]:
+        names = {"train": "training_items", "val": "validation_images", "test": "test_images"}
+        return {names[split]: len(images) for split, images in catalogue.splits.items()}
 
     def _reader(self, size: int) -> Reader:
         name, count = f"images of {size}×{size}", len(self.catalogue.names)
@@ -104,7 +133,8 @@ class ImageDataModule(PairDataModule):
         return self.read(images, size)
 
     def _probe_images(self, split: Split) -> np.ndarray:
-        return self.catalogue.labelled(split)[: self.max_probe_images if split == "train" else None]
+        most = self.max_probe_images if split == "train" else None
+        return self._kept_catalogue().labelled(split)[:most]
 
     def _draw_pairs(self, images: np.ndarray, read: Reader, draw: Draw) -> PairBatch:
         count = len(draw.indices)

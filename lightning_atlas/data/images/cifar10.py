@@ -1,5 +1,6 @@
 """CIFAR-10 (Krizhevsky, 2009)."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_atlas.data.history.unrecorded import require_unchanged
 from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule
 from lightning_atlas.data.images.catalogue import Catalogue, make_catalogue, require_fractions
@@ -77,6 +79,11 @@ class CIFAR10DataModule(ImageDataModule):
 
     def images_to_predict(self) -> np.ndarray:
         return np.sort(self.catalogue.splits["test"])
+
+    def require_same_splits(self, facts: Mapping[str, Any]) -> None:
+        if "source" in facts or ("data_dir" in facts and "val_fraction" in facts):
+            settings = {"source": self._files.source, "val_fraction": self.val_fraction}
+            require_unchanged(facts, settings | self._split_sizes(self.catalogue))
 
     def budget(self) -> dict[str, Any]:
         return {"source": self._files.source} | super().budget()

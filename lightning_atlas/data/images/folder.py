@@ -1,7 +1,7 @@
 """A folder of the user's own images."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from lightning_atlas.contracts import Split
+from lightning_atlas.data.history.unrecorded import is_same_path, require_unchanged
 from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule
 from lightning_atlas.data.images.catalogue import (
@@ -22,6 +23,7 @@ from lightning_atlas.data.images.catalogue import (
     require_fractions,
 )
 from lightning_atlas.data.images.files import SUFFIXES, check_image, find_images, read_image
+from lightning_atlas.data.images.inventory import file_key
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
 from lightning_atlas.limits import require_memory
@@ -157,6 +159,17 @@ class ImageFolderDataModule(ImageDataModule):
 
     def images_to_predict(self) -> np.ndarray:
         return np.arange(len(self.catalogue.names))
+
+    def image_keys(self) -> list[int]:
+        return [file_key(self.path / name) for name in self.catalogue.names]
+
+    def require_same_splits(self, facts: Mapping[str, Any]) -> None:
+        drawn = self.fractions.keys() - read_layout(self.catalogue.names)[0]
+        if drawn and is_same_path(facts, self.path):
+            sizes = self._split_sizes(self.catalogue) | {"classes": len(self.catalogue.classes)}
+            if "test" not in drawn:
+                del sizes["test_images"]
+            require_unchanged(facts, {f"{s}_fraction": self.fractions[s] for s in drawn} | sizes)
 
     def budget(self) -> dict[str, Any]:
         return {"path": str(self.path)} | super().budget()

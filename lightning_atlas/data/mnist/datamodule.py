@@ -10,7 +10,9 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.history.inventory import fingerprint
 from lightning_atlas.data.mnist.files import SIDE, download_if_missing, read_mnist
+from lightning_atlas.data.mnist.inventory import DigitInventory
 from lightning_atlas.data.mnist.pixel_spectrum import Spectrum, cached_spectrum, digest
 from lightning_atlas.data.mnist.pixel_views import (
     Posterior,
@@ -83,7 +85,15 @@ class MNISTDataModule(PairDataModule):
         download_if_missing(self.data_dir)
 
     def budget(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("k", "num_images", "blur_sigma", "epsilon")}
+        budget = {
+            name: getattr(self, name) for name in ("k", "num_images", "blur_sigma", "epsilon")
+        }
+        content = fingerprint(*(part.numpy() for part in self._training_set))
+        return budget | {"fingerprint": content} | self._split_warnings()
+
+    def take_inventory(self) -> DigitInventory:
+        train, test = self._training_set[0].numpy(), read_mnist(self.data_dir, "test")[0].numpy()
+        return DigitInventory(train, test, self.num_images, self._first_val)
 
     # Pairs
 
@@ -135,12 +145,17 @@ class MNISTDataModule(PairDataModule):
         return Batches(len(images), self.measuring_batch_size, make)
 
     def _labelled_images(self, split: Split) -> tuple[Tensor, Tensor]:
+        self.kept_places()  # It warns or refuses if the model was trained on these images.
         if split == "test":
             return read_mnist(self.data_dir, "test")
-        images, digits = self._training_set
-        first_val = len(images) - len(images) // 12  # MNIST's last 5,000.
+        (images, digits), first_val = self._training_set, self._first_val
         part = slice(first_val, None) if split == "val" else slice(min(self.num_images, first_val))
         return images[part], digits[part]
+
+    @property
+    def _first_val(self) -> int:
+        count = len(self._training_set[0])
+        return count - count // 12  # MNIST's last 5,000.
 
     # The known spectrum
 

@@ -13,10 +13,12 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.history.inventory import fingerprint
 from lightning_atlas.data.recordings.arrays import tables_of_arrays
 from lightning_atlas.data.recordings.collection import Recordings, Scaling
 from lightning_atlas.data.recordings.description import describe, reasons_to_doubt
 from lightning_atlas.data.recordings.files import find_recordings, memory_to_read, read_recording
+from lightning_atlas.data.recordings.inventory import RowInventory
 from lightning_atlas.data.recordings.labels import Labels, read_labels
 from lightning_atlas.data.recordings.splits import Blocks, SplitRule, window_starts
 from lightning_atlas.data.recordings.table import Table
@@ -67,6 +69,7 @@ class SequenceDataModule(PairDataModule):
     """
 
     symmetric_pairs = False
+    _inventory: RowInventory
 
     def __init__(
         self,
@@ -142,7 +145,7 @@ class SequenceDataModule(PairDataModule):
         """Read and check everything, and say once which columns are used."""
         if self._predicting != (stage == "predict"):
             self._predicting = stage == "predict"
-            self._forget("_recordings", "_labels")
+            self._forget("_recordings", "_labels", "_inventory")
         recordings, source = self._recordings, str(self.path or "Arrays")
         lines = describe(source, recordings, self._labels, self._signal, self.clip)
         if not self._predicting:
@@ -196,7 +199,9 @@ class SequenceDataModule(PairDataModule):
 
     def budget(self) -> dict[str, Any]:
         roles, locate = self._recordings.roles, self._recordings.locate
+        labels = (labels.values for labels in self._labels.values())
         return super().budget() | {
+            "fingerprint": fingerprint(self._inventory.keys, *labels),
             "feature_columns": roles.features,
             "label_columns": roles.labels,
             "time_columns": roles.time,
@@ -211,8 +216,13 @@ class SequenceDataModule(PairDataModule):
             },
         }
 
+    def take_inventory(self) -> RowInventory:
+        blocks = self._planned_blocks
+        return RowInventory(self._recordings, self._rule, blocks, self.path, self._trained)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"format": STATE_FORMAT, "window": self.window, **self._scaling._asdict()}
+        scaling = {"format": STATE_FORMAT, "window": self.window, **self._scaling._asdict()}
+        return scaling | {"history": []} | super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Use the columns and the scaling of training from now on, whatever the data."""
@@ -222,9 +232,10 @@ class SequenceDataModule(PairDataModule):
                 f"The checkpoint was trained with window = {state_dict['window']}, "
                 f"not {self.window}. Use that value."
             )
+        super().load_state_dict(state_dict)
         self._trained = Scaling(*(state_dict[field] for field in Scaling._fields))
         if vars(self).get("_scaling") != self._trained:
-            self._forget("_recordings", "_scaling", "_signal")
+            self._forget("_recordings", "_scaling", "_signal", "_inventory")
 
     def _draw_pairs(self, read: Reader, starts: np.ndarray, draw: Draw) -> PairBatch:
         anchors = starts[draw.indices[draw.share]]
@@ -273,8 +284,13 @@ class SequenceDataModule(PairDataModule):
         names = [] if self._predicting else self.label_columns
         return {n: read_labels(self._recordings.tables, n, self.label_tasks.get(n)) for n in names}
 
-    @cached_property
+    @property
     def _blocks(self) -> Blocks:
+        places = None if self._predicting else self.kept_places()
+        return self._planned_blocks if places is None else self._inventory.blocks(places)
+
+    @cached_property
+    def _planned_blocks(self) -> Blocks:
         return self._rule.split(self._recordings.rows, str(self.path or "The arrays"))
 
     @cached_property

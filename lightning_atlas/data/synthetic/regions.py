@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split
 from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.history.inventory import fingerprint
 from lightning_atlas.data.sampling import Draw, Pairs, independent_pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.data.synthetic.region_layout import DEFAULT_LAYOUT, read_layout
@@ -69,7 +70,8 @@ class RegionsDataModule(PairDataModule):
 
     def budget(self) -> dict[str, Any]:
         size = [self.layout.rows, self.layout.columns]
-        return {"grid_size": size, "regions": len(self.layout.rectangles)}
+        content = fingerprint(np.array(size), np.array(self.layout.rectangles))
+        return {"grid_size": size, "regions": len(self.layout.rectangles), "fingerprint": content}
 
     @cached_property
     def _eigenfunctions(self) -> Tensor:

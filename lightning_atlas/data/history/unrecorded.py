@@ -1,0 +1,52 @@
+"""What can be learned about the training data of a checkpoint that has no record of it."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lightning_atlas.data.history.inventory import FORMAT, Entry, fingerprint
+from lightning_atlas.errors import InputError
+from lightning_atlas.reporting.summary import read_summary
+from lightning_atlas.runs.resume import Origin
+
+
+def unrecorded_entry(checkpoint: str | Path | None) -> Entry:
+    """The data's settings in the checkpoint, and its counts in the run's `summary.json`."""
+    facts: dict[str, Any] = {}
+    if checkpoint is not None:
+        with suppress(InputError):
+            settings = Origin.read(Path(checkpoint)).settings
+            facts |= (settings.get("data") or {}).get("init_args", {})
+            if facts.get("seed") is None:
+                facts["seed"] = settings.get("seed_everything")
+        with suppress(InputError, OSError):
+            summary = read_summary(Path(checkpoint).resolve().parent.parent)
+            facts |= summary["data"]
+            if facts.get("seed") is None:
+                facts["seed"] = summary["seed"]
+    return {"format": FORMAT, "id": fingerprint(json.dumps(facts).encode()), "facts": facts}
+
+
+def is_same_path(facts: Mapping[str, Any], path: Path | None) -> bool:
+    stored = facts.get("path")
+    return bool(stored and path and Path(stored).expanduser().resolve() == path.resolve())
+
+
+def require_unchanged(facts: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Refuse a setting or a count that differs from the run's, since it moves the splits."""
+    if changes := [
+        f"{name} is {value} and was {facts[name]}"
+        for name, value in now.items()
+        if facts.get(name, value) != value
+    ]:
+        raise moved_splits("; ".join(changes))
+
+
+def moved_splits(change: str) -> InputError:
+    return InputError(
+        f"The splits are not those of the training run ({change}), and its checkpoint has no "
+        "record of what it was trained on, so that could now be scored as held out. Use the "
+        "run's data and settings, or train again. Give wholly new data a new path and new names."
+    )
