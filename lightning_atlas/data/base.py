@@ -15,8 +15,8 @@ from lightning import LightningDataModule, Trainer
 from lightning_atlas import distributed
 from lightning_atlas.contracts import PairBatch, RemembersData, Split, require_global_batch
 from lightning_atlas.data.history.held_out import Verdict, keep_held_out
-from lightning_atlas.data.history.inventory import FORMAT, Entry, Inventory
-from lightning_atlas.data.history.unrecorded import unrecorded_entry
+from lightning_atlas.data.history.inventory import FORMAT, HISTORY_KEY, Entry, Inventory
+from lightning_atlas.data.history.unrecorded import history_of
 from lightning_atlas.data.sampling import (
     CPU,
     Batches,
@@ -163,14 +163,14 @@ class PairDataModule(LightningDataModule, ABC):
         if self._stage() == "fit":
             self._record_training()
         history = self._history()
-        return {"history": history} if history else {}
+        return {HISTORY_KEY: history} if history else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """From now on, hold out nothing that the checkpoint was trained on."""
-        self._loaded_history, self._is_trained_on = state_dict.get("history"), False
+        self._loaded_history, self._is_trained_on = state_dict.get(HISTORY_KEY), False
         if self._loaded_history is None and state_dict:
             trainer = self._own_trainer()
-            self._loaded_history = [unrecorded_entry(trainer.ckpt_path if trainer else None)]
+            self._loaded_history = history_of(trainer.ckpt_path if trainer else None)
 
     @cached_property
     def _inventory(self) -> Inventory | None:
@@ -189,10 +189,13 @@ class PairDataModule(LightningDataModule, ABC):
         trainer, carried = self._own_trainer(), []
         if trainer and isinstance(model := trainer.lightning_module, RemembersData):
             if model.data_history is None:
-                model.data_history = [unrecorded_entry(trainer.ckpt_path)]
+                model.data_history = history_of(trainer.ckpt_path)
             carried = model.data_history
-        elif trainer and trainer.ckpt_path and self._loaded_history is None and self._inventory:
-            self._loaded_history = [unrecorded_entry(trainer.ckpt_path)]
+        elif trainer and (path := trainer.ckpt_path) and self._loaded_history is None:
+            # Lightning passes a state only to a class of the same name. A finder's file is gone.
+            is_there = Path(path).exists() or "://" in str(path)
+            if is_there and self._inventory:
+                self._loaded_history = history_of(path)
         return _distinct([*carried, *(self._loaded_history or ())])
 
     def _history(self) -> list[Entry]:

@@ -160,14 +160,14 @@ class AtariARIDataModule(PairDataModule):
     def budget(self) -> dict[str, Any]:
         collected = not self._was_given_episodes
         budget = super().budget() | {
-            # Collected frames follow from the settings, and differ between the seeds of one study.
-            "fingerprint": None if collected else fingerprint(self._inventory.keys),
             "game": self.game,
             "pretrain_steps": self.pretrain_steps if collected else None,
             "probe_steps": self.probe_steps if collected else None,
             "pretrain_frames": int(self._pretraining.frames.episode_lengths.sum()),
             "published_f1": published_f1(self.game),
         }
+        if not collected:  # Collected frames differ between the seeds of one experiment.
+            budget["fingerprint"] = fingerprint(self._inventory.keys)
         if self._probe is not None:
             budget["probe_frames"] = int(self._probe.frames.episode_lengths.sum())
             indices = self._labelled().indices

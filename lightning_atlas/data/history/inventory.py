@@ -13,6 +13,8 @@ from torch import Tensor
 from lightning_atlas.contracts import Split
 
 FORMAT = 1
+HISTORY_KEY = "data_history"
+"""Where a DataModule's state lists its entries."""
 TRAIN, VAL, TEST, LEFT_OUT = 1, 2, 4, 8
 """One bit for each place that an item can have, so that an item with copies can have several."""
 PLACES: dict[Split, int] = {"train": TRAIN, "val": VAL, "test": TEST}

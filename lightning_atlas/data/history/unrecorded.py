@@ -1,32 +1,41 @@
 """What can be learned about the training data of a checkpoint that has no record of it."""
 
+import copy
 import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lightning_atlas.data.history.inventory import FORMAT, Entry, fingerprint
+from lightning_atlas.data.history.inventory import FORMAT, HISTORY_KEY, Entry, fingerprint
 from lightning_atlas.errors import InputError
 from lightning_atlas.reporting.summary import read_summary
-from lightning_atlas.runs.resume import Origin
+from lightning_atlas.runs.resume import RUN_KEY
+from lightning_atlas.storage import load_tensors
 
 
-def unrecorded_entry(checkpoint: str | Path | None) -> Entry:
-    """The data's settings in the checkpoint, and its counts in the run's `summary.json`."""
+def history_of(path: str | Path | None) -> list[Entry]:
+    """The record of any of our DataModules in a checkpoint, or else what its run stored.
+
+    That is the data's settings in the checkpoint, and its counts in the run's `summary.json`.
+    """
     facts: dict[str, Any] = {}
-    if checkpoint is not None:
+    if path is not None:
         with suppress(InputError):
-            settings = Origin.read(Path(checkpoint)).settings
+            checkpoint = load_tensors(path, mmap=True)
+            for state in checkpoint.values():
+                if isinstance(state, dict) and state.get(HISTORY_KEY):
+                    return copy.deepcopy(state[HISTORY_KEY])  # So that the file isn't held open.
+            settings = checkpoint.get(RUN_KEY, {}).get("settings", {})
             facts |= (settings.get("data") or {}).get("init_args", {})
             if facts.get("seed") is None:
                 facts["seed"] = settings.get("seed_everything")
         with suppress(InputError, OSError):
-            summary = read_summary(Path(checkpoint).resolve().parent.parent)
+            summary = read_summary(Path(path).resolve().parent.parent)
             facts |= summary["data"]
             if facts.get("seed") is None:
                 facts["seed"] = summary["seed"]
-    return {"format": FORMAT, "id": fingerprint(json.dumps(facts).encode()), "facts": facts}
+    return [{"format": FORMAT, "id": fingerprint(json.dumps(facts).encode()), "facts": facts}]
 
 
 def is_same_path(facts: Mapping[str, Any], path: Path | None) -> bool:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.history.inventory import fingerprint
+from lightning_atlas.data.history.inventory import HISTORY_KEY, fingerprint
 from lightning_atlas.data.recordings.arrays import tables_of_arrays
 from lightning_atlas.data.recordings.collection import Recordings, Scaling
 from lightning_atlas.data.recordings.description import describe, reasons_to_doubt
@@ -222,7 +222,7 @@ class SequenceDataModule(PairDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         scaling = {"format": STATE_FORMAT, "window": self.window, **self._scaling._asdict()}
-        return scaling | {"history": []} | super().state_dict()
+        return scaling | {HISTORY_KEY: []} | super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Use the columns and the scaling of training from now on, whatever the data."""

@@ -79,7 +79,7 @@ def score(data, checkpoint, command="test", model=None):
 def as_released(checkpoint, data, summary=True, **settings):
     """Take the record out, and leave what a released run had."""
     content, key = torch.load(checkpoint), type(data).__qualname__
-    del content[key]["history"]
+    del content[key]["data_history"]
     run = {"format": 1, "settings": {"data": {"init_args": settings}}}
     run |= {"recipe": "", "commands": [], "metrics": {}, "notes": []}
     torch.save(
@@ -216,7 +216,7 @@ def test_the_record_grows_when_training_resumes_on_other_data():
         with pytest.raises(InputError, match=REFUSED):
             score(recordings("cut"), second)
     again = fit(recordings(), resume=first, name="again")
-    assert len(torch.load(again)["SequenceDataModule"]["history"]) == 1
+    assert len(torch.load(again)["SequenceDataModule"]["data_history"]) == 1
 
 
 def test_a_resumed_run_trains_on_none_of_its_old_test_recordings():
@@ -239,6 +239,19 @@ def test_a_model_that_carries_the_record_needs_no_ckpt_path():
     assert numbers(score(recordings(), None, model=Remembering())) == numbers(recordings())
 
 
+def test_the_record_reaches_a_subclass_and_a_trainer_that_is_used_again():
+    class Subclass(SequenceDataModule):
+        pass
+
+    write("data/a.csv", 1)
+    checkpoint, testing = fit(recordings()), trainer()
+    for _ in range(2):
+        testing.test(Foreign(), recordings(), checkpoint, verbose=False, weights_only=True)
+    write("data/a.csv", 1, slice(450))
+    with pytest.raises(InputError, match=REFUSED):
+        score(Subclass("data", feature_columns=["a", "b"], window=1), checkpoint)
+
+
 def test_copies_within_the_training_data_get_a_warning_and_the_usual_splits():
     nine_recordings()
     copy_all()
@@ -250,7 +263,7 @@ def test_copies_within_the_training_data_get_a_warning_and_the_usual_splits():
 
 def test_a_record_from_a_later_release_is_refused():
     state = torch.load(fit(nine_recordings()))["SequenceDataModule"]
-    state["history"][0]["format"] = 2
+    state["data_history"][0]["format"] = 2
     (data := recordings()).load_state_dict(state)
     with pytest.raises(InputError, match="training data has format 2"):
         data.test_dataloader()
