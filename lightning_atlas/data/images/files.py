@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
+from lightning_atlas.data.images.deep import DeepImage, IntensityRange, read_deep, read_tiff
 from lightning_atlas.errors import InputError
 
 SUFFIXES_BY_FORMAT = {
@@ -19,8 +20,6 @@ SUFFIXES_BY_FORMAT = {
     "PPM": (".pbm", ".pgm", ".ppm", ".pnm"),
 }
 SUFFIXES = tuple(suffix for suffixes in SUFFIXES_BY_FORMAT.values() for suffix in suffixes)
-
-IntensityRange = tuple[float, float]
 
 
 def find_images(folder: Path) -> list[str]:
@@ -49,9 +48,9 @@ def read_image(
     path: Path, size: int, channels: int = 3, intensity_range: IntensityRange | None = None
 ) -> np.ndarray:
     """The whole image, upright and stretched to a square: uint8 `[channels, size, size]`."""
-    image = _decode(path, size)
-    if _is_deep(image):
-        image = _to_8_bits(image, path, intensity_range)
+    image = _decode(path, size, intensity_range is not None)
+    if isinstance(image, DeepImage):
+        image = image.to_8_bits(path, intensity_range)
     elif image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
@@ -63,20 +62,18 @@ def read_image(
 
 def check_image(path: Path, intensity_range: IntensityRange | None = None) -> int | None:
     """Raise what `read_image` would. Returns the brightest value of a 16-bit file, else None."""
-    image = _decode(path, size=1)
-    if not _is_deep(image):
+    image = _decode(path, 1, intensity_range is not None)
+    if not isinstance(image, DeepImage):
         return None
-    _to_8_bits(image, path, intensity_range)
-    return None if image.mode == "F" else int(np.asarray(image).max())
+    image.to_8_bits(path, intensity_range)
+    return int(image.values.max()) if image.white == 2**16 - 1 else None
 
 
-def _decode(path: Path, size: int) -> Image.Image:
+def _decode(path: Path, size: int, has_range: bool) -> Image.Image | DeepImage:
     try:
-        with Image.open(path, formats=list(SUFFIXES_BY_FORMAT)) as image:
-            image.draft(None, (size, size))  # A large JPEG decodes far faster at a reduced scale.
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return image
+        return _open(path, size, has_range)
+    except InputError:
+        raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} has too many pixels. Shrink it or cut it into tiles.") from error
     except (FileNotFoundError, PermissionError) as error:
@@ -88,20 +85,23 @@ def _decode(path: Path, size: int) -> Image.Image:
         ) from error
 
 
-def _is_deep(image: Image.Image) -> bool:
-    """Whether it has more than 8 bits a pixel, which Pillow's own conversion would clip."""
-    return image.mode.startswith(("I", "F"))
-
-
-def _to_8_bits(image: Image.Image, path: Path, given: IntensityRange | None) -> Image.Image:
-    values = np.asarray(image, dtype=np.float32)
-    if not np.isfinite(values).all():
-        raise InputError(f"{path} has pixels that are NaN or infinite. Fill them in or remove it.")
-    black, white = given or (0, 1 if image.mode == "F" else 2**16 - 1)
-    if given is None and (values.min() < black or values.max() > white):
+def _open(path: Path, size: int, has_range: bool) -> Image.Image | DeepImage:
+    try:
+        with Image.open(path, formats=list(SUFFIXES_BY_FORMAT)) as image:
+            if deep := read_deep(path, image, has_range):
+                return deep
+            image.draft(None, (size, size))  # A large JPEG decodes far faster at a reduced scale.
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return image
+    except UnidentifiedImageError as error:
+        with path.open("rb") as file:
+            start = file.read(2)
+        if start in (b"II", b"MM"):
+            return read_tiff(path)
+        if not start:
+            raise
         raise InputError(
-            f"{path} has values from {values.min():g} to {values.max():g}, outside "
-            f"[{black}, {white}]. Set intensity_range to the values of black and white."
-        )
-    scaled = (values - black) * (255 / (white - black))
-    return Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))
+            f"Cannot read {path}: its content is in no supported format, or in a rare form of one, "
+            "such as 12-bit JPEG. If other programs open it, convert it to PNG. If not, remove it."
+        ) from error

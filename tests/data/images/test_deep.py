@@ -1,0 +1,114 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from lightning_atlas.data.images.files import check_image, read_image
+from lightning_atlas.errors import InputError
+
+LEVELS = np.random.default_rng(0).integers(256, size=(8, 8, 3))
+RANGE = (1000, 1000 + 3 * 255)
+DEEP = (1000 + 3 * LEVELS).astype(np.uint16)
+OPAQUE = np.full((8, 8, 1), 65535, np.uint16)
+GREY = LEVELS[..., [0, 0, 0]]
+
+
+def png(values):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    colour_type = {1: 0, 2: 4, 3: 2, 4: 6}[values.shape[2]]
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    header = b"IHDR" + struct.pack(">IIBBBBB", 8, 8, 16, colour_type, 0, 0, 0)
+    parts = header, b"IDAT" + zlib.compress(rows), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))
+
+
+def tiff(values, photometric="rgb", **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, values, photometric=photometric, **options)
+    return file.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, intensity_range=RANGE):
+        (tmp_path / "a.tif").write_bytes(content)
+        return read_image(tmp_path / "a.tif", 8, 3, intensity_range).transpose(1, 2, 0)
+
+    return read
+
+
+GREY_ALPHA, RGBA = np.dstack([DEEP[..., :1], OPAQUE]), np.dstack([DEEP, OPAQUE])
+PLANES, TURNED = DEEP.transpose(2, 0, 1), {"extratags": [(274, "H", 1, 6)]}
+FORMS = {
+    "png": (png(DEEP), LEVELS),
+    "png with alpha": (png(RGBA), LEVELS),
+    "grey png with alpha": (png(GREY_ALPHA), GREY),
+    "tiff": (tiff(DEEP), LEVELS),
+    "big-endian tiff in strips": (tiff(DEEP, byteorder=">", rowsperstrip=3), LEVELS),
+    "compressed tiff": (tiff(DEEP, compression="zlib", predictor=True), LEVELS),
+    "tiff with alpha": (tiff(RGBA, extrasamples=[2]), LEVELS),
+    "tiff of planes": (tiff(PLANES, planarconfig="separate"), LEVELS),
+    "compressed planes": (tiff(PLANES, planarconfig="separate", compression="zlib"), LEVELS),
+    "grey tiff with alpha": (tiff(GREY_ALPHA, "minisblack", extrasamples=[2]), GREY),
+    "negative tiff": (tiff(DEEP[..., 0], "miniswhite"), 255 - GREY),
+    "cmyk tiff": (tiff(np.dstack([DEEP, 0 * OPAQUE]), "separated"), 255 - LEVELS),
+    "float tiff": (tiff(DEEP.astype(np.float32)), LEVELS),
+    "grey float64 tiff": (tiff(DEEP[..., 0].astype(float), "minisblack"), GREY),
+    "turned tiff": (tiff(np.rot90(DEEP), **TURNED), LEVELS),
+    "turned float tiff": (tiff(np.rot90(DEEP).astype(np.float32), **TURNED), LEVELS),
+    "ppm": (b"P6 8 8 65535\n" + DEEP.astype(">u2").tobytes(), LEVELS),
+    "12-bit pgm": (b"P5 8 8 4095\n" + DEEP[..., 0].astype(">u2").tobytes(), GREY),
+    "plain ppm": (b"P3 8 8 4095\n" + " ".join(map(str, DEEP.ravel())).encode(), LEVELS),
+}
+
+
+@pytest.mark.parametrize(("content", "expected"), FORMS.values(), ids=FORMS)
+def test_intensity_range_is_honoured_at_full_depth(read, content, expected):
+    assert np.array_equal(read(content), expected)
+
+
+def test_alpha_is_no_intensity(read):
+    fifth = OPAQUE // 5
+    assert np.abs(read(png(np.dstack([DEEP, fifth]))) - (LEVELS / 5 + 204)).max() <= 0.5
+    premultiplied = tiff(np.dstack([DEEP // 5, fifth]), extrasamples=[1])
+    assert np.abs(read(premultiplied) - (LEVELS / 5 + 204)).max() <= 1
+
+
+def test_without_a_range_colour_reads_as_pillow_reads_it(read):
+    content = png(DEEP * 37)
+    assert np.array_equal(read(content, None), Image.open(io.BytesIO(content)))
+
+
+def test_the_brightest_value_leaves_alpha_out(tmp_path):
+    (tmp_path / "a.png").write_bytes(png(RGBA))
+    assert check_image(tmp_path / "a.png") == DEEP.max()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (tiff(np.zeros((8, 8, 7), np.uint8), "minisblack", planarconfig="contig"), "7 bands"),
+        (tiff(np.zeros((5, 8, 8), np.uint16), "minisblack", planarconfig="separate"), "5 bands"),
+        (tiff(np.zeros((8, 8), np.complex64), "minisblack"), "not supported"),
+        (b"\0\0\0\x18ftypheic" + bytes(40), "no supported format"),
+    ],
+    ids=["bands", "planes", "complex", "heic"],
+)
+def test_a_sound_file_is_not_called_damaged(read, content, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        read(content)
+    assert "damaged" not in str(refusal.value).split("a.tif")[1]
+
+
+@pytest.mark.parametrize("form", ["png", "tiff", "float tiff", "ppm"])
+def test_a_cut_off_file_is_called_so(read, form):
+    with pytest.raises(InputError, match="cut off"):
+        read(FORMS[form][0][:-60])
