@@ -1,13 +1,14 @@
 """Several recordings with the same channels, laid end to end and scaled."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_atlas.data.recordings.columns import assign_roles, time_jump
+from lightning_atlas.data.recordings.clocks import may_be_clock, may_be_signal, order_doubts
+from lightning_atlas.data.recordings.columns import assign_roles
 from lightning_atlas.data.recordings.labels import looks_like_classes
 from lightning_atlas.data.recordings.table import Table, folded
 from lightning_atlas.errors import InputError
@@ -47,7 +48,7 @@ class Recordings:
                 _require_trained_columns(table, trained, features)
             features = trained.features
         self._roles = [assign_roles(table, labels, time, features) for table in self.tables]
-        self.roles = self._roles[0]
+        self.roles, self._named_time = self._roles[0], time
         for table, roles in zip(self.tables, self._roles, strict=True):
             differing = set(map(folded, self.roles.features)) ^ set(map(folded, roles.features))
             if odd := [c for c in self.roles.features + roles.features if folded(c) in differing]:
@@ -63,7 +64,7 @@ class Recordings:
         if not np.isfinite(fitted).all():
             raise InputError(f"{self.tables[0].source} has values too large to scale. Divide them.")
         centres, scales = map(list, zip(*fitted, strict=True))
-        return Scaling(self.roles.features, centres, scales, _num_unnamed(self.tables[0]))
+        return Scaling(self.roles.features, centres, scales, _num_unnamed(self.tables[0].columns))
 
     def scaled(self, scaling: Scaling, clip: float) -> np.ndarray:
         """`[rows, channels]` in float32. The centre comes off in float64, so no digits are lost."""
@@ -74,14 +75,32 @@ class Recordings:
         return signal
 
     def locate(self, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """Each row's recording, and its index there."""
+        """Each row's recording, and its index there. Empty rows of a file count too."""
         firsts = np.array([rows.start for rows in self.rows])
         recordings = np.searchsorted(firsts, rows, side="right") - 1
-        return [self.names[index] for index in recordings], rows - firsts[recordings]
+        indices = rows - firsts[recordings]
+        for recording in np.unique(recordings):
+            within = recordings == recording
+            indices[within] = self.tables[recording].positions(indices[within])
+        return [self.names[index] for index in recordings], indices
 
     def time_jumps(self) -> Iterator[str]:
         for table, roles in zip(self.tables, self._roles, strict=True):
-            yield from filter(None, (time_jump(table, name) for name in roles.time))
+            yield from order_doubts(table, roles.time)
+
+    def possible_clocks(self) -> list[str]:
+        """Features that look like a clock or a row index in every recording."""
+        return [
+            name
+            for name in self.roles.features
+            if all(may_be_clock(name, t.columns[t.require(name, "a feature")]) for t in self.tables)
+        ]
+
+    def possible_signals(self) -> list[str]:
+        """Columns that were taken for time, though their names don't say so."""
+        table = self.tables[0]
+        named = self._named_time and table.find(self._named_time)
+        return [name for name in self.roles.time if name != named and may_be_signal(table, name)]
 
     def possible_labels(self) -> list[str]:
         """Features that hold a few whole numbers, where most others don't."""
@@ -112,8 +131,8 @@ def listed(names: Sequence[Any], most: int = 12) -> str:
     return ", ".join(map(str, names[:most])) + more
 
 
-def _num_unnamed(table: Table) -> int:
-    return sum(re.fullmatch(r"column_\d+", name) is not None for name in table.columns)
+def _num_unnamed(names: Iterable[str]) -> int:
+    return sum(re.fullmatch(r"column_\d+", name) is not None for name in names)
 
 
 def _require_trained_columns(table: Table, trained: Scaling, asked: Sequence[str] | None) -> None:
@@ -124,9 +143,11 @@ def _require_trained_columns(table: Table, trained: Scaling, asked: Sequence[str
             f"Its columns are {listed(list(table.columns))}. Rename them, or use another recording."
         )
     by_position = any(re.fullmatch(r"column_\d+", name) for name in trained.features)
-    if by_position and _num_unnamed(table) != trained.num_unnamed_columns:
+    is_renamed = not table.columns.keys() >= set(trained.features)
+    num_unnamed = _num_unnamed((is_renamed and table.former_names) or table.columns)
+    if by_position and num_unnamed != trained.num_unnamed_columns:
         raise InputError(
-            f"{table.source} has {_num_unnamed(table)} unnamed columns, and the training data had "
+            f"{table.source} has {num_unnamed} unnamed columns, and the training data had "
             f"{trained.num_unnamed_columns}. Give the same columns in the same order."
         )
     if asked and set(assign_roles(table, (), None, asked).features) != set(found):

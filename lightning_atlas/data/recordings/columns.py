@@ -8,15 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from lightning_atlas.data.recordings.table import Table, folded, is_missing
+from lightning_atlas.data.recordings.clocks import has_clock_name, tells_time
+from lightning_atlas.data.recordings.table import Table, is_missing
+from lightning_atlas.data.recordings.times import looks_like_time, sample
 from lightning_atlas.errors import InputError
 
-_TIME_NAME = re.compile(
-    r"time|\b(t|ts|s|ms|sec|secs|seconds|date|elapsed|samples?|frames?|index|step|unnamed)\b"
-)
-_DATE_OR_TIME = re.compile(r"\W*(\d+[-/.]\w+[-/.]\d+|\d+:\d\d)")
 _STARTS_LIKE_A_NUMBER = re.compile(r"\W*\d")
-_FEWEST_ROWS_OF_A_COUNTER = 16
 
 Kind = Literal["feature", "time", "other"]
 
@@ -39,7 +36,9 @@ def assign_roles(
     if time is not None:
         roles.time.append(table.require(time, "time_column"))
     for name in features or ():
-        matches = [c for c in table.columns if "*" in name and fnmatchcase(c, name)]
+        matches = [c for c in table.columns if "*" in name and fnmatchcase(c, name)] or [
+            c for former, c in table.former_names.items() if fnmatchcase(former, name)
+        ]
         roles.features += matches or [table.require(name, "feature_columns")]
     named = [*roles.labels, *roles.time, *roles.features]
     if len(set(named)) < len(named):
@@ -59,6 +58,9 @@ def assign_roles(
             f"{table.source} has no column of numbers besides time and labels. "
             "Name the columns to learn from in feature_columns."
         )
+    for name in roles.features + roles.labels:
+        if name in table.faults:
+            raise InputError(table.faults[name])
     return roles
 
 
@@ -66,54 +68,15 @@ def _kind(name: str, column: np.ndarray) -> Kind:
     if column.dtype.kind in "mM":
         return "time"
     if column.dtype != object:
-        return "time" if _tells_time(name, column.astype(np.float64)) else "feature"
+        return "time" if tells_time(name, column) else "feature"
     cells = [cell for cell in column if not is_missing(cell)]
     if not cells:
         return "other"
-    if all(isinstance(cell, str) and _DATE_OR_TIME.match(cell) for cell in cells):
+    if np.mean([looks_like_time(cell) for cell in sample(cells)]) >= 0.9:
         return "time"
-    # A damaged channel stays a feature, so that its bad cells are reported and it isn't dropped.
-    numeric = sum(not isinstance(c, str) or bool(_STARTS_LIKE_A_NUMBER.match(c)) for c in cells)
-    has_numbers = any(isinstance(cell, float) for cell in cells)
-    return "feature" if has_numbers or 2 * numeric > len(cells) else "other"
-
-
-def _tells_time(name: str, values: np.ndarray) -> bool:
-    """Whether a column has a clock's name and runs one way, or has any name and counts evenly."""
-    with np.errstate(all="ignore"):
-        steps = np.diff(values)
-        moves = steps[np.isfinite(steps) & (steps != 0)]
-        if not moves.size or abs(np.sign(moves).mean()) < 0.8:
-            return False
-        if _TIME_NAME.search(folded(name)):
-            return True
-        usual = np.median(moves)
-        is_even = (np.abs(steps - usual) <= 0.25 * usual).mean() >= 0.99
-        # Rounding makes a clock's steps uneven, but keeps it within a step of a straight line.
-        line = np.linspace(values[0], values[-1], len(values))
-        is_straight = len(moves) == len(steps) and np.abs(values - line).max() <= usual
-    return len(values) >= _FEWEST_ROWS_OF_A_COUNTER and bool(is_even or is_straight)
-
-
-def time_jump(table: Table, name: str) -> str | None:
-    """A warning if the time column shows that the rows are not one evenly sampled stretch."""
-    column = table.columns[name]
-    if column.dtype == object and not any(isinstance(cell, float) for cell in column):
-        if not all(re.fullmatch(r"\d{4}-\d\d-\d\d[ T\d:.]*", cell) for cell in column):
-            return None  # Other spellings of a date are ambiguous.
-        try:
-            column = column.astype("datetime64[us]")
-        except ValueError:
-            return None
-    with np.errstate(over="ignore", invalid="ignore"):
-        steps = np.diff(column if column.dtype.kind in "mM" else table.numbers(name)).astype(float)
-        usual = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf
-        jumps = np.flatnonzero((steps < 0) | (steps > 1.75 * usual))
-    if not jumps.size:
-        return None
-    before, after = column[jumps[0] : jumps[0] + 2]
-    return (
-        f"{table.place(jumps[0] + 1, name)}: time jumps from {before} to {after} "
-        f"({jumps.size:,} such jumps), and windows treat rows as evenly spaced and in order. "
-        "Sort the rows, and save each unbroken stretch as its own file."
-    )
+    if any(isinstance(cell, float) for cell in cells):
+        # A damaged channel stays a feature, so that it is reported and not dropped.
+        return "time" if tells_time(name, column) else "feature"
+    if 2 * sum(bool(_STARTS_LIKE_A_NUMBER.match(cell)) for cell in cells) > len(cells):
+        return "time" if has_clock_name(name) else "feature"
+    return "other"

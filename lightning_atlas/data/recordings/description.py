@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from lightning_atlas.data.recordings.collection import Recordings, listed
-from lightning_atlas.data.recordings.labels import Labels, near_duplicates
+from lightning_atlas.data.recordings.labels import Labels, near_duplicates, null_class
+
+_MOST_DOUBTS_OF_A_KIND = 2
 
 
 def describe(
@@ -36,8 +38,21 @@ def describe(
 def reasons_to_doubt(
     recordings: Recordings, labels: Mapping[str, Labels], fewest_rows: int, guessed_features: bool
 ) -> Iterator[str]:
-    if jumps := list(recordings.time_jumps()):
-        yield jumps[0] + (f" {len(jumps) - 1} more time column(s) jump too." if jumps[1:] else "")
+    from_files = [doubt for table in recordings.tables for doubt in table.doubts]
+    for doubts in (from_files, list(recordings.time_jumps())):
+        yield from doubts[:_MOST_DOUBTS_OF_A_KIND]
+        if more := len(doubts[_MOST_DOUBTS_OF_A_KIND:]):
+            yield f"{more:,} more warning(s) about rows are not shown. The last is: {doubts[-1]}"
+    if guessed_features and (clocks := recordings.possible_clocks()):
+        yield (
+            f"Used as a feature, but may be a clock or a row index: {listed(clocks)}. Name a clock "
+            "in time_column, or the features in feature_columns."
+        )
+    if guessed_features and (signals := recordings.possible_signals()):
+        yield (
+            f"Left out as time for changing steadily, but may be a signal: {listed(signals)}. "
+            "Name the features in feature_columns, or a clock in time_column."
+        )
     lengths = zip(recordings.names, map(len, recordings.rows), strict=True)
     if short := [name for name, length in lengths if length < fewest_rows]:
         yield f"Left out for having fewer than {fewest_rows} rows: {listed(short)}."
@@ -49,3 +64,5 @@ def reasons_to_doubt(
     for name, column in labels.items():
         if doubt := near_duplicates(name, column.classes):
             yield doubt
+        if recordings.tables[0].missing_values is None:
+            yield from filter(None, [null_class(name, column.classes)])

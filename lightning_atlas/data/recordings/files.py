@@ -1,8 +1,11 @@
 """Finding and reading the recordings that a path names."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from numbers import Real
 from pathlib import Path
+from typing import Any
 from zipfile import ZipFile
 
 from lightning_atlas.data.recordings.arrays import read_arrays
@@ -58,9 +61,39 @@ def read_recording(
     comment: str | None = None,
     missing_values: Sequence[str | float] | None = None,
 ) -> Table:
+    """One file as a table. The options are `SequenceDataModule`'s."""
+    rows = None if header_rows is None else _as_list(header_rows)
+    if rows and (any(type(row) is not int or row < 1 for row in rows) or rows != sorted(set(rows))):
+        raise InputError(
+            f"header_rows must be row numbers that count from 1 and rise, but it is {header_rows}. "
+            "Use [] for a file without names."
+        )
+    if comment is not None and not (isinstance(comment, str) and re.match(r"[^\s\d]", comment)):
+        raise InputError(f"comment must be a mark such as '#' or '//', but it is {comment!r}.")
+    marks = _marks(missing_values)
     if path.suffix.lower() in _ARRAYS:
-        return read_arrays(path, time_axis)
-    try:
-        return read_text(path, decimal)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+        table = read_arrays(path, time_axis)
+    else:
+        try:
+            table = read_text(path, decimal, rows, comment, marks or ())
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if marks is not None:
+        table.mark_missing(marks)
+    return table
+
+
+def _as_list(values: Any) -> list:
+    return list(values) if isinstance(values, Iterable) and type(values) is not str else [values]
+
+
+def _marks(missing_values: Sequence[str | float] | None) -> list[str] | None:
+    if missing_values is None:
+        return None
+    marks = _as_list(missing_values)
+    if not all(isinstance(mark, str | Real) for mark in marks):
+        raise InputError(
+            f"missing_values must be a list of words and numbers, but it is {missing_values}. "
+            "In YAML, put 'null' in quotes."
+        )
+    return list(map(str, marks))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lightning_atlas.data.recordings.table import Table, folded, is_missing
+from lightning_atlas.data.recordings.table import Table, folded
 
 Task = Literal["classification", "regression"]
 MOST_NUMBERED_CLASSES = 32
@@ -35,13 +35,31 @@ def read_labels(tables: Sequence[Table], name: str, task: Task | None) -> Labels
     cells: list[float | str] = []
     for table, column in columns:
         texts = table.columns[column].tolist()
-        if any(map(is_missing, set(texts))):
-            raise table.bad_cells(column, [i for i, cell in enumerate(texts) if is_missing(cell)])
+        distinct = set(texts)
+        missing = set(filter(table.lacks_value, distinct))
+        if any(isinstance(cell, str) for cell in distinct - missing):
+            missing -= set(filter(_is_null, missing))  # Among words, it names the null class.
+        if missing:
+            raise table.bad_cells(column, [i for i, cell in enumerate(texts) if cell in missing])
         cells += texts
     classes = sorted(set(cells), key=lambda cell: (isinstance(cell, str), cell))
     index = {cell: position for position, cell in enumerate(classes)}
     names = [cell if isinstance(cell, str) else f"{cell:.15g}" for cell in classes]
     return Labels("classification", np.array([index[cell] for cell in cells]), names)
+
+
+def _is_null(cell: object) -> bool:
+    return isinstance(cell, str) and cell.lower() == "null"
+
+
+def null_class(name: str, classes: Sequence[str]) -> str | None:
+    """A warning if a class is spelled as databases spell a missing value."""
+    for label in filter(_is_null, classes):
+        return (
+            f"{label!r} counts as a class of {name!r}. Set missing_values to [] to confirm that, "
+            f"or to [{label!r}] if it stands for no label."
+        )
+    return None
 
 
 def _mostly_numbers(columns: list[tuple[Table, str]]) -> bool:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,6 +45,16 @@ class Table:
     """For a text file, each row's number as a spreadsheet shows it."""
     notes: list[str] = field(default_factory=list)
     """What the reader skipped."""
+    doubts: list[str] = field(default_factory=list)
+    """What the reader warns of."""
+    faults: dict[str, str] = field(default_factory=dict)
+    """By column, a refusal that matters only if the column is used."""
+    former_names: dict[str, str] = field(default_factory=dict)
+    """Columns by the names in another header row, which older checkpoints and configs use."""
+    rows_without_values: list[int] = field(default_factory=list)
+    """The numbers of the file's empty rows and event rows. `positions` counts them."""
+    missing_values: Sequence[str | float] | None = None
+    """What the user says stands for no value. None means the usual spellings."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -52,11 +63,37 @@ class Table:
         row = f"index {index}" if self.file_rows is None else f"row {self.file_rows[index]}"
         return f"{self.source}, {row}, column {column!r}"
 
+    def positions(self, indices: np.ndarray) -> np.ndarray:
+        """Where rows are among the file's rows of data, from 0, counting those without values."""
+        if self.file_rows is None:
+            return indices
+        return indices + np.searchsorted(self.rows_without_values, self.file_rows[indices])
+
+    def mark_missing(self, missing_values: Sequence[str | float]) -> None:
+        """Empty the cells that hold one of these values. No other text then counts as missing."""
+        self.missing_values = missing_values
+        marks: set[str | float] = {clean_text(str(value)) for value in missing_values}
+        for value in missing_values:
+            with suppress(ValueError):
+                marks.add(float(str(value).replace(",", ".")))
+        numbers = [mark for mark in marks if isinstance(mark, float)]
+        for name, column in self.columns.items():
+            if column.dtype == object:
+                self.columns[name] = np.array(["" if c in marks else c for c in column], object)
+            elif column.dtype.kind in "iuf":
+                precision = column.dtype if column.dtype.kind == "f" else float
+                if (marked := np.isin(column, np.array(numbers, precision))).any():
+                    self.columns[name] = np.where(marked, np.nan, column)
+
+    def lacks_value(self, cell: object) -> bool:
+        return is_missing(cell) if self.missing_values is None else cell == "" or cell != cell
+
     def find(self, name: str) -> str | None:
         """The column that `name` means, if there is exactly one."""
         if name in self.columns:
             return name
         matches = [column for column in self.columns if folded(column) == folded(name)]
+        matches = matches or [c for n, c in self.former_names.items() if folded(n) == folded(name)]
         return matches[0] if len(matches) == 1 else None
 
     def require(self, name: str, asked_by: str) -> str:
@@ -65,6 +102,8 @@ class Table:
         cure = did_you_mean(name, list(self.columns)[:50])
         if any("\\x" in column for column in self.columns):
             cure = "Its column names are not in UTF-8. Save it as UTF-8."
+        elif self.notes and self.file_rows is not None and not cure.startswith("Did"):
+            cure += " If the names are in another row, set header_rows."
         raise InputError(f"{self.source} has no column {name!r} ({asked_by}). {cure}")
 
     def numbers(self, name: str) -> np.ndarray:
@@ -80,9 +119,17 @@ class Table:
 
     def bad_cells(self, name: str, indices: Sequence[int] | np.ndarray) -> InputError:
         cell = self.columns[name][indices[0]]
-        if is_missing(cell):
+        if self.lacks_value(cell):
             cause = "the value is missing"
-            cure = "Fill it in, or cut the recording into two files there."
+            cure = (
+                "Fill it in, cut the recording into two files there, or leave the column out of "
+                "feature_columns and label_columns."
+            )
+            if isinstance(cell, str) and cell:
+                cure += f" If {cell!r} is a class, set missing_values to a list without it."
+        elif isinstance(cell, str) and cell.startswith(("#", "%", "//", ";", "!", "*")):
+            cause = f"{cell[:40]!r} is not a plain number"
+            cure = "If the row is a comment, set `comment` to the mark that starts it."
         elif not isinstance(cell, str):
             cause, cure = "the value is infinite", "Replace it with a number."
         elif re.fullmatch(r"[-+]?\d+[\d.,'’\s]*", cell):
@@ -91,5 +138,7 @@ class Table:
         else:
             cause = f"{cell[:40]!r} is not a plain number"
             cure = "Correct it, or list the columns to use in feature_columns."
+            if self.file_rows is not None and indices[0] == 0:
+                cure += " If the row is part of the header, set header_rows."
         others = f" ({len(indices):,} such cells in this column)" if len(indices) > 1 else ""
         return InputError(f"{self.place(indices[0], name)}: {cause}{others}. {cure}")

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from lightning_atlas.data.recordings.arrays import table_of
+from lightning_atlas.data.recordings.clocks import order_doubts
 from lightning_atlas.data.recordings.collection import centre_and_scale
-from lightning_atlas.data.recordings.columns import assign_roles, time_jump
+from lightning_atlas.data.recordings.columns import assign_roles
 from lightning_atlas.data.recordings.labels import near_duplicates, read_labels
 from lightning_atlas.errors import InputError
 
@@ -51,7 +52,7 @@ def test_named_columns_win_and_are_matched_loosely():
 @pytest.mark.parametrize("clock", [COUNT / 3, COUNT.astype("uint8"), DATES, DATES.astype(str)])
 def test_a_gap_or_a_step_back_in_time_is_found(clock):
     def jump(values):
-        return time_jump(table_of({"t": values}, "mine"), "t")
+        return next(order_doubts(table_of({"t": values}, "mine"), ["t"]), None)
 
     assert jump(clock) is None
     assert "index 40, column 't': time jumps" in jump(np.delete(clock, 40))
