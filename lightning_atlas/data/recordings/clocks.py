@@ -9,14 +9,14 @@ from lightning_atlas.data.recordings.table import Table, folded
 from lightning_atlas.data.recordings.times import as_numbers, readings
 
 _UNIT = r"[mnuμ]?s|m?secs?|(milli|micro|nano)?seconds|min|minutes|h|hours"
-_CLOCK = (
-    r"(date ?|unix ?)?time ?(stamp)?|date|elapsed|clock|millis|micros|zeit(stempel)?|temps|tiempo"
-    r"|(sample|frame|row|record) ?(index|number|no|id)?|index|idx|unnamed: 0"
-)
+_CLOCK = r"(date ?|unix ?)?time ?(stamp)?|date|elapsed|clock|millis|micros|zeit(stempel)?|tiempo"
 _CLOCK_NAME = re.compile(rf"({_CLOCK})(\W+({_UNIT})\W*)?|t\W+({_UNIT})\W*")
-_CLOCK_WORD = re.compile(rf"time|\b({_CLOCK}|samples|frames|unnamed)\b")
-_CLOCK_OR_SIGNAL_WORD = re.compile(r"\b(t|ts|s|ms|sec|secs|seconds|step)\b")
-_COUNTER_WORD = re.compile(r"#|\b([ikn]|id|no|nr|num|number|counter|seq|step|packet|coords)\b")
+_CLOCK_WORD = re.compile(rf"time|\b({_CLOCK})\b")
+_COUNTER = r"samples?|frames?|index|step|unnamed"
+_COUNTER_WORD = re.compile(
+    rf"#|\b({_COUNTER}|row|record|[ikn]|idx?|no|nr|num|number|counter|seq|packet|coords)\b"
+)
+_CLOCK_OR_SIGNAL_WORD = re.compile(rf"\b(t|ts|s|ms|sec|secs|seconds|{_COUNTER})\b")
 _FEWEST_ROWS_OF_A_COUNTER = 16
 
 
@@ -59,7 +59,8 @@ def may_be_clock(name: str, column: np.ndarray) -> bool:
     if name == "t" or moves.mean() >= 0.9 or np.sign(steps).mean() <= -0.9:
         return True
     ranked = np.diff(np.sort(values))
-    return bool(ranked.min() > 0 and ranked.max() <= 1.5 * ranked.min())
+    is_numbering = (ranked % 1 == 0).all() and _COUNTER_WORD.search(folded(name))
+    return bool(ranked.min() > 0 and (is_numbering or ranked.max() <= 1.5 * ranked.min()))
 
 
 @np.errstate(all="ignore")
@@ -70,7 +71,9 @@ def may_be_signal(table: Table, name: str) -> bool:
     if column.dtype.kind in "mM" or np.isnan(values).mean() > 0.5 or _CLOCK_WORD.search(words):
         return False
     is_first = name == next(iter(table.columns))
-    if has_clock_name(name) or re.fullmatch(rf"t|ts|{_UNIT}", words if is_first else name):
+    if has_clock_name(name) or re.fullmatch(
+        rf"t|ts|{_UNIT}|{_COUNTER}", words if is_first else name
+    ):
         return False
     counts_rows = np.nanmedian(np.diff(values)) == 1
     if re.fullmatch(r"column \d+", words):  # Above 1e9 it is the seconds since 1970, or finer.

@@ -74,9 +74,9 @@ def _kind(name: str, column: np.ndarray) -> Kind:
         return "other"
     if np.mean([looks_like_time(cell) for cell in sample(cells)]) >= 0.9:
         return "time"
-    if any(isinstance(cell, float) for cell in cells):
+    if 10 * sum(isinstance(cell, float) for cell in cells) > len(cells):
         # A damaged channel stays a feature, so that it is reported and not dropped.
         return "time" if tells_time(name, column) else "feature"
-    if 2 * sum(bool(_STARTS_LIKE_A_NUMBER.match(cell)) for cell in cells) > len(cells):
+    if 2 * sum(bool(_STARTS_LIKE_A_NUMBER.match(str(cell))) for cell in cells) > len(cells):
         return "time" if has_clock_name(name) else "feature"
     return "other"

@@ -57,7 +57,8 @@ def find_header(
             "recording is a table with one row for each time step and one column for each channel."
         )
     usual_width = mode(map(len, body))
-    header = Header(usual_width, min(usual_width, numeric[-1] + 1))
+    dense = [i for i in numeric if 2 * sum(is_number(_at(c, [i])[0]) for c in body) > len(body)]
+    header = Header(usual_width, min(usual_width, (dense or numeric)[-1] + 1))
 
     # A comment with one cell for each column may be the header, as numpy.savetxt writes it.
     below = [r for r in below if len(r[1]) == width or not is_comment(r[1], marks, usual_width)]
@@ -66,13 +67,17 @@ def find_header(
         chosen = [row for row in rows if row[0] in header_rows]
         if len(chosen) < len(header_rows):
             raise InputError(f"{source}: header_rows names a blank row. Rows count from 1.")
-    else:
-        if start == 0 and len(below) > 1 and _names_are_numbers(below[0][1], below[1][1]):
-            start = 1
-        chosen = _choose_rows(below[:start], numeric, width, header, source)
+    elif start == 0 and len(below) > 1 and _names_are_numbers(below[0][1], below[1][1]):
+        start = 1
+    above = [row for row in rows if row[0] < below[start][0]]
+    if header_rows is None:
+        chosen, header.doubts = _choose_rows(below[:start], above[-1:], numeric, width, source)
     header.names = _names(chosen, width)
     _rename_repeats(header, chosen, source)
-    above = [row for row in rows if row[0] < below[start][0]]
+    if above and header_rows is None:
+        former = _names([above[_nearest_names(above, numeric)]], width)
+        if former != header.names and len(set(former)) == len(former) >= width:
+            header.former_names = dict(zip(former, header.names, strict=False))
     header.last_row = above[-1][0] if above else 0
     header.skipped_rows = [row[0] for row in above if row not in chosen]
     return header
@@ -100,62 +105,60 @@ def _first_data_row(
     return start
 
 
+def _nearest_names(above: list[Row], numeric: list[int]) -> int:
+    """The last row above the data, or the one before it if the last surely holds units.
+
+    Stored checkpoints hold this row's names, so they stay valid where another row is chosen.
+    """
+    last = len(above) - 1
+    lower = _at(above[last][1], numeric)
+    holds_units = not _are_names(lower) or all(map(_SURE_UNIT.fullmatch, lower))
+    return last - bool(last and holds_units and _are_names(_at(above[last - 1][1], numeric)))
+
+
 def _choose_rows(
-    above: list[Row], numeric: list[int], width: int, header: Header, source: str
-) -> list[Row]:
-    """The rows above the data that hold the names."""
-
-    def names_every_column(index: int) -> bool:
-        cells = _at(above[index][1], numeric)
-        return all(cells) and len(set(cells)) == len(cells) and not any(map(is_number, cells))
-
-    def holds_units(index: int) -> bool:
-        cells = _at(above[index][1], numeric)
-        return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
-
-    def is_commented(index: int) -> bool:
-        return above[index][1][0].startswith(COMMENT_MARKS)
-
+    above: list[Row], next_to_data: list[Row], numeric: list[int], width: int, source: str
+) -> tuple[list[Row], list[str]]:
+    """The rows above the data that hold the names, and a warning if another row could."""
     if not above:
-        return []
-    is_toa5 = above[0][1][0] == "TOA5"
+        return [], []
+    if above[0][1][0] == "TOA5" and len(above) == 4:  # Campbell's loggers.
+        return [above[1]], []
+    cells = [_at(row[1], numeric) for row in above]
     last = top = len(above) - 1
     while top and above[top - 1][0] + 1 == above[top][0] and len(above[top - 1][1]) >= width > 1:
         top -= 1  # From `top` to `last`, the rows are adjacent and as wide as the table.
 
-    index = last
-    if last and names_every_column(last - 1):
-        lower = _at(above[last][1], numeric)
-        if not names_every_column(last) or all(map(_SURE_UNIT.fullmatch, lower)):
-            index -= 1  # The lower row holds units.
-        elif top < last and not (is_toa5 or holds_units(last) or is_commented(last - 1)):
-            raise InputError(
-                f"{source}: rows {above[last - 1][0]} and {above[last][0]} both look like "
-                "column names. Set header_rows to the number of the right one, or to both."
-            )
-
-    rivals = [i for i in range(top, index) if names_every_column(i) and not holds_units(i)]
-    if is_toa5 and last:  # Campbell's loggers put the names in the second row.
-        better = 1
-    elif rivals and (holds_units(index) or not names_every_column(index)):
-        better = rivals[-1]
-    else:
-        better = index
-        if rivals := [i for i in rivals if not is_commented(i)]:
-            header.doubts.append(
-                f"{source}: the column names are taken from row {above[index][0]}, but row "
-                f"{above[rivals[-1]][0]} looks like names too. Choose with header_rows."
-            )
-    names = _names([above[index]], width)
-    if better != index and len(set(names)) == len(names):
-        header.former_names = dict(zip(names, _names([above[better]], width), strict=False))
-    if better == index and len(set(names)) < len(names):
+    index = _nearest_names(above, numeric)
+    rivals = [i for i in range(top, index) if _are_names(cells[i]) and not _are_units(cells[i])]
+    if rivals and (_are_units(cells[rivals[-1] + 1]) or not _are_names(cells[index])):
+        return [above[rivals[-1]]], []
+    if _has_repeats(_names([above[index]], width)):
         # DeepLabCut and pandas spread names over rows. A row that never varies adds nothing.
-        levels = [row for row in above[top:] if len(set(_at(row[1], numeric[1:]))) > 1]
-        joined = _names(levels, width)
-        if len(levels) > 1 and len(set(joined)) == len(joined):
-            return levels
-    return [above[better]]
+        levels = [above[i] for i in range(top, last + 1) if len(set(cells[i][1:])) > 1]
+        if len(levels) > 1 and not _has_repeats(_names(levels, width)):
+            return levels, []
+    if rivals := [i for i in rivals if not above[i][1][0].startswith(COMMENT_MARKS)]:
+        doubt = (
+            f"{source}: rows {above[rivals[-1]][0]} and {above[index][0]} both look like column "
+            "names. Set header_rows to the number of the right one, or to both."
+        )
+        if rivals[-1] == last - 1 and above[last:] == next_to_data:
+            raise InputError(doubt)
+        return [above[index]], [f"{doubt} For now the names are those of row {above[index][0]}."]
+    return [above[index]], []
+
+
+def _has_repeats(names: list[str]) -> bool:
+    return len(set(names)) < len(names)
+
+
+def _are_names(cells: list[str]) -> bool:
+    return all(cells) and not _has_repeats(cells) and not any(map(is_number, cells))
+
+
+def _are_units(cells: list[str]) -> bool:
+    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def _at(cells: list[str], positions: Sequence[int]) -> list[str]:

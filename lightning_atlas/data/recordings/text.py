@@ -18,6 +18,7 @@ from lightning_atlas.data.recordings.layout import (
     Row,
     find_decimal,
     find_separator,
+    is_number,
 )
 from lightning_atlas.data.recordings.table import Table, clean_text
 from lightning_atlas.data.recordings.times import looks_like_time
@@ -77,7 +78,7 @@ def read_text(
         raise InputError(f"{source} has no rows of data. Check header_rows and `comment`.")
     names, table.file_rows = header.names, np.concatenate(numbers)
     table.columns = {name: np.concatenate([p[i] for p in parts]) for i, name in enumerate(names)}
-    table.faults = {n: ambiguous[i] for i, n in enumerate(names) if i in ambiguous} | header.faults
+    table.faults |= {n: ambiguous[i] for i, n in enumerate(names) if i in ambiguous} | header.faults
     _account_for_skipped_rows(table, header, skipped, table.file_rows[0], table.file_rows[-1])
     return table
 
@@ -168,9 +169,15 @@ def _time_steps(
             length = width
         elif usual < length <= width and _is_event(cells, usual):
             skipped.events.append(number)
-        elif length < fewest or (length > width and "".join(cells[width:]).strip()):
+        elif length < fewest:
             raise _wrong_width(table.source, number, length, width)
         else:
+            if length > width and "".join(cells[width:]).strip():
+                # If a last column of text follows the numbers, its separators shift nothing else.
+                error = _wrong_width(table.source, number, length, width)
+                if fewest != width - 1 or is_number(cells[fewest]) or not cells[fewest].strip():
+                    raise error
+                table.faults.setdefault(header.names[-1], str(error))
             lengths[length] += 1
             yield number, cells if length == width else (cells + [""] * width)[:width]
     if length < width and lengths[length] == 1 < lengths.total() and length == min(lengths):

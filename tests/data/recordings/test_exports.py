@@ -45,6 +45,7 @@ def inserted(*lines):
 TOA5 = ['"TOA5","site","CR300","7"', '"TIMESTAMP","a","b"', '"TS","Deg C","%"', '"","Avg","Smp"']
 AB, NUMBERED = ["a", "b"], ["column_1", "column_2"]
 POSES = ["scorer,net,net,net,net", "bodyparts,ear,ear,paw,paw", "coords,x,y,x,y"]
+UNTIDY = [rows(end=",7")[-2], rows(end=",moved, then slept")[-1]]
 EXPORTS = {
     "comments among the data": (inserted("# marker", "% gain, 2, 3"), {}, AB),
     "comments below the header": (["time,a,b", "# one", "# two", *rows()], {}, AB),
@@ -58,10 +59,11 @@ EXPORTS = {
     "commented names": (["!time,a,b", *rows()], {"comment": "!", "header_rows": 1}, AB),
     "chosen row": (["1,2,3", "time,a,b", "x,y,z", *rows()], {"header_rows": 2}, AB),
     "joined rows": ([",l,r", "time,a,a", *rows()], {"header_rows": [1, 2]}, ["l_a", "r_a"]),
-    "numbers as names": (["0,400,410", *rows()], {"header_rows": 1}, ["400", "410"]),
+    "numbers as names": ([",400,410", *rows()], {"header_rows": 1}, ["400", "410"]),
     "no names": (["Ann,left,2nd", *rows()], {"header_rows": []}, NUMBERED),
     "hole in the clock": (["time,a,b", *rows([*range(50), "", "?", *range(52, 120)])], {}, AB),
     "unused twins": (["time,a,b,c,c", *rows(end=",1,nan")], {"features": AB}, AB),
+    "untidy notes": (["time,a,b,note", *rows(end=",ok")[:-2], *UNTIDY], {}, AB),
     "packet counter": (["sample,a,b", *rows((COUNT + 200) % 256)], {}, AB),
     "row index": ([",a,b", *rows(COUNT)], {}, AB),
 }
@@ -119,6 +121,8 @@ def test_gaps_and_reversed_rows_are_found_in_any_spelling_of_time(load, spelling
         ("distance_m", COUNT / 2, False, "may be a signal: distance_m"),
         ("distance_m", COUNT, False, "may be a signal: distance_m"),
         ("speed (m/s)", UNEVEN, False, "may be a signal: speed (m/s)"),
+        ("sample_temp", UNEVEN, False, "may be a signal: sample_temp"),
+        ("index", SHUFFLED**2, True, "may be a clock or a row index: index"),
         ("time", COUNT // 3, False, "may be interleaved"),
         ("time", [f"{i}h x" for i in COUNT], False, "cannot be read as a time"),
     ],
@@ -172,6 +176,8 @@ def test_missing_values_decides_what_is_a_class(load):
         (["time,a,b", "x,y,z", *rows()], {}, "Set header_rows"),
         (["time,a,a", *rows()], {}, "two columns are named 'a'.*header_rows"),
         (["time,a,b,y", *rows(end=",up"), "12,1,2"], {}, "row 122 .*cut off"),
+        (["time,a,b,y", *rows(end=",up"), "12,1,2,a,b"], {"labels": ["y"]}, "row 122 has 5"),
+        (["time,a,b,y", *rows(end=",up"), "12,1,5,2,up"], {}, "row 122 has 5"),
         (inserted(), {"header_rows": 0}, "header_rows must"),
         (inserted(), {"header_rows": 500}, "below header_rows"),
         (inserted(), {"comment": ""}, "comment must"),
