@@ -1,5 +1,6 @@
 """Images of more than 8 bits: reading their full values, and mapping those to 256 levels."""
 
+import math
 import re
 import sys
 from dataclasses import dataclass
@@ -89,6 +90,8 @@ def read_tiff(path: Path) -> DeepImage:
         page = file.pages.first
         if max(np.add(page.dataoffsets, page.databytecounts)) > path.stat().st_size:
             raise EOFError
+        if len(page.dataoffsets) < math.prod(page.chunked):
+            raise EOFError  # tifffile would fill the missing strips with zeros.
         if page.size > 8 * (Image.MAX_IMAGE_PIXELS or np.inf):
             raise Image.DecompressionBombError
         mode = _MODES_BY_PHOTOMETRIC.get(page.photometric, "")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -88,6 +89,8 @@ def _decode(path: Path, size: int, has_range: bool) -> Image.Image | DeepImage:
 def _open(path: Path, size: int, has_range: bool) -> Image.Image | DeepImage:
     try:
         with Image.open(path, formats=list(SUFFIXES_BY_FORMAT)) as image:
+            if image.format == "TIFF" and _stored_pixels(image) < image.width * image.height:
+                raise EOFError  # Pillow would fill the missing strips with black.
             if deep := read_deep(path, image, has_range):
                 return deep
             image.draft(None, (size, size))  # A large JPEG decodes far faster at a reduced scale.
@@ -105,3 +108,7 @@ def _open(path: Path, size: int, has_range: bool) -> Image.Image | DeepImage:
             f"Cannot read {path}: its content is in no supported format, or in a rare form of one, "
             "such as 12-bit JPEG. If other programs open it, convert it to PNG. If not, remove it."
         ) from error
+
+
+def _stored_pixels(image: Any) -> int:
+    return sum((right - left) * (bottom - top) for _, (left, top, right, bottom), *_ in image.tile)

@@ -112,3 +112,10 @@ def test_a_sound_file_is_not_called_damaged(read, content, message):
 def test_a_cut_off_file_is_called_so(read, form):
     with pytest.raises(InputError, match="cut off"):
         read(FORMS[form][0][:-60])
+
+
+@pytest.mark.parametrize("form", ["tiff", "float tiff"])
+def test_a_tiff_that_claims_more_rows_than_it_has_is_not_padded(read, form):
+    height, taller = (struct.pack("<HHII", 257, 4, 1, rows) for rows in (8, 16))
+    with pytest.raises(InputError, match="cut off"):
+        read(FORMS[form][0].replace(height, taller))
