@@ -1,8 +1,8 @@
 """The host's work in a step, which a GPU has to wait for: loading, and our bookkeeping."""
 
 from collections import deque
-from functools import partial
 from itertools import islice, repeat
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from lightning_atlas.benchmark.step import frames_of, step_seconds
 from lightning_atlas.benchmark.timing import Row, median_seconds
 from lightning_atlas.data.sampling import CPU, PairSource, TrainingLoader
 from lightning_atlas.gpu import FastPath
-from lightning_atlas.gpu.resident import take_rows
+from lightning_atlas.gpu.resident import Reader, ResidentTables
 from lightning_atlas.methods.base import PairMethod
 
 _BATCH_SIZE, _BATCHES, _STEPS, _ROUNDS = 64, 100, 100, 31
@@ -54,15 +54,24 @@ def run(device: torch.device) -> list[Row]:
 
 def _loading(device: torch.device) -> Row:
     streamed = frames_of("Pong").pair_source("train")
-    table = streamed.frames.read(np.arange(streamed.frames.episode_lengths.sum())).to(device)
     # With one pixel in each frame, all the loader's work is left but copying the pixels.
-    tables = table, table[..., :1, :1].contiguous()
     whole, without_pixels = (
-        _batch_seconds(streamed.reading(partial(take_rows, rows)), device) for rows in tables
+        _batch_seconds(_resident_pairs(device, side), device) for side in (None, 1)
     )
     remark = f"against decompressing them; with copying the pixels, {1e3 * whole:.3f} ms"
     job = f"Load {_BATCH_SIZE} resident pairs, without copying"
     return Row(job, without_pixels, _batch_seconds(streamed, CPU), remark)
+
+
+def _resident_pairs(device: torch.device, side: int | None) -> PairSource:
+    """Pairs from frames on `device`, which are cropped to `side` pixels each way."""
+    data, tables = frames_of("Pong"), ResidentTables(device, inf, print)
+
+    def resident(owner: object, name: str, num_rows: int, read: Reader) -> Reader:
+        return tables.reader(owner, name, num_rows, lambda rows: read(rows)[..., :side, :side])
+
+    data.resident = resident  # type: ignore[method-assign]
+    return data.pair_source("train")
 
 
 def _batch_seconds(source: PairSource, device: torch.device) -> float:

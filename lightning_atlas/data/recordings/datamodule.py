@@ -133,6 +133,9 @@ class SequenceDataModule(PairDataModule):
         }
         data = cls(**defaults | options)
         data._tables = tables_of_arrays(recordings, labels or {}, data.time_axis)
+        if data.missing_values is not None:
+            for table in data._tables.values():
+                table.mark_missing(data.missing_values)
         return data
 
     def outline(self) -> Outline:
