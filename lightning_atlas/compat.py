@@ -72,6 +72,14 @@ def upcoming_loader(trainer: Trainer) -> Any:
     return loop._data_source.dataloader()
 
 
+def evaluation_loader(trainer: Trainer) -> Any:
+    """As `upcoming_loader`, but in `fit` it is the validation loader if there is one."""
+    source = trainer.fit_loop.epoch_loop.val_loop._data_source
+    if trainer.state.fn == TrainerFn.FITTING and source.is_defined():
+        return source.dataloader()
+    return upcoming_loader(trainer)
+
+
 def validation_follows(trainer: Trainer) -> bool:
     """Whether Lightning validates after the training batch that has just ended."""
     loop: Any = trainer.fit_loop

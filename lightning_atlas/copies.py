@@ -1,20 +1,26 @@
 """Copying any module and giving it new random weights, to make its untrained control."""
 
 import copy
+from contextlib import suppress
 from functools import partial
+from operator import is_
+from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from lightning_atlas import compat
 from lightning_atlas.errors import InputError
 
 Module = TypeVar("Module", bound=nn.Module)
 
+_NEUTRAL = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
+
 
 def copy_of(module: Module) -> Module:
-    """A deep copy, even of a module that keeps an activation or LightningCLI's factories."""
+    """A deep copy, even of a module that is compiled, or keeps an activation or a factory."""
     copies: dict[int, Any] = {}
     for value in (value for layer in module.modules() for value in vars(layer).values()):
         if isinstance(value, Tensor) and not value.is_leaf:
@@ -22,12 +28,42 @@ def copy_of(module: Module) -> Module:
         elif isinstance(value, partial) and _is_from_jsonargparse(value.func):
             copies[id(value)] = value  # Share it: a copy would include the running Trainer.
     try:
-        return copy.deepcopy(module, copies)
+        twin = copy.deepcopy(module, copies)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"{type(module).__name__} cannot be copied to make its untrained control ({error}). "
             "Give it a method `untrained_copy()` that returns a new one."
         ) from error
+    # deepcopy shares functions, so a compiled method or a lambda would still run the original.
+    for layer in twin.modules():
+        for name, value in vars(layer).items():
+            if isinstance(value, FunctionType):
+                vars(layer)[name] = _rebound(value, copies)
+    return twin
+
+
+def _rebound(value: Any, copies: dict[int, Any], depth: int = 4) -> Any:
+    """`value`, with the layers and weights that it refers to replaced by their copies."""
+    if isinstance(value, nn.Module | Tensor):
+        return copies.get(id(value), value)
+    if isinstance(value, MethodType):
+        owner = _rebound(value.__self__, copies)
+        return value if owner is value.__self__ else MethodType(value.__func__, owner)
+    if not isinstance(value, FunctionType) or not depth:
+        return value
+    if (plain := compat.before_compiling(value)) is not value:
+        rebound = _rebound(plain, copies, depth - 1)
+        return value if rebound is plain else rebound
+    cells = list(value.__closure__ or ())
+    for index, cell in enumerate(cells):
+        with suppress(ValueError):  # The cell is empty.
+            contents = _rebound(cell.cell_contents, copies, depth - 1)
+            cells[index] = cell if contents is cell.cell_contents else CellType(contents)
+    if all(map(is_, cells, value.__closure__ or ())):
+        return value
+    made = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, tuple(cells))
+    made.__kwdefaults__ = value.__kwdefaults__
+    return made
 
 
 def _is_from_jsonargparse(function: Any) -> bool:
@@ -43,5 +79,31 @@ def forget_training(module: nn.Module) -> None:
             parameter.normal_(std=0.02)
     # Children go first, so that a parent's initialiser overrides theirs.
     for layer in reversed(list(module.modules())):
-        for reset in compat.weight_resets(layer):
-            reset()
+        resets = compat.weight_resets(layer)
+        if not resets:
+            _reset_by_name(layer)
+        # A parametrized weight is computed from others, which only an assignment reaches.
+        with parametrize.cached():
+            for reset in resets:
+                reset()
+            computed = {name: getattr(layer, name) for name in _invertible(layer) if resets}
+        for name, value in computed.items():
+            setattr(layer, name, value)
+
+
+def _invertible(layer: Any) -> list[str]:
+    """The names of the layer's parametrized weights that can be assigned to."""
+    steps = layer.parametrizations if parametrize.is_parametrized(layer) else {}
+    return [n for n in steps if all(hasattr(step, "right_inverse") for step in steps[n])]
+
+
+def _reset_by_name(layer: nn.Module) -> None:
+    """torch's usual values, for scripted, exported or frozen layers, which have no initialiser."""
+    tensors = dict(layer.named_parameters(recurse=False))
+    buffers = dict(layer.named_buffers(recurse=False))
+    for name, tensor in (tensors | buffers if "running_var" in buffers else tensors).items():
+        if name in _NEUTRAL and tensor.is_floating_point() and not nn.parameter.is_lazy(tensor):
+            if name == "weight" and tensor.ndim > 1:
+                nn.init.kaiming_uniform_(tensor, a=5**0.5)
+            else:
+                tensor.fill_(_NEUTRAL[name])

@@ -65,6 +65,17 @@ def test_lightning_loop_data_source(command, split, make_trainer):
     assert seen == [getattr(data, f"random_{split}")]
 
 
+def test_the_validation_loader_is_known_before_fitting(make_trainer):
+    seen, data = [], BoringDataModule()
+
+    class Peeks(BoringModel):
+        def on_fit_start(self):
+            seen.append(compat.evaluation_loader(self.trainer).dataset)
+
+    make_trainer(fast_dev_run=True).fit(Peeks(), data)
+    assert seen == [data.random_val]
+
+
 class Events(Callback):
     def __init__(self):
         self.foretold, self.validated = [], []

@@ -1,7 +1,7 @@
 """How a model uses its charts, and how many of its units are dead."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -18,7 +18,9 @@ from lightning_atlas.callbacks.run_report import RunReport
 from lightning_atlas.contracts import HasAtlas, LabelledData, PairData, Split, inputs_of
 from lightning_atlas.errors import AtlasWarning, InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.loaders import check_loader, datamodule_of, undisturbed
+from lightning_atlas.evaluation.measurement import require_file_name, require_own_name
 from lightning_atlas.evaluation.representations import ChartNumber
+from lightning_atlas.evaluation.samples import Sample, only_the_start
 from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges, adjusted_rand_index
 from lightning_atlas.randomness import run_seed, seeded
 from lightning_atlas.reporting.figures.atlas import SAMPLES_PER_CHART, chart_usage_figure
@@ -52,21 +54,30 @@ class AtlasMonitor(Measurement):
             both validation and test.
         label: A class label of the DataModule. The charts' agreement with it is logged as
             `atlas/adjusted_rand_index`, which is 0 by chance and 1 for the same grouping.
+        name: Goes in front of this monitor's metrics and figure, to tell several monitors apart.
     """
 
     def __init__(
-        self, num_samples: int = 1024, loader: Iterable[Any] | None = None, label: str | None = None
+        self,
+        num_samples: int = 1024,
+        loader: Iterable[Any] | None = None,
+        label: str | None = None,
+        name: str | None = None,
     ) -> None:
         super().__init__()
         require_at_least(2, num_samples=num_samples)
         check_loader("loader", loader)
         self.num_samples, self.loader, self.label = num_samples, loader, label
+        if name is not None:
+            require_file_name(name)
+        self.name = name
         self._has_told = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         if stage == "predict":
             return
+        require_own_name(self, trainer, AtlasMonitor)
         if self.loader is None and not isinstance(datamodule_of(trainer), PairData):
             raise InputError(
                 "AtlasMonitor found no inputs. Pass it a loader, or use a DataModule with "
@@ -99,17 +110,21 @@ class AtlasMonitor(Measurement):
             )
         if survey.tally is not None:
             usage, untrained_usage = survey.tally.usage, control.tally.usage
+            if not self.has_control(subject, split):
+                untrained_usage = torch.full_like(usage, torch.nan)
             self._note_collapse(usage, untrained_usage)
             if subject.trainer.state.fn != TrainerFn.FITTING:
                 figure = partial(chart_usage_figure, usage, untrained_usage, survey.samples)
-                self.draw(subject.trainer, "chart_usage", figure)
+                prefix = f"{self.name}_" if self.name else ""
+                self.draw(subject.trainer, f"{prefix}chart_usage", figure)
         return metrics | prefixed("untrained", untrained)
 
     def _inspect(self, subject: Subject, split: Split) -> tuple[_Survey, Metrics]:
         survey = self._survey(subject, split)
         charts = survey.tally.summary() if survey.tally else {}
         dead_units = {"dead_units": survey.ranges.dead_share()}
-        return survey, prefixed("atlas", charts | dead_units | self._agreement(subject, split))
+        metrics = prefixed("atlas", charts | dead_units | self._agreement(subject, split))
+        return survey, prefixed(self.name, metrics)
 
     def _agreement(self, subject: Subject, split: Split) -> Metrics:
         if self.label is None:
@@ -118,7 +133,7 @@ class AtlasMonitor(Measurement):
         if not columns:
             self.warn("The data has no class labels to compare charts with. Leave label out.")
             return {}
-        chooser = Subject(ChartNumber(subject.module), subject.trainer)
+        chooser = Subject(ChartNumber(subject.module), subject.trainer, subject.is_control)
         with seeded(run_seed()):
             batches = undisturbed(datamodule_of(subject.trainer).labelled_batches(split), split)
             charts, labels = chooser.encode_labelled(batches)
@@ -127,10 +142,11 @@ class AtlasMonitor(Measurement):
 
     def _note_collapse(self, usage: Tensor, untrained_usage: Tensor) -> None:
         if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE:
+            control = f" (the untrained model's busiest chart gets {untrained_usage.max():.1%})"
+            control = "" if untrained_usage.isnan().any() else control
             self.findings.notes.append(
                 f"The atlas has collapsed to one chart: {usage.max():.1%} of inputs go to chart "
-                f"{usage.argmax()} of {len(usage)} (the untrained model's busiest chart gets "
-                f"{untrained_usage.max():.1%})."
+                f"{usage.argmax()} of {len(usage)}{control}."
             )
 
     def _survey(self, subject: Subject, split: Split) -> _Survey:
@@ -145,7 +161,10 @@ class AtlasMonitor(Measurement):
 
     def _batches(self, trainer: Trainer, split: Split) -> Iterable[Any]:
         if self.loader is not None:
-            return _first_inputs(undisturbed(self.loader, "val"), self.num_samples)
+            count = self.num_samples
+            warn = partial(self.warn, only_the_start("AtlasMonitor", "num_samples", count))
+            sample = Sample(self.loader, "val", count, lambda batch: (inputs_of(batch),), warn)
+            return (rows for _, rows in sample)
         return undisturbed(datamodule_of(trainer).pair_batches(split, self.num_samples), split)
 
 
@@ -154,15 +173,6 @@ def _class_columns(trainer: Trainer) -> dict[str, int]:
     data = datamodule_of(trainer)
     variables = data.label_variables() if isinstance(data, LabelledData) else []
     return {label.name: i for i, label in enumerate(variables) if label.task == "classification"}
-
-
-def _first_inputs(batches: Iterable[Any], count: int) -> Iterator[Tensor]:
-    for batch in batches:
-        inputs = inputs_of(batch)[:count]
-        yield inputs
-        count -= len(inputs)
-        if count == 0:
-            return
 
 
 def _survey_batch(subject: Subject, inputs: Tensor) -> _Survey:

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from lightning_atlas.errors import InputError, did_you_mean
 from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
 from lightning_atlas.evaluation.measurement import callbacks_of
 from lightning_atlas.evaluation.spectrum.findings import component_table
+from lightning_atlas.evaluation.spectrum.plan import Plan
 from lightning_atlas.evaluation.spectrum.scores import HeldOut
 from lightning_atlas.reporting.figures.spectrum import discrepancy_figure
 from lightning_atlas.spectral.discrepancy import discrepancies, standard_errors
@@ -72,9 +74,11 @@ class Discrepancy(ConcludingMeasurement):
             return {}
         learned = _Sides.of(source.held_out(subject, split))
         control = self.control(subject, split, lambda m: _Sides.of(source.held_out(m, split)))
-        self._result_cache["to draw"] = learned, control
+        blank = _Sides(*(torch.full_like(side, torch.nan) for side in control))
+        shown = control if self.has_control(subject, split) else blank
+        self._result_cache["to draw"] = learned, shown
         self.findings.tables[self.name] = component_table(learned._asdict())
-        self.conclude_later(_doubts(learned, source.plan.solver))
+        self.conclude_later(_doubts(learned, source.plan, split))
         return {
             f"{self.name}/max_residual": float(learned.residuals.max()),
             f"untrained/{self.name}/max_residual": float(control.residuals.max()),
@@ -97,16 +101,19 @@ class Discrepancy(ConcludingMeasurement):
         return by_name[self.spectrum]
 
 
-def _doubts(sides: _Sides, solver: str) -> dict[str, str]:
+def _doubts(sides: _Sides, plan: Plan, split: Split) -> dict[str, tuple[Split, str]]:
     fails = (sides.residuals > _LARGEST_RESIDUAL) & (sides.residuals > 3 * sides.standard_error)
     if not fails.any():
         return {}
     worst = int((sides.residuals * fails).argmax())
     cure = 'The kernel is not K⁺. Train longer, or give KernelPCA solver="rayleigh_ritz".'
-    if solver == "rayleigh_ritz":
-        cure = "Raise KernelPCA's num_pairs, give more data, or lower its max_features."
-    return {
-        "residual": f"Function {worst + 1} has a held-out discrepancy of "
-        f"{sides.measured[worst]:.2f}, where its eigenvalue predicts "
-        f"{sides.predicted[worst]:.2f}. {cure}"
-    }
+    if plan.solver == "rayleigh_ritz":
+        cure = (
+            f"Raise KernelPCA's `num_pairs` (now {plan.num_pairs:,}), give more data, or lower its "
+            f"`max_features` (now {plan.max_features:,})."
+        )
+    message = (
+        f"Function {worst + 1} has a held-out discrepancy of {sides.measured[worst]:.2f}, where "
+        f"its eigenvalue predicts {sides.predicted[worst]:.2f}. {cure}"
+    )
+    return {"residual": (split, message)}

@@ -1,6 +1,7 @@
 """Effective rank and k-nearest-neighbour accuracy: two measures that need no fitting."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,10 +14,14 @@ from lightning_atlas.contracts import PairData, Split, Variable
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task, encode
 from lightning_atlas.evaluation.loaders import datamodule_of, inputs_and_labels, undisturbed
+from lightning_atlas.evaluation.measurement import SPLIT_TITLES, require_own_name
+from lightning_atlas.evaluation.samples import Sample, only_the_start
 from lightning_atlas.probing.neighbours import knn_predictions
 from lightning_atlas.probing.rank import effective_rank
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.probing.scores import average_scores, score_variables
+
+_FEWEST_ROWS_A_BATCH = 5  # Below this, rounding each batch's share would favour some batches.
 
 
 class FeatureMonitor(Measurement):
@@ -30,6 +35,7 @@ class FeatureMonitor(Measurement):
         val_loader: The validation split that goes with `train_loader`.
         test_loader: The test split that goes with `train_loader`.
         task: What the loaders' labels are. A DataModule states each label's task itself.
+        name: Goes in front of this monitor's metrics, to tell several monitors apart.
     """
 
     def __init__(
@@ -41,11 +47,13 @@ class FeatureMonitor(Measurement):
         val_loader: Iterable[Any] | None = None,
         test_loader: Iterable[Any] | None = None,
         task: Task = "classification",
+        name: str | None = None,
     ) -> None:
         super().__init__()
         require_at_least(1, num_neighbours=num_neighbours, num_samples=num_samples)
         require_at_least(num_neighbours, bank_size=bank_size)
         self.num_neighbours = num_neighbours
+        self.name = name
         self.bank_size = bank_size
         self.num_samples = num_samples
         self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
@@ -55,6 +63,7 @@ class FeatureMonitor(Measurement):
         super().setup(trainer, pl_module, stage)
         if stage == "predict":
             return
+        require_own_name(self, trainer, FeatureMonitor)
         self._variables = self._splits.variables(trainer)
         if not self._variables and not isinstance(datamodule_of(trainer), PairData):
             raise InputError(
@@ -79,20 +88,28 @@ class FeatureMonitor(Measurement):
             predictions = knn_predictions(bank, held_out.features, self.num_neighbours)
             scores = score_variables(predictions.unbind(1), held_out.labels[:, columns], variables)
             metrics["knn/accuracy"] = average_scores(scores, variables)["accuracy"]
-        return metrics
+        return prefixed(self.name, metrics)
 
     def _encode(self, subject: Subject, split: Split, limit: int) -> Labelled:
         if self._variables:
-            batches = _thinned(self._splits.batches(subject.trainer, split), limit)
+            batches = self._sample(self._splits.batches(subject.trainer, split), split, limit)
         else:
             pairs = undisturbed(datamodule_of(subject.trainer).pair_batches(split, limit), split)
             batches = ((anchor, torch.empty(len(anchor), 0)) for anchor, _ in pairs)
         return encode(subject, batches, self._variables)
 
+    def _sample(self, batches: Iterable[Any], split: Split, limit: int) -> Iterator[Any]:
+        count = sized_len(batches)
+        if count is not None and limit >= _FEWEST_ROWS_A_BATCH * count:
+            return _thinned(batches, count, limit)
+        argument = "bank_size" if split == "train" else "num_samples"
+        message = f"{SPLIT_TITLES[split]}: {only_the_start('FeatureMonitor', argument, limit)}"
+        sample = Sample(batches, split, limit, inputs_and_labels, partial(self.warn, message))
+        return (rows for _, rows in sample)
 
-def _thinned(batches: Iterable[Any], limit: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Up to `limit` rows, drawn from every batch because a split may be sorted by class."""
-    remaining = sized_len(batches) or 0  # A stream of unknown length gives its first rows.
+
+def _thinned(batches: Iterable[Any], remaining: int, limit: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Up to `limit` rows, equally many from each of the `remaining` batches, in one pass."""
     for batch in batches:
         inputs, labels = inputs_and_labels(batch)
         generator = torch.Generator().manual_seed(remaining)

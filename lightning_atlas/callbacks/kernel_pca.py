@@ -16,6 +16,7 @@ from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
 from lightning_atlas.evaluation.fingerprints import model_fingerprint
 from lightning_atlas.evaluation.frozen_model import held_still
 from lightning_atlas.evaluation.pairs import PairSupply
+from lightning_atlas.evaluation.samples import only_the_start
 from lightning_atlas.evaluation.spectrum import findings, scores
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis, Features, basis_file
 from lightning_atlas.evaluation.spectrum.figures import spectrum_figures
@@ -129,8 +130,9 @@ class KernelPCA(ConcludingMeasurement):
             self.history = {0: untrained["alignment"]} | earlier | {step: metrics["alignment"]}
         self.findings.tables[self.name] = findings.component_table(columns)
         self.findings.notes.append(f"{self.name}: {findings.spectrum_note(learned, truth)}")
-        self.conclude_later(findings.spectrum_doubts(learned))
-        self._result_cache["to draw"] = split, learned, control, truth
+        self.conclude_later(self._doubts_of(learned, split))
+        shown = control if self.has_control(subject, split) else None
+        self._result_cache["to draw"] = split, learned, shown, truth
         return prefixed(self.name, metrics) | prefixed(f"untrained/{self.name}", untrained)
 
     def basis_of(self, subject: Subject) -> Eigenbasis:
@@ -188,13 +190,31 @@ class KernelPCA(ConcludingMeasurement):
         # The last validation may have been some steps ago, or never.
         with held_still(pl_module, trainer) as subject:
             self._save_basis(subject)
+        self._result_cache["last weights"] = _weights(pl_module, trainer)
         super().on_train_end(trainer, pl_module)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Weight averaging puts in the weights that are kept when training ends, maybe after us.
+        saved = self._result_cache.get("last weights")
+        if saved is not None and saved != _weights(pl_module, trainer):
+            device = pl_module.device  # Lightning has moved the module to the CPU by now.
+            with held_still(pl_module.to(trainer.strategy.root_device), trainer) as subject:
+                self._save_basis(subject)
+            pl_module.to(device)
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": list(self.history), "alignments": list(self.history.values())}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history = dict(zip(state_dict["steps"], state_dict["alignments"], strict=True))
+
+    def _doubts_of(self, learned: scores.HeldOut, split: Split) -> dict[str, tuple[Split, str]]:
+        doubts = findings.spectrum_doubts(learned, split, self.num_held_out_pairs)
+        for cut in sorted(self.pairs.cut_short & {"train", split}):
+            argument = "num_pairs" if cut == "train" else "num_held_out_pairs"
+            message = only_the_start("KernelPCA", argument, getattr(self, argument))
+            doubts[f"start of {cut}"] = cut, message
+        return doubts
 
     def _fit(self, subject: Subject) -> Fit:
         """The spectrum of the training pairs. It is fitted again only if the model has changed."""
@@ -228,3 +248,7 @@ class KernelPCA(ConcludingMeasurement):
         batches = partial(self.pairs.held_out, split, self.num_held_out_pairs)
         compute = partial(scores.true_spectrum, data, self.num_components, batches, num_anchors)
         return self._result_cache.fetch(("truth", split), compute)
+
+
+def _weights(module: LightningModule, trainer: Trainer) -> tuple[str, ...]:
+    return model_fingerprint(Subject(module, trainer), torch.zeros(1))

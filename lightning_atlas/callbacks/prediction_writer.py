@@ -1,5 +1,6 @@
 """Writing a module's outputs to one `.npz` file, a batch at a time."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import ExitStack
 from itertools import chain
@@ -12,7 +13,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from lightning_atlas.contracts import HasAtlas
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.limits import require_disk
 from lightning_atlas.storage import atomic_path
@@ -35,6 +36,8 @@ def write_predictions(
     first = next(outputs, None)
     if first is None:
         raise InputError("There are no inputs to predict on. Give at least one.")
+    for doubt in subject.feed.doubts:
+        warnings.warn(doubt, AtlasWarning, stacklevel=2)
     if isinstance(batches, Sized):
         size = len(batches) * sum(array.nbytes for array in first.values())
         cure = "Choose another --output, or predict on less data at a time."

@@ -1,13 +1,19 @@
 """A measurement that defers its figures and warnings to the end of a run."""
 
-import re
 from abc import abstractmethod
+from collections.abc import Mapping
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 
+from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.measurement import Measurement, callbacks_of
+from lightning_atlas.evaluation.measurement import (
+    SPLIT_TITLES,
+    Measurement,
+    callbacks_of,
+    require_file_name,
+)
 
 
 class ConcludingMeasurement(Measurement):
@@ -18,11 +24,7 @@ class ConcludingMeasurement(Measurement):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        if not re.fullmatch(r"[\w-]+", name):
-            raise InputError(
-                f"name cannot be {name!r}, since files are named after it. Use letters, digits, "
-                "_ and -."
-            )
+        require_file_name(name)
         self.name = name
         self._doubts: dict[str, str] | None = None
 
@@ -34,10 +36,14 @@ class ConcludingMeasurement(Measurement):
     def draw_figures(self, trainer: Trainer) -> None:
         """Draw the latest measurement. It runs on one process, so use no collectives."""
 
-    def conclude_later(self, doubts: dict[str, str]) -> None:
-        """Record warnings by kind, from `measure`. Each kind is shown once, when the run ends."""
-        self._doubts = {kind: f"{self.name}: {message}" for kind, message in doubts.items()}
-        self.findings.warnings.extend(self._doubts.values())
+    def conclude_later(self, doubts: Mapping[str, tuple[Split, str]]) -> None:
+        """Record warnings by kind, each with its split. A kind is shown once, when the run ends."""
+        self._doubts = {
+            kind: f"{SPLIT_TITLES[split]}: {self.name}: {message}"
+            for kind, (split, message) in doubts.items()
+        }
+        for kind, message in self._doubts.items():
+            self._record(kind, message)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)

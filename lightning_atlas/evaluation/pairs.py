@@ -1,5 +1,6 @@
 """Positive pairs for a callback, from its own loaders or from the DataModule."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,8 +14,9 @@ from torch import Tensor
 from lightning_atlas import distributed
 from lightning_atlas.contracts import PairBatch, PairData, Split, as_pair
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.loaders import SplitLoaders, datamodule_of, one_pass, undisturbed
+from lightning_atlas.evaluation.loaders import SplitLoaders, datamodule_of, undisturbed
 from lightning_atlas.evaluation.rows import gather_batches
+from lightning_atlas.evaluation.samples import Part, Sample
 from lightning_atlas.spectral.discrepancy import NUM_BLOCKS
 
 NUM_PARTS = 3
@@ -37,6 +39,8 @@ class PairSupply(SplitLoaders):
         if self.loaders and "train" not in self.loaders:
             raise InputError("KernelPCA fits on train_loader. Pass it too, or no loader at all.")
         self.data: Any = None
+        self.cut_short: set[Split] = set()
+        """The splits of which only the start could be read."""
 
     def attach(self, trainer: Trainer) -> None:
         self.data = datamodule_of(trainer)
@@ -47,16 +51,27 @@ class PairSupply(SplitLoaders):
             )
 
     def training(self, num_pairs: int) -> Iterator[LazyBatch]:
-        """Batches from three disjoint parts of the training split, in turn."""
+        """Batches from three disjoint parts of the training split in turn, or a loader's first."""
         if self.loaders:
-            return self._from_loader("train", num_pairs)
+            return _in_turn(self._sample("train", num_pairs).start())
         turns = zip_longest(*self._from_datamodule("train", num_pairs, NUM_PARTS))
         return (batch for turn in turns for batch in turn if batch is not None)
+
+    def pilot_and_rest(
+        self, num_pairs: int, pilot_pairs: int, batch_size: int
+    ) -> tuple[Iterator[LazyBatch], Iterator[LazyBatch]]:
+        """A fair sample with about `pilot_pairs` for each part, and then the other pairs."""
+        num_batches = NUM_PARTS * math.ceil(pilot_pairs / batch_size)
+        if self.loaders and not (sample := self._sample("train", num_pairs)).reads_start:
+            cut = num_batches * batch_size
+            return _in_turn(sample.drawn(0, cut)), _in_turn(sample.drawn(cut, num_pairs))
+        batches = self.training(num_pairs)
+        return islice(batches, num_batches), batches
 
     def held_out(self, split: Split, num_pairs: int) -> Iterator[LazyBatch]:
         """Batches in an order that keeps neighbours together, as the block jackknife needs."""
         if self.loaders:
-            return self._from_loader(split, num_pairs)
+            return _in_turn(self._sample(split, num_pairs))
         return chain.from_iterable(self._from_datamodule(split, num_pairs, NUM_BLOCKS))
 
     def _from_datamodule(self, split: Split, total: int, parts: int) -> list[Iterator[LazyBatch]]:
@@ -67,13 +82,13 @@ class PairSupply(SplitLoaders):
             if size
         ]
 
-    def _from_loader(self, split: Split, num_pairs: int) -> Iterator[LazyBatch]:
-        for position, batch in enumerate(one_pass(self.loaders[split], split)):
-            anchor, positive = (view[:num_pairs] for view in as_pair(batch))
-            yield LazyBatch(partial(PairBatch, anchor, positive), position % NUM_PARTS)
-            num_pairs -= len(anchor)
-            if num_pairs <= 0:
-                return
+    def _sample(self, split: Split, num_pairs: int) -> Sample:
+        on_cut = partial(self.cut_short.add, split)
+        return Sample(self.loaders[split], split, num_pairs, as_pair, on_cut)
+
+
+def _in_turn(sample: Iterable[Part]) -> Iterator[LazyBatch]:
+    return (LazyBatch(partial(PairBatch, *views), i % NUM_PARTS) for i, views in sample)
 
 
 def local_share(stream: Iterator[T]) -> Iterator[T]:

@@ -9,10 +9,18 @@ from tests.callbacks.strangers import Labelled, Stranger, Transparent, TwoCharts
 
 
 def test_chart_usage_is_counted_over_the_samples_asked_for(make_trainer, tmp_path):
-    loader = loaders()["train_loader"]
-    monitor = AtlasMonitor(num_samples=150, loader=loader)
-    (metrics,) = make_trainer(callbacks=monitor).test(TwoCharts(0.5), pairs(), verbose=False)
-    share = (loader.dataset.tensors[0][:150, -1] > 0.5).float().mean().item()
+    seen = []
+
+    class Watched(TwoCharts):
+        def atlas_view(self, inputs):
+            seen.append(inputs)
+            return super().atlas_view(inputs)
+
+    monitor = AtlasMonitor(num_samples=150, loader=loaders()["train_loader"])
+    (metrics,) = make_trainer(callbacks=monitor).test(Watched(0.5), pairs(), verbose=False)
+    sample = torch.cat(seen).unique(dim=0)
+    assert len(sample) == 150
+    share = (sample[:, -1] > 0.5).float().mean().item()
     expected = {"usage_0": 1 - share, "usage_1": share, "entropy": 0, "chart_similarity": -1}
     expected |= {"charts_in_use": share**-share * (1 - share) ** (share - 1), "dead_units": 0.25}
     for prefix in ("test/atlas", "test/untrained/atlas"):

@@ -15,6 +15,7 @@ from torchvision.models.resnet import BasicBlock, ResNet
 from lightning_atlas import data
 from lightning_atlas.callbacks import KernelPCA
 from lightning_atlas.cli import main
+from lightning_atlas.evaluation.frozen_model import held_still
 from lightning_atlas.methods import KernelContrastive
 from tests import tiny
 from tests.docs import pages
@@ -117,6 +118,9 @@ def test_foreign_modules_are_scored_beside_their_controls(name, monkeypatch):
         assert {f"{split}/{metric}" for metric in both} <= set(scores)
     assert page["tested"][0]["test/whitened_probe/f1"] > page["tested"][0]["test/majority/f1"]
     assert {f"test/{metric}" for metric in both} <= set(page["frozen_scores"][0])
+    frozen, images = page["Frozen"](), torch.randint(256, (2, 3, 16, 16), dtype=torch.uint8)
+    with held_still(frozen, Trainer(accelerator="cpu")) as subject:
+        assert subject.features(images).equal(frozen(images / 255))
     assert Path(page["trainer"].log_dir, "figures/spectrum_eigenvalues.png").is_file()
 
     folder = Path(page["reporting"].log_dir)

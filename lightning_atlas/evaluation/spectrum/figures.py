@@ -23,7 +23,7 @@ _EXTREME_SHARE = 0.02
 
 def spectrum_figures(
     learned: HeldOut,
-    control: HeldOut,
+    control: HeldOut | None,
     truth: Truth | None,
     history: dict[int, float],
     data: Any,
@@ -31,22 +31,27 @@ def spectrum_figures(
 ) -> dict[str, Callable[[], "Figure"]]:
     """The figures that apply, by name. `batches` are the held-out pairs that were scored."""
     eigenvalues = learned.fit.spectrum.eigenvalues
+    blank = torch.full_like(eigenvalues, torch.nan)
     found: dict[str, Callable[[], Figure]] = {}
     found["eigenvalues"] = partial(
         draw.eigenvalue_figure,
         eigenvalues,
         (learned.eigenvalues, learned.standard_errors),
-        (control.eigenvalues, control.standard_errors),
+        (control.eigenvalues, control.standard_errors) if control else (blank, blank),
         truth.eigenvalues if truth else None,
         learned.fit.plan.cca,
     )
     signs = torch.ones_like(eigenvalues)
     if truth is not None:
         cosines_with_truth = partial(cosines, right=truth.functions, p_a=truth.p_a)
-        matrices = [cosines_with_truth(values.beside(truth)) for values in (learned, control)]
+        matrices = [cosines_with_truth(learned.beside(truth))]
+        matrices += [
+            cosines_with_truth(control.beside(truth)) if control else matrices[0] * torch.nan
+        ]
         signs[: len(matrices[0])] = torch.where(matrices[0].diagonal() < 0, -1, 1)
         found["alignment_matrix"] = partial(draw.alignment_matrix_figure, *matrices)
         if len(history) > 1:
+            history = history if control else history | {0: torch.nan}
             found["alignment"] = partial(draw.history_figure, history, len(truth.eigenvalues))
 
     drawn = slice(1, 1 + _MOST_DRAWN)  # Skip the constant function.
@@ -56,7 +61,7 @@ def spectrum_figures(
             rows["True"] = truth.eigenvalues[drawn], truth.functions[:, drawn]
         found["eigenfunctions"] = partial(draw.grid_figure, rows, data.grid_inputs()[1])
     elif (pictures := _extreme_inputs(learned.anchor[:, drawn], batches)) is not None:
-        found["extremes"] = partial(draw.extremes_figure, pictures, eigenvalues[drawn])
+        found["extremes"] = partial(draw.extremes_figure, pictures, learned.eigenvalues[drawn])
     return found
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from lightning_atlas.contracts import Split
 from lightning_atlas.evaluation.spectrum.scores import HeldOut, Truth
 
 TOLERANCE = 0.05
@@ -43,8 +44,8 @@ def spectrum_note(held_out: HeldOut, truth: Truth | None) -> str:
     return sentence
 
 
-def spectrum_doubts(held_out: HeldOut) -> dict[str, str]:
-    """A warning with its cure for each kind of doubt: of the eigenvalues, then of the sample."""
+def spectrum_doubts(held_out: HeldOut, split: Split, limit: int) -> dict[str, tuple[Split, str]]:
+    """For each kind of doubt, its split and its warning. `limit` is `num_held_out_pairs`."""
     fit, plan, fitted = held_out.fit, held_out.fit.plan, held_out.fit.spectrum.eigenvalues
     doubts = {}
     if fit.shape and fit.shape.negative_share > _LARGEST_NEGATIVE_SHARE:
@@ -75,10 +76,11 @@ def spectrum_doubts(held_out: HeldOut) -> dict[str, str]:
         )
 
     errors = held_out.standard_errors
-    fewest, cure = _FEWEST_PAIRS, "Raise num_pairs, or give more data."
+    more = _more_pairs("num_pairs", plan.num_pairs, fit.num_pairs)
+    fewest, cure = _FEWEST_PAIRS, f"{more}."
     if plan.solver == "rayleigh_ritz":
         fewest = max(fewest, _FEWEST_PAIRS_A_FEATURE * min(fit.width, plan.max_features))
-        cure = "Raise num_pairs, give more data, lower max_features, or set a larger ridge."
+        cure = f"{more}. Or lower max_features (now {plan.max_features:,}), or set a larger ridge."
     excess = fitted - held_out.eigenvalues
     error_of_excess = errors * (1 + len(held_out.anchor) / fit.num_pairs) ** 0.5
     is_overfitted = (excess > 2 * TOLERANCE) & (excess > 3 * error_of_excess)
@@ -86,19 +88,28 @@ def spectrum_doubts(held_out: HeldOut) -> dict[str, str]:
         doubts["pairs"] = f"Too few pairs: {fit.num_pairs:,}, where {fewest:,} are needed. {cure}"
     elif plan.solver == "rayleigh_ritz" and is_overfitted.any():
         worst = int((excess * is_overfitted).argmax())
-        doubts["pairs"] = (
+        doubts["overfitted"] = (
             f"Too few pairs: eigenvalue {worst + 1} is {excess[worst]:.2f} lower on held-out pairs "
             f"than on the {fit.num_pairs:,} it was fitted to. {cure}"
         )
     if len(held_out.anchor) < _FEWEST_HELD_OUT_PAIRS or errors.max() > TOLERANCE:
+        more = _more_pairs("num_held_out_pairs", limit, len(held_out.anchor))
         doubts["held-out pairs"] = (
             f"Too few pairs are held out: {len(held_out.anchor):,} leave a standard error of up to "
-            f"{errors.max():.2f}. Raise num_held_out_pairs, give more data, or lower "
-            "num_components."
+            f"{errors.max():.2f}. {more}. Or lower num_components (now {plan.num_components})."
         )
     if fit.gap_cut and (agreement := held_out.agreement(fit.gap_cut)) < _LOWEST_AGREEMENT:
         doubts["agreement"] = (
             f"Two estimates from disjoint data align at only {agreement:.2f} on the top "
             f"{fit.gap_cut}, so these functions depend on the sample. {cure}"
         )
-    return doubts
+    of_held_out = ("capped", "overfitted", "held-out pairs")
+    return {kind: (split if kind in of_held_out else "train", t) for kind, t in doubts.items()}
+
+
+def _more_pairs(argument: str, limit: int, used: int) -> str:
+    if used < limit:
+        return (
+            f"Give more data: KernelPCA's `{argument}` (now {limit:,}) already takes all there is"
+        )
+    return f"Raise KernelPCA's `{argument}` (now {limit:,}), for example to {4 * limit}"

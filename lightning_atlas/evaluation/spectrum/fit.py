@@ -1,9 +1,8 @@
 """Collecting the features of the training pairs in one pass, and solving for their spectrum."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import torch
@@ -45,15 +44,15 @@ class Fit:
 def fit_spectrum(subject: Subject, plan: Plan, pairs: PairSupply, batch_size: int) -> Fit:
     """Every process gets the same fit. `batch_size` is that of the stream's first batch."""
     module: Any = subject.module
-    batches = pairs.training(plan.num_pairs)
+    pilot_batches, batches = pairs.pilot_and_rest(plan.num_pairs, plan.pilot_pairs, batch_size)
 
     def encode(batch: LazyBatch) -> dict[str, Tensor]:
         anchor, positive = (plan.encode(subject, view) for view in batch.make())
         part = torch.full([len(anchor)], batch.part)
         return {"anchor": anchor, "positive": positive, "part": part}
 
-    # The first pairs are a pilot sample, from which a solver chooses its landmarks or projection.
-    pilot = collect(islice(batches, NUM_PARTS * math.ceil(plan.pilot_pairs / batch_size)), encode)
+    # A solver chooses its landmarks or projection from the pilot sample.
+    pilot = collect(pilot_batches, encode)
     anchor, positive, part = (pilot[k].to(subject.device) for k in ("anchor", "positive", "part"))
     # One view of each pair, since the other tells little more about p(a).
     views = anchor.clone()

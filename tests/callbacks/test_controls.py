@@ -1,0 +1,107 @@
+"""The control has none of the model's weights, however the model is wrapped, or is left out."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from lightning_atlas.callbacks import (
+    AtlasMonitor,
+    Discrepancy,
+    FeatureMonitor,
+    KernelPCA,
+    LinearProbe,
+    RunReport,
+)
+from lightning_atlas.copies import forget_training
+from lightning_atlas.errors import AtlasWarning
+from tests.callbacks.strangers import Labelled, Stranger, loaders, pairs
+
+pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+
+
+def trained(kind=Stranger):
+    model = kind()
+    model.layers[0].weight.data = torch.eye(3, 6)
+    model.layers[0].bias.data.zero_()
+    return model
+
+
+def with_compiled_layers(model):
+    model.layers = torch.compile(model.layers, backend="eager")
+    return model
+
+
+def with_lambda(model):
+    model.forward = lambda inputs: model.layers(inputs)
+    return model
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda model: torch.compile(model, backend="eager"), with_compiled_layers, with_lambda]
+)
+def test_wrapping_changes_no_score(make_trainer, wrap):
+    plain, wrapped = (
+        make_trainer(callbacks=FeatureMonitor(**loaders())).test(model, pairs(), verbose=False)[0]
+        for model in (trained(), wrap(trained()))
+    )
+    assert wrapped == plain
+    assert plain["test/untrained/knn/accuracy"] < plain["test/knn/accuracy"] - 0.1
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_scripted_and_parametrized_layers_start_as_new_ones_do():
+    scripted = torch.jit.script(nn.Sequential(nn.Linear(400, 50), nn.BatchNorm1d(50)))
+    scripted(5 + torch.randn(8, 400))
+    normed = nn.utils.parametrizations.weight_norm(nn.Linear(400, 50))
+    forget_training(nn.ModuleList([scripted, normed]))
+    linear, norm = scripted.children()
+    for layer in (linear, normed):
+        assert layer.weight.std().item() == pytest.approx((3 * 400) ** -0.5, rel=0.05)
+    for name in ("weight", "bias", "running_mean", "running_var"):
+        assert getattr(norm, name).equal(getattr(nn.BatchNorm1d(50), name))
+
+
+class CopiesItself(Stranger):
+    def untrained_copy(self):
+        return copy.deepcopy(self)
+
+
+class HidesWeights(Stranger):
+    def __init__(self):
+        super().__init__()
+        self.projection = torch.eye(6, 3).numpy()
+
+    def forward(self, inputs):
+        return torch.from_numpy(inputs.numpy() @ self.projection)
+
+
+class StartsDead(Stranger):
+    def reset_parameters(self):
+        self.layers[0].weight.data *= 1e-7
+        self.layers[0].bias.data.fill_(1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [(CopiesItself, "same outputs as"), (HidesWeights, "same outputs as"), (StartsDead, "every")],
+)
+def test_a_false_control_is_named_once_and_not_logged(make_trainer, kind, fault):
+    probe = LinearProbe(max_epochs=1)
+    callbacks = [FeatureMonitor(), probe, AtlasMonitor()]
+    with pytest.warns(AtlasWarning, match=fault) as shown:
+        (metrics,) = make_trainer(callbacks=callbacks).test(
+            trained(kind), Labelled(), verbose=False
+        )
+    assert [warning.category for warning in shown].count(AtlasWarning) == 1
+    assert {"test/knn/accuracy", "test/probe/f1", "test/majority/f1"} <= set(metrics)
+    assert "untrained" not in str([metrics, probe.findings.tables])
+
+
+def test_figures_and_the_report_do_without_a_control(make_trainer, tmp_path):
+    callbacks = [Discrepancy(), KernelPCA(num_components=3), LinearProbe(max_epochs=1), RunReport()]
+    with pytest.warns(AtlasWarning):
+        (metrics,) = make_trainer(callbacks=callbacks).test(CopiesItself(), Labelled())
+    assert not [name for name in metrics if "untrained" in name]
+    assert "It is no control" in (tmp_path / "report.html").read_text(encoding="utf-8")
