@@ -16,6 +16,7 @@ from lightning_atlas.errors import InputError
 
 Module = TypeVar("Module", bound=nn.Module)
 
+_CONTAINERS = list, tuple, dict
 _NEUTRAL = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
 
 
@@ -73,6 +74,7 @@ def _is_from_jsonargparse(function: Any) -> bool:
 @torch.no_grad()
 def forget_training(module: nn.Module) -> None:
     """Give any module new random weights, in place, so that nothing it has learned remains."""
+    module = nn.ModuleList([module, *_unregistered(module)])
     # This covers parameters that no layer resets, such as a transformer's class token.
     for parameter in module.parameters():
         if parameter.is_floating_point() and not nn.parameter.is_lazy(parameter):
@@ -89,6 +91,13 @@ def forget_training(module: nn.Module) -> None:
             computed = {name: getattr(layer, name) for name in _invertible(layer) if resets}
         for name, value in computed.items():
             setattr(layer, name, value)
+
+
+def _unregistered(module: nn.Module) -> list[nn.Module]:
+    """Layers in plain lists and dicts, where a frozen network is often kept out of checkpoints."""
+    values = [value for layer in module.modules() for value in vars(layer).values()]
+    held = (v.values() if isinstance(v, dict) else v for v in values if isinstance(v, _CONTAINERS))
+    return [item for items in held for item in items if isinstance(item, nn.Module)]
 
 
 def _invertible(layer: Any) -> list[str]:

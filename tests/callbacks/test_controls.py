@@ -38,8 +38,21 @@ def with_lambda(model):
     return model
 
 
+def with_layers_in_a_list(model):
+    model.hidden = [model.layers.eval()]
+    del model.layers
+    model.forward = lambda inputs: model.hidden[0](inputs)
+    return model
+
+
 @pytest.mark.parametrize(
-    "wrap", [lambda model: torch.compile(model, backend="eager"), with_compiled_layers, with_lambda]
+    "wrap",
+    [
+        lambda model: torch.compile(model, backend="eager"),
+        with_compiled_layers,
+        with_lambda,
+        with_layers_in_a_list,
+    ],
 )
 def test_wrapping_changes_no_score(make_trainer, wrap):
     plain, wrapped = (

@@ -6,8 +6,10 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from lightning_atlas.callbacks import AtlasMonitor, FeatureMonitor, KernelPCA
 from lightning_atlas.callbacks.base import Measurement
+from lightning_atlas.cli import main
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.reporting.figures import spectrum as figures
+from tests import tiny
 from tests.callbacks.rings import Ring, Table
 from tests.callbacks.strangers import Transparent, TwoCharts, loaders, pairs
 
@@ -111,3 +113,11 @@ def test_held_out_inputs_are_captioned_with_their_own_correlation(make_trainer, 
     with pytest.warns(AtlasWarning, match="lower on held-out pairs"):
         make_trainer(callbacks=pca).test(Table(), pairs(), verbose=False)
     assert captions == pytest.approx([0], abs=0.1)
+
+
+@pytest.mark.filterwarnings("always::lightning_atlas.errors.AtlasWarning")
+def test_the_command_line_prints_a_warning_once(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(Measurement, "draw", lambda *arguments: None)
+    flags = ["--config=regions_spectral.yaml", f"--trainer.default_root_dir={tmp_path}"]
+    assert main(["fit", *flags, *tiny.FEW_STEPS]) == 0
+    assert "".join(capsys.readouterr()).count("discrepancy: Function") == 1
