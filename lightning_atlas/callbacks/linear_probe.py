@@ -12,9 +12,10 @@ from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.measurement import callbacks_of
-from lightning_atlas.evaluation.probe_fits import Outcome, ProbeFits
+from lightning_atlas.evaluation.probe_fits import Outcome, ProbeFits, report_label_doubts
 from lightning_atlas.evaluation.representations import ChartSlots, Leading
 from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
+from lightning_atlas.probing.penalty_path import PATH_EPOCHS
 from lightning_atlas.probing.probe import Protocol
 from lightning_atlas.probing.scores import average_scores
 
@@ -31,10 +32,11 @@ class LinearProbe(Measurement):
 
     Args:
         protocols: "benchmark" is AtariARI's probe (Anand et al., 2019), logged as `probe/...`.
-            "whitened" trains the same way on whitened features, logged as `whitened_probe/...`.
+            "whitened" is penalised logistic regression on whitened features, logged as
+            `whitened_probe/...`.
         max_epochs: The most epochs for any variable. The benchmark allows 100.
-        whitened_max_epochs: The same for the whitened probe, which needs only a few.
-            None follows `max_epochs`.
+        whitened_max_epochs: The same for the whitened probe, which tries one penalty an epoch and
+            uses at most 24. None follows `max_epochs`.
         eigenfunctions: Also probe this many of `KernelPCA`'s leading eigenfunctions, the constant
             included, and as many true ones where the data knows them.
         per_chart: Fit one linear map for each chart of an atlas, as MSimCLR does.
@@ -44,6 +46,8 @@ class LinearProbe(Measurement):
         task: What the loaders' labels are. A DataModule states each label's task itself.
         name: Goes in front of this probe's metrics, to tell several probes apart.
         at_validation: False probes only on the test split, for runs that validate often.
+        ignore_label: The label that means "unlabelled", such as -1. Such rows are neither fitted
+            on nor scored, for each variable separately.
     """
 
     def __init__(
@@ -59,6 +63,7 @@ class LinearProbe(Measurement):
         task: Task = "classification",
         name: str | None = None,
         at_validation: bool = True,
+        ignore_label: int | None = None,
     ) -> None:
         super().__init__()
         whitened_max_epochs = max_epochs if whitened_max_epochs is None else whitened_max_epochs
@@ -68,10 +73,10 @@ class LinearProbe(Measurement):
         elif not protocols:
             raise InputError('protocols is empty. Give it "benchmark", "whitened" or both.')
         self.eigenfunctions, self.per_chart, self.name = eigenfunctions, per_chart, name
-        self.at_validation = at_validation
+        self.at_validation, self.ignore_label = at_validation, ignore_label
         known = {
             "benchmark": ("probe", Protocol(False, Schedule(max_epochs))),
-            "whitened": ("whitened_probe", Protocol(True, Schedule(whitened_max_epochs, True))),
+            "whitened": ("whitened_probe", Protocol(True, Schedule(whitened_max_epochs))),
         }
         self.protocols_by_name: dict[str, Protocol] = {}
         for choice in [protocols] if isinstance(protocols, str) else protocols:
@@ -107,7 +112,7 @@ class LinearProbe(Measurement):
             if other is not self and set(other._probe_names()) & set(self._probe_names()):
                 raise InputError("Two LinearProbes would log the same metrics. Give one a `name`.")
         self._variables = self._splits.variables(trainer)
-        self._fits = ProbeFits(self._splits, self._variables, self._result_cache)
+        self._fits = ProbeFits(self._splits, self._variables, self._result_cache, self.ignore_label)
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
         if split == "val" and not self.at_validation:
@@ -119,6 +124,10 @@ class LinearProbe(Measurement):
             self.warn("LinearProbe has no test scores. Pass it a test_loader.")
             return {}
         outcomes = self._probe_model(subject, split)
+        labels = next(iter(outcomes.values())).labels
+        report_label_doubts(
+            self, subject.trainer, self._splits, labels, self._variables, self.ignore_label
+        )
         control = self.control(subject, split, lambda model: self._probe_model(model, split))
         outcomes |= {f"untrained/{name}": outcome for name, outcome in control.items()}
         data = datamodule_of(subject.trainer)
@@ -167,9 +176,14 @@ class LinearProbe(Measurement):
             both = (outcomes[name], outcomes[f"untrained/{name}"])
             capped = [sum(readout.hit_cap for readout in fit.probe.readouts) for fit in both]
             cap = protocol.schedule.max_epochs if protocol.schedule else BENCHMARK_EPOCHS
+            full = (
+                f"its full {PATH_EPOCHS}"
+                if protocol.whiten
+                else f"the benchmark's {BENCHMARK_EPOCHS}"
+            )
             if cap < BENCHMARK_EPOCHS and any(capped):
                 self.findings.notes.append(
-                    f"{name} was capped at epoch {cap} of the benchmark's {BENCHMARK_EPOCHS}, "
+                    f"{name} was capped at epoch {cap} of {full}, "
                     f"which cut short {capped[0]} of {len(self._variables)} variables "
                     f"({capped[1]} untrained)."
                 )

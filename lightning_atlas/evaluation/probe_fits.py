@@ -1,8 +1,10 @@
 """Fitted probes, kept for as long as the model and the data stay the same."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from lightning import Trainer
 from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
 
@@ -11,7 +13,10 @@ from lightning_atlas.evaluation.cache import Cache
 from lightning_atlas.evaluation.fingerprints import data_fingerprint, model_fingerprint
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits, encode
+from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.evaluation.measurement import Measurement
 from lightning_atlas.limits import require_room_for_probe
+from lightning_atlas.probing.labels import label_doubts, require_labels, unseen_share
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.probing.scores import Scores, score_variables
@@ -26,6 +31,8 @@ class Outcome:
     scores: list[Scores]
     guess_scores: list[Scores]
     """The scores of the majority class, or of the mean."""
+    labels: dict[Split, Tensor]
+    """The labels of every split that was fitted, tuned or scored on."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class ProbeFits:
     splits: LabelledSplits
     variables: list[Variable]
     cache: Cache
+    ignore_label: int | None = None
 
     def outcomes(
         self, subject: Subject, protocols: Mapping[str, Protocol], split: Split
@@ -46,30 +54,61 @@ class ProbeFits:
         whiten = any(protocol.whiten for protocol in protocols.values())
         require_room_for_probe((sized_len(train) or 0) * len(example), example.shape[1], whiten)
 
-        def fit() -> tuple[dict[str, Probe], list[Tensor], dict[str, Outcome]]:
-            encoded = encode(subject, train, variables), encode(subject, val, variables)
+        def encoded(split: Split, batches: Iterable[Any]) -> Labelled:
+            data = encode(subject, batches, variables)
+            require_labels(data.labels, split, variables, self.ignore_label)
+            return data
+
+        def fit() -> tuple[dict[str, Probe], dict[Split, Tensor], dict[str, Outcome]]:
+            fitting, tuning = encoded("train", train), encoded("val", val)
             probes = {
-                name: fit_probe(*encoded, variables, protocol, run_seed())
+                name: fit_probe(fitting, tuning, variables, protocol, run_seed(), self.ignore_label)
                 for name, protocol in protocols.items()
             }
-            guesses = constant_guesses(encoded[0].labels, variables)
-            return probes, guesses, self._score(probes, guesses, encoded[1])
+            labels: dict[Split, Tensor] = {"train": fitting.labels, "val": tuning.labels}
+            return probes, labels, self._score(probes, tuning, labels)
 
         data = self.cache.fetch("data fingerprint", lambda: data_fingerprint(train, val))
-        key = (data, model_fingerprint(subject, example), variables, protocols, run_seed())
+        settings = variables, protocols, self.ignore_label, run_seed()
+        key = (data, model_fingerprint(subject, example), settings)
         entry = ("probes", subject.is_control, *protocols)
-        probes, guesses, validation = self.cache.fetch(entry, fit, key, lasting=True)
+        probes, labels, validation = self.cache.fetch(entry, fit, key, lasting=True)
         if split == "val":
             return validation
-        test = encode(subject, self.splits.batches(trainer, split), variables)
-        return self._score(probes, guesses, test)
+        test = encoded(split, self.splits.batches(trainer, split))
+        return self._score(probes, test, labels | {split: test.labels})
 
     def _score(
-        self, probes: dict[str, Probe], guesses: list[Tensor], data: Labelled
+        self, probes: dict[str, Probe], data: Labelled, labels: dict[Split, Tensor]
     ) -> dict[str, Outcome]:
-        guess_scores = score_variables(guesses, data.labels, self.variables)
-        outcomes = {}
-        for name, probe in probes.items():
-            scores = score_variables(probe.predict(data.features), data.labels, self.variables)
-            outcomes[name] = Outcome(probe, scores, guess_scores)
-        return outcomes
+        def score(predictions: list[Tensor]) -> list[Scores]:
+            return score_variables(predictions, data.labels, self.variables, self.ignore_label)
+
+        guess_scores = score(constant_guesses(labels["train"], self.variables, self.ignore_label))
+        return {
+            name: Outcome(probe, score(probe.predict(data.features)), guess_scores, labels)
+            for name, probe in probes.items()
+        }
+
+
+def report_label_doubts(
+    callback: Measurement,
+    trainer: Trainer,
+    splits: LabelledSplits,
+    labels: Mapping[Split, Tensor],
+    variables: Sequence[Variable],
+    ignore_label: int | None,
+) -> None:
+    """Warn of labels that would make the callback's scores misleading."""
+    name = type(callback).__name__
+    if splits.loaders or not hasattr(datamodule_of(trainer), "game"):
+        for doubt in label_doubts(labels, variables, ignore_label):
+            callback.warn(f"{name}: {doubt}")
+        return
+    # A game reaches new scores and positions in most episodes, and the benchmark accepts that.
+    split: Split = "test" if "test" in labels else "val"
+    if share := unseen_share(labels["train"], labels[split], ignore_label):
+        callback.findings.notes.append(
+            f"{name}: on average, {share:.1%} of {split} rows have a RAM value with no training "
+            "rows. They count as wrong, which is normal on Atari."
+        )

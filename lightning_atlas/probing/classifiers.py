@@ -1,7 +1,7 @@
 """The AtariARI benchmark's probe (Anand et al., 2019), for many variables at once."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -17,8 +17,6 @@ class Schedule:
     """How each variable is trained. The defaults are the benchmark's."""
 
     max_epochs: int = BENCHMARK_EPOCHS
-    keep_best: bool = False
-    """Return the weights of the best validation epoch. The benchmark scores the last ones."""
     batch_size: int = 64
     rate: float = 3e-4
     eps: float = 1e-5
@@ -63,10 +61,10 @@ def shuffled_epochs(num_samples: int, batch_size: int, seed: int) -> Iterator[Te
 def fit_classifiers(train: Labelled, val: Labelled, schedule: Schedule, seed: int) -> list[Readout]:
     """One softmax classifier for each column of integer labels, as if each were fitted alone.
 
-    A classifier has outputs only for the labels that occur in `train`.
+    A classifier has outputs only for the labels that occur in `train`. Its last weights are kept.
     """
     classes = [labels.unique() for labels in train.labels.T]
-    targets, val_targets = (_class_indices(classes, split.labels) for split in (train, val))
+    targets, val_targets = (class_indices(classes, split.labels) for split in (train, val))
     stack = ClassifierStack(list(map(len, classes)), train.features)
     running = [_Progress(column, schedule) for column in range(len(classes))]
     epochs = shuffled_epochs(len(targets), schedule.batch_size, seed)
@@ -86,12 +84,11 @@ def fit_classifiers(train: Labelled, val: Labelled, schedule: Schedule, seed: in
         for position, progress in enumerate(running):
             column = progress.column
             progress.record(correct[position] / len(is_correct))
-            is_last = progress.stopped or epoch == schedule.max_epochs
-            if progress.epochs_since_best == 0 if schedule.keep_best else is_last:
-                readouts[column] = Readout(*stack.parameters(position), classes[column])
-            if is_last:
-                hit_cap = not progress.stopped
-                readouts[column] = replace(readouts[column], epochs=epoch, hit_cap=hit_cap)
+            if progress.stopped or epoch == schedule.max_epochs:
+                parameters = stack.parameters(position)
+                readouts[column] = Readout(
+                    *parameters, classes[column], epoch, not progress.stopped
+                )
         if any(progress.stopped for progress in running):
             stack.keep([not progress.stopped for progress in running])
             running = [progress for progress in running if not progress.stopped]
@@ -100,7 +97,7 @@ def fit_classifiers(train: Labelled, val: Labelled, schedule: Schedule, seed: in
     return [readouts[column] for column in range(len(classes))]
 
 
-def _class_indices(classes: list[Tensor], labels: Tensor) -> Tensor:
+def class_indices(classes: Sequence[Tensor], labels: Tensor) -> Tensor:
     """Each label's index among its column's sorted `classes`, or −1 if it is not among them."""
     columns = []
     for known, column in zip(classes, labels.T, strict=True):

@@ -1,10 +1,15 @@
 """Classification by nearest neighbours."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from lightning_atlas.contracts import Variable
+from lightning_atlas.probing.labels import columns_to_fit_together, labelled_rows
 from lightning_atlas.probing.readout import Labelled
+from lightning_atlas.probing.scores import average_scores, score_variables
 
 _QUERIES_AT_ONCE = 256
 
@@ -24,3 +29,21 @@ def knn_predictions(bank: Labelled, queries: Tensor, num_neighbours: int) -> Ten
         votes = past_last - first
         predictions.append(labels.gather(2, votes.argmax(2, keepdim=True))[..., 0])
     return torch.cat(predictions)
+
+
+def knn_accuracy(
+    bank: Labelled,
+    held_out: Labelled,
+    variables: Sequence[Variable],
+    num_neighbours: int,
+    ignore_label: int | None = None,
+) -> float:
+    """The mean accuracy over variables. Entries of `ignore_label` neither vote nor are scored."""
+    by_column: dict[int, Tensor] = {}
+    for columns in columns_to_fit_together(bank.labels, variables, ignore_label):
+        voters = labelled_rows(bank.columns(columns), ignore_label)
+        votes = knn_predictions(voters, held_out.features, num_neighbours)
+        by_column.update(zip(columns, votes.T, strict=True))
+    predictions = [by_column[column] for column in range(len(variables))]
+    scores = score_variables(predictions, held_out.labels, variables, ignore_label)
+    return average_scores(scores, variables)["accuracy"]

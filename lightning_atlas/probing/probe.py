@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from lightning_atlas.contracts import Variable
 from lightning_atlas.probing.classifiers import Schedule, fit_classifiers
 from lightning_atlas.probing.convex import fit_logistic, fit_ridge
+from lightning_atlas.probing.labels import columns_to_fit_together, has_label, labelled_rows
+from lightning_atlas.probing.penalty_path import fit_penalty_path
 from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.probing.whitening import Whitening
 
@@ -32,21 +35,32 @@ class Probe:
 
 
 def fit_probe(
-    train: Labelled, val: Labelled, variables: Sequence[Variable], protocol: Protocol, seed: int
+    train: Labelled,
+    val: Labelled,
+    variables: Sequence[Variable],
+    protocol: Protocol,
+    seed: int,
+    ignore_label: int | None = None,
 ) -> Probe:
-    """Fit on `train`, and make every choice on `val`."""
+    """Fit on `train`, and make every choice on `val`. Entries of `ignore_label` take no part."""
+    train, val = (labelled_rows(split, ignore_label) for split in (train, val))
     whitening = Whitening(train.features) if protocol.whiten else None
     if whitening is not None:
         train, val = (Labelled(whitening(split.features), split.labels) for split in (train, val))
 
     by_column: dict[int, Readout] = {}
-    for task in dict.fromkeys(variable.task for variable in variables):
-        columns = [column for column, variable in enumerate(variables) if variable.task == task]
-        splits = train.columns(columns), val.columns(columns)
-        if task == "regression":
+    labels = torch.cat([train.labels, val.labels])
+    for columns in columns_to_fit_together(labels, variables, ignore_label):
+        splits = (
+            labelled_rows(train.columns(columns), ignore_label),
+            labelled_rows(val.columns(columns), ignore_label),
+        )
+        if variables[columns[0]].task == "regression":
             fitted = fit_ridge(*splits)
         elif protocol.schedule is None:
             fitted = fit_logistic(*splits)
+        elif protocol.whiten:
+            fitted = fit_penalty_path(*splits, protocol.schedule, seed)
         else:
             fitted = fit_classifiers(*splits, protocol.schedule, seed)
         by_column.update(zip(columns, fitted, strict=True))
@@ -57,10 +71,13 @@ def fit_probe(
     return Probe([whitening.absorb(readout) for readout in readouts], whitening.mean)
 
 
-def constant_guesses(labels: Tensor, variables: Sequence[Variable]) -> list[Tensor]:
+def constant_guesses(
+    labels: Tensor, variables: Sequence[Variable], ignore_label: int | None = None
+) -> list[Tensor]:
     """The best guess without features: each variable's commonest class, or its mean."""
     guesses = []
-    for column, variable in zip(labels.T, variables, strict=True):
+    for entries, variable in zip(labels.T, variables, strict=True):
+        column = entries[has_label(entries, ignore_label)]
         if variable.task == "regression":
             guesses.append(column.double().mean())
         else:

@@ -29,7 +29,7 @@ class Readout:
     epochs: int | None = None
     """How long Adam ran. None for a solver without epochs."""
     hit_cap: bool = False
-    """Whether the epochs ran out before early stopping ended them."""
+    """Whether the epochs ran out while more might have helped."""
 
     def predict(self, features: Tensor) -> Tensor:
         """`[samples]` labels or values."""

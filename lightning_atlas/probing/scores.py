@@ -9,6 +9,7 @@ from torchmetrics.functional import mean_squared_error
 from torchmetrics.functional.classification import multiclass_accuracy, multiclass_f1_score
 
 from lightning_atlas.contracts import Variable
+from lightning_atlas.probing.labels import has_label
 
 Scores = dict[str, float]
 
@@ -33,13 +34,17 @@ def regression_scores(predictions: Tensor, labels: Tensor) -> Scores:
 
 
 def score_variables(
-    predictions: Sequence[Tensor], labels: Tensor, variables: Sequence[Variable]
+    predictions: Sequence[Tensor],
+    labels: Tensor,
+    variables: Sequence[Variable],
+    ignore_label: int | None = None,
 ) -> list[Scores]:
     """Score `[samples]` predictions, or one constant, against each column of `labels`."""
     scores = []
     for predicted, truth, variable in zip(predictions, labels.cpu().T, variables, strict=True):
         score = regression_scores if variable.task == "regression" else classification_scores
-        scores.append(score(predicted.cpu().expand_as(truth), truth))
+        kept = has_label(truth, ignore_label)
+        scores.append(score(predicted.cpu().expand_as(truth)[kept], truth[kept]))
     return scores
 
 

@@ -19,17 +19,20 @@ _fused_adam = partial(
 
 
 class ClassifierStack:
-    """Variable v owns `sizes[v]` consecutive rows. All start at zero, and none affects another.
+    """Variable v owns `sizes[v]` consecutive rows, and none affects another.
 
+    The weights start at zero, and so do the biases unless `bias [rows]` is given.
     A step is one product forward, one product backward and a fused Adam update.
     """
 
-    def __init__(self, sizes: Sequence[int], features: Tensor) -> None:
+    def __init__(self, sizes: Sequence[int], features: Tensor, bias: Tensor | None = None) -> None:
         self.sizes = list(sizes)
         self.steps = 0
         # Along the first axis: the values, their gradient, and Adam's two moments.
         self._weight = features.new_zeros(4, sum(sizes), features.shape[1])
         self._bias = features.new_zeros(4, sum(sizes))
+        if bias is not None:
+            self._bias[0].copy_(bias)
 
     def on_device(self, numbers: Sequence[int] | np.ndarray) -> Tensor:
         """A copy on the weights' device, made without waiting for the device."""
@@ -55,11 +58,19 @@ class ClassifierStack:
         return torch.cat(predictions)
 
     def train(
-        self, features: Tensor, targets: Tensor, batches: Tensor, rates: Sequence[float], eps: float
+        self,
+        features: Tensor,
+        targets: Tensor,
+        batches: Tensor,
+        rates: Sequence[float],
+        eps: float,
+        penalty: float = 0.0,
+        anneal: bool = False,
     ) -> None:
         """One Adam step on the mean cross-entropy for each row of `batches [steps, batch]`.
 
         `targets [samples, variables]` holds class indices, and `rates` each variable's rate.
+        The loss includes `penalty × ‖W‖² / 2`. `anneal` lowers the rates linearly towards zero.
         """
         batch_size, widest = batches.shape[1], max(self.sizes)
         weight, bias = self._weight[0], self._bias[0]
@@ -70,7 +81,7 @@ class ClassifierStack:
         slots = self.on_device(np.flatnonzero(np.arange(widest) < np.array(self.sizes)[:, None]))
         minus_one = features.new_full((len(self.sizes), 1, batch_size), -1)
 
-        for indices in batches:
+        for step, indices in enumerate(batches):
             torch.index_select(features, 0, indices, out=batch)
             logits = torch.addmm(bias[:, None], weight, batch.T)
             padded.view(-1, batch_size).index_copy_(0, slots, logits)
@@ -78,10 +89,11 @@ class ClassifierStack:
             errors = torch.threshold_(padded.softmax(1), _NEGLIGIBLE_PROBABILITY, 0)
             errors.scatter_add_(1, targets[indices].T[:, None], minus_one)
             errors = errors.view(-1, batch_size).index_select(0, slots).div_(batch_size)
-            torch.mm(errors, batch, out=self._weight[1])
+            torch.addmm(weight, errors, batch, beta=penalty, out=self._weight[1])
             torch.sum(errors, 1, out=self._bias[1])
+            share = 1 - step / len(batches) if anneal else 1
             for rate, (values, gradients, first, second, counts) in updates.items():
-                _fused_adam(values, gradients, first, second, [], counts, lr=rate, eps=eps)
+                _fused_adam(values, gradients, first, second, [], counts, lr=share * rate, eps=eps)
             self.steps += 1
             if self.steps % _STEPS_BETWEEN_FLUSHES == 0:
                 for moments in (self._weight[2:], self._bias[2:]):

@@ -5,7 +5,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
-from lightning_atlas.contracts import PairBatch
+from lightning_atlas.contracts import PairBatch, Variable
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation import probe_fits
 from tests.callbacks.strangers import (
@@ -251,3 +251,49 @@ def test_mixed_precision_changes_little(score, accelerator):
     options = {"accelerator": accelerator, "devices": 1, "precision": "bf16-mixed"}
     mixed = score(model, LinearProbe(max_epochs=5), data=data, **options)
     assert mixed == pytest.approx(full, abs=0.04)
+
+
+def test_ignored_rows_change_no_score(score):
+    padded, junk = Labelled(), (9 * torch.randn(900, 6), torch.full((900, 2), -1.0))
+    for split, tensors in padded.splits.items():
+        padded.splits[split] = tuple(map(torch.cat, zip(junk, tensors, strict=True)))
+    model, probe = Transparent(), LinearProbe(max_epochs=3, ignore_label=-1)
+    expected = score(model, LinearProbe(max_epochs=3), data=Labelled())
+    assert score(model, probe, data=padded) == pytest.approx(expected, abs=1e-6)
+    assert not probe.findings.warnings
+    with pytest.warns(AtlasWarning, match="LinearProbe: .* class.* ignore_label=-1"):
+        score(model, LinearProbe(max_epochs=1), data=padded)
+
+
+@pytest.mark.parametrize("split", ["train", "val", "test"])
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [(-1, "label of sum is ignore_label"), (torch.nan, "sum are not all finite")],
+)
+def test_a_split_without_usable_labels_is_refused(score, split, value, message):
+    data = Labelled()
+    data.splits[split][1][:, 1] = value
+    with pytest.raises(InputError, match=message):
+        score(Transparent(), LinearProbe(max_epochs=1, ignore_label=-1), data=data)
+
+
+def test_a_class_without_training_rows_is_warned_of_once(make_trainer):
+    data, model = Labelled(), Stranger()
+    data.splits["val"][1][:10, 0] = 7
+    trainer = make_trainer(max_epochs=2, callbacks=(probe := LinearProbe(max_epochs=1)))
+    with pytest.warns(AtlasWarning, match=r"val split .* class = 7 \(9.9% of rows\)") as shown:
+        trainer.fit(model, data)
+    assert [str(w.message) for w in shown if w.category is AtlasWarning] == probe.findings.warnings
+
+
+def test_new_values_in_a_game_get_one_note_and_no_warning(score):
+    data, probe = Labelled(), LinearProbe(["whitened"])
+    data.game = "Pong"
+    data.label_variables = lambda: [Variable("score"), Variable("lives")]
+    for _, labels in data.splits.values():
+        labels[:, 1] = 3
+    data.splits["test"][1][:32, 0] = 7
+    score(Transparent(), probe, data=data)
+    (note,) = probe.findings.notes
+    assert f"{32 / 127 / 2:.1%} of test rows have a RAM value with no training rows" in note
+    assert not probe.findings.warnings

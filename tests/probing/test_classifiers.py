@@ -6,6 +6,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from lightning_atlas.probing.classifiers import Schedule, fit_classifiers, shuffled_epochs
+from lightning_atlas.probing.penalty_path import fit_penalty_path
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.probing.stack import ClassifierStack
 
@@ -46,15 +47,14 @@ def fit_alone(train, val, column, schedule):
         if len(history) - 1 - best == 15 or len(history) == schedule.max_epochs:
             break
         scheduler.step(accuracies[-1])
-    kept = history[best if schedule.keep_best else -1]
+    kept = history[-1]
     return *kept, len(history), optimizer.param_groups[0]["lr"]
 
 
-@pytest.mark.parametrize("keep_best", [False, True])
 @pytest.mark.parametrize("rate", [3e-4, 2e-2])
-def test_each_variable_gets_what_fitting_it_alone_gives(keep_best, rate):
+def test_each_variable_gets_what_fitting_it_alone_gives(rate):
     train, val = problem(300), problem(200)
-    schedule = Schedule(max_epochs=40, keep_best=keep_best, rate=rate)
+    schedule = Schedule(max_epochs=40, rate=rate)
     readouts = fit_classifiers(train, val, schedule, seed=5)
     for column, readout in enumerate(readouts):
         weight, bias, epochs, last_rate = fit_alone(train, val, column, schedule)
@@ -107,7 +107,8 @@ def test_a_gpu_gives_the_same_weights():
         torch.testing.assert_close(found.weight.cpu(), on_cpu.weight, rtol=0, atol=1e-6)
 
 
-def test_an_epoch_reads_from_the_device_once():
+@pytest.mark.parametrize("fit", [fit_classifiers, fit_penalty_path])
+def test_an_epoch_reads_from_the_device_once(fit):
     class Reads(TorchFunctionMode):
         count = 0
 
@@ -119,6 +120,6 @@ def test_an_epoch_reads_from_the_device_once():
     train, val, counts = problem(200), problem(50), []
     for epochs in (2, 7):
         with Reads() as reads:
-            fit_classifiers(train, val, Schedule(max_epochs=epochs, keep_best=True), seed=0)
+            fit(train, val, Schedule(max_epochs=epochs), seed=0)
         counts.append(reads.count)
     assert counts[1] - counts[0] == 5

@@ -1,0 +1,138 @@
+"""Which rows have a label, and what in the labels would make a score misleading."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.errors import InputError
+from lightning_atlas.probing.readout import Labelled
+
+_LISTED = 5
+
+
+def has_label(labels: Tensor, ignore_label: int | None) -> Tensor:
+    """True where an entry of `labels` is a real label."""
+    if ignore_label is None:
+        return torch.ones_like(labels, dtype=torch.bool)
+    return labels != ignore_label
+
+
+def labelled_rows(data: Labelled, ignore_label: int | None) -> Labelled:
+    """The rows that have a label in any column. The features are not copied if all do."""
+    kept = has_label(data.labels, ignore_label).any(1)
+    return data if kept.all() else Labelled(data.features[kept], data.labels[kept])
+
+
+def columns_to_fit_together(
+    labels: Tensor, variables: Sequence[Variable], ignore_label: int | None
+) -> list[list[int]]:
+    """Groups of columns that have the same task and are labelled in the same rows."""
+    present = has_label(labels, ignore_label).T.cpu().numpy()
+    groups: dict[tuple[str, bytes], list[int]] = {}
+    for column, variable in enumerate(variables):
+        groups.setdefault((variable.task, present[column].tobytes()), []).append(column)
+    return list(groups.values())
+
+
+def require_labels(
+    labels: Tensor, split: Split, variables: Sequence[Variable], ignore_label: int | None
+) -> None:
+    for present, variable in zip(has_label(labels, ignore_label).any(0), variables, strict=True):
+        if not present:
+            raise InputError(
+                f"Every {split} label of {variable.name} is ignore_label ({ignore_label}). "
+                "Give that split some labelled rows."
+            )
+
+
+def label_doubts(
+    labels: Mapping[Split, Tensor], variables: Sequence[Variable], ignore_label: int | None
+) -> list[str]:
+    """One message for each kind of doubt. `labels` holds "train" and the held-out splits."""
+    cases: dict[str, list[str]] = {}
+    for column, variable in enumerate(variables):
+        values = _column(labels, column, ignore_label)
+        for message, detail in _doubts(values, variable.task == "classification"):
+            cases.setdefault(message, []).append(f"{variable.name}{detail}")
+    return [message.format(_listed(found, "; ")) for message, found in cases.items()]
+
+
+def unseen_share(train: Tensor, held_out: Tensor, ignore_label: int | None) -> float:
+    """The share of held-out labels that their column of `train` lacks, averaged over columns."""
+    columns = zip(train.T, held_out.T, strict=True)
+    unseen = [~torch.isin(held[has_label(held, ignore_label)], known) for known, held in columns]
+    return sum(map(_share, unseen)) / len(unseen)
+
+
+def _column(
+    labels: Mapping[Split, Tensor], column: int, ignore_label: int | None
+) -> dict[Split, Tensor]:
+    values = {split: table[:, column].cpu() for split, table in labels.items()}
+    return {split: found[has_label(found, ignore_label)] for split, found in values.items()}
+
+
+def _doubts(values: dict[Split, Tensor], are_classes: bool) -> Iterator[tuple[str, str]]:
+    """Messages with `{}` where the variables go, each with the detail of this variable."""
+    train = values["train"]
+    held_out = {split: found for split, found in values.items() if split != "train"}
+    looks_unlabelled = _minus_one_looks_unlabelled(values, are_classes)
+    if looks_unlabelled:
+        yield (
+            'The label -1 looks like "unlabelled", but it is scored as a real value of {}. Set '
+            "ignore_label=-1 to leave those rows out, or renumber it if it is a class.",
+            f" ({_share(train == -1):.1%} of training rows)",
+        )
+    for split, found in values.items():
+        if found.min() == found.max():
+            yield (
+                f"The {split} split has only one value of {{}}, so it cannot show whether the "
+                "features tell values apart. Split the data so that each part has several.",
+                "",
+            )
+            if split == "train":
+                return
+    if not are_classes:
+        return
+    for split, found in held_out.items():
+        unseen = ~torch.isin(found, train)
+        if unseen.any():
+            names = _listed([str(int(label)) for label in found[unseen].unique()], ", ")
+            yield (
+                f"The {split} split has classes with no training rows, which always count as "
+                "wrong: {}. Split the data so that every class is trained on.",
+                f" = {names} ({_share(unseen):.1%} of rows)",
+            )
+    classes, counts = train.unique(return_counts=True)
+    commonest, share = classes[counts.argmax()], int(counts.max()) / len(train)
+    is_held_out = any((found == commonest).any() for found in held_out.values())
+    if share > 0.5 and not (is_held_out or looks_unlabelled):
+        yield (
+            "Most training rows have a class that no held-out row has: {}. If it means "
+            '"unlabelled", pass it as ignore_label. Otherwise split the data differently.',
+            f" = {int(commonest)} ({share:.1%} of rows)",
+        )
+
+
+def _minus_one_looks_unlabelled(values: dict[Split, Tensor], are_classes: bool) -> bool:
+    distinct, counts = torch.cat(list(values.values())).unique(return_counts=True)
+    if distinct[0] != -1 or (distinct[1:] < 0).any():
+        return False
+    if not are_classes:  # A measurement seldom repeats its lowest value far more than any other.
+        return len(distinct) > 3 and bool(counts[0] > 2 * counts[1:].max())
+    if distinct[-1] > 1:
+        return True
+    # ±1 and -1, 0, 1 are common codes for real classes, which would be about as frequent in
+    # every split.
+    shares = [_share(found == -1) for found in values.values()]
+    return len(distinct) > 2 and max(shares) > 3 * min(shares) + 0.05
+
+
+def _share(mask: Tensor) -> float:
+    return int(mask.sum()) / len(mask)
+
+
+def _listed(items: list[str], separator: str) -> str:
+    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
+    return separator.join(items[:_LISTED]) + more
