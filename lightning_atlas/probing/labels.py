@@ -77,7 +77,7 @@ def _doubts(values: dict[Split, Tensor], are_classes: bool) -> Iterator[tuple[st
     """Messages with `{}` where the variables go, each with the detail of this variable."""
     train = values["train"]
     held_out = {split: found for split, found in values.items() if split != "train"}
-    looks_unlabelled = _minus_one_looks_unlabelled(values, are_classes)
+    looks_unlabelled = minus_one_looks_unlabelled(values, are_classes)
     if looks_unlabelled:
         yield (
             'The label -1 looks like "unlabelled", but it is scored as a real value of {}. Set '
@@ -115,7 +115,7 @@ def _doubts(values: dict[Split, Tensor], are_classes: bool) -> Iterator[tuple[st
         )
 
 
-def _minus_one_looks_unlabelled(values: dict[Split, Tensor], are_classes: bool) -> bool:
+def minus_one_looks_unlabelled(values: dict[Split, Tensor], are_classes: bool) -> bool:
     distinct, counts = torch.cat(list(values.values())).unique(return_counts=True)
     if distinct[0] != -1 or (distinct[1:] < 0).any():
         return False
