@@ -22,6 +22,7 @@ from lightning_atlas.evaluation.measurement import require_file_name, require_ow
 from lightning_atlas.evaluation.representations import ChartNumber
 from lightning_atlas.evaluation.samples import Sample, only_the_start
 from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges, adjusted_rand_index
+from lightning_atlas.probing.labels import has_label, minus_one_looks_unlabelled
 from lightning_atlas.randomness import run_seed, seeded
 from lightning_atlas.reporting.figures.atlas import SAMPLES_PER_CHART, chart_usage_figure
 
@@ -55,6 +56,7 @@ class AtlasMonitor(Measurement):
         label: A class label of the DataModule. The charts' agreement with it is logged as
             `atlas/adjusted_rand_index`, which is 0 by chance and 1 for the same grouping.
         name: Goes in front of this monitor's metrics and figure, to tell several monitors apart.
+        ignore_label: The value of `label` that means "unlabelled". Such rows are left out.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class AtlasMonitor(Measurement):
         loader: Iterable[Any] | None = None,
         label: str | None = None,
         name: str | None = None,
+        ignore_label: int | None = None,
     ) -> None:
         super().__init__()
         require_at_least(2, num_samples=num_samples)
@@ -71,6 +74,7 @@ class AtlasMonitor(Measurement):
         if name is not None:
             require_file_name(name)
         self.name = name
+        self.ignore_label = ignore_label
         self._has_told = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -137,8 +141,24 @@ class AtlasMonitor(Measurement):
         with seeded(run_seed()):
             batches = undisturbed(datamodule_of(subject.trainer).labelled_batches(split), split)
             charts, labels = chooser.encode_labelled(batches)
-        classes = labels.reshape(len(labels), -1)[:, columns[self.label]].long()
-        return {"adjusted_rand_index": adjusted_rand_index(charts[:, 0], classes)}
+        classes = labels.reshape(len(labels), -1)[:, columns[self.label]]
+        if not classes.isfinite().all():
+            raise InputError(f"The labels of {self.label} are not all finite. Drop those rows.")
+        kept = has_label(classes.long(), self.ignore_label)
+        classes = classes[kept].long()
+        if len(classes.unique()) < 2:
+            if not subject.is_control:
+                self.warn(
+                    f"AtlasMonitor: the {split} split has fewer than two classes of {self.label}, "
+                    "so charts cannot be compared with it. Choose another label."
+                )
+            return {}
+        if minus_one_looks_unlabelled({split: classes}, True) and not subject.is_control:
+            self.warn(
+                f'AtlasMonitor: the label -1 of {self.label} looks like "unlabelled", but it is '
+                "scored as a class. Set ignore_label=-1 to leave those rows out."
+            )
+        return {"adjusted_rand_index": adjusted_rand_index(charts[kept, 0], classes)}
 
     def _note_collapse(self, usage: Tensor, untrained_usage: Tensor) -> None:
         if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE:

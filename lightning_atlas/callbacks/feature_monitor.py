@@ -15,11 +15,12 @@ from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task, encode
 from lightning_atlas.evaluation.loaders import datamodule_of, inputs_and_labels, undisturbed
 from lightning_atlas.evaluation.measurement import SPLIT_TITLES, require_own_name
+from lightning_atlas.evaluation.probe_fits import report_label_doubts
 from lightning_atlas.evaluation.samples import Sample, only_the_start
-from lightning_atlas.probing.neighbours import knn_predictions
+from lightning_atlas.probing.labels import require_labels
+from lightning_atlas.probing.neighbours import knn_accuracy
 from lightning_atlas.probing.rank import effective_rank
 from lightning_atlas.probing.readout import Labelled
-from lightning_atlas.probing.scores import average_scores, score_variables
 
 _FEWEST_ROWS_A_BATCH = 5  # Below this, rounding each batch's share would favour some batches.
 
@@ -36,6 +37,7 @@ class FeatureMonitor(Measurement):
         test_loader: The test split that goes with `train_loader`.
         task: What the loaders' labels are. A DataModule states each label's task itself.
         name: Goes in front of this monitor's metrics, to tell several monitors apart.
+        ignore_label: The label that means "unlabelled". Such rows neither vote nor are scored.
     """
 
     def __init__(
@@ -48,12 +50,13 @@ class FeatureMonitor(Measurement):
         test_loader: Iterable[Any] | None = None,
         task: Task = "classification",
         name: str | None = None,
+        ignore_label: int | None = None,
     ) -> None:
         super().__init__()
         require_at_least(1, num_neighbours=num_neighbours, num_samples=num_samples)
         require_at_least(num_neighbours, bank_size=bank_size)
         self.num_neighbours = num_neighbours
-        self.name = name
+        self.name, self.ignore_label = name, ignore_label
         self.bank_size = bank_size
         self.num_samples = num_samples
         self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
@@ -85,9 +88,19 @@ class FeatureMonitor(Measurement):
         if columns:
             variables = [self._variables[column] for column in columns]
             bank = self._encode(subject, "train", self.bank_size).columns(columns)
-            predictions = knn_predictions(bank, held_out.features, self.num_neighbours)
-            scores = score_variables(predictions.unbind(1), held_out.labels[:, columns], variables)
-            metrics["knn/accuracy"] = average_scores(scores, variables)["accuracy"]
+            queries, ignored = held_out.columns(columns), self.ignore_label
+            labels: dict[Split, Tensor] = {"train": bank.labels, split: queries.labels}
+            for part, found in labels.items():
+                require_labels(found, part, variables, ignored)
+            if not subject.is_control:
+                is_sample = len(bank.labels) >= self.bank_size
+                remark = " Only `bank_size` training rows were read." if is_sample else ""
+                report_label_doubts(
+                    self, subject.trainer, self._splits, labels, variables, ignored, remark
+                )
+            metrics["knn/accuracy"] = knn_accuracy(
+                bank, queries, variables, self.num_neighbours, ignored
+            )
         return prefixed(self.name, metrics)
 
     def _encode(self, subject: Subject, split: Split, limit: int) -> Labelled:

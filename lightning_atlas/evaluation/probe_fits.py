@@ -98,12 +98,13 @@ def report_label_doubts(
     labels: Mapping[Split, Tensor],
     variables: Sequence[Variable],
     ignore_label: int | None,
+    remark: str = "",
 ) -> None:
     """Warn of labels that would make the callback's scores misleading."""
     name = type(callback).__name__
     if splits.loaders or not hasattr(datamodule_of(trainer), "game"):
         for doubt in label_doubts(labels, variables, ignore_label):
-            callback.warn(f"{name}: {doubt}")
+            callback.warn(f"{name}: {doubt}{remark}")
         return
     # A game reaches new scores and positions in most episodes, and the benchmark accepts that.
     split: Split = "test" if "test" in labels else "val"
