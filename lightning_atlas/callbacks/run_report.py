@@ -9,12 +9,20 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.reporting.report import write_report
-from lightning_atlas.reporting.summary import REPORT_NAME, read_summary, write_summary
+from lightning_atlas.errors import AtlasWarning, InputError, StorageError
+from lightning_atlas.reporting.provenance import other_data
+from lightning_atlas.reporting.report import write_plain_report, write_report
+from lightning_atlas.reporting.summary import REPORT_NAME, as_stored, read_summary, write_summary
 from lightning_atlas.runs import python_settings
-from lightning_atlas.runs.record import RunRecord, global_batch_size, numbers_in
+from lightning_atlas.runs.record import (
+    RunRecord,
+    data_fingerprint,
+    global_batch_size,
+    is_end_of_training,
+    numbers_in,
+)
 from lightning_atlas.runs.resume import RUN_KEY
+from lightning_atlas.runs.training_history import unknown_training
 
 _CURVE_INTERVAL = 50  # Steps between points. Every step before the first is a point too.
 
@@ -34,7 +42,7 @@ class RunReport(Callback):
     def __init__(self, name: str | None = None, settings: dict[str, Any] | None = None) -> None:
         self.name, self.settings = name, settings
         self.record = RunRecord()
-        self._is_python_run = False
+        self._is_python_run = self._is_skipped = self._has_trained = False
         self._callbacks: list[dict[str, Any]] | None = None
         self._step_started = perf_counter()
 
@@ -47,9 +55,18 @@ class RunReport(Callback):
 
     def write(self, trainer: Trainer, folder: Path, **entries: Any) -> dict[str, Any]:
         """Write both files, and return the summary. Call it on the first process only."""
-        summary = self.record.summary(trainer) | entries
-        write_summary(summary, folder)
-        write_report(folder)
+        summary = as_stored(self.record.summary(trainer) | entries)
+        try:
+            summary["report_figures"] = write_report(folder, summary)
+        except Exception as error:  # Whatever went wrong, the scores must be saved.
+            message = f"{REPORT_NAME} has only the scores, because drawing it failed: {error!r}"
+            summary["warnings"].append(message)
+            with suppress(OSError, StorageError):
+                write_plain_report(folder, summary)
+            write_summary(summary, folder)
+            warnings.warn(message, AtlasWarning, stacklevel=2)
+        else:
+            write_summary(summary, folder)  # Last, since it marks the run as finished.
         return summary
 
     # Checkpoints
@@ -68,6 +85,14 @@ class RunReport(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         self.record.metrics |= numbers_in(trainer.callback_metrics)
+        if self._has_trained and trainer.state.fn == "fit" and not trainer.state.finished:
+            # From Python, the one checkpoint that a validation score chooses is a run's result.
+            keeps_best = self._is_python_run and any(
+                getattr(saver, "monitor", None) and getattr(saver, "save_top_k", None) == 1
+                for saver in trainer.checkpoint_callbacks
+            )
+            self._count_step(trainer)  # A callback that is listed earlier may be saving.
+            self.record.training["is_final"] = keeps_best or is_end_of_training(trainer)
         checkpoint[RUN_KEY] = self.record.saved()
 
     def on_load_checkpoint(
@@ -75,20 +100,23 @@ class RunReport(Callback):
     ) -> None:
         if self._is_python_run:
             self.record.steps = checkpoint.get("global_step")
+            self.record.training = unknown_training(self.record.steps)
             self.record.inherit(checkpoint.get(RUN_KEY, {}))
+        else:
+            self.record.load_training(checkpoint.get(RUN_KEY, {}))
 
     # The run
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        is_skipped = stage == "predict" or getattr(trainer, "fast_dev_run", False)
-        self._is_python_run = not (self.record.commands or is_skipped)
+        self._is_skipped = stage == "predict" or getattr(trainer, "fast_dev_run", False)
+        self._is_python_run = not (self.record.commands or self._is_skipped)
+        self._has_started = self._has_trained = False
         if not self._is_python_run:
             return
         if self._callbacks is None:  # Describe them once, before they hold any results.
             others = [other for other in getattr(trainer, "callbacks", []) if other is not self]
             self._callbacks = list(map(python_settings.described, others))
         self.record = RunRecord(recipe=self.name or "")
-        self._has_started = False
         self._folder = Path(trainer.log_dir or trainer.default_root_dir)  # Every process must ask.
         self._old_figures = _figure_times(self._folder)
         self._earlier: dict[str, Any] = {}  # The summary that the folder holds.
@@ -104,8 +132,19 @@ class RunReport(Callback):
         self.record.global_batch_size = global_batch_size(trainer) or self.record.global_batch_size
         self._step_started = perf_counter()
 
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        if not (self._has_trained or self._is_skipped):
+            self._has_trained = True
+            self.record.begin_stage()
+
+    def _count_step(self, trainer: Trainer) -> int:
+        self.record.steps = trainer.global_step
+        if self._has_trained:
+            self.record.training["stages"][-1]["until_step"] = trainer.global_step
+        return trainer.global_step
+
     def on_train_batch_end(self, trainer: Trainer, _: Any, outputs: Any, *__: Any) -> None:
-        self.record.steps = step = trainer.global_step
+        step = self._count_step(trainer)
         self.record.training_seconds += perf_counter() - self._step_started
         if self._is_python_run and (step < _CURVE_INTERVAL or step % _CURVE_INTERVAL == 0):
             self.record.add_losses(trainer, outputs)
@@ -135,11 +174,12 @@ class RunReport(Callback):
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """By now the other callbacks have drawn their last figures, wherever they are listed."""
-        if not self._is_python_run:
+        if self._is_skipped:
             return
         self._start(trainer, None)  # Lightning skips the other hooks if there is nothing to do.
-        weights = python_settings.weights_digest(trainer)
-        if not trainer.is_global_zero:
+        self.record.training["is_final"] |= stage == "fit"
+        self.record.weights = python_settings.weights_digest(trainer)
+        if not (self._is_python_run and trainer.is_global_zero):
             return
         others = {name for name, _ in self._old_figures & _figure_times(self._folder)}
         if self._is_continued:
@@ -150,19 +190,23 @@ class RunReport(Callback):
                 "To keep them, give each run its own logger folder or default_root_dir."
             )
             warnings.warn(message, AtlasWarning, stacklevel=2)
-        summary = self.write(trainer, self._folder, weights=weights, other_figures=sorted(others))
+        summary = self.write(trainer, self._folder, other_figures=sorted(others))
         print(*summary["notes"], f"Report: {self._folder / REPORT_NAME}", sep="\n")
 
     def _start(self, trainer: Trainer, loaders: object) -> None:
         """Once for each call, when its weights are loaded: inherit, then add its settings."""
-        if not self._is_python_run or self._has_started:
+        if self._is_skipped or self._has_started:
             return
         self._has_started = True
+        if not self._is_python_run:
+            self.record.scored_on["fingerprint"] = data_fingerprint(trainer)
+            return
         record, is_fit = self.record, trainer.state.fn == "fit"
         model = python_settings.of_model(trainer.lightning_module)
         is_new = is_fit and not trainer.global_step and not trainer.ckpt_path
         weights = None if is_new else python_settings.weights_digest(trainer)
         self._inherit(trainer, model, weights)
+        self._choose_data(trainer)
         if is_fit:
             record.steps = trainer.global_step
             record.observed |= self._training_settings
@@ -176,6 +220,19 @@ class RunReport(Callback):
         observed["settings"] = python_settings.plain(self.settings)
         if record.steps is None or "train_loader" not in observed:
             observed["weights"] = weights  # Never pool weights whose training is unknown.
+
+    def _choose_data(self, trainer: Trainer) -> None:
+        """A summary describes one data set, so scores that were inherited from another must go."""
+        record = self.record
+        data = python_settings.stage_of(getattr(trainer, "datamodule", None))
+        data["fingerprint"] = data_fingerprint(trainer)
+        # Plain loaders have no name that would tell them from the earlier data.
+        are_named = "DataLoader" not in (data["data"], record.scored_on.get("data", "DataLoader"))
+        if are_named and other_data(record.scored_on, data):
+            self._is_continued = False
+            record.drop_scores("val")
+            record.drop_scores("test")
+        record.scored_on = data
 
     def _inherit(self, trainer: Trainer, model: dict[str, Any], weights: str | None) -> None:
         """Go on from the summary in the folder, if it is of this run.
@@ -200,9 +257,7 @@ class RunReport(Callback):
         elif not trainer.ckpt_path and "PL_GLOBAL_SEED" in os.environ:
             record.seed = int(os.environ["PL_GLOBAL_SEED"])
         if trainer.state.fn == "fit" or not has_same_weights:  # The test's scores are out of date.
-            for name in record.splits.pop("test", {}):
-                for prefix in ("test/", "test_"):
-                    record.metrics.pop(prefix + name, None)
+            record.drop_scores("test")
 
 
 def _figure_times(folder: Path) -> set[tuple[str, int]]:

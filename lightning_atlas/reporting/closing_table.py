@@ -4,6 +4,12 @@ import re
 from textwrap import fill
 from typing import Any, NamedTuple
 
+from lightning_atlas.reporting.provenance import (
+    UNKNOWN_DATA,
+    published_f1,
+    seed_in_words,
+    trained_on,
+)
 from lightning_atlas.reporting.summary import is_from_python, last_split, split_scores
 
 _HEADLINE = re.compile(
@@ -63,14 +69,16 @@ def budget_sentences(summary: dict[str, Any]) -> list[str]:
         ours += (
             f"; {data['pretrain_steps']:,} + {data['probe_steps']:,} game steps to train + probe"
         )
-    if summary["seed"] is not None:
-        ours += f"; seed {summary['seed']}"
+    if seed := seed_in_words(summary):
+        ours += f"; {seed}"
     sentences = [f"Budget: {ours}; {budget['seconds']:,.0f} s in all."]
-    if batch and steps is not None and (paper := _PAPER_BUDGETS.get(summary["data_module"])):
+    if trained := trained_on(summary):
+        sentences.insert(0, f"Trained on {trained}. Scored on {summary['scored_on']['data']}.")
+    elif batch and steps is not None and (paper := _PAPER_BUDGETS.get(summary["data_module"])):
         pairs, description = paper
         share = steps * batch / pairs
         sentences.append(f"That is {share:.2%} of the paper's training ({description}).")
-    if published := data.get("published_f1"):
+    if published := published_f1(summary):
         sentences.append(
             f"Published probe F1 on this game, at the full budget: "
             f"ST-DIM {published['st_dim']:.2f}, random encoder {published['random_cnn']:.2f} "
@@ -83,6 +91,7 @@ def closing_table(summary: dict[str, Any]) -> str:
     split, scores = headline_scores(summary)
     subject = summary["data"].get("game") or summary["data_module"].removesuffix("DataModule")
     title = f"{summary['method']} on {subject}, {split} split"
+    title += ", trained on other data" if trained_on(summary) not in (None, UNKNOWN_DATA) else ""
     width = max([len(title), *(len(score.name) + 2 for score in scores)])
     lines = [f"{title:<{width}}{'result':>10}{'untrained':>11}"]
     for name, trained, untrained in scores:

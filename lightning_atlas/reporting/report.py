@@ -4,15 +4,17 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_atlas.reporting.closing_table import budget_sentences
+from lightning_atlas.reporting.closing_table import budget_sentences, closing_table
 from lightning_atlas.reporting.figures import curves
 from lightning_atlas.reporting.findings import save_figure
 from lightning_atlas.reporting.metrics_file import METRICS_NAME, History, read_history
 from lightning_atlas.reporting.page import Picture, picture, render
 from lightning_atlas.reporting.probe_views import SCORE_NAMES, probe_scores
+from lightning_atlas.reporting.provenance import seed_in_words, trained_on
 from lightning_atlas.reporting.result_tables import main_metrics, published_table, result_table
 from lightning_atlas.reporting.summary import REPORT_NAME, read_summary, split_scores
 from lightning_atlas.reporting.tables import Table, cell, column_names
@@ -61,6 +63,7 @@ class _Figures:
 
     def __init__(self, folder: Path, of_other_runs: list[str]) -> None:
         self.folder = folder
+        self.drawn: list[str] = []
         paths = sorted((folder / "figures").glob("[!.]*.png"))
         self.unused = {path.stem: path for path in paths if path.stem not in of_other_runs}
 
@@ -72,12 +75,13 @@ class _Figures:
     def add(self, name: str, figure: "Figure", caption: str) -> list[Picture]:
         name = re.sub(r"[^\w-]", "_", name)
         self.unused[name] = save_figure(figure, self.folder, name)
+        self.drawn.append(name)
         return self.take(name, caption)
 
 
-def write_report(folder: Path) -> None:
-    """Write the report of the finished run in `folder`, and add its curves to `figures/`."""
-    summary = read_summary(folder)
+def write_report(folder: Path, summary: dict[str, Any] | None = None) -> list[str]:
+    """Write the report of the run in `folder`. Returns the names that it added to `figures/`."""
+    summary = summary or read_summary(folder)
     figures = _Figures(folder, summary.get("other_figures", []))
     scores, is_atari = split_scores(summary), bool(summary["data"].get("game"))
     recorded = summary.get("curves", {}).items()
@@ -98,6 +102,7 @@ def write_report(folder: Path) -> None:
         "report.html",
         summary=summary,
         heading=_title(summary),
+        seed=seed_in_words(summary),
         run=folder.resolve().name,
         result=result,
         remarks=remarks,
@@ -112,6 +117,17 @@ def write_report(folder: Path) -> None:
             [[name, f"{value:.6g}"] for name, value in summary["metrics"].items()],
         ),
     )
+    _write_page(folder, page)
+    return figures.drawn
+
+
+def write_plain_report(folder: Path, summary: dict[str, Any]) -> None:
+    """The closing table alone, for when `write_report` fails."""
+    head = '<!DOCTYPE html>\n<meta charset="utf-8">\n<title>Scores</title>\n'
+    _write_page(folder, f"{head}<pre>{escape(closing_table(summary))}</pre>\n")
+
+
+def _write_page(folder: Path, page: str) -> None:
     with atomic_path(folder / REPORT_NAME) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
@@ -127,7 +143,10 @@ def _title(summary: dict[str, Any]) -> str:
     name = summary["data_module"].removesuffix("DataModule")
     data = (summary["data"].get("game") or "").capitalize() or _TITLES.get(name, name)
     data += f", k = {summary['data']['k']}" if "k" in summary["data"] else ""
-    return f"{_TITLES.get(summary['method'], summary['method'])} on {data}"
+    method = _TITLES.get(summary["method"], summary["method"])
+    if trained := trained_on(summary):
+        return f"{method} trained on {trained}, scored on {summary['scored_on']['data']}"
+    return f"{method} on {data}"
 
 
 def _reproducing(commands: list[str]) -> list[str]:

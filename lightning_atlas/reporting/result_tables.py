@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from lightning_atlas.reporting.closing_table import Score, headline_scores
+from lightning_atlas.reporting.provenance import is_transferred
 from lightning_atlas.reporting.tables import Table, cell
 
 # A metric is described by the first pattern that matches the end of its name.
@@ -74,6 +75,8 @@ def result_table(summary: dict[str, Any]) -> tuple[Table, list[Remark]]:
 
 
 def published_table(summary: dict[str, Any], scores: dict[str, float]) -> Table | None:
+    if is_transferred(summary):
+        return None
     if published := summary["data"].get("published_f1"):
         rows = [[_ATARI_METHODS.get(name, name), f"{f1:.2f}"] for name, f1 in published.items()]
         notes = [

@@ -20,13 +20,21 @@ _SHAPE = {
     **dict.fromkeys(("notes", "warnings"), list),
     "data": dict,
 }
+_ADDED_SHAPE = {  # Summaries of the first release lack these.
+    "training": {"seed": int | None, "is_final": bool, "stages": list},
+    "scored_on": dict,
+}
+
+
+def as_stored(summary: dict[str, Any]) -> dict[str, Any]:
+    """The summary as `read_summary` would return it."""
+    text = json.dumps({"format": SUMMARY_FORMAT, **summary}, default=str)
+    return json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN or infinity.
 
 
 def write_summary(summary: dict[str, Any], folder: Path) -> None:
-    text = json.dumps({"format": SUMMARY_FORMAT, **summary}, default=str)
-    strict = json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN or infinity.
     with atomic_path(folder / SUMMARY_NAME) as temporary:
-        temporary.write_text(json.dumps(strict, indent=1) + "\n", encoding="utf-8")
+        temporary.write_text(json.dumps(as_stored(summary), indent=1) + "\n", encoding="utf-8")
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -38,7 +46,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{path} is damaged. {_CURE}") from error
     check_format(summary.get("format") if isinstance(summary, dict) else None, SUMMARY_FORMAT, path)
-    for key, shape in _SHAPE.items():
+    for key, shape in (_SHAPE | (_ADDED_SHAPE if "training" in summary else {})).items():
         if not _has_shape(summary.get(key), shape):
             raise InputError(f"{path} is damaged: its {key!r} is missing or malformed. {_CURE}")
     return summary

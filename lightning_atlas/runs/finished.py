@@ -1,11 +1,13 @@
 """Finding finished runs, and reading what each one was."""
 
 import os
+import re
 import shlex
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,6 @@ import yaml
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.recipes.config_files import load_config
 from lightning_atlas.recipes.experiment_keys import (
-    ADDED_SETTINGS,
     GAME,
     as_word,
     comparable_settings,
@@ -23,9 +24,22 @@ from lightning_atlas.recipes.experiment_keys import (
 )
 from lightning_atlas.recipes.finding import find_config
 from lightning_atlas.reporting.compare.groups import Run
+from lightning_atlas.reporting.provenance import other_training, stages_of, trained_on
 from lightning_atlas.reporting.summary import SUMMARY_NAME, is_from_python, read_summary
+from lightning_atlas.runs.training_history import (
+    flat_settings,
+    run_ended_at,
+    stage_of,
+    training_from_notes,
+    unknown_training,
+)
 
 _DATA_KEYS = (GAME, "data.path", "data.k")  # These say what the task is, and get a column.
+# Settings that scoring ignores, so that a checkpoint's values count and not the command's.
+_OF_TRAINING = re.compile(
+    r"model\..*|trainer\.((max|min)_\w+|gradient_clip_\w+|accumulate_grad_batches"
+    r"|limit_train_batches|val_check_interval|check_val_every_n_epoch|sync_batchnorm)"
+)
 _MOST_NAMED = 5
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # Ten times as fast, over many runs.
 
@@ -61,23 +75,101 @@ def _read_run(folder: Path, overlay_matters: Callable[[str], bool]) -> Run:
     settings = {key: as_word(value) for key, value in saved.items() if not is_incidental(key)}
     commands = [*summary.get("earlier_commands", ()), summary["command"]]
     overrides = _overrides(commands, overlay_matters)
-    if "weights" in settings:  # Of a run from Python whose training is unknown.
-        overrides.append(f"weights={settings['weights']}")
-    if (processes := summary["hardware"]["processes"]) > 1:
-        settings["processes"] = str(processes)
-        overrides.append(f"processes={processes}")
+    lacking: list[str] = []
+    is_of_first_release = "training" not in summary
+    if is_of_first_release and not is_from_python(summary):
+        summary |= _derived_entries(summary, saved)
+        if not _trains(summary) and any(k in ("config", "c") for k, _ in _flags(commands[-1])):
+            # Its config.yaml began from a recipe, so it may lack what training was given.
+            own = _overrides(commands[-1:], overlay_matters)
+            lacking = [word for word in overrides if word not in own]
+    data = _data_name(summary, settings)
+    last_stage = (stages_of(summary) or [{}])[-1]
+    trained = last_stage.get("settings")
+    if trained and not is_from_python(summary):
+        settings = _as_trained(settings, trained)
+    elif trained_on(summary) and "arguments" in summary["scored_on"]:
+        scored = summary["scored_on"]["arguments"].items()  # `settings` has the training data's.
+        settings |= {f"scored.{key}": word for key, word in scored if key not in _DATA_KEYS}
+    if lacking:
+        settings["trained_with"] = " ".join(lacking)
+    marks = _marks(summary, saved)
     return Run(
         folder=folder,
         summary=summary,
-        settings={key: value for key, value in settings.items() if key not in _DATA_KEYS},
-        overrides=" ".join(overrides),
-        data=_data_name(summary, settings),
-        data_seed=saved.get("data.seed"),
+        settings={key: value for key, value in settings.items() if key not in _DATA_KEYS} | marks,
+        overrides=" ".join([*overrides, *(f"{key}={word}" for key, word in marks.items())]),
+        data=data,
+        data_seed=(trained or saved).get("data.seed"),
         finished=(folder / SUMMARY_NAME).stat().st_mtime,
+        is_of_first_release=is_of_first_release,
     )
 
 
+def _trains(summary: dict[str, Any]) -> bool:
+    return summary["command"].split()[1:2] not in (["test"], ["validate"])
+
+
+def _derived_entries(summary: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+    """What a summary of the first release would say of its weights, if it were written now."""
+    steps = summary["budget"]["steps"] or 0
+    training = training_from_notes(
+        {"seed_everything": summary["seed"]} | saved, summary["notes"], steps
+    )
+    if _trains(summary):
+        training |= {"is_final": True, "seed": summary["seed"]}  # Resuming keeps the seed.
+    elif steps and not summary.get("earlier_commands"):  # The checkpoint is from Python.
+        training = unknown_training(steps)
+    elif "ckpt_path" in saved:
+        training["is_final"] |= run_ended_at(Path(saved["ckpt_path"]), steps)
+    return {"training": training, "scored_on": stage_of(saved)}
+
+
+def _as_trained(settings: dict[str, str], trained: dict[str, str]) -> dict[str, str]:
+    """The settings of the scoring command, with those that its weights were trained with."""
+    merged = {key: word for key, word in settings.items() if not _OF_TRAINING.fullmatch(key)}
+    for key in trained.keys() | settings.keys():
+        is_data = key.partition(".")[0] == "data" and key != "data.batch_size"
+        if _OF_TRAINING.fullmatch(key) and key in trained:
+            merged[key] = trained[key]
+        elif not is_data and trained.get(key) != merged.get(key):
+            merged[f"trained.{key}"] = trained.get(key, "null")
+    return merged
+
+
+def _marks(summary: dict[str, Any], saved: dict[str, Any]) -> dict[str, str]:
+    """What tells these weights from those of a plain run with its config. Rows show all of it."""
+    marks = {}
+    stages, steps = stages_of(summary), summary["budget"]["steps"]
+    if trained := trained_on(summary):
+        marks["trained_on"] = trained
+    for stage, following in pairwise(stages):
+        if changed := other_training(stage, following):
+            marks[f"until_step_{stage['until_step']}"] = f"({', '.join(changed)})"
+    if "weights" in saved:  # Of a run from Python whose training is unknown.
+        marks["weights"] = saved["weights"]
+    elif not is_from_python(summary) and any("settings" not in stage for stage in stages):
+        marks["weights"] = summary.get("weights") or str(saved.get("ckpt_path"))
+    elif "training" in summary and not summary["training"]["is_final"] and steps is not None:
+        marks["step"] = str(steps)
+    if (processes := _training_processes(summary)) > 1:
+        marks["processes"] = str(processes)
+    return marks
+
+
+def _training_processes(summary: dict[str, Any]) -> int:
+    """A checkpoint may be scored on another number, but its global batch tells."""
+    if not _trains(summary) and stages_of(summary):
+        trained = stages_of(summary)[-1].get("settings", {})
+        with suppress(KeyError, TypeError, ValueError):
+            batch = int(trained["data.batch_size"])
+            batch *= int(trained.get("trainer.accumulate_grad_batches", 1))
+            return summary["budget"]["global_batch_size"] // batch
+    return summary["hardware"]["processes"]
+
+
 def _data_name(summary: dict[str, Any], settings: dict[str, str]) -> str:
+    settings = summary.get("scored_on", {}).get("arguments", settings)
     name = summary["data_module"].removesuffix("DataModule")
     if "data.k" in settings:
         name += f" k={settings['data.k']}"
@@ -113,9 +205,7 @@ def _saved_settings(folder: Path) -> dict[str, Any]:
             f"{path} is missing or damaged, so there is no telling which runs repeat this one. "
             "Restore it, or leave the run out."
         )
-    # Omit added settings at their default, so that older runs, which lack them, group with new.
-    settings = comparable_settings(config)
-    return {key: value for key, value in settings if value not in (None, ADDED_SETTINGS.get(key))}
+    return flat_settings(config)
 
 
 def _overrides(commands: Iterable[str], overlay_matters: Callable[[str], bool]) -> list[str]:

@@ -21,6 +21,8 @@ from torch.utils.data import DataLoader
 
 from lightning_atlas.evaluation.fingerprints import model_fingerprint
 from lightning_atlas.evaluation.frozen_model import Subject
+from lightning_atlas.recipes.experiment_keys import as_word
+from lightning_atlas.reporting.provenance import Stage, data_name
 
 _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES = 6, 100, 3
 # Attributes that differ between seeds of one experiment.
@@ -59,6 +61,17 @@ def of_training(trainer: Trainer) -> dict[str, Any]:
 def of_data(data: object) -> dict[str, Any]:
     named = {key: plain(getattr(data, key, None)) for key in ("game", "path", "seed")}
     return described(data) | named
+
+
+def stage_of(data: object | None) -> Stage:
+    """A DataModule by its constructor's arguments, since `setup` may change other attributes."""
+    names = inspect.signature(type(data).__init__).parameters
+    words = {"data": "DataLoader" if data is None else type(data).__name__}
+    for name, value in (dict(getattr(data, "hparams", {})) | _attributes(data)).items():
+        if name in names and _matters(name) and value is not None:
+            is_readable = name in ("game", "path") or isinstance(value, int | float)
+            words[f"data.{name}"] = as_word(plain(value)) if is_readable else digest(plain(value))
+    return {"data": data_name(words["data"], words), "fingerprint": None, "arguments": words}
 
 
 def weights_digest(trainer: Trainer) -> str | None:

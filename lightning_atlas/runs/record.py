@@ -4,6 +4,7 @@ import os
 import platform
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from math import isfinite
@@ -18,9 +19,17 @@ from lightning_atlas import __version__
 from lightning_atlas.contracts import HasBudget
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.reporting.findings import HasFindings
+from lightning_atlas.reporting.provenance import Stage, other_data, other_training
 from lightning_atlas.reporting.result_tables import main_metrics
 from lightning_atlas.runs.python_settings import plain
 from lightning_atlas.runs.resume import RUN_FORMAT, Change, Origin
+from lightning_atlas.runs.training_history import (
+    flat_settings,
+    run_ended_at,
+    stage_of,
+    training_from_notes,
+    unknown_training,
+)
 
 _BUDGET = ("steps", "global_batch_size", "training_seconds")
 
@@ -37,6 +46,13 @@ class RunRecord:
     started: float = field(default_factory=perf_counter)
     metrics: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    weights: str | None = None
+    """A digest of the weights that were scored."""
+    training: dict[str, Any] = field(
+        default_factory=lambda: {"seed": None, "is_final": False, "stages": []}
+    )
+    """The seed and the stages that made the weights, and whether training ended with them."""
+    scored_on: Stage = field(default_factory=dict)
     # Only a run of the command line has these.
     commands: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -57,7 +73,13 @@ class RunRecord:
         """`changes` are how `settings` differ from those of `origin`, the checkpoint to load."""
         seed = settings.get("seed_everything")
         record = cls(recipe, seed, steps=0, commands=[command], settings=settings)
+        record.scored_on = stage_of(flat_settings(settings))
         if origin:
+            record.training = unknown_training(origin.steps)
+            if origin.commands:
+                trained = flat_settings(origin.settings)
+                record.training = training_from_notes(trained, origin.notes, origin.steps)
+            record.training["is_final"] |= run_ended_at(origin.path, origin.steps)
             record.steps, record.notes = origin.steps, list(origin.notes)
             record.commands = [*origin.commands, command]
             if changes:
@@ -66,8 +88,28 @@ class RunRecord:
 
     def inherit(self, earlier: Mapping[str, Any]) -> None:
         """`earlier` is a summary, or what `saved` put into a checkpoint."""
-        names = ("seed", "metrics", "observed", "splits", "curves")
-        vars(self).update({name: earlier[name] for name in names if name in earlier})
+        names = ("seed", "metrics", "observed", "splits", "curves", "training", "scored_on")
+        vars(self).update({name: deepcopy(earlier[name]) for name in names if name in earlier})
+
+    def load_training(self, saved: Mapping[str, Any]) -> None:
+        """For a command: prefer the checkpoint's own record to the one rebuilt from its notes."""
+        if "training" in saved:
+            is_final = saved["training"]["is_final"] or self.training["is_final"]
+            self.training = deepcopy(saved["training"]) | {"is_final": is_final}
+
+    def begin_stage(self) -> None:
+        """Call it at a run's first training step. The data is the one that will be scored."""
+        stages, stage = self.training["stages"], self.scored_on
+        if not stages:
+            self.training["seed"] = self.seed
+        elif not other_data(stages[-1], stage) and not other_training(stages[-1], stage):
+            stages.pop()
+        stages.append(stage | {"until_step": self.steps})
+
+    def drop_scores(self, split: str) -> None:
+        for name in self.splits.pop(split, {}):
+            for prefix in (f"{split}/", f"{split}_"):
+                self.metrics.pop(prefix + name, None)
 
     def add_losses(self, trainer: Trainer, outputs: Any) -> None:
         """Extend the training curves. `outputs` is what `training_step` returned."""
@@ -99,6 +141,7 @@ class RunRecord:
         """What a checkpoint holds beside the budget."""
         names = ("recipe", "commands", "settings", "metrics", "notes", "seed")
         record = {name: getattr(self, name) for name in names}
+        record |= deepcopy({"training": self.training, "scored_on": self.scored_on})
         return {"format": RUN_FORMAT} | record | self._python_entries()
 
     def summary(self, trainer: Trainer) -> dict[str, Any]:
@@ -117,6 +160,9 @@ class RunRecord:
             "command": self.commands[-1] if self.commands else "",
             "earlier_commands": self.commands[:-1],
             "seed": self.seed,
+            "weights": self.weights,
+            "training": self.training,
+            "scored_on": self.scored_on,
             "metrics": {n: v for n, v in sorted(self.metrics.items()) if n not in broken},
             "method": type(model).__name__,
             "model": plain(dict(model.hparams)),
@@ -143,6 +189,20 @@ def numbers_in(metrics: Mapping[str, Any], pattern: str = "(?s).*") -> dict[str,
         if re.fullmatch(pattern, name)
         and (isinstance(value, Real) or (torch.is_tensor(value) and value.numel() == 1))
     }
+
+
+def data_fingerprint(trainer: Trainer) -> str | None:
+    """Only data at a path has one here: collected or generated data differs from seed to seed."""
+    data = getattr(trainer, "datamodule", None)
+    if isinstance(data, HasBudget) and getattr(data, "path", None) and not hasattr(data, "game"):
+        return data.budget().get("fingerprint")
+    return None
+
+
+def is_end_of_training(trainer: Trainer) -> bool:
+    epochs = trainer.current_epoch + trainer.is_last_batch
+    is_last_epoch = 0 <= (-1 if trainer.max_epochs is None else trainer.max_epochs) <= epochs
+    return trainer.should_stop or is_last_epoch or trainer.global_step == trainer.max_steps
 
 
 def global_batch_size(trainer: Trainer) -> int | None:

@@ -10,7 +10,6 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.reporting.loggers import log_figure
-from lightning_atlas.reporting.summary import SUMMARY_NAME
 from lightning_atlas.runs.wandb_account import require_installed
 from lightning_atlas.runs.wandb_run import WandbRun
 
@@ -37,11 +36,8 @@ def tracking_callbacks(
 
 def finish_tracking(trainer: Trainer, summary: dict[str, Any], folder: Path) -> None:
     """Called on the first process, after the summary and the report are written."""
-    # Callbacks have logged their figures. The report drew those that are newer than the summary.
-    summarised = (folder / SUMMARY_NAME).stat().st_mtime_ns
-    for path in sorted(folder.glob("figures/[!.]*.png")):
-        if path.stat().st_mtime_ns >= summarised:
-            log_figure(trainer, path)
+    for name in summary.get("report_figures", ()):  # Callbacks have logged their own figures.
+        log_figure(trainer, folder / "figures" / f"{name}.png")
     for callback in getattr(trainer, "callbacks", []):
         if isinstance(callback, WandbRun):
             callback.complete(summary, folder, trainer.global_step)

@@ -60,7 +60,7 @@ class DrawsLast(Callback):
 @pytest.fixture
 def no_pages(monkeypatch):
     """Drawing takes most of the time."""
-    monkeypatch.setattr("lightning_atlas.callbacks.run_report.write_report", lambda folder: None)
+    monkeypatch.setattr("lightning_atlas.callbacks.run_report.write_report", lambda *_: [])
 
 
 def compared(folder, capsys):

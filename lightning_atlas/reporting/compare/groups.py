@@ -11,6 +11,7 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple, TypeVar
 
 from lightning_atlas.errors import AtlasWarning, InputError, nearest
+from lightning_atlas.reporting.provenance import contents, published_f1, stages_of, training_seed
 from lightning_atlas.reporting.result_tables import main_metrics
 from lightning_atlas.reporting.summary import last_split, split_scores
 
@@ -27,8 +28,9 @@ class Run:
     overrides: str
     data: str
     """The game, the user's path, or the data set's name with MNIST's k."""
-    data_seed: int | None
+    data_seed: int | str | None
     finished: float
+    is_of_first_release: bool = False
 
     @cached_property
     def split(self) -> str:
@@ -37,15 +39,27 @@ class Run:
     @cached_property
     def scores(self) -> dict[str, float]:
         scores = split_scores(self.summary)
-        if published := self.summary["data"].get("published_f1"):
+        if published := published_f1(self.summary):
             scores[PUBLISHED] = published["st_dim"]
         return scores
 
     @property
     def seed(self) -> Any:
-        """The run's seed, or `run/data` if the data has a different seed."""
-        seed = self.summary["seed"]
-        return seed if self.data_seed in (None, seed) else f"{seed}/{self.data_seed}"
+        """The seed of its training, or `run/data` if the data had a different seed."""
+        seed = training_seed(self.summary)
+        return seed if str(self.data_seed) in ("None", str(seed)) else f"{seed}/{self.data_seed}"
+
+    @property
+    def weights(self) -> str | None:
+        return self.summary.get("weights")
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Of the contents at the scored path. Atari frames differ by seed, so they have none."""
+        data = self.summary["data"]
+        scored = self.summary.get("scored_on", {})
+        has_path = "data.path" in scored.get("settings", scored.get("arguments", {}))
+        return data.get("fingerprint") if has_path and not data.get("game") else None
 
     @property
     def steps(self) -> int | None:
@@ -103,7 +117,9 @@ class Group:
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     """A group for each experiment and game, and one for the mean where there are several games."""
-    experiments = grouped(_without_repeats(runs), lambda run: run.experiment)
+    experiments = grouped(
+        _without_repeats(_by_training_contents(_by_contents(runs))), lambda run: run.experiment
+    )
     groups = []
     for whole in _told_apart([_named(repeats) for repeats in experiments]):
         parts = grouped(whole.runs, lambda run: run.data)
@@ -166,14 +182,58 @@ def natural_order(value: object) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)([0-9]*)", str(value))]
 
 
+def _by_contents(runs: Sequence[Run]) -> list[Run]:
+    """Where runs found different contents at one path, add the contents to the data's name."""
+
+    def source(run: Run) -> Hashable:
+        return run.data, frozenset(i for i in run.settings.items() if i[0].startswith("data."))
+
+    changed = {
+        source(alike[0])
+        for alike in grouped(runs, source)
+        if len({run.fingerprint for run in alike} - {None}) > 1
+    }
+    return [
+        replace(run, data=f"{run.data} ({contents(run.fingerprint or 'unknown')})")
+        if source(run) in changed
+        else run
+        for run in runs
+    ]
+
+
+def _by_training_contents(runs: Sequence[Run]) -> list[Run]:
+    """The same for the data that transferred models were trained on."""
+
+    def trained(run: Run) -> str:
+        return ",".join((stage["fingerprint"] or "")[:8] for stage in stages_of(run.summary))
+
+    result = []
+    for alike in grouped(runs, lambda run: run.experiment):
+        if "trained_on" in alike[0].settings and len(set(map(trained, alike)) - {""}) > 1:
+            alike = [
+                replace(run, settings=run.settings | {"trained_contents": trained(run) or "null"})
+                for run in alike
+            ]
+        result += alike
+    return result
+
+
 def _without_repeats(runs: Sequence[Run]) -> list[Run]:
-    """Keep one run for each seed, since counting a seed twice would understate the deviation."""
+    """Keep one run for each seed and for each model: a repeat would understate the deviation."""
+    runs = _one_of_each(runs, "training seed", lambda run: run.seed)
+    return _one_of_each(runs, "weights", lambda run: run.weights or run.folder)
+
+
+def _one_of_each(runs: Sequence[Run], what: str, key: Callable[[Run], Hashable]) -> list[Run]:
+    def preference(run: Run) -> tuple[int, bool, float]:
+        return run.steps or 0, run.summary["seed"] == training_seed(run.summary), run.finished
+
     kept = []
-    for repeats in grouped(runs, lambda run: (run.experiment, run.data, run.seed)):
-        kept.append(max(repeats, key=lambda run: (run.steps or 0, run.finished)))
+    for repeats in grouped(runs, lambda run: (run.experiment, run.data, key(run))):
+        kept.append(max(repeats, key=preference))
         if others := ", ".join(str(run.folder) for run in repeats if run is not kept[-1]):
             message = (
-                f"Left out of the means, for repeating {kept[-1].folder} and its seed: {others}."
+                f"Left out of the means, for repeating {kept[-1].folder} and its {what}: {others}."
             )
             warnings.warn(message, AtlasWarning, stacklevel=2)
     return kept

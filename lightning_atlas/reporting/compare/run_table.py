@@ -45,12 +45,17 @@ def merged_rows(earlier: Sequence[Row], new: Sequence[Row]) -> list[Row]:
     """All rows in order. A run that is in both keeps its new row."""
     if not earlier:
         return list(new)
-    replaced = set(map(_identity, new))
-    rows = [*(row for row in earlier if _identity(row) not in replaced), *new]
+    replaced = {(_identity(row), mark) for row in new for mark in ("", _fingerprint(row))}
+    rows = [*(row for row in earlier if (_identity(row), _fingerprint(row)) not in replaced), *new]
     ends = list(new[0])[list(new[0]).index(_AFTER_SCORES) :]
     names = dict.fromkeys(name for row in (earlier[0], new[0]) for name in row if name not in ends)
     rows.sort(key=lambda row: list(map(natural_order, _identity(row))))
     return [{name: row.get(name) for name in [*names, *ends]} for row in rows]
+
+
+def _fingerprint(row: Row) -> str:
+    """A run on other contents at the same path is another run. Older tables lack the column."""
+    return str(row.get("fingerprint") or "")
 
 
 def _identity(row: Row) -> tuple[str, ...]:

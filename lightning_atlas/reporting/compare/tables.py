@@ -1,10 +1,12 @@
 """The tables of a comparison: for reading, and for other programs."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from lightning_atlas.errors import AtlasWarning
 from lightning_atlas.reporting.closing_table import headline_scores
 from lightning_atlas.reporting.compare.groups import (
     PUBLISHED,
@@ -15,6 +17,7 @@ from lightning_atlas.reporting.compare.groups import (
     natural_order,
     with_controls,
 )
+from lightning_atlas.reporting.provenance import training_seed
 from lightning_atlas.reporting.tables import ABSENT, Table, number
 
 _ATARI_METRICS = (
@@ -57,6 +60,8 @@ def sections_of(groups: Sequence[Group], metrics: Sequence[str]) -> list[Section
     for alike in grouped(groups, lambda g: (g.runs[0].summary["data_module"], g.runs[0].split)):
         runs = [run for group in alike for run in group.runs]
         sections.append(Section(alike, with_controls(metrics or default_metrics(runs), runs)))
+        if mixed := _mixed_probes(sections[-1], sections[-1].metrics):
+            warnings.warn(mixed, AtlasWarning, stacklevel=2)
     return sorted(sections, key=lambda section: section.title)
 
 
@@ -109,7 +114,9 @@ def wide_tables(section: Section, digits: int) -> list[Table]:
         for line in grouped(section.groups, lambda g: (g.data, frozenset(r.data for r in g.runs))):
             by_label = {group.label: group for group in line}
             cells = [_cell(by_label.get(e[0].label), n, digits) for e in experiments for n in shown]
-            rows.append([line[0].data, *cells, *(_cell(line[0], n, digits) for n in fixed)])
+            for name in fixed:  # A model from another game has no published score.
+                cells.append(_cell(next((g for g in line if g.spread(name)), None), name, digits))
+            rows.append([line[0].data, *cells])
         notes = _notes(section, shown + fixed) + (spent if len(budgets) > 1 else list(budgets))
         tables.append(Table(f"{section.title}: {metric}", header + fixed, rows, 1, notes))
     return tables
@@ -155,7 +162,7 @@ def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> list[dict[str, Any]
             "recipe": run.summary["recipe"],
             "overrides": run.overrides,
             "game": run.summary["data"].get("game"),
-            "seed": run.summary["seed"],
+            "seed": training_seed(run.summary),
             "steps": run.steps,
             **{_column(name): run.scores.get(name) for name in names},
             "data": run.data,
@@ -164,6 +171,9 @@ def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> list[dict[str, Any]
             "seconds": _seconds(run, "seconds"),
             "training_seconds": _seconds(run, "training_seconds"),
             "warnings": len(run.summary["warnings"]),
+            "scoring_seed": run.summary["seed"],
+            "weights": run.weights,
+            "fingerprint": run.fingerprint,
             "run": run.folder.resolve().name,
         }
         for run in sorted(runs, key=order)
@@ -208,7 +218,25 @@ def _notes(section: Section, metrics: Sequence[str]) -> list[str]:
         notes.append(f"Source of the data: {', '.join(sources)}.")
     if PUBLISHED in metrics:
         notes.append("The published F1 is ST-DIM's at the full budget (Anand et al., 2019).")
+    if mixed := _mixed_probes(section, metrics):
+        notes.append(mixed)
     return notes
+
+
+def _mixed_probes(section: Section, metrics: Sequence[str]) -> str | None:
+    """A warning, if a row pools scores from before and after the whitened probe was corrected."""
+    whitened = [name for name in metrics if "whitened_probe/" in name]
+    older: dict[str, None] = {}
+    for group in section.groups:
+        scored = [run for run in group.runs if run.scores.keys() & whitened]
+        if not all(run.is_of_first_release for run in scored):
+            older |= {str(run.folder): None for run in scored if run.is_of_first_release}
+    if not older:
+        return None
+    return (
+        "A row pools whitened scores of the first release's probe with those of the corrected "
+        f"one. Run `lightning-atlas test` on the checkpoints of: {', '.join(older)}."
+    )
 
 
 def _data_heading(section: Section) -> str:

@@ -1,0 +1,292 @@
+"""Which model a row is. Each case is tried on real runs, and on them as first released."""
+
+import csv
+import io
+import json
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from lightning import LightningDataModule, seed_everything
+
+from lightning_atlas.callbacks import RunReport, run_report
+from lightning_atlas.cli import main
+from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.atari.games import plain_name
+from lightning_atlas.errors import AtlasWarning
+from lightning_atlas.reporting.closing_table import closing_table
+from lightning_atlas.reporting.provenance import data_name
+from lightning_atlas.reporting.report import write_report
+from lightning_atlas.reporting.summary import read_summary
+from lightning_atlas.runs import tracking
+from tests.callbacks.strangers import pairs
+from tests.callbacks.test_run_report import Classifier
+from tests.reporting.stored_runs import Page, stored_run
+
+pytestmark = pytest.mark.filterwarnings("always::lightning_atlas.errors.AtlasWarning")
+ADDED = ("weights", "training", "scored_on", "report_figures")
+RECIPE = {
+    "seed_everything": 0,
+    "trainer": {
+        "accelerator": "cpu",
+        "max_steps": 4,
+        "limit_val_batches": 1,
+        "limit_test_batches": 1,
+        "enable_progress_bar": False,
+        "default_root_dir": "runs",
+        "callbacks": [
+            {
+                "class_path": "lightning.pytorch.callbacks.ModelCheckpoint",
+                "init_args": {"every_n_train_steps": 2, "save_top_k": -1, "filename": "{step}"},
+            }
+        ],
+    },
+    "model": {
+        "class_path": "lightning_atlas.methods.VICReg",
+        "init_args": {"learning_rate": 0.001},
+    },
+    "data": {
+        "class_path": "lightning_atlas.data.SequenceDataModule",
+        "init_args": {"path": "a.npy", "window": 2, "batch_size": 8},
+    },
+}
+A = "--ckpt_path runs/a/checkpoints/last.ckpt"
+COMMANDS = {
+    "a": "fit --config tiny.yaml",
+    "a1": "fit --config tiny.yaml --seed_everything 1",
+    "b": "fit --config tiny.yaml --data.path b.npy",
+    "a_again": f"test {A} --seed_everything 1",
+    "a_on_b": f"test {A} --data.path b.npy --seed_everything 2",
+    "a_validated": f"validate {A}",
+    "a_halfway": "test --ckpt_path runs/a/checkpoints/step=2.ckpt",
+    "untrained": "test --config tiny.yaml --seed_everything 3",
+    "a_then_b": f"fit {A} --data.path b.npy --trainer.max_steps 6",
+    "a_then_b_on_b": "test --ckpt_path runs/a_then_b/checkpoints/last.ckpt --seed_everything 4",
+    "a_slower": "fit --ckpt_path runs/a/checkpoints/step=2.ckpt --model.learning_rate 0.5",
+    "fast": "fit --config tiny.yaml --model.learning_rate 0.5 --seed_everything 5",
+    "fast_by_recipe": "test --config tiny.yaml --ckpt_path runs/fast/checkpoints/last.ckpt",
+}
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("origins")
+    budget = SequenceDataModule.budget
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run_report, "write_report", lambda *_: [])
+        patch.setattr(
+            SequenceDataModule,
+            "budget",
+            lambda data: {"fingerprint": data.path.stem} | budget(data),
+        )
+        for seed, name in enumerate("ab"):
+            np.save(name, np.random.default_rng(seed).normal(size=(400, 2)))
+        Path("tiny.yaml").write_text(yaml.safe_dump(RECIPE))
+        for name, command in COMMANDS.items():
+            saver = [f"--trainer.callbacks.dirpath=runs/{name}/checkpoints"]
+            assert main([*command.split(), *saver, "--run_name", name]) == 0
+    return folder / "runs"
+
+
+def edited(folder, edit):
+    summary = read_summary(folder)
+    edit(summary)
+    (folder / "summary.json").write_text(json.dumps(summary))
+
+
+def as_released(summary):
+    for key in ADDED:
+        summary.pop(key, None)
+    summary["data"].pop("fingerprint", None)
+
+
+@pytest.fixture
+def report(made, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(made, "runs", ignore=shutil.ignore_patterns("*.ckpt"))
+
+    def rows(names, export="--csv"):
+        capsys.readouterr()
+        assert main(["report", *(f"runs/{name}" for name in names.split()), export, "-"]) == 0
+        printed = capsys.readouterr()
+        rows.warnings = printed.err
+        return list(csv.DictReader(io.StringIO(printed.out)))
+
+    return rows
+
+
+@pytest.mark.parametrize("released", [(), ("a", "a_on_b"), COMMANDS], ids=["new", "mixed", "old"])
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("a a1", {("a.npy", "", "0 1")}),
+        ("a a_again", {("a.npy", "", "0")}),
+        ("a1 a_again", {("a.npy", "", "0 1")}),
+        ("b a_on_b", {("b.npy", "", "0"), ("b.npy", "trained_on=a.npy", "0")}),
+        ("a1 a_validated", {("a.npy", "", "1"), ("a.npy", "", "0")}),
+        ("a1 a_halfway", {("a.npy", "", "1"), ("a.npy", "step=2", "0")}),
+        ("a untrained", {("a.npy", "", "0"), ("a.npy", "step=0", "3")}),
+        (
+            "a_then_b a_then_b_on_b",
+            {("b.npy", "trainer.max_steps=6 trained_on=a.npy until step 4, then b.npy", "0")},
+        ),
+        (
+            "fast a_slower",
+            {
+                ("a.npy", "model.learning_rate=0.5", "5"),
+                ("a.npy", "model.learning_rate=0.5 until_step_2=(model.learning_rate=0.001)", "0"),
+            },
+        ),
+        ("a fast_by_recipe", {("a.npy", "", "0"), ("a.npy", "model.learning_rate=0.5", "5")}),
+    ],
+)
+def test_a_row_is_a_kind_of_model(report, released, names, expected):
+    for name in released:
+        edited(Path("runs", name), as_released)
+    rows = report(names)
+    assert len(rows) == len(expected)
+    for row in rows:  # The flag that says where checkpoints go is no part of the case.
+        words = [word for word in row["overrides"].split() if "dirpath" not in word]
+        assert (row["data"], " ".join(words), row["seeds"]) in expected
+
+
+def test_the_digest_is_equal_just_where_the_weights_are(made):
+    def weights(name):
+        path = yaml.safe_load((made / name / "config.yaml").read_text()).get("ckpt_path")
+        path = made.parent / path if path else made / name / "checkpoints/last.ckpt"
+        return torch.cat([w.flatten() for w in torch.load(path)["state_dict"].values()])
+
+    for name in set(COMMANDS) - {"untrained"}:
+        is_same = read_summary(made / name)["weights"] == read_summary(made / "a")["weights"]
+        assert is_same == torch.equal(weights(name), weights("a")), name
+
+
+def test_a_model_counts_once_with_the_score_of_its_own_seed(report):
+    shutil.copytree("runs/a", "runs/copy")
+    (row,) = report("a copy a_again")
+    assert (row["runs"], row["loss_std"]) == ("1", "")
+    assert float(row["loss_mean"]) == read_summary(Path("runs/a"))["metrics"]["test/loss"]
+    assert "a_again" in report.warnings
+    rows = report("a a_again", "--runs-csv")
+    assert [(row["seed"], row["scoring_seed"]) for row in rows] == [("0", "0"), ("0", "1")]
+
+
+def test_a_transferred_model_says_so_and_replaces_no_row(report):
+    for name in ("b", "a_on_b"):
+        folder = shutil.copytree(f"runs/{name}", Path(name, "run"))
+        assert main(["report", name, "--runs-csv", "all.csv", "--keep-rows"]) == 0
+    assert len(Path("all.csv").read_text().splitlines()) == 3
+    text = " ".join(closing_table(read_summary(folder)).split())
+    assert "Trained on a.npy. Scored on b.npy." in text
+    assert "trained with seed 0, scored with seed 2" in text
+    write_report(folder)
+    assert "VICReg trained on a.npy, scored on b.npy" in Page(folder / "report.html").text
+
+
+def test_other_contents_at_one_path_are_other_data(report):
+    edited(Path("runs/a1"), lambda summary: summary["data"].update(fingerprint="changed"))
+    first, second = report("a a1")
+    assert {first["seeds"], second["seeds"]} == {"0", "1"}
+    assert "a.npy (contents changed)" in (first["data"], second["data"])
+
+
+def test_published_scores_stand_only_beside_a_model_of_that_game(tmp_path, capsys):
+    def transferred(summary):
+        summary["notes"] = ["After step 800: data.game = PONG in place of Boxing."]
+        summary["data"]["fingerprint"] = "other frames"
+
+    stored_run(tmp_path / "own", f1=0.9)
+    stored_run(tmp_path / "boxing", f1=0.2, edit=transferred)
+    assert main(["report", str(tmp_path), "--csv", "-"]) == 0
+    rows = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    assert [
+        (r["data"], r["overrides"], r["f1_mean"], r["published_st_dim_f1_mean"]) for r in rows
+    ] == [
+        ("pong", "", "0.9", "0.81"),
+        ("pong", "trained_on=boxing", "0.2", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    "game", ["Ms. Pac-Man", "ALE/MsPacman-v5", "PongNoFrameskip-v4", "Montezuma's Revenge"]
+)
+def test_another_spelling_is_not_another_game(game):
+    assert data_name("AtariARIDataModule", {"data.game": game}) == plain_name(game)
+
+
+def test_pooling_the_two_whitened_probes_is_warned_of(tmp_path, capsys):
+    added = {"training": {"seed": 1, "is_final": True, "stages": []}, "scored_on": {}}
+    stored_run(tmp_path / "old", 0), stored_run(tmp_path / "older", 2)
+    for has_new, flags in [(False, []), (True, []), (False, ["--metrics", "probe/f1"])]:
+        if has_new:
+            stored_run(tmp_path / "new", 1, **added)
+        assert main(["report", str(tmp_path), *flags]) == 0
+        assert ("pools whitened scores" in capsys.readouterr().err) == has_new
+
+
+class Rooted(LightningDataModule):
+    def __init__(self, root):
+        super().__init__()
+        self.root = root
+
+    def setup(self, stage):
+        self.stage = stage
+
+    def train_dataloader(self):
+        return pairs()
+
+    val_dataloader = test_dataloader = train_dataloader
+
+
+def test_python_runs_know_their_model_too(make_trainer, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(run_report, "write_report", lambda *_: [])
+
+    def trainer(name):
+        return make_trainer(max_steps=2, callbacks=RunReport(), default_root_dir=tmp_path / name)
+
+    seed_everything(0, verbose=False)
+    model, first = Classifier(), trainer("a")
+    first.fit(model, Rooted("a"))
+    first.test(model, Rooted("a"), verbose=False)
+    first.save_checkpoint(path := tmp_path / "a.ckpt")
+    trainer("on_b").test(Classifier(), Rooted("b"), ckpt_path=path, verbose=False)
+    for seed in (1, 2):  # Loaded by hand, so its training is unknown.
+        seed_everything(seed, verbose=False)
+        trainer(f"loaded{seed}").test(model, Rooted("a"), verbose=False)
+    capsys.readouterr()
+    assert main(["report", str(tmp_path), "--csv", "-"]) == 0
+    rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    assert [(row["overrides"].partition("=")[0], row["runs"]) for row in rows] == [
+        *(("", "1"), ("trained_on", "1"), ("weights", "1"))
+    ]
+    with pytest.warns(AtlasWarning, match="being replaced"):
+        first.validate(model, Rooted("b"), verbose=False)
+    assert "test_acc" not in read_summary(tmp_path / "a")["metrics"]
+
+
+def test_the_report_comes_first_and_loggers_get_its_figures(make_trainer, tmp_path, monkeypatch):
+    write_summary, seen, logged = run_report.write_summary, [], []
+
+    def spy(summary, folder):
+        seen.append((folder / "report.html").is_file())
+        write_summary(summary, folder)
+
+    monkeypatch.setattr(run_report, "write_summary", spy)
+    monkeypatch.setattr(tracking, "log_figure", lambda _, path: logged.append(path))
+    trainer = make_trainer(max_steps=2, callbacks=RunReport())
+    trainer.fit(Classifier(), pairs())
+    tracking.finish_tracking(trainer, read_summary(tmp_path), tmp_path)
+    assert seen == [True]
+    assert logged == list(tmp_path.glob("figures/*")) == [tmp_path / "figures/curve_loss.png"]
+
+
+def test_a_failure_to_draw_keeps_the_scores(make_trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr(run_report, "write_report", lambda *_: 1 / 0)
+    with pytest.warns(AtlasWarning, match="ZeroDivisionError"):
+        make_trainer(callbacks=RunReport()).test(Classifier(), pairs(), verbose=False)
+    accuracy = read_summary(tmp_path)["metrics"]["test_acc"]
+    assert f"{accuracy:.3f}" in Page(tmp_path / "report.html").text
