@@ -58,18 +58,26 @@ def trains_in_copies(strategy: Any) -> bool:
     return getattr(strategy, "_start_method", "popen") != "popen"
 
 
-def upcoming_loader(trainer: Trainer) -> Any:
-    """The loader of the stage that is about to run, or None. It works before DDP starts."""
+def _data_source(trainer: Trainer) -> Any:
     loops: dict[Any, Any] = {
         TrainerFn.FITTING: trainer.fit_loop,
         TrainerFn.VALIDATING: trainer.validate_loop,
         TrainerFn.TESTING: trainer.test_loop,
         TrainerFn.PREDICTING: trainer.predict_loop,
     }
-    loop = loops.get(trainer.state.fn)
-    if loop is None or not loop._data_source.is_defined():
-        return None
-    return loop._data_source.dataloader()
+    return loops[trainer.state.fn]._data_source if trainer.state.fn in loops else None
+
+
+def upcoming_loader(trainer: Trainer) -> Any:
+    """The loader of the stage that is about to run, or None. It works before DDP starts."""
+    source = _data_source(trainer)
+    return source.dataloader() if source is not None and source.is_defined() else None
+
+
+def leftover_datamodule(trainer: Trainer) -> Any:
+    """The DataModule of an earlier call, which a Trainer keeps when it is given other loaders."""
+    data, source = getattr(trainer, "datamodule", None), _data_source(trainer)
+    return None if source is None or source.instance is data else data
 
 
 def evaluation_loader(trainer: Trainer) -> Any:

@@ -1,5 +1,6 @@
 """What we raise or warn when the user can fix it."""
 
+import sys
 from argparse import ArgumentError
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
@@ -19,6 +20,12 @@ class StorageError(AtlasError, OSError):
 
 class AtlasWarning(UserWarning):
     """A result that should not be trusted as it stands. The message names the cure."""
+
+
+def show(*lines: str) -> None:
+    """Print from inside a user's program, whose output may be redirected in any code page."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:

@@ -125,3 +125,16 @@ def test_lightning_wandb_logger_attributes(tmp_path):
         assert (run.id, compat.wandb_has_started(logger)) == ("changed", True)
     finally:
         run.finish()
+
+
+def test_lightning_data_source_instance(make_trainer):
+    seen, data = [], BoringDataModule()
+
+    class Peeks(BoringModel):
+        def on_test_start(self):
+            seen.append(compat.leftover_datamodule(self.trainer))
+
+    trainer = make_trainer(fast_dev_run=True)
+    trainer.test(Peeks(), data)
+    trainer.test(Peeks(), data.test_dataloader())
+    assert seen == [None, data]

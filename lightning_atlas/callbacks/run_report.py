@@ -9,7 +9,8 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from lightning_atlas.errors import AtlasWarning, InputError, StorageError
+from lightning_atlas import compat
+from lightning_atlas.errors import AtlasWarning, InputError, StorageError, show
 from lightning_atlas.reporting.provenance import other_data
 from lightning_atlas.reporting.report import write_plain_report, write_report
 from lightning_atlas.reporting.summary import REPORT_NAME, as_stored, read_summary, write_summary
@@ -163,9 +164,8 @@ class RunReport(Callback):
         if not trainer.sanity_checking:
             logged = trainer.callback_metrics
             self.record.metrics |= numbers_in(logged)
-            if (
-                self._is_python_run
-            ):  # Lightning makes a new tensor for each metric that is logged again.
+            if self._is_python_run:
+                # Lightning makes a new tensor for each metric that is logged again.
                 new = {n: v for n, v in logged.items() if v is not self._logged_before.get(n)}
                 self.record.add_scores(trainer, numbers_in(new))
         self._step_started = perf_counter()
@@ -191,7 +191,7 @@ class RunReport(Callback):
             )
             warnings.warn(message, AtlasWarning, stacklevel=2)
         summary = self.write(trainer, self._folder, other_figures=sorted(others))
-        print(*summary["notes"], f"Report: {self._folder / REPORT_NAME}", sep="\n")
+        show(*summary["notes"], f"Report: {self._folder / REPORT_NAME}")
 
     def _start(self, trainer: Trainer, loaders: object) -> None:
         """Once for each call, when its weights are loaded: inherit, then add its settings."""
@@ -233,6 +233,11 @@ class RunReport(Callback):
             record.drop_scores("val")
             record.drop_scores("test")
         record.scored_on = data
+        if compat.leftover_datamodule(trainer) is not None:
+            record.notes.append(
+                f"The module's own scores are from the loaders given to the last call, not from "
+                f"the {data['data']} that the Trainer kept from an earlier one."
+            )
 
     def _inherit(self, trainer: Trainer, model: dict[str, Any], weights: str | None) -> None:
         """Go on from the summary in the folder, if it is of this run.

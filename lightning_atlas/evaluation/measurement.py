@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from lightning import Callback, LightningModule, Trainer
 
-from lightning_atlas import distributed
+from lightning_atlas import compat, distributed
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.cache import Cache
@@ -156,6 +156,13 @@ class Measurement(Callback, ABC):
                 metrics = _without_control(metrics)
                 for rows in self.findings.tables.values():
                     rows[:] = map(_without_control, rows)
+            if (leftover := compat.leftover_datamodule(trainer)) is not None:
+                self._warn_of_model(
+                    trainer,
+                    f"This call was given loaders, but the Trainer still holds an earlier "
+                    f"{type(leftover).__name__}, which callbacks without loaders of their own "
+                    "measure. To measure other data, pass a DataModule, or use a new Trainer.",
+                )
             for doubt in subject.feed.doubts:
                 self._warn_of_model(trainer, doubt)
         if self._command_shows_warnings and split == "test":  # Keep the last validation's too.

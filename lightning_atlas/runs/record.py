@@ -149,6 +149,8 @@ class RunRecord:
         found = [c.findings for c in trainer.callbacks if isinstance(c, HasFindings)]  # type: ignore[attr-defined]
         broken = [name for name, value in self.metrics.items() if not isfinite(value)]
         warnings = [message for findings in found for message in findings.warnings]
+        data_budget = dict(data.budget()) if isinstance(data, HasBudget) else {}
+        warnings += data_budget.pop("split_warnings", [])
         if broken:
             warnings.append(f"Not finite, and left out of the summary: {', '.join(broken)}.")
         notes = self.notes + [note for findings in found for note in findings.notes]
@@ -167,7 +169,7 @@ class RunRecord:
             "method": type(model).__name__,
             "model": plain(dict(model.hparams)),
             "data_module": "DataLoader" if data is None else type(data).__name__,
-            "data": data.budget() if isinstance(data, HasBudget) else {},
+            "data": data_budget,
             "budget": budget,
             "notes": list(dict.fromkeys(notes)),
             "warnings": list(dict.fromkeys(warnings)),

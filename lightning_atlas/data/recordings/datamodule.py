@@ -30,6 +30,7 @@ from lightning_atlas.errors import (
     require_at_least,
     require_choice,
     require_positive,
+    show,
 )
 from lightning_atlas.gpu.resident import Reader, take_rows
 from lightning_atlas.limits import require_memory
@@ -158,7 +159,7 @@ class SequenceDataModule(PairDataModule):
         fewest_rows = self.window if self._predicting else self._rule.span
         doubts = list(reasons_to_doubt(recordings, self._labels, fewest_rows, guessed))
         if not self._announced and (self.trainer is None or self.trainer.is_global_zero):
-            print("\n  ".join(lines))
+            show("\n  ".join(lines))
             for doubt in doubts:
                 warnings.warn(doubt, AtlasWarning, stacklevel=2)
         self._announced = True
