@@ -94,6 +94,14 @@ class EdgePrediction(PairMethod):
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
+        self._fit_once()
+
+    def on_train_start(self) -> None:
+        """Lightning's Tuner trains before `on_fit_start` is called."""
+        super().on_train_start()
+        self._fit_once()
+
+    def _fit_once(self) -> None:
         if not self.is_fitted:
             self._fit_edges()
             self._fit_untrained_whitening()

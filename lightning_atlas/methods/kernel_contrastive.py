@@ -45,6 +45,8 @@ class KernelContrastive(PairMethod):
 
     head: LinearHead | HypersphereHead
 
+    compares_pairs = True
+
     def __init__(
         self,
         encoder: nn.Module | None = None,

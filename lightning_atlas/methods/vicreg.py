@@ -33,6 +33,8 @@ class VICReg(PairMethod):
         input_shape: The shape of one input. None takes it from the data.
     """
 
+    compares_pairs = True
+
     def __init__(
         self,
         encoder: nn.Module | None = None,

@@ -22,6 +22,7 @@ def require_weight(argument: str, value: float) -> None:
 class EigenfunctionMethod(PairMethod):
     """A subclass defines `normaliser`, and `loss_terms` on `global_outputs`."""
 
+    compares_pairs = True
     kernel_has_scale = True
 
     def set_outputs(self, num_eigenfunctions: int, momentum: float) -> None:

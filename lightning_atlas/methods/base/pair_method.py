@@ -29,6 +29,7 @@ from lightning_atlas.methods.base.checkpoint_record import (
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
 from lightning_atlas.methods.base.plain_defaults import plain_defaults
+from lightning_atlas.methods.base.rate_search import RateSearch, scale_rates
 from lightning_atlas.methods.base.shapes import peek_input_shape
 from lightning_atlas.networks.encoders import encoder_for
 from lightning_atlas.randomness import (
@@ -43,6 +44,11 @@ OptimizerFactory = Callable[[Iterable], Optimizer]
 SchedulerFactory = Callable[[Optimizer], LRScheduler]
 
 _MOST_UNREAD_STEPS = 100
+_UNKNOWN_SHAPE = (
+    "The model is not built, because no input was found in the first batch. A batch must be "
+    "(x1, x2) or ((x1, x2), labels), not a dict: convert it in on_after_batch_transfer. If your "
+    "own steps read another form, pass `input_shape`."
+)
 
 
 class PairMethod(LightningModule, ABC):
@@ -55,6 +61,8 @@ class PairMethod(LightningModule, ABC):
     default_input_shape: ClassVar[tuple[int, ...] | None] = None
     """What the default encoder is built for until the data says otherwise."""
     adam_eps: ClassVar[float] = 1e-8
+    compares_pairs: ClassVar[bool] = False
+    """Whether the loss needs other pairs in the batch, as negatives or for their statistics."""
     lr_scheduler_interval: Literal["step", "epoch"] = "step"
 
     encoder: nn.Module
@@ -68,13 +76,15 @@ class PairMethod(LightningModule, ABC):
     ) -> None:
         super().__init__()
         require_positive(learning_rate=learning_rate)
-        self.learning_rate = learning_rate
+        self.learning_rate = self._given_rate = self._optimizer_rate = learning_rate
+        self._rate_search = RateSearch()
         self.input_shape: tuple[int, ...] | None = None
         self._shape_is_fixed = False
         # One draw decides all initial weights, so the untrained control can be made again later.
         self.init_seed = int(torch.randint(2**31, (), device="cpu"))
         self._noise_key = torch.tensor(0)
         self._loss_watch = LossWatch()
+        self._has_skipped_a_pair = False
         self._resumed: tuple[int, list[dict[str, Tensor]]] = 0, []
 
         self._optimizer_factory = _from_checkpoint(optimizer)
@@ -107,6 +117,8 @@ class PairMethod(LightningModule, ABC):
     def encode(self, inputs: Tensor) -> Any:
         """Run the encoder. uint8 images are scaled to [0, 1] here, on the device."""
         if self.input_shape is None:
+            if self._is_fitting() and self.trainer.training and self.trainer.optimizers:
+                raise InputError(_UNKNOWN_SHAPE)  # The optimizer would never see the new layers.
             self.build(inputs.shape[1:])
         if inputs.dtype != torch.uint8:
             inputs = inputs.to(self.dtype)
@@ -130,6 +142,7 @@ class PairMethod(LightningModule, ABC):
         """Lightning calls this before DDP wraps the model, and before it loads a checkpoint."""
         if trainer_of(self) is None:
             return
+        self._rate_search = RateSearch(self.trainer)
         # DDP sends the first process's weights to the others, so they need its seed too.
         self.init_seed = distributed.first_value(self.init_seed)
         shape = peek_input_shape(self.trainer)
@@ -199,16 +212,16 @@ class PairMethod(LightningModule, ABC):
 
     # Steps
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Any, batch_idx: int) -> Any:
         return self._step(batch, "train")
 
-    def validation_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
         return self._step(batch, "val")
 
-    def test_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
         return self._step(batch, "test")
 
-    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The representation of a batch of inputs, or of the first item of a tuple."""
         return self(inputs_of(batch))
 
@@ -217,8 +230,11 @@ class PairMethod(LightningModule, ABC):
         key = self._noise_key.to(self.device) + (self.init_seed << 31) + (stream << 28)
         return hashed_uniform(key, rows * columns).view(rows, columns)
 
-    def _step(self, batch: Any, stage: str) -> Tensor:
+    def _step(self, batch: Any, stage: str) -> Tensor | None:
         anchor, positive = as_pair(batch)
+        if self.compares_pairs and len(anchor) == 1 and distributed.world_size() == 1:
+            self._skip_single_pair(stage)
+            return None
         step = self.global_step
         self._noise_key = torch.full((), step, device=anchor.device)
         fast_path = fast_path_of(trainer_of(self)) if stage == "train" else None
@@ -240,10 +256,23 @@ class PairMethod(LightningModule, ABC):
                 self.log(name, value, prog_bar=value.is_cpu and name == f"{stage}/loss", **options)
         return values.sum()
 
+    def _skip_single_pair(self, stage: str) -> None:
+        problem = f"{type(self).__name__} compares the pairs in a batch, and a {stage} batch of one"
+        if stage == "train" and getattr(self.trainer.train_dataloader, "batch_size", None) == 1:
+            raise InputError(f"{problem} has no others. Set batch_size to 2 or more.")
+        if not self._has_skipped_a_pair:
+            self._has_skipped_a_pair = True
+            message = f"{problem} is skipped. If it is the last, give the loader drop_last=True."
+            warnings.warn(message, AtlasWarning, stacklevel=2)
+
     def on_fit_start(self) -> None:
         """Dropout draws other masks in each process, and goes on where a checkpoint left off."""
         (step, streams), self._resumed = self._resumed, (0, [])
         self._loss_watch = LossWatch()
+        if self.learning_rate != self._optimizer_rate:
+            # A LearningRateFinder has just set one rate for all groups, behind the schedule's back.
+            self._optimizer_rate = self.learning_rate
+            self.trainer.strategy.setup_optimizers(self.trainer)
         if len(streams) == distributed.world_size():
             restore_torch_streams(streams[distributed.rank()], self.device)
         elif streams or distributed.rank() > 0:
@@ -251,6 +280,10 @@ class PairMethod(LightningModule, ABC):
 
     def on_train_batch_end(self, *_: Any) -> None:
         trainer, latest = self.trainer, self._loss_watch.latest
+        if latest and self._rate_search.is_running(trainer):
+            self._loss_watch.latest = None
+            self._rate_search.end_batch(trainer, float(latest[2].detach().sum()))
+            return
         is_fast = fast_path_of(trainer) is not None
         # Reading the loss makes a GPU wait, so check it only as often as it is logged.
         interval = min(getattr(trainer, "log_every_n_steps", 0) or 10, _MOST_UNREAD_STEPS)
@@ -265,7 +298,7 @@ class PairMethod(LightningModule, ABC):
         self._require_finite()
 
     def _require_finite(self) -> None:
-        if self._is_fitting():
+        if self._is_fitting() and not self._rate_search.is_running(self.trainer):
             self._loss_watch.require_finite()
             require_finite_weights(self, self.global_step)
 
@@ -278,15 +311,22 @@ class PairMethod(LightningModule, ABC):
         return self._optimizer_for([p for p in self.parameters() if p.requires_grad])
 
     def _optimizer_for(self, parameters: list[Any]) -> Optimizer:
+        if not parameters and self.input_shape is None:
+            raise InputError(_UNKNOWN_SHAPE)
         if self._optimizer_factory is None:
             return Adam(parameters, self.learning_rate, eps=self.adam_eps, **self._adam_options())
-        return self._optimizer_factory(parameters)
+        groups = [group for group in parameters if isinstance(group, dict) and "lr" in group]
+        with_own_rate = {weight for group in groups for weight in group["params"]}
+        optimizer = self._optimizer_factory(parameters)
+        if self.learning_rate != self._given_rate:  # It was set later, as `Tuner.lr_find` does.
+            scale_rates(optimizer, self.learning_rate, with_own_rate)
+        return optimizer
 
     def _adam_options(self) -> dict[str, Any]:
         return {}
 
     def configure_optimizers(self) -> Any:
-        optimizer = self.make_optimizer()
+        optimizer, self._optimizer_rate = self.make_optimizer(), self.learning_rate
         if self._optimizer_factory is not None:
             self._remember("optimizer", optimizer)
         if type(optimizer) in (Adam, AdamW) and self.device.type in ("cpu", "cuda"):
@@ -304,11 +344,13 @@ class PairMethod(LightningModule, ABC):
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 
     def on_validation_epoch_end(self) -> None:
-        """A scheduler that waits for a plateau sees the loss of each validation."""
+        """A scheduler that waits for a plateau sees each validation's loss, on the first loader."""
         if self._is_fitting() and not self.trainer.sanity_checking:
+            is_one_of_several = len(self.trainer.num_val_batches) > 1
+            name = "val/loss/dataloader_idx_0" if is_one_of_several else "val/loss"
             for config in self.trainer.lr_scheduler_configs:
                 if config.reduce_on_plateau and config.frequency == sys.maxsize:
-                    config.scheduler.step(self.trainer.callback_metrics["val/loss"])  # type: ignore[arg-type]
+                    config.scheduler.step(self.trainer.callback_metrics[name])  # type: ignore[arg-type]
 
     # Checkpoints
 
@@ -346,7 +388,8 @@ class PairMethod(LightningModule, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         record = read_record(checkpoint, type(self), "The checkpoint")
         require_same_sizes(checkpoint, self, self.input_shape)
-        if self._is_fitting():
+        # Before the first step there is no run to continue. The Tuner restores such a checkpoint.
+        if self._is_fitting() and checkpoint["global_step"]:
             require_same_batch(record, self.trainer, getattr(self.trainer, "datamodule", None))
             self._resumed = checkpoint["global_step"], record.get("random_streams", [])
         self.init_seed = record["init_seed"]

@@ -17,6 +17,7 @@ class PatchContrast(PairMethod):
 
     default_input_shape = (1, 210, 160)
     adam_eps = 1e-5
+    compares_pairs = True
 
     head: nn.Module
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lightning import Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from lightning_atlas import distributed
@@ -26,11 +27,26 @@ def rewound(loader: Any) -> Iterator[None]:
             loader.load_state_dict(state)
 
 
+def as_steps_see(batch: Any, trainer: Trainer) -> Any:
+    """A batch after the user's batch-transfer hooks. The DataModule's replace the module's."""
+    module, data = trainer.lightning_module, getattr(trainer, "datamodule", None)
+    hooks = {
+        "on_before_batch_transfer": (0,),
+        "transfer_batch_to_device": (module.device, 0),
+        "on_after_batch_transfer": (0,),
+    }
+    if any(is_overridden(name, owner) for name in hooks for owner in (module, data)):
+        for name, arguments in hooks.items():
+            batch = getattr(data if is_overridden(name, data) else module, name)(batch, *arguments)
+    return batch
+
+
 def training_anchors(trainer: Trainer, count: int) -> Iterator[Tensor]:
     """Batches of this process's share of about `count` training anchors, the same at each call."""
     data = getattr(trainer, "datamodule", None)
     if isinstance(data, PairData):
-        yield from (pair.anchor for pair in distributed.share(data.pair_batches("train", count)))
+        for batch in distributed.share(data.pair_batches("train", count)):
+            yield as_pair(as_steps_see(batch, trainer)).anchor
         return
     loader = upcoming_loader(trainer)
     if isinstance(loader, Iterator):
@@ -40,7 +56,7 @@ def training_anchors(trainer: Trainer, count: int) -> Iterator[Tensor]:
         )
     with rewound(loader):
         for batch in loader:
-            anchor = as_pair(batch).anchor
+            anchor = as_pair(as_steps_see(batch, trainer)).anchor
             yield anchor
             count -= len(anchor) * distributed.world_size()
             if count <= 0:

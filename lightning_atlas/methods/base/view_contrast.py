@@ -21,6 +21,7 @@ class ViewContrast(PairMethod):
     """NT-Xent between the projections of two views. A subclass defines `project`."""
 
     default_input_shape = (3, 32, 32)
+    compares_pairs = True
     kernel_has_scale = False
 
     def set_contrast(
