@@ -12,6 +12,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from omegaconf.errors import OmegaConfBaseException
 
 from lightning_atlas import compat
+from lightning_atlas.commands.budget import validate_by_epochs, with_one_limit
 from lightning_atlas.commands.parse_errors import explain
 from lightning_atlas.commands.setting_checks import check_settings
 from lightning_atlas.recipes.finding import CommandLine
@@ -44,6 +45,7 @@ def make_parser(command: str) -> LightningArgumentParser:
     parser.set_defaults(_TRAINER_DEFAULTS)
     # typing's cache can reorder this union to float first, and 1 batch would become 1.0, or all.
     compat.set_option_types(parser, "trainer.limit_", int | float | None)
+    compat.set_option_types(parser, "trainer.overfit_batches", int | float)
     parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True)
     parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True, required=False)
     parser.add_argument(
@@ -66,9 +68,10 @@ def make_parser(command: str) -> LightningArgumentParser:
 def parse_settings(parser: LightningArgumentParser, line: CommandLine) -> Namespace:
     """Parse and check the settings, or raise InputError. No model, data or Trainer is built."""
     try:
-        settings = parser.parse_args(line.for_parser()[1:])
+        settings = parser.parse_args(with_one_limit(line).for_parser()[1:])
     except (ArgumentError, OmegaConfBaseException) as error:
         raise explain(error, line, [*parser.get_defaults().keys(), "print_config"]) from None
+    validate_by_epochs(settings.trainer)
     check_settings(settings)
     return settings
 

@@ -12,6 +12,7 @@ from lightning import Trainer
 from lightning.pytorch.accelerators import AcceleratorRegistry, CUDAAccelerator, MPSAccelerator
 from lightning.pytorch.strategies import StrategyRegistry
 
+from lightning_atlas.commands.budget import schedule_lengths
 from lightning_atlas.errors import InputError, did_you_mean, require_at_least, require_choice
 from lightning_atlas.limits import probe_bytes, require_memory
 from lightning_atlas.recipes.finding import expand_home
@@ -30,6 +31,7 @@ _TRAINER_MINIMUMS = {
     "num_nodes": 1,
     "num_sanity_val_steps": -1,
 }
+_LENGTHS = ("trainer.val_check_interval", "model.lr_scheduler.T_max")
 _CLASS_KEYS = {"class_path", "init_args"}
 _LOSSES = ("val/loss", "train/loss")
 _PROCESSES_ON_ANY_MACHINE = 4
@@ -61,7 +63,7 @@ def check_settings(settings: Any) -> None:
             "--data with a DataModule."
         )
     require_at_least(1, checkpoint_every_n_steps=settings.get("checkpoint_every_n_steps", 1))
-    _check_budget(settings.trainer, values)
+    _check_budget(settings, values)
     _check_precision(settings.trainer, values)
     if _is_ours(settings.model):
         _check_monitors(values)
@@ -97,7 +99,8 @@ def _check_value(key: str, value: Any) -> None:
         expand_home(key, value)
 
 
-def _check_budget(trainer: Any, values: _Values) -> None:
+def _check_budget(settings: Any, values: _Values) -> None:
+    trainer = settings.trainer
     for name, minimum in _TRAINER_MINIMUMS.items():
         if trainer[name] is not None:
             require_at_least(minimum, **{f"trainer.{name}": trainer[name]})
@@ -109,8 +112,9 @@ def _check_budget(trainer: Any, values: _Values) -> None:
             )
     if trainer.limit_train_batches == 0:
         raise InputError("trainer.limit_train_batches is 0, so nothing is trained. Raise it.")
+    filled_in = [f"model.lr_scheduler.{name}" for name in schedule_lengths(settings)]
     for key, value in values:
-        is_length = key in ("trainer.val_check_interval", "model.lr_scheduler.T_max")
+        is_length = key in _LENGTHS and key not in filled_in
         if is_length and isinstance(value, int | float) and value <= 0:
             follows = " It follows trainer.max_steps, so set it too." * (value == trainer.max_steps)
             raise InputError(f"{key} must be above 0, but it is {value}.{follows}")

@@ -10,7 +10,7 @@ from lightning_atlas.errors import InputError, nearest
 from lightning_atlas.recipes.config_files import config_text, place, read_config
 from lightning_atlas.recipes.walker import walk
 
-_CONFIG_FLAGS = ("--config", "-c")
+CONFIG_FLAGS = ("--config", "-c")
 
 
 def shipped_folder() -> Path:
@@ -86,7 +86,7 @@ class CommandLine:
         return [self.words[i + 1] for i, word in enumerate(self.words[:-1]) if word in flags]
 
     def configs(self) -> list[Path]:
-        return [find_config(name) for name in self.values_of(*_CONFIG_FLAGS)]
+        return [find_config(name) for name in self.values_of(*CONFIG_FLAGS)]
 
     @property
     def recipe(self) -> str:
@@ -97,7 +97,7 @@ class CommandLine:
         """The words, with each config's name replaced by its text."""
         words: list[str] = []
         for previous, word in zip(("", *self.words), self.words, strict=False):
-            if previous in _CONFIG_FLAGS:
+            if previous in CONFIG_FLAGS:
                 words.append(_checked_text(find_config(word)))
             elif previous.startswith("--") and re.match(r"-[\d.]", word):
                 words[-1] += f"={word}"  # argparse would take -1e-3 for a flag.

@@ -125,7 +125,7 @@ class Origin:
         tied = {f"model.lr_scheduler.{k}": v for k, v in scheduler.get("init_args", {}).items()}
         tied["trainer.val_check_interval"] = now["val_check_interval"]
         stale = [key for key, value in tied.items() if type(value) is int and value == before]
-        if stale and now["max_steps"] not in (before, -1):
+        if stale and before != -1 and now["max_steps"] not in (before, -1):
             flags = " ".join(f"--{key} {now['max_steps']}" for key in stale)
             message = (
                 f"trainer.max_steps is now {now['max_steps']}, but {' and '.join(stale)} stayed at "

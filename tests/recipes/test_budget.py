@@ -1,0 +1,129 @@
+"""`max_epochs` and `max_steps` over recipes, with the schedule and the validation following."""
+
+import math
+
+import pytest
+import torch
+import yaml
+
+from lightning_atlas.cli import main
+from lightning_atlas.commands.parser import make_parser, parse_settings
+from lightning_atlas.errors import InputError
+from lightning_atlas.methods.base import PairMethod
+from lightning_atlas.recipes.finding import CommandLine
+from lightning_atlas.reporting.metrics_file import read_rows
+
+# Five batches make three steps an epoch, the last of a single batch.
+SMALL = """--config regions_spectral.yaml --trainer.callbacks [] --data.batch_size 8
+    --trainer.limit_train_batches 5 --trainer.accumulate_grad_batches 2 --trainer.accelerator cpu
+    --trainer.limit_val_batches 1 --trainer.limit_test_batches 1"""
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def last(name):
+    return f"runs/{name}/checkpoints/last.ckpt"
+
+
+def fit(name, line):
+    assert main(["fit", *line.split(), "--run_name", name]) == 0
+    return torch.load(last(name), weights_only=True)
+
+
+def validated_steps(folder):
+    return [int(row["step"]) + 1 for row in read_rows(folder / "metrics.csv") if "val/loss" in row]
+
+
+@pytest.fixture
+def rates(monkeypatch):
+    seen = []
+
+    def note(self, optimizer):
+        seen.append(optimizer.param_groups[0]["lr"])
+
+    monkeypatch.setattr(PairMethod, "on_before_optimizer_step", note)
+    return seen
+
+
+def cosine(steps):
+    return [0.01 * (1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps)]
+
+
+def test_epochs_set_the_length_and_the_saved_config_repeats_and_resumes(
+    tmp_path, rates, monkeypatch
+):
+    (tmp_path / "short.yaml").write_text(
+        "model: {class_path: lightning_atlas.methods.KernelContrastive}\ntrainer: {max_steps: 2}"
+    )
+    whole = fit("whole", f"{SMALL} --config short.yaml --trainer.max_epochs 3")
+    assert rates == pytest.approx(cosine(9))
+    assert validated_steps(tmp_path / "runs/whole") == [9]
+
+    def crash_at(self, *_):
+        if self.trainer.validating or self.global_step == stop:
+            raise KeyError
+
+    line = "--config runs/whole/config.yaml --checkpoint_every_n_steps 1"
+    for stop, hook in ((4, "on_train_batch_start"), (9, "on_validation_batch_start")):
+        with monkeypatch.context() as patch, pytest.raises(KeyError):  # noqa: PT012
+            patch.setattr(PairMethod, hook, crash_at)
+            fit(f"cut{stop}", line)
+        resumed = fit(f"cut{stop}", f"--ckpt_path {last(f'cut{stop}')}")
+        torch.testing.assert_close(resumed["state_dict"], whole["state_dict"], rtol=0, atol=0)
+        assert validated_steps(tmp_path / f"runs/cut{stop}") == [9]
+
+
+@pytest.mark.parametrize("first", ["--trainer.max_steps 3", "--trainer.max_epochs 1"])
+def test_more_epochs_on_resuming_lengthen_the_schedule(tmp_path, rates, first):
+    fit("first", f"{SMALL} {first}")
+    fit("longer", f"--ckpt_path {last('first')} --trainer.max_epochs 2")
+    assert rates == pytest.approx(cosine(3) + cosine(6)[3:])
+    assert validated_steps(tmp_path / "runs/longer") == ([3, 6] if "epochs" in first else [6])
+
+
+@pytest.mark.filterwarnings("default::lightning_atlas.errors.AtlasWarning")
+def test_any_scheduler_follows_the_limit_that_comes_first(tmp_path, capsys):
+    (tmp_path / "cycle.yaml").write_text("""
+        model:
+          init_args:
+            lr_scheduler:
+              class_path: torch.optim.lr_scheduler.OneCycleLR
+              init_args: {max_lr: 0.01, total_steps: "${trainer.max_steps}"}
+    """)
+    both = "--trainer.max_epochs 2 --trainer.max_steps 50 --trainer.min_epochs 3"
+    checkpoint = fit("run", f"{SMALL} --config cycle.yaml {both}")
+    assert checkpoint["global_step"] == checkpoint["lr_schedulers"][0]["total_steps"] == 6
+    assert "min_epochs asks for 9 steps, but the run ends after 6" in capsys.readouterr().err
+
+
+def parsed(line):
+    return parse_settings(make_parser("fit"), CommandLine.parse(["fit", *line.split()])).trainer
+
+
+@pytest.mark.parametrize(
+    ("line", "steps", "epochs"),
+    [
+        ("-c dim_ua.yaml --trainer.max_epochs=7", -1, 7),
+        ("--trainer.max_epochs 7 -c dim_ua.yaml", -1, 7),
+        ("-c dim_ua.yaml -c epochs.yaml", -1, 7),
+        ('-c dim_ua.yaml --trainer {"max_epochs":7}', -1, 7),
+        ("-c dim_ua.yaml -c paper/atari_curve.yaml --trainer.max_epochs 7", -1, 7),
+        ("-c dim_ua.yaml -c epochs.yaml --trainer.max_steps 5", 5, 7),
+        ("-c dim_ua.yaml --trainer.max_steps 5 --trainer.max_epochs 7", 5, 7),
+        ("-c dim_ua.yaml -c paper/atari.yaml --trainer.max_steps 500000", 500_000, -1),
+    ],
+)
+def test_the_users_limit_replaces_the_recipes(tmp_path, line, steps, epochs):
+    (tmp_path / "epochs.yaml").write_text("trainer: {max_epochs: 7}")
+    trainer = parsed(line)
+    assert (trainer.max_steps, trainer.max_epochs) == (steps, epochs)
+
+
+def test_a_setting_that_cannot_follow_epochs_is_named(tmp_path):
+    overlay = {"checkpoint_every_n_steps": "${trainer.max_steps}"}
+    (tmp_path / "tied.yaml").write_text(yaml.safe_dump(overlay))
+    with pytest.raises(InputError, match="checkpoint_every_n_steps follows"):
+        parsed("-c dim_ua.yaml -c tied.yaml --trainer.max_epochs 2")

@@ -1,0 +1,75 @@
+"""Every overlay, over every recipe that it is for."""
+
+import pytest
+
+from lightning_atlas.commands.parser import make_parser, parse_settings
+from lightning_atlas.commands.train import TrainerCLI
+from lightning_atlas.recipes.config_files import load_config
+from lightning_atlas.recipes.finding import CommandLine, is_recipe, shipped_configs
+from lightning_atlas.runs.signals import StopSignals
+
+RECIPES = {name: load_config(path) for name, path in shipped_configs().items() if is_recipe(path)}
+
+
+def recipes_with(part, *classes):
+    return [name for name, r in RECIPES.items() if r[part]["class_path"].endswith(classes)]
+
+
+FOR_SOME = {
+    "paper/atari.yaml": recipes_with("data", "AtariARIDataModule"),
+    "paper/atari_curve.yaml": recipes_with("data", "AtariARIDataModule"),
+    "paper/cifar10.yaml": recipes_with("data", "CIFAR10DataModule"),
+    "per_chart.yaml": recipes_with("model", "DIMUA", "MSimCLR", "SimCLRUA"),
+}
+FOR_ALL = ("gpu.yaml", "ddp.yaml", "wandb.yaml")
+PAIRS = [(recipe, overlay) for overlay, recipes in FOR_SOME.items() for recipe in recipes]
+
+
+def test_no_overlay_is_left_out():
+    assert {*FOR_SOME, *FOR_ALL} == shipped_configs().keys() - RECIPES.keys()
+    assert all(FOR_SOME.values())
+
+
+@pytest.fixture(scope="module")
+def parser():
+    return make_parser("fit")
+
+
+@pytest.mark.parametrize(("recipe", "overlay"), PAIRS)
+def test_an_overlay_sets_its_budget(parser, recipe, overlay):
+    trainer = parse_settings(
+        parser, CommandLine.parse(["fit", "-c", recipe, "-c", overlay])
+    ).trainer
+    asked = load_config(shipped_configs()[overlay])["trainer"]
+    assert trainer.max_steps == asked.get("max_steps", RECIPES[recipe]["trainer"]["max_steps"])
+    assert trainer.max_epochs == asked.get("max_epochs")
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_overlays_for_any_recipe_keep_its_budget_and_measurements(parser, recipe):
+    """They set different keys, so one parse tries all three."""
+    arguments = ["fit", *(f"--config={name}" for name in (recipe, *FOR_ALL))]
+    arguments += ["--data.path=."] * (recipe == "images.yaml")
+    trainer = parse_settings(parser, CommandLine.parse(arguments)).trainer
+    own = RECIPES[recipe]["trainer"]
+    assert (trainer.max_steps, len(trainer.callbacks)) == (own["max_steps"], len(own["callbacks"]))
+    assert trainer.strategy == "ddp"
+    assert trainer.plugins[0].class_path.endswith("FastPath")
+    assert trainer.logger.class_path.endswith("WandbLogger")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-c atari_fast.yaml -c paper/atari.yaml",
+        "-c atari_fast.yaml -c paper/atari_curve.yaml",
+        "-c msimclr.yaml -c per_chart.yaml --model.chart_dim 8",
+    ],
+)
+def test_the_rehearsal_accepts_an_overlays_measurements(line, tmp_path, monkeypatch):
+    """These models are the least like those that the overlays were written for."""
+    monkeypatch.chdir(tmp_path)
+    arguments = ["fit", *line.split(), "--data.data_dir=.", "--trainer.accelerator=cpu"]
+    built = {type(c).__name__ for c in TrainerCLI(arguments, StopSignals()).trainer.callbacks}
+    asked = load_config(shipped_configs()[arguments[4]])["trainer"]["callbacks"]
+    assert {callback["class_path"].rpartition(".")[2] for callback in asked} <= built
