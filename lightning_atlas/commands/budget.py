@@ -6,6 +6,7 @@ counts epochs stores -1 as its schedule's length, and the number is filled in as
 
 import copy
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -28,10 +29,10 @@ from lightning_atlas.recipes.finding import (
     is_recipe,
     shipped_folder,
 )
-from lightning_atlas.recipes.walker import walk
+from lightning_atlas.recipes.walker import Setting, walk
 
 _STEPS, _EPOCHS = "trainer.max_steps", "trainer.max_epochs"
-_SCHEDULER = "model.init_args.lr_scheduler"
+_SCHEDULER_ARGUMENT = re.compile(r"model\.\w*scheduler\w*\.(dict_kwargs\.)?(?!last_epoch)\w+")
 _REHEARSED_STEPS = 1000
 
 
@@ -63,7 +64,7 @@ def _is_limit(value: Any) -> bool:
 
 
 def _can_follow(key: str) -> bool:
-    return key == "trainer.val_check_interval" or key.startswith("model.lr_scheduler.")
+    return key == "trainer.val_check_interval" or bool(_SCHEDULER_ARGUMENT.fullmatch(key))
 
 
 def with_one_limit(line: CommandLine) -> CommandLine:
@@ -104,36 +105,41 @@ def validate_by_epochs(trainer: Namespace) -> None:
             trainer.check_val_every_n_epoch = trainer.max_epochs
 
 
-def schedule_lengths(settings: Namespace) -> list[str]:
-    """The scheduler's arguments that stand for the steps of a run which epochs may end."""
-    trainer, scheduler = settings.trainer, settings.get(_SCHEDULER)
+def schedule_lengths(settings: Namespace) -> list[Setting]:
+    """The schedulers' arguments that stand for the steps of a run which epochs may end."""
+    trainer = settings.trainer
     has_epochs = _is_limit(trainer.max_epochs)
-    if not isinstance(scheduler, Namespace) or not (has_epochs or _is_limit(trainer.max_steps)):
+    if not (has_epochs or _is_limit(trainer.max_steps)):
         return []
     whole_run = (-1, trainer.max_steps) if has_epochs else (-1,)
     return [
-        name
-        for name, value in scheduler.get("init_args", {}).items()
-        if type(value) is int and value in whole_run and name != "last_epoch"
+        setting
+        for setting in walk(settings.model, path=("model",))
+        if _SCHEDULER_ARGUMENT.fullmatch(setting.key) and len(setting.path) == 5
+        if type(setting.value) is int and setting.value in whole_run
     ]
 
 
 def with_following_schedule(settings: Namespace, trainer: Callable[[], Trainer]) -> Namespace:
-    """The settings to build objects from. Their scheduler asks `trainer()` for its length."""
+    """The settings to build objects from. Their schedulers ask `trainer()` for their length."""
+
+    def factory(scheduler: dict[str, Any], names: list[Any]) -> Callable[[Any], Any]:
+        arguments = scheduler.get("init_args", {}) | scheduler.get("dict_kwargs", {})
+
+        def make_scheduler(optimizer: Any) -> Any:
+            steps = _count_steps(trainer()) if trainer().state.fn else _REHEARSED_STEPS
+            kind = resolve_name(scheduler["class_path"])
+            return kind(optimizer, **arguments | dict.fromkeys(names, steps))
+
+        return make_scheduler
+
     lengths = schedule_lengths(settings)
-    if not lengths:
-        return settings
-    scheduler = settings[_SCHEDULER].as_dict()
-    arguments = scheduler["init_args"] | scheduler.get("dict_kwargs", {})
-
-    def make_scheduler(optimizer: Any) -> Any:
-        steps = _count_steps(trainer()) if trainer().state.fn else _REHEARSED_STEPS
-        kind = resolve_name(scheduler["class_path"])
-        return kind(optimizer, **arguments | dict.fromkeys(lengths, steps))
-
-    settings = settings.clone()
-    settings[_SCHEDULER] = make_scheduler
-    return settings
+    result = settings.clone() if lengths else settings
+    for owner in {setting.path[2] for setting in lengths}:
+        names = [setting.path[-1] for setting in lengths if setting.path[2] == owner]
+        key = f"model.init_args.{owner}"
+        result[key] = factory(settings[key].as_dict(), names)
+    return result
 
 
 def _count_steps(trainer: Trainer) -> int:

@@ -112,7 +112,7 @@ def _check_budget(settings: Any, values: _Values) -> None:
             )
     if trainer.limit_train_batches == 0:
         raise InputError("trainer.limit_train_batches is 0, so nothing is trained. Raise it.")
-    filled_in = [f"model.lr_scheduler.{name}" for name in schedule_lengths(settings)]
+    filled_in = [setting.key for setting in schedule_lengths(settings)]
     for key, value in values:
         is_length = key in _LENGTHS and key not in filled_in
         if is_length and isinstance(value, int | float) and value <= 0:

@@ -5,6 +5,9 @@ import math
 import pytest
 import torch
 import yaml
+from lightning import LightningModule
+from lightning.pytorch.cli import LRSchedulerCallable
+from torch.utils.data import DataLoader
 
 from lightning_atlas.cli import main
 from lightning_atlas.commands.parser import make_parser, parse_settings
@@ -127,3 +130,34 @@ def test_a_setting_that_cannot_follow_epochs_is_named(tmp_path):
     (tmp_path / "tied.yaml").write_text(yaml.safe_dump(overlay))
     with pytest.raises(InputError, match="checkpoint_every_n_steps follows"):
         parsed("-c dim_ua.yaml -c tied.yaml --trainer.max_epochs 2")
+
+
+class Foreign(LightningModule):
+    def __init__(self, scheduler: LRSchedulerCallable):
+        super().__init__()
+        self.layer, self.scheduler = torch.nn.Linear(2, 1), scheduler
+
+    def training_step(self, batch):
+        return self.layer(batch).sum()
+
+    def test_step(self, batch):
+        self.log("test/loss", self.training_step(batch))
+
+    def train_dataloader(self):
+        return DataLoader(torch.ones(7, 2), 2)
+
+    test_dataloader = train_dataloader
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), 0.1)
+        return [optimizer], [{"scheduler": self.scheduler(optimizer), "interval": "step"}]
+
+
+def test_the_schedule_of_your_own_module_follows_too(tmp_path):
+    scheduler = {"class_path": "CosineAnnealingLR", "init_args": {"T_max": "${trainer.max_steps}"}}
+    model = {"class_path": f"{__name__}.Foreign", "init_args": {"scheduler": scheduler}}
+    (tmp_path / "own.yaml").write_text(
+        yaml.safe_dump({"model": model, "trainer": {"max_steps": 2}})
+    )
+    saved = fit("run", "-c own.yaml --trainer.max_epochs 2 --trainer.accelerator cpu")
+    assert saved["global_step"] == saved["lr_schedulers"][0]["T_max"] == 8
