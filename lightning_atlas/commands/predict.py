@@ -53,7 +53,7 @@ def predict(
         model.check_fits(tuple(batches[0][0].shape[1:]))
     trainer.accelerator.setup_device(trainer.strategy.root_device)  # type: ignore[union-attr]
     trainer.precision_plugin.convert_module(model).to(trainer.strategy.root_device)
-    with held_still(model, trainer) as subject:
+    with held_still(model, trainer, datamodule) as subject:
         write_predictions(subject, batches, output, _saved_basis(trainer, model, Path(ckpt_path)))
     return output
 

@@ -15,13 +15,14 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.plugins import CheckpointIO
 
 from lightning_atlas.callbacks import RunReport
-from lightning_atlas.commands import launch
+from lightning_atlas.commands import budget, launch
 from lightning_atlas.commands.constructor_errors import refusing_bad_arguments, refusing_huge_layers
 from lightning_atlas.commands.parser import make_parser, parse_settings, settings_to_save
 from lightning_atlas.commands.predict import predict
 from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.commands.progress import StepProgressBar
 from lightning_atlas.commands.rehearsal import rehearse
+from lightning_atlas.contracts import HasBudget
 from lightning_atlas.errors import StorageError
 from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
@@ -108,6 +109,7 @@ class TrainerCLI(LightningCLI):
             self.settings.ckpt_path = str(folder / LAST_CHECKPOINT)
 
     def instantiate_classes(self) -> None:
+        self.config = budget.with_following_schedule(self.config, lambda: self.trainer)
         with refusing_bad_arguments(), refusing_huge_layers(self.settings.model):
             super().instantiate_classes()
             if self.command != "predict":
@@ -164,7 +166,8 @@ class TrainerCLI(LightningCLI):
         callbacks = [self.signals, *listed, self.report, self.run_folder]
         resumed_path = str(self.resumed.path) if self.resumed else None
         callbacks += tracking_callbacks(loggers, self.plain_settings, self.folder, resumed_path)
-        if changes_rate(self.changes):
+        callbacks.append(budget.EndOfBudget(validates=given.max_epochs is not None))
+        if changes_rate(self.changes) or (self.resumed and budget.schedule_lengths(self.settings)):
             callbacks.append(NewRate())
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if given.enable_progress_bar is not False and not has_bar:
@@ -259,6 +262,9 @@ class TrainerCLI(LightningCLI):
     def _finish(self) -> None:
         summary = self.report.write(self.trainer, self.folder)
         finish_tracking(self.trainer, summary, self.folder)
+        if isinstance(self.datamodule, HasBudget):  # The data has shown its own warnings already.
+            shown = self.datamodule.budget().get("split_warnings", ())
+            summary["warnings"] = [text for text in summary["warnings"] if text not in shown]
         print(f"\n{closing_table(summary)}\nRun folder: {self.folder}")
 
 

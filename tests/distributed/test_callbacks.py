@@ -141,7 +141,7 @@ def test_the_scenes_hold_every_callback():
     with mock.patch.dict(os.environ):
         kinds = {type(callback) for scene in SCENES for callback in scene()[2]}
     exported = [getattr(callbacks, name) for name in callbacks.__all__]
-    assert {kind for kind in exported if issubclass(kind, Callback)} <= kinds
+    assert {kind for kind in exported if issubclass(kind, Measurement)} <= kinds
 
 
 @pytest.mark.parametrize("count", [2, 3])

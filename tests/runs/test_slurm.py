@@ -2,9 +2,12 @@
 
 import shutil
 import signal
+import warnings
 
 import pytest
 
+from lightning_atlas.data import RegionsDataModule
+from lightning_atlas.methods import VICReg
 from tests.runs.runs import assert_same_run, atlas, checkpoint, last, sending, summary
 
 
@@ -70,3 +73,19 @@ def test_lightnings_hpc_checkpoint_is_never_loaded(job, recipe, uninterrupted, t
     job(7)
     assert atlas("fit", "--config", recipe, "--run_name", "mine") == 0
     assert_same_run(tmp_path / "runs" / "mine", uninterrupted)
+
+
+def test_a_users_trainer_hears_when_lightning_loads_another_jobs_weights(
+    job, make_trainer, tmp_path
+):
+    def fit(steps):
+        trainer = make_trainer(max_steps=steps, limit_val_batches=0)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            trainer.fit(VICReg(), RegionsDataModule())
+        return trainer, [w for w in caught if "this SLURM job may not" in str(w.message)]
+
+    job(7)
+    fit(2)[0].save_checkpoint(tmp_path / "hpc_ckpt_1.ckpt")
+    assert fit(3)[1] == []
+    job(8)
+    assert len(fit(3)[1]) == 1

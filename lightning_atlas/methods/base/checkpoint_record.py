@@ -1,13 +1,16 @@
 """What a method adds to Lightning's checkpoint, and the checkpoints that it refuses."""
 
+import os
+import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
 from torch import nn
 
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY, require_same_global_batch
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.storage import check_format
 
 
@@ -55,3 +58,14 @@ def require_same_sizes(checkpoint: Mapping[str, Any], model: nn.Module, input_sh
             f"The checkpoint was trained on inputs of shape {list(stored_shape)}, and the data has "
             f"{list(input_shape)}. Use data of that shape, or a new model."
         )
+
+
+def warn_of_other_jobs_weights(record: Mapping[str, Any], trainer: Trainer | None) -> None:
+    """Under SLURM, Lightning loads the newest hpc_ckpt file of `default_root_dir` unasked."""
+    path, job = Path(trainer.ckpt_path or "" if trainer else ""), os.environ.get("SLURM_JOB_ID")
+    if job and path.name.startswith("hpc_ckpt_") and record.get("slurm_job") != job:
+        message = (
+            f"Lightning is loading {path}, which this SLURM job may not have written. If you did "
+            "not ask for it, give each job its own default_root_dir."
+        )
+        warnings.warn(message, AtlasWarning, stacklevel=2)

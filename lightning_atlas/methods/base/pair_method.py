@@ -1,6 +1,7 @@
 """What all methods share: building from the data's shape, the step, and the checkpoint."""
 
 import inspect
+import os
 import sys
 import warnings
 from abc import ABC, abstractmethod
@@ -25,6 +26,7 @@ from lightning_atlas.methods.base.checkpoint_record import (
     read_record,
     require_same_batch,
     require_same_sizes,
+    warn_of_other_jobs_weights,
 )
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
@@ -82,6 +84,8 @@ class PairMethod(LightningModule, ABC):
         self._shape_is_fixed = False
         # One draw decides all initial weights, so the untrained control can be made again later.
         self.init_seed = int(torch.randint(2**31, (), device="cpu"))
+        self.data_history: list[dict[str, Any]] | None = []
+        """What the weights were trained on. Our DataModules never hold that data out."""
         self._noise_key = torch.tensor(0)
         self._loss_watch = LossWatch()
         self._has_skipped_a_pair = False
@@ -377,12 +381,14 @@ class PairMethod(LightningModule, ABC):
             "format": CHECKPOINT_FORMAT,
             "class_path": class_path(self),
             "init_seed": self.init_seed,
+            "data_history": self.data_history,
             "not_stored": [
                 n for n, given in self._given().items() if given and n not in self.hparams
             ],
         }
         if self._is_fitting():
             record["batch"] = batch_record(self.trainer, getattr(self.trainer, "datamodule", None))
+            record["slurm_job"] = os.environ.get("SLURM_JOB_ID")
             record["random_streams"] = distributed.gather_objects(torch_streams(self.device))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -392,7 +398,8 @@ class PairMethod(LightningModule, ABC):
         if self._is_fitting() and checkpoint["global_step"]:
             require_same_batch(record, self.trainer, getattr(self.trainer, "datamodule", None))
             self._resumed = checkpoint["global_step"], record.get("random_streams", [])
-        self.init_seed = record["init_seed"]
+        self.init_seed, self.data_history = record["init_seed"], record.get("data_history")
+        warn_of_other_jobs_weights(record, trainer_of(self))
         for argument in record["not_stored"]:
             if not self._given()[argument]:
                 message = f"The checkpoint cannot rebuild your own {argument}. Pass `{argument}=`"

@@ -44,7 +44,7 @@ def reread(image, path, channels=3, intensity_range=None, **options):
         ("grey.bmp", GREY),
         ("grey.gif", GREY),
         ("16-bit.png", GREY.astype(np.uint16) * 257),
-        ("16-bit.pgm", GREY.astype(np.uint16) * 257),
+        ("16-bit.pgm", GREY.astype(np.int32) * 257),
         ("big-endian.tif", (GREY.astype(np.uint16) * 257).astype(">u2")),
         ("float.tif", GREY.astype(np.float32) / 255),
         ("opaque.png", np.stack([GREY, np.full_like(GREY, 255)], axis=2)),
