@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
@@ -115,7 +115,10 @@ class PairDataModule(LightningDataModule, ABC):
         loader = self._loader(TrainingLoader, "train", self.batch_size)
         if trainer is not None:
             # Lightning restores no loader from the end of an epoch, and may ask for a new one.
-            loader.step = trainer.fit_loop.total_batch_idx + 1
+            loader.step = _batches_seen(trainer)
+            if self._stage() == "fit":
+                # `estimated_stepping_batches` asks for the loader before the count is restored.
+                loader.batches_seen = partial(_batches_seen, trainer)
             if not trainer.callbacks:  # type: ignore[attr-defined]
                 # The batch size finder has taken them out. A batch above half can't be doubled.
                 loader.dataset = range(len(loader.source) // loader.world_size // 2 + 1)
@@ -257,3 +260,7 @@ def _distinct(history: list[Entry]) -> list[Entry]:
     for entry in history:
         check_format(entry.get("format"), FORMAT, "The checkpoint's record of its training data")
     return list({entry["id"]: entry for entry in history}.values())
+
+
+def _batches_seen(trainer: Trainer) -> int:
+    return trainer.fit_loop.total_batch_idx + 1

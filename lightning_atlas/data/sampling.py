@@ -167,10 +167,14 @@ class TrainingLoader(PairLoader):
     """A `PairLoader` that goes on where it stopped, in a later epoch or after a checkpoint."""
 
     step = 0
+    batches_seen: Callable[[], int] | None = None
+    """Gives `step` just before the first batch is made, unless a state was loaded by then."""
     dataset: range
     """Set only for Lightning's batch size finder, which stops doubling at this length."""
 
     def __iter__(self) -> Iterator[PairBatch]:
+        if self.batches_seen:
+            self.step, self.batches_seen = self.batches_seen(), None
         for batch in self._batches(range(self.step, self.step + len(self))):
             self.step += 1
             yield batch
@@ -180,4 +184,4 @@ class TrainingLoader(PairLoader):
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         require_same_global_batch(state["global_batch_size"], self.batch_size, self.world_size)
-        self.step = state["step"]
+        self.step, self.batches_seen = state["step"], None

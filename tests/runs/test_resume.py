@@ -14,7 +14,6 @@ from torch.optim.lr_scheduler import ExponentialLR, ReduceLROnPlateau
 
 from lightning_atlas import data, methods
 from lightning_atlas.errors import InputError
-from lightning_atlas.methods import KernelContrastive
 from lightning_atlas.runs.checkpoints import LatestCheckpoint
 from lightning_atlas.runs.signals import StopSignals
 from tests.data.mnist.test_mnist import write_mnist
@@ -226,22 +225,25 @@ def test_another_global_batch_is_refused(make_trainer, tmp_path, batch_size, opt
         )
 
 
+@pytest.mark.parametrize("stop", [3, 4])
 def test_a_schedule_that_asks_for_the_number_of_steps_resumes_at_the_right_batch(
-    make_trainer, tmp_path
+    stop, make_trainer, tmp_path
 ):
     """`estimated_stepping_batches` makes the loader before Lightning restores its position."""
 
-    class Asks(KernelContrastive):
+    class Asks(methods.KernelContrastive):
         def configure_optimizers(self):
             assert self.trainer.estimated_stepping_batches
             return super().configure_optimizers()
 
     def fit(steps, ckpt_path=None):
         torch.manual_seed(0)
-        trainer = make_trainer(max_steps=steps, limit_val_batches=0)
-        trainer.fit(Asks(), RegionsDataModule(batch_size=16), ckpt_path=ckpt_path)
+        trainer = make_trainer(
+            max_steps=steps, max_epochs=2, limit_train_batches=3, limit_val_batches=0
+        )
+        trainer.fit(Asks(), data.RegionsDataModule(batch_size=16), ckpt_path=ckpt_path)
         return trainer
 
-    fit(3).save_checkpoint(path := tmp_path / "half.ckpt")
+    fit(stop).save_checkpoint(path := tmp_path / "half.ckpt")
     resumed, whole = (trainer.lightning_module.state_dict() for trainer in (fit(6, path), fit(6)))
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
