@@ -104,6 +104,9 @@ class AtlasMonitor(Measurement):
             self._has_told = True
             warnings.warn(" ".join(self.findings.notes), AtlasWarning, stacklevel=2)
 
+    def _measures_the_datamodule(self) -> bool:
+        return self.loader is None
+
     def measure(self, subject: Subject, split: Split) -> Metrics:
         survey, metrics = self._inspect(subject, split)
         control, untrained = self.control(subject, split, partial(self._inspect, split=split))

@@ -74,6 +74,9 @@ class FeatureMonitor(Measurement):
                 "DataModule with labelled_batches or pair_batches."
             )
 
+    def _measures_the_datamodule(self) -> bool:
+        return not self._splits.loaders
+
     def measure(self, subject: Subject, split: Split) -> Metrics:
         if self._splits.lacks(split):
             self.warn("FeatureMonitor has no test scores. Pass it a test_loader.")

@@ -106,6 +106,9 @@ class KernelPCA(ConcludingMeasurement):
         self.history: dict[int, float] = {}
         """The alignment with the truth at each validation, by step. Step 0 is the control."""
 
+    def _measures_the_datamodule(self) -> bool:
+        return not self.pairs.loaders
+
     def measure(self, subject: Subject, split: Split) -> Metrics:
         # Collect the training pairs' features, and solve for their spectrum.
         self._save_basis(subject)

@@ -114,6 +114,9 @@ class LinearProbe(Measurement):
         self._variables = self._splits.variables(trainer)
         self._fits = ProbeFits(self._splits, self._variables, self._result_cache, self.ignore_label)
 
+    def _measures_the_datamodule(self) -> bool:
+        return not self._splits.loaders
+
     def measure(self, subject: Subject, split: Split) -> Metrics:
         if split == "val" and not self.at_validation:
             return {}

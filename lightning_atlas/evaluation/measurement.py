@@ -53,6 +53,10 @@ class Measurement(Callback, ABC):
     def measure(self, subject: Subject, split: Split) -> Metrics:
         """Metrics by name, without the `val/` or `test/` in front."""
 
+    def _measures_the_datamodule(self) -> bool:
+        """Whether the inputs are known to come from the Trainer's DataModule."""
+        return False
+
     def control(self, subject: Subject, split: Split, measure: Callable[[Subject], Any]) -> Any:
         """`measure(untrained control)`. The control never changes, so it runs once a split."""
         if ("control", split) not in self._result_cache:
@@ -156,7 +160,8 @@ class Measurement(Callback, ABC):
                 metrics = _without_control(metrics)
                 for rows in self.findings.tables.values():
                     rows[:] = map(_without_control, rows)
-            if (leftover := compat.leftover_datamodule(trainer)) is not None:
+            leftover = compat.leftover_datamodule(trainer)
+            if leftover is not None and self._measures_the_datamodule():
                 self._warn_of_model(
                     trainer,
                     f"This call was given loaders, but the Trainer still holds an earlier "
