@@ -36,6 +36,7 @@ class TransferHooks:
         # As in Lightning, a DataModule's hook replaces the module's.
         self.owners = {n: o for o in (module, data) for n in _HOOKS if _overrides(o, n)}
         self.doubts: list[str] = []
+        self._is_random: bool | None = None
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if not self.owners:
@@ -47,6 +48,8 @@ class TransferHooks:
             own_batch, before, after = self._example
             if _kind(inputs) == _kind(after) != _kind(before):  # They are already prepared.
                 return self._moved(inputs)
+            if self._is_random is None:
+                self._check_for_randomness(own_batch, before, after)
             batch = _filled(own_batch, inputs)
         try:
             result = _first_view(self._run(batch))
@@ -91,7 +94,7 @@ class TransferHooks:
         for stand_in in (torch.zeros_like, torch.ones_like):
             with suppress(RuntimeError, ValueError, LookupError):
                 other = _first_view(self._run(_filled(batch, before, stand_in)))
-                if other is None or not other.allclose(after, equal_nan=True):
+                if not _are_alike(other, after):
                     self.doubts.append(
                         f"{self._names} uses other entries of a batch to prepare its inputs, and "
                         "the callbacks pass it only the inputs, so their scores may be wrong. "
@@ -100,6 +103,16 @@ class TransferHooks:
                     break
         return batch, before, after
 
+    def _check_for_randomness(self, batch: Any, before: Tensor, after: Tensor) -> None:
+        again = _first_view(self._run(_filled(batch, before), draw=1))
+        self._is_random = not _are_alike(again, after)
+        if self._is_random:
+            self.doubts.append(
+                f"{self._names} changes its inputs at random outside training too, so the "
+                "callbacks score augmented inputs. Augment there only if `self.trainer.training`, "
+                "or make the views in the data set or in the steps."
+            )
+
     def _moved(self, inputs: Tensor) -> Tensor:
         return self.trainer.precision_plugin.convert_input(inputs.to(self._device))
 
@@ -107,9 +120,9 @@ class TransferHooks:
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device
 
-    def _run(self, batch: Any) -> Any:
+    def _run(self, batch: Any, draw: int = 0) -> Any:
         hooks = {name: getattr(owner, name) for name, owner in self.owners.items()}
-        with ExitStack() as restore, seeded(run_seed()):
+        with ExitStack() as restore, seeded(run_seed() ^ draw):
             # Hooks often ask `self.trainer.training` whether to augment.
             if self.trainer.training:
                 restore.callback(setattr, self.trainer, "training", True)
@@ -132,6 +145,10 @@ def _overrides(owner: Any, name: str) -> bool:
     # Compare names, since `pytorch_lightning` defines separate classes.
     hook = getattr(owner, name, None)
     return hook is not None and getattr(hook, "__qualname__", None) != f"DataHooks.{name}"
+
+
+def _are_alike(left: Tensor | None, right: Tensor) -> bool:
+    return left is not None and left.shape == right.shape and left.allclose(right, equal_nan=True)
 
 
 def _kind(inputs: Tensor) -> tuple[bool, tuple[int, ...]]:
