@@ -108,7 +108,7 @@ class PairDataModule(LightningDataModule, ABC):
     def train_dataloader(self) -> PairLoader:
         trainer = self.trainer
         self._is_trained_on |= self._own_trainer() is None
-        if self._stage() == "fit":
+        if self._trainer_fn() == "fit":
             self._record_training()
         if trainer is not None and trainer.overfit_batches:  # type: ignore[attr-defined]
             return self._loader(PairLoader, "train", self.batch_size)  # The same at every epoch.
@@ -116,7 +116,7 @@ class PairDataModule(LightningDataModule, ABC):
         if trainer is not None:
             # Lightning restores no loader from the end of an epoch, and may ask for a new one.
             loader.step = _batches_seen(trainer)
-            if self._stage() == "fit":
+            if self._trainer_fn() == "fit":
                 # `estimated_stepping_batches` asks for the loader before the count is restored.
                 loader.batches_seen = partial(_batches_seen, trainer)
             if not trainer.callbacks:  # type: ignore[attr-defined]
@@ -159,13 +159,13 @@ class PairDataModule(LightningDataModule, ABC):
 
     def kept_places(self) -> np.ndarray | None:
         """Each item's split, where the settings would hold out what the model has seen."""
-        history = [] if self._stage() == "predict" else self._earlier_history()
+        history = [] if self._trainer_fn() == "predict" else self._earlier_history()
         return self._judge(history) if history else None
 
     def state_dict(self) -> dict[str, Any]:
-        if self._stage() == "fit":
+        if self._trainer_fn() == "fit":
             self._record_training()
-        history = self._history()
+        history = self._history_to_store()
         return {HISTORY_KEY: history} if history else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -183,7 +183,7 @@ class PairDataModule(LightningDataModule, ABC):
         """A DataModule keeps its Trainer after that has moved on to other data."""
         return self.trainer if getattr(self.trainer, "datamodule", None) is self else None
 
-    def _stage(self) -> str | None:
+    def _trainer_fn(self) -> str | None:
         trainer = self._own_trainer()
         return trainer.state.fn if trainer else None
 
@@ -201,7 +201,7 @@ class PairDataModule(LightningDataModule, ABC):
                 self._loaded_history = history_of(path)
         return _distinct([*carried, *(self._loaded_history or ())])
 
-    def _history(self) -> list[Entry]:
+    def _history_to_store(self) -> list[Entry]:
         history = self._earlier_history()
         if not self._is_trained_on or (inventory := self._inventory) is None:
             return history
@@ -214,14 +214,14 @@ class PairDataModule(LightningDataModule, ABC):
     def _record_training(self) -> None:
         """Called before the first step, so that files which change during the run don't count."""
         self._is_trained_on = True
-        history, trainer = self._history(), self._own_trainer()
+        history, trainer = self._history_to_store(), self._own_trainer()
         if trainer and isinstance(trainer.lightning_module, RemembersData):
             trainer.lightning_module.data_history = history
 
     def _judge(self, history: list[Entry]) -> np.ndarray | None:
         if (inventory := self._inventory) is None:
             return None
-        scores_test = self._stage() != "validate"
+        scores_test = self._trainer_fn() != "validate"
         question = inventory, [entry["id"] for entry in history], scores_test
         if self._verdict[0] != question:
             self._verdict = question, keep_held_out(inventory, history, scores_test)

@@ -43,7 +43,7 @@ class Measurement(Callback, ABC):
         """The run's folder, on the one process that writes files. None on the others."""
         self._result_cache = Cache()
         self._warned: set[str] = set()
-        self._split: Split | None = None
+        self._split_being_measured: Split | None = None
         self._logged: Metrics = {}
         self._latest_warnings: dict[str, str] = {}
         self._command_shows_warnings = False
@@ -83,8 +83,8 @@ class Measurement(Callback, ABC):
     def warn(self, message: str) -> None:
         """Record a reason to distrust this measurement, and show it once. It names the split."""
         text = message
-        if self._split and not re.search(r"\bsplit\b", message):
-            text = f"{SPLIT_TITLES[self._split]}: {message}"
+        if self._split_being_measured and not re.search(r"\bsplit\b", message):
+            text = f"{SPLIT_TITLES[self._split_being_measured]}: {message}"
         self._record(message, text)
         self._show_once(message, text)
 
@@ -151,7 +151,7 @@ class Measurement(Callback, ABC):
 
     def _run(self, trainer: Trainer, module: LightningModule, split: Split) -> None:
         self._step_watch.close()
-        self.findings, self._split = Findings(), split
+        self.findings, self._split_being_measured = Findings(), split
         earlier, self._latest_warnings = self._latest_warnings, {}
         self._command_shows_warnings = _is_under_our_command(trainer)
         with held_still(module, trainer) as subject:
@@ -173,7 +173,7 @@ class Measurement(Callback, ABC):
         if self._command_shows_warnings and split == "test":  # Keep the last validation's too.
             for kind, message in earlier.items():
                 self._record(kind, message)
-        self._split, self._logged = None, prefixed(split, metrics)
+        self._split_being_measured, self._logged = None, prefixed(split, metrics)
         self._refuse_clashes(trainer)
         for name, value in metrics.items():
             # All processes hold the same value. Reduce with max, because a mean would round it.

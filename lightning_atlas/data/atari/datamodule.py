@@ -182,7 +182,7 @@ class AtariARIDataModule(PairDataModule):
             parts["probe"] = self._probe
         play = {} if self._was_given_episodes else {"game": self.game, "seed": self.seed}
         steps = {"probe_steps": self.probe_steps}
-        if self._stage() != "test":  # The test reads no pretraining frames.
+        if self._trainer_fn() != "test":  # The test reads no pretraining frames.
             steps["pretrain_steps"] = self.pretrain_steps
         return EpisodeInventory(parts, play, steps)
 
