@@ -109,8 +109,8 @@ def _doubts(sides: _Sides, plan: Plan, split: Split) -> dict[str, tuple[Split, s
     cure = 'The kernel is not K⁺. Train longer, or give KernelPCA solver="rayleigh_ritz".'
     if plan.solver == "rayleigh_ritz":
         cure = (
-            f"Raise KernelPCA's `num_pairs` (now {plan.num_pairs:,}), give more data, or lower its "
-            f"`max_features` (now {plan.max_features:,})."
+            f"Lower KernelPCA's `max_features` (now {plan.max_features:,}), or fit on more pairs: "
+            f"as many as the data has, up to its `num_pairs` (now {plan.num_pairs:,})."
         )
     message = (
         f"Function {worst + 1} has a held-out discrepancy of {sides.measured[worst]:.2f}, where "

@@ -127,3 +127,11 @@ def test_noise_depends_on_the_step_and_the_stream_and_on_no_global_generator(mak
     make_trainer(max_steps=2, limit_val_batches=0).fit(Noisy(), pairs())
     assert (noise[0], noise[3]) == (noise[2], noise[5])
     assert len(set(noise)) == 4
+
+
+def test_without_a_search_a_given_optimizer_keeps_its_own_rate(make_trainer):
+    model = Distance(optimizer=lambda weights: torch.optim.SGD(weights, lr=0.125))
+    model.learning_rate = 3e-4  # As a subclass's constructor might.
+    trainer = make_trainer(max_steps=1, limit_val_batches=0)
+    trainer.fit(model, pairs())
+    assert trainer.optimizers[0].param_groups[0]["lr"] == 0.125

@@ -236,14 +236,12 @@ def test_a_schedule_that_asks_for_the_number_of_steps_resumes_at_the_right_batch
             assert self.trainer.estimated_stepping_batches
             return super().configure_optimizers()
 
-    def fit(steps, ckpt_path=None):
-        torch.manual_seed(0)
-        trainer = make_trainer(
-            max_steps=steps, max_epochs=2, limit_train_batches=3, limit_val_batches=0
-        )
-        trainer.fit(Asks(), data.RegionsDataModule(batch_size=16), ckpt_path=ckpt_path)
-        return trainer
+    def fit(ckpt_path=None):
+        saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=stop, save_top_k=-1)
+        options = {"limit_train_batches": 3, "limit_val_batches": 0, "enable_checkpointing": True}
+        trainer = make_trainer(max_epochs=3, callbacks=[saver], **options)
+        trainer.fit(model := Asks(), data.RegionsDataModule(batch_size=16), ckpt_path=ckpt_path)
+        return model.state_dict()
 
-    fit(stop).save_checkpoint(path := tmp_path / "half.ckpt")
-    resumed, whole = (trainer.lightning_module.state_dict() for trainer in (fit(6, path), fit(6)))
-    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+    whole = fit()
+    torch.testing.assert_close(fit(tmp_path / f"step={stop}.ckpt"), whole, rtol=0, atol=0)

@@ -31,7 +31,7 @@ from lightning_atlas.methods.base.checkpoint_record import (
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
 from lightning_atlas.methods.base.plain_defaults import plain_defaults
-from lightning_atlas.methods.base.rate_search import RateSearch, scale_rates
+from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, scale_rates
 from lightning_atlas.methods.base.shapes import peek_input_shape
 from lightning_atlas.networks.encoders import encoder_for
 from lightning_atlas.randomness import (
@@ -78,7 +78,8 @@ class PairMethod(LightningModule, ABC):
     ) -> None:
         super().__init__()
         require_positive(learning_rate=learning_rate)
-        self.learning_rate = self._given_rate = self._optimizer_rate = learning_rate
+        self.learning_rate = self._optimizer_rate = learning_rate
+        self._rate_before_search: float | None = None
         self._rate_search = RateSearch()
         self.input_shape: tuple[int, ...] | None = None
         self._shape_is_fixed = False
@@ -322,7 +323,7 @@ class PairMethod(LightningModule, ABC):
         groups = [group for group in parameters if isinstance(group, dict) and "lr" in group]
         with_own_rate = {weight for group in groups for weight in group["params"]}
         optimizer = self._optimizer_factory(parameters)
-        if self.learning_rate != self._given_rate:  # It was set later, as `Tuner.lr_find` does.
+        if self._rate_before_search not in (None, self.learning_rate):  # `lr_find` has set it.
             scale_rates(optimizer, self.learning_rate, with_own_rate)
         return optimizer
 
@@ -330,6 +331,8 @@ class PairMethod(LightningModule, ABC):
         return {}
 
     def configure_optimizers(self) -> Any:
+        if self._rate_before_search is None and has_finder(trainer_of(self)):
+            self._rate_before_search = self.learning_rate
         optimizer, self._optimizer_rate = self.make_optimizer(), self.learning_rate
         if self._optimizer_factory is not None:
             self._remember("optimizer", optimizer)

@@ -13,12 +13,12 @@ class RateSearch:
     """Make one before each fit starts."""
 
     def __init__(self, trainer: Trainer | None = None) -> None:
-        self._is_planned = _has_finder(trainer)
+        self._is_planned = has_finder(trainer)
         self._losses: list[float] = []
 
     def is_running(self, trainer: Trainer) -> bool:
         """While it searches, the finder takes every callback off the trainer, itself included."""
-        return self._is_planned and not _has_finder(trainer)
+        return self._is_planned and not has_finder(trainer)
 
     def end_batch(self, trainer: Trainer, loss: float) -> None:
         """End the search on divergence. Lightning's test misses NaN, and fails below zero."""
@@ -30,7 +30,7 @@ class RateSearch:
             trainer.should_stop = True
 
 
-def _has_finder(trainer: Trainer | None) -> bool:
+def has_finder(trainer: Trainer | None) -> bool:
     return any(isinstance(c, LearningRateFinder) for c in getattr(trainer, "callbacks", []))
 
 
