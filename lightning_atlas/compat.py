@@ -88,6 +88,11 @@ def evaluation_loader(trainer: Trainer) -> Any:
     return upcoming_loader(trainer)
 
 
+def set_logged_step(trainer: Trainer, step: int) -> None:
+    """Loggers get this count, which Lightning keeps apart from `global_step`."""
+    trainer.fit_loop.epoch_loop._batches_that_stepped = step
+
+
 def validation_follows(trainer: Trainer) -> bool:
     """Whether Lightning validates after the training batch that has just ended."""
     loop: Any = trainer.fit_loop

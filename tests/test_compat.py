@@ -1,10 +1,12 @@
 """Canaries: each fails when a library changes a private name that `compat.py` relies on."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from lightning import Callback
 from lightning.pytorch.demos.boring_classes import BoringDataModule, BoringModel
-from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 from torch.utils.data import DataLoader
@@ -138,3 +140,14 @@ def test_lightning_data_source_instance(make_trainer):
     trainer.test(Peeks(), data)
     trainer.test(Peeks(), data.test_dataloader())
     assert seen == [None, data]
+
+
+def test_lightning_batches_that_stepped(make_trainer, tmp_path):
+    class Jumps(BoringModel):
+        def on_train_batch_start(self, *_):
+            compat.set_logged_step(self.trainer, 41)
+            self.log("value", 1.0)
+
+    logger = CSVLogger(tmp_path)
+    make_trainer(max_steps=1, log_every_n_steps=1, logger=logger).fit(Jumps())
+    assert Path(logger.log_dir, "metrics.csv").read_text().split()[1] == "0,41,1.0"

@@ -97,11 +97,11 @@ def _differences(stage: Stage, other: Stage, keys: re.Pattern[str]) -> list[str]
     kind = "settings" if "settings" in stage else "arguments"
     if kind not in stage or kind not in other:
         return []
-    own, others = stage[kind], other[kind]
-    if keys.fullmatch("data") and own["data"] != others["data"]:
-        return [own["data"]] if stage["data"] == other["data"] else []  # Another class.
+    values, others = stage[kind], other[kind]
+    if keys.fullmatch("data") and values["data"] != others["data"]:
+        return [values["data"]] if stage["data"] == other["data"] else []  # Another class.
     return [
-        f"{key}={own.get(key, 'null')}"
-        for key in sorted(own.keys() | others.keys())
-        if keys.fullmatch(key) and own.get(key) != others.get(key)
+        f"{key}={values.get(key, 'null')}"
+        for key in sorted(values.keys() | others.keys())
+        if keys.fullmatch(key) and values.get(key) != others.get(key)
     ]

@@ -45,7 +45,10 @@ class LatestCheckpoint(Checkpoint):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step_before_batch = trainer.global_step
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        if pl_module.automatic_optimization:
+            # Lightning loses a step if the validation that a checkpoint was saved for is not due.
+            compat.set_logged_step(trainer, trainer.global_step)
         self.signals.held = True
         self._step_before_batch = trainer.global_step
 

@@ -215,3 +215,16 @@ def test_a_file_that_is_no_usable_checkpoint_is_refused_by_name(stopped, damage,
     damage(last(stopped))
     with pytest.raises(InputError, match=rf"last\.ckpt.* {message}"):
         Origin.read(last(stopped))
+
+
+def test_steps_are_logged_in_place_when_the_checkpoints_validation_is_no_longer_due(
+    recipe, tmp_path
+):
+    def fit(steps, *flags):
+        budget = ["--trainer.max_steps", steps, "--trainer.val_check_interval", steps]
+        assert atlas("fit", "--config", recipe, *budget, "--run_name", steps, *flags) == 0
+        return tmp_path / "runs" / str(steps)
+
+    longer = fit(8, "--ckpt_path", last(fit(3)))
+    assert [step for step, name, _ in rows(longer) if name == "val/loss"] == [2, 7]
+    assert [step for step, name, _ in rows(longer) if name == "train/loss"] == [1, 3, 5, 7]
