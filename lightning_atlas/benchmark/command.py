@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments[1:])
     device = _usable_device(options.device)
     set_up_process()
-    warnings.filterwarnings("ignore", "You defined a `validation_step`|GPU available but not used")
+    warnings.filterwarnings("ignore", ".*`validation_step`|GPU available but not used")
 
     print(f"torch {torch.__version__} on {device}, {torch.get_num_threads()} threads")
     print(f"{'':<52}{'ours, ms':>12}{'plain, ms':>12}{'speed-up':>10}")
