@@ -137,8 +137,8 @@ def _path(name: str) -> Path:
 
 
 def _print(text: str) -> None:
-    """Print, replacing the characters that standard output cannot encode, such as ±."""
+    """Print, with plain signs if standard output has no ±. `cli.main` has it escape the rest."""
     encoding = sys.stdout.encoding or "utf-8"
     if "±".encode(encoding, "ignore") == b"":
         text = text.replace("±", "+-").replace("–", "-")
-    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.write(text)

@@ -1,13 +1,14 @@
 """Deciding whether a module takes uint8 images as they are, or as floats in [0, 1]."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
+from lightning_atlas.contracts import inputs_of
 from lightning_atlas.errors import InputError
 
 _LARGEST_SCALED = 32
@@ -66,8 +67,8 @@ def takes_uint8(module: nn.Module, images: Tensor) -> tuple[bool, str | None]:
 @contextmanager
 def watching_step(module: nn.Module, batch: Any) -> Iterator[None]:
     """Learn, once, whether the module's own step scales the uint8 images of `batch`."""
-    while isinstance(batch, tuple | list) and batch:
-        batch = batch[0]
+    with suppress(InputError):  # A batch of another form holds no images to watch.
+        batch = inputs_of(batch)
     if not is_uint8_images(batch) or module in _steps_scale_pixels or _stated(module) is not None:
         yield
         return
