@@ -98,6 +98,25 @@ class LabelledData(Protocol):
 
 
 @runtime_checkable
+class GroupedData(Protocol):
+    """Labelled data whose rows belong to groups, such as subjects."""
+
+    def label_groups(self, split: Split) -> Sequence[str]:
+        """The group of each row of `labelled_batches(split)`. Empty when there are no groups."""
+
+
+@runtime_checkable
+class TakesRawInputs(Protocol):
+    """Data that can prepare new inputs as it prepared those of training."""
+
+    def raw_batches(self, raw: Any) -> Iterable[Tensor]:
+        """The model's inputs for `raw`, in the order in which `predict` would give them.
+
+        After `load_state_dict`, it needs no `setup` and none of the training files.
+        """
+
+
+@runtime_checkable
 class PairData(Protocol):
     """Data that gives positive pairs for measuring."""
 

@@ -4,6 +4,8 @@ import sys
 from argparse import ArgumentError
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class AtlasError(Exception):
@@ -26,6 +28,16 @@ def show(*lines: str) -> None:
     """Print from inside a user's program, whose output may be redirected in any code page."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def optional_import(module: str, extra: str, purpose: str) -> Any:
+    """A library that only the extra installs. `purpose` starts the error, as in "Reading a.edf"."""
+    try:
+        return import_module(module)
+    except ImportError as missing:
+        raise InputError(
+            f"{purpose} needs {module}. Run: pip install 'lightning-atlas[{extra}]'"
+        ) from missing
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:

@@ -19,20 +19,9 @@ from lightning_atlas.evaluation.frozen_model import held_still
 from lightning_atlas.methods import KernelContrastive
 from tests import tiny
 from tests.docs import pages
+from tests.docs.examples import checked_pages, checks, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
-CHECKED_PAGES = set()
-
-
-def checks(page):
-    """Record that a test checks this page's examples, and pass it the page as `name`."""
-    CHECKED_PAGES.add(page)
-    return pytest.mark.parametrize("name", [page])
-
-
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
@@ -46,17 +35,6 @@ def few_frames(monkeypatch, atari_cache):
             original(self, data_dir=atari_cache, batch_size=8, **tiny.BOXING)
 
     monkeypatch.setattr(data.AtariARIDataModule, "__init__", small)
-
-
-def run(page, given=None, before=lambda block: None):
-    namespace = {"__name__": "page"}
-    pages.save_files(page)
-    for number, block in enumerate(pages.blocks(page, "python"), 1):
-        before(block)
-        namespace |= given or {}
-        if not pages.file_name(block):
-            exec(compile(block, f"{page}, Python block {number}", "exec"), namespace)
-    return namespace
 
 
 def given_to_atari():
@@ -83,7 +61,7 @@ def given_to_spectrum():
 
 
 def test_every_page_with_python_code_has_a_check():
-    assert {page for page in pages.PAGES if pages.blocks(page, "python")} == CHECKED_PAGES
+    assert {page for page in pages.PAGES if pages.blocks(page, "python")} == checked_pages()
 
 
 @checks("README.md")
