@@ -146,7 +146,8 @@ class RunRecord:
 
     def summary(self, trainer: Trainer) -> dict[str, Any]:
         model, data = trainer.lightning_module, getattr(trainer, "datamodule", None)
-        found = [c.findings for c in trainer.callbacks if isinstance(c, HasFindings)]  # type: ignore[attr-defined]
+        sources = [model, *trainer.callbacks]  # type: ignore[attr-defined]
+        found = [source.findings for source in sources if isinstance(source, HasFindings)]
         broken = [name for name, value in self.metrics.items() if not isfinite(value)]
         warnings = [message for findings in found for message in findings.warnings]
         data_budget = dict(data.budget()) if isinstance(data, HasBudget) else {}
