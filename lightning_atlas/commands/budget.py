@@ -36,7 +36,7 @@ _SCHEDULER_ARGUMENT = re.compile(r"model\.\w*scheduler\w*\.(dict_kwargs\.)?(?!la
 _REHEARSED_STEPS = 1000
 
 
-class _Source(NamedTuple):
+class Source(NamedTuple):
     """A config or a flag."""
 
     is_users: bool
@@ -44,19 +44,21 @@ class _Source(NamedTuple):
     end: int
     """The position on the command line that follows it."""
     settings: dict[str, Any]
+    is_shipped: bool = False
 
 
-def _sources(line: CommandLine) -> Iterator[_Source]:
+def sources(line: CommandLine) -> Iterator[Source]:
     for end, (flag, word) in enumerate(zip(line.words, line.words[1:], strict=False), start=2):
         if flag in CONFIG_FLAGS:
             path = find_config(word)
-            is_users = not (is_recipe(path) or path.is_relative_to(shipped_folder()))
-            yield _Source(is_users, end, {s.key: s.value for s in walk(load_config(path))})
-        elif flag.startswith(("--trainer", "--model")):
+            is_shipped = path.is_relative_to(shipped_folder())
+            settings = {s.key: s.value for s in walk(load_config(path))}
+            yield Source(not (is_recipe(path) or is_shipped), end, settings, is_shipped)
+        elif flag.startswith(("--trainer", "--model", "--data")):
             with suppress(yaml.YAMLError, ValueError, OSError):  # The parser explains these.
-                is_file = flag == "--trainer" and Path(word).is_file()
+                is_file = flag in ("--trainer", "--data") and Path(word).is_file()
                 value = load_config(Path(word)) if is_file else yaml.safe_load(word)
-                yield _Source(True, end, {s.key: s.value for s in walk({plain_key(flag): value})})
+                yield Source(True, end, {s.key: s.value for s in walk({plain_key(flag): value})})
 
 
 def _is_limit(value: Any) -> bool:
@@ -72,8 +74,7 @@ def with_one_limit(line: CommandLine) -> CommandLine:
 
     Both limits hold if one config sets both, or if the user does.
     """
-    sources = list(_sources(line))
-    last = {key: source for source in sources for key in source.settings}
+    last = {key: source for source in sources(line) for key in source.settings}
     if not all(key in last and _is_limit(last[key].settings[key]) for key in (_STEPS, _EPOCHS)):
         return line
     lifted = min(_STEPS, _EPOCHS, key=lambda key: (last[key].is_users, last[key].end))

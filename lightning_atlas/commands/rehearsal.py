@@ -12,6 +12,7 @@ from lightning_atlas.contracts import GridData, require_global_batch
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.shape_and_size import HasOutline, Outline, StandIn
 from lightning_atlas.errors import InputError
+from lightning_atlas.methods import Pretrained
 from lightning_atlas.methods.base import PairMethod
 from lightning_atlas.randomness import seeded
 
@@ -20,6 +21,8 @@ def rehearse(trainer: Trainer, model: object, data: object, trains: bool) -> Non
     """Set up copies of the model and the callbacks, so that the real run is not affected."""
     # Skip the trial for user-defined modules: it could have side effects.
     if not (isinstance(model, PairMethod) and isinstance(data, PairDataModule)):
+        return
+    if isinstance(model, Pretrained):  # The trial is a `fit`, which a frozen model refuses.
         return
     # Skip it for a subclass that only inherits its outline, which may not describe its data.
     if not (isinstance(data, HasOutline) and "outline" in vars(type(data))):

@@ -15,7 +15,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.plugins import CheckpointIO
 
 from lightning_atlas.callbacks import RunReport
-from lightning_atlas.commands import budget, launch
+from lightning_atlas.commands import budget, launch, pretrained_runs
 from lightning_atlas.commands.constructor_errors import refusing_bad_arguments, refusing_huge_layers
 from lightning_atlas.commands.parser import make_parser, parse_settings, settings_to_save
 from lightning_atlas.commands.predict import predict
@@ -24,6 +24,7 @@ from lightning_atlas.commands.progress import StepProgressBar
 from lightning_atlas.commands.rehearsal import rehearse
 from lightning_atlas.contracts import HasBudget
 from lightning_atlas.errors import StorageError
+from lightning_atlas.methods import Pretrained
 from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
 from lightning_atlas.recipes.finding import CommandLine
@@ -83,6 +84,9 @@ class TrainerCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         check_loggers(self.settings.trainer.logger)
+        if self.command == "fit":
+            pretrained_runs.refuse_to_fit_frozen(self.settings)
+        pretrained_runs.fit_images_to_model(self.settings, self.command_line)
         self.plain_settings = settings_to_save(self.parser, self.settings, self.command)
         identity = [self.command, self.plain_settings, self.settings.ckpt_path]
         self.name_suffix = slurm.name_suffix(identity)
@@ -110,6 +114,7 @@ class TrainerCLI(LightningCLI):
 
     def instantiate_classes(self) -> None:
         self.config = budget.with_following_schedule(self.config, lambda: self.trainer)
+        self.config = pretrained_runs.with_saved_start(self.config)
         with refusing_bad_arguments(), refusing_huge_layers(self.settings.model):
             super().instantiate_classes()
             if self.command != "predict":
@@ -219,10 +224,17 @@ class TrainerCLI(LightningCLI):
     def validate(self, verbose: bool, **kwargs: Any) -> None:
         with self._running():
             self.trainer.validate(verbose=False, **kwargs)
+            self._save_pretrained()
 
     def test(self, verbose: bool, **kwargs: Any) -> None:
         with self._running():
             self.trainer.test(verbose=False, **kwargs)
+            self._save_pretrained()
+
+    def _save_pretrained(self) -> None:
+        """No `fit` has saved these weights, and `predict` and `load_run` need them."""
+        if self.latest and isinstance(self.model, Pretrained):
+            self.trainer.save_checkpoint(self.latest.path, weights_only=False)
 
     def predict(self, model: Any, datamodule: Any, ckpt_path: str | None, **_: Any) -> None:
         output = predict(self.trainer, model, datamodule, ckpt_path, Path(self.settings.output))

@@ -5,6 +5,7 @@ from lightning_atlas.methods.edge_prediction import EdgePrediction
 from lightning_atlas.methods.kernel_contrastive import KernelContrastive
 from lightning_atlas.methods.msimclr import MSimCLR
 from lightning_atlas.methods.neural_ef import NeuralEF
+from lightning_atlas.methods.pretrained import Pretrained
 from lightning_atlas.methods.simclr import SimCLR
 from lightning_atlas.methods.simclr_ua import SimCLRUA
 from lightning_atlas.methods.spin import SpIN
@@ -18,6 +19,7 @@ __all__ = [
     "KernelContrastive",
     "MSimCLR",
     "NeuralEF",
+    "Pretrained",
     "SimCLR",
     "SimCLRUA",
     "SpIN",

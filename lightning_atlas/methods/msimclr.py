@@ -32,13 +32,16 @@ class MSimCLR(ViewContrast):
         membership_weight: How much of the membership's spread is subtracted. 0 turns it off.
         projection_dim: The width of what NT-Xent compares.
         temperature: NT-Xent's τ.
-        backbone: The default encoder for images: a torchvision ResNet's name, or `small`.
+        backbone: The default encoder for images: a torchvision ResNet's name or `small`, with
+            random weights, or any name or folder that `Pretrained` takes, to fine-tune that model.
         encoder: Returns `[batch, features]`. It takes the place of `backbone`.
         optimizer: Makes an optimizer from parameters. None is Adam.
         lr_scheduler: Makes a scheduler from the optimizer. It advances at every step.
         learning_rate: The rate of the default optimizer.
         weight_decay: The L2 penalty of the default optimizer.
         input_shape: The shape of one input. None follows the data.
+        backbone_image_size: The side of the square that a pretrained backbone gets. None is the
+            model's own.
     """
 
     def __init__(
@@ -57,9 +60,13 @@ class MSimCLR(ViewContrast):
         learning_rate: float = 1e-4,
         weight_decay: float = 2e-6,
         input_shape: list[int] | None = None,
+        backbone_image_size: int | None = None,
+        _saved_start: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
-        self.set_contrast(projection_dim, temperature, backbone, weight_decay)
+        self.set_contrast(
+            projection_dim, temperature, backbone, weight_decay, backbone_image_size, _saved_start
+        )
         require_at_least(1, num_charts=num_charts, chart_dim=chart_dim)
         require_at_least(0, uniform_prior_weight=uniform_prior_weight)
         self.num_charts, self.chart_dim = num_charts, chart_dim

@@ -30,13 +30,16 @@ class SimCLRUA(ViewContrast):
             See docs/reference/charts.md.
         projection_dim: The width of what NT-Xent compares.
         temperature: NT-Xent's τ.
-        backbone: The default encoder for images: a torchvision ResNet's name, or `small`.
+        backbone: The default encoder for images: a torchvision ResNet's name or `small`, with
+            random weights, or any name or folder that `Pretrained` takes, to fine-tune that model.
         encoder: Returns `[batch, features]`. It takes the place of `backbone`.
         optimizer: Makes an optimizer from parameters. None is Adam.
         lr_scheduler: Makes a scheduler from the optimizer. It advances at every step.
         learning_rate: The rate of the default optimizer.
         weight_decay: The L2 penalty of the default optimizer.
         input_shape: The shape of one input. None follows the data.
+        backbone_image_size: The side of the square that a pretrained backbone gets. None is the
+            model's own.
     """
 
     def __init__(
@@ -56,9 +59,13 @@ class SimCLRUA(ViewContrast):
         learning_rate: float = 1e-4,
         weight_decay: float = 2e-6,
         input_shape: list[int] | None = None,
+        backbone_image_size: int | None = None,
+        _saved_start: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
-        self.set_contrast(projection_dim, temperature, backbone, weight_decay)
+        self.set_contrast(
+            projection_dim, temperature, backbone, weight_decay, backbone_image_size, _saved_start
+        )
         require_at_least(1, num_charts=num_charts, chart_dim=chart_dim)
         self.num_charts, self.chart_dim = num_charts, chart_dim
         self.dilated_targets, self.specialise = dilated_targets, specialise

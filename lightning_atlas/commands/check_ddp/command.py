@@ -12,7 +12,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_atlas import distributed, methods
+from lightning_atlas import distributed
 from lightning_atlas.commands.check_ddp.cases import CASES, GPU_CASES, INPUT_SHAPE, Case
 from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.commands.process import set_up_process
@@ -116,15 +116,16 @@ def _hardware(accelerator: str, devices: int | None) -> tuple[str, int]:
 def _chosen(wanted: list[str] | None, accelerator: str) -> list[str]:
     known = [*CASES, *(GPU_CASES if accelerator == "cuda" else ())]
     names = []
+    trainable = {name.partition(",")[0] for name in CASES}
     for method in wanted or ():
-        if method in methods.__all__:
+        if method in trainable:
             names += [name for name in known if name.partition(",")[0] == method]
         elif "." in method:
             _case(method)
             names.append(method)
         else:
-            hint = did_you_mean(method, methods.__all__)
-            raise InputError(f"There is no method {method!r}. {hint}")
+            hint = did_you_mean(method, sorted(trainable))
+            raise InputError(f"There is no method {method!r} to train. {hint}")
     return list(dict.fromkeys(names)) or known
 
 

@@ -362,7 +362,7 @@ class PairMethod(LightningModule, ABC):
     # Checkpoints
 
     def _save_arguments(self) -> None:
-        self.save_hyperparameters(ignore=["encoder", "optimizer", "lr_scheduler"])
+        self.save_hyperparameters(ignore=["encoder", "optimizer", "lr_scheduler", "_saved_start"])
         # Drop LightningCLI's additions, so that a checkpoint loads alike however it was made.
         for name in set(self.hparams) - set(inspect.signature(type(self)).parameters):
             del self.hparams[name]

@@ -1,0 +1,1 @@
+"""Vision models from timm and Hugging Face, each behind its own preprocessing."""

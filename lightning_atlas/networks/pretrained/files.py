@@ -1,0 +1,108 @@
+"""Finding a pretrained model's files, in a folder or on the Hugging Face Hub."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from lightning_atlas.errors import InputError, nearest, optional_import
+
+_SETTINGS = ["config.json", "preprocessor_config.json", "processor_config.json"]
+_WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors"]
+_SHARD_INDEX = "model.safetensors.index.json"
+
+
+def library(module: str) -> Any:
+    return optional_import(module, "pretrained", "A pretrained model")
+
+
+def names_a_model(name: str) -> bool:
+    """Whether it has the form of `owner/model`, of timm's `architecture.tag` or of a folder."""
+    return "/" in name or "." in name or Path(name).is_dir()
+
+
+class ModelFiles:
+    """Only the settings are downloaded until the weights are asked for, and never code or pickles.
+
+    Args:
+        name: A folder, a repository on the Hub, or a model's name in timm.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name, self.folder = name, Path(name).expanduser()
+        self.repository = None if name and self.folder.is_dir() else _repository(name)
+        if self.repository:
+            self.folder = self._download(_SETTINGS)
+
+    @property
+    def origin(self) -> str:
+        if self.repository:
+            return f"{self.repository} on the Hugging Face Hub, revision {self.folder.name[:12]}"
+        return f"the folder {self.folder.resolve()}"
+
+    def config(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.folder / "config.json").read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(
+                f"{self.name} has no readable config.json. Name a model that transformers' "
+                "save_pretrained or timm's save_for_hf wrote."
+            ) from error
+
+    def fetch_weights(self) -> str:
+        """Have the weights in `folder`, and return their SHA-256."""
+        if self.repository:
+            self._download([*_WEIGHTS, _SHARD_INDEX], revision=self.folder.name)
+        paths = sorted(path for pattern in _WEIGHTS for path in self.folder.glob(pattern))
+        if not paths:
+            raise InputError(
+                f"{self.name} has no model.safetensors. Weights in .bin and .pth files are "
+                "pickles, which can run code, so they are not loaded. Save them as safetensors."
+            )
+        digest = hashlib.sha256()
+        for path in paths:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return digest.hexdigest()
+
+    def _download(self, patterns: list[str], revision: str | None = None) -> Path:
+        hub, errors = library("huggingface_hub"), library("huggingface_hub.errors")
+        try:
+            return Path(
+                hub.snapshot_download(self.repository, revision=revision, allow_patterns=patterns)
+            )
+        except errors.GatedRepoError as error:
+            raise InputError(
+                f"{self.name} is gated. Accept its terms on huggingface.co, and set HF_TOKEN."
+            ) from error
+        except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+            raise _no_such_model(self.name) from error
+        except Exception as error:  # Each version of the client has its own network errors.
+            reason = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise InputError(
+                f"{self.name} is no folder, and it cannot be downloaded from the Hugging Face Hub "
+                f"({reason}). Check the name and the network, or name a folder that holds it."
+            ) from error
+
+
+def _repository(name: str) -> str:
+    if Path(name).is_file():
+        raise InputError(f"{name} is a file. Name the folder that holds it and its config.json.")
+    repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    if not name or name.startswith(("/", ".", "~")) or name.count("/") > 1:
+        raise InputError(f"There is no folder {name!r}. Name a model's folder, or `owner/model`.")
+    if "/" in repository:
+        return repository
+    timm = library("timm")
+    if not timm.is_model_pretrained(repository):
+        raise _no_such_model(name)
+    defaults = timm.get_pretrained_cfg(repository)
+    return f"timm/{repository.partition('.')[0]}.{defaults.tag}"
+
+
+def _no_such_model(name: str) -> InputError:
+    in_timm = {tagged: f"timm/{tagged}" for tagged in library("timm").list_pretrained()}
+    cure = nearest(name.removeprefix("timm/"), in_timm, cutoff=0.8) or (
+        "Write it as `owner/model`, such as facebook/dinov2-small. For a private one, set HF_TOKEN."
+    )
+    return InputError(f"There is no folder {name}, and no such model on the Hub. {cure}")
