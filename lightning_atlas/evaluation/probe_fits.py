@@ -19,7 +19,7 @@ from lightning_atlas.limits import require_room_for_probe
 from lightning_atlas.probing.labels import label_doubts, require_labels, unseen_share
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled
-from lightning_atlas.probing.scores import Scores, score_variables
+from lightning_atlas.probing.scores import Scores, score_probe, score_variables
 from lightning_atlas.randomness import run_seed
 
 
@@ -81,12 +81,11 @@ class ProbeFits:
     def _score(
         self, probes: dict[str, Probe], data: Labelled, labels: dict[Split, Tensor]
     ) -> dict[str, Outcome]:
-        def score(predictions: list[Tensor]) -> list[Scores]:
-            return score_variables(predictions, data.labels, self.variables, self.ignore_label)
-
-        guess_scores = score(constant_guesses(labels["train"], self.variables, self.ignore_label))
+        variables, ignored = self.variables, self.ignore_label
+        guesses = constant_guesses(labels["train"], variables, ignored)
+        guess_scores = score_variables(guesses, data.labels, variables, ignored)
         return {
-            name: Outcome(probe, score(probe.predict(data.features)), guess_scores, labels)
+            name: Outcome(probe, score_probe(probe, data, variables, ignored), guess_scores, labels)
             for name, probe in probes.items()
         }
 

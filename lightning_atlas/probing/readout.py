@@ -35,3 +35,8 @@ class Readout:
         """`[samples]` labels or values."""
         outputs = features.to(self.weight) @ self.weight.T + self.bias
         return outputs[:, 0] if self.classes is None else self.classes[outputs.argmax(1)]
+
+    def log_odds(self, features: Tensor) -> Tensor:
+        """`[samples]`: how much likelier the last class is than the first."""
+        weight, bias = (self.weight[-1] - self.weight[0]).double(), self.bias[-1] - self.bias[0]
+        return features.to(weight) @ weight + bias

@@ -10,6 +10,8 @@ from torchmetrics.functional.classification import multiclass_accuracy, multicla
 
 from lightning_atlas.contracts import Variable
 from lightning_atlas.probing.labels import has_label
+from lightning_atlas.probing.probe import Probe
+from lightning_atlas.probing.readout import Labelled
 
 Scores = dict[str, float]
 
@@ -33,6 +35,14 @@ def regression_scores(predictions: Tensor, labels: Tensor) -> Scores:
     return {"r2": 1 - error / float(labels.var(correction=0)) if varies else 0.0, "mse": error}
 
 
+def area_under_roc(evidence: Tensor, is_positive: Tensor) -> float:
+    """The chance that a positive row has more evidence than a negative one. A tie counts half."""
+    # Not torchmetrics' AUROC, whose sigmoid makes ties of confident predictions.
+    positives, negatives = evidence[is_positive], evidence[~is_positive].sort().values
+    below, up_to = (torch.searchsorted(negatives, positives, right=r) for r in (False, True))
+    return float((below + up_to).double().mean()) / (2 * len(negatives))
+
+
 def score_variables(
     predictions: Sequence[Tensor],
     labels: Tensor,
@@ -48,14 +58,32 @@ def score_variables(
     return scores
 
 
+def score_probe(
+    probe: Probe, data: Labelled, variables: Sequence[Variable], ignore_label: int | None = None
+) -> list[Scores]:
+    """Each variable's scores, with an AUC if it has the same two classes as in training."""
+    scores = score_variables(probe.predict(data.features), data.labels, variables, ignore_label)
+    for row, readout, truth in zip(scores, probe.readouts, data.labels.cpu().T, strict=True):
+        kept = has_label(truth, ignore_label)
+        classes = [] if readout.classes is None else readout.classes.tolist()
+        if len(classes) == 2 and set(classes) == set(truth[kept].tolist()):
+            features = data.features if probe.centre is None else data.features - probe.centre
+            evidence = readout.log_odds(features).cpu()
+            row["auc"] = area_under_roc(evidence[kept], truth[kept] == classes[1])
+    return scores
+
+
 def average_scores(scores: Sequence[Scores], variables: Sequence[Variable]) -> Scores:
     """`<score>/<category>` is a category's mean, and `<score>` the mean of those.
 
     As in the benchmark, a variable counts in each of its categories, and one without a category
-    is left out. When none has a category, `<score>` is the mean over variables.
+    is left out. When none has a category, `<score>` is the mean over variables. AUC is averaged
+    only if every variable with an accuracy has one, so that the two means can stand side by side.
     """
     averages = {}
     for name in dict.fromkeys(name for row in scores for name in row):
+        if name == "auc" and any("accuracy" in row and name not in row for row in scores):
+            continue
         scored = [(v, row[name]) for v, row in zip(variables, scores, strict=True) if name in row]
         by_category: dict[str, list[float]] = {}
         for variable, value in scored:

@@ -13,7 +13,7 @@ from lightning_atlas.reporting.provenance import (
 from lightning_atlas.reporting.summary import is_from_python, last_split, split_scores
 
 _HEADLINE = re.compile(
-    r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index)|(per_chart/)?\w+/(f1|accuracy|r2)"
+    r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index)|(per_chart/)?\w+/(f1|accuracy|auc|r2)"
     r"|\w+/(held_out_mean|max_residual)|\w+/(top_\d+/)?(eigenvalue_error|alignment)"
 )
 # Probes and their baselines first, then the spectrum against the truth, and the loss last.

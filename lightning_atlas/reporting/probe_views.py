@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 SCORE_NAMES = {
     "f1": "F1",
     "accuracy": "Accuracy",
+    "auc": "AUC",
     "r2": "R²",
     "mse": "Mean squared error",
     "epochs": "Epochs of fitting",

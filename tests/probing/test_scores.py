@@ -6,10 +6,14 @@ from sklearn import metrics
 
 from lightning_atlas.contracts import Variable
 from lightning_atlas.data.atari.annotations import game_annotations
+from lightning_atlas.probing.probe import Probe
+from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.probing.scores import (
+    area_under_roc,
     average_scores,
     classification_scores,
     regression_scores,
+    score_probe,
     score_variables,
 )
 
@@ -57,3 +61,28 @@ def test_without_categories_every_variable_of_a_task_counts_equally():
     variables = [Variable("a"), Variable("b"), Variable("c", task="regression")]
     found = average_scores([{"f1": 0.25}, {"f1": 0.75}, {"r2": 0.1}], variables)
     assert found == {"f1": 0.5, "r2": 0.1}
+
+
+@given(st.lists(st.tuples(st.sampled_from([-1e9, -1.0, 0.0, 50.0, 51.0]), st.booleans())))
+def test_auc_is_scikit_learns_with_ties_and_confident_predictions(rows):
+    evidence, truth = map(torch.tensor, zip(*rows, (0.0, True), (50.0, False), strict=True))
+    assert area_under_roc(evidence, truth) == pytest.approx(metrics.roc_auc_score(truth, evidence))
+
+
+def test_a_probe_has_an_auc_for_labelled_rows_of_variables_with_its_two_classes():
+    features, centre = torch.randn(60, 4), torch.randn(4)
+    known = [[3, 7], [0, 1, 2], [0, 1], [0, 1]]
+    scored = [[-1, 3, 7], [0, 1, 2], [1, 1, 1], [0, 1, 2]]
+    readouts = [
+        Readout(torch.randn(len(c), 4), torch.randn(len(c)), torch.tensor(c)) for c in known
+    ]
+    labels = torch.tensor(scored).T.repeat(20, 1)
+    variables = [Variable(name) for name in "abcd"]
+    scores = score_probe(Probe(readouts, centre), Labelled(features, labels), variables, -1)
+
+    kept = labels[:, 0] != -1
+    chances = ((features - centre) @ readouts[0].weight.T + readouts[0].bias).double().softmax(1)
+    expected = metrics.roc_auc_score(labels[kept, 0], chances[kept, 1])
+    assert [row.get("auc") for row in scores] == [pytest.approx(expected), None, None, None]
+    assert "auc" not in average_scores(scores, variables)
+    assert average_scores(scores[:1], variables[:1])["auc"] == pytest.approx(expected)
