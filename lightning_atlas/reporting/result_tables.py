@@ -22,7 +22,6 @@ _MEANINGS = {
     "atlas/entropy": "How unsure an input is of its chart, in nats.",
     "atlas/charts_in_use": "The effective number of charts. 1 is a collapse.",
     "atlas/adjusted_rand_index": "How well charts match a label. 0 is chance, and 1 is exact.",
-    "auc": "The area under the ROC curve. Chance is 0.5.",
     "held_out_mean": "The mean eigenvalue on held-out pairs. Higher is more invariant.",
     "max_residual": "The largest gap between a function's discrepancy and 2 − 2λ.",
     "eigenvalue_error": "The largest error of an eigenvalue. Lower is better.",
