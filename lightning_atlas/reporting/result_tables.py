@@ -28,7 +28,15 @@ _MEANINGS = {
     "alignment": "Overlap with the true eigenfunctions. 1 is the same span.",
     "loss": "The method's objective.",
 }
-_HIGHER_IS_BETTER = ("f1", "accuracy", "r2", "alignment", "held_out_mean", "adjusted_rand_index")
+_HIGHER_IS_BETTER = (
+    "f1",
+    "accuracy",
+    "auc",
+    "r2",
+    "alignment",
+    "held_out_mean",
+    "adjusted_rand_index",
+)
 _ATARI_METHODS = {
     "majority": "Majority class",
     "random_cnn": "Random encoder",
