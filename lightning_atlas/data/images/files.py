@@ -46,9 +46,13 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str
 
 
 def read_image(
-    path: Path, size: int, channels: int = 3, intensity_range: IntensityRange | None = None
+    path: Path,
+    size: int,
+    channels: int = 3,
+    intensity_range: IntensityRange | None = None,
+    crop: bool = False,
 ) -> np.ndarray:
-    """The whole image, upright and stretched to a square: uint8 `[channels, size, size]`."""
+    """The image, upright and stretched or cropped to a square: uint8 `[channels, size, size]`."""
     image = _decode(path, size, intensity_range is not None)
     if isinstance(image, DeepImage):
         image = image.to_8_bits(path, intensity_range)
@@ -57,8 +61,15 @@ def read_image(
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     image = image.convert("RGB") if channels == 3 or image.mode != "L" else image
     image = image.convert("L") if channels == 1 else image
-    pixels = np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+    to_square = ImageOps.fit if crop else Image.Image.resize
+    pixels = np.asarray(to_square(image, (size, size), Image.Resampling.BICUBIC))
     return pixels.reshape(size, size, channels).transpose(2, 0, 1)
+
+
+def image_sides(path: Path, enough: int) -> tuple[int, ...]:
+    """The lengths of both sides. A large JPEG may count as smaller, but not as under `enough`."""
+    image = _decode(path, enough, has_range=False)
+    return image.values.shape[:2] if isinstance(image, DeepImage) else image.size
 
 
 def check_image(path: Path, intensity_range: IntensityRange | None = None) -> int | None:

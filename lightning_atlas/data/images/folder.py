@@ -25,7 +25,7 @@ from lightning_atlas.data.images.catalogue import (
 from lightning_atlas.data.images.files import SUFFIXES, check_image, find_images, read_image
 from lightning_atlas.data.images.inventory import file_key
 from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
+from lightning_atlas.errors import AtlasWarning, InputError, require_at_least, require_choice
 from lightning_atlas.limits import require_memory
 
 T = TypeVar("T")
@@ -60,6 +60,7 @@ class ImageFolderDataModule(ImageDataModule):
             long run.
         num_workers: Threads that decode images. 0 decodes in the calling thread.
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
+        square: "crop" keeps the central square of each image. None is "stretch", which keeps all.
     """
 
     def __init__(
@@ -80,6 +81,7 @@ class ImageFolderDataModule(ImageDataModule):
         check_files: bool = True,
         num_workers: int = 4,
         seed: int | None = None,
+        square: Literal["stretch", "crop"] | None = None,
     ) -> None:
         augmentation = Augmentation(
             min_crop_area, flip_probability, colour_strength, greyscale_probability
@@ -88,6 +90,7 @@ class ImageFolderDataModule(ImageDataModule):
         require_at_least(1, image_size=image_size)
         require_at_least(0, num_workers=num_workers)
         require_fractions(val_fraction=val_fraction, test_fraction=test_fraction)
+        require_choice("square", square or "stretch", ("stretch", "crop"))
         if channels not in (1, 3):
             raise InputError(f"channels must be 1 or 3, but it is {channels}.")
         if intensity_range is not None and not intensity_range[0] < intensity_range[1]:
@@ -98,6 +101,7 @@ class ImageFolderDataModule(ImageDataModule):
         self.image_size = image_size
         self.source_size = 2 * image_size  # So that a small crop still has detail to show.
         self.channels = channels
+        self.square = square
         self.intensity_range = intensity_range
         self.use_labels = use_labels
         self.fractions: dict[Split, float] = {"test": test_fraction, "val": val_fraction}
@@ -152,7 +156,9 @@ class ImageFolderDataModule(ImageDataModule):
     def read(self, images: np.ndarray, size: int) -> Tensor:
         distinct, rows = np.unique(images, return_inverse=True)  # A small split repeats images.
         squares = self._for_each_file(
-            lambda path: read_image(path, size, self.channels, self.intensity_range),
+            lambda path: read_image(
+                path, size, self.channels, self.intensity_range, self.square == "crop"
+            ),
             [self.catalogue.names[image] for image in distinct],
         )
         return torch.from_numpy(np.stack(squares)[rows]).contiguous()
