@@ -10,6 +10,7 @@ from tests import tiny
 
 SMALL = {"chart_dim": 8, "num_charts": 2, "feature_dim": 8, "num_eigenfunctions": 3}
 SMALL |= {"backbone": "small", "num_edges": 32, "num_fitted_frames": 32}
+TRAINABLE = [name for name in methods.__all__ if name != "Pretrained"]
 NEED_IMAGES = ("DIMUA", "STDIM", "EdgePrediction")
 NOT_IMAGES = ("ManifoldsDataModule", "RegionsDataModule", "SequenceDataModule")
 
@@ -37,7 +38,7 @@ def small(name, **options):
 
 
 @pytest.mark.parametrize("source", data.__all__)
-@pytest.mark.parametrize("name", methods.__all__)
+@pytest.mark.parametrize("name", TRAINABLE)
 def test_it_trains_and_its_checkpoint_loads_alone(name, source, make_data, make_trainer, tmp_path):
     model, pairs = small(name), make_data(source)
     trainer = make_trainer(max_steps=2, val_check_interval=2, limit_val_batches=1)
@@ -59,7 +60,7 @@ def test_it_trains_and_its_checkpoint_loads_alone(name, source, make_data, make_
     torch.testing.assert_close(loaded.cpu().eval()(inputs), features)
 
 
-@pytest.mark.parametrize("name", methods.__all__)
+@pytest.mark.parametrize("name", TRAINABLE)
 def test_it_keeps_torchs_optimizer_and_exports_for_any_batch(
     name, make_data, make_trainer, tmp_path
 ):

@@ -11,13 +11,14 @@ from jsonargparse import Namespace
 
 from lightning_atlas.commands.budget import sources
 from lightning_atlas.data import ImageFolderDataModule
-from lightning_atlas.data.images.files import find_images, shorter_side
+from lightning_atlas.data.images.files import find_images, image_sides
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods.base.pretrained_start import SAVED_START, blueprint_in
 from lightning_atlas.methods.base.view_contrast import ViewContrast, is_pretrained
 from lightning_atlas.methods.pretrained import NOTHING_TO_FIT, Pretrained
 from lightning_atlas.networks.pretrained.encoder import Blueprint
 from lightning_atlas.networks.pretrained.files import ModelFiles
+from lightning_atlas.networks.pretrained.preprocessing import Preprocessing
 from lightning_atlas.recipes.finding import CommandLine
 from lightning_atlas.storage import load_tensors
 
@@ -51,7 +52,7 @@ def fit_images_to_model(settings: Namespace, line: CommandLine) -> None:
     if not (Path(data.get("path") or "").is_dir() and {"image_size", "square"} <= set(data.keys())):
         return
     preprocessing = (saved or Blueprint.read(ModelFiles(wanted[0]), wanted[1])).preprocessing
-    useful = min(max(preprocessing.resize), _largest_side(Path(data.path)) or data.image_size)
+    useful = _useful_size(Path(data.path), preprocessing) or data.image_size
     chosen = {key for source in sources(line) if not source.is_shipped for key in source.settings}
     if "data.square" not in chosen:
         data.square = "crop" if preprocessing.keeps_proportions else "stretch"
@@ -86,10 +87,13 @@ def _saved_start(settings: Namespace) -> dict[str, Any] | None:
     return checkpoint.get("hyper_parameters", {}).get(SAVED_START)
 
 
-def _largest_side(folder: Path) -> int:
-    """The largest shorter side in an even sample of the images. 0 if none can be read."""
-    names, largest = find_images(folder), 0
+def _useful_size(folder: Path, preprocessing: Preprocessing) -> int:
+    """The model's size, or less if an even sample of the files is smaller. 0 without any."""
+    names, enough, largest = find_images(folder), max(preprocessing.resize), 0
+    side_of = min if preprocessing.keeps_proportions else max
     for name in names[:: len(names) // _FILES_LOOKED_AT + 1]:
         with suppress(InputError):  # The DataModule reports damaged files.
-            largest = max(largest, shorter_side(folder / name))
+            largest = max(largest, side_of(image_sides(folder / name, enough)))
+        if largest >= enough:
+            return enough
     return largest

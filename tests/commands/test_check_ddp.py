@@ -23,7 +23,7 @@ def test_every_method_learns_on_two_processes_what_it_learns_on_one(capsys):
     assert main(["check-ddp", "--accelerator", "cpu"]) == 0
     rows = rows_of(capsys.readouterr().out)
     assert list(rows) == list(CASES)
-    assert {type(CASES[name]()).__name__ for name in rows} == set(methods.__all__)
+    assert {type(CASES[name]()).__name__ for name in rows} == set(methods.__all__) - {"Pretrained"}
     assert all(max(row[:3]) <= 1e-9 and row[3] == "ok" for row in rows.values())
 
 

@@ -49,7 +49,7 @@ def test_an_overlay_sets_its_budget(parser, recipe, overlay):
 def test_the_overlays_for_any_recipe_keep_its_budget_and_measurements(parser, recipe):
     """They set different keys, so one parse tries all three."""
     arguments = ["fit", *(f"--config={name}" for name in (recipe, *FOR_ALL))]
-    arguments += ["--data.path=."] * (recipe == "images.yaml")
+    arguments += ["--data.path=."] * (recipe in ("images.yaml", "pretrained.yaml"))
     trainer = parse_settings(parser, CommandLine.parse(arguments)).trainer
     own = RECIPES[recipe]["trainer"]
     assert (trainer.max_steps, len(trainer.callbacks)) == (own["max_steps"], len(own["callbacks"]))

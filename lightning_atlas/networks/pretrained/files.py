@@ -57,7 +57,8 @@ class ModelFiles:
         if not paths:
             raise InputError(
                 f"{self.name} has no model.safetensors. Weights in .bin and .pth files are "
-                "pickles, which can run code, so they are not loaded. Save them as safetensors."
+                "pickles, which can run code, so they are not loaded. Save them with "
+                "safe_serialization=True."
             )
         digest = hashlib.sha256()
         for path in paths:

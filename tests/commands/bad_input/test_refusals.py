@@ -167,6 +167,9 @@ def test_a_mac_trains_on_its_cpu(command, machine, tmp_path):
 @pytest.mark.parametrize("name", [n for n, path in shipped_configs().items() if is_recipe(path)])
 def test_every_recipe_is_accepted_with_one_step(name, command, tmp_path):
     flags = ""
+    if name == "pretrained.yaml":  # It is for `test`.
+        assert "nothing to fit" in command(f"fit --config {name} --data.path .")
+        return
     if name == "sequence.yaml":
         np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(2000, 2)))
         flags = "--data.path a.npy"
