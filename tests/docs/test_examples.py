@@ -51,11 +51,11 @@ def given_to_atari():
 
 def given_to_spectrum():
     regions = data.RegionsDataModule()
-    for run in ("runs/0", "runs/1"):
-        options = {"default_root_dir": run, "logger": False, "enable_checkpointing": False}
+    for folder in ("runs/0", "runs/1"):
+        options = {"default_root_dir": folder, "logger": False, "enable_checkpointing": False}
         trainer = Trainer(max_steps=4, limit_val_batches=0, callbacks=[KernelPCA()], **options)
         trainer.fit(KernelContrastive(), regions)
-        trainer.save_checkpoint(f"{run}/checkpoints/last.ckpt")
+        trainer.save_checkpoint(f"{folder}/checkpoints/last.ckpt")
     inputs, _ = regions.grid_inputs()
     return {"first_run": "runs/0", "second_run": "runs/1", "data": regions, "inputs": inputs}
 
