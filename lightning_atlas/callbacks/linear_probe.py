@@ -17,10 +17,11 @@ from lightning_atlas.evaluation.representations import ChartSlots, Leading
 from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
 from lightning_atlas.probing.penalty_path import PATH_EPOCHS
 from lightning_atlas.probing.probe import Protocol
-from lightning_atlas.probing.scores import average_scores
+from lightning_atlas.probing.scores import Scores, average_scores
 
 # A probe on a few eigenfunctions needs larger weights than the benchmark's Adam steps reach.
 _TO_OPTIMUM = Protocol(whiten=True, schedule=None)
+_SHOWN_BY_GROUP = ("accuracy", "r2")
 
 
 class LinearProbe(Measurement):
@@ -138,6 +139,7 @@ class LinearProbe(Measurement):
             name = self._named("true_eigenfunction_probe")
             outcomes |= self._probe_leading(subject, data.true_eigenfunctions, name, split)
         self._note_epoch_caps(outcomes)
+        self._report_groups(outcomes, self._splits.groups(subject.trainer, split))
         return self._report(outcomes)
 
     def _named(self, name: str) -> str:
@@ -191,18 +193,30 @@ class LinearProbe(Measurement):
                     f"({capped[1]} untrained)."
                 )
 
-    def _report(self, outcomes: dict[str, Outcome]) -> Metrics:
+    def _scores(self, outcomes: dict[str, Outcome]) -> dict[str, list[Scores]]:
+        """Each variable's scores under each probe, and under the guesses that need no features."""
         scores = {name: outcome.scores for name, outcome in outcomes.items()}
         guesses = next(iter(outcomes.values())).guess_scores
         for name, score in (("majority", "f1"), ("mean_predictor", "r2")):
             scores[self._named(name)] = [guess if score in guess else {} for guess in guesses]
+        return scores
 
+    def _report_groups(self, outcomes: dict[str, Outcome], groups: dict[str, list[int]]) -> None:
+        for group, members in sorted(groups.items()):
+            row: dict[str, Any] = {"group": group, "rows": len(members)}
+            found = {name: o.by_group[group] for name, o in outcomes.items() if group in o.by_group}
+            for name, by_variable in (self._scores(found) if found else {}).items():
+                means = average_scores(by_variable, self._variables)
+                row |= prefixed(name, {k: means[k] for k in _SHOWN_BY_GROUP if k in means})
+            self.findings.tables.setdefault(self._named("probe_by_group"), []).append(row)
+
+    def _report(self, outcomes: dict[str, Outcome]) -> Metrics:
         rows: list[dict[str, Any]] = [
             {"variable": variable.name, "categories": ", ".join(variable.categories)}
             for variable in self._variables
         ]
         metrics: Metrics = {}
-        for name, by_variable in scores.items():
+        for name, by_variable in self._scores(outcomes).items():
             metrics |= prefixed(name, average_scores(by_variable, self._variables))
             for row, variable_scores in zip(rows, by_variable, strict=True):
                 row |= prefixed(name, variable_scores)

@@ -7,7 +7,7 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
-from lightning_atlas.contracts import LabelledData, Split, Variable
+from lightning_atlas.contracts import GroupedData, LabelledData, Split, Variable
 from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.loaders import (
@@ -42,6 +42,15 @@ class LabelledSplits(SplitLoaders):
             for batch in self.batches(trainer, split):
                 return inputs_and_labels(batch)
         raise InputError(f"The labelled {split} split is empty. Give it at least one sample.")
+
+    def groups(self, trainer: Trainer, split: Split) -> dict[str, list[int]]:
+        """The rows of each group, such as a subject. Empty for data without groups."""
+        data = datamodule_of(trainer)
+        rows: dict[str, list[int]] = {}
+        if isinstance(data, GroupedData) and not self.loaders:
+            for row, group in enumerate(data.label_groups(split)):
+                rows.setdefault(str(group), []).append(row)
+        return rows
 
     def variables(self, trainer: Trainer) -> list[Variable]:
         """One for each label column. Empty without labels."""

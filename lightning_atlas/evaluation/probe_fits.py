@@ -1,7 +1,7 @@
 """Fitted probes, kept for as long as the model and the data stay the same."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lightning import Trainer
@@ -9,6 +9,7 @@ from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
 
 from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.cache import Cache
 from lightning_atlas.evaluation.fingerprints import data_fingerprint, model_fingerprint
 from lightning_atlas.evaluation.frozen_model import Subject
@@ -16,7 +17,7 @@ from lightning_atlas.evaluation.labelled_splits import LabelledSplits, encode
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.measurement import Measurement
 from lightning_atlas.limits import require_room_for_probe
-from lightning_atlas.probing.labels import label_doubts, require_labels, unseen_share
+from lightning_atlas.probing.labels import has_label, label_doubts, require_labels, unseen_share
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.probing.scores import Scores, score_variables
@@ -33,6 +34,8 @@ class Outcome:
     """The scores of the majority class, or of the mean."""
     labels: dict[Split, Tensor]
     """The labels of every split that was fitted, tuned or scored on."""
+    by_group: dict[str, "Outcome"] = field(default_factory=dict)
+    """The result on each group's rows alone. A group that lacks some variable's labels has none."""
 
 
 @dataclass(frozen=True)
@@ -66,17 +69,40 @@ class ProbeFits:
                 for name, protocol in protocols.items()
             }
             labels: dict[Split, Tensor] = {"train": fitting.labels, "val": tuning.labels}
-            return probes, labels, self._score(probes, tuning, labels)
+            return probes, labels, self._score_split(trainer, "val", probes, tuning, labels)
 
         data = self.cache.fetch("data fingerprint", lambda: data_fingerprint(train, val))
         settings = variables, protocols, self.ignore_label, run_seed()
-        key = (data, model_fingerprint(subject, example), settings)
+        groups = self.splits.groups(trainer, "val")
+        key = (data, groups, model_fingerprint(subject, example), settings)
         entry = ("probes", subject.is_control, *protocols)
         probes, labels, validation = self.cache.fetch(entry, fit, key, lasting=True)
         if split == "val":
             return validation
         test = encoded(split, self.splits.batches(trainer, split))
-        return self._score(probes, test, labels | {split: test.labels})
+        return self._score_split(trainer, split, probes, test, labels | {split: test.labels})
+
+    def _score_split(
+        self,
+        trainer: Trainer,
+        split: Split,
+        probes: dict[str, Probe],
+        data: Labelled,
+        labels: dict[Split, Tensor],
+    ) -> dict[str, Outcome]:
+        """The result on the whole split, and on each of its groups."""
+        outcomes, groups = self._score(probes, data, labels), self.splits.groups(trainer, split)
+        if groups and (count := sum(map(len, groups.values()))) != len(data.labels):
+            raise InputError(
+                f"label_groups gives {count:,} groups for the {len(data.labels):,} labelled rows "
+                f"of the {split} split. Give one for each row."
+            )
+        for group, rows in groups.items():
+            part = Labelled(data.features[rows], data.labels[rows])
+            if has_label(part.labels, self.ignore_label).any(0).all():
+                for name, outcome in self._score(probes, part, labels).items():
+                    outcomes[name].by_group[group] = outcome
+        return outcomes
 
     def _score(
         self, probes: dict[str, Probe], data: Labelled, labels: dict[Split, Tensor]
