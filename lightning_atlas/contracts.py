@@ -5,7 +5,7 @@ optional extra that any class can offer by having the right methods, with no bas
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor, nn
@@ -84,6 +84,8 @@ class Variable:
     name: str
     categories: tuple[str, ...] = ()
     task: Literal["classification", "regression"] = "classification"
+    classes: tuple[str, ...] = field(default=(), compare=False)
+    """The names of the labels 0, 1, ..., if each data set numbers its own classes."""
 
 
 @runtime_checkable

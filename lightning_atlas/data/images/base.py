@@ -78,7 +78,8 @@ class ImageDataModule(PairDataModule):
         return Pairs(len(images), partial(self._draw_pairs, images, read), random_views=True)
 
     def label_variables(self) -> list[Variable]:
-        return [Variable("class")] if len(self.catalogue.classes) > 1 else []
+        classes = tuple(self.catalogue.classes)
+        return [Variable("class", classes=classes)] if len(classes) > 1 else []
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         """Whole images and `[batch, 1]` labels, which index the sorted class names."""

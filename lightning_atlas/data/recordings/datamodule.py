@@ -170,7 +170,7 @@ class SequenceDataModule(PairDataModule):
         return Pairs(len(starts), pairs, random_views=False)
 
     def label_variables(self) -> list[Variable]:
-        return [Variable(name, task=labels.task) for name, labels in self._labels.items()]
+        return [Variable(n, (), v.task, tuple(v.classes)) for n, v in self._labels.items()]
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         starts = window_starts(self._blocks[split], self.window, self.stride)
