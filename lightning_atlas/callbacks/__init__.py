@@ -2,6 +2,7 @@
 
 from lightning_atlas.callbacks.atlas_monitor import AtlasMonitor
 from lightning_atlas.callbacks.discrepancy import Discrepancy
+from lightning_atlas.callbacks.distribution_shift import DistributionShift
 from lightning_atlas.callbacks.feature_monitor import FeatureMonitor
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
@@ -11,6 +12,7 @@ from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
 __all__ = [
     "AtlasMonitor",
     "Discrepancy",
+    "DistributionShift",
     "Eigenbasis",
     "FeatureMonitor",
     "KernelPCA",

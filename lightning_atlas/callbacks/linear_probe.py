@@ -14,9 +14,18 @@ from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.measurement import callbacks_of
 from lightning_atlas.evaluation.probe_fits import Outcome, ProbeFits, report_label_doubts
 from lightning_atlas.evaluation.representations import ChartSlots, Leading
+from lightning_atlas.evaluation.shift.probe_scores import (
+    guess_scores,
+    is_transfer,
+    no_shared_labels,
+    transfer_doubts,
+)
+from lightning_atlas.evaluation.shift.saved_fits import SavedFit
+from lightning_atlas.evaluation.shift.saved_probe import PROBE_FORMAT, SavedProbe, probe_file
+from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
 from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
 from lightning_atlas.probing.penalty_path import PATH_EPOCHS
-from lightning_atlas.probing.probe import Protocol
+from lightning_atlas.probing.probe import Protocol, constant_guesses
 from lightning_atlas.probing.scores import Scores, average_scores
 
 # A probe on a few eigenfunctions needs larger weights than the benchmark's Adam steps reach.
@@ -28,7 +37,8 @@ class LinearProbe(Measurement):
     """Fits linear probes at every validation, and scores them on the test split.
 
     Probes are fitted on the train split and every choice is made on the validation split. Each
-    score is logged beside the untrained model's and the majority class's.
+    score is logged beside the untrained model's and the majority class's. The probes are saved
+    under `probes/`. On other data, the saved ones are scored too, as `transfer/probe/...`.
     See docs/reference/probes.md.
 
     Args:
@@ -85,6 +95,10 @@ class LinearProbe(Measurement):
             self.protocols_by_name[self._named(known[choice][0])] = known[choice][1]
         self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
         self._variables: list[Variable] = []
+        self._files = {
+            name: SavedFit(self, probe_file(name), PROBE_FORMAT, name)
+            for name in self._probe_names()
+        }
 
     @property
     def state_key(self) -> str:
@@ -137,8 +151,12 @@ class LinearProbe(Measurement):
         data = datamodule_of(subject.trainer)
         if self.eigenfunctions is not None and isinstance(data, KnownSpectrum):
             name = self._named("true_eigenfunction_probe")
-            outcomes |= self._probe_leading(subject, data.true_eigenfunctions, name, split)
+            outcomes |= self._probe_leading(
+                subject, self._fits, data.true_eigenfunctions, name, split
+            )
         self._note_epoch_caps(outcomes)
+        for doubt in transfer_doubts(outcomes, self._variables, self.ignore_label):
+            self.warn(doubt)
         self._report_groups(outcomes, self._splits.groups(subject.trainer, split))
         return self._report(outcomes)
 
@@ -150,24 +168,55 @@ class LinearProbe(Measurement):
         return [*self.protocols_by_name, *extra]
 
     def _probe_model(self, subject: Subject, split: Split) -> dict[str, Outcome]:
+        """Fit and save each probe. If the training run's is of other data, score that as well."""
+        basis = self._basis_of(subject)
+        outcomes = self._fit_probes(subject, self._fits, basis, split)
+        data, earlier = self._fits.fingerprint(subject.trainer), {}
+        for name, fitted in self._portable(outcomes, basis).items():
+            if content := self._files[name].exchange(subject, data, fitted.content()):
+                earlier[f"transfer/{name}"] = SavedProbe.of(content, subject.module, subject.device)
+        transferred = self._fits.transferred(subject, earlier, split)
+        if len(transferred) < len(earlier) and not subject.is_control:
+            self.warn(no_shared_labels(next(iter(earlier.values())).variables))
+        return outcomes | transferred
+
+    def _basis_of(self, subject: Subject) -> Eigenbasis | None:
+        if self.eigenfunctions is None:
+            return None
+        return callbacks_of(subject.trainer, KernelPCA)[0].basis_of(subject)
+
+    def _fit_probes(
+        self, subject: Subject, fits: ProbeFits, basis: Eigenbasis | None, split: Split
+    ) -> dict[str, Outcome]:
         outcomes: dict[str, Outcome] = {}
         if self.protocols_by_name:
             module = ChartSlots(subject.module) if self.per_chart else subject.module
             source = Subject(module, subject.trainer, subject.is_control)
-            outcomes |= self._fits.outcomes(source, self.protocols_by_name, split)
-        if self.eigenfunctions is not None:
-            basis = callbacks_of(subject.trainer, KernelPCA)[0].basis_of(subject)
+            outcomes |= fits.outcomes(source, self.protocols_by_name, split)
+        if self.eigenfunctions is not None and basis is not None:
             name = self._named("eigenfunction_probe")
-            outcomes |= self._probe_leading(subject, basis, name, split)
+            outcomes |= self._probe_leading(subject, fits, basis, name, split)
         return outcomes
 
+    def _portable(
+        self, outcomes: dict[str, Outcome], basis: Eigenbasis | None
+    ) -> dict[str, SavedProbe]:
+        labels = next(iter(outcomes.values())).labels["train"]
+        known = self._variables, constant_guesses(labels, self._variables, self.ignore_label)
+        return {
+            name: SavedProbe(outcome.probe, *known, self.per_chart)
+            if name in self.protocols_by_name
+            else SavedProbe(outcome.probe, *known, basis=basis)
+            for name, outcome in outcomes.items()
+        }
+
     def _probe_leading(
-        self, subject: Subject, functions: Any, name: str, split: Split
+        self, subject: Subject, fits: ProbeFits, functions: Any, name: str, split: Split
     ) -> dict[str, Outcome]:
         assert self.eigenfunctions is not None
         module = Leading(functions, self.eigenfunctions)
         source = Subject(module, subject.trainer, subject.is_control)
-        outcomes = self._fits.outcomes(source, {name: _TO_OPTIMUM}, split)
+        outcomes = fits.outcomes(source, {name: _TO_OPTIMUM}, split)
         found = outcomes[name].probe.readouts[0].weight.shape[1]
         if found < self.eigenfunctions and not subject.is_control:
             self.warn(
@@ -196,9 +245,10 @@ class LinearProbe(Measurement):
     def _scores(self, outcomes: dict[str, Outcome]) -> dict[str, list[Scores]]:
         """Each variable's scores under each probe, and under the guesses that need no features."""
         scores = {name: outcome.scores for name, outcome in outcomes.items()}
-        guesses = next(iter(outcomes.values())).guess_scores
-        for name, score in (("majority", "f1"), ("mean_predictor", "r2")):
-            scores[self._named(name)] = [guess if score in guess else {} for guess in guesses]
+        saved = next((o for name, o in outcomes.items() if is_transfer(name)), None)
+        for prefix, found in (("", next(iter(outcomes.values()))), ("transfer/", saved)):
+            if found is not None:
+                scores |= {prefix + self._named(k): v for k, v in guess_scores(found).items()}
         return scores
 
     def _report_groups(self, outcomes: dict[str, Outcome], groups: dict[str, list[int]]) -> None:
@@ -221,7 +271,8 @@ class LinearProbe(Measurement):
             for row, variable_scores in zip(rows, by_variable, strict=True):
                 row |= prefixed(name, variable_scores)
         for name, outcome in outcomes.items():
-            for row, readout in zip(rows, outcome.probe.readouts, strict=True):
+            fitted = [] if is_transfer(name) else outcome.probe.readouts
+            for row, readout in zip(rows, fitted, strict=False):
                 if readout.epochs is not None:
                     row[f"{name}/epochs"] = readout.epochs
         self.findings.tables[self._named("probe")] = rows

@@ -29,11 +29,13 @@ class LabelledSplits(SplitLoaders):
         require_choice("task", task, get_args(Task))
         super().__init__(*train_val_test)
         self.task = task
+        self.data: Any = None
+        """A DataModule to read in place of the trainer's."""
         if self.loaders and not {"train", "val"} <= set(self.loaders):
             raise InputError("Pass both train_loader and val_loader, or no loader at all.")
 
     def batches(self, trainer: Trainer, split: Split) -> Iterable[Any]:
-        data = datamodule_of(trainer)
+        data = self.data or datamodule_of(trainer)
         batches = self.loaders[split] if self.loaders else data.labelled_batches(split)
         return undisturbed(batches, split)
 
@@ -45,7 +47,7 @@ class LabelledSplits(SplitLoaders):
 
     def groups(self, trainer: Trainer, split: Split) -> dict[str, list[int]]:
         """The rows of each group, such as a subject. Empty for data without groups."""
-        data = datamodule_of(trainer)
+        data = self.data or datamodule_of(trainer)
         rows: dict[str, list[int]] = {}
         if isinstance(data, GroupedData) and not self.loaders:
             for row, group in enumerate(data.label_groups(split)):

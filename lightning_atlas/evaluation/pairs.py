@@ -39,6 +39,7 @@ class PairSupply(SplitLoaders):
         if self.loaders and "train" not in self.loaders:
             raise InputError("KernelPCA fits on train_loader. Pass it too, or no loader at all.")
         self.data: Any = None
+        self.read: Callable[[Any], tuple[Tensor, ...]] = as_pair
         self.cut_short: set[Split] = set()
         """The splits of which only the start could be read."""
 
@@ -84,7 +85,7 @@ class PairSupply(SplitLoaders):
 
     def _sample(self, split: Split, num_pairs: int) -> Sample:
         on_cut = partial(self.cut_short.add, split)
-        return Sample(self.loaders[split], split, num_pairs, as_pair, on_cut)
+        return Sample(self.loaders[split], split, num_pairs, self.read, on_cut)
 
 
 def _in_turn(sample: Iterable[Part]) -> Iterator[LazyBatch]:

@@ -1,8 +1,8 @@
 """Fitted probes, kept for as long as the model and the data stay the same."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 from lightning import Trainer
 from lightning.fabric.utilities.data import sized_len
@@ -16,6 +16,7 @@ from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits, encode
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.measurement import Measurement
+from lightning_atlas.evaluation.shift.saved_probe import SavedProbe
 from lightning_atlas.limits import require_room_for_probe
 from lightning_atlas.probing.labels import has_label, label_doubts, require_labels, unseen_share
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
@@ -53,45 +54,67 @@ class ProbeFits:
         """The result of each named protocol on the subject's features."""
         trainer, variables = subject.trainer, self.variables
         example = subject.features(self.splits.first_batch(trainer, "train")[0])
-        train, val = self.splits.batches(trainer, "train"), self.splits.batches(trainer, "val")
+        train = self.splits.batches(trainer, "train")
         whiten = any(protocol.whiten for protocol in protocols.values())
         require_room_for_probe((sized_len(train) or 0) * len(example), example.shape[1], whiten)
 
-        def encoded(split: Split, batches: Iterable[Any]) -> Labelled:
-            data = encode(subject, batches, variables)
-            require_labels(data.labels, split, variables, self.ignore_label)
-            return data
-
         def fit() -> tuple[dict[str, Probe], dict[Split, Tensor], dict[str, Outcome]]:
-            fitting, tuning = encoded("train", train), encoded("val", val)
+            fitting, tuning = self._encoded(subject, "train"), self._encoded(subject, "val")
             probes = {
                 name: fit_probe(fitting, tuning, variables, protocol, run_seed(), self.ignore_label)
                 for name, protocol in protocols.items()
             }
             labels: dict[Split, Tensor] = {"train": fitting.labels, "val": tuning.labels}
-            return probes, labels, self._score_split(trainer, "val", probes, tuning, labels)
+            score = partial(self._score, probes, labels)
+            return probes, labels, self._with_groups(trainer, "val", tuning, score)
 
-        data = self.cache.fetch("data fingerprint", lambda: data_fingerprint(train, val))
+        data = self.fingerprint(trainer), self.splits.groups(trainer, "val")
         settings = variables, protocols, self.ignore_label, run_seed()
-        groups = self.splits.groups(trainer, "val")
-        key = (data, groups, model_fingerprint(subject, example), settings)
+        key = (data, model_fingerprint(subject, example), settings)
         entry = ("probes", subject.is_control, *protocols)
         probes, labels, validation = self.cache.fetch(entry, fit, key, lasting=True)
         if split == "val":
             return validation
-        test = encoded(split, self.splits.batches(trainer, split))
-        return self._score_split(trainer, split, probes, test, labels | {split: test.labels})
+        test = self._encoded(subject, split)
+        score = partial(self._score, probes, labels | {split: test.labels})
+        return self._with_groups(trainer, split, test, score)
 
-    def _score_split(
+    def transferred(
+        self, subject: Subject, probes: Mapping[str, SavedProbe], split: Split
+    ) -> dict[str, Outcome]:
+        """The result of probes of other data, as they are. One that knows no variable has none."""
+        outcomes: dict[str, Outcome] = {}
+        encoded: dict[object, Labelled] = {}
+        for name, saved in probes.items():
+            columns, saved = saved.for_variables(self.variables)
+            if not columns:
+                continue
+            if (reads := (saved.basis, saved.per_chart)) not in encoded:
+                reader = Subject(saved.reader(subject.module), subject.trainer, subject.is_control)
+                encoded[reads] = self._encoded(reader, split)
+            score = partial(self._score_saved, name, saved, columns, split)
+            outcomes |= self._with_groups(subject.trainer, split, encoded[reads], score)
+        return outcomes
+
+    def fingerprint(self, trainer: Trainer) -> str:
+        """A hash of what the probes are fitted and tuned on."""
+        train, val = self.splits.batches(trainer, "train"), self.splits.batches(trainer, "val")
+        return self.cache.fetch("data fingerprint", lambda: data_fingerprint(train, val))
+
+    def _encoded(self, subject: Subject, split: Split) -> Labelled:
+        data = encode(subject, self.splits.batches(subject.trainer, split), self.variables)
+        require_labels(data.labels, split, self.variables, self.ignore_label)
+        return data
+
+    def _with_groups(
         self,
         trainer: Trainer,
         split: Split,
-        probes: dict[str, Probe],
         data: Labelled,
-        labels: dict[Split, Tensor],
+        score: Callable[[Labelled], dict[str, Outcome]],
     ) -> dict[str, Outcome]:
         """The result on the whole split, and on each of its groups."""
-        outcomes, groups = self._score(probes, data, labels), self.splits.groups(trainer, split)
+        outcomes, groups = score(data), self.splits.groups(trainer, split)
         if groups and (count := sum(map(len, groups.values()))) != len(data.labels):
             raise InputError(
                 f"label_groups gives {count:,} groups for the {len(data.labels):,} labelled rows "
@@ -100,12 +123,12 @@ class ProbeFits:
         for group, rows in groups.items():
             part = Labelled(data.features[rows], data.labels[rows])
             if has_label(part.labels, self.ignore_label).any(0).all():
-                for name, outcome in self._score(probes, part, labels).items():
+                for name, outcome in score(part).items():
                     outcomes[name].by_group[group] = outcome
         return outcomes
 
     def _score(
-        self, probes: dict[str, Probe], data: Labelled, labels: dict[Split, Tensor]
+        self, probes: dict[str, Probe], labels: dict[Split, Tensor], data: Labelled
     ) -> dict[str, Outcome]:
         variables, ignored = self.variables, self.ignore_label
         guesses = constant_guesses(labels["train"], variables, ignored)
@@ -114,6 +137,18 @@ class ProbeFits:
             name: Outcome(probe, score_probe(probe, data, variables, ignored), guess_scores, labels)
             for name, probe in probes.items()
         }
+
+    def _score_saved(
+        self, name: str, saved: SavedProbe, columns: list[int], split: Split, data: Labelled
+    ) -> dict[str, Outcome]:
+        def spread(scores: list[Scores]) -> list[Scores]:
+            by_column = dict(zip(columns, scores, strict=True))
+            return [by_column.get(column, {}) for column in range(len(self.variables))]
+
+        known, options = data.columns(columns), (saved.variables, self.ignore_label)
+        scores = spread(score_probe(saved.probe, known, *options))
+        guess_scores = spread(score_variables(saved.guesses, known.labels, *options))
+        return {name: Outcome(saved.probe, scores, guess_scores, {split: known.labels})}
 
 
 def report_label_doubts(

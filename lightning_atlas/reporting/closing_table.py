@@ -15,7 +15,17 @@ from lightning_atlas.reporting.summary import is_from_python, last_split, split_
 _HEADLINE = re.compile(
     r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index)|(per_chart/)?\w+/(f1|accuracy|auc|r2)"
     r"|\w+/(held_out_mean|max_residual)|\w+/(top_\d+/)?(eigenvalue_error|alignment)"
+    r"|([\w-]+/)?(transfer|adapted|refitted)/([\w-]+/)+(f1|accuracy|auc|r2|held_out_mean)"
+    r"|([\w-]+/)?shift/([\w-]+/)?(alignment|orthonormality_error)"
 )
+_ORIGINS = {
+    "transfer": "as saved",
+    "shift": "as saved",
+    "adapted": "adapted without labels",
+    "refitted": "refitted",
+}
+_OF_OTHER_DATA = re.compile(rf"(?:^|/)({'|'.join(_ORIGINS)})/")
+_IS_FITTED = re.compile(r"probe/|(majority|mean_predictor|knn)/|held_out_mean|max_residual")
 # Probes and their baselines first, then the spectrum against the truth, and the loss last.
 _READING_ORDER = (
     "^probe/",
@@ -40,6 +50,8 @@ class Score(NamedTuple):
     name: str
     trained: float
     untrained: float | None
+    origin: str = ""
+    """On other data than the training run's: whether its probe or basis was fitted again."""
 
 
 def headline_scores(summary: dict[str, Any]) -> tuple[str, list[Score]]:
@@ -51,12 +63,25 @@ def headline_scores(summary: dict[str, Any]) -> tuple[str, list[Score]]:
     if is_from_python(summary):  # Add what the user's module logged.
         names += [name for name in results if "/" not in name and name not in names]
         names = names or results
-    return split, [Score(name, scored[name], scored.get(f"untrained/{name}")) for name in names]
+    is_other_data = trained_on(summary) not in (None, UNKNOWN_DATA)
+
+    def origin(name: str) -> str:
+        if found := _OF_OTHER_DATA.search(name):
+            return _ORIGINS[found[1]]
+        if is_other_data and _IS_FITTED.search(name):
+            return "refitted on this data"
+        return "fitted on this data" * (f"transfer/{name}" in scored)
+
+    return split, [Score(n, scored[n], scored.get(f"untrained/{n}"), origin(n)) for n in names]
 
 
-def _reading_order(name: str) -> tuple[int, str]:
+def _reading_order(name: str) -> tuple[str, int, str]:
+    """Scores of saved fits come after the others, kind by kind."""
+    found = _OF_OTHER_DATA.search(name)
+    kind = f"{name[: found.start()]} {list(_ORIGINS).index(found[1])}" if found else ""
+    name = name[found.end() :] if found else name
     places = (i for i, pattern in enumerate(_READING_ORDER) if re.search(pattern, name))
-    return next(places, len(_READING_ORDER)), name
+    return kind, next(places, len(_READING_ORDER)), name
 
 
 def budget_sentences(summary: dict[str, Any]) -> list[str]:
@@ -94,9 +119,9 @@ def closing_table(summary: dict[str, Any]) -> str:
     title += ", trained on other data" if trained_on(summary) not in (None, UNKNOWN_DATA) else ""
     width = max([len(title), *(len(score.name) + 2 for score in scores)])
     lines = [f"{title:<{width}}{'result':>10}{'untrained':>11}"]
-    for name, trained, untrained in scores:
-        control = "" if untrained is None else f"{untrained:>11.3f}"
-        lines.append(f"  {name:<{width - 2}}{trained:>10.3f}{control}")
+    for name, trained, untrained, origin in scores:
+        control = "" if untrained is None else f"{untrained:.3f}"
+        lines.append(f"  {name:<{width - 2}}{trained:>10.3f}{control:>11}  {origin}".rstrip())
     remarks = budget_sentences(summary) + summary["notes"]
     remarks += [f"Warning: {message}" for message in summary["warnings"]]
     return "\n".join([*lines, "", *(fill(r, _WIDTH, subsequent_indent="  ") for r in remarks)])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.errors import InputError, require_at_least
-from lightning_atlas.spectral.spectrum import steady_signs
+from lightning_atlas.spectral.spectrum import NEGLIGIBLE, leading_directions, steady_signs
 
 
 class FiniteChain:
@@ -179,6 +179,66 @@ class FiniteChain:
         constraint = math.sqrt(d) * max(best_norm - radius, 0)
         return estimation + constraint + math.sqrt(self.minimax_error(d, epsilon))
 
+    # Distribution shift: targets are smooth on this chain's pairs, and errors count under q(a).
+
+    def shifted_error(self, functions: Tensor, q_a: Any, epsilon: float) -> float:
+        """(ε/2) ‖(I − Π) D_q^½ L^-½‖²: the largest squared error under q of a span of functions,
+        on a target whose discrepancy is at most ε.
+
+        It is infinite unless the span holds the indicator of each communicating class.
+
+        Args:
+            functions: `[|A|, d]` values of the functions.
+            q_a: `[|A|]` probabilities of the views after the shift.
+            epsilon: The largest discrepancy of a target, on this chain's pairs.
+        """
+        require_at_least(0, epsilon=epsilon)
+        root = self._shifted(q_a).sqrt()[:, None]
+        functions = torch.as_tensor(functions, dtype=torch.float64)
+        if functions.ndim != 2 or len(functions) != len(root):
+            raise InputError(f"functions must be [{len(root)}, d], not {list(functions.shape)}.")
+        span = torch.nn.functional.normalize(root * functions, dim=0, eps=1e-150)
+        residuals = root * self.eigenfunctions
+        residuals = residuals - span @ (torch.linalg.pinv(span, rtol=NEGLIGIBLE) @ residuals)
+        classes = len(self.communicating_classes)
+        if residuals[:, :classes].square().sum() > NEGLIGIBLE:  # These have no discrepancy at all.
+            return math.inf
+        scaled = residuals[:, classes:] * (1 - self.eigenvalues[classes:]).rsqrt()
+        return epsilon / 2 * float(torch.linalg.matrix_norm(scaled, 2)) ** 2
+
+    def shifted_error_bound(self, d: int, q_a: Any, epsilon: float) -> float:
+        """max(q/p) · ε / (2(1 − λ_{d+1})): at least the `shifted_error` of f₁ … f_d."""
+        return float((self._shifted(q_a) * self._inverse_p_a).max()) * self.minimax_error(
+            d, epsilon
+        )
+
+    def minimax_basis(self, d: int, q_a: Any) -> Tensor:
+        """`[|A|, d]`: the span with the least `shifted_error`, orthonormal under q.
+
+        It solves L g = μ D_q g for the d smallest μ, the constant first, and its error is
+        ε / (2 μ_{d+1}). With q = p, it is the leading eigenfunctions.
+        """
+        q = self._shifted(q_a)
+        if not 1 <= d <= (most := int((q > 0).sum())):
+            raise InputError(f"d must be from 1 to {most}, the views that q_a has, but it is {d}.")
+        # q may be 0 somewhere, so solve Cov_q g = (L + D_q) g / (1 + μ) for its largest values.
+        scale = (self.p_a + q).rsqrt().nan_to_num(posinf=0)[:, None]
+        sizes, directions = leading_directions(scale * (self.laplacian + q.diag()) * scale.T)
+        white = scale * directions * sizes.rsqrt()
+        values, vectors = torch.linalg.eigh(white.T @ (q.diag() - q.outer(q)) @ white)
+        varying = white @ (vectors * values.rsqrt()).flip(1)[:, : d - 1]
+        functions = torch.cat([self._occurs[:, None].double(), varying], dim=1)
+        return functions * steady_signs(functions)
+
+    def _shifted(self, q_a: Any) -> Tensor:
+        q = _distributions("q_a", q_a, ndim=1)
+        if q.shape != self.p_a.shape or q[~self._occurs].any():
+            raise InputError(
+                f"q_a must have one probability for each of the {len(self.p_a)} views, and 0 for "
+                "a view that never occurs in this chain, since its pairs say nothing of that one."
+            )
+        return q
+
     def _require_dimension(self, d: int) -> None:
         if not 1 <= d <= (most := len(self.eigenvalues)):
             raise InputError(f"d must be from 1 to {most}, the number of views, but it is {d}.")
@@ -191,7 +251,7 @@ def _distributions(argument: str, values: Any, ndim: int) -> Tensor:
     except (TypeError, ValueError) as error:
         raise InputError(f"{argument} must be an array of numbers ({error}).") from error
     if table.ndim != ndim or table.numel() == 0:
-        shape = "[|Z|]" if ndim == 1 else "[|Z|, |A|]"
+        shape = {"p_z": "[|Z|]", "q_a": "[|A|]"}.get(argument, "[|Z|, |A|]")
         raise InputError(f"{argument} must have shape {shape}, but it has {list(table.shape)}.")
     if not (table.isfinite() & (table >= 0)).all():
         raise InputError(f"{argument} holds a negative, infinite or NaN value. Give probabilities.")

@@ -29,6 +29,14 @@ def alignment(left: Tensor, right: Tensor, p_a: Tensor | None = None) -> float:
     return float((first.T @ second).square().sum() / left.shape[1])
 
 
+def orthonormality_error(values: Tensor, p_a: Tensor | None = None) -> float:
+    """‖E[f fᵀ] − I‖ / √d in the Frobenius norm: 0 for functions that are orthonormal in L²(p)."""
+    values = values.double()
+    gram = values.T @ (values / len(values) if p_a is None else values * p_a.double()[:, None])
+    gram.diagonal().sub_(1)
+    return float(gram.norm()) / len(gram) ** 0.5
+
+
 def cosines(left: Tensor, right: Tensor, p_a: Tensor | None = None) -> Tensor:
     """`[left functions, right functions]`: the cosine of each two in L²(p)."""
     return _unit_columns(left, p_a).T @ _unit_columns(right, p_a)

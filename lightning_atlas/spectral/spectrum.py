@@ -40,18 +40,23 @@ class Spectrum:
 
     def functions(self, features: Tensor, kernel: Kernel | None = None) -> Tensor:
         """`[batch, components]`: each f_i, in float64."""
-        rows = features.double()
-        if self.landmarks is not None:
-            if kernel is None:
-                raise InputError("These eigenfunctions are made of a kernel. Pass that kernel.")
-            rows = kernel(rows, self.landmarks.to(rows))
+        rows = self.rows(features, kernel)
         return torch.addmm(self.bias.to(rows), rows, self.weights.to(rows))
+
+    def rows(self, features: Tensor, kernel: Kernel | None = None) -> Tensor:
+        """`[batch, width]`: the x that the functions are linear in, in float64."""
+        rows = features.double()
+        if self.landmarks is None:
+            return rows
+        if kernel is None:
+            raise InputError("These eigenfunctions are made of a kernel. Pass that kernel.")
+        return kernel(rows, self.landmarks.to(rows))
 
     def of_positive(self) -> "Spectrum":
         """The spectrum whose functions are the g_i. Without CCA, g_i = f_i."""
         if self.positive_weights is None or self.positive_bias is None:
             return self
-        return Spectrum(self.eigenvalues, self.positive_weights, self.positive_bias)
+        return Spectrum(self.eigenvalues, self.positive_weights, self.positive_bias, self.landmarks)
 
     @property
     def num_found(self) -> int:

@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor, nn
 
-from lightning_atlas.contracts import HasKernel
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.contracts import HasKernel, as_pair
+from lightning_atlas.errors import AtlasWarning, InputError, require_choice
+from lightning_atlas.evaluation.fingerprints import has_weights, parameter_norms
+from lightning_atlas.spectral.adaptation import Align, adapted
 from lightning_atlas.spectral.comparison import alignment
 from lightning_atlas.spectral.spectrum import Spectrum
 from lightning_atlas.storage import check_format, load_tensors, save_tensors
@@ -72,15 +74,47 @@ class Eigenbasis(nn.Module):
             raise InputError("batches is empty. Give at least one batch of inputs.")
         return alignment(*torch.cat(values, dim=1))
 
+    @torch.no_grad()
+    def adapt(self, pairs: Iterable[Any], align: Align = "rotation") -> Self:
+        """A basis of new data, mixed to match this one, so that a probe of this one still applies.
+
+        It spans the best functions for the new pairs. Its `eigenvalues` are their correlations
+        within those pairs, which need not descend. The pairs' features are held in memory.
+
+        Args:
+            pairs: Batches of unlabelled `(anchor, positive)` inputs, on the model's device.
+            align: "rotation" gives the functions mean 0 and variance 1 on the new data, which
+                undoes a change of sensor. "regression" keeps their present means and scales there,
+                which is right if only the frequencies of the inputs or classes have changed.
+        """
+        require_choice("align", align, get_args(Align))
+        features = [torch.stack([self.encode(view) for view in as_pair(b)]) for b in pairs]
+        if not features:
+            raise InputError("pairs is empty. Give batches of (anchor, positive).")
+        anchor, positive = torch.cat(features, dim=1)
+        return self.adapt_to_features(anchor, positive, align)
+
+    def adapt_to_features(self, anchor: Tensor, positive: Tensor, align: Align) -> Self:
+        """`adapt`, for pairs that `encode` has been applied to."""
+        if len(anchor) <= len(self.eigenvalues):
+            raise InputError(
+                f"{len(anchor)} pairs are too few to adapt {len(self.eigenvalues)} functions. "
+                "Give many more pairs than the model has features."
+            )
+        spectrum = adapted(self.spectrum, anchor, positive, self._kernel, align)
+        return type(self)(self.model, spectrum, self.features)
+
     def save(self, path: str | Path) -> None:
         """Write the basis without the model, whose weights are in its checkpoint."""
-        content = {
-            "format": BASIS_FORMAT,
-            "features": self.features,
-            "spectrum": vars(self.spectrum),
-            "parameter_norms": _parameter_norms(self.model),
-        }
-        save_tensors(content, Path(path))
+        save_tensors(self.content() | {"parameter_norms": parameter_norms(self.model)}, Path(path))
+
+    def content(self) -> dict[str, Any]:
+        """The basis as tensors and plain values, which `of` reads."""
+        return {"format": BASIS_FORMAT, "features": self.features, "spectrum": vars(self.spectrum)}
+
+    @classmethod
+    def of(cls, content: dict[str, Any], model: nn.Module) -> Self:
+        return cls(model, Spectrum(**content["spectrum"]), content["features"])
 
     @classmethod
     def load(cls, path: str | Path, model: nn.Module) -> Self:
@@ -88,7 +122,7 @@ class Eigenbasis(nn.Module):
         content = load_tensors(path)
         check_format(content.get("format"), BASIS_FORMAT, path)
         try:
-            basis = cls(model, Spectrum(**content["spectrum"]), content["features"])
+            basis = cls.of(content, model)
             saved_norms = content["parameter_norms"]
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} holds no eigenbasis. Use a run's eigenbasis.pt.") from error
@@ -97,8 +131,7 @@ class Eigenbasis(nn.Module):
                 f"{path} is made of a learned kernel, and {type(model).__name__} has none. "
                 "Load it beside the model of the same run."
             )
-        norms = _parameter_norms(model)
-        if norms.shape != saved_norms.shape or not norms.allclose(saved_norms, rtol=1e-4):
+        if not has_weights(model, saved_norms):
             message = (
                 f"{path} was fitted to other weights than this model's. Load the checkpoint that "
                 "its run last measured, or run `test` on this one to get its own basis."
@@ -106,7 +139,9 @@ class Eigenbasis(nn.Module):
             warnings.warn(message, AtlasWarning, stacklevel=2)
         return basis.eval()
 
-    def _evaluate(self, spectrum: Spectrum, inputs: Tensor) -> Tensor:
+    def encode(self, inputs: Tensor) -> Tensor:
+        """`[batch, width]`: the model's features that the functions are made of."""
+        spectrum = self.spectrum
         encode = self.model if self.features == "representation" else self.model.kernel_embedding
         features = encode(inputs)
         width = len(spectrum.weights) if spectrum.landmarks is None else spectrum.landmarks.shape[1]
@@ -115,19 +150,18 @@ class Eigenbasis(nn.Module):
                 f"This basis reads {width} features, and the model gives "
                 f"{list(features.shape[1:])}. Use the model that it was fitted to."
             )
-        values = spectrum.functions(features, getattr(self.model, "kernel", None))
+        return features
+
+    @property
+    def _kernel(self) -> Any:
+        return getattr(self.model, "kernel", None)
+
+    def _evaluate(self, spectrum: Spectrum, inputs: Tensor) -> Tensor:
+        features = self.encode(inputs)
+        values = spectrum.functions(features, self._kernel)
         return values.to(torch.promote_types(features.dtype, torch.float32))
 
 
 def basis_file(name: str) -> str:
     """The name of the file in which `KernelPCA(name=name)` saves its basis."""
     return "eigenbasis.pt" if name == "spectrum" else f"{name}_eigenbasis.pt"
-
-
-def _parameter_norms(model: nn.Module) -> Tensor:
-    """Each parameter's norm. Norms identify a checkpoint and, unlike a hash, survive a cast."""
-    norms = [
-        sum(float(part.double().square().sum()) for part in p.detach().flatten().split(2**20))
-        for p in model.parameters()
-    ]
-    return torch.tensor(norms, dtype=torch.float64).sqrt()

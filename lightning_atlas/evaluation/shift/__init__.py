@@ -1,0 +1,1 @@
+"""What a run fitted on its own data, carried over to other data."""

@@ -1,0 +1,153 @@
+"""Which saved probe or basis belongs to a model, and when a file may be replaced."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lightning import Trainer
+
+from lightning_atlas import distributed
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.fingerprints import has_weights, parameter_norms
+from lightning_atlas.evaluation.frozen_model import Subject
+from lightning_atlas.evaluation.measurement import Measurement
+from lightning_atlas.randomness import run_seed
+from lightning_atlas.reporting.provenance import UNKNOWN_DATA, other_data
+from lightning_atlas.storage import check_format, load_tensors, save_tensors
+
+Content = dict[str, Any]
+
+_CURE = "The DistributionShift callback can fit one on the training data and score it here."
+
+
+class _Plan(NamedTuple):
+    source: Path | None = None
+    """The folder whose file was fitted with these weights, on other data."""
+    doubt: str | None = None
+    """Why there is no such folder, although the data is other data."""
+    keeps_file: bool = False
+    """Whether the file in our own folder must stay as it is."""
+
+
+class SavedFit:
+    """One file of a run's folder, such as a probe, with the control's under `untrained/`.
+
+    Besides its content, the file records the weights and the data that it was fitted to. Every
+    process makes the same calls, and only the first touches files.
+
+    Args:
+        callback: Its folder is written to, and it gets the notes and warnings.
+        file: The path within a run's folder.
+        newest_format: The latest format of the content that can be read.
+        metric: What the callback logs the fit's scores as.
+    """
+
+    def __init__(self, callback: Measurement, file: str, newest_format: int, metric: str) -> None:
+        self.callback, self.file, self.metric = callback, file, metric
+        self.newest_format = newest_format
+        self._training_folder: Path | None = None
+        self._plan = _Plan()
+
+    def exchange(self, subject: Subject, data: str, content: Content) -> Content | None:
+        """Save what was just fitted. If that was on other data, return what training saved.
+
+        Call it for the model first, and then for its control. `data` is the data's fingerprint.
+        """
+        folder, earlier = self.callback.folder, None
+        is_fit = subject.trainer.state.fn == "fit"
+        if folder is not None:
+            if is_fit:
+                self._training_folder, self._plan = folder, _Plan()
+            elif not subject.is_control:
+                try:
+                    self._plan = self._make_plan(subject, data, folder)
+                except InputError as error:  # The refitted scores stand without the file.
+                    self._plan = _Plan(None, str(error), (folder / self.file).exists())
+            if self._plan.source is not None:
+                earlier = self._read(self._plan.source, subject)
+            if not self._plan.keeps_file:
+                origin = {"data": data, "seed": run_seed(), "is_of_fit": is_fit}
+                stamp = origin | {"parameter_norms": parameter_norms(subject.module)}
+                save_tensors(content | stamp, self._path(folder, subject))
+        if is_fit:
+            return None
+        self._plan, earlier = distributed.first_value((self._plan, earlier))
+        if not subject.is_control:
+            self._explain()
+        return earlier
+
+    def _make_plan(self, subject: Subject, data: str, folder: Path) -> _Plan:
+        trainer = subject.trainer
+        home = self._training_folder or folder
+        if trainer.ckpt_path:
+            beside = Path(trainer.ckpt_path).absolute().parent.parent
+            is_run = (beside / self.file).exists() or (beside / "config.yaml").exists()
+            home = beside if is_run else home
+        ours = self._load(folder, subject)
+        saved = ours if home == folder else self._load(home, subject)
+
+        def is_other(stored: Content) -> bool:
+            if stored.get("data") == data:
+                return False
+            # Another seed draws other samples of the same data, and older files record no data.
+            return stored.get("seed") == run_seed() or _recorded_as_other(trainer) is not False
+
+        keeps_file = False
+        if ours is not None:
+            # Scoring the best checkpoint on the training run's data replaces the last one's file.
+            reasons: Callable[[list[bool]], bool] = any if _fits(ours, subject) else all
+            keeps_file = reasons([ours.get("is_of_fit", True), is_other(ours)])
+        if saved is not None and _fits(saved, subject):
+            return _Plan(home if is_other(saved) else None, None, keeps_file)
+        if saved is None and _recorded_as_other(trainer):
+            return _Plan(None, f"The training run saved no {self.file}. {_CURE}", keeps_file)
+        if saved is not None and saved.get("is_of_fit", True) and is_other(saved):
+            return _Plan(None, f"{home / self.file} is of other weights. {_CURE}", keeps_file)
+        return _Plan(keeps_file=keeps_file)
+
+    def _explain(self) -> None:
+        if self._plan.source is not None:
+            self.callback.findings.notes.append(
+                f"transfer/{self.metric} is as it was saved in {self._plan.source}, from other "
+                f"data. {self.metric} was refitted on this data."
+            )
+        elif self._plan.doubt is not None:
+            self.callback.warn(
+                f"{self.metric} was refitted on this data, so it does not show how the training "
+                f"run's carries over (transfer/{self.metric}). {self._plan.doubt}"
+            )
+
+    def _path(self, folder: Path, subject: Subject) -> Path:
+        return folder / "untrained" / self.file if subject.is_control else folder / self.file
+
+    def _load(self, folder: Path, subject: Subject) -> Content | None:
+        if not (path := self._path(folder, subject)).is_file():
+            return None
+        content = load_tensors(path)
+        check_format(content.get("format"), self.newest_format, path)
+        if "parameter_norms" not in content:
+            raise InputError(f"{path} is not what a run saves under that name. Remove it.")
+        return content
+
+    def _read(self, folder: Path, subject: Subject) -> Content | None:
+        with suppress(InputError):  # Only a control's file can be damaged by now.
+            if (content := self._load(folder, subject)) and _fits(content, subject):
+                return content
+        return None
+
+
+def _fits(content: Content, subject: Subject) -> bool:
+    return has_weights(subject.module, content["parameter_norms"])
+
+
+def _recorded_as_other(trainer: Trainer) -> bool | None:
+    """Whether the run's record says that training ended on other data. None if it cannot tell."""
+    for callback in getattr(trainer, "callbacks", []):
+        record: Any = getattr(callback, "record", None)
+        stages = getattr(record, "training", {}).get("stages")
+        if stages and stages[-1]["data"] != UNKNOWN_DATA:
+            if other_data(stages[-1], record.scored_on):
+                return True
+            return False if record.commands else None  # From Python, arrays have no name.
+    return None
