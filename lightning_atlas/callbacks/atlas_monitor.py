@@ -1,12 +1,13 @@
 """How a model uses its charts, and how many of its units are dead."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
@@ -15,16 +16,32 @@ from torch import Tensor
 from lightning_atlas import distributed
 from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
 from lightning_atlas.callbacks.run_report import RunReport
-from lightning_atlas.contracts import HasAtlas, LabelledData, PairData, Split, inputs_of
+from lightning_atlas.contracts import (
+    GroupedData,
+    HasAtlas,
+    LabelledData,
+    PairData,
+    Split,
+    inputs_of,
+)
 from lightning_atlas.errors import AtlasWarning, InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.loaders import check_loader, datamodule_of, undisturbed
 from lightning_atlas.evaluation.measurement import require_file_name, require_own_name
 from lightning_atlas.evaluation.representations import ChartNumber
 from lightning_atlas.evaluation.samples import Sample, only_the_start
-from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges, adjusted_rand_index
+from lightning_atlas.probing.atlas_statistics import (
+    ChartTally,
+    UnitRanges,
+    adjusted_mutual_information,
+    adjusted_rand_index,
+)
 from lightning_atlas.probing.labels import has_label, minus_one_looks_unlabelled
 from lightning_atlas.randomness import run_seed, seeded
-from lightning_atlas.reporting.figures.atlas import SAMPLES_PER_CHART, chart_usage_figure
+from lightning_atlas.reporting.figures.atlas import (
+    SAMPLES_PER_CHART,
+    chart_usage_figure,
+    charts_by_group_figure,
+)
 
 _COLLAPSED_USAGE = 0.99
 
@@ -43,10 +60,18 @@ class _Survey:
         return _Survey(self.ranges + other.ranges, tally, samples)
 
 
+class _Inspection(NamedTuple):
+    survey: _Survey
+    groups: dict[tuple[Split, str], Tensor]
+    """For each group of a split, how many of its rows go to each chart."""
+    metrics: Metrics
+
+
 class AtlasMonitor(Measurement):
     """Logs membership entropy, chart usage, chart similarity and the share of dead units.
 
-    For a model without an atlas it logs the dead units of its features alone.
+    For a model without an atlas it logs the dead units of its features alone. Where the data
+    has groups, such as subjects, `atlas/group_information` says how far the charts follow them.
     See docs/reference/probes.md.
 
     Args:
@@ -108,8 +133,9 @@ class AtlasMonitor(Measurement):
         return self.loader is None
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
-        survey, metrics = self._inspect(subject, split)
-        control, untrained = self.control(subject, split, partial(self._inspect, split=split))
+        survey, groups, metrics = self._inspect(subject, split)
+        inspect = partial(self._inspect, split=split)
+        control, untrained_groups, untrained = self.control(subject, split, inspect)
         if survey.ranges.dead_share() == 1 > control.ranges.dead_share():
             self.warn(
                 "The model has collapsed: every unit is dead, so all inputs get the same features. "
@@ -118,32 +144,56 @@ class AtlasMonitor(Measurement):
         if survey.tally is not None:
             usage, untrained_usage = survey.tally.usage, control.tally.usage
             if not self.has_control(subject, split):
-                untrained_usage = torch.full_like(usage, torch.nan)
+                untrained_usage, untrained_groups = torch.full_like(usage, torch.nan), {}
             self._note_collapse(usage, untrained_usage)
+            prefix = f"{self.name}_" if self.name else ""
+            if rows := _group_table(groups, untrained_groups):
+                self.findings.tables[f"{prefix}charts_by_group"] = rows
             if subject.trainer.state.fn != TrainerFn.FITTING:
                 figure = partial(chart_usage_figure, usage, untrained_usage, survey.samples)
-                prefix = f"{self.name}_" if self.name else ""
                 self.draw(subject.trainer, f"{prefix}chart_usage", figure)
+                if rows:
+                    figure = partial(charts_by_group_figure, rows)
+                    self.draw(subject.trainer, f"{prefix}charts_by_group", figure)
         return metrics | prefixed("untrained", untrained)
 
-    def _inspect(self, subject: Subject, split: Split) -> tuple[_Survey, Metrics]:
-        survey = self._survey(subject, split)
-        charts = survey.tally.summary() if survey.tally else {}
-        dead_units = {"dead_units": survey.ranges.dead_share()}
-        metrics = prefixed("atlas", charts | dead_units | self._agreement(subject, split))
-        return survey, prefixed(self.name, metrics)
+    def _inspect(self, subject: Subject, split: Split) -> _Inspection:
+        survey, charts_of = self._survey(subject, split), cache(partial(_labelled_charts, subject))
+        metrics = survey.tally.summary() if survey.tally else {}
+        metrics["dead_units"] = survey.ranges.dead_share()
+        metrics |= self._agreement(subject, split, charts_of)
+        groups = {}
+        if survey.tally is not None:
+            for part, names in self._groups(subject.trainer, split).items():
+                counts = _counts_by_group(charts_of(part)[0], names, len(survey.tally.counts))
+                groups |= {(part, name): row for name, row in counts.items()}
+                if len(counts) > 1:
+                    name = "training_group_information" if part == "train" else "group_information"
+                    metrics[name] = adjusted_mutual_information(torch.stack([*counts.values()]))
+        return _Inspection(survey, groups, prefixed(self.name, prefixed("atlas", metrics)))
 
-    def _agreement(self, subject: Subject, split: Split) -> Metrics:
+    def _groups(self, trainer: Trainer, split: Split) -> dict[Split, Sequence[str]]:
+        """The group of each labelled row: of `split`, and in the end of other training groups."""
+        data = datamodule_of(trainer)
+        if self.loader is not None or not isinstance(data, GroupedData):
+            return {}
+        groups = {split: data.label_groups(split)}
+        if trainer.state.fn != TrainerFn.FITTING:
+            training = data.label_groups("train")
+            if set(training) - set(groups[split]):
+                groups = {"train": training, **groups}
+        return {part: names for part, names in groups.items() if len(names)}
+
+    def _agreement(
+        self, subject: Subject, split: Split, charts_of: Callable[[Split], tuple[Tensor, Tensor]]
+    ) -> Metrics:
         if self.label is None:
             return {}
         columns = _class_columns(subject.trainer)
         if not columns:
             self.warn("The data has no class labels to compare charts with. Leave label out.")
             return {}
-        chooser = Subject(ChartNumber(subject.module), subject.trainer, subject.is_control)
-        with seeded(run_seed()):
-            batches = undisturbed(datamodule_of(subject.trainer).labelled_batches(split), split)
-            charts, labels = chooser.encode_labelled(batches)
+        charts, labels = charts_of(split)
         classes = labels.reshape(len(labels), -1)[:, columns[self.label]]
         if not classes.isfinite().all():
             raise InputError(f"The labels of {self.label} are not all finite. Drop those rows.")
@@ -161,7 +211,7 @@ class AtlasMonitor(Measurement):
                 f'AtlasMonitor: the label -1 of {self.label} looks like "unlabelled", but it is '
                 "scored as a class. Set ignore_label=-1 to leave those rows out."
             )
-        return {"adjusted_rand_index": adjusted_rand_index(charts[kept, 0], classes)}
+        return {"adjusted_rand_index": adjusted_rand_index(charts[kept], classes)}
 
     def _note_collapse(self, usage: Tensor, untrained_usage: Tensor) -> None:
         if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE:
@@ -196,6 +246,43 @@ def _class_columns(trainer: Trainer) -> dict[str, int]:
     data = datamodule_of(trainer)
     variables = data.label_variables() if isinstance(data, LabelledData) else []
     return {label.name: i for i, label in enumerate(variables) if label.task == "classification"}
+
+
+def _labelled_charts(subject: Subject, split: Split) -> tuple[Tensor, Tensor]:
+    """The chart of each labelled row, and its labels."""
+    chooser = Subject(ChartNumber(subject.module), subject.trainer, subject.is_control)
+    with seeded(run_seed()):
+        batches = undisturbed(datamodule_of(subject.trainer).labelled_batches(split), split)
+        charts, labels = chooser.encode_labelled(batches)
+    return charts[:, 0].long(), labels
+
+
+def _counts_by_group(charts: Tensor, names: Sequence[str], num_charts: int) -> dict[str, Tensor]:
+    if len(names) != len(charts):
+        raise InputError(
+            f"label_groups names {len(names):,} rows, and labelled_batches has {len(charts):,}. "
+            "Give one group for each row."
+        )
+    groups, indices = np.unique(np.asarray(names, dtype=str), return_inverse=True)
+    cells = torch.from_numpy(indices) * num_charts + charts
+    counts = cells.bincount(minlength=len(groups) * num_charts).view(-1, num_charts)
+    return dict(zip(groups.tolist(), counts, strict=True))
+
+
+def _group_table(
+    groups: dict[tuple[Split, str], Tensor], untrained: dict[tuple[Split, str], Tensor]
+) -> list[dict[str, Any]]:
+    """A row for each group, with the share of its rows that each chart gets."""
+    table = []
+    for (split, group), counts in groups.items():
+        row = {"group": group, "split": split, "rows": (total := int(counts.sum()))}
+        for name, found in (
+            ("chart", counts),
+            ("untrained_chart", untrained.get((split, group), ())),
+        ):
+            row |= {f"{name}_{chart}": int(count) / total for chart, count in enumerate(found)}
+        table.append(row)
+    return table
 
 
 def _survey_batch(subject: Subject, inputs: Tensor) -> _Survey:

@@ -14,15 +14,20 @@ from lightning_atlas.contracts import KnownSpectrum, Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
 from lightning_atlas.evaluation.fingerprints import model_fingerprint
-from lightning_atlas.evaluation.frozen_model import held_still
+from lightning_atlas.evaluation.frozen_model import held_still, untrained
+from lightning_atlas.evaluation.labelled_splits import LabelledSplits
+from lightning_atlas.evaluation.measurement import callbacks_of
 from lightning_atlas.evaluation.pairs import PairSupply
 from lightning_atlas.evaluation.samples import only_the_start
 from lightning_atlas.evaluation.spectrum import findings, scores
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis, Features, basis_file
 from lightning_atlas.evaluation.spectrum.figures import spectrum_figures
 from lightning_atlas.evaluation.spectrum.fit import Fit, fit_spectrum
+from lightning_atlas.evaluation.spectrum.labelled_values import Bases, LabelledSample, LabelSource
+from lightning_atlas.evaluation.spectrum.meaning import Meaning, MeaningReport
 from lightning_atlas.evaluation.spectrum.plan import Plan, Solver, automatic_solver
 from lightning_atlas.randomness import run_seed, seeded
+from lightning_atlas.runs.record import is_end_of_training
 
 
 class KernelPCA(ConcludingMeasurement):
@@ -40,14 +45,19 @@ class KernelPCA(ConcludingMeasurement):
     - the last four again as `top_<d>/...` for each d in `compare_top` and, given 32 components or
       more, as `gap/...` for the d (`gap/cut`) where a third sample's spectrum has its widest gap.
 
+    Where there are labels (the first `LinearProbe`'s, or else the DataModule's), the last
+    measurement also says what the functions mean: how much of each label each one explains, and a
+    probe's score on the first d, as `curve/eigenfunctions_<d>/accuracy` or `/r2`, beside
+    `curve/principal_components_<d>/...` and `curve/random_projections_<d>/...`.
+
     Args:
         solver: "exact" is PCA of the learned kernel on a listed grid, and "nystrom" on a sample.
             "rayleigh_ritz" needs only features. "auto" takes kernel PCA if the model has a kernel
             with a scale and CCA is off, and otherwise Rayleigh-Ritz.
         num_components: How many functions to keep and judge, the constant included.
         compare_top: Smaller numbers of leading functions to judge as well.
-        num_pairs: The most training pairs to fit on.
-        num_held_out_pairs: The most validation or test pairs to judge on.
+        num_pairs: The most training pairs to fit on, and the most labelled training rows.
+        num_held_out_pairs: The most validation or test pairs to judge on, and labelled rows.
         num_landmarks: The size of Nyström's sample.
         features: What Rayleigh-Ritz reads: `module(x)`, or `module.kernel_embedding(x)`.
         max_features: Rayleigh-Ritz reduces wider features to this many principal components.
@@ -121,7 +131,7 @@ class KernelPCA(ConcludingMeasurement):
         control = self.control(subject, split, lambda model: self.held_out(model, split))
         truth = self._truth(split, len(learned.anchor))
         metrics = scores.spectrum_metrics(learned, truth, self.compare_top)
-        untrained = scores.spectrum_metrics(control, truth, self.compare_top)
+        of_control = scores.spectrum_metrics(control, truth, self.compare_top)
 
         # Report.
         columns = learned.columns() | {"untrained_held_out_eigenvalue": control.eigenvalues}
@@ -130,13 +140,14 @@ class KernelPCA(ConcludingMeasurement):
         if truth is not None and subject.trainer.state.fn == TrainerFn.FITTING:
             step = subject.trainer.global_step
             earlier = {past: value for past, value in self.history.items() if 0 < past < step}
-            self.history = {0: untrained["alignment"]} | earlier | {step: metrics["alignment"]}
+            self.history = {0: of_control["alignment"]} | earlier | {step: metrics["alignment"]}
         self.findings.tables[self.name] = findings.component_table(columns)
         self.findings.notes.append(f"{self.name}: {findings.spectrum_note(learned, truth)}")
         self.conclude_later(self._doubts_of(learned, split))
         shown = control if self.has_control(subject, split) else None
         self._result_cache["to draw"] = split, learned, shown, truth
-        return prefixed(self.name, metrics) | prefixed(f"untrained/{self.name}", untrained)
+        metrics = prefixed(self.name, metrics) | prefixed(f"untrained/{self.name}", of_control)
+        return metrics | self._explain(subject, split, has_control=shown is not None)
 
     def basis_of(self, subject: Subject) -> Eigenbasis:
         """The eigenfunctions of the model's current weights. Call it on every process."""
@@ -156,7 +167,7 @@ class KernelPCA(ConcludingMeasurement):
         data, batches = self.pairs.data, self.pairs.held_out(split, self.num_held_out_pairs)
         with seeded(run_seed()):
             figures = spectrum_figures(learned, control, truth, self.history, data, batches)
-            for name, make in figures.items():
+            for name, make in (figures | self._result_cache["label figures"]).items():
                 self.draw(trainer, f"{self.name}_{name}", make)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -218,6 +229,64 @@ class KernelPCA(ConcludingMeasurement):
             message = only_the_start("KernelPCA", argument, getattr(self, argument))
             doubts[f"start of {cut}"] = cut, message
         return doubts
+
+    def _explain(self, subject: Subject, split: Split, has_control: bool) -> Metrics:
+        """Relate the functions to the labels, unless a later measurement will."""
+        trainer, self._result_cache["label figures"] = subject.trainer, {}
+        ends_with_test = self._command_shows_warnings  # As the command line's `fit` does.
+        is_fitting = trainer.state.fn == TrainerFn.FITTING
+        if is_fitting and (ends_with_test or not is_end_of_training(trainer)):
+            return {}
+        source, count = self._label_source(trainer), self._fit(subject).spectrum.num_found - 1
+        if source is None or not source.variables or source.splits.lacks(split) or count < 1:
+            return {}
+        limits: dict[Split, int] = {"train": self.num_pairs, split: self.num_held_out_pairs}
+        samples = [LabelledSample(source, trainer, *limit) for limit in limits.items()]
+        try:
+            learned, control = self._meaning(subject, count, *samples), None
+            if has_control:
+                with untrained(subject) as model:
+                    control = self._meaning(model, count, *samples)
+        except InputError as error:  # The spectrum needs no labels, so it stands.
+            self.warn(f"KernelPCA cannot relate its functions to the labels. {error}")
+            return {}
+        report = MeaningReport(source, learned, control)
+        self.findings.tables |= {f"{self.name}_{k}": rows for k, rows in report.tables().items()}
+        self.findings.notes.append(f"{self.name}: {report.note()}")
+        self._result_cache["label figures"] = report.figures()
+        if report.minus_one_looks_unlabelled() and not source.is_of_probe:
+            self.warn(
+                'KernelPCA: the label -1 looks like "unlabelled", but it is scored as a real '
+                "value. Add LinearProbe(ignore_label=-1) to leave those rows out."
+            )
+        return report.metrics(self.name)
+
+    def _label_source(self, trainer: Trainer) -> LabelSource | None:
+        from lightning_atlas.callbacks.linear_probe import LinearProbe  # It imports this file.
+
+        for probe in callbacks_of(trainer, LinearProbe):
+            return LabelSource(probe._splits, probe._variables, probe.ignore_label, True)
+        if self.pairs.loaders:  # The DataModule may hold other data than these pairs.
+            return None
+        splits = LabelledSplits(None, None, None, task="classification")
+        return LabelSource(splits, splits.variables(trainer))
+
+    def _meaning(
+        self, subject: Subject, count: int, train: LabelledSample, held_out: LabelledSample
+    ) -> Meaning:
+        fit, kernel, source = (
+            self._fit(subject),
+            getattr(subject.module, "kernel", None),
+            train.source,
+        )
+        bases = self._result_cache.fetch(
+            ("labelled values", subject.is_control),
+            lambda: Bases(fit, train.features(subject, fit), kernel),
+            key=(fit, train.origin),
+            lasting=True,
+        )
+        values = bases.values(held_out.features(subject, fit), kernel)
+        return Meaning.of(bases.train, values, source, count)
 
     def _fit(self, subject: Subject) -> Fit:
         """The spectrum of the training pairs. It is fitted again only if the model has changed."""

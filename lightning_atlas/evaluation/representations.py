@@ -34,6 +34,17 @@ class ChartNumber(nn.Module):
         return self.module.atlas_view(inputs).membership.argmax(1, keepdim=True)
 
 
+class KernelEmbedding(nn.Module):
+    """What the module's kernel is computed from."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module: Any = module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.module.kernel_embedding(inputs)
+
+
 class Leading(nn.Module):
     """The first `count` of some eigenfunctions."""
 

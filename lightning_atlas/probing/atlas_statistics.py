@@ -1,6 +1,7 @@
 """How an atlas is used, and which units are dead, gathered batch by batch."""
 
 from dataclasses import dataclass
+from itertools import product
 from math import comb
 
 import torch
@@ -88,3 +89,30 @@ def adjusted_rand_index(left: Tensor, right: Tensor) -> float:
         return 1.0
     by_chance = in_left * in_right / comb(len(left), 2)
     return (both - by_chance) / ((in_left + in_right) / 2 - by_chance)
+
+
+def adjusted_mutual_information(counts: Tensor) -> float:
+    """Vinh, Epps and Bailey (2010), from the `[groups, charts]` counts of two groupings.
+
+    It is 0 by chance and 1 for the same grouping, and is normalised by the mean of both entropies.
+    """
+    counts = counts.double()
+    total, margins = counts.sum(), (counts.sum(1), counts.sum(0))
+    entropies = sum(float(entr(sizes / total).sum()) for sizes in margins)
+    information = entropies - float(entr(counts / total).sum())
+    cells = product(*(sizes[sizes > 0] for sizes in margins))
+    by_chance = sum(_expected_information(left, right, total) for left, right in cells)
+    room = entropies / 2 - by_chance
+    return (information - by_chance) / room if room > 1e-12 else 1.0
+
+
+def _expected_information(left: Tensor, right: Tensor, total: Tensor) -> float:
+    """One cell's term, averaged over the hypergeometric overlap of two sets of these sizes."""
+
+    def log_choose(n: Tensor, k: Tensor) -> Tensor:
+        return (n + 1).lgamma() - (k + 1).lgamma() - (n - k + 1).lgamma()
+
+    overlap = torch.arange(max(1, int(left + right - total)), int(left.minimum(right)) + 1).double()
+    ways = log_choose(left, overlap) + log_choose(total - left, right - overlap)
+    probability = (ways - log_choose(total, right)).exp()
+    return float(probability @ (overlap / total * (total * overlap / (left * right)).log()))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lightning_atlas.reporting.style import CONTROL, LEARNED, TRUTH, as_text, new_figure
+from lightning_atlas.reporting.style import CONTROL, LEARNED, TRUTH, as_text, as_tick, new_figure
 from lightning_atlas.reporting.tables import Table, cell
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ SCORE_NAMES = {
     "epochs": "Epochs of fitting",
 }
 _GUESSES = ("majority", "mean_predictor")
-_MOST_PANELS, _MOST_BARS, _LONGEST_LABEL = 2, 24, 28
+_MOST_PANELS, _MOST_BARS = 2, 24
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,7 @@ class ProbeScores:
             axes.set_title(as_text(probe), fontsize="medium")
             axes.locator_params(axis="x", nbins=3)
         figure.set_layout_engine("constrained", wspace=0.08)
-        labels = [
-            as_text(n if len(n) <= _LONGEST_LABEL else f"{n[:_LONGEST_LABEL]}…") for n in rows
-        ]
-        panels[0].set_yticks(range(len(rows)), labels)
+        panels[0].set_yticks(range(len(rows)), map(as_tick, rows))
         panels[0].set(ylabel="Category" if self.by_category else "Variable")
         panels[0].set_ylim(len(rows) - 0.5, -0.5)
         figure.legend(handles=shown, loc="outside upper center", ncols=3, frameon=False)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_atlas.reporting.closing_table import budget_sentences, closing_table
 from lightning_atlas.reporting.figures import curves
 from lightning_atlas.reporting.findings import save_figure
+from lightning_atlas.reporting.meaning_views import MEANING_CAPTIONS, curve_tables, label_tables
 from lightning_atlas.reporting.metrics_file import METRICS_NAME, History, read_history
 from lightning_atlas.reporting.page import Picture, picture, render
 from lightning_atlas.reporting.probe_views import SCORE_NAMES, probe_scores
@@ -44,6 +45,10 @@ _FUNCTION_CAPTIONS = {
     "eigenfunctions": "The leading eigenfunctions on the grid, after the constant.",
     "extremes": "The held-out inputs on which each eigenfunction is lowest and highest.",
 }
+_GROUPS_CAPTION = (
+    "If charts follow the groups, each row has one dark cell, and rows differ in which. "
+    "atlas/group_information is then near 1, and by chance it is 0."
+)
 _DISCREPANCY_CAPTION = (
     "How much each function changes within a held-out pair, against what its eigenvalue predicts."
 )
@@ -92,8 +97,9 @@ def write_report(folder: Path, summary: dict[str, Any] | None = None) -> list[st
     sections = [
         _curves(history, main_metrics(scores, is_atari), figures),
         *_probes(tables, scores, figures, f1_first=is_atari),
-        _charts(scores, figures),
+        _charts(tables, scores, figures),
         *_spectra(tables, figures),
+        *_meanings(tables, figures, f1_first=is_atari),
     ]
     other = [image for name in list(figures.unused) for image in figures.take(name, name)]
     sections.append(_Section("More", [_as_table(*entry) for entry in tables.items()], other))
@@ -198,7 +204,7 @@ def _probes(
         yield section
 
 
-def _charts(scores: dict[str, float], figures: _Figures) -> _Section:
+def _charts(tables: dict[str, Any], scores: dict[str, float], figures: _Figures) -> _Section:
     rows = [
         [name, cell(value), cell(scores.get(f"untrained/{name}"))]
         for name, value in scores.items()
@@ -208,7 +214,11 @@ def _charts(scores: dict[str, float], figures: _Figures) -> _Section:
     table = Table("How the model uses its units", ["score", "result", "untrained"], rows)
     caption = "The share of inputs that each chart gets, and some of those inputs."
     pictures = figures.take("chart_usage", caption)
-    return _Section("Charts" if has_charts else "Units", [table] if rows else [], pictures)
+    section = _Section("Charts" if has_charts else "Units", [table] if rows else [], pictures)
+    for name, by_group in _take_tables(tables, "group", "chart_0"):
+        section.pictures += figures.take(name, _GROUPS_CAPTION)
+        section.folded.append(_as_table(f"Each chart's share of each group ({name})", by_group))
+    return section
 
 
 def _spectra(tables: dict[str, Any], figures: _Figures) -> tuple[_Section, _Section]:
@@ -225,6 +235,24 @@ def _spectra(tables: dict[str, Any], figures: _Figures) -> tuple[_Section, _Sect
         spectrum.pictures += figures.take(name, whose + _DISCREPANCY_CAPTION)
         spectrum.folded.append(_as_table(f"Discrepancies ({name})", rows))
     return spectrum, functions
+
+
+def _meanings(tables: dict[str, Any], figures: _Figures, f1_first: bool) -> Iterator[_Section]:
+    found = _take_tables(tables, "label", "component", "explained")
+    for table_name, labels in found:
+        name = table_name.removesuffix("_labels")
+        section = _Section("What the functions mean" + (f": {name}" if len(found) > 1 else ""))
+        for kind, caption in MEANING_CAPTIONS.items():
+            section.pictures += figures.take(f"{name}_{kind}", caption)
+        overview, *in_full = label_tables(labels)
+        section.tables.append(overview)
+        for score, table in curve_tables(tables.pop(f"{name}_curve", [])).items():
+            (section.folded if score == "f1" and not f1_first else section.tables).append(table)
+        section.folded += in_full
+        if len(overview.rows) > 1 and (by_label := tables.get(f"{name}_curve_by_label")):
+            section.folded.append(_as_table("The probe's scores for each label", by_label))
+        tables.pop(f"{name}_curve_by_label", None)
+        yield section
 
 
 def _take_tables(tables: dict[str, Any], *columns: str) -> list[tuple[str, list[dict[str, Any]]]]:

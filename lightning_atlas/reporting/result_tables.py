@@ -22,6 +22,7 @@ _MEANINGS = {
     "atlas/entropy": "How unsure an input is of its chart, in nats.",
     "atlas/charts_in_use": "The effective number of charts. 1 is a collapse.",
     "atlas/adjusted_rand_index": "How well charts match a label. 0 is chance, and 1 is exact.",
+    "atlas/group_information": "How far charts follow the groups. 0 is chance, and 1 is exact.",
     "held_out_mean": "The mean eigenvalue on held-out pairs. Higher is more invariant.",
     "max_residual": "The largest gap between a function's discrepancy and 2 − 2λ.",
     "eigenvalue_error": "The largest error of an eigenvalue. Lower is better.",

@@ -12,6 +12,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 LEARNED, CONTROL, TRUTH = COLOURS[0], COLOURS[1], COLOURS[-1]
 SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"
 DPI = 150
+_LONGEST_TICK = 28
 
 
 def new_figure(
@@ -31,6 +32,11 @@ def new_figure(
 def as_text(label: str) -> str:
     """A user's label, kept from being read as mathematics."""
     return label.replace("$", r"\$")
+
+
+def as_tick(label: str) -> str:
+    """A user's label, cut short enough to stand beside an axis."""
+    return as_text(label if len(label) <= _LONGEST_TICK else f"{label[:_LONGEST_TICK]}…")
 
 
 def png_bytes(figure: "Figure") -> bytes:

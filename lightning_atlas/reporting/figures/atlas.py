@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, new_figure
+from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_tick, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SAMPLES_PER_CHART = 6
-_MOST_CHARTS, _MOST_CHANNELS = 16, 4
+_MOST_CHARTS, _MOST_CHANNELS, _MOST_GROUPS = 16, 4, 60
 
 
 def chart_usage_figure(
@@ -52,6 +52,34 @@ def chart_usage_figure(
     figure.legend(*handles, frameon=False, loc="outside lower left", ncols=2)
     busiest = "" if len(charts) == len(usage) else f" ({len(charts)} busiest of {len(usage)})"
     figure.suptitle(f"Chart usage{busiest}, with inputs that the trained model sends to each chart")
+    return figure
+
+
+def charts_by_group_figure(rows: list[dict[str, Any]]) -> "Figure":
+    """A heat map of groups by charts, beside the control's, from AtlasMonitor's table."""
+    shown = rows[-_MOST_GROUPS:]  # The held-out groups are last.
+    count = sum(name.startswith("chart_") for name in rows[0])
+    models = {"Trained": "chart"} | (
+        {"Untrained": "untrained_chart"} if "untrained_chart_0" in rows[0] else {}
+    )
+    size = 2.8 + len(models) * min(0.9 + 0.2 * count, 3), 1.5 + 0.2 * max(len(shown), 6)
+    figure, (panels,) = new_figure(1, len(models), size, sharey=True, squeeze=False)
+    num_training = sum(row["split"] == "train" for row in shown)
+    for axes, (title, name) in zip(panels, models.items(), strict=True):
+        shares = [[100 * row[f"{name}_{chart}"] for chart in range(count)] for row in shown]
+        image = axes.imshow(shares, "Blues", vmin=0, vmax=100, aspect="auto")
+        axes.set(xlabel="Chart", xticks=range(0, count, 1 + (count - 1) // 12))
+        axes.set_title(title, fontsize="medium")
+        axes.spines[:].set(visible=True, color="lightgrey")
+        if num_training:
+            axes.axhline(num_training - 0.5, color="black", linewidth=1)
+    labels = [
+        as_tick(row["group"]) + (f" ({row['split']})" if num_training else "") for row in shown
+    ]
+    panels[0].set_yticks(range(len(shown)), labels, fontsize="small")
+    figure.colorbar(image, ax=panels, label="Share of the group (%)")
+    left_out = f" (last {len(shown)} of {len(rows)})" if len(rows) > len(shown) else ""
+    figure.suptitle(f"The charts that each group's inputs go to{left_out}", fontsize="medium")
     return figure
 
 
