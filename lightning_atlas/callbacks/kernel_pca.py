@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, Literal, get_args
 
 import torch
@@ -13,14 +14,21 @@ from lightning_atlas.callbacks.base import Metrics, Subject, prefixed
 from lightning_atlas.contracts import KnownSpectrum, Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
-from lightning_atlas.evaluation.fingerprints import model_fingerprint
+from lightning_atlas.evaluation.fingerprints import digest_of, model_fingerprint
 from lightning_atlas.evaluation.frozen_model import held_still, untrained
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits
 from lightning_atlas.evaluation.measurement import callbacks_of
-from lightning_atlas.evaluation.pairs import PairSupply
+from lightning_atlas.evaluation.pairs import NUM_PARTS, PairSupply
 from lightning_atlas.evaluation.samples import only_the_start
+from lightning_atlas.evaluation.shift.saved_basis import transfer_metrics
+from lightning_atlas.evaluation.shift.saved_fits import SavedFit
 from lightning_atlas.evaluation.spectrum import findings, scores
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis, Features, basis_file
+from lightning_atlas.evaluation.spectrum.eigenbasis import (
+    BASIS_FORMAT,
+    Eigenbasis,
+    Features,
+    basis_file,
+)
 from lightning_atlas.evaluation.spectrum.figures import spectrum_figures
 from lightning_atlas.evaluation.spectrum.fit import Fit, fit_spectrum
 from lightning_atlas.evaluation.spectrum.labelled_values import Bases, LabelledSample, LabelSource
@@ -44,6 +52,9 @@ class KernelPCA(ConcludingMeasurement):
     - `eigenvalue_error` and `alignment`, where the data knows its true spectrum;
     - the last four again as `top_<d>/...` for each d in `compare_top` and, given 32 components or
       more, as `gap/...` for the d (`gap/cut`) where a third sample's spectrum has its widest gap.
+
+    On other data than the training run's, that run's basis is scored too, as `transfer/<name>/...`
+    and `shift/...`, and its file is kept. See docs/reference/shift.md.
 
     Where there are labels (the first `LinearProbe`'s, or else the DataModule's), the last
     measurement also says what the functions mean: how much of each label each one explains, and a
@@ -113,6 +124,7 @@ class KernelPCA(ConcludingMeasurement):
         self.ridge = ridge
         self.cca = cca
         self.pairs = PairSupply(train_loader, val_loader, test_loader)
+        self._file = SavedFit(self, basis_file(name), BASIS_FORMAT, "basis")
         self.history: dict[int, float] = {}
         """The alignment with the truth at each validation, by step. Step 0 is the control."""
 
@@ -121,14 +133,16 @@ class KernelPCA(ConcludingMeasurement):
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
         # Collect the training pairs' features, and solve for their spectrum.
-        self._save_basis(subject)
+        saved = self._save_basis(subject)
         if self.pairs.lacks(split):
             self.warn(f"KernelPCA has no {split} scores. Pass it a {split}_loader.")
             return {}
 
         # Score it on held-out pairs, beside the untrained control and the true spectrum.
-        learned = self.held_out(subject, split)
-        control = self.control(subject, split, lambda model: self.held_out(model, split))
+        learned, transferred = self._judge(subject, split, saved)
+        control, control_transferred = self.control(
+            subject, split, lambda model: self._judge(model, split, self._save_basis(model))
+        )
         truth = self._truth(split, len(learned.anchor))
         metrics = scores.spectrum_metrics(learned, truth, self.compare_top)
         of_control = scores.spectrum_metrics(control, truth, self.compare_top)
@@ -147,6 +161,7 @@ class KernelPCA(ConcludingMeasurement):
         shown = control if self.has_control(subject, split) else None
         self._result_cache["to draw"] = split, learned, shown, truth
         metrics = prefixed(self.name, metrics) | prefixed(f"untrained/{self.name}", of_control)
+        metrics |= transferred | prefixed("untrained", control_transferred)
         return metrics | self._explain(subject, split, has_control=shown is not None)
 
     def basis_of(self, subject: Subject) -> Eigenbasis:
@@ -309,10 +324,26 @@ class KernelPCA(ConcludingMeasurement):
             self.plan.check_sizes(subject.module, self.pairs.data, features)
         return features
 
-    def _save_basis(self, subject: Subject) -> None:
-        basis = self.basis_of(subject)
-        if self.folder is not None:
-            basis.save(self.folder / basis_file(self.name))
+    def _save_basis(self, subject: Subject) -> Eigenbasis | None:
+        """Returns the training run's basis, if that is of other data."""
+        basis, starts = (
+            self.basis_of(subject),
+            islice(self.pairs.training(self.num_pairs), NUM_PARTS),
+        )
+        views = (view for batch in starts for view in batch.make())
+        data = self._result_cache.fetch("data fingerprint", lambda: digest_of(views))
+        content = self._file.exchange(subject, data, basis.content())
+        return None if content is None else Eigenbasis.of(content, subject.module)
+
+    def _judge(
+        self, subject: Subject, split: Split, saved: Eigenbasis | None
+    ) -> tuple[scores.HeldOut, Metrics]:
+        """The held-out values of this data's basis, and the metrics of a saved one beside it."""
+        held_out = self.held_out(subject, split)
+        if saved is None:
+            return held_out, {}
+        batches = self.pairs.held_out(split, self.num_held_out_pairs)
+        return held_out, transfer_metrics(subject, self.name, saved, batches, held_out.anchor)
 
     def _truth(self, split: Split, num_anchors: int) -> scores.Truth | None:
         if not isinstance(data := self.pairs.data, KnownSpectrum):

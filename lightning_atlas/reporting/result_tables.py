@@ -25,6 +25,8 @@ _MEANINGS = {
     "atlas/group_information": "How far charts follow the groups. 0 is chance, and 1 is exact.",
     "held_out_mean": "The mean eigenvalue on held-out pairs. Higher is more invariant.",
     "max_residual": "The largest gap between a function's discrepancy and 2 − 2λ.",
+    r"shift/(.+/)?alignment": "Overlap with a basis that is refitted there. 1 is the same span.",
+    "orthonormality_error": "How far the functions are from orthonormal there. 0 is no shift.",
     "eigenvalue_error": "The largest error of an eigenvalue. Lower is better.",
     "alignment": "Overlap with the true eigenfunctions. 1 is the same span.",
     "loss": "The method's objective.",
@@ -80,7 +82,7 @@ def result_table(summary: dict[str, Any]) -> tuple[Table, list[Remark]]:
     ]
     note = "Untrained is the same measurement of the same model before training."
     table = Table(f"Scores on the {split} split", ["score", "result", "untrained"], rows, 1, [note])
-    return table, [Remark(_meaning(score.name), _is_no_gain(score)) for score in scores]
+    return table, [Remark(_described(score), _is_no_gain(score)) for score in scores]
 
 
 def published_table(summary: dict[str, Any], scores: dict[str, float]) -> Table | None:
@@ -115,6 +117,11 @@ def _is_no_gain(score: Score) -> bool:
     if kind == "eigenvalue_error":
         return score.trained >= score.untrained
     return kind in _HIGHER_IS_BETTER and score.trained <= score.untrained
+
+
+def _described(score: Score) -> str:
+    meaning = _meaning(score.name)
+    return f"{score.origin.capitalize()}. {meaning}" if score.origin else meaning
 
 
 def _meaning(metric: str) -> str:
