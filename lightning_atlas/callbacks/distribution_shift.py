@@ -93,7 +93,7 @@ class DistributionShift(Measurement):
         if not (self._probes or self._spectra):
             raise InputError(
                 "DistributionShift scores what other callbacks fit on the original data. Add "
-                "KernelPCA to the trainer's callbacks, or LinearProbe if both data sets have labels."
+                "KernelPCA to the trainer's callbacks, or LinearProbe if there are labels."
             )
 
     def measure(self, subject: Subject, split: Split) -> Metrics:

@@ -96,7 +96,7 @@ class LinearProbe(Measurement):
         self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
         self._variables: list[Variable] = []
         self._files = {
-            name: SavedFit(self, probe_file(name), PROBE_FORMAT, name)
+            name: SavedFit(self, probe_file(name), PROBE_FORMAT, "probe")
             for name in self._probe_names()
         }
 

@@ -69,8 +69,8 @@ def headline_scores(summary: dict[str, Any]) -> tuple[str, list[Score]]:
         if found := _OF_OTHER_DATA.search(name):
             return _ORIGINS[found[1]]
         if is_other_data and _IS_FITTED.search(name):
-            return "refitted on this data"
-        return "fitted on this data" * (f"transfer/{name}" in scored)
+            return "refitted"
+        return "fitted here" * (f"transfer/{name}" in scored)
 
     return split, [Score(n, scored[n], scored.get(f"untrained/{n}"), origin(n)) for n in names]
 

@@ -34,7 +34,7 @@ def adapted(
         solver.update(*(old.rows(view, kernel) for view in views))
     new = replace(solver.solve(count), landmarks=old.landmarks)
 
-    # The new functions are orthonormal on these inputs, so `overlap` is their regression on the old.
+    # The new functions are orthonormal on these inputs, so `overlap` is the least-squares fit.
     inputs = (anchor if is_cca else torch.cat([anchor, positive])).split(_CHUNK)
     products = [new.functions(x, kernel).T @ old.functions(x, kernel) for x in inputs]
     mixing = overlap = torch.stack(products).sum(0).cpu() / sum(map(len, inputs))

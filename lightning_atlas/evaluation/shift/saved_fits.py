@@ -18,7 +18,7 @@ from lightning_atlas.storage import check_format, load_tensors, save_tensors
 
 Content = dict[str, Any]
 
-_CURE = "The DistributionShift callback can fit one on the training data and score it here."
+_CURE = "The DistributionShift callback can fit one on the training data, and score it here."
 
 
 class _Plan(NamedTuple):
@@ -40,11 +40,11 @@ class SavedFit:
         callback: Its folder is written to, and it gets the notes and warnings.
         file: The path within a run's folder.
         newest_format: The latest format of the content that can be read.
-        metric: What the callback logs the fit's scores as.
+        kind: What messages call it, such as "probe".
     """
 
-    def __init__(self, callback: Measurement, file: str, newest_format: int, metric: str) -> None:
-        self.callback, self.file, self.metric = callback, file, metric
+    def __init__(self, callback: Measurement, file: str, newest_format: int, kind: str) -> None:
+        self.callback, self.file, self.kind = callback, file, kind
         self.newest_format = newest_format
         self._training_folder: Path | None = None
         self._plan = _Plan()
@@ -101,21 +101,21 @@ class SavedFit:
         if saved is not None and _fits(saved, subject):
             return _Plan(home if is_other(saved) else None, None, keeps_file)
         if saved is None and _recorded_as_other(trainer):
-            return _Plan(None, f"The training run saved no {self.file}. {_CURE}", keeps_file)
+            return _Plan(None, f"The training run saved no {self.kind}. {_CURE}", keeps_file)
         if saved is not None and saved.get("is_of_fit", True) and is_other(saved):
-            return _Plan(None, f"{home / self.file} is of other weights. {_CURE}", keeps_file)
+            return _Plan(None, f"The one in {home} is of other weights. {_CURE}", keeps_file)
         return _Plan(keeps_file=keeps_file)
 
     def _explain(self) -> None:
         if self._plan.source is not None:
             self.callback.findings.notes.append(
-                f"transfer/{self.metric} is as it was saved in {self._plan.source}, from other "
-                f"data. {self.metric} was refitted on this data."
+                f"The transfer/ scores of a {self.kind} are of the one saved in "
+                f"{self._plan.source}, from other data. The plain scores are of a refitted one."
             )
         elif self._plan.doubt is not None:
             self.callback.warn(
-                f"{self.metric} was refitted on this data, so it does not show how the training "
-                f"run's carries over (transfer/{self.metric}). {self._plan.doubt}"
+                f"The {self.kind} was refitted on this data, and has no transfer/ score to show "
+                f"how the training run's would do. {self._plan.doubt}"
             )
 
     def _path(self, folder: Path, subject: Subject) -> Path:

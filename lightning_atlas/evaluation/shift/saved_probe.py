@@ -40,7 +40,7 @@ class SavedProbe:
         return ChartSlots(model) if self.per_chart else model
 
     def for_variables(self, variables: Sequence[Variable]) -> tuple[list[int], Self]:
-        """Which of these variables it predicts, and the probe of those, with their class numbers."""
+        """Which of these variables it predicts, and their probe, with their class numbers."""
         rows = {_identity(variable): row for row, variable in enumerate(self.variables)}
         columns = [column for column, new in enumerate(variables) if _identity(new) in rows]
         readouts, guesses = [], []
