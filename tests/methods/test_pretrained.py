@@ -52,7 +52,7 @@ def edit(path, **changes):
 def test_features_equal_those_of_the_librarys_own_pipeline(kind, saved):
     folder, theirs = saved(kind)
     model = Pretrained(folder).train()
-    for shape in [(3, 50, 71), (3, 90, 45), (3, 12, 12), (1, 40, 40)]:
+    for shape in [(3, 50, 71), (3, 52, 45), (3, 12, 12), (1, 40, 40)]:
         pixels = noise(1, *shape)
         image = Image.fromarray(pixels[0].movedim(0, -1).squeeze().numpy()).convert("RGB")
         torch.testing.assert_close(model(pixels), theirs(image), atol=2e-3, rtol=2e-3)
@@ -164,7 +164,7 @@ def test_names_on_the_hub(saved, monkeypatch):
 
     asked = []
 
-    def download(repository, revision, allow_patterns):
+    def download(repository, allow_patterns, **_):
         asked.append(repository)
         assert all(pattern.endswith((".json", ".safetensors")) for pattern in allow_patterns)
         if repository == "timm/resnet18.a1_in1k":

@@ -5,11 +5,18 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tqdm.auto import tqdm
+
 from lightning_atlas.errors import InputError, nearest, optional_import
 
 _SETTINGS = ["config.json", "preprocessor_config.json", "processor_config.json"]
 _WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors"]
 _SHARD_INDEX = "model.safetensors.index.json"
+
+
+class _BarIfSlow(tqdm):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"delay": 2, "disable": None})
 
 
 def library(module: str) -> Any:
@@ -70,7 +77,12 @@ class ModelFiles:
         hub, errors = library("huggingface_hub"), library("huggingface_hub.errors")
         try:
             return Path(
-                hub.snapshot_download(self.repository, revision=revision, allow_patterns=patterns)
+                hub.snapshot_download(
+                    self.repository,
+                    revision=revision,
+                    allow_patterns=patterns,
+                    tqdm_class=_BarIfSlow,
+                )
             )
         except errors.GatedRepoError as error:
             raise InputError(

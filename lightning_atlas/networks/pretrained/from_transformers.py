@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -119,9 +119,10 @@ def features(network: Any, pixels: Tensor, is_resized: bool) -> Tensor:
 def _quietly() -> Iterator[None]:
     """transformers would report the classifier that we drop, and the pooler that we never use."""
     logging = library("transformers").logging
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
+    with ExitStack() as restore:
+        restore.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled():
+            restore.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
         yield
-    finally:
-        logging.set_verbosity(verbosity)
