@@ -16,6 +16,7 @@ from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.frozen_model import held_still
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis, basis_file
 from lightning_atlas.methods.base import PairMethod
+from lightning_atlas.runs.restoring import matching_basis, restore_data, restore_model
 from lightning_atlas.storage import load_tensors
 
 
@@ -46,41 +47,22 @@ def predict(
         return output
 
     checkpoint = load_tensors(ckpt_path, mmap=True)
-    _restore_model(model, checkpoint, ckpt_path)
-    _restore_data(datamodule, checkpoint, ckpt_path)
+    trainer.accelerator.setup_device(trainer.strategy.root_device)  # type: ignore[union-attr]
+    restore_model(model, checkpoint, trainer, ckpt_path, "Leave out --config to use the run's own.")
+    _set_up_data(datamodule, checkpoint, ckpt_path)
     batches = _batches(datamodule)
     if isinstance(model, PairMethod) and isinstance(batches, Sequence) and batches:
         model.check_fits(tuple(batches[0][0].shape[1:]))
-    trainer.accelerator.setup_device(trainer.strategy.root_device)  # type: ignore[union-attr]
-    trainer.precision_plugin.convert_module(model).to(trainer.strategy.root_device)
     with held_still(model, trainer, datamodule) as subject:
         write_predictions(subject, batches, output, _saved_basis(trainer, model, Path(ckpt_path)))
     return output
 
 
-def _restore_model(model: LightningModule, checkpoint: dict[str, Any], source: str) -> None:
-    if "state_dict" not in checkpoint:
-        raise InputError(f"{source} is not a checkpoint. Use RUN/checkpoints/last.ckpt.")
-    model.configure_model()
-    if isinstance(model, PairMethod):
-        model.build(checkpoint.get("hyper_parameters", {}).get("input_shape"))
-    model.on_load_checkpoint(checkpoint)
-    try:
-        model.load_state_dict(checkpoint["state_dict"])
-    except RuntimeError as error:
-        raise InputError(
-            f"The weights in {source} do not fit this {type(model).__name__}. "
-            "Leave out --config to use the run's own."
-        ) from error
-
-
-def _restore_data(datamodule: LightningDataModule, checkpoint: dict[str, Any], source: str) -> None:
-    state = checkpoint.get(type(datamodule).__qualname__)
-    if state is not None:
-        datamodule.load_state_dict(state)
+def _set_up_data(datamodule: LightningDataModule, checkpoint: dict[str, Any], source: str) -> None:
+    is_restored = restore_data(datamodule, checkpoint)
     datamodule.prepare_data()
     datamodule.setup("predict" if hasattr(datamodule, "prediction_batches") else "test")
-    if state is None and datamodule.state_dict():
+    if not is_restored and datamodule.state_dict():
         message = (
             f"{source} was not trained with a {type(datamodule).__name__}, so what that fits, such "
             "as its scaling, comes from this data. Check that it matches the training data's."
@@ -110,9 +92,4 @@ def _saved_basis(trainer: Trainer, model: LightningModule, ckpt_path: Path) -> E
     path = ckpt_path.absolute().parent.parent / basis_file(names[0] if names else "spectrum")
     if not names and not path.exists():
         return None
-    try:
-        with warnings.catch_warnings(action="error", category=AtlasWarning):
-            return Eigenbasis.load(path, model)  # It warns if the weights differ.
-    except (AtlasWarning, InputError) as problem:
-        warnings.warn(f"No eigenfunctions are written. {problem}", AtlasWarning, stacklevel=2)
-        return None
+    return matching_basis(path, model, "No eigenfunctions are written.")

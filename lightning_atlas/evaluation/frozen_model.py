@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -98,14 +98,18 @@ class Subject:
 
 
 @contextmanager
-def held_still(module: LightningModule, trainer: Trainer, data: Any = None) -> Iterator[Subject]:
+def held_still(
+    module: LightningModule, trainer: Trainer, data: Any = None, is_alone: bool = False
+) -> Iterator[Subject]:
     """Measure `module` without changing its BatchNorm statistics, modes or any random stream.
 
-    `data` is the DataModule, if the trainer has none attached.
+    `data` is the DataModule, if the trainer has none attached. With `is_alone`, no other process
+    takes part, even if there are some.
     """
     modes = {layer: layer.training for layer in module.modules()}
+    in_step = nullcontext() if is_alone else _like_rank_0(module)
     # `validate` and `test` run in inference mode, whose tensors cannot train a probe.
-    with torch.inference_mode(False), torch.no_grad(), _like_rank_0(module), seeded(run_seed()):
+    with torch.inference_mode(False), torch.no_grad(), in_step, seeded(run_seed()):
         token = _feed.set(Feed(module, trainer, datamodule_of(trainer) if data is None else data))
         try:
             yield Subject(module.eval(), trainer)

@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,28 @@ def stage_of(data: object | None) -> Stage:
         if name in names and _matters(name) and value is not None:
             is_readable = name in ("game", "path") or isinstance(value, int | float)
             words[f"data.{name}"] = as_word(plain(value)) if is_readable else digest(plain(value))
-    return {"data": data_name(words["data"], words), "fingerprint": None, "arguments": words}
+    stage: Stage = {
+        "data": data_name(words["data"], words),
+        "fingerprint": None,
+        "arguments": words,
+    }
+    return stage if data is None else stage | {"data_module": _as_config(data)}
+
+
+def _as_config(data: object) -> dict[str, Any]:
+    """What `load_run` needs to build one of our DataModules again. Of any other, only the class."""
+    if not _class_path(data).startswith("lightning_atlas."):
+        return {"class_path": _class_path(data)}
+    names = inspect.signature(type(data)).parameters
+    given = {k: str(v) if isinstance(v, Path) else v for k, v in vars(data).items() if k in names}
+    arguments = {name: plain(value) for name, value in given.items() if _is_plain(value)}
+    return {"class_path": _class_path(data), "init_args": arguments}
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return len(value) <= _MOST_ITEMS and all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str | np.generic)
 
 
 def weights_digest(trainer: Trainer) -> str | None:

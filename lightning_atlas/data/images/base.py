@@ -1,7 +1,7 @@
 """What the image DataModules share: pairs of views, labelled splits and batches to predict on."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +15,9 @@ from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.history.inventory import PLACES, content_key, fingerprint
 from lightning_atlas.data.images.augmentation import Augmentation, augment
 from lightning_atlas.data.images.catalogue import Catalogue
+from lightning_atlas.data.images.deep import IntensityRange
 from lightning_atlas.data.images.inventory import ImageInventory
+from lightning_atlas.data.images.raw import square_batches
 from lightning_atlas.data.sampling import Batches, Draw, Pairs
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.gpu.resident import Reader
@@ -30,6 +32,8 @@ class ImageDataModule(PairDataModule):
     image_size: int
     source_size: int
     """The side of the square that views are cropped from."""
+    channels = 3
+    intensity_range: IntensityRange | None = None
     _inventory: ImageInventory
 
     def __init__(
@@ -78,14 +82,14 @@ class ImageDataModule(PairDataModule):
         return Pairs(len(images), partial(self._draw_pairs, images, read), random_views=True)
 
     def label_variables(self) -> list[Variable]:
-        return [Variable("class")] if len(self.catalogue.classes) > 1 else []
+        return self.catalogue.label_table().variables
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
-        """Whole images and `[batch, 1]` labels, which index the sorted class names."""
+        """Whole images and `[batch, variables]` labels. A folder's index its sorted class names."""
         images, read = self._probe_images(split), self._reader(self.image_size)
 
         def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
-            labels = torch.from_numpy(self.catalogue.labels[images[start:stop], None])
+            labels = torch.from_numpy(self.catalogue.label_table().values[images[start:stop]])
             return read(images[start:stop]), labels
 
         return Batches(len(images), self.measuring_batch_size, make)
@@ -103,9 +107,14 @@ class ImageDataModule(PairDataModule):
     def predict_dataloader(self) -> Batches[tuple[Tensor, Sequence[str]]]:
         return self.prediction_batches()
 
+    def raw_batches(self, raw: Any) -> Iterator[Tensor]:
+        """Images of any size: files, folders, Pillow images, arrays, tensors, or a list of them."""
+        settings = self.image_size, self.channels, self.intensity_range
+        return square_batches(raw, self.measuring_batch_size, *settings)
+
     def budget(self) -> dict[str, Any]:
         return super().budget() | {
-            "fingerprint": fingerprint(self._inventory.keys, self.catalogue.labels),
+            "fingerprint": fingerprint(self._inventory.keys, self.catalogue.label_table().values),
             **self._split_sizes(self._kept_catalogue()),
             "probe_images": len(self._probe_images("train")) if self.label_variables() else 0,
             "classes": len(self.catalogue.classes),

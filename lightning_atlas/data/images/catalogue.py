@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
-from lightning_atlas.contracts import Split
+from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.errors import InputError
 
 UNLABELLED = -1
@@ -23,6 +23,12 @@ SPLIT_FOLDERS: dict[str, Split] = {
 }
 
 
+class LabelTable(NamedTuple):
+    variables: list[Variable]
+    values: np.ndarray
+    """`[images, variables]`"""
+
+
 @dataclass(frozen=True)
 class Catalogue:
     names: Sequence[str]
@@ -31,6 +37,12 @@ class Catalogue:
     """For each image, its index in `classes`, or `UNLABELLED`."""
     splits: dict[Split, np.ndarray]
     """Each split's images, shuffled so that any stretch of it has the split's mix of classes."""
+    table: LabelTable | None = None
+    """The labels to probe, where they come as numbers and not as the names of classes."""
+
+    def label_table(self) -> LabelTable:
+        variables = [Variable("class")] if len(self.classes) > 1 else []
+        return self.table or LabelTable(variables, self.labels[:, None])
 
     def labelled(self, split: Split) -> np.ndarray:
         return self.splits[split][self.labels[self.splits[split]] != UNLABELLED]

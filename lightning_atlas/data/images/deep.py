@@ -117,12 +117,12 @@ def read_tiff(path: Path) -> DeepImage:
     values = values.swapaxes(0, 1) if orientation > 4 else values
     values = np.flip(values, [(), (1,), (0, 1), (0,)][(orientation - 1) % 4])
     white = 1 if values.dtype.kind == "f" else 255 if values.itemsize == 1 else 2**16 - 1
-    deep = _with_alpha(values, mode, white, alpha == _PREMULTIPLIED_ALPHA)
+    deep = with_alpha(values, mode, white, alpha == _PREMULTIPLIED_ALPHA)
     deep.is_negative = page.photometric == 0
     return deep
 
 
-def _with_alpha(values: np.ndarray, mode: str, white: int, is_premultiplied: bool) -> DeepImage:
+def with_alpha(values: np.ndarray, mode: str, white: int, is_premultiplied: bool) -> DeepImage:
     deep = DeepImage(values[..., : len(mode)], mode, white)
     if values.shape[2] > len(mode):
         opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
@@ -166,7 +166,7 @@ def _read_16_bit_colour(path: Path, image: Any) -> DeepImage:
         top, low = (unpack(f"{bands.upper()};16{end}") for end in ("BL" if is_big_endian else "LB"))
         values, mode = top.astype(np.uint16) << 8 | low, "CMYK" if bands == "CMYK" else "RGB"
         values = values[..., :3] if bands == "RGBX" else values
-    deep = _with_alpha(values, mode, 2**16 - 1, is_premultiplied=bands == "RGBa")
+    deep = with_alpha(values, mode, 2**16 - 1, is_premultiplied=bands == "RGBa")
     deep.defaults_to_top_byte = True
     return deep
 

@@ -52,7 +52,12 @@ def read_image(
     image = _decode(path, size, intensity_range is not None)
     if isinstance(image, DeepImage):
         image = image.to_8_bits(path, intensity_range)
-    elif image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+    return as_square(image, size, channels)
+
+
+def as_square(image: Image.Image, size: int, channels: int) -> np.ndarray:
+    """An image of 8 bits, laid over white and stretched: uint8 `[channels, size, size]`."""
+    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     image = image.convert("RGB") if channels == 3 or image.mode != "L" else image

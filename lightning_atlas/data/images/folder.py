@@ -1,9 +1,9 @@
-"""A folder of the user's own images."""
+"""The user's own images, in a folder or in one NumPy file."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -13,7 +13,9 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from lightning_atlas.contracts import Split
+from lightning_atlas.data.history.inventory import content_key
 from lightning_atlas.data.history.unrecorded import is_same_path, require_unchanged
+from lightning_atlas.data.images.archive import Archive, is_archive, read_archive
 from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule
 from lightning_atlas.data.images.catalogue import (
@@ -22,7 +24,13 @@ from lightning_atlas.data.images.catalogue import (
     read_layout,
     require_fractions,
 )
-from lightning_atlas.data.images.files import SUFFIXES, check_image, find_images, read_image
+from lightning_atlas.data.images.files import (
+    SUFFIXES,
+    as_square,
+    check_image,
+    find_images,
+    read_image,
+)
 from lightning_atlas.data.images.inventory import file_key
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
@@ -42,13 +50,13 @@ class ImageFolderDataModule(ImageDataModule):
     either inside. Each image is turned upright and stretched, whole, to a square.
 
     Args:
-        path: The folder.
+        path: The folder, or a `.npz` file with `train_images`, `train_labels`, `val_images`, ...
         image_size: The side of the square that the encoder sees, in pixels.
         batch_size: Pairs in a batch, for each process.
         channels: 3 for colour, 1 to read every image as greyscale.
         intensity_range: The values of black and white in files with more than 8 bits. None is
             0 to 65,535 for integers and 0 to 1 for floats.
-        use_labels: Whether subfolders are classes.
+        use_labels: Whether subfolders are classes, and whether a `.npz` file's labels are read.
         val_fraction: The share of the training images to validate on, if there is no `val/`.
         test_fraction: The share of the training images to test on, if there is no `test/`.
         min_crop_area: The smallest crop, as a share of the image.
@@ -112,7 +120,7 @@ class ImageFolderDataModule(ImageDataModule):
 
     def prepare_data(self) -> None:
         self._require_room_to_augment()
-        if self._needs_check:
+        if self._needs_check and self._archive is None:
             self._check_files()
             self._needs_check = False
 
@@ -125,9 +133,19 @@ class ImageFolderDataModule(ImageDataModule):
             "Lower image_size or batch_size.",
         )
 
+    @cached_property
+    def _archive(self) -> Archive | None:
+        if not is_archive(self.path):
+            return None
+        return read_archive(self.path, self.intensity_range, self.use_labels)
+
     def list_images(self) -> Catalogue:
+        if self._archive is not None:
+            return self._archive.catalogue(self.fractions)
         if not self.path.is_dir():
-            raise InputError(f"There is no folder {self.path}. Set path to a folder of images.")
+            raise InputError(
+                f"There is no folder {self.path}. Set path to a folder of images or a .npz file."
+            )
         names = find_images(self.path)
         if not names:
             raise InputError(
@@ -151,16 +169,23 @@ class ImageFolderDataModule(ImageDataModule):
 
     def read(self, images: np.ndarray, size: int) -> Tensor:
         distinct, rows = np.unique(images, return_inverse=True)  # A small split repeats images.
-        squares = self._for_each_file(
-            lambda path: read_image(path, size, self.channels, self.intensity_range),
-            [self.catalogue.names[image] for image in distinct],
-        )
+        if (archive := self._archive) is not None:
+            squares = [as_square(archive.image(image), size, self.channels) for image in distinct]
+        else:
+            squares = self._for_each_file(
+                lambda path: read_image(path, size, self.channels, self.intensity_range),
+                [self.catalogue.names[image] for image in distinct],
+            )
         return torch.from_numpy(np.stack(squares)[rows]).contiguous()
 
     def images_to_predict(self) -> np.ndarray:
         return np.arange(len(self.catalogue.names))
 
     def image_keys(self) -> list[int]:
+        if self._archive is not None:
+            return [
+                content_key(image.tobytes()) for stack in self._archive.stacks for image in stack
+            ]
         return [file_key(self.path / name) for name in self.catalogue.names]
 
     def require_same_splits(self, facts: Mapping[str, Any]) -> None:

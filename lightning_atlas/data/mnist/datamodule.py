@@ -1,5 +1,6 @@
 """MNIST with k-pixel views, whose positive-pair kernel is known."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from torch import Tensor
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.history.inventory import fingerprint
+from lightning_atlas.data.images.raw import square_batches
 from lightning_atlas.data.mnist.files import SIDE, download_if_missing, read_mnist
 from lightning_atlas.data.mnist.inventory import DigitInventory
 from lightning_atlas.data.mnist.pixel_spectrum import Spectrum, cached_spectrum, digest
 from lightning_atlas.data.mnist.pixel_views import (
     Posterior,
+    are_views,
     draw_counts,
     pixel_probabilities,
     search_counts,
@@ -24,6 +27,7 @@ from lightning_atlas.data.sampling import Batches, Draw, Pairs, independent_pair
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.gpu.resident import take_rows
+from lightning_atlas.runs.raw_inputs import as_numbers
 from lightning_atlas.storage import data_folder
 
 MAX_K = 1_000_000
@@ -137,12 +141,26 @@ class MNISTDataModule(PairDataModule):
         images, digits = self._labelled_images(split)
 
         def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
-            rng = np.random.default_rng([*self._key(_LABELLING, split), start])
-            probabilities = pixel_probabilities(images[start:stop], self.blur_sigma, self.epsilon)
-            views = draw_counts(probabilities, self.k, 1, rng).view(-1, 1, SIDE, SIDE)
-            return views, digits[start:stop, None]
+            return self._fixed_views(images[start:stop], split, start), digits[start:stop, None]
 
         return Batches(len(images), self.measuring_batch_size, make)
+
+    def raw_batches(self, raw: Any) -> Iterable[Tensor]:
+        """Views, which add up to k, stay as they are. A digit gets one view, as in `predict`."""
+        size = self.measuring_batch_size
+        items = raw if isinstance(raw, list | tuple) else [raw]
+        shapes = {tuple(getattr(item, "shape", ())) for item in items}
+        if len(shapes) == 1 and _is_digit_sized(*shapes):
+            raw = as_numbers(raw).reshape(-1, 1, SIDE, SIDE)
+            if are_views(raw, self.k):
+                return torch.from_numpy(raw.astype(np.float32)).split(size)
+        batches = enumerate(square_batches(raw, size, SIDE, channels=1))
+        return (self._fixed_views(images[:, 0], "test", size * i) for i, images in batches)
+
+    def _fixed_views(self, images: Tensor, split: Split, start: int) -> Tensor:
+        rng = np.random.default_rng([*self._key(_LABELLING, split), start])
+        probabilities = pixel_probabilities(images, self.blur_sigma, self.epsilon)
+        return draw_counts(probabilities, self.k, 1, rng).view(-1, 1, SIDE, SIDE)
 
     def _labelled_images(self, split: Split) -> tuple[Tensor, Tensor]:
         self.kept_places()  # It warns or refuses if the model was trained on these images.
@@ -177,3 +195,9 @@ class MNISTDataModule(PairDataModule):
         images = digest(self._training_set[0][: self.num_images])
         name = f"k{self.k}-n{self.num_images}-sigma{self.blur_sigma}-eps{self.epsilon}-{images}"
         return cached_spectrum(self._probabilities, self.k, self.data_dir, name)
+
+
+def _is_digit_sized(shape: tuple[int, ...]) -> bool:
+    """One or more grey images of 28×28, square or flat."""
+    sides = [side for side in shape if side != 1]
+    return (sides[-2:] == [SIDE, SIDE] and len(sides) <= 3) or sides[-1:] == [SIDE**2]

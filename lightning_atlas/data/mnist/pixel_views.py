@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from lightning_atlas.errors import InputError
 from lightning_atlas.networks.blur import blur_matrix
 
 
@@ -33,6 +34,20 @@ def search_counts(cumulative: Tensor, k: int, num_views: int, rng: np.random.Gen
     drawn = torch.searchsorted(cumulative, levels).view(n, num_views, k).transpose(0, 1)
     empty = cumulative.new_zeros(num_views, n, pixels, dtype=torch.float32)
     return empty.scatter_add_(2, drawn, empty.new_ones(()).expand(drawn.shape))
+
+
+def are_views(arrays: np.ndarray, k: int) -> bool:
+    """Whether these are counts of k pixels, and not images. Counts of another k are refused."""
+    counts = arrays.reshape(len(arrays), -1).astype(np.float64)
+    totals = np.unique(counts.sum(1))
+    if len(totals) > 1 or (counts % 1).any() or counts.min() < 0 or not totals[0]:
+        return False
+    if totals[0] != k and counts.max() < 64:  # Ink is brighter than that.
+        raise InputError(
+            f"The input looks like views of {totals[0]:,.0f} pixels, and the model was trained "
+            f"with k = {k}. Give views of {k} pixels, or digits with values from 0 to 255."
+        )
+    return bool(totals[0] == k)
 
 
 class Posterior:

@@ -14,6 +14,7 @@ from lightning_atlas.data.sampling import Batches, Draw, Pairs, independent_pair
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 from lightning_atlas.limits import require_memory
+from lightning_atlas.runs.raw_inputs import as_samples
 
 _LABELLED = {"train": 8192, "val": 2048, "test": 4096}
 _SECTORS = 8
@@ -77,6 +78,11 @@ class ManifoldsDataModule(PairDataModule):
         return Batches(
             len(inputs), self.measuring_batch_size, lambda i, j: (inputs[i:j], labels[i:j])
         )
+
+    def raw_batches(self, raw: Any) -> Sequence[Tensor]:
+        """Points, `[samples, ambient_dim]`."""
+        points = as_samples(raw, [self.ambient_dim], "the coordinates of each point")
+        return points.float().split(self.measuring_batch_size)
 
     def budget(self) -> dict[str, Any]:
         return {"dimensions": self.dimensions, "ambient_dim": self.ambient_dim}

@@ -1,5 +1,6 @@
 """The overlapping-regions task, whose positive-pair chain is known exactly."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ from lightning_atlas.data.history.inventory import fingerprint
 from lightning_atlas.data.sampling import Draw, Pairs, independent_pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.data.synthetic.region_layout import DEFAULT_LAYOUT, read_layout
+from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
+from lightning_atlas.runs.raw_inputs import as_samples
 from lightning_atlas.spectral.chain import FiniteChain
 
 
@@ -57,6 +60,16 @@ class RegionsDataModule(PairDataModule):
         shape = self.layout.rows, self.layout.columns
         cells = np.indices(shape).reshape(2, -1).T
         return self._one_hot(cells), self.chain.p_a.reshape(shape)
+
+    def raw_batches(self, raw: Any) -> Sequence[Tensor]:
+        """Views, `[samples, rows + columns]`. It needs no layout, whose file may be gone."""
+        meaning = "each cell's one-hot row and one-hot column, side by side"
+        views = torch.atleast_2d(as_samples(raw, None, meaning)).float()
+        if views.ndim > 2 or ((views != 0) & (views != 1)).any() or (views.sum(1) != 2).any():
+            raise InputError(
+                f"The input is not made of cells. Give {meaning}, as grid_inputs does."
+            )
+        return views.split(self.measuring_batch_size)
 
     def true_eigenvalues(self) -> Tensor:
         """The leading ones, as many as there are regions or covered cells. The rest are 0."""

@@ -1,0 +1,103 @@
+"""Noticing windows of a recording that reach a model without the scaling of its training."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_atlas.compat import trainer_of
+from lightning_atlas.contracts import TakesRawInputs
+from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.storage import load_tensors
+
+_NORMAL_IQR = 1.349
+_CLIP = 20.0
+"""By default, no scaled value is larger."""
+_RAREST = 2e-4
+"""Scaled windows that resemble raw ones less often than this are taken for raw."""
+_MOST_WINDOWS = 512
+
+
+@dataclass(frozen=True)
+class TrainingUnits:
+    """The centre and the scale that each channel had before it was scaled for training."""
+
+    centres: tuple[float, ...]
+    scales: tuple[float, ...]
+
+    @classmethod
+    def in_checkpoint(cls, checkpoint: Mapping[str, Any]) -> Self | None:
+        """From the state of whichever DataModule scaled windows."""
+        for state in checkpoint.values():
+            if isinstance(state, Mapping) and {"window", "centres", "scales"} <= state.keys():
+                return cls(tuple(state["centres"]), tuple(state["scales"]))
+        return None
+
+    @classmethod
+    def of_basis(cls, path: Path, model: nn.Module) -> Self | None:
+        """For a model that was not loaded with them: from its Trainer, or its run's checkpoint."""
+        shape = getattr(model, "input_shape", None)
+        if getattr(model, "training_units", None) or (shape and len(shape) != 2):
+            return None
+        trainer = trainer_of(model) if hasattr(model, "configure_model") else None  # type: ignore[arg-type]
+        if isinstance(data := getattr(trainer, "datamodule", None), TakesRawInputs):
+            return cls.in_checkpoint({"data": data.state_dict()})  # type: ignore[attr-defined]
+        for checkpoint in sorted(path.parent.glob("checkpoints/*.ckpt"))[-1:]:
+            with suppress(InputError):
+                return cls.in_checkpoint(load_tensors(checkpoint, mmap=True))
+        return None
+
+    def warn_if_raw(self, inputs: Tensor) -> None:
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return
+        if inputs.ndim != 3 or inputs.shape[1] != len(self.scales) or not inputs.numel():
+            return
+        try:
+            windows = inputs.detach()[:: -(-len(inputs) // _MOST_WINDOWS)].cpu().double().numpy()
+        except RuntimeError:  # Under `torch.func`, a tensor has no values to read.
+            return
+        if np.isfinite(windows).all() and self.look_raw(windows):
+            message = (
+                "These windows look like the raw recording, and the model was trained on scaled "
+                "ones, so its outputs will be wrong. Give the recording to "
+                "load_run(folder).transform or .eigenfunctions, which scale it."
+            )
+            warnings.warn(message, AtlasWarning, stacklevel=1)
+
+    def look_raw(self, windows: np.ndarray) -> bool:
+        """Whether, in most channels, `[windows, channels, time]` fit the raw units and not ours.
+
+        Only quartiles count, so spikes don't. A scaled signal can pass through the raw range for a
+        while, so the evidence grows with the swings that stay in it, not with the windows.
+        """
+        centres, scales = np.array(self.centres), np.array(self.scales)
+        low, high = np.quantile(windows, [0.25, 0.75], axis=(0, 2))
+        spread = (high - low) / _NORMAL_IQR
+        from_centre = np.maximum(abs(low - centres), abs(high - centres))
+
+        size = np.maximum(abs(low), abs(high))
+        is_too_large = (size > 3) & (from_centre / scales < np.minimum(size / 3, 10))
+        is_too_large &= abs(windows).max() > _CLIP
+
+        # Roughly the chance that a stretch of a scaled signal, with heavy tails, lies this near.
+        reach = np.maximum(from_centre, scales)
+        chance = np.where(reach < 3 * scales + 0.1, reach / (1 + centres**2), 1).clip(max=1)
+        is_alike = (from_centre < 2 * scales) & (spread > scales / 2)
+        stretches = np.where(is_alike, 1 + _swings(np.median(windows, axis=2)), 1)
+        is_too_near = (spread > 0) & (size < _CLIP) & (chance**stretches < _RAREST)
+
+        varies = (spread > 0) | is_too_large
+        return bool(2 * (is_too_large | is_too_near).sum() > varies.sum())
+
+
+def _swings(series: np.ndarray) -> np.ndarray:
+    """How often each column goes from its lowest quarter to its highest and back."""
+    low, high = np.quantile(series, [0.25, 0.75], axis=0)
+    sides = (series > high).astype(int) - (series < low)
+    return np.array([np.count_nonzero(np.diff(side[side != 0])) // 2 for side in sides.T])

@@ -1,0 +1,53 @@
+"""Putting a checkpoint and its basis back into use, for `predict` and for `load_run`."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+
+from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+
+
+def restore_model(
+    model: LightningModule, checkpoint: dict[str, Any], trainer: Trainer, source: object, cure: str
+) -> None:
+    """Load the weights, at the trainer's precision and on its device."""
+    if "state_dict" not in checkpoint:
+        raise InputError(f"{source} is not a checkpoint. Use RUN/checkpoints/last.ckpt.")
+    model.configure_model()
+    if is_our_method(model):
+        model.build(checkpoint.get("hyper_parameters", {}).get("input_shape"))  # type: ignore[operator]
+    model.on_load_checkpoint(checkpoint)
+    trainer.precision_plugin.convert_module(model)  # First, or float64 weights would be rounded.
+    try:
+        model.load_state_dict(checkpoint["state_dict"])
+    except RuntimeError as error:
+        raise InputError(
+            f"The weights in {source} do not fit this {type(model).__name__}. {cure}"
+        ) from error
+    model.to(trainer.strategy.root_device)
+
+
+def restore_data(data: Any, checkpoint: Mapping[str, Any]) -> bool:
+    """Load what the DataModule fitted in training. False if the checkpoint has nothing for it."""
+    state = checkpoint.get(type(data).__qualname__)
+    if state is not None:
+        data.load_state_dict(state)
+    return state is not None
+
+
+def matching_basis(path: Path, model: LightningModule, otherwise: str) -> Eigenbasis | None:
+    """The basis if it belongs to these weights. If not, a warning that starts with `otherwise`."""
+    try:
+        with warnings.catch_warnings(action="error", category=AtlasWarning):
+            return Eigenbasis.load(path, model)  # It warns if the weights differ.
+    except (AtlasWarning, InputError) as problem:
+        warnings.warn(f"{otherwise} {problem}", AtlasWarning, stacklevel=3)
+        return None
+
+
+def is_our_method(model: LightningModule) -> bool:
+    return hasattr(model, "check_fits")
