@@ -134,15 +134,19 @@ def _label_table(
     if len({part.shape[1] for part in parts}) > 1:
         raise InputError(f"The splits of {path} differ in their number of labels. Make them alike.")
     values = np.concatenate(parts)
+    classes: tuple[str, ...] = ()
     if values.dtype.kind in "US":
-        values = np.stack([np.unique(names, return_inverse=True)[1] for names in values.T], axis=1)
+        names, numbers = np.unique(values, return_inverse=True)
+        classes, values = tuple(names.astype(str).tolist()), numbers.reshape(values.shape)
     values = as_numbers(values, f"An array of labels in {path}").astype(np.float64)
-    if values.shape[1] > 1 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
+    are_flags = values.shape[1] > 1 and not classes and np.isin(values, (0, 1)).all()
+    if are_flags and (values.sum(1) == 1).all():
         values = values.argmax(1, keepdims=True)  # One-hot classes.
     variables = [
         Variable(
             "class" if values.shape[1] == 1 and is_whole else f"label_{column}",
             task="classification" if is_whole else "regression",
+            classes=classes,
         )
         for column, is_whole in enumerate((values % 1 == 0).all(0))
     ]

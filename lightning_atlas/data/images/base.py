@@ -34,6 +34,7 @@ class ImageDataModule(PairDataModule):
     """The side of the square that views are cropped from."""
     channels = 3
     intensity_range: IntensityRange | None = None
+    square: str | None = None
     _inventory: ImageInventory
 
     def __init__(
@@ -109,7 +110,7 @@ class ImageDataModule(PairDataModule):
 
     def raw_batches(self, raw: Any) -> Iterator[Tensor]:
         """Images of any size: files, folders, Pillow images, arrays, tensors, or a list of them."""
-        settings = self.image_size, self.channels, self.intensity_range
+        settings = self.image_size, self.channels, self.intensity_range, self.square == "crop"
         return square_batches(raw, self.measuring_batch_size, *settings)
 
     def budget(self) -> dict[str, Any]:

@@ -41,7 +41,9 @@ class Catalogue:
     """The labels to probe, where they come as numbers and not as the names of classes."""
 
     def label_table(self) -> LabelTable:
-        variables = [Variable("class")] if len(self.classes) > 1 else []
+        variables = (
+            [Variable("class", classes=tuple(self.classes))] if len(self.classes) > 1 else []
+        )
         return self.table or LabelTable(variables, self.labels[:, None])
 
     def labelled(self, split: Split) -> np.ndarray:

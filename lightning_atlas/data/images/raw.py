@@ -20,13 +20,18 @@ from lightning_atlas.runs.raw_inputs import as_numbers
 
 
 def square_batches(
-    raw: Any, batch_size: int, size: int, channels: int, given: IntensityRange | None = None
+    raw: Any,
+    batch_size: int,
+    size: int,
+    channels: int,
+    given: IntensityRange | None = None,
+    crop: bool = False,
 ) -> Iterator[Tensor]:
     """uint8 `[batch, channels, size, size]`, as training would have read these images."""
     squares = (
-        read_image(image, size, channels, given)
+        read_image(image, size, channels, given, crop)
         if isinstance(image, Path)
-        else as_square(image, size, channels)
+        else as_square(image, size, channels, crop)
         for image in _images(raw, given)
     )
     while batch := list(islice(squares, batch_size)):
