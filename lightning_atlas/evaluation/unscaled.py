@@ -43,9 +43,10 @@ class TrainingUnits:
     def of_basis(cls, path: Path, model: nn.Module) -> Self | None:
         """For a model that was not loaded with them: from its Trainer, or its run's checkpoint."""
         shape = getattr(model, "input_shape", None)
-        if getattr(model, "training_units", None) or (shape and len(shape) != 2):
-            return None
         trainer = trainer_of(model) if hasattr(model, "configure_model") else None  # type: ignore[arg-type]
+        warns_by_itself = getattr(model, "training_units", None) and trainer is None
+        if warns_by_itself or (isinstance(shape, tuple) and len(shape) != 2):
+            return None
         if isinstance(data := getattr(trainer, "datamodule", None), TakesRawInputs):
             return cls.in_checkpoint({"data": data.state_dict()})  # type: ignore[attr-defined]
         for checkpoint in sorted(path.parent.glob("checkpoints/*.ckpt"))[-1:]:

@@ -29,7 +29,7 @@ _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES = 6, 100, 3
 # Attributes that differ between seeds of one experiment.
 _INCIDENTAL = re.compile(r"(\w+_)?seed|random_state|num_workers|trainer|training")
 # These do so in our classes. In a user's, they may choose the data.
-_INCIDENTAL_IN_OURS = ("data_dir", "folder", "findings", "data_history")
+_INCIDENTAL_IN_OURS = ("data_dir", "folder", "findings", "data_history", "training_units")
 _TRAINER_SETTINGS = (
     *("max_steps", "max_epochs", "limit_train_batches", "accumulate_grad_batches", "precision"),
     *("gradient_clip_val", "gradient_clip_algorithm"),
