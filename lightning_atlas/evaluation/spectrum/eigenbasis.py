@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lightning_atlas.contracts import HasKernel, as_pair
 from lightning_atlas.errors import AtlasWarning, InputError, require_choice
 from lightning_atlas.evaluation.fingerprints import has_weights, parameter_norms
+from lightning_atlas.evaluation.unscaled import TrainingUnits
 from lightning_atlas.spectral.adaptation import Align, adapted
 from lightning_atlas.spectral.comparison import alignment
 from lightning_atlas.spectral.spectrum import Spectrum
@@ -33,6 +34,7 @@ class Eigenbasis(nn.Module):
         self.model: Any = model
         self.spectrum = spectrum  # Not buffers, so that casting the model leaves it in float64.
         self.features = features
+        self.training_units: TrainingUnits | None = None
 
     @property
     def eigenvalues(self) -> Tensor:
@@ -137,10 +139,13 @@ class Eigenbasis(nn.Module):
                 "its run last measured, or run `test` on this one to get its own basis."
             )
             warnings.warn(message, AtlasWarning, stacklevel=2)
+        basis.training_units = TrainingUnits.of_basis(Path(path), model)
         return basis.eval()
 
     def encode(self, inputs: Tensor) -> Tensor:
         """`[batch, width]`: the model's features that the functions are made of."""
+        if self.training_units:
+            self.training_units.warn_if_raw(inputs)
         spectrum = self.spectrum
         encode = self.model if self.features == "representation" else self.model.kernel_embedding
         features = encode(inputs)
