@@ -87,9 +87,9 @@ class TrainingUnits:
         is_too_large &= abs(windows).max() > _CLIP
 
         # Roughly the chance that a stretch of a scaled signal, with heavy tails, lies this near.
-        reach = np.maximum(from_centre, scales)
-        chance = np.where(reach < 3 * scales + 0.1, reach / (1 + centres**2), 1).clip(max=1)
-        is_alike = (from_centre < 2 * scales) & (spread > scales / 2)
+        reach = np.maximum(from_centre, scales) * 0.7
+        chance = (reach / (1 + centres**2)).clip(max=1)
+        is_alike = (from_centre < 4 * scales) & (spread > scales / 5)
         stretches = np.where(is_alike, 1 + _swings(np.median(windows, axis=2)), 1)
         is_too_near = (spread > 0) & (size < _CLIP) & (chance**stretches < _RAREST)
 
@@ -98,7 +98,7 @@ class TrainingUnits:
 
 
 def _swings(series: np.ndarray) -> np.ndarray:
-    """How often each column goes from its lowest quarter to its highest and back."""
+    """How often each column crosses between its lowest quarter and its highest."""
     low, high = np.quantile(series, [0.25, 0.75], axis=0)
     sides = (series > high).astype(int) - (series < low)
-    return np.array([np.count_nonzero(np.diff(side[side != 0])) // 2 for side in sides.T])
+    return np.array([np.count_nonzero(np.diff(side[side != 0])) for side in sides.T])
