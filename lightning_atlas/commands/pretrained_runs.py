@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -11,6 +12,7 @@ from jsonargparse import Namespace
 
 from lightning_atlas.commands.budget import sources
 from lightning_atlas.data import ImageFolderDataModule
+from lightning_atlas.data.images.archive import is_archive, read_archive
 from lightning_atlas.data.images.files import find_images, image_sides
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods.base.pretrained_start import SAVED_START, blueprint_in
@@ -49,10 +51,10 @@ def fit_images_to_model(settings: Namespace, line: CommandLine) -> None:
     if not (wanted and _is_a(settings.get("data"), ImageFolderDataModule)):
         return
     data, saved = settings.data.init_args, blueprint_in(_saved_start(settings))
-    if not (Path(data.get("path") or "").is_dir() and {"image_size", "square"} <= set(data.keys())):
+    if not {"path", "image_size", "square"} <= set(data.keys()):  # A subclass with other arguments.
         return
     preprocessing = (saved or Blueprint.read(ModelFiles(wanted[0]), wanted[1])).preprocessing
-    useful = _useful_size(Path(data.path), preprocessing) or data.image_size
+    useful = _useful_size(data, preprocessing) or data.image_size
     chosen = {key for source in sources(line) if not source.is_shipped for key in source.settings}
     if "data.square" not in chosen:
         data.square = "crop" if preprocessing.keeps_proportions else "stretch"
@@ -87,13 +89,23 @@ def _saved_start(settings: Namespace) -> dict[str, Any] | None:
     return checkpoint.get("hyper_parameters", {}).get(SAVED_START)
 
 
-def _useful_size(folder: Path, preprocessing: Preprocessing) -> int:
-    """The model's size, or less if an even sample of the files is smaller. 0 without any."""
-    names, enough, largest = find_images(folder), max(preprocessing.resize), 0
+def _useful_size(data: Namespace, preprocessing: Preprocessing) -> int:
+    """The model's size, or less if the images are smaller. 0 without any."""
+    enough, largest = max(preprocessing.resize), 0
     side_of = min if preprocessing.keeps_proportions else max
-    for name in names[:: len(names) // _FILES_LOOKED_AT + 1]:
-        with suppress(InputError):  # The DataModule reports damaged files.
-            largest = max(largest, side_of(image_sides(folder / name, enough)))
+    for sides in _sample_of_sides(data, enough):
+        largest = max(largest, side_of(sides))
         if largest >= enough:
             return enough
     return largest
+
+
+def _sample_of_sides(data: Namespace, enough: int) -> Iterator[Sequence[int]]:
+    """The DataModule reports missing and damaged files, so they are passed over here."""
+    path = Path(data.path).expanduser()
+    if is_archive(path):
+        yield read_archive(path, data.get("intensity_range"), False).image(0).size
+    names = find_images(path) if path.is_dir() else []
+    for name in names[:: len(names) // _FILES_LOOKED_AT + 1]:
+        with suppress(InputError):
+            yield image_sides(path / name, enough)

@@ -8,6 +8,7 @@ import torch
 import yaml
 from PIL import Image
 
+from lightning_atlas import load_run
 from lightning_atlas.cli import main
 from lightning_atlas.commands.train import TrainerCLI
 from lightning_atlas.errors import AtlasWarning
@@ -62,8 +63,12 @@ def test_a_test_leaves_a_run_that_opens_without_the_models_files():
     with np.load("predictions.npz") as found:
         expected = theirs(Image.open("images/a/0.png")).detach()
         np.testing.assert_allclose(found["embeddings"][:1], expected, atol=2e-3)
-        assert found["eigenfunctions"].shape == (40, 3)
+        functions = found["eigenfunctions"]
+    assert functions.shape == (40, 3)
     shutil.rmtree("model")
+    loaded, image = load_run("runs/a"), np.array(Image.open("images/a/0.png"))[None]
+    np.testing.assert_allclose(loaded.transform(image), expected, atol=2e-3)
+    np.testing.assert_allclose(loaded.eigenfunctions(image), functions[:1], atol=1e-3)
     run("test --ckpt_path runs/a/checkpoints/last.ckpt --run_name b")
     assert {name: summary("b")["metrics"][name] for name in metrics} == pytest.approx(metrics)
 
@@ -87,6 +92,12 @@ def test_images_get_the_detail_that_the_model_uses_and_the_files_have(kind, side
     if not flags:
         ours = cli.model(cli.datamodule.prediction_batches()[0][0][:1])
         assert torch.cosine_similarity(ours, theirs(Image.open("images/0.png"))) > 0.999
+
+
+def test_the_images_of_an_archive_keep_their_size():
+    save("dinov2", "model")
+    np.savez("images.npz", train_images=np.zeros((20, 36, 36), np.uint8))
+    assert TrainerCLI(f"{TEST}.npz".split(), StopSignals()).datamodule.image_size == 36
 
 
 def test_shrinking_images_before_the_model_enlarges_them_gets_a_warning():

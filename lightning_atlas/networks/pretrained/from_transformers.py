@@ -80,7 +80,7 @@ def _sides(size: dict[str, int]) -> list[int]:
 def build(config: dict[str, Any], image_size: int | None, folder: Path | None) -> Any:
     """With the weights in `folder`, which must hold all that are used, or else with random ones."""
     transformers = library("transformers")
-    settings, missing = transformers.AutoConfig.for_model(**config), []
+    settings, missing = transformers.AutoConfig.for_model(**_harmless(config)), []
     with _quietly():
         if folder is None:
             network = transformers.AutoModel.from_config(settings, trust_remote_code=False)
