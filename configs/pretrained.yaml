@@ -19,6 +19,8 @@ trainer:
   callbacks:
     - class_path: lightning_atlas.callbacks.LinearProbe
     - class_path: lightning_atlas.callbacks.FeatureMonitor
+    - class_path: lightning_atlas.callbacks.Discrepancy
+    # It is last, so that flags such as --trainer.callbacks.num_pairs 6000 reach it.
     - class_path: lightning_atlas.callbacks.KernelPCA
       init_args:
         solver: rayleigh_ritz
@@ -26,4 +28,3 @@ trainer:
         max_features: 128
         num_pairs: 1500
         num_held_out_pairs: 600
-    - class_path: lightning_atlas.callbacks.Discrepancy

@@ -234,6 +234,7 @@ class TrainerCLI(LightningCLI):
     def _save_pretrained(self) -> None:
         """No `fit` has saved these weights, and `predict` and `load_run` need them."""
         if self.latest and isinstance(self.model, Pretrained):
+            self.record.training["is_final"] = True  # Reports would label them as of step 0.
             self.trainer.save_checkpoint(self.latest.path, weights_only=False)
 
     def predict(self, model: Any, datamodule: Any, ckpt_path: str | None, **_: Any) -> None:

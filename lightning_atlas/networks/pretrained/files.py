@@ -94,7 +94,8 @@ class ModelFiles:
             reason = str(error.__cause__ or error).strip().partition("\n")[0]
             raise InputError(
                 f"{self.name} is no folder, and it cannot be downloaded from the Hugging Face Hub "
-                f"({reason}). Check the name and the network, or name a folder that holds it."
+                f"({reason}). Check the name and the network, or name a folder that holds it. "
+                f"{_nearest_in_timm(self.name) or ''}"
             ) from error
 
 
@@ -113,9 +114,14 @@ def _repository(name: str) -> str:
     return f"timm/{repository.partition('.')[0]}.{defaults.tag}"
 
 
+def _nearest_in_timm(name: str) -> str | None:
+    known = {tagged: f"timm/{tagged}" for tagged in library("timm").list_pretrained()}
+    name = name.removeprefix("timm/")
+    return None if name in known else nearest(name, known, cutoff=0.8)
+
+
 def _no_such_model(name: str) -> InputError:
-    in_timm = {tagged: f"timm/{tagged}" for tagged in library("timm").list_pretrained()}
-    cure = nearest(name.removeprefix("timm/"), in_timm, cutoff=0.8) or (
+    cure = _nearest_in_timm(name) or (
         "Write it as `owner/model`, such as facebook/dinov2-small. For a private one, set HF_TOKEN."
     )
     return InputError(f"There is no folder {name}, and no such model on the Hub. {cure}")
