@@ -70,9 +70,9 @@ class Pretrained(PretrainedStart):
     def untrained_copy(self) -> Self:
         twin = copy_of(self)
         with seeded(self.init_seed):
-            twin.encoder = PretrainedEncoder(self.encoder.blueprint).to(self.device, self.dtype)
+            twin.encoder = PretrainedEncoder(self.encoder.blueprint)
         twin._start, twin._remembered = None, None if self._remembered is None else {}
-        return twin.requires_grad_(False)
+        return twin.to(self.device, self.dtype).requires_grad_(False)
 
     def forward(self, inputs: Tensor) -> Tensor:
         self.check_fits(inputs.shape[1:])

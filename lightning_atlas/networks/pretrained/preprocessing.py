@@ -66,7 +66,7 @@ class Preprocessing:
         blobs = np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8)
         image = Image.fromarray(blobs).resize((400, 300), Image.Resampling.BICUBIC)
         image = image.convert("L" if len(self.mean) == 1 else "RGB")
-        pixels = torch.tensor(np.atleast_3d(image)).movedim(-1, 0) / 255
+        pixels = torch.tensor(np.atleast_3d(np.asarray(image))).movedim(-1, 0) / 255
         ours, theirs = self(pixels[None])[0], pipeline(image)
         if ours.shape != theirs.shape:
             return False
