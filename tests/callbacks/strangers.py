@@ -106,3 +106,15 @@ class Labelled(LightningDataModule):
         return pairs()
 
     val_dataloader = test_dataloader = train_dataloader
+
+
+class Subjects(Labelled):
+    """The last input tells the subjects apart, as it does TwoCharts' charts."""
+
+    def __init__(self, cuts=(-0.5, 0.2), are_held_out=False):
+        super().__init__()
+        self.cuts, self.are_held_out = torch.tensor(cuts), are_held_out
+
+    def label_groups(self, split):
+        subjects = torch.bucketize(self.splits[split][0][:, -1].contiguous(), self.cuts)
+        return [f"{split if self.are_held_out else 's'}{i}" for i in subjects.tolist()]

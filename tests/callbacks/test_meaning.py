@@ -66,7 +66,7 @@ def test_each_label_is_traced_to_its_function_and_pca_matches_scikit_learn(make_
     rows = pca.findings.tables["spectrum_labels"]
     explained = {row["component"]: row["explained"] for row in rows if row["label"] == "f_3"}
     assert list(explained) == [2, 3, 4, 5, 6]
-    assert max(explained, key=explained.get) == 3
+    assert explained[2] + explained[3] > 0.95  # Their eigenvalues are nearly equal.
     assert metrics["test/spectrum/curve/eigenfunctions_02/r2"] > 0.99
     assert metrics["test/spectrum/curve/principal_components_02/r2"] < 0.5
     assert metrics["test/spectrum/curve/random_projections_02/r2"] < 0.5

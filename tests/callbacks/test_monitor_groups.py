@@ -9,19 +9,7 @@ from lightning_atlas.callbacks import AtlasMonitor, RunReport
 from lightning_atlas.callbacks.base import Measurement
 from lightning_atlas.errors import InputError
 from lightning_atlas.probing.atlas_statistics import adjusted_mutual_information
-from tests.callbacks.strangers import Labelled, Transparent, TwoCharts
-
-
-class Subjects(Labelled):
-    """The last input tells the subjects apart, as it does TwoCharts' charts."""
-
-    def __init__(self, cuts=(-0.5, 0.2), are_held_out=False):
-        super().__init__()
-        self.cuts, self.are_held_out = torch.tensor(cuts), are_held_out
-
-    def label_groups(self, split):
-        subjects = torch.bucketize(self.splits[split][0][:, -1].contiguous(), self.cuts)
-        return [f"{split if self.are_held_out else 's'}{i}" for i in subjects.tolist()]
+from tests.callbacks.strangers import Subjects, Transparent, TwoCharts
 
 
 class LearnedEdge(TwoCharts):

@@ -25,7 +25,7 @@ from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import SimCLRUA
 from lightning_atlas.networks.encoders import MLP
 from tests.callbacks.rings import SIZE, VIEWS, GridRing, KernelTable, Table, draw_pairs
-from tests.callbacks.strangers import Labelled, Stranger, TwoCharts, loaders, pairs
+from tests.callbacks.strangers import Labelled, Stranger, Subjects, TwoCharts, loaders, pairs
 
 
 @contextmanager
@@ -68,7 +68,9 @@ def every_solver():
 
 def labelled_data():
     probes = LinearProbe(max_epochs=5), LinearProbe(["whitened"], 5, per_chart=True, name="charts")
-    return TwoCharts(), Labelled(), [*probes, AtlasMonitor(), FeatureMonitor(bank_size=101)]
+    monitors = AtlasMonitor(), FeatureMonitor(bank_size=101)
+    meaning = spectrum(num_components=3, num_pairs=67, num_held_out_pairs=31)
+    return TwoCharts(), Subjects(are_held_out=True), [*probes, *monitors, meaning]
 
 
 def unlabelled_data():

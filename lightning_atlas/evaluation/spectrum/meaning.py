@@ -76,7 +76,7 @@ class MeaningReport:
 
     def note(self) -> str:
         known, new = map(len, self.models[""].labels)
-        return f"related to the labels on {known:,} training rows and {new:,} held-out rows."
+        return f"probes of its functions used {known:,} training rows and {new:,} held-out rows."
 
     def minus_one_looks_unlabelled(self) -> bool:
         columns = zip(*(labels.T for labels in self.models[""].labels), self.variables, strict=True)
