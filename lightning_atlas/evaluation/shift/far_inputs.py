@@ -1,0 +1,152 @@
+"""Noticing inputs that are far from a run's training data.
+
+An input is far if its nearest training input is well beyond where that of nearly every held-out
+input is. Each input is judged alone, so a short piece or a single class of the data is not far.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+
+from lightning_atlas.contracts import LabelledData, PairData, Split, inputs_of
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.fingerprints import has_weights, parameter_norms
+from lightning_atlas.evaluation.frozen_model import Subject, held_still
+from lightning_atlas.evaluation.loaders import datamodule_of, undisturbed
+from lightning_atlas.evaluation.pairs import NUM_PARTS
+from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+from lightning_atlas.storage import check_format, load_tensors, save_tensors
+
+SAMPLE_FILE, SAMPLE_FORMAT = "training_sample.pt", 1
+
+_WIDTH = 64
+_QUANTILE, _MARGIN = 0.99, 1.5
+_JUDGED_PER_BATCH = 32
+_LARGEST_MEAN_SQUARE = 10
+"""Of the eigenfunctions, whose mean square is 1 on the training data."""
+_CAUSES = {
+    "levels": "their channels' means and spreads",
+    "features": "their features",
+    "eigenfunctions": "their eigenfunctions",
+}
+
+
+class TrainingSample(Callback):
+    """Saves a summary of some training inputs when the test ends, for `FarInputs`."""
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        data = datamodule_of(trainer)
+        if not isinstance(data, PairData):
+            return
+        folder = Path(trainer.log_dir or trainer.default_root_dir)  # A collective.
+        # A module that cannot be measured can still be trained.
+        with held_still(pl_module, trainer) as subject, suppress(InputError):
+            if trainer.is_global_zero:
+                save_tensors(_sample_content(subject, data), folder / SAMPLE_FILE)
+
+
+class FarInputs:
+    """Watches the inputs of a prediction. `doubts` then says if most of them are far.
+
+    Args:
+        folder: The run's folder.
+        model: The model, with its weights.
+        basis: A coarser guide, for a run that saved no sample.
+    """
+
+    def __init__(self, folder: Path, model: nn.Module, basis: Eigenbasis | None) -> None:
+        self._spaces: dict[str, dict[str, Tensor]] = {}
+        if (path := folder / SAMPLE_FILE).is_file():
+            content = load_tensors(path)
+            check_format(content.get("format"), SAMPLE_FORMAT, path)
+            self._spaces = content["spaces"]
+            if not has_weights(model, content["parameter_norms"]):
+                del self._spaces["features"]
+        self._basis = None if self._spaces else basis
+        self._is_far: dict[str, list[Tensor]] = {}
+
+    def see(self, subject: Subject, inputs: Tensor, features: Tensor | None = None) -> None:
+        """Judge some rows of a batch. Pass its features if they are at hand."""
+        rows = slice(None, None, 1 + (len(inputs) - 1) // _JUDGED_PER_BATCH)
+        inputs = inputs[rows]
+        if self._basis is not None:
+            squares = subject.call(self._basis, inputs).square().mean(1)
+            self._is_far.setdefault("eigenfunctions", []).append(squares > _LARGEST_MEAN_SQUARE)
+        for name, space in self._spaces.items():
+            if name == "levels":
+                values = _levels(inputs)
+            else:
+                values = subject.features(inputs) if features is None else features[rows]
+            if values.shape[1] == len(space["projection"]):  # A model may take several sizes.
+                is_far = _distances(values, space) > space["limit"]
+                self._is_far.setdefault(name, []).append(is_far)
+
+    def doubts(self) -> list[str]:
+        """A warning about the inputs since the last call, or none."""
+        shares = {name: float(torch.cat(far).float().mean()) for name, far in self._is_far.items()}
+        self._is_far = {}
+        return [
+            f"The inputs are far from the training data: {share:.0%} are, by {_CAUSES[name]}. The "
+            "outputs, and a probe of them, may mean little. Check the units, gain and preparation. "
+            "`lightning-atlas test` on this data measures the shift."
+            for name, share in shares.items()
+            if share > 0.5
+        ][:1]
+
+
+def _sample_content(subject: Subject, data: Any) -> dict[str, Any]:
+    def described(*splits: Split) -> dict[str, Tensor]:
+        batches = (inputs for split in splits for inputs in _some_inputs(data, split))
+        levels, features = zip(*((_levels(x), subject.features(x)) for x in batches), strict=True)
+        return {"levels": torch.cat(levels), "features": torch.cat(features).cpu()}
+
+    train, held_out = described("train"), described("val", "test")
+    return {
+        "format": SAMPLE_FORMAT,
+        "spaces": {name: _space(train[name], held_out[name]) for name in train},
+        "parameter_norms": parameter_norms(subject.module),
+    }
+
+
+def _some_inputs(data: Any, split: Split) -> Iterator[Tensor]:
+    """Views, and labelled inputs too: those may be whole images, as `predict` gets them."""
+    for part in range(NUM_PARTS):
+        pairs = data.pair_batches(split, 256 if split == "train" else 48, (part, NUM_PARTS))
+        yield from map(inputs_of, undisturbed(pairs, split))
+    if isinstance(data, LabelledData) and data.label_variables():
+        batches = undisturbed(data.labelled_batches(split), split)
+        count = 3 if split == "train" else 1
+        if isinstance(batches, Sequence):
+            step = max(len(batches) // count, 1)
+            batches = [batches[index] for index in range(0, len(batches), step)[:count]]
+        yield from map(inputs_of, islice(batches, count))
+
+
+def _levels(inputs: Tensor) -> Tensor:
+    """`[batch, 2 × channels]`: each channel's mean and spread. A plain vector stays as it is."""
+    values = inputs.cpu().float() / (255 if inputs.dtype == torch.uint8 else 1)
+    if values.ndim <= 2:
+        return values.reshape(len(values), -1)
+    spread, mean = torch.std_mean(values.flatten(2), dim=2, correction=0)
+    return torch.cat([mean, (spread + 0.01).log()], dim=1)
+
+
+def _space(train: Tensor, held_out: Tensor) -> dict[str, Tensor]:
+    """The training rows, and the distance from them beyond which a row is far."""
+    width = train.shape[1]
+    projection = torch.eye(width) if width <= _WIDTH else torch.randn(width, _WIDTH)
+    space = {"projection": projection, "rows": train.float() @ projection}
+    usual = _distances(held_out, space).quantile(_QUANTILE)
+    floor = 0.1 * space["rows"].var(0, correction=0).sum().sqrt()  # If held-out rows are repeats.
+    return space | {"limit": _MARGIN * torch.maximum(usual, floor)}
+
+
+def _distances(values: Tensor, space: dict[str, Tensor]) -> Tensor:
+    projected = values.cpu().float() @ space["projection"]
+    return torch.cdist(projected.double(), space["rows"].double()).amin(1).float()
