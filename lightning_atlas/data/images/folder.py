@@ -1,9 +1,9 @@
-"""A folder of the user's own images."""
+"""The user's own images, in a folder or in one NumPy file."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -13,7 +13,9 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from lightning_atlas.contracts import Split
+from lightning_atlas.data.history.inventory import content_key
 from lightning_atlas.data.history.unrecorded import is_same_path, require_unchanged
+from lightning_atlas.data.images.archive import Archive, is_archive, read_archive
 from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule
 from lightning_atlas.data.images.catalogue import (
@@ -22,10 +24,16 @@ from lightning_atlas.data.images.catalogue import (
     read_layout,
     require_fractions,
 )
-from lightning_atlas.data.images.files import SUFFIXES, check_image, find_images, read_image
+from lightning_atlas.data.images.files import (
+    SUFFIXES,
+    as_square,
+    check_image,
+    find_images,
+    read_image,
+)
 from lightning_atlas.data.images.inventory import file_key
 from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
+from lightning_atlas.errors import AtlasWarning, InputError, require_at_least, require_choice
 from lightning_atlas.limits import require_memory
 
 T = TypeVar("T")
@@ -42,13 +50,13 @@ class ImageFolderDataModule(ImageDataModule):
     either inside. Each image is turned upright and stretched, whole, to a square.
 
     Args:
-        path: The folder.
+        path: The folder, or a `.npz` file with `train_images`, `train_labels`, `val_images`, ...
         image_size: The side of the square that the encoder sees, in pixels.
         batch_size: Pairs in a batch, for each process.
         channels: 3 for colour, 1 to read every image as greyscale.
         intensity_range: The values of black and white in files with more than 8 bits. None is
             0 to 65,535 for integers and 0 to 1 for floats.
-        use_labels: Whether subfolders are classes.
+        use_labels: Whether subfolders are classes, and whether a `.npz` file's labels are read.
         val_fraction: The share of the training images to validate on, if there is no `val/`.
         test_fraction: The share of the training images to test on, if there is no `test/`.
         min_crop_area: The smallest crop, as a share of the image.
@@ -60,6 +68,7 @@ class ImageFolderDataModule(ImageDataModule):
             long run.
         num_workers: Threads that decode images. 0 decodes in the calling thread.
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
+        square: "crop" keeps the central square of each image. None is "stretch", which keeps all.
     """
 
     def __init__(
@@ -80,6 +89,7 @@ class ImageFolderDataModule(ImageDataModule):
         check_files: bool = True,
         num_workers: int = 4,
         seed: int | None = None,
+        square: Literal["stretch", "crop"] | None = None,
     ) -> None:
         augmentation = Augmentation(
             min_crop_area, flip_probability, colour_strength, greyscale_probability
@@ -88,6 +98,7 @@ class ImageFolderDataModule(ImageDataModule):
         require_at_least(1, image_size=image_size)
         require_at_least(0, num_workers=num_workers)
         require_fractions(val_fraction=val_fraction, test_fraction=test_fraction)
+        require_choice("square", square or "stretch", ("stretch", "crop"))
         if channels not in (1, 3):
             raise InputError(f"channels must be 1 or 3, but it is {channels}.")
         if intensity_range is not None and not intensity_range[0] < intensity_range[1]:
@@ -98,6 +109,7 @@ class ImageFolderDataModule(ImageDataModule):
         self.image_size = image_size
         self.source_size = 2 * image_size  # So that a small crop still has detail to show.
         self.channels = channels
+        self.square = square
         self.intensity_range = intensity_range
         self.use_labels = use_labels
         self.fractions: dict[Split, float] = {"test": test_fraction, "val": val_fraction}
@@ -112,7 +124,7 @@ class ImageFolderDataModule(ImageDataModule):
 
     def prepare_data(self) -> None:
         self._require_room_to_augment()
-        if self._needs_check:
+        if self._needs_check and self._archive is None:
             self._check_files()
             self._needs_check = False
 
@@ -125,9 +137,19 @@ class ImageFolderDataModule(ImageDataModule):
             "Lower image_size or batch_size.",
         )
 
+    @cached_property
+    def _archive(self) -> Archive | None:
+        if not is_archive(self.path):
+            return None
+        return read_archive(self.path, self.intensity_range, self.use_labels)
+
     def list_images(self) -> Catalogue:
+        if self._archive is not None:
+            return self._archive.catalogue(self.fractions)
         if not self.path.is_dir():
-            raise InputError(f"There is no folder {self.path}. Set path to a folder of images.")
+            raise InputError(
+                f"There is no folder {self.path}. Set path to a folder of images or a .npz file."
+            )
         names = find_images(self.path)
         if not names:
             raise InputError(
@@ -151,16 +173,24 @@ class ImageFolderDataModule(ImageDataModule):
 
     def read(self, images: np.ndarray, size: int) -> Tensor:
         distinct, rows = np.unique(images, return_inverse=True)  # A small split repeats images.
-        squares = self._for_each_file(
-            lambda path: read_image(path, size, self.channels, self.intensity_range),
-            [self.catalogue.names[image] for image in distinct],
-        )
+        crop = self.square == "crop"
+        if (archive := self._archive) is not None:
+            squares = [as_square(archive.image(i), size, self.channels, crop) for i in distinct]
+        else:
+            squares = self._for_each_file(
+                lambda path: read_image(path, size, self.channels, self.intensity_range, crop),
+                [self.catalogue.names[image] for image in distinct],
+            )
         return torch.from_numpy(np.stack(squares)[rows]).contiguous()
 
     def images_to_predict(self) -> np.ndarray:
         return np.arange(len(self.catalogue.names))
 
     def image_keys(self) -> list[int]:
+        if self._archive is not None:
+            return [
+                content_key(image.tobytes()) for stack in self._archive.stacks for image in stack
+            ]
         return [file_key(self.path / name) for name in self.catalogue.names]
 
     def require_same_splits(self, facts: Mapping[str, Any]) -> None:
