@@ -184,6 +184,29 @@ class HasAtlas(Protocol):
     def atlas_view(self, inputs: Tensor) -> AtlasView: ...
 
 
+class Filters(NamedTuple):
+    centres: Tensor
+    """`[bands]`: each band's frequency."""
+    widths: Tensor
+    """`[bands]`: the standard deviation of each band's Gaussian."""
+    spatial: Tensor
+    """`[bands, filters, channels]`"""
+    importance: Tensor
+    """`[bands, filters]`: how much the features depend on each filter. Never negative."""
+    unit: str
+    """That of `centres` and `widths`, such as "Hz"."""
+
+
+@runtime_checkable
+class HasFilters(Protocol):
+    """A layer that filters a signal by frequency band, and each band by channel."""
+
+    def filters(self) -> Filters: ...
+
+    def band_covariances(self, inputs: Tensor) -> Tensor:
+        """`[batch, bands, channels, channels]` for inputs of the layer's `forward`."""
+
+
 @runtime_checkable
 class HasUntrainedCopy(Protocol):
     """A module that can make its own control."""
