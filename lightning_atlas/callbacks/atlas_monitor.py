@@ -28,7 +28,7 @@ from lightning_atlas.errors import AtlasWarning, InputError, require_at_least, r
 from lightning_atlas.evaluation.loaders import check_loader, datamodule_of, undisturbed
 from lightning_atlas.evaluation.measurement import require_file_name, require_own_name
 from lightning_atlas.evaluation.representations import ChartNumber
-from lightning_atlas.evaluation.samples import Sample, only_the_start
+from lightning_atlas.evaluation.samples import input_batches
 from lightning_atlas.probing.atlas_statistics import (
     ChartTally,
     UnitRanges,
@@ -224,21 +224,15 @@ class AtlasMonitor(Measurement):
 
     def _survey(self, subject: Subject, split: Split) -> _Survey:
         with seeded(run_seed()):
-            batches = distributed.share(self._batches(subject.trainer, split))
-            surveys = (_survey_batch(subject, inputs_of(batch)) for batch in batches)
+            batches = input_batches(self, subject.trainer, self.loader, split, self.num_samples)
+            surveys = (
+                _survey_batch(subject, inputs_of(batch)) for batch in distributed.share(batches)
+            )
             local_survey = reduce(add, surveys, next(surveys, None))
         parts = [part for part in distributed.gather_objects(local_survey) if part is not None]
         if not parts:
             raise InputError(f"AtlasMonitor got no {split} inputs. Give it at least one sample.")
         return reduce(add, parts)
-
-    def _batches(self, trainer: Trainer, split: Split) -> Iterable[Any]:
-        if self.loader is not None:
-            count = self.num_samples
-            warn = partial(self.warn, only_the_start("AtlasMonitor", "num_samples", count))
-            sample = Sample(self.loader, "val", count, lambda batch: (inputs_of(batch),), warn)
-            return (rows for _, rows in sample)
-        return undisturbed(datamodule_of(trainer).pair_batches(split, self.num_samples), split)
 
 
 def _class_columns(trainer: Trainer) -> dict[str, int]:

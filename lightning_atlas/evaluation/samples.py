@@ -1,16 +1,19 @@
 """Drawing some rows from all across a loader, which may be sorted."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
+from lightning import Trainer
 from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
 from torch.utils import data
 
 from lightning_atlas.contracts import Split, inputs_of
-from lightning_atlas.evaluation.loaders import one_pass
+from lightning_atlas.evaluation.loaders import datamodule_of, one_pass, undisturbed
+from lightning_atlas.evaluation.measurement import Measurement
 
 Part = tuple[int, tuple[Tensor, ...]]
 """A batch's position in its loader, and the chosen rows of its tensors."""
@@ -90,6 +93,17 @@ def only_the_start(callback: str, argument: str, limit: int) -> str:
         f"{callback} read only the first {limit:,} rows of a loader that has no length. If it is "
         f"sorted, the scores are wrong. Give it a length, or raise {callback}'s `{argument}`."
     )
+
+
+def input_batches(
+    callback: Measurement, trainer: Trainer, loader: Any, split: Split, limit: int
+) -> Iterable[Any]:
+    """Batches that start with `limit` inputs in all, of `loader` or else the DataModule's pairs."""
+    if loader is None:
+        return undisturbed(datamodule_of(trainer).pair_batches(split, limit), split)
+    warn = partial(callback.warn, only_the_start(type(callback).__name__, "num_samples", limit))
+    sample = Sample(loader, "val", limit, lambda batch: (inputs_of(batch),), warn)
+    return (rows for _, rows in sample)
 
 
 def _is_plain(loader: Any) -> bool:

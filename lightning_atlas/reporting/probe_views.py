@@ -31,9 +31,13 @@ class ProbeScores:
     """The variable, its categories, and the row."""
     by_category: dict[str, dict[str, float | None]]
     mean: dict[str, float | None]
+    unit: str
+    """What a row of `by_variable` is: a "variable", or a "group" of the data."""
 
     @classmethod
-    def of(cls, kind: str, rows: list[dict[str, Any]], scores: dict[str, float]) -> "ProbeScores":
+    def of(
+        cls, kind: str, rows: list[dict[str, Any]], scores: dict[str, float], unit: str
+    ) -> "ProbeScores":
         """`rows` is the probe's table in the summary, and `scores` are the split's metrics."""
         found = [key.rpartition("/")[0] for row in rows for key in row if key.endswith(f"/{kind}")]
         results = [name for name in found if not name.startswith("untrained/")]
@@ -49,9 +53,10 @@ class ProbeScores:
         return cls(
             kind,
             sources,
-            [(str(row["variable"]), row.get("categories", ""), values(row)) for row in scored],
+            [(str(row[unit]), row.get("categories", ""), values(row)) for row in scored],
             {category: values(scores, f"/{category}") for category in categories},
             values(scores),
+            unit,
         )
 
     def category_table(self) -> Table:
@@ -61,12 +66,12 @@ class ProbeScores:
         return Table(self._title("category"), ["category", *self._header()], rows, 1, [note])
 
     def variable_table(self) -> Table:
-        words = ["variable", "category"] if self.by_category else ["variable"]
+        words = [self.unit, "category"] if self.by_category else [self.unit]
         rows = [
             [*[name, categories][: len(words)], *map(cell, row.values())]
             for name, categories, row in sorted(self.by_variable, key=lambda v: (not v[1], v[1]))
         ]
-        return Table(self._title("variable"), words + self._header(), rows, len(words))
+        return Table(self._title(self.unit), words + self._header(), rows, len(words))
 
     def bars(self) -> dict[str, dict[str, float | None]]:
         """The rows to draw. None are drawn if there is only one, or too many to read."""
@@ -101,7 +106,7 @@ class ProbeScores:
             axes.locator_params(axis="x", nbins=3)
         figure.set_layout_engine("constrained", wspace=0.08)
         panels[0].set_yticks(range(len(rows)), map(as_tick, rows))
-        panels[0].set(ylabel="Category" if self.by_category else "Variable")
+        panels[0].set(ylabel="Category" if self.by_category else self.unit.capitalize())
         panels[0].set_ylim(len(rows) - 0.5, -0.5)
         figure.legend(handles=shown, loc="outside upper center", ncols=3, frameon=False)
         return figure
@@ -113,6 +118,9 @@ class ProbeScores:
         return ["untrained" if name.startswith("untrained/") else name for name in self.sources]
 
 
-def probe_scores(rows: list[dict[str, Any]], scores: dict[str, float]) -> list[ProbeScores]:
+def probe_scores(
+    rows: list[dict[str, Any]], scores: dict[str, float], unit: str = "variable"
+) -> list[ProbeScores]:
     """Each kind of score that the probe's table has."""
-    return [found for kind in SCORE_NAMES if (found := ProbeScores.of(kind, rows, scores)).sources]
+    every = (ProbeScores.of(kind, rows, scores, unit) for kind in SCORE_NAMES)
+    return [found for found in every if found.sources]

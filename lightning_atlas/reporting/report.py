@@ -8,6 +8,7 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lightning_atlas.probing.patterns import NUM_LEADING
 from lightning_atlas.reporting.closing_table import budget_sentences, closing_table
 from lightning_atlas.reporting.figures import curves
 from lightning_atlas.reporting.findings import save_figure
@@ -45,6 +46,10 @@ _FUNCTION_CAPTIONS = {
     "eigenfunctions": "The leading eigenfunctions on the grid, after the constant.",
     "extremes": "The held-out inputs on which each eigenfunction is lowest and highest.",
 }
+_FILTERS_CAPTION = (
+    "Above, how much the features depend on each frequency. Below, how the source that each "
+    "leading band extracts shows on the channels, on held-out inputs (Haufe et al., 2014)."
+)
 _GROUPS_CAPTION = (
     "If charts follow the groups, each row has one dark cell, and rows differ in which. "
     "atlas/group_information is then near 1, and by chance it is 0."
@@ -97,6 +102,7 @@ def write_report(folder: Path, summary: dict[str, Any] | None = None) -> list[st
     sections = [
         _curves(history, main_metrics(scores, is_atari), figures),
         *_probes(tables, scores, figures, f1_first=is_atari),
+        *_filters(tables, figures),
         _charts(tables, scores, figures),
         *_spectra(tables, figures),
         *_meanings(tables, figures, f1_first=is_atari),
@@ -201,6 +207,25 @@ def _probes(
             if probe.kind in open_kinds and probe.bars():
                 caption = f"{SCORE_NAMES[probe.kind]} of linear probes on frozen features."
                 section.pictures += figures.add(f"{name}_{probe.kind}", probe.figure(), caption)
+        for probe in probe_scores(tables.pop(f"{name}_by_group", []), {}, "group"):
+            section.tables.append(probe.variable_table())
+            if probe.bars():
+                caption = f"{SCORE_NAMES[probe.kind]} of the same probes on each group's rows."
+                figure_name = f"{name}_{probe.kind}_by_group"
+                section.pictures += figures.add(figure_name, probe.figure(), caption)
+        yield section
+
+
+def _filters(tables: dict[str, Any], figures: _Figures) -> Iterator[_Section]:
+    for name, rows in _take_tables(tables, "band", "centre", "unit"):
+        section = _Section("Filters" if name == "filters" else f"Filters: {name}")
+        section.pictures += figures.take(name, _FILTERS_CAPTION)
+        bands = [{column: row[column] for column in row if column != "unit"} for row in rows]
+        title = f"The leading bands, in {rows[0]['unit']}"
+        section.tables.append(_as_table(title, bands[:NUM_LEADING]))
+        section.folded.append(_as_table("Every band", bands))
+        if patterns := tables.pop(f"{name}_patterns", None):
+            section.folded.append(_as_table("The leading bands' patterns", patterns))
         yield section
 
 
