@@ -4,6 +4,7 @@ from lightning_atlas.callbacks.atlas_monitor import AtlasMonitor
 from lightning_atlas.callbacks.discrepancy import Discrepancy
 from lightning_atlas.callbacks.distribution_shift import DistributionShift
 from lightning_atlas.callbacks.feature_monitor import FeatureMonitor
+from lightning_atlas.callbacks.filter_monitor import FilterMonitor
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
 from lightning_atlas.callbacks.run_report import RunReport
@@ -15,6 +16,7 @@ __all__ = [
     "DistributionShift",
     "Eigenbasis",
     "FeatureMonitor",
+    "FilterMonitor",
     "KernelPCA",
     "LinearProbe",
     "RunReport",
