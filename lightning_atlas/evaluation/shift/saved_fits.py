@@ -1,6 +1,5 @@
 """Which saved probe or basis belongs to a model, and when a file may be replaced."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +27,8 @@ class _Plan(NamedTuple):
     """Why there is no such folder, although the data is other data."""
     keeps_file: bool = False
     """Whether the file in our own folder must stay as it is."""
+    is_of_training: bool = False
+    """Whether what is saved now is the training run's, and so the one to keep and compare with."""
 
 
 class SavedFit:
@@ -58,7 +59,7 @@ class SavedFit:
         is_fit = subject.trainer.state.fn == "fit"
         if folder is not None:
             if is_fit:
-                self._training_folder, self._plan = folder, _Plan()
+                self._training_folder, self._plan = folder, _Plan(is_of_training=True)
             elif not subject.is_control:
                 try:
                     self._plan = self._make_plan(subject, data, folder)
@@ -67,8 +68,12 @@ class SavedFit:
             if self._plan.source is not None:
                 earlier = self._read(self._plan.source, subject)
             if not self._plan.keeps_file:
-                origin = {"data": data, "seed": run_seed(), "is_of_fit": is_fit}
-                stamp = origin | {"parameter_norms": parameter_norms(subject.module)}
+                stamp = {
+                    "parameter_norms": parameter_norms(subject.module),
+                    "data": data,
+                    "seed": run_seed(),
+                    "is_of_training": self._plan.is_of_training,
+                }
                 save_tensors(content | stamp, self._path(folder, subject))
         if is_fit:
             return None
@@ -78,33 +83,41 @@ class SavedFit:
         return earlier
 
     def _make_plan(self, subject: Subject, data: str, folder: Path) -> _Plan:
-        trainer = subject.trainer
-        home = self._training_folder or folder
-        if trainer.ckpt_path:
-            beside = Path(trainer.ckpt_path).absolute().parent.parent
-            is_run = (beside / self.file).exists() or (beside / "config.yaml").exists()
-            home = beside if is_run else home
-        ours = self._load(folder, subject)
-        saved = ours if home == folder else self._load(home, subject)
+        trainer, recorded_as_other = subject.trainer, _recorded_as_other(subject.trainer)
+        run = self._folder_of_checkpoint(trainer)
+
+        def of_training(place: Path) -> Content | None:
+            stored = self._load(place, subject)
+            is_of_run = run is not None and place.resolve() == run.resolve()
+            return stored if stored and (is_of_run or stored.get("is_of_training", True)) else None
 
         def is_other(stored: Content) -> bool:
             if stored.get("data") == data:
                 return False
             # Another seed draws other samples of the same data, and older files record no data.
-            return stored.get("seed") == run_seed() or _recorded_as_other(trainer) is not False
+            return stored.get("seed") == run_seed() or recorded_as_other is not False
 
-        keeps_file = False
-        if ours is not None:
-            # Scoring the best checkpoint on the training run's data replaces the last one's file.
-            reasons: Callable[[list[bool]], bool] = any if _fits(ours, subject) else all
-            keeps_file = reasons([ours.get("is_of_fit", True), is_other(ours)])
-        if saved is not None and _fits(saved, subject):
-            return _Plan(home if is_other(saved) else None, None, keeps_file)
-        if saved is None and _recorded_as_other(trainer):
-            return _Plan(None, f"The training run saved no {self.kind}. {_CURE}", keeps_file)
-        if saved is not None and saved.get("is_of_fit", True) and is_other(saved):
-            return _Plan(None, f"The one in {home} is of other weights. {_CURE}", keeps_file)
-        return _Plan(keeps_file=keeps_file)
+        home, ours = run or self._training_folder or folder, of_training(folder)
+        saved = ours if home == folder else of_training(home)
+        has_just_trained = trainer.global_step > 0 and not (trainer.ckpt_path or recorded_as_other)
+        plan = _Plan(
+            # Scoring the best checkpoint on the training data does replace the last one's file.
+            keeps_file=ours is not None and (_fits(ours, subject) or is_other(ours)),
+            is_of_training=ours is not None or has_just_trained,
+        )
+        if saved is None and recorded_as_other:
+            return plan._replace(doubt=f"The training run saved no {self.kind}. {_CURE}")
+        if saved is None or not is_other(saved):
+            return plan
+        if not _fits(saved, subject):
+            return plan._replace(doubt=f"The one in {home} is of other weights. {_CURE}")
+        return plan._replace(source=home)
+
+    def _folder_of_checkpoint(self, trainer: Trainer) -> Path | None:
+        if not trainer.ckpt_path:
+            return None
+        folder = Path(trainer.ckpt_path).absolute().parent.parent
+        return folder if any((folder / f).exists() for f in (self.file, "config.yaml")) else None
 
     def _explain(self) -> None:
         if self._plan.source is not None:
