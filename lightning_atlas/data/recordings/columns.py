@@ -4,18 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Literal
 
 import numpy as np
 
 from lightning_atlas.data.recordings.clocks import has_clock_name, tells_time
-from lightning_atlas.data.recordings.table import Table, is_missing
+from lightning_atlas.data.recordings.table import Kind, Table, is_missing
 from lightning_atlas.data.recordings.times import looks_like_time, sample
 from lightning_atlas.errors import InputError
 
 _STARTS_LIKE_A_NUMBER = re.compile(r"\W*\d")
-
-Kind = Literal["feature", "time", "other"]
 
 
 @dataclass
@@ -35,8 +32,11 @@ def assign_roles(
     roles = Roles(labels=[table.require(name, "label_columns") for name in labels])
     if time is not None:
         roles.time.append(table.require(time, "time_column"))
+    # A wildcard passes over what the file itself says is no signal.
+    usable = [c for c in table.columns if table.kinds.get(c) != "other"]
+    usable = [c for c in usable if c not in table.sparse_labels]
     for name in features or ():
-        matches = [c for c in table.columns if "*" in name and fnmatchcase(c, name)] or [
+        matches = [c for c in usable if "*" in name and fnmatchcase(c, name)] or [
             c for former, c in table.former_names.items() if fnmatchcase(former, name)
         ]
         roles.features += matches or [table.require(name, "feature_columns")]
@@ -47,8 +47,16 @@ def assign_roles(
             f"The column {repeated!r} is named twice in feature_columns, label_columns and "
             "time_column. Give it one role."
         )
+    if events := table.sparse_labels.intersection(roles.features):
+        raise InputError(
+            f"The column {min(events)!r} holds events, so it cannot be in feature_columns. "
+            "Name it in label_columns."
+        )
     for name in (name for name in table.columns if name not in named):
-        kind = _kind(name, table.columns[name])
+        if name in table.sparse_labels:
+            roles.unused.append(name)
+            continue
+        kind = table.kinds.get(name) or _kind(name, table.columns[name])
         if kind == "time":
             roles.time.append(name)
         else:

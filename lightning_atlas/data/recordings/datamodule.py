@@ -18,6 +18,7 @@ from lightning_atlas.data.recordings.arrays import tables_of_arrays
 from lightning_atlas.data.recordings.collection import Recordings, Scaling
 from lightning_atlas.data.recordings.description import describe, reasons_to_doubt
 from lightning_atlas.data.recordings.files import find_recordings, memory_to_read, read_recording
+from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.inventory import RowInventory
 from lightning_atlas.data.recordings.labels import Labels, read_labels
 from lightning_atlas.data.recordings.splits import Blocks, SplitRule, window_starts
@@ -133,7 +134,9 @@ class SequenceDataModule(PairDataModule):
             "feature_columns": ["column_*"],
         }
         data = cls(**defaults | options)
-        data._tables = tables_of_arrays(recordings, labels or {}, data.time_axis)
+        data._tables = tables_of_arrays(
+            recordings, labels or {}, ReadOptions(time_axis=data.time_axis)
+        )
         if data.missing_values is not None:
             for table in data._tables.values():
                 table.mark_missing(data.missing_values)

@@ -1,17 +1,14 @@
 """Finding and reading the recordings that a path names."""
 
-import re
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from numbers import Real
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from lightning_atlas.data.recordings.arrays import read_arrays
-from lightning_atlas.data.recordings.layout import Decimal
+from lightning_atlas.data.recordings.formats.arrays import read_arrays
+from lightning_atlas.data.recordings.formats.options import ReadOptions
+from lightning_atlas.data.recordings.formats.text import read_text
 from lightning_atlas.data.recordings.table import Table
-from lightning_atlas.data.recordings.text import read_text
 from lightning_atlas.errors import InputError, did_you_mean
 
 _ARRAYS = (".npy", ".npz")
@@ -53,47 +50,22 @@ def memory_to_read(path: Path) -> float:
     return 0
 
 
-def read_recording(
-    path: Path,
-    decimal: Decimal | None = None,
-    time_axis: int | None = None,
-    header_rows: Sequence[int] | int | None = None,
-    comment: str | None = None,
-    missing_values: Sequence[str | float] | None = None,
-) -> Table:
-    """One file as a table. The options are `SequenceDataModule`'s."""
-    rows = None if header_rows is None else _as_list(header_rows)
-    if rows and (any(type(row) is not int or row < 1 for row in rows) or rows != sorted(set(rows))):
-        raise InputError(
-            f"header_rows must be row numbers that count from 1 and rise, but it is {header_rows}. "
-            "Use [] for a file without names."
-        )
-    if comment is not None and not (isinstance(comment, str) and re.match(r"[^\s\d]", comment)):
-        raise InputError(f"comment must be a mark such as '#' or '//', but it is {comment!r}.")
-    marks = _marks(missing_values)
+def read_recordings(path: Path, options: ReadOptions) -> dict[str, Table]:
+    """The recordings of one file, by what to append to its name. That is "" for the only one."""
     if path.suffix.lower() in _ARRAYS:
-        table = read_arrays(path, time_axis)
+        table = read_arrays(path, options.time_axis)
     else:
         try:
-            table = read_text(path, decimal, rows, comment, marks or ())
+            table = read_text(
+                path, options.decimal, options.row_numbers, options.comment, options.marks or ()
+            )
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    if marks is not None:
-        table.mark_missing(marks)
-    return table
+    if options.marks is not None:
+        table.mark_missing(options.marks)
+    return {"": table}
 
 
-def _as_list(values: Any) -> list:
-    return list(values) if isinstance(values, Iterable) and type(values) is not str else [values]
-
-
-def _marks(missing_values: Sequence[str | float] | None) -> list[str] | None:
-    if missing_values is None:
-        return None
-    marks = _as_list(missing_values)
-    if not all(isinstance(mark, str | Real) for mark in marks):
-        raise InputError(
-            f"missing_values must be a list of words and numbers, but it is {missing_values}. "
-            "In YAML, put 'null' in quotes."
-        )
-    return list(map(str, marks))
+def read_recording(path: Path, *options: Any, **named_options: Any) -> Table:
+    """A file that holds one recording."""
+    return read_recordings(path, ReadOptions(*options, **named_options))[""]

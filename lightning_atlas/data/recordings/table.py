@@ -2,13 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
+from lightning_atlas.data.recordings.spill import Columns, Rows, as_index, within
 from lightning_atlas.errors import InputError, did_you_mean
+
+Kind = Literal["feature", "time", "other"]
 
 _MISSING = re.compile(r"|nan|n/?a|null|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 
@@ -39,8 +43,11 @@ def folded(name: str) -> str:
 class Table:
     source: str
     """What messages call it."""
-    columns: dict[str, np.ndarray]
-    """Equally long. A column that isn't all numbers has dtype object, and holds floats and text."""
+    columns: MutableMapping[str, np.ndarray]
+    """Equally long. A column that isn't all numbers has dtype object, and holds floats and text.
+
+    A look-up may read the column from disk, so take one at a time, and don't write into it.
+    """
     file_rows: np.ndarray | None = None
     """For a text file, each row's number as a spreadsheet shows it."""
     notes: list[str] = field(default_factory=list)
@@ -55,19 +62,55 @@ class Table:
     """The numbers of the file's empty rows and event rows. `positions` counts them."""
     missing_values: Sequence[str | float] | None = None
     """What the user says stands for no value. None means the usual spellings."""
+    sampling_rate: float | None = None
+    """Rows a second, if the file says so."""
+    sparse_labels: set[str] = field(default_factory=set)
+    """Columns made from events. Each holds indices into its `classes`, and -1 between events."""
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    """By sparse label, the names of the classes in this recording. Others may number theirs anew."""
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    """What the source says that columns are. The kinds of the rest are guessed from their values."""
+    origin: Rows | None = None
+    """For a part of a table, where its rows are in the whole."""
 
     def __len__(self) -> int:
+        if isinstance(self.columns, Columns):
+            return self.columns.num_rows
         return len(next(iter(self.columns.values())))
 
+    def rows(self, selection: slice | np.ndarray) -> "Table":
+        """Some rows as a table, whose messages and `positions` count as this one's do."""
+        chosen: Rows
+        if isinstance(selection, slice):
+            span = range(len(self))[selection]
+            chosen = span if span.step == 1 else np.array(span, int)
+        elif (selection := np.asarray(selection)).dtype == bool:
+            chosen = np.flatnonzero(selection)
+        else:
+            chosen = np.where(selection < 0, selection + len(self), selection).astype(int)
+        whole = self.columns if isinstance(self.columns, Columns) else Columns(self.columns)
+        return replace(
+            self,
+            columns=whole.cut(chosen),
+            file_rows=None if self.file_rows is None else self.file_rows[as_index(chosen)],
+            origin=within(self.origin, chosen),
+            notes=list(self.notes),
+            doubts=list(self.doubts),
+        )
+
     def place(self, index: int, column: str) -> str:
-        row = f"index {index}" if self.file_rows is None else f"row {self.file_rows[index]}"
+        if self.file_rows is None:
+            row = f"index {index if self.origin is None else self.origin[index]}"
+        else:
+            row = f"row {self.file_rows[index]}"
         return f"{self.source}, {row}, column {column!r}"
 
     def positions(self, indices: np.ndarray) -> np.ndarray:
         """Where rows are among the file's rows of data, from 0, counting those without values."""
+        in_whole = np.asarray(within(self.origin, indices))
         if self.file_rows is None:
-            return indices
-        return indices + np.searchsorted(self.rows_without_values, self.file_rows[indices])
+            return in_whole
+        return in_whole + np.searchsorted(self.rows_without_values, self.file_rows[indices])
 
     def mark_missing(self, missing_values: Sequence[str | float]) -> None:
         """Empty the cells that hold one of these values. No other text then counts as missing."""
@@ -77,7 +120,8 @@ class Table:
             with suppress(ValueError):
                 marks.add(float(str(value).replace(",", ".")))
         numbers = [mark for mark in marks if isinstance(mark, float)]
-        for name, column in self.columns.items():
+        for name in [name for name in self.columns if name not in self.sparse_labels]:
+            column = self.columns[name]
             if column.dtype == object:
                 self.columns[name] = np.array(["" if c in marks else c for c in column], object)
             elif column.dtype.kind in "iuf":

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_atlas.data.recordings.arrays import table_of
 from lightning_atlas.data.recordings.files import find_recordings, read_recording
+from lightning_atlas.data.recordings.formats.arrays import table_of
 from lightning_atlas.errors import InputError
 
 SIGNAL = np.arange(12.0).reshape(6, 2) ** 2

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from lightning_atlas.data.recordings.arrays import table_of
 from lightning_atlas.data.recordings.clocks import order_doubts
 from lightning_atlas.data.recordings.collection import centre_and_scale
 from lightning_atlas.data.recordings.columns import assign_roles
+from lightning_atlas.data.recordings.formats.arrays import table_of
 from lightning_atlas.data.recordings.labels import near_duplicates, read_labels
 from lightning_atlas.errors import InputError
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_atlas.data.recordings.header import Header, find_header, is_comment
-from lightning_atlas.data.recordings.layout import (
+from lightning_atlas.data.recordings.formats.header import Header, find_header, is_comment
+from lightning_atlas.data.recordings.formats.layout import (
     COMMENT_MARKS,
     Decimal,
     Row,

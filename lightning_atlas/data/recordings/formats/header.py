@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import mode
 
-from lightning_atlas.data.recordings.layout import COMMENT_MARKS, Row, body_of, is_number
+from lightning_atlas.data.recordings.formats.layout import COMMENT_MARKS, Row, body_of, is_number
 from lightning_atlas.data.recordings.table import clean_text, is_missing, unnamed
 from lightning_atlas.errors import InputError
 
