@@ -3,9 +3,11 @@
 import inspect
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
+from statistics import median_low
 from typing import Any, Self, TypeVar, get_args
 
 import numpy as np
@@ -25,8 +27,9 @@ from lightning_atlas.data.sampling import (
     PairSource,
     Shuffle,
     TrainingLoader,
+    pools_of,
 )
-from lightning_atlas.errors import AtlasWarning, require_at_least
+from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.resident import Reader, ResidentTables
 from lightning_atlas.randomness import run_seed
@@ -60,6 +63,7 @@ class PairDataModule(LightningDataModule, ABC):
         self._verdict: tuple[object, Verdict] = None, Verdict(None, [])
         self._own_entry: tuple[object, Entry] | None = None
         self._doubts_shown: set[str] = set()
+        self._own_doubts: list[str] = []
 
     @classmethod
     def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> Self:
@@ -84,6 +88,10 @@ class PairDataModule(LightningDataModule, ABC):
     @abstractmethod
     def pair_source(self, split: Split) -> PairSource:
         """The pairs of one split. Called often, so keep what is costly to make."""
+
+    def loader_source(self, split: Split) -> PairSource:
+        """The pairs of one split's loader, where they differ from those that callbacks measure."""
+        return self.pair_source(split)
 
     @property
     def device(self) -> torch.device:
@@ -121,7 +129,7 @@ class PairDataModule(LightningDataModule, ABC):
                 loader.start_at(partial(_batches_seen, trainer))
             if not trainer.callbacks:  # type: ignore[attr-defined]
                 # The batch size finder has taken them out. A batch above half can't be doubled.
-                loader.dataset = range(len(loader.source) // loader.world_size // 2 + 1)
+                loader.dataset = range(max(pools_of(loader.source)) // loader.world_size // 2 + 1)
         return loader
 
     def val_dataloader(self) -> PairLoader:
@@ -149,7 +157,7 @@ class PairDataModule(LightningDataModule, ABC):
 
     def budget(self) -> dict[str, Any]:
         """How much data the run used, for `summary.json`. Subclasses add their own settings."""
-        return {"training_items": len(self.pair_source("train"))} | self._split_warnings()
+        return {"training_items": len(self.loader_source("train"))} | self._split_warnings()
 
     # What the model was trained on
 
@@ -226,13 +234,21 @@ class PairDataModule(LightningDataModule, ABC):
         if self._verdict[0] != question:
             self._verdict = question, keep_held_out(inventory, history, scores_test)
         for doubt in self._verdict[1].doubts:
-            if doubt not in self._doubts_shown and distributed.rank() == 0:
-                self._doubts_shown.add(doubt)
-                warnings.warn(doubt, AtlasWarning, stacklevel=2)
+            self._show_once(doubt)
         return self._verdict[1].places
 
+    def _doubt(self, doubt: str) -> None:
+        """Warn of something that changes what the scores mean, and keep it for the summary."""
+        self._own_doubts += [doubt] * (doubt not in self._own_doubts)
+        self._show_once(doubt)
+
+    def _show_once(self, doubt: str) -> None:
+        if doubt not in self._doubts_shown and distributed.rank() == 0:
+            self._doubts_shown.add(doubt)
+            warnings.warn(doubt, AtlasWarning, stacklevel=3)
+
     def _split_warnings(self) -> dict[str, list[str]]:
-        doubts = self._verdict[1].doubts
+        doubts = list(dict.fromkeys([*self._verdict[1].doubts, *self._own_doubts]))
         return {"split_warnings": doubts} if doubts else {}
 
     # Loaders
@@ -241,19 +257,35 @@ class PairDataModule(LightningDataModule, ABC):
         return [self.seed, purpose, get_args(Split).index(split)]
 
     def _held_out_loader(self, split: Split) -> PairLoader:
-        available = len(self.pair_source(split)) // distributed.world_size()
+        # The batch shrinks to fit the split or, where there are pools, to fit half of them.
+        available = median_low(pools_of(self.loader_source(split))) // distributed.world_size()
         least = 2 if distributed.world_size() == 1 else 1
         return self._loader(PairLoader, split, max(min(self.batch_size, available), least))
 
     def _loader(self, kind: type[Loader], split: Split, batch_size: int) -> Loader:
-        source = self.pair_source(split)
+        source = self.loader_source(split)
         processes = distributed.world_size()
         require_global_batch(batch_size * processes, len(source), split)
+        self._check_pools(pools_of(source), batch_size * processes, split)
         key = self._key(_LOADING, split)
         loader = kind(source, batch_size, key, distributed.rank(), processes, self.device)
         if (kept := self._resident_tables()) and kept.tables and not kept.streams_some:
             loader.reads_ahead = False  # A thread would only compete with the step for Python.
         return loader
+
+    def _check_pools(self, pools: Sequence[int], global_batch: int, split: Split) -> None:
+        small = [size for size in pools if size < global_batch]
+        cause = (
+            f"negatives_from keeps each batch within one recording or group, and {len(small):,} of "
+            f"the {len(pools):,} in the {split} loader have fewer pairs than a global batch of "
+            f"{global_batch:,} (at most {max(small, default=0):,})."
+        )
+        cure = "Lower batch_size, or take negatives from a larger group."
+        if len(small) == len(pools):
+            raise InputError(f"{cause} {cure}")
+        if small:
+            share = sum(small) / sum(pools)
+            self._doubt(f"{cause} It leaves them out, with {share:.1%} of its pairs. {cure}")
 
 
 def _distinct(history: list[Entry]) -> list[Entry]:

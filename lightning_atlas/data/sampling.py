@@ -7,6 +7,7 @@ slice. Exact resume and equal results on any number of processes both follow fro
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol, TypeVar, overload
 
 import numpy as np
@@ -51,9 +52,15 @@ class Pairs:
     length: int
     pairs: Callable[[Draw], PairBatch]
     random_views: bool
+    pools: Sequence[int] = ()
+    """The sizes of consecutive runs of items, if each batch of a loader must stay within one."""
 
     def __len__(self) -> int:
         return self.length
+
+
+def pools_of(source: PairSource) -> Sequence[int]:
+    return getattr(source, "pools", ()) or [len(source)]
 
 
 def independent_pairs(split: Split, pairs: Callable[[Draw], PairBatch]) -> Pairs:
@@ -77,8 +84,11 @@ class Shuffle:
         latest = self._latest
         if latest is None or latest[0] != epoch:
             rng = np.random.default_rng([*self.key, 0, epoch])
-            latest = self._latest = epoch, self.items.start + rng.permutation(len(self.items))
+            latest = self._latest = epoch, self._shuffled(rng)
         return latest[1]
+
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(np.arange(self.items.start, self.items.stop))
 
     def take(self, start: int, stop: int) -> np.ndarray:
         epochs, positions = np.divmod(np.arange(start, stop), len(self.items))
@@ -88,6 +98,24 @@ class Shuffle:
 
     def rng(self, step: int) -> np.random.Generator:
         return np.random.default_rng([*self.key, 1, step])
+
+
+class PooledShuffle(Shuffle):
+    """A pass is whole batches, each from one pool. A pool's batches are spread over the pass."""
+
+    def __init__(self, pools: Sequence[int], batch_size: int, key: Sequence[int]) -> None:
+        super().__init__(range(sum(size - size % batch_size for size in pools)), key)
+        self.pools, self.batch_size = pools, batch_size
+
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        batches, times = [], []
+        for first, size in zip(accumulate(self.pools, initial=0), self.pools, strict=False):
+            count = size // self.batch_size
+            batches.append(first + rng.permutation(size)[: count * self.batch_size])
+            # Each batch falls in its own part of the pass, so a short run sees every pool too.
+            times.append((np.arange(count) + rng.random(count)) / max(count, 1))
+        order = np.concatenate(times).argsort(kind="stable")
+        return np.concatenate(batches).reshape(-1, self.batch_size)[order].ravel()
 
 
 class Batches(Sequence[T]):
@@ -134,9 +162,11 @@ class PairLoader:
         self.reads_ahead = device.type == "cuda"  # On a CPU, training keeps every core busy.
         self._share = slice(rank * batch_size, (rank + 1) * batch_size)
         self._shuffle = Shuffle(range(len(source)), key)
+        if len(pools := pools_of(source)) > 1:
+            self._shuffle = PooledShuffle(pools, self.global_batch_size, key)
 
     def __len__(self) -> int:
-        return len(self.source) // self.global_batch_size
+        return len(self._shuffle.items) // self.global_batch_size
 
     def batch(self, step: int) -> PairBatch:
         epoch, position = divmod(step, len(self))

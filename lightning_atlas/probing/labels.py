@@ -9,14 +9,15 @@ from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.errors import InputError
 from lightning_atlas.probing.readout import Labelled
 
+NO_LABEL = -(2**31)
+"""How our DataModules mark a label that a row lacks. It counts whatever `ignore_label` is."""
 _LISTED = 5
 
 
 def has_label(labels: Tensor, ignore_label: int | None) -> Tensor:
     """True where an entry of `labels` is a real label."""
-    if ignore_label is None:
-        return torch.ones_like(labels, dtype=torch.bool)
-    return labels != ignore_label
+    present = labels.double() != NO_LABEL
+    return present if ignore_label is None else present & (labels != ignore_label)
 
 
 def labelled_rows(data: Labelled, ignore_label: int | None) -> Labelled:

@@ -16,9 +16,17 @@ from typing import Any
 
 Stage = dict[str, Any]
 UNKNOWN_DATA = "unknown data"
+_PRETRAINED = "The model was pretrained without labels on {}. {} are not on unseen data."
+_ALL, _VAL = "all recordings, the test split's too", "the validation split's recordings too"
+PRETRAINED_ON_ALL = _PRETRAINED.format(_ALL, "Only the labels were held out, so the scores")
+PRETRAINED_ON_VAL = _PRETRAINED.format(_VAL, "The test split is new, but validation scores")
+"""Warnings that go wherever the scores go."""
 _GYM_DECORATION = re.compile(r"^(ale_py:)?ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$")
-_CHOOSES_DATA = re.compile(r"data(\.(?!(batch_size|seed|game|path|k)$).*)?")
-_CHANGES_TRAINING = re.compile(r"model\..*|trainer\.(precision|gradient_clip_\w+)")
+_DRAWS_BATCHES = "negatives_from|pretrain_on_all"
+_CHOOSES_DATA = re.compile(rf"data(\.(?!(batch_size|seed|game|path|k|{_DRAWS_BATCHES})$).*)?")
+_CHANGES_TRAINING = re.compile(
+    rf"model\..*|trainer\.(precision|gradient_clip_\w+)|data\.({_DRAWS_BATCHES})"
+)
 
 
 def data_name(class_path: str, settings: Mapping[str, str]) -> str:
@@ -70,6 +78,13 @@ def trained_on(summary: Mapping[str, Any]) -> str | None:
         return None
     earlier = [f"{name or scored['data']} until step {step}" for name, step in last_steps[:-1]]
     return ", then ".join([*earlier, last_steps[-1][0] or scored["data"]])
+
+
+def pretraining_label(summary: Mapping[str, Any]) -> str | None:
+    """What must stand beside scores on rows that the weights were pretrained on."""
+    labels = {PRETRAINED_ON_ALL: _ALL, PRETRAINED_ON_VAL: _VAL}
+    found = (text for warning, text in labels.items() if warning in summary["warnings"])
+    return next((f"pretrained without labels on {text}" for text in found), None)
 
 
 def is_transferred(summary: Mapping[str, Any]) -> bool:

@@ -5,8 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_atlas.data.history.inventory import LEFT_OUT, PLACES, TRAIN, VAL, Entry, Inventory
+from lightning_atlas.data.history.inventory import (
+    LEFT_OUT,
+    ON_ALL_KEY,
+    PLACES,
+    TEST,
+    TRAIN,
+    VAL,
+    Entry,
+    Inventory,
+)
 from lightning_atlas.errors import InputError
+from lightning_atlas.reporting.provenance import PRETRAINED_ON_ALL, PRETRAINED_ON_VAL
 
 _UNRECORDED = (
     "The checkpoint has no record of the data that it was trained on, so only the settings, names "
@@ -22,10 +32,13 @@ class Verdict(NamedTuple):
 
 
 def keep_held_out(inventory: Inventory, history: Sequence[Entry], scores_test: bool) -> Verdict:
-    """The inventory's own splits, unless they hold out something that the model has seen."""
+    """The inventory's own splits, unless they hold out something that the model has seen.
+
+    A run that was asked to pretrain on everything moves no split. Its scores are labelled instead.
+    """
     planned = inventory.places
     scored = planned if scores_test else planned & VAL
-    earlier = [inventory.places_in(entry) for entry in history]
+    earlier = [inventory.places_in(entry) for entry in history if ON_ALL_KEY not in entry]
     seen, leaked = np.zeros_like(planned), np.zeros(len(planned), bool)
     for places in earlier:
         seen |= places
@@ -59,7 +72,13 @@ def keep_held_out(inventory: Inventory, history: Sequence[Entry], scores_test: b
             "before val before test), so their scores may be too good. Remove the overlap, and "
             "train again."
         )
-    return Verdict(places if leaked.any() else None, doubts)
+    for entry in history:
+        doubts += inventory.doubts(entry, places)
+        if ON_ALL_KEY in entry:
+            pretrained = places[inventory.places_in(entry) & TRAIN > 0]
+            labels = ((TEST, PRETRAINED_ON_ALL), (VAL, PRETRAINED_ON_VAL))
+            doubts += [label for place, label in labels if (pretrained == place).any()][:1]
+    return Verdict(places if leaked.any() else None, list(dict.fromkeys(doubts)))
 
 
 def _was_used(places: np.ndarray, seen: np.ndarray) -> np.ndarray:

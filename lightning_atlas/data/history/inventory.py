@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -15,6 +15,8 @@ from lightning_atlas.contracts import Split
 FORMAT = 1
 HISTORY_KEY = "data_history"
 """Where a DataModule's state lists its entries."""
+ON_ALL_KEY = "pretrained_on_all"
+"""Marks an entry whose run was asked to train, without labels, on its held-out splits too."""
 TRAIN, VAL, TEST, LEFT_OUT = 1, 2, 4, 8
 """One bit for each place that an item can have, so that an item with copies can have several."""
 PLACES: dict[Split, int] = {"train": TRAIN, "val": VAL, "test": TEST}
@@ -25,6 +27,11 @@ Entry = dict[str, Any]
 
 def content_key(*parts: bytes | np.ndarray) -> int:
     """A fingerprint of 63 bits."""
+    return key_of_all(parts)
+
+
+def key_of_all(parts: Iterable[bytes | np.ndarray]) -> int:
+    """The same, for parts that are too large to hold at once."""
     digest = sha256()
     for part in parts:
         digest.update(part if isinstance(part, bytes) else part.tobytes())
@@ -91,6 +98,10 @@ class Inventory:
         """
         return 0
 
+    def doubts(self, entry: Entry, places: np.ndarray) -> list[str]:
+        """What else in `entry` speaks against scoring the items that `places` holds out."""
+        return []
+
     def can_use(self, places: np.ndarray) -> bool:
         """Whether these places leave enough in every split."""
         return all((places == place).any() for place in PLACES.values())
@@ -115,8 +126,12 @@ class Inventory:
             return np.zeros_like(self.places) | self.infer(entry["facts"])
         if entry["kind"] != self.kind:
             return np.zeros_like(self.places)
-        stored = _item_keys(entry["keys"].cpu().numpy(), np.array(unpack_list(entry["lengths"])))
-        found = self._look_up(stored, unpack_array(entry["places"]))
+        keys, lengths = entry["keys"].cpu().numpy(), np.array(unpack_list(entry["lengths"]))
+        places = unpack_array(entry["places"]).copy()
+        if np.array_equal(keys, self.keys) and np.array_equal(lengths, self.lengths):
+            found = self.places_of_copies(places)  # Spares a key for each of millions of rows.
+        else:
+            found = self._look_up(_item_keys(keys, lengths), places)
         if not found.all():
             found |= np.where(found, 0, self.recognise(entry, found == 0)).astype(np.uint8)
         return found

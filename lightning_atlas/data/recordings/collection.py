@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from dataclasses import replace
+from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lightning_atlas.data.recordings.clocks import may_be_clock, may_be_signal, order_doubts
-from lightning_atlas.data.recordings.columns import assign_roles
+from lightning_atlas.data.recordings.columns import Roles, assign_roles
 from lightning_atlas.data.recordings.labels import looks_like_classes
+from lightning_atlas.data.recordings.subjects.long_tables import Part, cut
 from lightning_atlas.data.recordings.table import Table, folded
 from lightning_atlas.errors import InputError
 
 _NORMAL_IQR = 1.349
+
+Value = TypeVar("Value")
 
 
 class Scaling(NamedTuple):
@@ -25,11 +29,19 @@ class Scaling(NamedTuple):
     num_unnamed_columns: int
     """Columns without names are matched by position, so there must be equally many."""
 
+    @property
+    def is_by_recording(self) -> bool:
+        """Whether each recording brings its own centres and scales, so that none are stored."""
+        return not self.scales
+
 
 class Recordings:
     """Tables by name, with their columns matched by name and given their roles.
 
-    With `trained`, the features are those of training, and every table must have them.
+    Args:
+        trained: With it, the features are those of training, and every table must have them.
+        files: The file or array of each table that shares it with others, as epochs do.
+        cut_by: The columns at whose changes a table that has them is cut into recordings.
     """
 
     def __init__(
@@ -39,60 +51,120 @@ class Recordings:
         time: str | None,
         features: Sequence[str] | None,
         trained: Scaling | None = None,
+        files: Mapping[str, str] | None = None,
+        cut_by: Sequence[str] = (),
     ) -> None:
-        self.names, self.tables = list(tables), list(tables.values())
-        ends = accumulate(map(len, self.tables), initial=0)
-        self.rows = [range(start, stop) for start, stop in pairwise(ends)]
         if trained is not None:
-            for table in self.tables:
+            for table in tables.values():
                 _require_trained_columns(table, trained, features)
             features = trained.features
-        self._roles = [assign_roles(table, labels, time, features) for table in self.tables]
-        self.roles, self._named_time = self._roles[0], time
-        for table, roles in zip(self.tables, self._roles, strict=True):
-            differing = set(map(folded, self.roles.features)) ^ set(map(folded, roles.features))
-            if odd := [c for c in self.roles.features + roles.features if folded(c) in differing]:
-                raise InputError(
-                    f"{table.source} and {self.tables[0].source} differ in the feature columns "
-                    f"{listed(odd)}. Name the columns that all files share in feature_columns."
-                )
+        self.names: list[str] = []
+        self.tables: list[Table] = []
+        self.wholes: list[str] = []
+        """The name of the table that each recording is, or was cut from."""
+        self.files: list[str] = []
+        self.sessions: list[str] = []
+        """What was recorded in one go: the recording itself or, for an epoch, its file."""
+        self.values: list[dict[str, str]] = []
+        """Of the columns that cut."""
+        self.clocks: list[list[str]] = []
+        self._named_time = time
+        for name, table in tables.items():
+            columns = list(dict.fromkeys(filter(None, map(table.find, cut_by))))
+            parts, file = cut(table, columns), (files or {}).get(name, name)
+            # Roles come from the whole table: in one short trial, a signal can look like a clock.
+            whole = replace(
+                _in_order(table, parts), kinds=table.kinds | dict.fromkeys(columns, "other")
+            )
+            roles = assign_roles(whole, list(filter(table.find, labels)), time, features)
+            if not self.tables:
+                self.roles = roles
+            self._require_same_features(table, roles)
+            for part in parts:
+                self.names.append(name + part.suffix)
+                self.tables.append(table.rows(part.rows) if len(parts) > 1 else table)
+                self.wholes.append(name)
+                self.files.append(file)
+                self.sessions.append(file + part.suffix)
+                self.values.append(part.values)
+                self.clocks.append(roles.time)
+        ends = accumulate(map(len, self.tables), initial=0)
+        self.rows = [range(start, stop) for start, stop in pairwise(ends)]
+        self._firsts = np.array([rows.start for rows in self.rows])
+        self.cut_by = list(dict.fromkeys(name for values in self.values for name in values))
 
-    def fit_scaling(self, blocks: Sequence[range]) -> Scaling:
-        """Each feature's centre and scale over the rows of `blocks` alone."""
-        rows = np.concatenate([np.arange(block.start, block.stop) for block in blocks])
-        fitted = [centre_and_scale(self._channel(name)[rows]) for name in self.roles.features]
-        if not np.isfinite(fitted).all():
-            raise InputError(f"{self.tables[0].source} has values too large to scale. Divide them.")
-        centres, scales = map(list, zip(*fitted, strict=True))
-        return Scaling(self.roles.features, centres, scales, _num_unnamed(self.tables[0].columns))
+    def _require_same_features(self, table: Table, roles: Roles) -> None:
+        if roles.features == self.roles.features:
+            return
+        differing = set(map(folded, self.roles.features)) ^ set(map(folded, roles.features))
+        if odd := [c for c in self.roles.features + roles.features if folded(c) in differing]:
+            raise InputError(
+                f"{table.source} and {self.tables[0].source} differ in the feature columns "
+                f"{listed(odd)}. Name the columns that all files share in feature_columns."
+            )
+
+    def fit_scaling(self, blocks: Sequence[range] | None) -> Scaling:
+        """Each feature's centre and scale over `blocks` alone. None leaves it to each recording."""
+        features = self.roles.features
+        fitted = [self._fitted(self.channel(name), blocks) for name in features] if blocks else []
+        centres, scales = [centre for centre, _ in fitted], [scale for _, scale in fitted]
+        return Scaling(features, centres, scales, num_unnamed(self.tables[0].columns))
+
+    def scaled_channels(self, scaling: Scaling, clip: float) -> Iterator[np.ndarray]:
+        """Each feature in float32. The centre comes off in float64, so no digits are lost."""
+        neighbours = groupby(range(len(self.rows)), self.sessions.__getitem__)
+        runs = [list(indices) for _, indices in neighbours]
+        sessions = [range(self.rows[run[0]].start, self.rows[run[-1]].stop) for run in runs]
+        for index, name in enumerate(scaling.features):
+            values = self.channel(name)
+            for rows in sessions:
+                if scaling.is_by_recording:
+                    centre, scale = self._fitted(values, [rows])
+                else:
+                    centre, scale = scaling.centres[index], scaling.scales[index]
+                values[rows.start : rows.stop] -= centre
+                values[rows.start : rows.stop] /= scale
+            yield values.clip(-clip, clip, out=values).astype(np.float32)
 
     def scaled(self, scaling: Scaling, clip: float) -> np.ndarray:
-        """`[rows, channels]` in float32. The centre comes off in float64, so no digits are lost."""
-        signal = np.empty((self.rows[-1].stop, len(scaling.features)), dtype=np.float32)
-        for index, name in enumerate(scaling.features):
-            values = (self._channel(name) - scaling.centres[index]) / scaling.scales[index]
-            signal[:, index] = values.clip(-clip, clip)
-        return signal
+        """`[rows, channels]`, all in memory."""
+        return np.stack(list(self.scaled_channels(scaling, clip)), axis=1)
+
+    def channel(self, name: str) -> np.ndarray:
+        """A feature of all recordings, in a new float64 array."""
+        return np.concatenate([t.numbers(t.require(name, "a feature")) for t in self.tables])
+
+    def owners(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
+        """The index of each row's recording."""
+        return np.searchsorted(self._firsts, rows, side="right") - 1
+
+    def per_block(self, values: Sequence[Value], blocks: Sequence[range]) -> list[Value]:
+        """Of `values`, one for each recording, that of each block's recording."""
+        return [values[index] for index in self.owners([block.start for block in blocks])]
 
     def locate(self, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """Each row's recording, and its index there. Empty rows of a file count too."""
-        firsts = np.array([rows.start for rows in self.rows])
-        recordings = np.searchsorted(firsts, rows, side="right") - 1
-        indices = rows - firsts[recordings]
+        """Each row's recording, and its index in the file. Empty rows of a file count too."""
+        recordings = self.owners(rows)
+        indices = rows - self._firsts[recordings]
         for recording in np.unique(recordings):
             within = recordings == recording
             indices[within] = self.tables[recording].positions(indices[within])
         return [self.names[index] for index in recordings], indices
 
+    def how_to_keep_whole(self) -> str:
+        """A sentence to end a message with, if tables were cut."""
+        cure = f" The rows are cut into recordings by {listed(self.cut_by)}: see recording_columns."
+        return cure if self.cut_by else ""
+
     def time_jumps(self) -> Iterator[str]:
-        for table, roles in zip(self.tables, self._roles, strict=True):
-            yield from order_doubts(table, roles.time)
+        for table, clocks in zip(self.tables, self.clocks, strict=True):
+            yield from order_doubts(table, clocks)
 
     def possible_clocks(self) -> list[str]:
         """Features that look like a clock or a row index in every recording."""
         return [
             name
-            for name in self.roles.features
+            for name in self._guessed_features()
             if all(may_be_clock(name, t.columns[t.require(name, "a feature")]) for t in self.tables)
         ]
 
@@ -100,16 +172,29 @@ class Recordings:
         """Columns that were taken for time, though their names don't say so."""
         table = self.tables[0]
         named = self._named_time and table.find(self._named_time)
-        return [name for name in self.roles.time if name != named and may_be_signal(table, name)]
+        guessed = [name for name in self.roles.time if name != named and name not in table.kinds]
+        return [name for name in guessed if may_be_signal(table, name)]
 
     def possible_labels(self) -> list[str]:
         """Features that hold a few whole numbers, where most others don't."""
-        features = self.roles.features
-        few = [name for name in features if looks_like_classes(self.tables[0].numbers(name))]
-        return few if 2 * len(few) <= len(features) else []
+        few = [n for n in self._guessed_features() if looks_like_classes(self.tables[0].numbers(n))]
+        return few if 2 * len(few) <= len(self.roles.features) else []
 
-    def _channel(self, name: str) -> np.ndarray:
-        return np.concatenate([t.numbers(t.require(name, "a feature")) for t in self.tables])
+    def _guessed_features(self) -> list[str]:
+        return [name for name in self.roles.features if name not in self.tables[0].kinds]
+
+    def _fitted(self, channel: np.ndarray, blocks: Sequence[range]) -> tuple[float, float]:
+        fitted = centre_and_scale(np.concatenate([channel[b.start : b.stop] for b in blocks]))
+        if not np.isfinite(fitted).all():
+            source = self.per_block(self.tables, blocks)[0].source
+            raise InputError(f"{source} has values too large to scale. Divide them.")
+        return fitted
+
+
+def _in_order(table: Table, parts: Sequence[Part]) -> Table:
+    """The table with each recording's rows together."""
+    interleaved = [part.rows for part in parts if isinstance(part.rows, np.ndarray)]
+    return table.rows(np.concatenate(interleaved)) if interleaved else table
 
 
 def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
@@ -131,7 +216,7 @@ def listed(names: Sequence[Any], most: int = 12) -> str:
     return ", ".join(map(str, names[:most])) + more
 
 
-def _num_unnamed(names: Iterable[str]) -> int:
+def num_unnamed(names: Iterable[str]) -> int:
     return sum(re.fullmatch(r"column_\d+", name) is not None for name in names)
 
 
@@ -144,10 +229,10 @@ def _require_trained_columns(table: Table, trained: Scaling, asked: Sequence[str
         )
     by_position = any(re.fullmatch(r"column_\d+", name) for name in trained.features)
     is_renamed = not table.columns.keys() >= set(trained.features)
-    num_unnamed = _num_unnamed((is_renamed and table.former_names) or table.columns)
-    if by_position and num_unnamed != trained.num_unnamed_columns:
+    count = num_unnamed((is_renamed and table.former_names) or table.columns)
+    if by_position and count != trained.num_unnamed_columns:
         raise InputError(
-            f"{table.source} has {num_unnamed} unnamed columns, and the training data had "
+            f"{table.source} has {count} unnamed columns, and the training data had "
             f"{trained.num_unnamed_columns}. Give the same columns in the same order."
         )
     if asked and set(assign_roles(table, (), None, asked).features) != set(found):

@@ -1,62 +1,58 @@
 """Your own recordings: a pair is two windows a set lag apart."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.history.inventory import HISTORY_KEY, fingerprint
-from lightning_atlas.data.recordings.arrays import tables_of_arrays
-from lightning_atlas.data.recordings.collection import Recordings, Scaling
-from lightning_atlas.data.recordings.description import describe, reasons_to_doubt
-from lightning_atlas.data.recordings.files import find_recordings, memory_to_read, read_recording
+from lightning_atlas.data.recordings import description
+from lightning_atlas.data.recordings.collection import Scaling, num_unnamed
+from lightning_atlas.data.recordings.corpus import EVENT, Corpus, Settings
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.inventory import RowInventory
-from lightning_atlas.data.recordings.labels import Labels, read_labels
-from lightning_atlas.data.recordings.splits import Blocks, SplitRule, window_starts
-from lightning_atlas.data.recordings.table import Table
+from lightning_atlas.data.recordings.sources import Sources, read_objects, read_path, read_raw
+from lightning_atlas.data.recordings.state import Trained
+from lightning_atlas.data.recordings.subjects.splits import Blocks, SplitRule, gather
+from lightning_atlas.data.recordings.windows.lengths import Duration, check_durations, in_rows
+from lightning_atlas.data.recordings.windows.signal import Signal
+from lightning_atlas.data.recordings.windows.starts import Starts
 from lightning_atlas.data.sampling import Batches, Draw, Pairs
 from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.errors import (
-    AtlasWarning,
-    InputError,
-    require_at_least,
-    require_choice,
-    require_positive,
-    show,
-)
-from lightning_atlas.gpu.resident import Reader, take_rows
-from lightning_atlas.limits import require_memory
-from lightning_atlas.storage import check_format
+from lightning_atlas.errors import AtlasWarning, InputError, require_choice, require_positive, show
+from lightning_atlas.gpu.resident import Reader
+from lightning_atlas.reporting.provenance import PRETRAINED_ON_ALL
 
-STATE_FORMAT = 1
+Windows = Callable[[np.ndarray], Tensor]
+"""First rows to `[len(starts), channels, window]`."""
 
 
 class SequenceDataModule(PairDataModule):
     """Pairs of windows, float32 `[batch, channels, window]`. See docs/reference/recordings.md.
 
     Args:
-        path: A CSV, TSV, `.npy` or `.npz` file with a row for each time step, or a folder of them.
-        label_columns: Columns for the probe. A window has the label of its middle row.
-        window: Rows in a window.
+        path: A recording, such as a CSV, `.npy`, EDF or FIF file, or a folder of them.
+        label_columns: Columns for the probe. A window has the label of its middle row. Without
+            any, the files' events are the label.
+        window: Rows in a window, or a time such as "2s" or "500ms". So are lag, stride and gap.
         lag: Rows from the anchor's start to the positive's. None means `window`: no overlap.
         time_column: A column that is neither feature nor label. None recognises such columns.
         feature_columns: Columns to learn from, with `*` as a wildcard. None takes all the rest.
         batch_size: Pairs in a batch, for each process.
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
         stride: Rows between the starts of neighbouring windows.
-        split_by: "recording" holds out whole files, and "time" the end of every file.
-            None means "recording" when there are at least three.
-        val_fraction: The share of recordings or rows for validation.
-        test_fraction: The share of recordings or rows for testing.
+        split_by: "group" holds out whole groups, "recording" whole files, and "time" the end of
+            every file. None means the first of these that has three to split.
+        val_fraction: The share of groups, recordings or rows for validation.
+        test_fraction: The share of groups, recordings or rows for testing.
         gap: Rows left out between splits by time. None means `window`.
         clip: Scaled values are limited to ± this.
         label_tasks: "classification" or "regression", by label column. By default text and up to
@@ -68,6 +64,19 @@ class SequenceDataModule(PairDataModule):
             are joined, and an empty list means that there are no names. None works it out.
         comment: The mark that starts a comment line of a text file. None works it out.
         missing_values: The cells that stand for no value. None takes the usual spellings.
+        group_by: What makes recordings one group: "folder", a BIDS entity such as "sub", or a
+            column.
+        splits: The groups or files of "train", "val" and "test", with `*` as a wildcard. Train
+            gets the rest unless it is named.
+        scale_by: "recording" scales each recording by itself, new ones too. None scales all by
+            the training rows.
+        sampling_rate: Rows a second, for files that don't state it.
+        negatives_from: "recording" or "group" draws each batch from a single one. None mixes them.
+        pretrain_on_all: Train, without labels, on the held-out recordings too. Scores say so.
+        recording_columns: Columns that cut a long table into recordings. None recognises names
+            such as subject, trial and episode.
+        event_span: The rows that get an event's label, in seconds from its onset, such as [2, 4].
+        dataset: The array or series to read, in files that have several.
     """
 
     symmetric_pairs = False
@@ -77,17 +86,17 @@ class SequenceDataModule(PairDataModule):
         self,
         path: str | Path | None = None,
         label_columns: Sequence[str] | str = (),
-        window: int = 32,
-        lag: int | None = None,
+        window: int | str = 32,
+        lag: int | str | None = None,
         time_column: str | None = None,
         feature_columns: Sequence[str] | str | None = None,
         batch_size: int = 256,
         seed: int | None = None,
-        stride: int = 1,
-        split_by: Literal["recording", "time"] | None = None,
+        stride: int | str = 1,
+        split_by: Literal["recording", "time", "group"] | None = None,
         val_fraction: float = 0.1,
         test_fraction: float = 0.2,
-        gap: int | None = None,
+        gap: int | str | None = None,
         clip: float = 20.0,
         label_tasks: dict[str, Literal["classification", "regression"]] | None = None,
         max_probe_windows: int = 20_000,
@@ -96,6 +105,15 @@ class SequenceDataModule(PairDataModule):
         header_rows: Sequence[int] | int | None = None,
         comment: str | None = None,
         missing_values: Sequence[str | float] | None = None,
+        group_by: str | None = None,
+        splits: dict[str, Sequence[str | int] | str | int] | None = None,
+        scale_by: Literal["recording"] | None = None,
+        sampling_rate: float | None = None,
+        negatives_from: Literal["recording", "group"] | None = None,
+        pretrain_on_all: bool | None = None,
+        recording_columns: Sequence[str] | str | None = None,
+        event_span: tuple[float, float] | None = None,
+        dataset: str | None = None,
     ) -> None:
         super().__init__(batch_size, seed)
         self.path = None if path is None else Path(path).expanduser()
@@ -105,213 +123,325 @@ class SequenceDataModule(PairDataModule):
         self.clip, self.max_probe_windows = clip, max_probe_windows
         self.decimal, self.time_axis = decimal, time_axis
         self.header_rows, self.comment, self.missing_values = header_rows, comment, missing_values
-        require_at_least(1, window=window, lag=self.lag, stride=stride)
-        require_positive(clip=clip, max_probe_windows=max_probe_windows)
+        self.group_by, self.splits, self.scale_by = group_by, splits, scale_by
+        self.sampling_rate, self.event_span, self.dataset = sampling_rate, event_span, dataset
+        self.negatives_from, self.pretrain_on_all = negatives_from, pretrain_on_all
+        self.recording_columns = None if recording_columns is None else _names(recording_columns)
+        self._gap = window if gap is None else gap
+        self._check_arguments()
+        self._rule = SplitRule(split_by, val_fraction, test_fraction, splits)
+        self._trained: Trained | None = None
+        self._predicting = self._announced = self._keeps_tables_whole = False
+
+    def _check_arguments(self) -> None:
+        check_durations(self._durations)
+        require_positive(clip=self.clip, max_probe_windows=self.max_probe_windows)
         for name, task in self.label_tasks.items():
-            require_choice("A key of label_tasks", name, self.label_columns)
+            require_choice("A key of label_tasks", name, self.label_columns or [EVENT])
             require_choice("A value of label_tasks", task, ("classification", "regression"))
-        if decimal not in (None, ".", ",") or time_axis not in (None, 0, 1):
+        if self.decimal not in (None, ".", ",") or self.time_axis not in (None, 0, 1):
             raise InputError("decimal must be '.', ',' or None, and time_axis 0, 1 or None.")
-        gap = window if gap is None else gap
-        self._rule = SplitRule(split_by, val_fraction, test_fraction, gap, window + self.lag)
-        self._trained: Scaling | None = None
-        self._predicting = self._announced = False
+        if self.sampling_rate is not None:
+            require_positive(sampling_rate=self.sampling_rate)
+        if self.scale_by is not None:
+            require_choice("scale_by", self.scale_by, ["recording"])
+        if self.negatives_from is not None:
+            require_choice("negatives_from", self.negatives_from, ("recording", "group"))
 
     @classmethod
     def from_arrays(
         cls,
-        recordings: ArrayLike | Sequence[ArrayLike],
-        labels: Mapping[str, ArrayLike | Sequence[ArrayLike]] | None = None,
+        recordings: Any,
+        labels: Mapping[str, Any] | None = None,
+        groups: Sequence[Any] | None = None,
         **options: Any,
     ) -> Self:
-        """From one array of `[time, channels]`, or a list of them. Every channel is a feature.
+        """From one recording, or a list of them.
 
-        `labels` maps each name to an array of `[time]`, or to a list with one for each recording.
-        `options` are the constructor's.
+        Args:
+            recordings: Each is an array of `[time, channels]`, epochs of `[trials, channels,
+                time]`, a DataFrame, or MNE's `Raw` or `Epochs`.
+            labels: By name, an array of `[time]`, or of `[trials]` for epochs. For a list of
+                recordings, a list of those.
+            groups: The group of each recording, or of each trial.
+            options: The constructor's.
         """
-        defaults: dict[str, Any] = {
-            "label_columns": list(labels or {}),
-            "feature_columns": ["column_*"],
-        }
-        data = cls(**defaults | options)
-        data._tables = tables_of_arrays(
-            recordings, labels or {}, ReadOptions(time_axis=data.time_axis)
-        )
-        if data.missing_values is not None:
-            for table in data._tables.values():
-                table.mark_missing(data.missing_values)
+        labels = labels or {}
+        named = _names(options.pop("label_columns", list(labels)))
+        data = cls(label_columns=named, **options)
+        if groups is not None and data.group_by is not None:
+            raise InputError("Give groups or group_by, not both.")
+        data._sources = read_objects(recordings, labels, groups, data._read_options)
+        names = [
+            n for table in data._sources.tables.values() for n in table.columns if n not in labels
+        ]
+        if "feature_columns" not in options and num_unnamed(names) == len(names):
+            data.feature_columns = ["column_*"]
         return data
 
+    # What the recordings are. These read the files, and need no `setup`.
+
+    @property
+    def channel_names(self) -> list[str]:
+        """The feature columns, in the order of a window's channels."""
+        return list(self._corpus.recordings.roles.features)
+
+    @property
+    def rate_in_hz(self) -> float | None:
+        """The sampling rate, from the files, `sampling_rate` or a time column. None if unknown."""
+        return self._corpus.rate.hertz
+
+    def samples_per_second(self) -> float | None:
+        return self.rate_in_hz
+
     def outline(self) -> Outline:
-        shape = len(self._recordings.roles.features), self.window
-        items = len(window_starts(self._blocks["train"], self.window + self.lag, self.stride))
-        labelled = min(items, self.max_probe_windows) if self.label_columns else 0
+        shape = len(self.channel_names), self._corpus.lengths.window
+        items = len(self._corpus.pair_starts(self._loader_blocks("train")))
+        labelled = min(items, self.max_probe_windows) if self._corpus.labels else 0
         return Outline(shape, torch.float32, items, labelled, random_views=False)
 
     def setup(self, stage: str | None = None) -> None:
         """Read and check everything, and say once which columns are used."""
         if self._predicting != (stage == "predict"):
             self._predicting = stage == "predict"
-            self._forget("_recordings", "_labels", "_inventory")
-        recordings, source = self._recordings, str(self.path or "Arrays")
-        lines = describe(source, recordings, self._labels, self._signal, self.clip)
+            self._forget("_corpus", "_inventory")
+        self._follow_older_model()
+        corpus = self._corpus
+        lines = list(description.describe(corpus, self._signal, self._scaling.is_by_recording))
         if not self._predicting:
-            sizes = (f"{sum(map(len, blocks)):,} {split}" for split, blocks in self._blocks.items())
-            lines.append(f"split by {self._rule.kind(recordings.rows)}: {', '.join(sizes)} rows")
-        guessed = not (self.feature_columns or self._trained)
-        fewest_rows = self.window if self._predicting else self._rule.span
-        doubts = list(reasons_to_doubt(recordings, self._labels, fewest_rows, guessed))
+            lines += description.describe_splits(corpus, self._blocks)
+        doubts = list(description.doubts_about(corpus))
         if not self._announced and (self.trainer is None or self.trainer.is_global_zero):
             show("\n  ".join(lines))
             for doubt in doubts:
                 warnings.warn(doubt, AtlasWarning, stacklevel=2)
         self._announced = True
+        if not self._predicting and (doubt := description.shared_subjects(corpus)):
+            self._doubt(doubt)
+
+    # Batches
 
     def pair_source(self, split: Split) -> Pairs:
-        starts = window_starts(self._blocks[split], self.window + self.lag, self.stride)
-        pairs = partial(self._draw_pairs, self._resident_rows(), starts)
-        return Pairs(len(starts), pairs, random_views=False)
+        return self._pairs(self._corpus.pair_starts(self._blocks[split]))
+
+    def loader_source(self, split: Split) -> Pairs:
+        if not (self.pretrain_on_all or self.negatives_from):
+            return self.pair_source(split)
+        corpus, blocks = self._corpus, self._loader_blocks(split)
+        if self.negatives_from is None:
+            return self._pairs(corpus.pair_starts(blocks))
+        owners = corpus.groups if self.negatives_from == "group" else corpus.recordings.sessions
+        if not owners:
+            raise InputError("negatives_from='group' needs group_by: 'folder', 'sub' or a column.")
+        pools = gather(blocks, corpus.recordings.per_block(owners, blocks))
+        pairs = self._pairs(corpus.pair_starts([block for pool in pools for block in pool]))
+        return replace(pairs, pools=[len(corpus.pair_starts(pool)) for pool in pools])
 
     def label_variables(self) -> list[Variable]:
-        return [Variable(name, task=labels.task) for name, labels in self._labels.items()]
+        return [Variable(name, task=labels.task) for name, labels in self._corpus.labels.items()]
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
-        starts = window_starts(self._blocks[split], self.window, self.stride)
-        if len(starts) > self.max_probe_windows:  # At random: a fixed step could match a rhythm.
-            chosen = np.random.default_rng(0).choice(starts, self.max_probe_windows, replace=False)
-            starts = np.sort(chosen)
-        read = self._resident_rows()
+        corpus, windows = self._corpus, self._resident_windows()
+        starts = corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
 
         def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
-            middles = starts[start:stop] + self.window // 2
-            labels = np.stack([labels.values[middles] for labels in self._labels.values()], 1)
-            return self._windows(read, starts[start:stop]), torch.tensor(labels)
+            middles = starts[start:stop] + corpus.lengths.window // 2
+            labels = np.stack([labels.values[middles] for labels in corpus.labels.values()], 1)
+            dtype = torch.float64 if labels.dtype.kind == "f" else torch.int64
+            return windows(starts[start:stop]), torch.tensor(labels, dtype=dtype)
 
-        return Batches(len(starts) if self._labels else 0, self.measuring_batch_size, make)
+        return Batches(len(starts), self.measuring_batch_size, make)
+
+    def label_groups(self, split: Split) -> list[str]:
+        """The group of each row of `labelled_batches(split)`. Empty when there are no groups."""
+        corpus = self._corpus
+        if not corpus.groups:
+            return []
+        starts = corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
+        return [corpus.groups[index] for index in corpus.recordings.owners(starts)]
 
     def prediction_batches(self) -> Batches[tuple[Tensor, list[str], np.ndarray]]:
         """Every window in input order, with its recording's name and its middle row, from 0."""
-        starts = window_starts(self._recordings.rows, self.window, self.stride)
-        if not len(starts):
-            raise InputError(f"No recording has the {self.window} rows of one window.")
+        starts, window = self._corpus.prediction_starts(), self._corpus.lengths.window
 
         def make(start: int, stop: int) -> tuple[Tensor, list[str], np.ndarray]:
-            names, rows = self._recordings.locate(starts[start:stop] + self.window // 2)
-            return self._windows(self._rows(), starts[start:stop]), names, rows
+            names, rows = self._corpus.recordings.locate(starts[start:stop] + window // 2)
+            return self._signal.windows(starts[start:stop], window), names, rows
 
         return Batches(len(starts), self.measuring_batch_size, make)
 
     def predict_dataloader(self) -> Batches[tuple[Tensor, list[str], np.ndarray]]:
         return self.prediction_batches()
 
+    def raw_batches(self, raw: Any) -> Batches[Tensor]:
+        """The windows of new recordings, with the columns and the scaling of training.
+
+        `raw` is what `from_arrays` takes, or a path, or a list of those.
+        """
+        trained = self._trained or self._as_trained()
+        sources = read_raw(raw, trained.scaling, self._read_options)
+        settings = replace(self._settings, feature_columns=[])
+        corpus = Corpus(sources, settings, trained, is_for_prediction=True)
+        starts = corpus.prediction_starts()
+        signal = Signal(corpus.recordings, trained.scaling, self.clip)
+        for doubt in description.doubts_about(corpus):
+            warnings.warn(doubt, AtlasWarning, stacklevel=2)
+
+        def make(start: int, stop: int) -> Tensor:
+            return signal.windows(starts[start:stop], trained.window)
+
+        return Batches(len(starts), self.measuring_batch_size, make)
+
+    def _pairs(self, starts: Starts) -> Pairs:
+        draw = partial(_draw_pairs, self._resident_windows(), starts, self._corpus.lengths.lag)
+        return Pairs(len(starts), draw, random_views=False)
+
+    def _resident_windows(self) -> Windows:
+        signal, window = self._signal, self._corpus.lengths.window
+        if self._resident_tables() is None:
+            return partial(signal.windows, length=window)
+        return partial(
+            _windows, self.resident(signal, "rows", signal.num_rows, signal.rows), window
+        )
+
+    def _loader_blocks(self, split: Split) -> list[range]:
+        if not (self.pretrain_on_all and split == "train"):
+            return self._blocks[split]
+        recordings, blocks = self._corpus.recordings, self._blocks.values()
+        used = {rows for own in blocks for rows in recordings.per_block(recordings.rows, own)}
+        return [rows for rows in recordings.rows if rows in used]
+
+    # What a run records
+
     def budget(self) -> dict[str, Any]:
-        roles, locate = self._recordings.roles, self._recordings.locate
-        labels = (labels.values for labels in self._labels.values())
-        return super().budget() | {
-            "fingerprint": fingerprint(self._inventory.keys, *labels),
-            "feature_columns": roles.features,
-            "label_columns": roles.labels,
-            "time_columns": roles.time,
-            "unused_columns": roles.unused,
-            "window": self.window,
-            "lag": self.lag,
-            "split_by": self._rule.kind(self._recordings.rows),
-            **{f"{split}_rows": sum(map(len, blocks)) for split, blocks in self._blocks.items()},
-            **{
-                f"{split}_recordings": locate(np.array([block.start for block in blocks]))[0]
-                for split, blocks in self._blocks.items()
-            },
-        }
+        corpus, blocks = self._corpus, self._blocks
+        labels = (labels.values for labels in corpus.labels.values())
+        content = {"fingerprint": fingerprint(self._inventory.keys, *labels)}
+        return super().budget() | content | description.budget_of(corpus, blocks)
 
     def take_inventory(self) -> RowInventory:
-        blocks = self._planned_blocks
-        return RowInventory(self._recordings, self._rule, blocks, self.path, self._trained)
+        return RowInventory(self._corpus, bool(self.pretrain_on_all))
+
+    def _record_training(self) -> None:
+        super()._record_training()
+        if self.pretrain_on_all:
+            self._doubt(PRETRAINED_ON_ALL)
 
     def state_dict(self) -> dict[str, Any]:
-        scaling = {"format": STATE_FORMAT, "window": self.window, **self._scaling._asdict()}
-        return scaling | {HISTORY_KEY: []} | super().state_dict()
+        return self._as_trained().state_dict() | {HISTORY_KEY: []} | super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Use the columns and the scaling of training from now on, whatever the data."""
-        check_format(state_dict.get("format"), STATE_FORMAT, "The checkpoint's scaling")
-        if state_dict["window"] != self.window:
+        trained = Trained.of(state_dict)
+        rate = trained.sampling_rate or self.sampling_rate
+        if rate is None and isinstance(self.window, str):
+            rate = self.rate_in_hz
+        if in_rows("window", self.window, rate) != trained.window:
             raise InputError(
-                f"The checkpoint was trained with window = {state_dict['window']}, "
+                f"The checkpoint was trained with window = {trained.window}, "
                 f"not {self.window}. Use that value."
             )
+        if self.scale_by and not trained.scaling.is_by_recording:
+            raise InputError(
+                "The checkpoint was trained with one scaling for all recordings. "
+                "Set scale_by to None, or train again."
+            )
         super().load_state_dict(state_dict)
-        self._trained = Scaling(*(state_dict[field] for field in Scaling._fields))
-        if vars(self).get("_scaling") != self._trained:
-            self._forget("_recordings", "_scaling", "_signal", "_inventory")
+        is_own = "_scaling" in vars(self) and self._as_trained() == trained
+        self._trained = trained
+        if not is_own:
+            self._forget("_corpus", "_scaling", "_signal", "_inventory")
 
-    def _draw_pairs(self, read: Reader, starts: np.ndarray, draw: Draw) -> PairBatch:
-        anchors = starts[draw.indices[draw.share]]
-        return PairBatch(self._windows(read, anchors), self._windows(read, anchors + self.lag))
+    def _as_trained(self) -> Trained:
+        corpus = self._corpus
+        columns = corpus.settings.recording_columns
+        return Trained(self._scaling, corpus.lengths.window, corpus.rate.hertz, columns)
 
-    def _windows(self, read: Reader, starts: np.ndarray) -> Tensor:
-        """`[len(starts), channels, window]` from a signal whose rows are `[channels]`."""
-        rows = read((starts[:, None] + np.arange(self.window)).ravel())
-        return rows.unflatten(0, (len(starts), self.window)).mT.contiguous()
+    def _follow_older_model(self) -> None:
+        """Keep tables whole for a model that has their numbered subjects or trials as channels."""
+        trainer = self._own_trainer()
+        shape = getattr(trainer.lightning_module, "input_shape", None) if trainer else None
+        if shape and self._settings.recording_columns is None and self._corpus.recordings.cut_by:
+            whole = replace(self._corpus, settings=replace(self._settings, recording_columns=[]))
+            if len(self.channel_names) < shape[0] == len(whole.recordings.roles.features):
+                self._keeps_tables_whole = True
+                self._forget("_corpus", "_scaling", "_signal", "_inventory")
 
-    def _rows(self) -> Reader:
-        return partial(take_rows, torch.from_numpy(self._signal))
-
-    def _resident_rows(self) -> Reader:
-        return self.resident(self._signal, "rows", len(self._signal), self._rows())
+    # What is worked out once
 
     def _forget(self, *cached: str) -> None:
         for name in cached:
             vars(self).pop(name, None)
 
+    @property
+    def _durations(self) -> dict[str, Duration]:
+        return {"window": self.window, "lag": self.lag, "stride": self.stride, "gap": self._gap}
+
+    @property
+    def _read_options(self) -> ReadOptions:
+        return ReadOptions(**{one.name: getattr(self, one.name) for one in fields(ReadOptions)})
+
+    @property
+    def _settings(self) -> Settings:
+        columns = [] if self._keeps_tables_whole else self.recording_columns
+        if columns is None and self._trained:
+            columns = self._trained.recording_columns
+        return Settings(
+            self.path,
+            self.label_columns,
+            self.label_tasks,
+            self.time_column,
+            self.feature_columns,
+            columns,
+            self.group_by,
+            self.sampling_rate,
+            self._durations,
+            self._rule,
+        )
+
     @cached_property
-    def _tables(self) -> dict[str, Table]:
+    def _sources(self) -> Sources:
         if self.path is None:
             raise InputError("Name a recording, or a folder of them, with --data.path or `path=`.")
-        files = find_recordings(self.path)
-        cure = "Use fewer recordings, fewer channels or a lower sampling rate."
-        require_memory(sum(map(memory_to_read, files.values())), f"Reading {self.path}", cure)
-        options = self.decimal, self.time_axis, self.header_rows, self.comment, self.missing_values
-        return {name: read_recording(file, *options) for name, file in files.items()}
+        return read_path(self.path, self._read_options)
 
     @cached_property
-    def _recordings(self) -> Recordings:
-        labels, time = self.label_columns, self.time_column
-        if self._predicting:  # A new recording needs only the features.
-            everywhere = [
-                name
-                for name in (*labels, time)
-                if name and all(table.find(name) for table in self._tables.values())
-            ]
-            labels = [name for name in labels if name in everywhere]
-            time = time if time in everywhere else None
-        return Recordings(self._tables, labels, time, self.feature_columns, self._trained)
-
-    @cached_property
-    def _labels(self) -> dict[str, Labels]:
-        names = [] if self._predicting else self.label_columns
-        return {n: read_labels(self._recordings.tables, n, self.label_tasks.get(n)) for n in names}
+    def _corpus(self) -> Corpus:
+        return Corpus(self._sources, self._settings, self._trained, self._predicting)
 
     @property
     def _blocks(self) -> Blocks:
         places = None if self._predicting else self.kept_places()
-        return self._planned_blocks if places is None else self._inventory.blocks(places)
-
-    @cached_property
-    def _planned_blocks(self) -> Blocks:
-        return self._rule.split(self._recordings.rows, str(self.path or "The arrays"))
+        return self._corpus.plan.blocks if places is None else self._inventory.blocks(places)
 
     @cached_property
     def _scaling(self) -> Scaling:
+        recordings = self._corpus.recordings
         if self._trained is not None:
-            return self._trained
-        rows = self._recordings.rows
+            return self._trained.scaling
+        if self.scale_by == "recording":
+            return recordings.fit_scaling(None)
         # Lightning looks at a batch before it loads the checkpoint, and a short file has no splits.
-        only_predicts = self._predicting and not self._rule.can_split(rows)
-        return self._recordings.fit_scaling(rows if only_predicts else self._blocks["train"])
+        try:
+            return recordings.fit_scaling(self._blocks["train"])
+        except InputError:
+            if not self._predicting:
+                raise
+            return recordings.fit_scaling(recordings.rows)
 
     @cached_property
-    def _signal(self) -> np.ndarray:
-        return self._recordings.scaled(self._scaling, self.clip)
+    def _signal(self) -> Signal:
+        return Signal(self._corpus.recordings, self._scaling, self.clip)
+
+
+def _draw_pairs(windows: Windows, starts: Starts, lag: int, draw: Draw) -> PairBatch:
+    anchors = starts[draw.indices[draw.share]]
+    return PairBatch(windows(anchors), windows(anchors + lag))
+
+
+def _windows(read: Reader, window: int, starts: np.ndarray) -> Tensor:
+    rows = read((starts[:, None] + np.arange(window)).ravel())
+    return rows.unflatten(0, (len(starts), window)).mT.contiguous()
 
 
 def _names(columns: Sequence[str] | None) -> list[str]:

@@ -2,28 +2,29 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lightning_atlas.data.history.inventory import (
     LEFT_OUT,
+    ON_ALL_KEY,
     PLACES,
     TEST,
     TRAIN,
     VAL,
     Entry,
     Inventory,
-    content_key,
+    key_of_all,
     pack,
     unpack_array,
     unpack_list,
 )
 from lightning_atlas.data.history.stretches import LEVELS_PER_NOISE, carry_over
 from lightning_atlas.data.history.unrecorded import is_same_path, moved_splits, require_unchanged
-from lightning_atlas.data.recordings.collection import Recordings, Scaling, centre_and_scale
-from lightning_atlas.data.recordings.splits import Blocks, SplitRule
+from lightning_atlas.data.recordings.collection import centre_and_scale, listed
+from lightning_atlas.data.recordings.corpus import Corpus
+from lightning_atlas.data.recordings.subjects.splits import Blocks
 from lightning_atlas.data.recordings.table import Table, folded
 
 _SIXTH_TO_SECOND_DIFFERENCE = 12.4  # Their ratio in white noise.
@@ -35,30 +36,46 @@ class RowInventory(Inventory):
 
     kind = "rows"
 
-    def __init__(
-        self,
-        recordings: Recordings,
-        rule: SplitRule,
-        blocks: Blocks,
-        path: Path | None,
-        trained: Scaling | None,
-    ) -> None:
-        self.recordings, self.rule, self.planned = recordings, rule, blocks
-        self.path, self.trained = path, trained
-        self.features = sorted(recordings.roles.features, key=folded)
-        places = np.full(recordings.rows[-1].stop, LEFT_OUT)
+    def __init__(self, corpus: Corpus, trains_on_all: bool) -> None:
+        self.recordings, self.planned = corpus.recordings, corpus.plan.blocks
+        self.rule, self.span, self.groups = corpus.settings.rule, corpus.lengths.span, corpus.groups
+        self.path, self.trained = corpus.settings.path, corpus.trained and corpus.trained.scaling
+        self.trains_on_all = trains_on_all
+        self.features = sorted(self.recordings.roles.features, key=folded)
+        places = np.full(self.recordings.rows[-1].stop, LEFT_OUT, np.uint8)
         for split, place in PLACES.items():
-            for block in blocks[split]:
+            for block in self.planned[split]:
                 places[block.start : block.stop] = place
-        names = recordings.locate(np.array([rows.start for rows in recordings.rows]))[0]
-        keys = [content_key(*(_numbers(t, f) for f in self.features)) for t in recordings.tables]
-        super().__init__(names, keys, places, list(map(len, recordings.rows)))
+        tables = self.recordings.tables
+        keys = [key_of_all(_numbers(table, name) for name in self.features) for table in tables]
+        super().__init__(self.recordings.names, keys, places, list(map(len, tables)))
+
+    def entry(self, places: np.ndarray) -> Entry:
+        if self.trains_on_all:
+            is_used = self._places_by_recording(places) & (TRAIN | VAL | TEST) > 0
+            trained = np.where(is_used, TRAIN, LEFT_OUT).astype(np.uint8).repeat(self.lengths)
+            return super().entry(trained) | {ON_ALL_KEY: True}
+        return super().entry(places) | {"groups": pack(list(self._places_by_group(places).items()))}
+
+    def doubts(self, entry: Entry, places: np.ndarray) -> list[str]:
+        """New rows of a group that was trained on don't show how the model does on new groups."""
+        before = dict(unpack_list(entry["groups"])) if "groups" in entry else {}
+        moved = [
+            group
+            for group, now in self._places_by_group(places).items()
+            if before.get(group, 0) & TRAIN and now & (VAL | TEST) & ~before[group]
+        ]
+        doubt = (
+            f"The model was trained on other recordings of {listed(moved)}, which are held out "
+            "here. Unless only the names are the same, their scores are not those of new groups."
+        )
+        return [doubt] if moved else []
 
     def blocks(self, places: np.ndarray) -> Blocks:
         """The runs of rows with one place and one recording that are long enough for a pair."""
         changes = np.flatnonzero(np.diff(places)) + 1
         edges = np.union1d(changes, np.append(0, np.cumsum(self.lengths))).tolist()
-        runs = [range(*ends) for ends in pairwise(edges) if ends[1] - ends[0] >= self.rule.span]
+        runs = [range(*ends) for ends in pairwise(edges) if ends[1] - ends[0] >= self.span]
         return {s: [run for run in runs if places[run.start] == p] for s, p in PLACES.items()}
 
     def can_use(self, places: np.ndarray) -> bool:
@@ -118,9 +135,17 @@ class RowInventory(Inventory):
             return places
         return self.places * (places > 0)
 
+    def _places_by_recording(self, places: np.ndarray) -> np.ndarray:
+        return np.bitwise_or.reduceat(places, np.cumsum(self.lengths) - self.lengths)
+
+    def _places_by_group(self, places: np.ndarray) -> dict[str, int]:
+        found = dict.fromkeys(self.groups, 0)
+        for group, place in zip(self.groups, self._places_by_recording(places), strict=False):
+            found[group] |= int(place)
+        return found
+
     def _channels(self) -> Iterator[np.ndarray]:
-        for name in self.features:
-            yield np.concatenate([_numbers(table, name) for table in self.recordings.tables])
+        return map(self.recordings.channel, self.features)
 
     def _mixture(self, weights: np.ndarray) -> np.ndarray:
         mixture = np.zeros(len(self.places))

@@ -161,8 +161,8 @@ def test_data_that_differs_from_training_is_refused(recording, tmp_path):
         load(SequenceDataModule(recording, window=6), state)
     with pytest.raises(InputError, match="feature_columns differs"):
         load(SequenceDataModule(recording, window=5, feature_columns=["x"]), state)
-    with pytest.raises(InputError, match="format 2"):
-        load(SequenceDataModule(recording, window=5), state | {"format": 2})
+    with pytest.raises(InputError, match="format 3"):
+        load(SequenceDataModule(recording, window=5), state | {"format": 3})
     state = SequenceDataModule.from_arrays(NOISE, window=5).state_dict()
     with pytest.raises(InputError, match="4 unnamed columns, and the training data had 2"):
         load(SequenceDataModule.from_arrays(np.tile(NOISE, 2), window=5), state)
