@@ -32,13 +32,13 @@ def assign_roles(
     roles = Roles(labels=[table.require(name, "label_columns") for name in labels])
     if time is not None:
         roles.time.append(table.require(time, "time_column"))
-    # A wildcard passes over what the file itself says is no signal.
-    usable = [c for c in table.columns if table.kinds.get(c) != "other"]
-    usable = [c for c in usable if c not in table.sparse_labels]
     for name in features or ():
-        matches = [c for c in usable if "*" in name and fnmatchcase(c, name)] or [
+        matches = [c for c in table.columns if "*" in name and fnmatchcase(c, name)] or [
             c for former, c in table.former_names.items() if fnmatchcase(former, name)
         ]
+        if "*" in name:  # A wildcard passes over events, and what the file says is no signal.
+            matches = [c for c in matches if c not in table.sparse_labels]
+            matches = [c for c in matches if table.kinds.get(c) != "other"] or matches
         roles.features += matches or [table.require(name, "feature_columns")]
     named = [*roles.labels, *roles.time, *roles.features]
     if len(set(named)) < len(named):

@@ -1,5 +1,6 @@
 """Columns that wait on disk, so that long recordings and many short ones take little memory."""
 
+import mmap
 import os
 import tempfile
 import threading
@@ -15,7 +16,6 @@ from lightning_atlas.storage import data_folder, writing
 MEMORY_BYTES = 64 * 2**20
 """Columns stay in memory until they add up to this, so small data never touches the disk."""
 _FILE_BYTES = 2**30  # Columns share files, to spare descriptors. A file goes with its last column.
-_MOST_BYTES_A_CALL = 2**30  # One read or write moves less than 2 GB.
 
 Rows = range | np.ndarray
 
@@ -25,12 +25,27 @@ class _File:
 
     def __init__(self) -> None:
         self.folder = data_folder(None)
-        with writing(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=self.folder) as file:
-                self.descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self.descriptor)
-        self.size, self.process = 0, os.getpid()
+        with writing(self.folder / "recordings"):
+            self._file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.size, self.process, self._lock = 0, os.getpid(), threading.Lock()
+
+    def write(self, offset: int, values: np.ndarray) -> None:
+        with self._lock, writing(self.folder / "recordings"):
+            self._file.seek(offset)
+            self._file.write(values.view(np.uint8).data)
+            self._file.flush()
+
+    def read(self, offset: int, count: int, dtype: np.dtype) -> np.ndarray:
+        """Through a brief map, which needs no seek: forked processes share the file's position."""
+        if not count:
+            return np.empty(0, dtype)
+        skip = offset % mmap.ALLOCATIONGRANULARITY
+        size = skip + count * dtype.itemsize
+        with mmap.mmap(
+            self._file.fileno(), size, access=mmap.ACCESS_READ, offset=offset - skip
+        ) as m:
+            return np.frombuffer(m, dtype, count, skip).copy()
 
 
 class DiskColumn:
@@ -48,24 +63,16 @@ class DiskColumn:
             first, last = (rows.min(), rows.max()) if rows.size else (0, -1)
             return self[first : last + 1][rows - first]
         span = range(self._length)[rows]
-        values = np.empty(len(span), self.dtype)
-        self._move(os.preadv, values, span.start)
-        return values
+        return self._file.read(self._place(span.start), len(span), self.dtype)
 
     def __setitem__(self, rows: slice, values: np.ndarray) -> None:
-        with writing(self._file.folder):
-            self._move(os.pwritev, np.ascontiguousarray(values, self.dtype), rows.start or 0)
+        self._file.write(self._place(rows.start or 0), np.ascontiguousarray(values, self.dtype))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return kept, (self[:],)
 
-    def _move(self, call: Any, values: np.ndarray, first_row: int) -> None:
-        """Reads and writes name their offset, because forked processes share the file's own."""
-        rest, offset = values.view(np.uint8), self._offset + first_row * self.dtype.itemsize
-        while rest.size:
-            count = call(self._file.descriptor, [rest[:_MOST_BYTES_A_CALL]], offset)
-            assert count, "A column was read before it was written."
-            rest, offset = rest[count:], offset + count
+    def _place(self, row: int) -> int:
+        return self._offset + row * self.dtype.itemsize
 
 
 Column = np.ndarray | DiskColumn
@@ -103,8 +110,8 @@ empty_columns = _Room().columns
 
 
 def kept(values: np.ndarray) -> Column:
-    """A copy of a column, in memory or on disk. Text stays as it is."""
-    if values.dtype.hasobject:
+    """A copy of a column, in memory or on disk. Text, and one value repeated, stay as they are."""
+    if values.dtype.hasobject or values.strides == (0,):
         return values
     (column,) = empty_columns(1, len(values), values.dtype)
     column[:] = values
@@ -117,15 +124,15 @@ class Columns(MutableMapping[str, np.ndarray]):
     def __init__(self, stored: Mapping[str, Column], rows: Rows | None = None) -> None:
         # Cuts of one table share `_stored`, so that thousands of trials cost little.
         self._stored, self._rows = stored, rows
-        self._added: dict[str, np.ndarray] = {}
+        self._added: dict[str, Column] = {}
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name in self._added:
-            return self._added[name]
+            return self._added[name][:]
         return self._stored[name][as_index(self._rows)]
 
     def __setitem__(self, name: str, values: np.ndarray) -> None:
-        self._added[name] = values
+        self._added[name] = kept(values)
 
     def __delitem__(self, name: str) -> None:
         if name not in self:
@@ -151,6 +158,8 @@ class Columns(MutableMapping[str, np.ndarray]):
 
     def cut(self, rows: Rows) -> "Columns":
         """These rows of every column, without reading any."""
+        if self._rows is None and self._added:
+            self._stored, self._added = {**self._stored, **self._added}, {}
         part = Columns(self._stored, within(self._rows, rows))
         part.update({name: values[as_index(rows)] for name, values in self._added.items()})
         return part

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,6 +39,11 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
+def listed(names: Sequence[Any], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
+
+
 @dataclass
 class Table:
     source: str
@@ -67,9 +72,9 @@ class Table:
     sparse_labels: set[str] = field(default_factory=set)
     """Columns made from events. Each holds indices into its `classes`, and -1 between events."""
     classes: dict[str, list[str]] = field(default_factory=dict)
-    """By sparse label, the names of the classes in this recording. Others may number theirs anew."""
+    """By sparse label, the names of the classes in this recording. Each has its own."""
     kinds: dict[str, Kind] = field(default_factory=dict)
-    """What the source says that columns are. The kinds of the rest are guessed from their values."""
+    """What the source says that columns are. The rest are judged by their values."""
     origin: Rows | None = None
     """For a part of a table, where its rows are in the whole."""
 

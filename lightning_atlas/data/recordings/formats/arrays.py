@@ -1,28 +1,13 @@
-"""Reading `.npy` and `.npz` files, and arrays from Python."""
+"""Arrays in memory as the columns of a table."""
 
 from collections.abc import Mapping
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lightning_atlas.data.recordings.table import Table, clean_text, unnamed
 from lightning_atlas.errors import InputError
-
-
-def read_arrays(path: Path, time_axis: int | None = None) -> Table:
-    """Read one array, or an archive whose arrays are the columns of one recording."""
-    try:
-        with path.open("rb") as file:
-            content = np.load(file, allow_pickle=False)
-            arrays = {"": content} if isinstance(content, np.ndarray) else dict(content)
-    except Exception as error:  # A damaged archive can raise nearly anything.
-        raise InputError(
-            f"Cannot read {path}: it is empty, cut off or damaged, or it holds pickled objects. "
-            "Save plain arrays with numpy.save or numpy.savez."
-        ) from error
-    return table_of(arrays, str(path), time_axis)
 
 
 def table_of(arrays: Mapping[str, Any], source: str, time_axis: int | None = None) -> Table:
@@ -33,15 +18,11 @@ def table_of(arrays: Mapping[str, Any], source: str, time_axis: int | None = Non
     main = max(arrays.values(), key=lambda array: array.size, default=np.empty(0))
     if main.size == 0 or main.ndim == 0:
         raise InputError(f"{source} holds no recording. Give an array of [time, channels].")
-    if time_axis is None and main.shape[-1] > len(main):
-        raise InputError(
-            f"{source} has shape {list(main.shape)}, with more channels than time steps. "
-            "Set time_axis to 1 if it is [channels, time], or to 0 if it is [time, channels]."
-        )
+    require_time_first(main.shape, source, time_axis)
     table = Table(source, {})
     for name, array in arrays.items():
         if array.ndim > 0 and len(array) == len(main):
-            for column, values in _columns(name, array).items():
+            for column, values in columns_of(name, array).items():
                 if column in table.columns:
                     raise InputError(f"{source} has two columns named {column!r}. Rename one.")
                 table.columns[column] = as_column(values, column, source)
@@ -57,7 +38,15 @@ def table_of(arrays: Mapping[str, Any], source: str, time_axis: int | None = Non
     return table
 
 
-def as_array(array: Any, name: str, source: str) -> np.ndarray:
+def require_time_first(shape: tuple[int, ...], source: str, time_axis: int | None) -> None:
+    if time_axis is None and shape[-1] > shape[0]:
+        raise InputError(
+            f"{source} has shape {list(shape)}, with more channels than time steps. "
+            "Set time_axis to 1 if it is [channels, time], or to 0 if it is [time, channels]."
+        )
+
+
+def as_array(array: Any, name: str, source: str, most_axes: int = 2) -> np.ndarray:
     what = f"{source}: {name!r}" if name else source
     if isinstance(array, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(array), np.array(None), array.data)
@@ -65,15 +54,15 @@ def as_array(array: Any, name: str, source: str) -> np.ndarray:
         array = np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} is not an array ({error}).") from error
-    if array.ndim > 2:
+    if array.ndim > most_axes:
         raise InputError(
-            f"{what} has shape {list(array.shape)}. Give [time, channels], "
-            "and each recording separately."
+            f"{what} has shape {list(array.shape)}. "
+            "Give [time, channels] or [trials, channels, time]."
         )
     return array
 
 
-def _columns(name: str, array: np.ndarray) -> dict[str, np.ndarray]:
+def columns_of(name: str, array: np.ndarray) -> dict[str, np.ndarray]:
     if array.dtype.names:
         return {field: array[field] for field in array.dtype.names}
     if array.ndim == 1 or array.shape[1] == 1:

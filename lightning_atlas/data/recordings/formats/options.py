@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 from lightning_atlas.data.recordings.formats.layout import Decimal
+from lightning_atlas.data.recordings.table import Table
 from lightning_atlas.errors import InputError
 
 
@@ -23,6 +24,8 @@ class ReadOptions:
     """The rows that get an event's label, in seconds from its onset. None takes its duration."""
     dataset: str | None = None
     """The array or series to read, in a file that has several."""
+    sampling_rate: float | None = None
+    """Rows a second, for files that don't say."""
 
     def __post_init__(self) -> None:
         rows, comment = self.row_numbers, self.comment
@@ -46,6 +49,12 @@ class ReadOptions:
                 "event_span must be a start and a later end, in seconds from an event's onset, "
                 f"such as [2, 4], but it is {self.event_span}."
             )
+
+    def apply_to(self, table: Table) -> None:
+        """What holds for a table of any format."""
+        table.sampling_rate = table.sampling_rate or self.sampling_rate
+        if self.marks is not None:
+            table.mark_missing(self.marks)
 
     @property
     def row_numbers(self) -> list[int] | None:

@@ -20,6 +20,8 @@ from lightning_atlas.data.recordings.formats.layout import (
     find_separator,
     is_number,
 )
+from lightning_atlas.data.recordings.formats.signals import VALUES_AT_ONCE
+from lightning_atlas.data.recordings.spill import Columns, kept
 from lightning_atlas.data.recordings.table import Table, clean_text
 from lightning_atlas.data.recordings.times import looks_like_time
 from lightning_atlas.errors import InputError
@@ -66,18 +68,22 @@ def read_text(
         if decimal is None:
             decimal, ambiguous = find_decimal(head, separator, source)
 
-        table = Table(source, {}, doubts=header.doubts, former_names=header.former_names)
+        table = Table(source, Columns({}), doubts=header.doubts, former_names=header.former_names)
         rows = _time_steps(chain(head, rows), header, marks, separator, skipped, table)
-        numbers, parts = [], []
+        numbers, parts, pieces = [], [], []
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
             numbers.append(np.array([number for number, _ in chunk]))
             columns = zip(*(cells for _, cells in chunk), strict=True)
             parts.append([_values(cells, decimal) for cells in columns])
+            if len(parts) * _ROWS_AT_ONCE * len(header.names) >= VALUES_AT_ONCE:
+                pieces.append([kept(np.concatenate(part)) for part in zip(*parts, strict=True)])
+                parts.clear()
 
-    if not parts:
+    if not numbers:
         raise InputError(f"{source} has no rows of data. Check header_rows and `comment`.")
     names, table.file_rows = header.names, np.concatenate(numbers)
-    table.columns = {name: np.concatenate([p[i] for p in parts]) for i, name in enumerate(names)}
+    for index, name in enumerate(names):
+        table.columns[name] = np.concatenate([piece[index][:] for piece in (*pieces, *parts)])
     table.faults |= {n: ambiguous[i] for i, n in enumerate(names) if i in ambiguous} | header.faults
     _account_for_skipped_rows(table, header, skipped, table.file_rows[0], table.file_rows[-1])
     return table
