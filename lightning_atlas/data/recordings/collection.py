@@ -1,18 +1,18 @@
 """Several recordings with the same channels, laid end to end and scaled."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
-from typing import Any, NamedTuple, TypeVar
+from itertools import accumulate, pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from lightning_atlas.data.recordings.clocks import may_be_clock, may_be_signal, order_doubts
 from lightning_atlas.data.recordings.columns import Roles, assign_roles
 from lightning_atlas.data.recordings.labels import looks_like_classes
-from lightning_atlas.data.recordings.subjects.long_tables import Part, cut
-from lightning_atlas.data.recordings.table import Table, folded
+from lightning_atlas.data.recordings.subjects.long_tables import Part, cut, lasts_a_session
+from lightning_atlas.data.recordings.table import Table, folded, listed
 from lightning_atlas.errors import InputError
 
 _NORMAL_IQR = 1.349
@@ -64,7 +64,7 @@ class Recordings:
         """The name of the table that each recording is, or was cut from."""
         self.files: list[str] = []
         self.sessions: list[str] = []
-        """What was recorded in one go: the recording itself or, for an epoch, its file."""
+        """What was recorded in one go: the recording itself or, for an epoch, all of its array."""
         self.values: list[dict[str, str]] = []
         """Of the columns that cut."""
         self.clocks: list[list[str]] = []
@@ -85,7 +85,7 @@ class Recordings:
                 self.tables.append(table.rows(part.rows) if len(parts) > 1 else table)
                 self.wholes.append(name)
                 self.files.append(file)
-                self.sessions.append(file + part.suffix)
+                self.sessions.append(_session(name, part))
                 self.values.append(part.values)
                 self.clocks.append(roles.time)
         ends = accumulate(map(len, self.tables), initial=0)
@@ -112,18 +112,17 @@ class Recordings:
 
     def scaled_channels(self, scaling: Scaling, clip: float) -> Iterator[np.ndarray]:
         """Each feature in float32. The centre comes off in float64, so no digits are lost."""
-        neighbours = groupby(range(len(self.rows)), self.sessions.__getitem__)
-        runs = [list(indices) for _, indices in neighbours]
-        sessions = [range(self.rows[run[0]].start, self.rows[run[-1]].stop) for run in runs]
+        sessions = gather(self.rows, self.sessions)
         for index, name in enumerate(scaling.features):
             values = self.channel(name)
-            for rows in sessions:
+            for blocks in sessions:
                 if scaling.is_by_recording:
-                    centre, scale = self._fitted(values, [rows])
+                    centre, scale = self._fitted(values, blocks)
                 else:
                     centre, scale = scaling.centres[index], scaling.scales[index]
-                values[rows.start : rows.stop] -= centre
-                values[rows.start : rows.stop] /= scale
+                for rows in blocks:
+                    values[rows.start : rows.stop] -= centre
+                    values[rows.start : rows.stop] /= scale
             yield values.clip(-clip, clip, out=values).astype(np.float32)
 
     def scaled(self, scaling: Scaling, clip: float) -> np.ndarray:
@@ -191,6 +190,20 @@ class Recordings:
         return fitted
 
 
+def _session(name: str, part: Part) -> str:
+    """Readers number the epochs of an array, which may say which subject or session each is of."""
+    whose = [value for column, value in part.values.items() if lasts_a_session(column)]
+    return "/".join([re.sub(r"#\d+$", "", name) + part.suffix, *whose])
+
+
+def gather(items: Iterable[Value], keys: Iterable[Hashable]) -> list[list[Value]]:
+    """The items with each key, in the order in which the keys first appear."""
+    gathered: dict[Hashable, list[Value]] = {}
+    for item, key in zip(items, keys, strict=True):
+        gathered.setdefault(key, []).append(item)
+    return list(gathered.values())
+
+
 def _in_order(table: Table, parts: Sequence[Part]) -> Table:
     """The table with each recording's rows together."""
     interleaved = [part.rows for part in parts if isinstance(part.rows, np.ndarray)]
@@ -209,11 +222,6 @@ def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
         return float(centre), float((high - low) / _NORMAL_IQR)
     departures = np.abs(values[values != centre] - centre)
     return float(centre), float(np.median(departures)) if departures.size else 1.0
-
-
-def listed(names: Sequence[Any], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
 
 
 def num_unnamed(names: Iterable[str]) -> int:

@@ -15,13 +15,13 @@ from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.history.inventory import HISTORY_KEY, fingerprint
 from lightning_atlas.data.recordings import description
-from lightning_atlas.data.recordings.collection import Scaling, num_unnamed
+from lightning_atlas.data.recordings.collection import Scaling, gather, num_unnamed
 from lightning_atlas.data.recordings.corpus import EVENT, Corpus, Settings
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.inventory import RowInventory
 from lightning_atlas.data.recordings.sources import Sources, read_objects, read_path, read_raw
 from lightning_atlas.data.recordings.state import Trained
-from lightning_atlas.data.recordings.subjects.splits import Blocks, SplitRule, gather
+from lightning_atlas.data.recordings.subjects.splits import Blocks, SplitRule
 from lightning_atlas.data.recordings.windows.lengths import Duration, check_durations, in_rows
 from lightning_atlas.data.recordings.windows.signal import Signal
 from lightning_atlas.data.recordings.windows.starts import Starts

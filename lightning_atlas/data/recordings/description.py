@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lightning_atlas.data.recordings.collection import Recordings, listed
+from lightning_atlas.data.recordings.collection import Recordings
 from lightning_atlas.data.recordings.corpus import Corpus
 from lightning_atlas.data.recordings.labels import Labels, near_duplicates, null_class
 from lightning_atlas.data.recordings.subjects.groups import in_several, likely_subjects
 from lightning_atlas.data.recordings.subjects.splits import Blocks
+from lightning_atlas.data.recordings.table import listed
 from lightning_atlas.data.recordings.windows.signal import Signal
 
 _MOST_DOUBTS_OF_A_KIND, _MOST_NOTES = 2, 24
@@ -20,7 +21,7 @@ def describe(corpus: Corpus, signal: Signal, is_scaled_by_recording: bool) -> It
     yield f"features: {listed(roles.features)}"
     if corpus.rate.hertz:
         seconds = lengths.window / corpus.rate.hertz
-        yield f"sampling rate: {corpus.rate}; a window is {lengths.window:,} rows, {seconds:.4g} s"
+        yield f"sampling rate: {corpus.rate.hertz:g} Hz; a window is {lengths.window:,} rows, {seconds:.4g} s"
     if recordings.cut_by:
         yield f"recordings told apart by: {listed(recordings.cut_by)} (see recording_columns)"
     if corpus.uncut_columns:

@@ -22,10 +22,10 @@ from lightning_atlas.data.history.inventory import (
 )
 from lightning_atlas.data.history.stretches import LEVELS_PER_NOISE, carry_over
 from lightning_atlas.data.history.unrecorded import is_same_path, moved_splits, require_unchanged
-from lightning_atlas.data.recordings.collection import centre_and_scale, listed
+from lightning_atlas.data.recordings.collection import centre_and_scale
 from lightning_atlas.data.recordings.corpus import Corpus
 from lightning_atlas.data.recordings.subjects.splits import Blocks
-from lightning_atlas.data.recordings.table import Table, folded
+from lightning_atlas.data.recordings.table import Table, folded, listed
 
 _SIXTH_TO_SECOND_DIFFERENCE = 12.4  # Their ratio in white noise.
 _LEAST_NOISE = 1e-5  # In units of a channel's scale. It is above the rounding of float32.

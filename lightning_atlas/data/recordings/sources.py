@@ -11,10 +11,10 @@ import numpy as np
 from torch import Tensor
 
 from lightning_atlas.data.recordings.arrays import tables_of_arrays
-from lightning_atlas.data.recordings.collection import Scaling, listed, num_unnamed
+from lightning_atlas.data.recordings.collection import Scaling, num_unnamed
 from lightning_atlas.data.recordings.files import find_recordings, memory_to_read, read_recordings
 from lightning_atlas.data.recordings.formats.options import ReadOptions
-from lightning_atlas.data.recordings.table import Table
+from lightning_atlas.data.recordings.table import Table, listed
 from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
 
@@ -38,7 +38,7 @@ class Sources:
 def read_path(path: Path, options: ReadOptions) -> Sources:
     files, sources = find_recordings(path), Sources()
     cure = "Use fewer recordings, fewer channels or a lower sampling rate."
-    require_memory(sum(map(memory_to_read, files.values())), f"Reading {path}", cure)
+    require_memory(max(map(memory_to_read, files.values())), f"Reading {path}", cure)
     for name, file in files.items():
         sources.add(name, read_recordings(file, options))
     return sources

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from lightning_atlas.data.recordings.collection import Recordings, listed
+from lightning_atlas.data.recordings.collection import Recordings
 from lightning_atlas.data.recordings.subjects.long_tables import SUBJECT_COLUMN, SUBJECT_WORDS
-from lightning_atlas.data.recordings.table import folded
+from lightning_atlas.data.recordings.table import folded, listed
 from lightning_atlas.errors import InputError, nearest
 
 _ENTITIES = {"subject": "sub", "participant": "sub", "session": "ses", "acquisition": "acq"}

@@ -12,7 +12,8 @@ from lightning_atlas.data.recordings.table import Table, folded
 _NUMBER = r"( ?(id|no|nr|num|number|index|idx|name))?"
 SUBJECT_WORDS = "subject|subj|sub|participant|patient|animal"
 SUBJECT_COLUMN = re.compile(rf"({SUBJECT_WORDS}){_NUMBER}")
-_USUAL_COLUMN = re.compile(rf"({SUBJECT_WORDS}|session|recording|trial|epoch|episode){_NUMBER}")
+_LASTING_COLUMN = re.compile(rf"({SUBJECT_WORDS}|session|recording){_NUMBER}")
+_BRIEF_COLUMN = re.compile(rf"(trial|epoch|episode){_NUMBER}")
 _SHORTEST_RUN = 4
 
 
@@ -24,13 +25,17 @@ class Part(NamedTuple):
     rows: slice | np.ndarray
 
 
+def lasts_a_session(column: str) -> bool:
+    return _LASTING_COLUMN.fullmatch(folded(column)) is not None
+
+
 def usual_columns(tables: Collection[Table]) -> list[str]:
     """The columns whose names and values say that they tell recordings apart."""
     names = dict.fromkeys(name for table in tables for name in table.columns)
     return [
         name
         for name in names
-        if _USUAL_COLUMN.fullmatch(folded(name))
+        if (lasts_a_session(name) or _BRIEF_COLUMN.fullmatch(folded(name)))
         and all(_holds_names(table, name) for table in tables if name in table.columns)
     ]
 

@@ -1,22 +1,22 @@
 """Splits as blocks of rows. Rows are numbered through all recordings, laid end to end."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from lightning_atlas.data.recordings.collection import Recordings, listed
+from lightning_atlas.data.recordings.collection import Recordings, gather
 from lightning_atlas.data.recordings.subjects.groups import in_several
+from lightning_atlas.data.recordings.table import listed
 from lightning_atlas.data.recordings.windows.lengths import Lengths
 from lightning_atlas.errors import InputError, nearest, require_choice, require_positive
 
 Blocks = dict[str, list[range]]
 Names = Sequence[str | int] | str | int
 SPLITS = ("train", "val", "test")
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -195,11 +195,3 @@ class Splitter:
         )
         hint += "" if self.groups else " To name groups, set group_by."
         raise InputError(f"splits names {pattern!r}, which {self.source} does not have. {hint}")
-
-
-def gather(items: Iterable[Item], keys: Iterable[Hashable]) -> list[list[Item]]:
-    """The items with each key, in the order in which the keys first appear."""
-    gathered: dict[Hashable, list[Item]] = {}
-    for item, key in zip(items, keys, strict=True):
-        gathered.setdefault(key, []).append(item)
-    return list(gathered.values())

@@ -43,11 +43,10 @@ def common_rate(
         name = recordings.names[index]
         if table.sampling_rate:
             stated.append(Rate(float(table.sampling_rate), name))
-        elif hertz := rate_of_clock(table, recordings.clocks[index]):
+        if hertz := rate_of_clock(table, recordings.clocks[index]):
             timed.append(Rate(hertz, f"the times of {name}"))
-        else:
-            continue
-        known.add(recordings.files[index])
+        if hertz or table.sampling_rate:
+            known.add(recordings.files[index])
     if conflict := _conflict(told + stated, _TOLERANCE):
         raise InputError(conflict)
     if conflict := _conflict(told + stated + timed, _TOLERANCE_OF_CLOCKS):
