@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from lightning_atlas.reporting.provenance import (
     UNKNOWN_DATA,
+    pretraining_label,
     published_f1,
     seed_in_words,
     trained_on,
@@ -78,6 +79,8 @@ def budget_sentences(summary: dict[str, Any]) -> list[str]:
         pairs, description = paper
         share = steps * batch / pairs
         sentences.append(f"That is {share:.2%} of the paper's training ({description}).")
+    if label := pretraining_label(summary):
+        sentences.insert(0, f"These scores are of a model {label}.")
     if published := published_f1(summary):
         sentences.append(
             f"Published probe F1 on this game, at the full budget: "

@@ -24,7 +24,12 @@ from lightning_atlas.recipes.experiment_keys import (
 )
 from lightning_atlas.recipes.finding import find_config
 from lightning_atlas.reporting.compare.groups import Run
-from lightning_atlas.reporting.provenance import other_training, stages_of, trained_on
+from lightning_atlas.reporting.provenance import (
+    other_training,
+    pretraining_label,
+    stages_of,
+    trained_on,
+)
 from lightning_atlas.reporting.summary import SUMMARY_NAME, is_from_python, read_summary
 from lightning_atlas.runs.training_history import (
     flat_settings,
@@ -143,6 +148,8 @@ def _marks(summary: dict[str, Any], saved: dict[str, Any]) -> dict[str, str]:
     stages, steps = stages_of(summary), summary["budget"]["steps"]
     if trained := trained_on(summary):
         marks["trained_on"] = trained
+    if label := pretraining_label(summary):
+        marks["not_held_out"] = f"({label})"
     for stage, following in pairwise(stages):
         if changed := other_training(stage, following):
             marks[f"until_step_{stage['until_step']}"] = f"({', '.join(changed)})"
