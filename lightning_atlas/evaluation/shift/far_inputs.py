@@ -4,6 +4,7 @@ An input is far if its nearest training input is well beyond where that of nearl
 input is. Each input is judged alone, so a short piece or a single class of the data is not far.
 """
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -15,7 +16,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from lightning_atlas.contracts import LabelledData, PairData, Split, inputs_of
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.fingerprints import has_weights, parameter_norms
 from lightning_atlas.evaluation.frozen_model import Subject, held_still
 from lightning_atlas.evaluation.loaders import datamodule_of, undisturbed
@@ -45,7 +46,7 @@ class TrainingSample(Callback):
         if not isinstance(data, PairData):
             return
         folder = Path(trainer.log_dir or trainer.default_root_dir)  # A collective.
-        # A module that cannot be measured can still be trained.
+        # A module whose output is not `[batch, features]` can still be trained and tested.
         with held_still(pl_module, trainer) as subject, suppress(InputError):
             if trainer.is_global_zero:
                 save_tensors(_sample_content(subject, data), folder / SAMPLE_FILE)
@@ -55,19 +56,19 @@ class FarInputs:
     """Watches the inputs of a prediction. `doubts` then says if most of them are far.
 
     Args:
-        folder: The run's folder.
+        checkpoint: The file of the weights, within its run's folder.
         model: The model, with its weights.
         basis: A coarser guide, for a run that saved no sample.
     """
 
-    def __init__(self, folder: Path, model: nn.Module, basis: Eigenbasis | None) -> None:
+    def __init__(self, checkpoint: Path, model: nn.Module, basis: Eigenbasis | None) -> None:
         self._spaces: dict[str, dict[str, Tensor]] = {}
-        if (path := folder / SAMPLE_FILE).is_file():
-            content = load_tensors(path)
-            check_format(content.get("format"), SAMPLE_FORMAT, path)
-            self._spaces = content["spaces"]
-            if not has_weights(model, content["parameter_norms"]):
-                del self._spaces["features"]
+        if (path := checkpoint.absolute().parent.parent / SAMPLE_FILE).is_file():
+            try:
+                self._spaces = _read_spaces(path, model)
+            except InputError as error:
+                message = f"Inputs far from the training data may go unnoticed. {error}"
+                warnings.warn(message, AtlasWarning, stacklevel=2)
         self._basis = None if self._spaces else basis
         self._is_far: dict[str, list[Tensor]] = {}
 
@@ -98,6 +99,14 @@ class FarInputs:
             for name, share in shares.items()
             if share > 0.5
         ][:1]
+
+
+def _read_spaces(path: Path, model: nn.Module) -> dict[str, dict[str, Tensor]]:
+    content = load_tensors(path)
+    check_format(content.get("format"), SAMPLE_FORMAT, path)
+    if not has_weights(model, content["parameter_norms"]):
+        del content["spaces"]["features"]
+    return content["spaces"]
 
 
 def _sample_content(subject: Subject, data: Any) -> dict[str, Any]:
