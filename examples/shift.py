@@ -381,7 +381,11 @@ def main(arguments: list[str] | None = None) -> None:
     for model in dict.fromkeys(row["model"] for row in rows):
         own = [row for row in rows if row["model"] == model]
         names = [name for name in own[0] if name not in ("shift", "model")]
-        print(f"Means, {model}:", *(f"{n} {np.mean([r[n] for r in own]):.3f}" for n in names), sep="\n  ")
+        print(
+            f"Means, {model}:",
+            *(f"{n} {np.mean([r[n] for r in own]):.3f}" for n in names),
+            sep="\n  ",
+        )
     print(path.read_text(encoding="utf-8"))
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from lightning_atlas.contracts import HasAtlas
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.frozen_model import Subject
+from lightning_atlas.evaluation.shift.far_inputs import FarInputs
 from lightning_atlas.limits import require_disk
 from lightning_atlas.storage import atomic_path
 
@@ -22,7 +23,11 @@ PREDICTIONS_FORMAT = 1
 
 
 def write_predictions(
-    subject: Subject, batches: Iterable[Any], path: Path, basis: nn.Module | None = None
+    subject: Subject,
+    batches: Iterable[Any],
+    path: Path,
+    basis: nn.Module | None = None,
+    far: FarInputs | None = None,
 ) -> None:
     """Write one row for each input, in order. Rank 0 does it all, and the others return at once.
 
@@ -32,7 +37,7 @@ def write_predictions(
     """
     if not subject.trainer.is_global_zero:
         return
-    outputs = _outputs(subject, batches, basis)
+    outputs = _outputs(subject, batches, basis, far)
     first = next(outputs, None)
     if first is None:
         raise InputError("There are no inputs to predict on. Give at least one.")
@@ -55,14 +60,18 @@ def write_predictions(
             for key, spool in spools.items():
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                     spool.write_joined(member)
+    for doubt in far.doubts() if far else ():
+        warnings.warn(doubt, AtlasWarning, stacklevel=2)
 
 
 def _outputs(
-    subject: Subject, batches: Iterable[Any], basis: nn.Module | None
+    subject: Subject, batches: Iterable[Any], basis: nn.Module | None, far: FarInputs | None
 ) -> Iterator[dict[str, np.ndarray]]:
     done = 0
     for inputs, *identity in batches:
         tensors: dict[str, Tensor] = {"embeddings": subject.features(inputs)}
+        if far is not None:
+            far.see(subject, inputs, tensors["embeddings"])
         if basis is not None:
             tensors["eigenfunctions"] = subject.call(basis, inputs)
         if isinstance(atlas := subject.module, HasAtlas):

@@ -14,6 +14,7 @@ from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.sampling import Batches
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.frozen_model import held_still
+from lightning_atlas.evaluation.shift.far_inputs import FarInputs
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis, basis_file
 from lightning_atlas.methods.base import PairMethod
 from lightning_atlas.runs.restoring import matching_basis, restore_data, restore_model
@@ -53,8 +54,9 @@ def predict(
     batches = _batches(datamodule)
     if isinstance(model, PairMethod) and isinstance(batches, Sequence) and batches:
         model.check_fits(tuple(batches[0][0].shape[1:]))
+    basis = _saved_basis(trainer, model, Path(ckpt_path))
     with held_still(model, trainer, datamodule) as subject:
-        write_predictions(subject, batches, output, _saved_basis(trainer, model, Path(ckpt_path)))
+        write_predictions(subject, batches, output, basis, FarInputs(Path(ckpt_path), model, basis))
     return output
 
 

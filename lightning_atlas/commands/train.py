@@ -24,6 +24,7 @@ from lightning_atlas.commands.progress import StepProgressBar
 from lightning_atlas.commands.rehearsal import rehearse
 from lightning_atlas.contracts import HasBudget
 from lightning_atlas.errors import StorageError
+from lightning_atlas.evaluation.shift.far_inputs import TrainingSample
 from lightning_atlas.methods import Pretrained
 from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
@@ -174,6 +175,8 @@ class TrainerCLI(LightningCLI):
         callbacks.append(budget.EndOfBudget(validates=given.max_epochs is not None))
         if changes_rate(self.changes) or (self.resumed and budget.schedule_lengths(self.settings)):
             callbacks.append(NewRate())
+        if self.command == "fit" or self.origin is None:  # The weights will be in this folder.
+            callbacks.append(TrainingSample())
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if given.enable_progress_bar is not False and not has_bar:
             callbacks.append(StepProgressBar())

@@ -17,6 +17,7 @@ from torch import nn
 
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.evaluation.shift.far_inputs import FarInputs
 from lightning_atlas.evaluation.spectrum.eigenbasis import basis_file
 from lightning_atlas.randomness import seeded
 from lightning_atlas.recipes.config_files import load_config
@@ -84,7 +85,8 @@ def load_run(
         warnings.warn(message, AtlasWarning, stacklevel=2)
     basis_path = _find_basis(folder, config)
     basis = matching_basis(basis_path, model, "The run gets no basis.") if basis_path else None
-    return SavedRun(folder, model.eval(), basis, summary.get("metrics", {}), prepares, precision)
+    metrics, far = summary.get("metrics", {}), FarInputs(path, model, basis)
+    return SavedRun(folder, model.eval(), basis, metrics, prepares, precision, far)
 
 
 def _find_checkpoint(folder: Path, config: Mapping[str, Any]) -> Path:

@@ -15,6 +15,7 @@ from torch import Tensor
 from lightning_atlas.contracts import TakesRawInputs
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.frozen_model import Subject, held_still
+from lightning_atlas.evaluation.shift.far_inputs import FarInputs
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
 from lightning_atlas.runs.raw_inputs import as_samples
 from lightning_atlas.runs.restoring import is_our_method
@@ -36,6 +37,7 @@ class SavedRun:
     _data: Any
     """The DataModule, None for plain loaders, or the reason why it could not be rebuilt."""
     _precision: Any
+    _far: FarInputs
 
     def __repr__(self) -> str:
         return f"SavedRun({str(self.folder)!r}, model={type(self.model).__name__})"
@@ -65,9 +67,12 @@ class SavedRun:
                 if not outputs and is_our_method(self.model):
                     self.model.check_fits(tuple(inputs.shape[1:]))  # type: ignore[operator]
                 outputs.append(function(subject, inputs).cpu())
+                self._far.see(
+                    subject, inputs, outputs[-1] if function is Subject.features else None
+                )
         if not outputs:
             raise InputError("The input is empty. Give at least one sample.")
-        for doubt in subject.feed.doubts:
+        for doubt in subject.feed.doubts + self._far.doubts():
             warnings.warn(doubt, AtlasWarning, stacklevel=3)
         first = raw[0] if isinstance(raw, list | tuple) else raw
         joined = torch.cat(outputs)
