@@ -162,7 +162,7 @@ class AtlasMonitor(Measurement):
         metrics = survey.tally.summary() if survey.tally else {}
         metrics["dead_units"] = survey.ranges.dead_share()
         metrics |= self._agreement(subject, split, charts_of)
-        groups = {}
+        groups: dict[tuple[Split, str], Tensor] = {}
         if survey.tally is not None:
             for part, names in self._groups(subject.trainer, split).items():
                 counts = _counts_by_group(charts_of(part)[0], names, len(survey.tally.counts))

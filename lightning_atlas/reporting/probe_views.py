@@ -36,7 +36,7 @@ class ProbeScores:
 
     @classmethod
     def of(
-        cls, kind: str, rows: list[dict[str, Any]], scores: dict[str, float], unit: str
+        cls, kind: str, rows: list[dict[str, Any]], scores: dict[str, float], unit: str = "variable"
     ) -> "ProbeScores":
         """`rows` is the probe's table in the summary, and `scores` are the split's metrics."""
         found = [key.rpartition("/")[0] for row in rows for key in row if key.endswith(f"/{kind}")]

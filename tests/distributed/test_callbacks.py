@@ -16,6 +16,7 @@ from lightning_atlas.callbacks import (
     AtlasMonitor,
     Discrepancy,
     FeatureMonitor,
+    FilterMonitor,
     KernelPCA,
     LinearProbe,
 )
@@ -25,6 +26,7 @@ from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import SimCLRUA
 from lightning_atlas.networks.encoders import MLP
 from tests.callbacks.rings import SIZE, VIEWS, GridRing, KernelTable, Table, draw_pairs
+from tests.callbacks.signals import Listener, Signal
 from tests.callbacks.strangers import Labelled, Stranger, Subjects, TwoCharts, loaders, pairs
 
 
@@ -73,6 +75,10 @@ def labelled_data():
     return TwoCharts(), Subjects(are_held_out=True), [*probes, *monitors, meaning]
 
 
+def a_filter_bank():
+    return Listener(), Signal(), [FilterMonitor(101)]
+
+
 def unlabelled_data():
     return TwoCharts(), Labelled(False), [AtlasMonitor(num_samples=7), FeatureMonitor()]
 
@@ -115,6 +121,7 @@ SCENES = (
     every_solver,
     labelled_data,
     unlabelled_data,
+    a_filter_bank,
     our_method_without_a_seed,
     shuffled_loaders_and_a_seed_for_each_process,
 )
@@ -130,6 +137,13 @@ def measure_every_scene(folder, accelerator="cpu"):
             (metrics,) = trainer.test(model, data, verbose=False)
         # Lightning's sampler deals out and pads the plain loader that the loss comes from.
         results[scene.__name__] = {n: v for n, v in metrics.items() if "/loss" not in n}
+        patterns = chosen[0].findings.tables.get("filters_patterns", [])  # It logs no metric.
+        for row in patterns + chosen[0].findings.tables.get("filters", []):
+            results[scene.__name__] |= {
+                f"{row.get('channel', row.get('band'))}/{name}": value
+                for name, value in row.items()
+                if isinstance(value, float)
+            }
     return results
 
 
