@@ -5,23 +5,11 @@ from hypothesis import strategies as st
 from sklearn.metrics import adjusted_mutual_info_score
 from sklearn.metrics.cluster import contingency_matrix
 
-from lightning_atlas.callbacks import AtlasMonitor, RunReport
+from lightning_atlas.callbacks import AtlasMonitor, LinearProbe, RunReport
 from lightning_atlas.callbacks.base import Measurement
 from lightning_atlas.errors import InputError
 from lightning_atlas.probing.atlas_statistics import adjusted_mutual_information
-from tests.callbacks.strangers import Labelled, Transparent, TwoCharts
-
-
-class Subjects(Labelled):
-    """The last input tells the subjects apart, as it does TwoCharts' charts."""
-
-    def __init__(self, cuts=(-0.5, 0.2), are_held_out=False):
-        super().__init__()
-        self.cuts, self.are_held_out = torch.tensor(cuts), are_held_out
-
-    def label_groups(self, split):
-        subjects = torch.bucketize(self.splits[split][0][:, -1].contiguous(), self.cuts)
-        return [f"{split if self.are_held_out else 's'}{i}" for i in subjects.tolist()]
+from tests.callbacks.strangers import Subjects, Transparent, TwoCharts
 
 
 class LearnedEdge(TwoCharts):
@@ -39,7 +27,7 @@ def test_adjusted_mutual_information_equals_scikit_learns(rows):
 
 def test_the_report_says_how_far_charts_follow_the_groups(make_trainer, tmp_path):
     data, monitor = Subjects(are_held_out=True), AtlasMonitor()
-    trainer = make_trainer(callbacks=[monitor, RunReport()])
+    trainer = make_trainer(callbacks=[monitor, LinearProbe(["whitened"], 1), RunReport()])
     (metrics,) = trainer.test(LearnedEdge(), data, verbose=False)
     for split, name in (("test", "group_information"), ("train", "training_group_information")):
         for model, edge in (("test", 0), ("test/untrained", 1)):
@@ -51,6 +39,7 @@ def test_the_report_says_how_far_charts_follow_the_groups(make_trainer, tmp_path
     assert rows["test1"]["rows"] == data.label_groups("test").count("test1")
     page = (tmp_path / "report.html").read_text()
     assert "If charts follow the groups" in page
+    assert "Accuracy by group" in page
     assert "<h2>More" not in page
 
 
