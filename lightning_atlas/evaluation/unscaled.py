@@ -21,12 +21,17 @@ _CLIP = 20.0
 """By default, no scaled value is larger."""
 _RAREST = 2e-4
 """Scaled windows that resemble raw ones less often than this are taken for raw."""
+_FAINT = 0.03
+"""Not even the quiet stretches of a scaled signal stay this near 0 for long."""
 _MOST_WINDOWS = 512
 
 
 @dataclass(frozen=True)
 class TrainingUnits:
-    """The centre and the scale that each channel had before it was scaled for training."""
+    """The centre and the scale that each channel had before it was scaled for training.
+
+    Both are empty if each recording was scaled by itself.
+    """
 
     centres: tuple[float, ...]
     scales: tuple[float, ...]
@@ -57,7 +62,7 @@ class TrainingUnits:
     def warn_if_raw(self, inputs: Tensor) -> None:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return
-        if inputs.ndim != 3 or inputs.shape[1] != len(self.scales) or not inputs.numel():
+        if inputs.ndim != 3 or len(self.scales) not in (0, inputs.shape[1]) or not inputs.numel():
             return
         try:
             windows = inputs.detach()[:: -(-len(inputs) // _MOST_WINDOWS)].cpu().double().numpy()
@@ -74,31 +79,44 @@ class TrainingUnits:
     def look_raw(self, windows: np.ndarray) -> bool:
         """Whether, in most channels, `[windows, channels, time]` fit the raw units and not ours.
 
-        Only quartiles count, so spikes don't. A scaled signal can pass through the raw range for a
-        while, so the evidence grows with the swings that stay in it, not with the windows.
+        It goes by quartiles, so that spikes don't count.
         """
-        centres, scales = np.array(self.centres), np.array(self.scales)
         low, high = np.quantile(windows, [0.25, 0.75], axis=(0, 2))
-        spread = (high - low) / _NORMAL_IQR
+        size, spread = np.maximum(abs(low), abs(high)), (high - low) / _NORMAL_IQR
+        swings = _swings(np.median(windows, axis=2))
+        if not self.scales:  # Any units could be the raw ones, so only a gross misfit counts.
+            is_faint = (size < _RAREST) | ((size < _FAINT) & (swings > 1))
+            is_loud = (size > 3) & (np.quantile(abs(windows), 0.98, axis=(0, 2)) > _CLIP)
+            return bool(2 * ((is_faint & (spread > 0)) | is_loud).sum() > (size > 0).sum())
+        centres, scales = np.array(self.centres), np.array(self.scales)
         from_centre = np.maximum(abs(low - centres), abs(high - centres))
+        is_large = (size > 3) & (from_centre / scales < np.minimum(size / 3, 10))
+        if 2 * is_large.sum() > (size > 0).sum() and abs(windows).max() > _CLIP:
+            return True
 
-        size = np.maximum(abs(low), abs(high))
-        is_too_large = (size > 3) & (from_centre / scales < np.minimum(size / 3, 10))
-        is_too_large &= abs(windows).max() > _CLIP
-
+        is_ordinary = (spread > 0.4) & (abs(low + high) < 2)
         # Roughly the chance that a stretch of a scaled signal, with heavy tails, lies this near.
-        reach = np.maximum(from_centre, scales) * 0.7
-        chance = (reach / (1 + centres**2)).clip(max=1)
-        is_alike = (from_centre < 4 * scales) & (spread > scales / 5)
-        stretches = np.where(is_alike, 1 + _swings(np.median(windows, axis=2)), 1)
-        is_too_near = (spread > 0) & (size < _CLIP) & (chance**stretches < _RAREST)
+        chance = (np.maximum(from_centre, scales) / (1 + centres**2)).clip(max=1)
+        # A quiet signal rests near 0 in all channels at once, so a centre there says less.
+        is_off_zero = abs(centres) > 2 * scales
+        slack = np.where(is_off_zero, 5, 2)
+        is_alike = (from_centre < slack * scales) & (spread > scales / slack)
+        # A slow signal can pass through the raw range, so count the swings in it, not the windows.
+        stretches = np.where(is_alike, 1 + swings, 1)
+        stretches *= np.where(is_off_zero, min(len(centres), 2), 1)
+        surprise = np.where(is_ordinary, 0, -np.log(chance) * stretches)[spread > 0]
+        return bool(surprise.size and np.median(surprise) > -np.log(_RAREST))
 
-        varies = (spread > 0) | is_too_large
-        return bool(2 * (is_too_large | is_too_near).sum() > varies.sum())
+
+def are_flat_or_clipped(windows: Tensor) -> bool:
+    """Whether scaling has wiped out most channels, as it does to a recording in other units."""
+    low, high = np.quantile(windows.cpu().numpy(), [0.25, 0.75], axis=(0, 2))
+    is_flat, is_clipped = (low < high) & (high - low < _FAINT / 5), np.maximum(-low, high) >= _CLIP
+    return bool(2 * (is_flat | is_clipped).sum() > len(low))
 
 
 def _swings(series: np.ndarray) -> np.ndarray:
-    """How often each column crosses between its lowest quarter and its highest."""
+    """How often each column goes from its lowest quarter to its highest and back."""
     low, high = np.quantile(series, [0.25, 0.75], axis=0)
     sides = (series > high).astype(int) - (series < low)
-    return np.array([np.count_nonzero(np.diff(side[side != 0])) for side in sides.T])
+    return np.array([np.count_nonzero(np.diff(side[side != 0])) // 2 for side in sides.T])

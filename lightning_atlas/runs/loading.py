@@ -18,6 +18,7 @@ from torch import nn
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.spectrum.eigenbasis import basis_file
+from lightning_atlas.evaluation.unscaled import TrainingUnits
 from lightning_atlas.randomness import seeded
 from lightning_atlas.recipes.config_files import load_config
 from lightning_atlas.recipes.walker import walk
@@ -84,7 +85,8 @@ def load_run(
         warnings.warn(message, AtlasWarning, stacklevel=2)
     basis_path = _find_basis(folder, config)
     basis = matching_basis(basis_path, model, "The run gets no basis.") if basis_path else None
-    return SavedRun(folder, model.eval(), basis, summary.get("metrics", {}), prepares, precision)
+    metrics, units = summary.get("metrics", {}), TrainingUnits.in_checkpoint(content)
+    return SavedRun(folder, model.eval(), basis, metrics, prepares, precision, units)
 
 
 def _find_checkpoint(folder: Path, config: Mapping[str, Any]) -> Path:

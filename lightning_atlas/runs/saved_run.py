@@ -16,10 +16,15 @@ from lightning_atlas.contracts import TakesRawInputs
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.frozen_model import Subject, held_still
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+from lightning_atlas.evaluation.unscaled import TrainingUnits, are_flat_or_clipped
 from lightning_atlas.runs.raw_inputs import as_samples
 from lightning_atlas.runs.restoring import is_our_method
 
 _BATCH_SIZE = 256
+_OTHER_UNITS = (
+    "With the scaling of training, this recording is nearly flat or mostly clipped, so the outputs "
+    "say little. Give it in the units of the training data, and don't scale it yourself."
+)
 
 
 @dataclass(repr=False, eq=False)
@@ -36,6 +41,7 @@ class SavedRun:
     _data: Any
     """The DataModule, None for plain loaders, or the reason why it could not be rebuilt."""
     _precision: Any
+    _units: TrainingUnits | None
 
     def __repr__(self) -> str:
         return f"SavedRun({str(self.folder)!r}, model={type(self.model).__name__})"
@@ -60,14 +66,16 @@ class SavedRun:
         if isinstance(self._data, InputError):
             raise InputError(str(self._data))
         trainer, outputs = quiet_trainer(self.model.device, self._precision), []
+        is_wiped_out = bool(self._units and self._units.scales)
         with held_still(self.model, trainer, self._data, is_alone=True) as subject:
             for inputs in self._batches(raw):
                 if not outputs and is_our_method(self.model):
                     self.model.check_fits(tuple(inputs.shape[1:]))  # type: ignore[operator]
+                is_wiped_out = is_wiped_out and are_flat_or_clipped(inputs)
                 outputs.append(function(subject, inputs).cpu())
         if not outputs:
             raise InputError("The input is empty. Give at least one sample.")
-        for doubt in subject.feed.doubts:
+        for doubt in subject.feed.doubts + [_OTHER_UNITS] * is_wiped_out:
             warnings.warn(doubt, AtlasWarning, stacklevel=3)
         first = raw[0] if isinstance(raw, list | tuple) else raw
         joined = torch.cat(outputs)
