@@ -1,0 +1,287 @@
+import copy
+import pickle
+import random
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from lightning import LightningDataModule, LightningModule
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader
+
+from lightning_atlas import load_run
+from lightning_atlas.callbacks import KernelPCA, RunReport
+from lightning_atlas.cli import main
+from lightning_atlas.data import ImageFolderDataModule, MNISTDataModule, SequenceDataModule
+from lightning_atlas.data.mnist.files import read_mnist
+from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.methods import KernelContrastive, SimCLR
+from tests import tiny
+
+RELEASED = Path(__file__).parents[1] / "formats" / "format_1"
+SIGNAL = np.load(RELEASED / "signal.npy")
+SMALL_PCA = (
+    "--trainer.callbacks=[{class_path: lightning_atlas.callbacks.KernelPCA, init_args: "
+    "{num_components: 3, max_features: 8, num_pairs: 200, num_held_out_pairs: 100, name: own}}]"
+)
+pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+
+
+def fit_and_predict(folder, *flags):
+    """The run's folder, moved, and what `predict` wrote before the move."""
+    run, output = folder / "first", folder / "p.npz"
+    place = [f"--trainer.default_root_dir={folder}", "--run_name=first"]
+    with warnings.catch_warnings(action="ignore"):
+        assert not main(["fit", *flags, *tiny.FEW_STEPS, *place])
+        assert not main(
+            ["predict", f"--ckpt_path={run}/checkpoints/last.ckpt", f"--output={output}"]
+        )
+    return run.rename(folder / "moved"), dict(np.load(output))
+
+
+@pytest.fixture(scope="module")
+def image_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    images = tiny.write_images(folder / "data", count=20)
+    flags = [f"--data.path={images}", "--data.image_size=12", "--data.batch_size=8", SMALL_PCA]
+    run, predicted = fit_and_predict(folder, "--config=images.yaml", *flags)
+    return load_run(run), predicted, images.rename(folder / "elsewhere")
+
+
+def test_importing_the_package_does_not_import_torch():
+    script = "import sys, lightning_atlas; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_a_released_run_gives_what_its_release_predicted(convert):
+    run, predicted = load_run(RELEASED / "run"), np.load(RELEASED / "predictions.npz")
+    raw = convert(SIGNAL)
+    assert type(run.transform(raw)) is type(raw)
+    np.testing.assert_allclose(run.transform(raw), predicted["embeddings"], atol=1e-5)
+    np.testing.assert_allclose(run.eigenfunctions(raw), predicted["eigenfunctions"], atol=1e-4)
+    assert "test/loss" in run.metrics
+    assert len(run.basis.eigenvalues) == 3
+
+
+def test_it_prints_writes_and_draws_nothing(tmp_path, monkeypatch, capfd, caplog):
+    def state():
+        numpy_state = np.random.get_state()[1].tolist()  # noqa: NPY002
+        files = sorted(tmp_path.rglob("*"))
+        return random.getstate(), numpy_state, torch.get_rng_state().tolist(), files
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    shutil.copytree(RELEASED / "run", "run")
+    before = state()
+    with warnings.catch_warnings(action="error"):
+        load_run("run").eigenfunctions(SIGNAL)
+    assert state() == before
+    assert (*capfd.readouterr(), caplog.text) == ("", "", "")
+
+
+def test_it_evaluates_whatever_the_models_mode_and_survives_a_pickle(image_run):
+    run, predicted, images = image_run
+    run = pickle.loads(pickle.dumps(copy.deepcopy(run)))
+    run.model.train()
+    np.testing.assert_array_equal(run.transform(images), predicted["embeddings"])
+    assert run.model.training
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1e3])
+def test_a_recording_in_other_units_gets_a_warning(factor):
+    with pytest.warns(AtlasWarning, match="units of the training data"):
+        load_run(RELEASED / "run").transform(SIGNAL * factor)
+
+
+def test_images_in_every_form_equal_predict(image_run):
+    run, predicted, folder = image_run
+    paths = [folder / name for name in predicted["names"]]
+    pixels = np.stack([np.asarray(Image.open(path)) for path in paths])
+    floats = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+    pillow = [Image.fromarray(image) for image in pixels]
+    for raw in (str(folder), paths, pixels, floats, list(floats), pillow, pixels * 1.0):
+        np.testing.assert_array_equal(run.transform(raw), predicted["embeddings"])
+    np.testing.assert_array_equal(run.eigenfunctions(pixels), predicted["eigenfunctions"])
+    for one in (paths[0], pixels[0], pillow[0]):
+        np.testing.assert_allclose(run.transform(one), predicted["embeddings"][:1], atol=1e-5)
+    with pytest.raises(InputError, match="is empty"):
+        run.transform([])
+
+
+def test_mnist_digits_get_the_views_of_predict_and_views_stay(tmp_path):
+    data_dir = tiny.write_mnist(tmp_path / "data")
+    flags = [f"--data.data_dir={data_dir}", "--data.num_images=64", "--data.batch_size=8"]
+    flags += ["--seed_everything=5", "--trainer.callbacks=[]"]
+    folder, predicted = fit_and_predict(tmp_path, "--config=mnist_spectral.yaml", *flags)
+    digits = read_mnist(data_dir, "test")[0]
+    views = MNISTDataModule(data_dir, num_images=64, seed=5).labelled_batches("test")[0][0]
+    shutil.rmtree(data_dir)
+    run = load_run(folder)
+    for raw in (digits, digits.flatten(1) / 255, views, views[:, 0].numpy().astype(np.uint8)):
+        np.testing.assert_allclose(run.transform(raw), predicted["embeddings"], atol=1e-6)
+    with pytest.raises(InputError, match="views of 20 pixels"):
+        run.transform(2 * views)
+    with pytest.raises(InputError, match="has no eigenbasis"):
+        run.eigenfunctions(views)
+
+
+def test_regions_need_no_layout_file_and_keep_float64(tmp_path):
+    layout = tmp_path / "layout.json"
+    layout.write_text('{"grid_size": [3, 4], "rectangles": [[0, 2, 0, 3], [1, 3, 1, 4]]}')
+    flags = [f"--data.layout={layout}", "--trainer.callbacks=[]", "--trainer.precision=64-true"]
+    folder, predicted = fit_and_predict(tmp_path, "--config=regions_spectral.yaml", *flags)
+    layout.unlink()
+    run = load_run(folder)
+    cells = np.array([[*row, *column] for row in np.eye(3) for column in np.eye(4)], np.uint8)
+    distances = abs(run.transform(cells)[:, None] - predicted["embeddings"][:50]).max(2)
+    assert distances.min(0).max() < 1e-12
+    saved = torch.load(folder / "checkpoints/last.ckpt")["state_dict"]
+    assert all(torch.equal(saved[name], value) for name, value in run.model.state_dict().items())
+    with pytest.raises(InputError, match="one-hot row"):
+        run.transform([[0, 2]])
+    with pytest.raises(InputError, match="does not fit inputs"):
+        run.transform([[0, 1, 0, 1]])
+
+
+def test_a_folder_of_test_scores_uses_the_checkpoint_that_it_scored(tmp_path):
+    flags = ["--config=manifolds.yaml", "--trainer.callbacks=[]"]
+    folder, _ = fit_and_predict(tmp_path, *flags)
+    main(["test", f"--ckpt_path={folder}/checkpoints/last.ckpt", "--run_name=scored"])
+    points = np.random.default_rng(0).uniform(-1, 1, (5, 32))
+    run = load_run(tmp_path / "scored")
+    with torch.no_grad():
+        np.testing.assert_array_equal(run.transform(points), run.model(torch.tensor(points)))
+    with pytest.raises(InputError, match=r"Give \[samples, 32\]"):
+        run.transform(points.T)
+    with pytest.raises(InputError, match="such as .*moved"):
+        load_run(tmp_path)
+    shutil.rmtree(folder)
+    with pytest.raises(InputError, match="which is not there"):
+        load_run(tmp_path / "scored")
+
+
+@pytest.mark.parametrize("class_path", ["planted.Data", "lightning_atlas.data.base.Path"])
+def test_nothing_that_a_folder_names_is_imported(class_path, tmp_path, monkeypatch):
+    folder = shutil.copytree(RELEASED / "run", tmp_path / "run")
+    (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    for part in (config["data"], config["model"], config["trainer"]["callbacks"][0]):
+        part["class_path"] = class_path
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    with pytest.raises(InputError, match="as `data=`"):
+        load_run(folder).transform(SIGNAL)
+    assert load_run(folder, data=SequenceDataModule(window=4)).transform(SIGNAL).shape[1] == 6
+    checkpoint = torch.load(folder / "checkpoints/last.ckpt")
+    checkpoint["lightning_atlas"]["class_path"] = class_path
+    torch.save(checkpoint, folder / "checkpoints/last.ckpt")
+    with pytest.raises(InputError, match="as `model=`"):
+        load_run(folder)
+
+
+# Runs from Python
+
+
+@pytest.fixture
+def fit(make_trainer):
+    def fit(model, *data, callbacks=(), **options):
+        options |= {"max_steps": 2, "limit_val_batches": 0, "enable_checkpointing": True}
+        with warnings.catch_warnings(action="ignore"):
+            trainer = make_trainer(callbacks=[*callbacks, RunReport()], **options)
+            trainer.fit(model, *data)
+        return trainer
+
+    return fit
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_python_run_keeps_its_datas_settings(is_older, fit, tmp_path):
+    data = SequenceDataModule.from_arrays(SIGNAL, window=6, stride=3, clip=1.0, batch_size=8)
+    model = KernelContrastive()
+    fit(model, data, callbacks=[KernelPCA(num_components=3, max_features=8, name="mine")])
+    if is_older:
+        (path,) = tmp_path.glob("checkpoints/*")
+        checkpoint = torch.load(path)
+        del checkpoint["lightning_atlas_run"]["scored_on"]["data_module"]
+        torch.save(checkpoint, path)
+    run = load_run(tmp_path)
+    with torch.no_grad():
+        expected = torch.cat([model.eval()(batch[0]) for batch in data.prediction_batches()])
+    np.testing.assert_allclose(run.transform(SIGNAL), expected, atol=1e-6)
+    assert run.eigenfunctions(SIGNAL).shape == (len(expected), 3)
+
+
+def test_a_python_run_keeps_its_intensity_range(fit, tmp_path):
+    images = np.random.default_rng(0).integers(4096, size=(40, 8, 8), dtype=np.uint16)
+    np.savez(tmp_path / "scans.npz", images=images)
+    data = ImageFolderDataModule(tmp_path / "scans.npz", 8, 4, intensity_range=(0, 4095))
+    model = SimCLR(backbone="small")
+    fit(model, data)
+    with torch.no_grad():
+        expected = model.eval()(data.prediction_batches()[0][0])
+    np.testing.assert_allclose(load_run(tmp_path).transform(images), expected, atol=1e-6)
+
+
+PAIRS = DataLoader([(x, x + 0.1) for x in torch.linspace(-1, 1, 80).view(16, 5)], batch_size=8)
+
+
+def test_your_own_encoder_is_passed_again(fit, tmp_path):
+    model = KernelContrastive(encoder=nn.Linear(5, 7), optimizer=lambda p: torch.optim.SGD(p, 0.1))
+    trainer = fit(model, PAIRS)
+    with pytest.raises(InputError, match="as `encoder=`"):
+        load_run(tmp_path)
+    inputs = torch.randn(3, 5)
+    run = load_run(tmp_path, encoder=nn.Linear(5, 7))
+    torch.testing.assert_close(run.transform(inputs), model.eval()(inputs))
+
+    trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.reset()
+    trainer.save_checkpoint(other := tmp_path / "checkpoints" / "other.ckpt")
+    with pytest.raises(InputError, match="several checkpoints"):
+        load_run(tmp_path)
+    with pytest.warns(AtlasWarning, match="are of step 2, and .* is of step 0"):
+        load_run(tmp_path, encoder=nn.Linear(5, 7), checkpoint=other)
+
+
+class Mine(LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(5, 2)
+
+    def forward(self, inputs):
+        return self.layer(inputs)
+
+    def training_step(self, batch, batch_idx):
+        return self(batch[0]).square().mean()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+class Doubled(LightningDataModule):
+    def train_dataloader(self):
+        return PAIRS
+
+    test_dataloader = train_dataloader
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        return [2 * view for view in batch]
+
+
+def test_your_own_module_and_data_are_passed_again(fit, tmp_path):
+    fit(model := Mine(), Doubled())
+    inputs = np.random.default_rng(0).normal(size=(3, 5))
+    with pytest.raises(InputError, match="as `model=`"):
+        load_run(tmp_path)
+    with pytest.raises(InputError, match="Doubled is not rebuilt.*`data=`"):
+        load_run(tmp_path, model=Mine()).transform(inputs)
+    run = load_run(tmp_path, model=Mine(), data=Doubled())
+    expected = model(2 * torch.tensor(inputs).float()).detach()
+    np.testing.assert_allclose(run.transform(inputs), expected, atol=1e-6)
