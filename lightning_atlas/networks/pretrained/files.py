@@ -5,11 +5,18 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tqdm.auto import tqdm
+
 from lightning_atlas.errors import InputError, nearest, optional_import
 
 _SETTINGS = ["config.json", "preprocessor_config.json", "processor_config.json"]
 _WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors"]
 _SHARD_INDEX = "model.safetensors.index.json"
+
+
+class _BarIfSlow(tqdm):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"delay": 2, "disable": None})
 
 
 def library(module: str) -> Any:
@@ -70,7 +77,12 @@ class ModelFiles:
         hub, errors = library("huggingface_hub"), library("huggingface_hub.errors")
         try:
             return Path(
-                hub.snapshot_download(self.repository, revision=revision, allow_patterns=patterns)
+                hub.snapshot_download(
+                    self.repository,
+                    revision=revision,
+                    allow_patterns=patterns,
+                    tqdm_class=_BarIfSlow,
+                )
             )
         except errors.GatedRepoError as error:
             raise InputError(
@@ -82,7 +94,8 @@ class ModelFiles:
             reason = str(error.__cause__ or error).strip().partition("\n")[0]
             raise InputError(
                 f"{self.name} is no folder, and it cannot be downloaded from the Hugging Face Hub "
-                f"({reason}). Check the name and the network, or name a folder that holds it."
+                f"({reason}). Check the name and the network, or name a folder that holds it. "
+                f"{_nearest_in_timm(self.name) or ''}"
             ) from error
 
 
@@ -101,9 +114,14 @@ def _repository(name: str) -> str:
     return f"timm/{repository.partition('.')[0]}.{defaults.tag}"
 
 
+def _nearest_in_timm(name: str) -> str | None:
+    known = {tagged: f"timm/{tagged}" for tagged in library("timm").list_pretrained()}
+    name = name.removeprefix("timm/")
+    return None if name in known else nearest(name, known, cutoff=0.8)
+
+
 def _no_such_model(name: str) -> InputError:
-    in_timm = {tagged: f"timm/{tagged}" for tagged in library("timm").list_pretrained()}
-    cure = nearest(name.removeprefix("timm/"), in_timm, cutoff=0.8) or (
+    cure = _nearest_in_timm(name) or (
         "Write it as `owner/model`, such as facebook/dinov2-small. For a private one, set HF_TOKEN."
     )
     return InputError(f"There is no folder {name}, and no such model on the Hub. {cure}")

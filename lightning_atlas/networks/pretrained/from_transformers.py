@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -80,7 +80,7 @@ def _sides(size: dict[str, int]) -> list[int]:
 def build(config: dict[str, Any], image_size: int | None, folder: Path | None) -> Any:
     """With the weights in `folder`, which must hold all that are used, or else with random ones."""
     transformers = library("transformers")
-    settings, missing = transformers.AutoConfig.for_model(**config), []
+    settings, missing = transformers.AutoConfig.for_model(**_harmless(config)), []
     with _quietly():
         if folder is None:
             network = transformers.AutoModel.from_config(settings, trust_remote_code=False)
@@ -119,9 +119,10 @@ def features(network: Any, pixels: Tensor, is_resized: bool) -> Tensor:
 def _quietly() -> Iterator[None]:
     """transformers would report the classifier that we drop, and the pooler that we never use."""
     logging = library("transformers").logging
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
+    with ExitStack() as restore:
+        restore.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled():
+            restore.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
         yield
-    finally:
-        logging.set_verbosity(verbosity)
