@@ -7,6 +7,7 @@ from lightning_atlas.data.mnist.datamodule import MNISTDataModule
 from lightning_atlas.data.recordings.datamodule import SequenceDataModule
 from lightning_atlas.data.synthetic.manifolds import ManifoldsDataModule
 from lightning_atlas.data.synthetic.regions import RegionsDataModule
+from lightning_atlas.data.trajectories.datamodule import TrajectoryDataModule
 
 __all__ = [
     "AtariARIDataModule",
@@ -16,4 +17,5 @@ __all__ = [
     "ManifoldsDataModule",
     "RegionsDataModule",
     "SequenceDataModule",
+    "TrajectoryDataModule",
 ]

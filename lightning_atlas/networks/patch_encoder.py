@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.networks.distinct_windows import convolve, convolve_pixels
+from lightning_atlas.networks.encoders import MLP
 from lightning_atlas.networks.initialisation import orthogonal
 
 ATARI_LAYERS = ((32, 8, 4), (64, 4, 2), (128, 4, 2), (64, 3, 1))
@@ -94,6 +95,19 @@ class PatchEncoder(nn.Module):
         return list(self.convolutions)  # type: ignore[arg-type]
 
 
+class VectorPatchEncoder(nn.Module):
+    """An MLP for vectors. Its hidden layer is the only patch, and its last layer the trunk."""
+
+    def __init__(self, in_features: int, width: int = 256) -> None:
+        super().__init__()
+        self.in_features, self.width = in_features, width
+        self.hidden, self.last = MLP(in_features, [width, width]), MLP(width, [width])
+
+    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.hidden(vectors)
+        return hidden[:, :, None, None], self.last(hidden)
+
+
 def convolve_folded(frames: Tensor, layer: nn.Conv2d) -> Tensor:
     """`layer(frames)` after space-to-depth, for a kernel whose size is a multiple of its stride.
 
@@ -106,12 +120,15 @@ def convolve_folded(frames: Tensor, layer: nn.Conv2d) -> Tensor:
     return F.conv2d(folded, F.pixel_unshuffle(layer.weight, stride), layer.bias)
 
 
-def patch_encoder_for(input_shape: Sequence[int]) -> PatchEncoder:
-    """The paper's encoder for Atari-sized images, and one with shorter strides for small ones."""
+def patch_encoder_for(input_shape: Sequence[int]) -> PatchEncoder | VectorPatchEncoder:
+    """The paper's encoder for Atari-sized images, shorter strides for small ones, or an MLP."""
+    if len(input_shape) == 1:
+        return VectorPatchEncoder(input_shape[0])
     if len(input_shape) != 3 or min(input_shape[1:]) < 20:
         raise InputError(
-            "The default patch encoder needs [channels, height, width] images of at least 20×20, "
-            f"and the data has shape {list(input_shape)}. Pass `encoder`, or use KernelContrastive."
+            "The default patch encoder needs vectors, or [channels, height, width] images of at "
+            f"least 20×20, and the data has shape {list(input_shape)}. Pass `encoder`, or use "
+            "KernelContrastive."
         )
     is_large = min(input_shape[1:]) >= 84
     return PatchEncoder(input_shape[0], ATARI_LAYERS if is_large else SMALL_IMAGE_LAYERS)

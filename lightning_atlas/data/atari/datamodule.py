@@ -1,44 +1,50 @@
 """The AtariARI benchmark as a DataModule."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_atlas.contracts import Split, Variable
-from lightning_atlas.data.atari import splits
 from lightning_atlas.data.atari.annotations import categories_by_variable, game_annotations
-from lightning_atlas.data.atari.collection import NUM_EMULATORS, Purpose, bytes_to_collect, collect
+from lightning_atlas.data.atari.collection import (
+    MIN_EPISODE_FRAMES,
+    AtariFrames,
+    Purpose,
+    collection_of,
+)
 from lightning_atlas.data.atari.emulator import Emulator
 from lightning_atlas.data.atari.episode_lists import EpisodeList, read_lists
-from lightning_atlas.data.atari.frames import CachedFrames, Frames
 from lightning_atlas.data.atari.games import plain_name
-from lightning_atlas.data.atari.inventory import EpisodeInventory
+from lightning_atlas.data.atari.probe_splits import ProbeSplits, drop_low_entropy
 from lightning_atlas.data.atari.published import published_f1
-from lightning_atlas.data.atari.rollout import MIN_EPISODE_FRAMES
 from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.episodes import splits
+from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS, Collection, private_cache
+from lightning_atlas.data.episodes.frames import Frames
+from lightning_atlas.data.episodes.inventory import EpisodeInventory, Splits
+from lightning_atlas.data.episodes.raw import raw_frames
 from lightning_atlas.data.history.inventory import fingerprint
 from lightning_atlas.data.sampling import Batches, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.limits import require_disk, require_memory
+from lightning_atlas.playing.user_code import checked_policy
 from lightning_atlas.storage import data_folder
-
-Splits = TypeVar("Splits", bound=splits.PairSplits)
 
 _STEPS_FOR_ANY_GAME = 4_000
 _INDEX_BYTES_PER_STEP = 40
 
 
 class AtariARIDataModule(PairDataModule):
-    """Consecutive Atari frames under a random policy, and frames labelled by the console's RAM.
+    """Consecutive Atari frames, and frames labelled by the console's RAM.
 
     This is the benchmark of "Unsupervised State Representation Learning in Atari" (Anand et al.,
     2019). Frames are uint8 `[batch, 1, 210, 160]`, and a pair's anchor is the earlier frame. They
@@ -55,6 +61,10 @@ class AtariARIDataModule(PairDataModule):
             and perhaps game and categories, or a mapping from variable to RAM address.
         num_workers: Processes that play while frames are collected. None is one for each core,
             and 0 plays in this process. The frames do not depend on it.
+        policy: A function, or its import path, from a uint8 `[210, 160]` frame to the number of
+            an action in the game's minimal set. None plays at random.
+        cache_name: Keeps the policy's frames in the cache under this name, so change it whenever
+            the policy changes. None plays them afresh in every run.
     """
 
     symmetric_pairs = False
@@ -70,6 +80,8 @@ class AtariARIDataModule(PairDataModule):
         seed: int | None = None,
         annotations: str | Path | Mapping[str, Any] | None = None,
         num_workers: int | None = None,
+        policy: str | Callable[..., Any] | None = None,
+        cache_name: str | None = None,
     ) -> None:
         super().__init__(batch_size, seed)
         self.game, self._annotations = game_annotations(game, annotations)
@@ -79,7 +91,7 @@ class AtariARIDataModule(PairDataModule):
         self.num_workers = num_workers
         require_at_least(0, num_workers=num_workers or 0)
         self._was_given_episodes = False
-        self._resplit: tuple[object, list[splits.PairSplits]] = None, []
+        self.policy, self.cache_name = checked_policy(policy), cache_name
 
     @classmethod
     def from_episodes(
@@ -111,7 +123,7 @@ class AtariARIDataModule(PairDataModule):
         data._was_given_episodes = True
         categories = categories_by_variable(annotations, data.game)
         data._pretraining = given = read_lists(lists, categories)
-        data._probe = given if isinstance(given, splits.ProbeSplits) else None
+        data._probe = given if isinstance(given, ProbeSplits) else None
         if pretrain is not None:
             data._pretraining = read_lists(pretrain, categories)
             if data._pretraining.frames.shape != (shape := given.frames.shape):
@@ -120,13 +132,12 @@ class AtariARIDataModule(PairDataModule):
 
     def outline(self) -> Outline:
         if self._was_given_episodes:
-            shape, items = self._pretraining.frames.shape, len(self._pretraining.anchors["train"])
+            items = len(self._pretraining.anchors["train"])
             labelled = len(self._probe.indices["train"]) if self._probe else 0
         else:
             self._require_room()
-            shape = (1, *Emulator(self.game, np.random.default_rng(0)).frame().shape)
             items, labelled = self.pretrain_steps, self.probe_steps * 7 // 10
-        return Outline(shape, torch.uint8, items, labelled, random_views=False)
+        return Outline(self._frame_shape, torch.uint8, items, labelled, random_views=False)
 
     def prepare_data(self) -> None:
         """Collect what the cache lacks, and check that it is enough for every split."""
@@ -157,6 +168,13 @@ class AtariARIDataModule(PairDataModule):
         make = partial(probe.batch, self._reader(probe.frames), split)
         return Batches(len(probe.indices[split]), self.measuring_batch_size, make)
 
+    def raw_batches(self, raw: Any) -> Batches[Tensor]:
+        """For screens `[frames, height, width]`, grey or with their colours last, at any size."""
+        if getattr(raw, "shape", ())[1:] == self._frame_shape:  # As this module's batches are.
+            raw = np.moveaxis(np.asarray(raw), 1, -1)
+        frames = torch.from_numpy(raw_frames(raw, self._frame_shape))
+        return Batches(len(frames), self.measuring_batch_size, lambda i, j: frames[i:j])
+
     def budget(self) -> dict[str, Any]:
         collected = not self._was_given_episodes
         budget = super().budget() | {
@@ -164,7 +182,7 @@ class AtariARIDataModule(PairDataModule):
             "pretrain_steps": self.pretrain_steps if collected else None,
             "probe_steps": self.probe_steps if collected else None,
             "pretrain_frames": int(self._pretraining.frames.episode_lengths.sum()),
-            "published_f1": published_f1(self.game),
+            "published_f1": published_f1(self.game) if self.policy is None else None,
         }
         if not collected:  # Collected frames differ between the seeds of one experiment.
             budget["fingerprint"] = fingerprint(self._inventory.keys)
@@ -181,17 +199,26 @@ class AtariARIDataModule(PairDataModule):
         elif self._probe is not None:
             parts["probe"] = self._probe
         play = {} if self._was_given_episodes else {"game": self.game, "seed": self.seed}
+        if self.policy is not None:  # Not its name: the same policy may come under another.
+            play["policy"] = "own"
         steps = {"probe_steps": self.probe_steps}
         if self._trainer_fn() != "test":  # The test reads no pretraining frames.
             steps["pretrain_steps"] = self.pretrain_steps
         return EpisodeInventory(parts, play, steps)
 
     def _kept(self, planned: Splits) -> Splits:
-        if (places := self.kept_places()) is None:
-            return planned
-        if self._resplit[0] is not places:
-            self._resplit = places, self._inventory.resplit(places)
-        return cast(Splits, self._resplit[1][self._inventory.parts.index(planned)])
+        places = self.kept_places()
+        return planned if places is None else self._inventory.kept(planned, places)
+
+    @cached_property
+    def _frame_shape(self) -> tuple[int, ...]:
+        if self._was_given_episodes:
+            return self._pretraining.frames.shape
+        return 1, *Emulator(self.game, np.random.default_rng(0)).frame().shape
+
+    @cached_property
+    def _private_cache(self) -> Path:
+        return private_cache(self)
 
     @cached_property
     def _pretraining(self) -> splits.PairSplits:
@@ -199,14 +226,14 @@ class AtariARIDataModule(PairDataModule):
         return splits.PairSplits(frames, splits.split_for_pretraining(len(frames.episode_lengths)))
 
     @cached_property
-    def _probe(self) -> splits.ProbeSplits | None:
+    def _probe(self) -> ProbeSplits | None:
         frames = self._collect("probe", self.probe_steps, min_episodes=3)
-        variables, labels = splits.drop_low_entropy(
+        variables, labels = drop_low_entropy(
             [Variable(row.variable, row.categories) for row in self._annotations],
             frames.ram([row.address for row in self._annotations]),
         )
         episodes = splits.split_for_probing(len(frames.episode_lengths))
-        probe = splits.ProbeSplits(frames, episodes, variables, labels)
+        probe = ProbeSplits(frames, episodes, variables, labels)
         if not len(probe.indices["test"]):
             raise InputError(
                 f"With probe_steps={self.probe_steps}, every test frame of {self.game} also occurs "
@@ -217,7 +244,7 @@ class AtariARIDataModule(PairDataModule):
     def _reader(self, frames: Frames) -> Reader:
         return self.resident(frames, "frames", int(frames.episode_lengths.sum()), frames.read)
 
-    def _labelled(self) -> splits.ProbeSplits:
+    def _labelled(self) -> ProbeSplits:
         if self._probe is None:
             raise InputError(
                 "These episodes came without labels, so they have no probe or test split. "
@@ -229,15 +256,19 @@ class AtariARIDataModule(PairDataModule):
         """For both purposes, before the first is played."""
         steps: dict[Purpose, int] = {"pretrain": self.pretrain_steps, "probe": self.probe_steps}
         job = f"Collecting pretrain_steps={self.pretrain_steps} and probe_steps={self.probe_steps}"
-        size = sum(
-            bytes_to_collect(self.data_dir, self.game, purpose, self.seed, count)
-            for purpose, count in steps.items()
-        )
+        size = sum(self._collection(*item).bytes_to_collect() for item in steps.items())
         require_disk(size, self.data_dir, job, "Ask for fewer steps, or choose another data_dir.")
         require_memory(_INDEX_BYTES_PER_STEP * sum(steps.values()), job, "Ask for fewer steps.")
 
-    def _collect(self, purpose: Purpose, steps: int, min_episodes: int) -> CachedFrames:
-        rollouts = collect(self.data_dir, self.game, purpose, self.seed, steps, self.num_workers)
+    def _collection(self, purpose: Purpose, steps: int) -> Collection:
+        is_reusable = self.policy is None or self.cache_name
+        root = self.data_dir if is_reusable else self._private_cache
+        return collection_of(
+            root, self.game, purpose, self.seed, steps, self.policy, self.cache_name
+        )
+
+    def _collect(self, purpose: Purpose, steps: int, min_episodes: int) -> AtariFrames:
+        rollouts = self._collection(purpose, steps).rollouts(self.num_workers)
         found = sum(len(rollout.episode_lengths) for rollout in rollouts)
         if found < min_episodes:
             enough = 2 * steps * min_episodes / max(found, 1)  # Twice the estimate, to be safe.
@@ -246,15 +277,15 @@ class AtariARIDataModule(PairDataModule):
                 f"{MIN_EPISODE_FRAMES} frames, and the splits need {min_episodes}. "
                 f"{_ask_for(purpose, enough)}"
             )
-        return CachedFrames(rollouts)
+        return AtariFrames(rollouts)
 
 
 def _checked_steps(purpose: Purpose, steps: int) -> int:
     if not isinstance(steps, Integral) or isinstance(steps, bool):
         raise InputError(f"{purpose}_steps must be a whole number, but it is {steps!r}.")
-    if steps < NUM_EMULATORS * MIN_EPISODE_FRAMES:
+    if steps < NUM_ROLLOUTS * MIN_EPISODE_FRAMES:
         raise InputError(
-            f"{purpose}_steps={steps} is too few for {NUM_EMULATORS} emulators to play episodes of "
+            f"{purpose}_steps={steps} is too few for {NUM_ROLLOUTS} emulators to play episodes of "
             f"{MIN_EPISODE_FRAMES} frames. {_ask_for(purpose, steps)}"
         )
     return int(steps)

@@ -1,20 +1,16 @@
-"""Random play by the protocol of AtariARI (Anand et al., 2019).
+"""Play by the protocol of AtariARI (Anand et al., 2019).
 
-Run as a script, this file is a collection worker. It imports nothing from the package, so a worker
-starts without loading torch.
+Run as a script, this file is a collection worker. It imports nothing that would load torch.
 """
 
-import hashlib
-import json
-import os
-import struct
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
-from typing import IO, NamedTuple
+from typing import Any
 
 import numpy as np
-import zstandard
+
+from lightning_atlas.playing.steps import FramePacker, Step, serve
+from lightning_atlas.playing.user_code import UserCode, action_number, start_episode
 
 SCREEN_WIDTH = 160
 RAM_SIZE = 128
@@ -23,16 +19,6 @@ MAX_NOOPS = 30
 MAX_FRAMES_PER_GAME = 400_000
 
 _LUMA = np.array([9798, 19235, 3735])  # OpenCV's weights of red, green and blue, times 2**15.
-_STEP_HEADER = struct.Struct(f"<I16s{RAM_SIZE}sI")
-
-
-class Step(NamedTuple):
-    """One frame, ready to be stored."""
-
-    episode: int
-    fingerprint: bytes
-    ram: bytes
-    packed_frame: bytes
 
 
 def rom_names() -> dict[str, str]:
@@ -105,60 +91,36 @@ class Emulator:
         self.ale.getScreenRGB(self._rgb[age])
 
 
-def random_play(game: str, key: Sequence[int]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Endless `(episode, frame, RAM)` under uniform actions other than NOOP."""
+def played_frames(
+    game: str, key: Sequence[int], policy: Callable[..., Any] | None = None
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Endless `(episode, frame, RAM)`. No policy means uniform actions other than NOOP."""
     rng = np.random.default_rng(key)
     emulator = Emulator(game, rng)
+    actions = range(len(emulator.actions))
     for episode in count():
         emulator.start_episode()
+        start_episode(policy)
         alive = True
         while alive:
-            yield episode, emulator.frame(), emulator.ale.getRAM()
-            alive = emulator.step(int(rng.integers(1, len(emulator.actions))))
+            frame = emulator.frame()
+            yield episode, frame, emulator.ale.getRAM()
+            if policy is None:
+                alive = emulator.step(int(rng.integers(1, len(actions))))
+            else:
+                alive = emulator.step(action_number(policy(frame), actions))
 
 
-class FramePacker:
-    """Compresses each frame on its own, losslessly, so that any one can be read alone."""
-
-    def __init__(self) -> None:
-        self._compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
-
-    def __call__(self, frame: np.ndarray) -> tuple[bytes, bytes]:
-        """`(fingerprint, compressed bytes)`. Equal frames have equal fingerprints."""
-        pixels = frame.tobytes()
-        return hashlib.sha256(pixels).digest()[:16], self._compressor.compress(pixels)
-
-
-def play(game: str, key: Sequence[int], steps: int) -> Iterator[Step]:
+def play(
+    game: str, key: Sequence[int], steps: int, policy: UserCode | None = None
+) -> Iterator[Step]:
     """The first `steps` frames of the rollout that `key` decides."""
     pack = FramePacker()
-    for episode, frame, ram in islice(random_play(game, key), steps):
+    frames = played_frames(game, key, policy.for_rollout(key) if policy else None)
+    for episode, frame, ram in islice(frames, steps):
         fingerprint, packed_frame = pack(frame)
         yield Step(episode, fingerprint, ram.tobytes(), packed_frame)
 
 
-def receive_step(pipe: IO[bytes]) -> Step:
-    """The next step that a worker sent. Raises EOFError if the worker is gone."""
-    header = pipe.read(_STEP_HEADER.size)
-    if len(header) == _STEP_HEADER.size:
-        episode, fingerprint, ram, size = _STEP_HEADER.unpack(header)
-        if len(packed_frame := pipe.read(size)) == size:
-            return Step(episode, fingerprint, ram, packed_frame)
-    raise EOFError
-
-
-def _serve() -> None:
-    """Play the rollout that each line of input asks for.
-
-    A worker touches no file and cannot outlive its parent: both of its pipes close with it.
-    """
-    with os.fdopen(os.dup(1), "wb", buffering=2**16) as pipe:
-        os.dup2(2, 1)  # Whatever the emulator prints must stay out of the frames.
-        for line in sys.stdin:
-            for *header, packed_frame in play(*json.loads(line)):
-                pipe.write(_STEP_HEADER.pack(*header, len(packed_frame)) + packed_frame)
-            pipe.flush()
-
-
 if __name__ == "__main__":
-    _serve()
+    serve(play)

@@ -1,53 +1,19 @@
 """Episodes that the user already has, as `atariari`'s `get_episodes` returns them."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lightning_atlas.contracts import Variable
-from lightning_atlas.data.atari import splits
-from lightning_atlas.data.atari.emulator import FramePacker
-from lightning_atlas.data.atari.frames import unpack
+from lightning_atlas.data.atari.probe_splits import ProbeSplits, drop_low_entropy
+from lightning_atlas.data.episodes import splits
+from lightning_atlas.data.episodes.frames import GivenFrames
 from lightning_atlas.errors import InputError
 
 EpisodeList = Sequence[Sequence[Any]]
-
-
-class GivenFrames:
-    """A compressed copy of some episodes, in memory."""
-
-    def __init__(self, episodes: EpisodeList) -> None:
-        self.episode_lengths = np.array([len(episode) for episode in episodes])
-        if not self.episode_lengths.all():
-            raise InputError(f"Episode {self.episode_lengths.argmin()} has no frames. Remove it.")
-        self.shape = _pixels(episodes[0][0], "Frame 0 of episode 0").shape
-        pack = FramePacker()
-        self._fingerprints = bytearray()
-        self._packed_frames = []
-        for number, episode in enumerate(episodes):
-            for position, frame in enumerate(episode):
-                where = f"Frame {position} of episode {number}"
-                pixels = _pixels(frame, where)
-                if pixels.shape != self.shape:
-                    raise InputError(
-                        f"{where} has shape {pixels.shape}, and the first has {self.shape}. "
-                        "Give frames of one shape."
-                    )
-                fingerprint, packed_frame = pack(pixels)
-                self._fingerprints += fingerprint
-                self._packed_frames.append(packed_frame)
-
-    def read(self, indices: np.ndarray) -> Tensor:
-        frames = torch.empty(len(indices), *self.shape, dtype=torch.uint8)
-        unpack((self._packed_frames[index] for index in indices), frames, range(len(indices)))
-        return frames
-
-    def fingerprints(self) -> np.ndarray:
-        return np.frombuffer(self._fingerprints, "V16")
 
 
 def read_lists(
@@ -70,14 +36,14 @@ def read_lists(
         if list(map(len, part)) != list(map(len, label_part)):
             raise InputError("Episodes and labels differ in length. Give one label for each frame.")
 
-    frames = GivenFrames(episodes)
+    frames = GivenFrames(map(_named_frames, range(len(episodes)), episodes))
     if not label_parts:
         return splits.PairSplits(frames, ranges)
     names, labels = _label_table([row for part in label_parts for rows in part for row in rows])
     variables = [Variable(name, categories.get(name, ())) for name in names]
     if len(parts) == 1:  # `get_episodes` has already filtered the variables of ready-made splits.
-        variables, labels = splits.drop_low_entropy(variables, labels)
-    probe = splits.ProbeSplits(frames, ranges, variables, labels)
+        variables, labels = drop_low_entropy(variables, labels)
+    probe = ProbeSplits(frames, ranges, variables, labels)
     if not len(probe.indices["test"]):
         raise InputError("Every test frame also occurs in an earlier split. Give more episodes.")
     return probe
@@ -104,6 +70,11 @@ def _episodes_and_labels(
 
 def _is_list(value: object) -> bool:
     return isinstance(value, Sized) and not isinstance(value, str | Mapping)
+
+
+def _named_frames(number: int, episode: Sequence[Any]) -> tuple[str, Iterator[np.ndarray]]:
+    name = f"episode {number}"
+    return name, (_pixels(frame, f"Frame {i} of {name}") for i, frame in enumerate(episode))
 
 
 def _pixels(frame: Any, where: str) -> np.ndarray:

@@ -1,13 +1,13 @@
-"""Atari episodes as an inventory: those for pretraining, and then those for the probe."""
+"""Sets of episodes as an inventory, such as Atari's for pretraining and for the probe."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from lightning_atlas.data.atari.frames import CachedFrames, Frames
-from lightning_atlas.data.atari.splits import PairSplits
+from lightning_atlas.data.episodes.frames import CachedFrames, Frames
+from lightning_atlas.data.episodes.splits import PairSplits
 from lightning_atlas.data.history.inventory import (
     PLACES,
     Entry,
@@ -20,6 +20,8 @@ from lightning_atlas.data.history.inventory import (
 from lightning_atlas.data.history.stretches import carry_over
 from lightning_atlas.data.history.unrecorded import require_unchanged
 
+Splits = TypeVar("Splits", bound=PairSplits)
+
 
 class EpisodeInventory(Inventory):
     """Collected episodes are known by where they were played, and given ones by their frames.
@@ -28,7 +30,7 @@ class EpisodeInventory(Inventory):
 
     Args:
         parts: The splits of each set of episodes, by what messages call it.
-        play: The game and the seed that the episodes were collected with. Empty if they were given.
+        play: The game or environment and the seed of collected episodes. Empty if they were given.
         steps: The settings that move the splits which are in use.
     """
 
@@ -48,15 +50,22 @@ class EpisodeInventory(Inventory):
             keys += _episode_keys(part.frames, f"{sorted(play.items())} {purpose}")
         super().__init__(names, keys, np.concatenate(places))
         self._frame_counts = np.concatenate([part.frames.episode_lengths for part in self.parts])
+        self._latest: tuple[object, list[PairSplits]] = None, []
 
-    def resplit(self, places: np.ndarray) -> list[PairSplits]:
+    def kept(self, planned: Splits, places: np.ndarray) -> Splits:
+        """One of the parts, with its episodes in `places`."""
+        if self._latest[0] is not places:
+            self._latest = places, self._resplit(places)
+        return cast(Splits, self._latest[1][self.parts.index(planned)])
+
+    def _resplit(self, places: np.ndarray) -> list[PairSplits]:
         return [
             part.with_episodes({s: np.flatnonzero(own == PLACES[s]) for s in part.episodes})
             for part, own in zip(self.parts, self._by_part(places), strict=True)
         ]
 
     def can_use(self, places: np.ndarray) -> bool:
-        return all(part.fills_every_split() for part in self.resplit(places))
+        return all(part.fills_every_split() for part in self._resplit(places))
 
     def sketch(self) -> dict[str, Any]:
         return {"frame_counts": pack(self._frame_counts.tolist()), "trace": pack(self._trace())}
@@ -91,5 +100,10 @@ class EpisodeInventory(Inventory):
 def _episode_keys(frames: Frames, play: str) -> list[int]:
     if isinstance(frames, CachedFrames):
         return [content_key(f"{play} {origin}".encode()) for origin in frames.episode_origins]
+    return content_keys(frames)
+
+
+def content_keys(frames: Frames) -> list[int]:
+    """For each episode, a number that only episodes with the same frames share."""
     episodes = np.split(frames.fingerprints(), np.cumsum(frames.episode_lengths)[:-1])
     return [content_key(episode) for episode in episodes]

@@ -1,7 +1,7 @@
-"""The cache file of one emulator's rollout.
+"""The cache file of one rollout: the episodes that one copy of an environment played.
 
 In order: one line of JSON with the format number and the settings; each frame as a zstd frame; one
-`RECORD` for each frame; the number of frames; and the CRC-32 of all that came before.
+record for each frame; the number of frames; and the CRC-32 of all that came before.
 """
 
 import json
@@ -15,17 +15,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from lightning_atlas.data.atari.emulator import RAM_SIZE, Step
 from lightning_atlas.errors import InputError
+from lightning_atlas.playing.steps import Step
 from lightning_atlas.storage import atomic_path, check_format
 
 FORMAT = 1
-MIN_EPISODE_FRAMES = 65
-RECORD = np.dtype(
-    [("size", "<u4"), ("episode", "<u4"), ("fingerprint", "V16"), ("ram", "u1", RAM_SIZE)]
-)
 
-_RECORD = struct.Struct(f"<II16s{RAM_SIZE}s")
+_RECORD_START = struct.Struct("<II16s")
+_USUAL_NOTES_SIZE = 128  # An Atari console's RAM. Files from the first releases state no size.
 _COUNT, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 _TRAILER_SIZE = _COUNT.size + _CHECKSUM.size
 _CHUNK_SIZE = 2**20
@@ -38,23 +35,34 @@ class DamagedRollout(InputError):
         super().__init__(f"{path} is damaged or gone. Run again, and it will be collected again.")
 
 
-def write_rollout(path: Path, settings: dict[str, Any], steps: Iterable[Step]) -> None:
+def write_rollout(
+    path: Path, settings: dict[str, Any], steps: Iterable[Step], min_episode_frames: int = 1
+) -> None:
     """Store the episodes among `steps` that are long enough, an unfinished last one included."""
+
+    def header(notes_size: int) -> bytes:
+        return json.dumps({"format": FORMAT, **settings, "notes_size": notes_size}).encode()
+
     with atomic_path(path) as temporary, temporary.open("w+b") as file:
-        file.write(json.dumps({"format": FORMAT, **settings}).encode() + b"\n")
-        table = bytearray()
+        room = len(header(2**32))  # The header is written last, when the longest notes are known.
+        file.seek(room + 1)
+        table: list[bytes] = []
         for _, episode in groupby(steps, lambda step: step.episode):
             start, records = file.tell(), []
-            for *fields, packed_frame in episode:
+            for number, fingerprint, notes, packed_frame in episode:
                 file.write(packed_frame)
-                records.append(_RECORD.pack(len(packed_frame), *fields))
-            if len(records) >= MIN_EPISODE_FRAMES:
-                table += b"".join(records)
+                records.append(_RECORD_START.pack(len(packed_frame), number, fingerprint) + notes)
+            if len(records) >= min_episode_frames:
+                table += records
             else:
                 file.seek(start)
-        file.write(table)
-        file.write(_COUNT.pack(len(table) // RECORD.itemsize))
-        file.write(_CHECKSUM.pack(_checksum(file, file.truncate())))
+        record_size = max(map(len, table), default=_RECORD_START.size)
+        file.writelines(record.ljust(record_size) for record in table)
+        file.write(_COUNT.pack(len(table)))
+        size = file.truncate()
+        file.seek(0)
+        file.write(header(record_size - _RECORD_START.size).ljust(room) + b"\n")
+        file.write(_CHECKSUM.pack(_checksum(file, size)))
 
 
 class Rollout:
@@ -75,19 +83,23 @@ class Rollout:
                 raise DamagedRollout(path)
             file.seek(size - _TRAILER_SIZE)
             (self.num_frames,) = _COUNT.unpack(file.read(_COUNT.size))
-        self._table_start = size - _TRAILER_SIZE - self.num_frames * RECORD.itemsize
+        notes = "notes", "u1", (json.loads(header).get("notes_size", _USUAL_NOTES_SIZE),)
+        self._record = np.dtype(
+            [("size", "<u4"), ("episode", "<u4"), ("fingerprint", "V16"), notes]
+        )
+        self._table_start = size - _TRAILER_SIZE - self.num_frames * self._record.itemsize
         records = self.records()
         self._offsets = np.cumsum(np.append(len(header), records["size"]), dtype=np.int64)
         self.episode_lengths = np.unique(records["episode"], return_counts=True)[1]
 
     def records(self) -> np.ndarray:
-        """One `RECORD` for each frame."""
+        """Each frame's size, episode, fingerprint and notes, which are padded with spaces."""
         with self._open() as file:
             file.seek(self._table_start)
-            table = file.read(self.num_frames * RECORD.itemsize)
-        if len(table) < self.num_frames * RECORD.itemsize:
+            table = file.read(self.num_frames * self._record.itemsize)
+        if len(table) < self.num_frames * self._record.itemsize:
             raise DamagedRollout(self.path)
-        return np.frombuffer(table, RECORD)
+        return np.frombuffer(table, self._record)
 
     def packed_frames(self, indices: np.ndarray) -> Iterator[bytes]:
         starts, stops = self._offsets[indices].tolist(), self._offsets[indices + 1].tolist()

@@ -1,0 +1,1 @@
+"""Episodes of any gymnasium environment, played or stored."""

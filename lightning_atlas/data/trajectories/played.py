@@ -1,0 +1,137 @@
+"""A gymnasium environment as a collection of rollouts."""
+
+import inspect
+import json
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from hashlib import sha256
+from importlib import import_module
+from importlib.metadata import version
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from lightning_atlas.data.episodes.collection import Collection, Job, folder_name, shares_of
+from lightning_atlas.data.episodes.frames import CachedFrames
+from lightning_atlas.data.trajectories.labels import Notes, flattened
+from lightning_atlas.errors import InputError
+from lightning_atlas.playing import environment
+from lightning_atlas.playing.user_code import Policy, UserCode
+
+_NOTES_BYTES = 500
+
+
+class Environment:
+    """An environment that has been made once, to check it and to learn what it is.
+
+    Args:
+        env: A gymnasium id, or a function that makes the environment.
+        options: Keyword arguments for `gymnasium.make`, or for that function.
+        image_shape: `(channels, height, width)`, or None for vectors.
+    """
+
+    def __init__(
+        self,
+        env: str | Callable[..., Any],
+        options: Mapping[str, Any],
+        image_shape: tuple[int, ...] | None,
+    ) -> None:
+        import gymnasium
+
+        self.image_shape = image_shape
+        with closing(_make(env, options)) as made:
+            self.name = made.spec.id if made.spec else type(made.unwrapped).__name__
+            must_render = image_shape is not None and not environment.observes_images(made)
+            can_render = "rgb_array" in made.metadata.get("render_modes", ())
+            if must_render and made.render_mode != "rgb_array":
+                if not (isinstance(env, str) and can_render):
+                    raise InputError(
+                        f'{self.name} gives no pixels: it must be made with render_mode="rgb_array"'
+                        ", and list that in its metadata. Or use --data.observation vectors."
+                    )
+                options = {**options, "render_mode": "rgb_array"}
+            if image_shape is None and not made.observation_space.is_np_flattenable:
+                raise InputError(f"The observations of {self.name} are not vectors. Use pixels.")
+            self.frame_shape = image_shape or (gymnasium.spaces.flatdim(made.observation_space),)
+            self.identity = _identity(made, options) if isinstance(env, str) else None
+            """All that decides how it behaves, or None if that can't be known."""
+            if isinstance(env, str):
+                # A worker's registry lacks what the user's script has registered.
+                spec = gymnasium.spec(made.spec.id)
+                if str(spec.entry_point).startswith("__main__:"):
+                    spec = replace(spec, entry_point=type(made.unwrapped))
+                self._make = UserCode("env", partial(gymnasium.make, spec, **options))
+            else:
+                self._make = UserCode("env", partial(env, **options))
+
+    def collection(
+        self, root: Path, policy: Policy | None, cache_name: str | None, seed: int, steps: int
+    ) -> Collection:
+        policy_key = policy if isinstance(policy, str | None) else "callable"
+        identity = json.dumps([self.identity, self.image_shape, policy_key, cache_name])
+        name = folder_name("-".join(filter(None, [self.name, cache_name])), identity)
+        player = None if policy is None else UserCode("policy", policy)
+        jobs = [
+            Job(
+                {"env": name, "seed": seed, "emulator": index, "steps": share},
+                (self._make, player, self.image_shape, [index, seed], share),
+            )
+            for index, share in enumerate(shares_of(steps))
+        ]
+        return Collection(
+            root / "trajectories" / name / f"seed{seed}-steps{steps}",
+            jobs,
+            environment,
+            title=self.name,
+            size_setting=f"steps={steps}",
+            bytes_per_step=prod(self.frame_shape) * (1 if self.image_shape else 4) + _NOTES_BYTES,
+            versions={"gymnasium": version("gymnasium")},
+        )
+
+
+def notes_of(frames: CachedFrames) -> Iterator[Notes]:
+    """What was noted in each episode: for each name, a value or None at every frame."""
+    rows = (dict(flattened(json.loads(row.tobytes()))) for part in frames.notes() for row in part)
+    for length in frames.episode_lengths:
+        episode = [next(rows) for _ in range(length)]
+        names = dict.fromkeys(name for row in episode for name in row)
+        yield {name: [row.get(name) for row in episode] for name in names}
+
+
+def _make(env: str | Callable[..., Any], options: Mapping[str, Any]) -> Any:
+    import gymnasium
+
+    if not isinstance(env, str):
+        if not isinstance(made := env(**options), gymnasium.Env):
+            raise InputError(f"env must make one gymnasium.Env, but it made {made!r}.")
+        return made
+    if env.startswith("ALE/") or "NoFrameskip" in env:
+        import_module("ale_py")  # It registers the Atari games.
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return gymnasium.make(env, **options)
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError, OSError) as error:
+        cure = "Check env and env_kwargs. For an environment of another package, write module:ID."
+        if isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled):
+            cure = "Install what it needs, as in: pip install 'gymnasium[mujoco]'"
+        raise InputError(f"Cannot make {env}: {str(error).rstrip('.')}. {cure}") from error
+
+
+def _identity(made: Any, options: Mapping[str, Any]) -> str | None:
+    """The registration, the arguments, the files that they name, and the classes' source files."""
+    kind = type(made.unwrapped)
+    if not isinstance(made.spec.entry_point, str) and made.spec.entry_point is not kind:
+        return None
+    if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:
+        return None
+    try:
+        spec = replace(made.spec, entry_point=f"{kind.__module__}:{kind.__qualname__}").to_json()
+        files = [inspect.getfile(base) for base in kind.__mro__ if base.__module__ != "builtins"]
+        files += [v for v in options.values() if isinstance(v, str) and Path(v).is_file()]
+        digests = [sha256(Path(file).read_bytes()).hexdigest() for file in files]
+    except (TypeError, ValueError, OSError):
+        return None
+    return json.dumps([spec, digests, version("gymnasium")])

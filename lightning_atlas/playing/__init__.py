@@ -1,0 +1,1 @@
+"""What collection workers run. Nothing here imports torch, so a worker starts at once."""
