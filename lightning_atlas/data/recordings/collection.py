@@ -28,11 +28,8 @@ class Scaling(NamedTuple):
     scales: list[float]
     num_unnamed_columns: int
     """Columns without names are matched by position, so there must be equally many."""
-
-    @property
-    def is_by_recording(self) -> bool:
-        """Whether each recording brings its own centres and scales, so that none are stored."""
-        return not self.scales
+    is_by_recording: bool = False
+    """Whether each recording gets its own centres and scales. Those above then only show units."""
 
 
 class Recordings:
@@ -103,12 +100,11 @@ class Recordings:
                 f"{listed(odd)}. Name the columns that all files share in feature_columns."
             )
 
-    def fit_scaling(self, blocks: Sequence[range] | None) -> Scaling:
-        """Each feature's centre and scale over `blocks` alone. None leaves it to each recording."""
-        features = self.roles.features
-        fitted = [self._fitted(self.channel(name), blocks) for name in features] if blocks else []
-        centres, scales = [centre for centre, _ in fitted], [scale for _, scale in fitted]
-        return Scaling(features, centres, scales, num_unnamed(self.tables[0].columns))
+    def fit_scaling(self, blocks: Sequence[range]) -> Scaling:
+        """Each feature's centre and scale over the rows of `blocks` alone."""
+        fitted = [self._fitted(self.channel(name), blocks) for name in self.roles.features]
+        centres, scales = map(list, zip(*fitted, strict=True))
+        return Scaling(self.roles.features, centres, scales, num_unnamed(self.tables[0].columns))
 
     def scaled_channels(self, scaling: Scaling, clip: float) -> Iterator[np.ndarray]:
         """Each feature in float32. The centre comes off in float64, so no digits are lost."""

@@ -419,15 +419,14 @@ class SequenceDataModule(PairDataModule):
         recordings = self._corpus.recordings
         if self._trained is not None:
             return self._trained.scaling
-        if self.scale_by == "recording":
-            return recordings.fit_scaling(None)
-        # Lightning looks at a batch before it loads the checkpoint, and a short file has no splits.
         try:
-            return recordings.fit_scaling(self._blocks["train"])
+            blocks = self._blocks["train"]
         except InputError:
             if not self._predicting:
                 raise
-            return recordings.fit_scaling(recordings.rows)
+            # Lightning looks at a batch before it loads the checkpoint. A short file has no splits.
+            blocks = recordings.rows
+        return recordings.fit_scaling(blocks)._replace(is_by_recording=self.scale_by is not None)
 
     @cached_property
     def _signal(self) -> Signal:

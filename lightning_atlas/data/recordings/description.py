@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning_atlas.data.recordings.collection import Recordings
 from lightning_atlas.data.recordings.corpus import Corpus
-from lightning_atlas.data.recordings.labels import Labels, near_duplicates, null_class
+from lightning_atlas.data.recordings.labels import Labels, empty_cells, near_duplicates, null_class
 from lightning_atlas.data.recordings.subjects.groups import in_several, likely_subjects
 from lightning_atlas.data.recordings.subjects.splits import Blocks
 from lightning_atlas.data.recordings.table import listed
@@ -21,7 +21,8 @@ def describe(corpus: Corpus, signal: Signal, is_scaled_by_recording: bool) -> It
     yield f"features: {listed(roles.features)}"
     if corpus.rate.hertz:
         seconds = lengths.window / corpus.rate.hertz
-        yield f"sampling rate: {corpus.rate.hertz:g} Hz; a window is {lengths.window:,} rows, {seconds:.4g} s"
+        window = f"{lengths.window:,} rows, {seconds:.4g} s"
+        yield f"sampling rate: {corpus.rate.hertz:g} Hz; a window is {window}"
     if recordings.cut_by:
         yield f"recordings told apart by: {listed(recordings.cut_by)} (see recording_columns)"
     if corpus.uncut_columns:
@@ -139,3 +140,4 @@ def reasons_to_doubt(
             yield doubt
         if recordings.tables[0].missing_values is None:
             yield from filter(None, [null_class(name, column.classes)])
+            yield from filter(None, [empty_cells(recordings.tables, name)])

@@ -69,7 +69,7 @@ def _full_labels(columns: list[tuple[Table, str]], task: Task | None) -> Labels:
             missing -= set(filter(_is_null, missing))  # Among words, it names the null class.
         if missing:
             error = table.bad_cells(column, [i for i, cell in enumerate(texts) if cell in missing])
-            raise InputError(f"{error} If it means that the row has no label, list it there.")
+            raise InputError(f"{error} If it stands for no label, put it in missing_values.")
         cells += texts
     classes = sorted(set(cells), key=lambda cell: (isinstance(cell, str), cell))
     index = {cell: position for position, cell in enumerate(classes)}
@@ -122,6 +122,17 @@ def null_class(name: str, classes: Sequence[str]) -> str | None:
             f"{label!r} counts as a class of {name!r}. Set missing_values to [] to confirm that, "
             f"or to [{label!r}] if it stands for no label."
         )
+    return None
+
+
+def empty_cells(tables: Sequence[Table], name: str) -> str | None:
+    """A warning if a label column has gaps, which could as well be damage."""
+    for table in tables:
+        if (column := table.find(name)) and not (filled := _is_filled(table.columns[column])).all():
+            return (
+                f"{table.place(int(filled.argmin()), column)}: the label is missing. Such rows are "
+                "trained on, and left out of the probe. Set missing_values to [] to confirm that."
+            )
     return None
 
 

@@ -18,14 +18,14 @@ class Trained(NamedTuple):
     """None recognises the usual names."""
 
     def state_dict(self) -> dict[str, Any]:
-        # A release that reads only format 1 can use any state but one without centres and scales.
+        # A release that reads only format 1 can use the state, unless it would scale wrongly.
         state = self._asdict() | {"format": 2 if self.scaling.is_by_recording else 1}
         return state.pop("scaling")._asdict() | state
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> Self:
         check_format(state.get("format"), STATE_FORMAT, "The checkpoint's scaling")
-        scaling = Scaling(*(state[field] for field in Scaling._fields))
+        scaling = Scaling(**{name: state[name] for name in Scaling._fields if name in state})
         # A state without `recording_columns` is from a release that cut no table.
         columns = state.get("recording_columns", [])
         return cls(scaling, state["window"], state.get("sampling_rate"), columns)
