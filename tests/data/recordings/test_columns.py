@@ -81,7 +81,7 @@ def test_labels_are_classes_or_targets(values, task, expected_task, classes):
 
 def test_doubtful_labels_are_reported():
     with pytest.raises(InputError, match="index 1, column 'y': the value is missing"):
-        read_labels([table(y=["a", ""] * 50)], "y", None)
+        read_labels([table(y=["a", "NA"] * 50)], "y", None)
     with pytest.raises(InputError, match="index 0, column 'y': 'oops' is not a plain number"):
         read_labels([table(y=np.array(["oops", *NOISE[1:]], dtype=object))], "y", None)
     assert "'Rest' and 'rest'" in near_duplicates("y", ["Rest", "rest", "run"])

@@ -164,8 +164,8 @@ def test_missing_values_decides_what_is_a_class(load):
     for names in (("NA", "walk"), ("null", "1")):
         with pytest.raises(InputError, match=r"row 2, column 'y'.*missing_values"):
             stages(*names)
-    with pytest.raises(InputError, match="row 3, column 'y': the value is missing"):
-        stages("walk", "null", missing_values=["null"])
+    assert stages("walk", "null", missing_values=["null"]) == (["walk"], "")
+    assert "row 3, column 'y': the label is missing" in stages("walk", "")[1]
 
 
 @pytest.mark.parametrize(
