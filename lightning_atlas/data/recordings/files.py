@@ -61,7 +61,7 @@ _READERS: dict[str, Reader] = {
 
 
 def find_recordings(path: Path) -> dict[str, Path]:
-    """The files of a folder or of a pattern with `*`, or one file, by relative name and in order."""
+    """One file, or those of a folder or of a pattern with `*`, in order of relative name."""
     if path.is_dir() and suffix_of(path) not in _MNE_FOLDERS:
         found = _choose_one_kind(_recordings_among(path.rglob("*"), path), path)
         if not found:

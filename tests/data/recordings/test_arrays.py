@@ -46,7 +46,7 @@ def test_arrays_become_named_columns(read):
         (saved(np.save, SIGNAL)[:-5], "cut off"),
         (saved(np.save, np.array([{}], dtype=object)), "pickled"),
         (saved(np.save, SIGNAL.T), "Set time_axis"),
-        (saved(np.save, np.zeros((9, 2, 2))), r"shape \[9, 2, 2\]"),
+        (saved(np.save, np.zeros((9, 2, 2, 2))), r"shape is \[9, 2, 2, 2\]"),
         (saved(np.save, np.zeros((0, 2))), "holds no recording"),
         (saved(np.save, SIGNAL * 1j), "complex"),
         (saved(np.savez, a=SIGNAL, b=SIGNAL[:4]), "'b' has 4 time steps"),

@@ -44,7 +44,7 @@ def tables_of_container(
 ) -> dict[str, Table]:
     """The recordings in the array that `options.dataset` names, or in the only one that fits."""
     signals = _signals(arrays)
-    if options.dataset is None and signals and len(arrays[signals[0]].shape) == 1:
+    if options.dataset is None and {len(arrays[name].shape) for name in signals} == {1}:
         return {"": _table_of_vectors(arrays, signals, source)}
     is_cell_array = len({dirname(name) for name in signals}) == 1 and all(
         basename(name).isdecimal() for name in signals
@@ -107,8 +107,10 @@ def tables_of_array(
     array: Any, near: Mapping[str, Any], source: str, time_axis: int | None
 ) -> dict[str, Table]:
     """A recording, or one for each trial, with the rate, names and labels found `near` it."""
+    if array.dtype.names:
+        return {"": table_of({"": np.asarray(array)}, source)}
     if len(array.shape) == 1:
-        array = np.asarray(array)[:, None]
+        array, time_axis = np.asarray(array)[:, None], 0
     if len(array.shape) > 3 or not prod(array.shape):
         raise InputError(
             f"{source} holds no recording: its shape is {list(array.shape)}. "
@@ -159,17 +161,24 @@ def _is_numeric(array: Any) -> bool:
 
 
 def _signals(arrays: Mapping[str, Any]) -> list[str]:
-    """The large arrays with channels, or else the large vectors."""
+    """The arrays that could be the recording."""
     sizes = {name: prod(array.shape) for name, array in arrays.items() if _is_numeric(array)}
     least = _SHARE_OF_METADATA * max(sizes.values(), default=0)
     large = [name for name, size in sizes.items() if size >= least]
-    most_axes = max((sum(n > 1 for n in arrays[name].shape) for name in large), default=0)
-    wide = [name for name in large if sum(n > 1 for n in arrays[name].shape) == most_axes]
-    return wide if most_axes > 1 else large
+    shapes = {name: [n for n in arrays[name].shape if n > 1] for name in large}
+    num_trials = {shape[0] for shape in shapes.values() if len(shape) == 3}
+    widest = max((sizes[name] for name in large if len(shapes[name]) > 1), default=0)
+
+    def may_be_labels(name: str) -> bool:
+        if len(shapes[name]) == 1:
+            return sizes[name] <= widest
+        return len(shapes[name]) == 2 and shapes[name][0] in num_trials
+
+    return [name for name in large if not may_be_labels(name)]
 
 
 def _beside(name: str, arrays: Mapping[str, Any], anywhere: bool) -> dict[str, Any]:
-    """An array's attributes and what lies in the groups around it, nearest first, by short names."""
+    """An array's attributes and the arrays in the groups around it, nearest first."""
     near: dict[str, Any] = {}
     groups = [name]
     while groups[-1]:

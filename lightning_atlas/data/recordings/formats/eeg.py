@@ -141,13 +141,11 @@ def _describe_channels(recording: Any, source: str, columns: Columns, path: Path
 
 def _label_raw(mne: Any, raw: Any, table: Table, span: Span | None, path: Path | None) -> None:
     """Events come from the first place that has any: a side file, annotations, a stim channel."""
-    annotations = raw.annotations
-    onsets, durations = annotations.onset - raw.first_time, annotations.duration
     if side := path and beside(path, "-annot.fif", "_annot.fif", "-Hypnogram.edf"):
         with reading(side, "annotations"):
-            annotations = raw.set_annotations(mne.read_annotations(side), False).annotations
-        onsets, durations = annotations.onset - raw.first_time, annotations.duration
-    texts = np.array(list(annotations.description), dtype=object)
+            raw.set_annotations(mne.read_annotations(side), emit_warning=False)
+    onsets, durations = raw.annotations.onset - raw.first_time, raw.annotations.duration
+    texts = np.array(list(raw.annotations.description), dtype=object)
     is_join, is_bad = (np.array([bool(p.match(t)) for t in texts], bool) for p in (_JOIN, _BAD))
     is_event = ~(is_join | is_bad)
     events = Events("annotations", onsets[is_event], durations[is_event], {EVENT: texts[is_event]})
@@ -163,14 +161,16 @@ def _label_raw(mne: Any, raw: Any, table: Table, span: Span | None, path: Path |
         found = mne.find_events(raw, shortest_event=1, initial_event=True, mask=mask)
         events = _numbered(raw, found, "the stim channel")
 
+    if side and is_event.any():
+        table.notes.append("annotations are no labels where a file of events lies beside them")
     bad = list(zip(onsets[is_bad], (onsets + durations)[is_bad], strict=True))
     add_events(table, events, span, bad)
     if (is_bad & ~is_join).any():
         table.notes.append("stretches annotated as bad have no label, and are still trained on")
     if len(joins := np.unique(onsets[is_join & (onsets * raw.info["sfreq"] >= 1)])):
         table.doubts.append(
-            f"{table.source} was joined from pieces at {joins[0]:g} s ({len(joins):,} such places), "
-            "and windows run across the joins. Save each unbroken stretch as its own file."
+            f"{table.source} was joined from pieces at {joins[0]:g} s ({len(joins):,} such "
+            "places), and windows run across the joins. Save each unbroken stretch as its own file."
         )
 
 

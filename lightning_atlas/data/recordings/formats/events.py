@@ -67,8 +67,9 @@ def add_events(
         table.sparse_labels.add(name)
         if overlaps and column == EVENT:
             table.doubts.append(
-                f"{table.source}: {overlaps:,} event(s) overlap one of another class, and the later "
-                "one labels those rows. Shorten event_span, or remove the events that are no class."
+                f"{table.source}: {overlaps:,} event(s) overlap one of another class, and the "
+                "later one labels those rows. Shorten event_span, or remove the events that are "
+                "no class."
             )
     if len(events.onsets):
         table.notes.append(f"{EVENT}: from {events.origin}, {rule}")

@@ -79,7 +79,7 @@ def _table(file: Any, series: Any, others: list[Any], source: str, options: Read
 
     if table.sampling_rate:
         invalid = file.invalid_times
-        spans = [] if invalid is None else [(a - start, b - start) for a, b in zip(*_ends(invalid))]
+        spans = [] if invalid is None else list(np.transpose(_ends(invalid)) - start)
         add_events(table, _events(file, start), options.event_span, spans, times)
     return table
 

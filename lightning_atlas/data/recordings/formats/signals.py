@@ -33,7 +33,7 @@ def reading(source: object, kind: str) -> Iterator[None]:
 def copy_signal(
     read: Callable[[int, int], np.ndarray], names: Sequence[str], length: int, rows_a_step: int = 1
 ) -> Columns:
-    """Columns from `read(start, stop)`, which gives `[channels, rows]` for those of `length` steps."""
+    """Columns from `read(start, stop)`, which gives those steps as `[channels, rows]`."""
     steps_at_once = max(VALUES_AT_ONCE // (len(names) * rows_a_step), 1)
     columns: list[Column] = []
     for start in range(0, length, steps_at_once):

@@ -1,0 +1,170 @@
+from datetime import UTC, datetime
+
+import h5py
+import numpy as np
+import pymatreader
+import pynwb
+import pytest
+import scipy.io
+
+from lightning_atlas.data.recordings.arrays import tables_of_arrays
+from lightning_atlas.data.recordings.formats.options import ReadOptions
+from lightning_atlas.errors import InputError
+from tests.data.recordings.formats.reading import features, read, signal, stretches
+
+NAMES = ["Fz", "Cz", "Pz"]
+SIGNAL = np.random.default_rng(0).normal(size=(3, 900))
+TRIALS = np.random.default_rng(1).normal(size=(12, 3, 50))
+STAGES = np.arange(900) // 300
+
+
+def save_hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        for name, array in arrays.items():
+            file[name] = array
+
+
+def save_mat73(path, variables):
+    """MATLAB's layout: axes reversed, text in UTF-16, and cells as references."""
+
+    def put(group, name, value):
+        if isinstance(value, dict):
+            node, kind = group.create_group(name), "struct"
+            for key, member in value.items():
+                put(node, key, member)
+        elif isinstance(value, list):
+            cells = [put(refs, f"{name}{i}", member).ref for i, member in enumerate(value)]
+            node, kind = group.create_dataset(name, None, h5py.ref_dtype, [cells]), "cell"
+        elif isinstance(value, str):
+            node, kind = group.create_dataset(name, None, "u2", [[ord(c)] for c in value]), "char"
+        else:
+            node, kind = group.create_dataset(name, None, "f8", np.atleast_2d(value).T), "double"
+        node.attrs["MATLAB_class"] = np.bytes_(kind)
+        return node
+
+    with h5py.File(path, "w", userblock_size=512) as file:
+        refs = file.create_group("#refs#")
+        for name, value in variables.items():
+            put(file, name, value)
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+
+
+def save_npz(path, arrays):
+    np.savez(path, **arrays)
+
+
+WRITERS = [("a.h5", save_hdf5), ("a.mat", scipy.io.savemat), ("a.mat", save_mat73)]
+
+
+@pytest.mark.parametrize(("name", "save"), WRITERS)
+def test_a_signal_with_its_rate_names_and_labels(tmp_path, name, save):
+    content = {"eeg": SIGNAL, "Fs": 250, "ch_names": NAMES, "stage": STAGES, "xyz": np.eye(3)}
+    save(tmp_path / name, content)
+    (table,) = read(tmp_path / name)
+    assert (features(table), table.sampling_rate) == (NAMES, 250)
+    np.testing.assert_array_equal(signal(table), SIGNAL)
+    np.testing.assert_array_equal(table.numbers("stage"), STAGES)
+    assert "xyz" in table.notes[0]
+
+
+@pytest.mark.parametrize(("name", "save"), WRITERS)
+def test_several_candidates_are_listed_and_one_is_chosen(tmp_path, name, save):
+    save(tmp_path / name, {"raw": SIGNAL.T, "clean": SIGNAL.T[:, :2]})
+    for dataset in (None, "row"):
+        with pytest.raises(InputError, match=r"(?=.*raw \[900, 3\])(?=.*clean \[900, 2\])"):
+            read(tmp_path / name, dataset=dataset)
+    np.testing.assert_array_equal(signal(read(tmp_path / name, dataset="clean")[0]), SIGNAL[:2])
+
+
+@pytest.mark.parametrize(("name", "save"), [*WRITERS, ("a.npz", save_npz)])
+@pytest.mark.parametrize("trials", [TRIALS, TRIALS[:, :1]], ids=["three channels", "one"])
+def test_each_trial_is_a_recording(tmp_path, name, save, trials):
+    save(tmp_path / name, {"X": trials, "y": np.arange(12) % 4, "sfreq": 128.0})
+    tables = read(tmp_path / name)
+    np.testing.assert_array_equal(list(map(signal, tables)), trials)
+    assert [set(table.numbers("y")) for table in tables] == [{i % 4} for i in range(12)]
+    assert tables[7].sampling_rate == 128
+    assert tables[7].place(4, "y") == f"{tmp_path / name}#7, index 4, column 'y'"
+
+
+@pytest.mark.parametrize("save", [scipy.io.savemat, save_mat73])
+def test_a_struct_with_a_cell_array_of_trials(tmp_path, save):
+    trials = [SIGNAL[:, :400], SIGNAL[:, 400:]]
+    cells = trials if save is save_mat73 else np.array([*trials, None], object)[:2]
+    save(path := tmp_path / "a.mat", {"data": {"trial": cells, "label": NAMES, "fsample": 500}})
+    tables, expected = read(path), pymatreader.read_mat(path)["data"]
+    for table, trial in zip(tables, expected["trial"], strict=True):
+        np.testing.assert_array_equal(signal(table), trial)
+        assert (features(table), table.sampling_rate) == (NAMES, 500)
+    assert len(read(path, dataset="data.trial.2")[0]) == 500
+
+
+def test_groups_keep_their_own_labels_and_attributes(tmp_path):
+    with h5py.File(path := tmp_path / "a.hdf5", "w") as file:
+        for subject in (1, 2):
+            file[f"s{subject}/eeg"], file[f"s{subject}/y"] = SIGNAL.T * subject, STAGES + subject
+            file[f"s{subject}/eeg"].attrs["sampling_rate"] = 100 * subject
+    for tables in (read(path, dataset="*/eeg")[1:], read(path, dataset="/s2")):
+        assert [(t.sampling_rate, t.columns["y"][0], len(t.columns)) for t in tables] == [
+            (200, 2, 4)
+        ]
+        np.testing.assert_array_equal(signal(tables[0]), 2 * SIGNAL)
+
+
+def test_vectors_are_columns_and_a_long_one_rivals_a_matrix(tmp_path):
+    save_hdf5(path := tmp_path / "a.h5", {"x": SIGNAL[0], "y": SIGNAL[1], "fs": 5})
+    np.testing.assert_array_equal(signal(read(path)[0]), SIGNAL[:2])
+    save_hdf5(path, {"ecg": SIGNAL[0], "beats": np.ones((40, 2))})
+    with pytest.raises(InputError, match="more than one array"):
+        read(path)
+
+
+def test_trials_from_python_and_from_npy(tmp_path):
+    labels = {"side": list("lr") * 6}
+    tables = list(tables_of_arrays(TRIALS, labels, ReadOptions()).values())
+    assert [table.columns["side"].tolist() for table in tables] == [
+        [s] * 50 for s in labels["side"]
+    ]
+    np.save(tmp_path / "a.npy", TRIALS.swapaxes(1, 2))
+    for found in (tables, read(tmp_path / "a.npy", time_axis=0)):
+        np.testing.assert_array_equal(list(map(signal, found)), TRIALS)
+    with pytest.raises(InputError, match="Set time_axis"):
+        read(tmp_path / "a.npy")
+    with pytest.raises(InputError, match="one label for each trial"):
+        tables_of_arrays(TRIALS, {"side": [0, 1]}, ReadOptions())
+
+
+@pytest.mark.parametrize(
+    "timing", [{"rate": 100.0, "starting_time": 5.0}, {"timestamps": 5 + np.arange(900) / 100}]
+)
+def test_nwb(tmp_path, timing):
+    file = pynwb.NWBFile("session", "id", datetime(2020, 1, 1, tzinfo=UTC))
+    group = file.create_electrode_group("shank", "shank", "CA1", file.create_device("probe"))
+    for _ in range(4):
+        file.add_electrode(group=group, location="CA1")
+    region = file.create_electrode_table_region([3, 0, 1], "some")
+    units = {"conversion": 1e-6, "offset": 0.5, "channel_conversion": [1.0, 2.0, 4.0]}
+    counts = (1000 * SIGNAL.T).astype(np.int16)
+    series = pynwb.ecephys.ElectricalSeries(
+        name="lfp", data=counts, electrodes=region, **units, **timing
+    )
+    file.add_acquisition(series)
+    file.add_acquisition(pynwb.TimeSeries(name="speed", data=SIGNAL[0], unit="m/s", **timing))
+    file.add_trial_column("side", "where the cue was")
+    file.add_trial(6.0, 7.0, side="left")
+    file.add_trial(9.0, 11.0, side="right")
+    file.add_invalid_time_interval(10.5, 12.0)
+    with pynwb.NWBHDF5IO(path := tmp_path / "a.nwb", "w") as io:
+        io.write(file)
+    with pytest.raises(InputError, match=r"acquisition/lfp \[900, 3\], acquisition/speed"):
+        read(path)
+    (table,) = read(path, dataset="lfp")
+    with pynwb.NWBHDF5IO(path) as io:
+        np.testing.assert_allclose(
+            signal(table).T, io.read().acquisition["lfp"].get_data_in_units()
+        )
+    assert features(table) == ["electrode_3", "electrode_0", "electrode_1"]
+    assert table.sampling_rate == 100
+    assert stretches(table) == stretches(table, "side") == [("left", 100, 200), ("right", 400, 550)]
+    np.testing.assert_array_equal(table.numbers("speed"), SIGNAL[0])
