@@ -238,7 +238,8 @@ class SequenceDataModule(PairDataModule):
         return replace(pairs, pools=[len(corpus.pair_starts(pool)) for pool in pools])
 
     def label_variables(self) -> list[Variable]:
-        return [Variable(name, task=labels.task) for name, labels in self._corpus.labels.items()]
+        labels = self._corpus.labels.items()
+        return [Variable(name, (), own.task, tuple(own.classes)) for name, own in labels]
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         corpus, windows = self._corpus, self._resident_windows()
