@@ -23,6 +23,8 @@ from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.commands.progress import StepProgressBar
 from lightning_atlas.commands.rehearsal import rehearse
 from lightning_atlas.contracts import HasBudget
+from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.history.inventory import HISTORY_KEY
 from lightning_atlas.errors import StorageError
 from lightning_atlas.methods import Pretrained
 from lightning_atlas.methods.base.checkpoint_record import require_same_batch
@@ -37,6 +39,7 @@ from lightning_atlas.runs.record import RunRecord
 from lightning_atlas.runs.resume import Change, NewRate, Origin, changes_rate
 from lightning_atlas.runs.signals import Stopped, StopSignals
 from lightning_atlas.runs.tracking import check_loggers, finish_tracking, tracking_callbacks
+from lightning_atlas.storage import load_tensors
 
 
 def main(arguments: list[str]) -> int:
@@ -118,7 +121,15 @@ class TrainerCLI(LightningCLI):
         with refusing_bad_arguments(), refusing_huge_layers(self.settings.model):
             super().instantiate_classes()
             if self.command != "predict":
+                self._use_trained_columns()
                 rehearse(self.trainer, self.model, self.datamodule, self.command == "fit")
+
+    def _use_trained_columns(self) -> None:
+        """Lightning builds the model for the data's channels before it restores the data."""
+        if self.origin and isinstance(data := self.datamodule, SequenceDataModule):
+            state = load_tensors(self.origin.path, mmap=True).get(type(data).__qualname__)
+            if state:  # Splits are judged later, when the Trainer says which are scored.
+                data.load_state_dict(state | {HISTORY_KEY: []})
 
     @property
     def resumed(self) -> Origin | None:
