@@ -25,7 +25,7 @@ from lightning_atlas.data.recordings.subjects.splits import Blocks, SplitRule
 from lightning_atlas.data.recordings.windows.lengths import Duration, check_durations, in_rows
 from lightning_atlas.data.recordings.windows.signal import Signal
 from lightning_atlas.data.recordings.windows.starts import Starts
-from lightning_atlas.data.sampling import Batches, Draw, Pairs
+from lightning_atlas.data.sampling import Batches, Draw, PairLoader, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import AtlasWarning, InputError, require_choice, require_positive, show
 from lightning_atlas.gpu.resident import Reader
@@ -237,6 +237,11 @@ class SequenceDataModule(PairDataModule):
         pairs = self._pairs(corpus.pair_starts([block for pool in pools for block in pool]))
         return replace(pairs, pools=[len(corpus.pair_starts(pool)) for pool in pools])
 
+    def train_dataloader(self) -> PairLoader:
+        if self.pretrain_on_all:
+            self._doubt(PRETRAINED_ON_ALL)
+        return super().train_dataloader()
+
     def label_variables(self) -> list[Variable]:
         labels = self._corpus.labels.items()
         return [Variable(name, (), own.task, tuple(own.classes)) for name, own in labels]
@@ -322,11 +327,6 @@ class SequenceDataModule(PairDataModule):
 
     def take_inventory(self) -> RowInventory:
         return RowInventory(self._corpus, bool(self.pretrain_on_all))
-
-    def _record_training(self) -> None:
-        super()._record_training()
-        if self.pretrain_on_all:
-            self._doubt(PRETRAINED_ON_ALL)
 
     def state_dict(self) -> dict[str, Any]:
         return self._as_trained().state_dict() | {HISTORY_KEY: []} | super().state_dict()

@@ -1,0 +1,302 @@
+"""Every row holds its own number, so a test sees for itself which rows a batch has."""
+
+import json
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lightning_atlas.cli import main
+from lightning_atlas.contracts import GroupedData
+from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.sampling import PairLoader, TrainingLoader
+from lightning_atlas.errors import AtlasWarning, InputError
+from tests.data.history.test_held_out import fit, score
+
+pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+SPLITS = ("train", "val", "test")
+ON_ALL = "pretrained without labels on all recordings, the test split's too"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, **columns):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    Path(name).write_text("\n".join(",".join(map(str, row)) for row in rows))
+
+
+def recording(subject, session, length=120):
+    noise = np.random.default_rng([subject, session]).normal(size=length)
+    return {"n": 10_000 * subject + 1000 * session + np.arange(length), "x": noise}
+
+
+def study(name="sub-{0:02}/sub-{0:02}_ses-{1}.csv", subjects=range(1, 7), sessions=(1, 2)):
+    for subject in subjects:
+        for session in sessions:
+            columns = recording(subject, session)
+            write(f"data/{name.format(subject, session)}", **columns, y=columns["n"] % 2)
+
+
+def load(path="data", **options):
+    defaults = {"feature_columns": ["n", "x"], "window": 3, "clip": 1e9, "batch_size": 8}
+    return SequenceDataModule(path, **defaults | options)
+
+
+def numbers(data, windows):
+    state = data.state_dict()
+    return (windows[:, 0].double() * state["scales"][0] + state["centres"][0]).round().long()
+
+
+def paired_rows(data, batches):
+    return torch.cat([numbers(data, torch.cat(batch, dim=2)) for batch in batches])
+
+
+def owners(data, unit=10_000):
+    rows = {split: paired_rows(data, data.pair_batches(split, 10**6)) for split in SPLITS}
+    return {split: set((own // unit).flatten().tolist()) for split, own in rows.items()}
+
+
+# Groups and splits
+
+
+@pytest.mark.parametrize(
+    ("name", "group_by", "first"),
+    [
+        ("sub-{0:02}/ses-{1}/eeg/a.csv", "folder", "sub-01"),
+        ("raw/p{0}/{1}.csv", "folder", "raw/p1"),
+        ("sub-{0:02}_ses-{1}.csv", "sub", "sub-01"),
+        ("ses-{1}/sub-{0}_task-a.csv", "subject", "sub-1"),
+        ("Subject{0}_{1}.csv", "subject", "Subject1"),
+    ],
+)
+def test_a_group_stays_in_one_split(name, group_by, first):
+    study(name)
+    data = load(group_by=group_by, label_columns="y", max_probe_windows=150)
+    data.setup("fit")
+    found = owners(data)
+    assert sorted(subject for own in found.values() for subject in own) == list(range(1, 7))
+    assert isinstance(data, GroupedData)
+    for split in SPLITS:
+        subjects = torch.cat([numbers(data, x)[:, 0] for x, _ in data.labelled_batches(split)])
+        expected = [first[:-1] + str(subject // 10_000) for subject in subjects.tolist()]
+        assert data.label_groups(split) == expected
+        assert set(data.budget()[f"{split}_groups"]) == set(expected)
+    assert load(label_columns="y").label_groups("test") == []
+
+
+def test_named_splits_take_groups_files_and_wildcards(capsys):
+    study()
+    data = load(group_by="sub", splits={"val": ["02"], "test": ["sub-0[56]"]})
+    assert owners(data) == {"train": {1, 3, 4}, "val": {2}, "test": {5, 6}}
+    data = load(splits={"train": "sub-01", "val": ["sub-02_ses-1.csv"], "test": ["sub-03*ses-2*"]})
+    assert owners(data, 1000) == {"train": {11, 12}, "val": {21}, "test": {32}}
+    data.setup("fit")
+    assert "left out, as splits does not name them: sub-02/sub-02_ses-2" in capsys.readouterr().out
+    found = owners(load(group_by="folder", splits={"test": "sub-01"}))
+    assert (found["test"], len(found["val"]), len(found["train"] - found["val"])) == ({1}, 1, 4)
+    write("data/record-[2012.07].csv", **recording(9, 1))
+    assert owners(load(splits={"test": "record-[2012.07].csv"}))["test"] == {9}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split_by": "group"}, "needs group_by"),
+        ({"negatives_from": "group"}, "needs group_by"),
+        ({"group_by": "fodler"}, "Did you mean 'folder'"),
+        ({"group_by": "ses", "split_by": "group"}, "needs three groups.* there are 2"),
+        ({"group_by": "sub", "splits": {"test": [1]}}, "names '1', which data does not have"),
+        ({"splits": {"train": "*", "test": "sub-01"}}, "in more than one split"),
+        ({"splits": {"valid": "sub-01"}}, "Did you mean 'val'"),
+        ({"splits": {"test": "*"}}, "leaves train no recording"),
+        ({"group_by": "sub", "split_by": "group", "splits": {"test": "*ses-2*"}}, "these groups"),
+        ({"recording_columns": ["who"]}, "no column 'who'"),
+        ({"negatives_from": "recording", "batch_size": 200}, "fewer pairs than a global batch"),
+    ],
+)
+def test_what_cannot_be_split_is_refused(options, message):
+    study()
+    with pytest.raises(InputError, match=message):
+        load(**options).train_dataloader()
+
+
+@pytest.mark.parametrize("name", ["sub-{0}_ses-{1}.csv", "S00{0}R0{1}.csv", "name{0}/{1}.csv"])
+def test_a_default_split_of_one_subject_is_doubted(name):
+    study(name)
+    with pytest.warns(AtlasWarning, match="one subject on both sides"):
+        (data := load()).setup("fit")
+    assert "group_by" in data.budget()["split_warnings"][0]
+    load(split_by="recording").setup("fit")
+
+
+def test_a_new_session_of_a_subject_that_was_trained_on_is_doubted():
+    study(sessions=[1])
+    checkpoint = fit(load(group_by="sub", splits={"val": "05", "test": "06"}))
+    for file in Path("data").glob("sub-01/*"):
+        file.unlink()
+    study(subjects=[1], sessions=[2])
+    with pytest.warns(AtlasWarning, match="trained on other recordings of sub-01"):
+        score(load(group_by="sub", splits={"val": "05", "test": "01"}), checkpoint)
+
+
+# Long tables
+
+
+def long_table(order):
+    parts = [(who, trial) for who in (1, 2, 3, 4) for trial in (1, 2)]
+    columns = {key: np.concatenate([recording(*p, 60)[key] for p in parts]) for key in ("n", "x")}
+    n = columns["n"]
+    columns |= {"Subject ID": n // 10_000, "trial": n // 1000 % 10, "time": n % 1000 / 50}
+    rows = np.argsort(n % 10_000, kind="stable") if order == "by time" else slice(None)
+    write("long.csv", **{name: column[rows] for name, column in columns.items()})
+    return n[rows]
+
+
+@pytest.mark.parametrize("order", ["by subject", "by time"])
+def test_no_window_or_pair_crosses_a_subject_or_a_trial(order):
+    in_file = long_table(order)
+    data = load("long.csv", group_by="subject_id")
+    data.setup("fit")
+    rows = torch.cat([paired_rows(data, data.pair_batches(split, 10**6)) for split in SPLITS])
+    assert (rows.diff() == 1).all()
+    assert len(rows) == 8 * (60 - 5)
+    assert sum(map(len, owners(data).values())) == 4
+    ((windows, names, middles), _) = data.prediction_batches()
+    assert numbers(data, windows)[:, 1].tolist() == in_file[middles].tolist()
+    assert names[0] == "long.csv#Subject ID=1,trial=1"
+    assert data.rate_in_hz == 50
+    assert load("long.csv", feature_columns=None, time_column="n").channel_names == ["x"]
+
+
+def test_a_trial_number_that_comes_again_is_another_recording():
+    long_table("by subject")
+    data = load("long.csv", recording_columns="trial")
+    assert sum(len(data.budget()[f"{split}_recordings"]) for split in SPLITS) == 8
+    assert (paired_rows(data, data.pair_batches("train", 10**6)).diff() == 1).all()
+
+
+def test_a_column_that_is_a_label_or_was_a_feature_cuts_nothing():
+    long_table("by subject")
+    labelled = load("long.csv", label_columns=["Subject ID", "trial"])
+    assert labelled.budget()["train_recordings"] == ["long.csv"]
+    whole = load("long.csv", feature_columns=None, time_column="n", recording_columns=[])
+    assert whole.channel_names == ["x", "Subject ID", "trial"]
+    released = {k: v for k, v in whole.state_dict().items() if k != "recording_columns"}
+    (data := load("long.csv", feature_columns=None, time_column="n")).load_state_dict(released)
+    assert torch.equal(data.prediction_batches()[0][0], whole.prediction_batches()[0][0])
+
+
+# Negatives
+
+
+@given(lengths=st.lists(st.integers(30, 300), min_size=1, max_size=6), step=st.integers(0, 500))
+def test_a_batch_comes_from_one_recording_on_any_number_of_processes(lengths, step):
+    arrays = [1000 * index + np.arange(length) for index, length in enumerate(lengths)]
+    options = {"window": 1, "clip": 1e9, "split_by": "time", "val_fraction": 0.2}
+    data = SequenceDataModule.from_arrays(arrays, negatives_from="recording", **options)
+    source, key = data.loader_source("train"), [0]
+    whole = PairLoader(source, 6, key)
+    shares = [PairLoader(source, 2, key, rank, 3).batch(step).anchor for rank in range(3)]
+    assert torch.equal(torch.cat(shares), whole.batch(step).anchor)
+    (resumed := TrainingLoader(source, 6, key)).load_state_dict(
+        {"step": step, "global_batch_size": 6}
+    )
+    assert torch.equal(next(iter(resumed)).anchor, whole.batch(step).anchor)
+
+    epoch = torch.stack([numbers(data, batch.anchor)[:, 0] for batch in whole])
+    assert len(epoch.unique()) == epoch.numel()
+    assert (epoch // 1000 == epoch[:, :1] // 1000).all()
+    drawn = (epoch[:, 0] // 1000).tolist()
+    assert Counter(drawn) == {index: size // 6 for index, size in enumerate(source.pools)}
+    for index, count in Counter(drawn).items():  # Half an epoch has about half of each.
+        assert abs(drawn[: len(drawn) // 2].count(index) - count / 2) <= 2 + count / 10
+
+
+def test_every_loader_takes_negatives_from_one_group_and_callbacks_get_mixed_pairs():
+    study("{1}/sub-{0}.csv", range(1, 10))
+    data = load(group_by="sub", negatives_from="group", batch_size=32, val_fraction=0.2)
+    for loader in (data.train_dataloader(), data.val_dataloader(), data.test_dataloader()):
+        rows = torch.stack([numbers(data, batch.anchor)[:, 0] for batch in loader])
+        assert (rows // 10_000 == rows[:, :1] // 10_000).all()
+        assert (rows // 1000 != rows[:, :1] // 1000).any(1).all()
+        assert len((rows // 10_000).unique()) > 1
+    plain = load(group_by="sub", val_fraction=0.2)
+    assert torch.equal(*(own.pair_batches("test", 50)[0].anchor for own in (data, plain)))
+
+
+def test_a_recording_with_too_few_pairs_for_a_batch_is_left_out_with_a_warning():
+    study(sessions=[1])
+    write("data/short.csv", **recording(9, 1, 12))
+    data = load(negatives_from="recording", splits={"val": "sub-01", "test": "sub-02"})
+    with pytest.warns(AtlasWarning, match="1 of the 5 in the train loader"):
+        rows = paired_rows(data, data.train_dataloader())
+    assert set((rows // 10_000).flatten().tolist()) == {3, 4, 5, 6}
+    assert "leaves them out" in data.budget()["split_warnings"][0]
+
+
+# Pretraining on everything
+
+
+@pytest.mark.parametrize("subjects", [[1], [1, 2, 3, 4]])
+def test_pretraining_covers_every_row_and_is_labelled_ever_after(subjects):
+    study(subjects=subjects, sessions=[1])
+    data, plain = load(pretrain_on_all=True, batch_size=5), load()
+    with pytest.warns(AtlasWarning, match=ON_ALL):
+        checkpoint = fit(data)
+    assert len(paired_rows(data, data.train_dataloader()).unique()) == 120 * len(subjects)
+    for split in SPLITS:
+        assert torch.equal(*(own.pair_batches(split, 50)[0].anchor for own in (data, plain)))
+    for options in ({}, {"pretrain_on_all": True}, {"test_fraction": 0.5}):
+        with pytest.warns(AtlasWarning, match=ON_ALL):
+            tested = score(load(**options), checkpoint)
+        assert ON_ALL in tested.budget()["split_warnings"][0]
+    write("new/a.csv", **recording(9, 1))
+    assert "split_warnings" not in score(load("new", pretrain_on_all=True), checkpoint).budget()
+
+
+def test_pretraining_skips_what_splits_leaves_out_and_that_is_then_held_out():
+    study(sessions=[1])
+    named = {"train": "sub-01", "val": "sub-02", "test": "sub-03"}
+    with pytest.warns(AtlasWarning, match=ON_ALL):
+        checkpoint = fit(data := load(splits=named, pretrain_on_all=True))
+    assert set((paired_rows(data, data.train_dataloader()) // 10_000).unique().tolist()) == {
+        1,
+        2,
+        3,
+    }
+    with pytest.warns(AtlasWarning, match="The test split is new"):
+        score(load(splits=named | {"test": "sub-06"}), checkpoint)
+
+
+def test_the_command_line_labels_pretrained_scores_everywhere(capsys):
+    study(sessions=[1])
+    flags = "--data.path data --data.batch_size 8 --data.feature_columns [n,x] --run_name run"
+    flags += " --data.window 40ms --data.sampling_rate 100 --data.group_by sub"
+    flags += " --data.splits {test:[sub-06]} --data.pretrain_on_all true"
+    flags += " --trainer.max_steps 1 --trainer.accelerator cpu --trainer.callbacks []"
+    words = [word.replace(":", ": ") for word in flags.split()]
+    again = (
+        "--ckpt_path runs/run/checkpoints/last.ckpt --data.pretrain_on_all false --data.window 4"
+    )
+    for command in (
+        ["fit", "--config", "sequence.yaml", *words],
+        ["report", "runs/run"],
+        ["test", *again.split(), "--run_name", "again"],
+    ):
+        with warnings.catch_warnings(action="ignore"):
+            assert main(command) == 0
+        assert ON_ALL in " ".join(capsys.readouterr().out.split())
+    for run in map(Path, ("runs/run", "runs/again")):
+        summary = json.loads((run / "summary.json").read_text())
+        assert ON_ALL in summary["warnings"][0]
+        assert (summary["data"]["window"], summary["data"]["sampling_rate"]) == (4, 100)
+        assert ON_ALL.partition(",")[0] in (run / "report.html").read_text()
