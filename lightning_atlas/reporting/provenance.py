@@ -16,11 +16,6 @@ from typing import Any
 
 Stage = dict[str, Any]
 UNKNOWN_DATA = "unknown data"
-_PRETRAINED = "The model was pretrained without labels on {}. {} are not on unseen data."
-_ALL, _VAL = "all recordings, the test split's too", "the validation split's recordings too"
-PRETRAINED_ON_ALL = _PRETRAINED.format(_ALL, "Only the labels were held out, so the scores")
-PRETRAINED_ON_VAL = _PRETRAINED.format(_VAL, "The test split is new, but validation scores")
-"""Warnings that go wherever the scores go."""
 _GYM_DECORATION = re.compile(r"^(ale_py:)?ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$")
 _DRAWS_BATCHES = "negatives_from|pretrain_on_all"
 _CHOOSES_DATA = re.compile(rf"data(\.(?!(batch_size|seed|game|path|k|{_DRAWS_BATCHES})$).*)?")
@@ -82,9 +77,7 @@ def trained_on(summary: Mapping[str, Any]) -> str | None:
 
 def pretraining_label(summary: Mapping[str, Any]) -> str | None:
     """What must stand beside scores on rows that the weights were pretrained on."""
-    labels = {PRETRAINED_ON_ALL: _ALL, PRETRAINED_ON_VAL: _VAL}
-    found = (text for warning, text in labels.items() if warning in summary["warnings"])
-    return next((f"pretrained without labels on {text}" for text in found), None)
+    return summary["data"].get("not_held_out")
 
 
 def is_transferred(summary: Mapping[str, Any]) -> bool:

@@ -16,13 +16,18 @@ from lightning_atlas.data.history.inventory import (
     Inventory,
 )
 from lightning_atlas.errors import InputError
-from lightning_atlas.reporting.provenance import PRETRAINED_ON_ALL, PRETRAINED_ON_VAL
 
 _UNRECORDED = (
     "The checkpoint has no record of the data that it was trained on, so only the settings, names "
     "and counts that its run stored could be compared. If {kind} were renamed, copied, moved or "
     "edited since, some that it was trained on may be scored as held out. Train again to be sure."
 )
+_ON_ALL = "pretrained without labels on all recordings, the test split's too"
+_ON_VAL = "pretrained without labels on the validation split's recordings too"
+PRETRAINED_ON_ALL = (
+    f"The model was {_ON_ALL}. Only labels were held out, so no score is on new data."
+)
+_PRETRAINED_ON_VAL = f"The model was {_ON_VAL}. The test split is new to it."
 
 
 class Verdict(NamedTuple):
@@ -76,9 +81,15 @@ def keep_held_out(inventory: Inventory, history: Sequence[Entry], scores_test: b
         doubts += inventory.doubts(entry, places)
         if ON_ALL_KEY in entry:
             pretrained = places[inventory.places_in(entry) & TRAIN > 0]
-            labels = ((TEST, PRETRAINED_ON_ALL), (VAL, PRETRAINED_ON_VAL))
+            labels = ((TEST, PRETRAINED_ON_ALL), (VAL, _PRETRAINED_ON_VAL))
             doubts += [label for place, label in labels if (pretrained == place).any()][:1]
     return Verdict(places if leaked.any() else None, list(dict.fromkeys(doubts)))
+
+
+def pretraining_label(doubts: Sequence[str]) -> str | None:
+    """The words that tables put beside the scores, if one of `doubts` calls for them."""
+    labels = {PRETRAINED_ON_ALL: _ON_ALL, _PRETRAINED_ON_VAL: _ON_VAL}
+    return next((label for doubt, label in labels.items() if doubt in doubts), None)
 
 
 def _was_used(places: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.history.held_out import PRETRAINED_ON_ALL, pretraining_label
 from lightning_atlas.data.history.inventory import HISTORY_KEY, fingerprint
 from lightning_atlas.data.recordings import description
 from lightning_atlas.data.recordings.collection import Scaling, gather, num_unnamed
@@ -29,7 +30,6 @@ from lightning_atlas.data.sampling import Batches, Draw, PairLoader, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import AtlasWarning, InputError, require_choice, require_positive, show
 from lightning_atlas.gpu.resident import Reader
-from lightning_atlas.reporting.provenance import PRETRAINED_ON_ALL
 
 Windows = Callable[[np.ndarray], Tensor]
 """First rows to `[len(starts), channels, window]`."""
@@ -322,8 +322,10 @@ class SequenceDataModule(PairDataModule):
     def budget(self) -> dict[str, Any]:
         corpus, blocks = self._corpus, self._blocks
         labels = (labels.values for labels in corpus.labels.values())
-        content = {"fingerprint": fingerprint(self._inventory.keys, *labels)}
-        return super().budget() | content | description.budget_of(corpus, blocks)
+        budget = super().budget() | {"fingerprint": fingerprint(self._inventory.keys, *labels)}
+        if label := pretraining_label(budget.get("split_warnings", ())):
+            budget["not_held_out"] = label
+        return budget | description.budget_of(corpus, blocks)
 
     def take_inventory(self) -> RowInventory:
         return RowInventory(self._corpus, bool(self.pretrain_on_all))
