@@ -13,23 +13,23 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
+from lightning_atlas.data.history.held_out import PRETRAINED_ON_ALL, pretraining_label
 from lightning_atlas.data.history.inventory import HISTORY_KEY, fingerprint
 from lightning_atlas.data.recordings import description
-from lightning_atlas.data.recordings.collection import Scaling, num_unnamed
+from lightning_atlas.data.recordings.collection import Scaling, gather, num_unnamed
 from lightning_atlas.data.recordings.corpus import EVENT, Corpus, Settings
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.inventory import RowInventory
 from lightning_atlas.data.recordings.sources import Sources, read_objects, read_path, read_raw
 from lightning_atlas.data.recordings.state import Trained
-from lightning_atlas.data.recordings.subjects.splits import Blocks, SplitRule, gather
+from lightning_atlas.data.recordings.subjects.splits import Blocks, SplitRule
 from lightning_atlas.data.recordings.windows.lengths import Duration, check_durations, in_rows
 from lightning_atlas.data.recordings.windows.signal import Signal
 from lightning_atlas.data.recordings.windows.starts import Starts
-from lightning_atlas.data.sampling import Batches, Draw, Pairs
+from lightning_atlas.data.sampling import Batches, Draw, PairLoader, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import AtlasWarning, InputError, require_choice, require_positive, show
 from lightning_atlas.gpu.resident import Reader
-from lightning_atlas.reporting.provenance import PRETRAINED_ON_ALL
 
 Windows = Callable[[np.ndarray], Tensor]
 """First rows to `[len(starts), channels, window]`."""
@@ -237,8 +237,14 @@ class SequenceDataModule(PairDataModule):
         pairs = self._pairs(corpus.pair_starts([block for pool in pools for block in pool]))
         return replace(pairs, pools=[len(corpus.pair_starts(pool)) for pool in pools])
 
+    def train_dataloader(self) -> PairLoader:
+        if self.pretrain_on_all:
+            self._doubt(PRETRAINED_ON_ALL)
+        return super().train_dataloader()
+
     def label_variables(self) -> list[Variable]:
-        return [Variable(n, (), v.task, tuple(v.classes)) for n, v in self._corpus.labels.items()]
+        labels = self._corpus.labels.items()
+        return [Variable(name, (), own.task, tuple(own.classes)) for name, own in labels]
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         corpus, windows = self._corpus, self._resident_windows()
@@ -316,16 +322,13 @@ class SequenceDataModule(PairDataModule):
     def budget(self) -> dict[str, Any]:
         corpus, blocks = self._corpus, self._blocks
         labels = (labels.values for labels in corpus.labels.values())
-        content = {"fingerprint": fingerprint(self._inventory.keys, *labels)}
-        return super().budget() | content | description.budget_of(corpus, blocks)
+        budget = super().budget() | {"fingerprint": fingerprint(self._inventory.keys, *labels)}
+        if label := pretraining_label(budget.get("split_warnings", ())):
+            budget["not_held_out"] = label
+        return budget | description.budget_of(corpus, blocks)
 
     def take_inventory(self) -> RowInventory:
         return RowInventory(self._corpus, bool(self.pretrain_on_all))
-
-    def _record_training(self) -> None:
-        super()._record_training()
-        if self.pretrain_on_all:
-            self._doubt(PRETRAINED_ON_ALL)
 
     def state_dict(self) -> dict[str, Any]:
         return self._as_trained().state_dict() | {HISTORY_KEY: []} | super().state_dict()
@@ -419,15 +422,14 @@ class SequenceDataModule(PairDataModule):
         recordings = self._corpus.recordings
         if self._trained is not None:
             return self._trained.scaling
-        if self.scale_by == "recording":
-            return recordings.fit_scaling(None)
-        # Lightning looks at a batch before it loads the checkpoint, and a short file has no splits.
         try:
-            return recordings.fit_scaling(self._blocks["train"])
+            blocks = self._blocks["train"]
         except InputError:
             if not self._predicting:
                 raise
-            return recordings.fit_scaling(recordings.rows)
+            # Lightning looks at a batch before it loads the checkpoint. A short file has no splits.
+            blocks = recordings.rows
+        return recordings.fit_scaling(blocks)._replace(is_by_recording=self.scale_by is not None)
 
     @cached_property
     def _signal(self) -> Signal:
