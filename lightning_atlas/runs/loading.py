@@ -17,6 +17,7 @@ from torch import nn
 
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.evaluation.shift.far_inputs import FarInputs
 from lightning_atlas.evaluation.spectrum.eigenbasis import basis_file
 from lightning_atlas.evaluation.unscaled import TrainingUnits
 from lightning_atlas.randomness import seeded
@@ -31,8 +32,8 @@ from lightning_atlas.storage import check_format, load_tensors
 
 _MODEL_CURE = "Build the module as you did for training, and pass it as `model=`."
 _DATA_CURE = "Build the DataModule as you did for training, and pass it to load_run as `data=`."
-_READ_WHEN_BUILT = ("layout",)
-"""Training files that a constructor would open, and that raw inputs don't need."""
+_ONLY_FOR_TRAINING = ("layout", "policy")
+"""Files that a constructor would open and code that it would import. Raw inputs need neither."""
 
 
 def load_run(
@@ -86,7 +87,8 @@ def load_run(
     basis_path = _find_basis(folder, config)
     basis = matching_basis(basis_path, model, "The run gets no basis.") if basis_path else None
     metrics, units = summary.get("metrics", {}), TrainingUnits.in_checkpoint(content)
-    return SavedRun(folder, model.eval(), basis, metrics, prepares, precision, units)
+    far = FarInputs(path, model, basis)
+    return SavedRun(folder, model.eval(), basis, metrics, prepares, precision, units, far)
 
 
 def _find_checkpoint(folder: Path, config: Mapping[str, Any]) -> Path:
@@ -150,7 +152,7 @@ def _rebuilt_data(config: Mapping[str, Any], record: Mapping[str, Any], path: Pa
         if class_path is None:
             problem = f"{path} does not record how its inputs were prepared"
         return InputError(f"{problem}. {_DATA_CURE}")
-    arguments = {name: value for name, value in arguments.items() if name not in _READ_WHEN_BUILT}
+    arguments = {name: value for name, value in arguments.items() if name not in _ONLY_FOR_TRAINING}
     if arguments.get("seed") is None and "seed" in inspect.signature(kind).parameters:
         seed = config.get("seed_everything")
         arguments["seed"] = seed if type(seed) is int else 0

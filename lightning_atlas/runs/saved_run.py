@@ -15,6 +15,7 @@ from torch import Tensor
 from lightning_atlas.contracts import TakesRawInputs
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.frozen_model import Subject, held_still
+from lightning_atlas.evaluation.shift.far_inputs import FarInputs
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
 from lightning_atlas.evaluation.unscaled import TrainingUnits, are_flat_or_clipped
 from lightning_atlas.runs.raw_inputs import as_samples
@@ -42,6 +43,7 @@ class SavedRun:
     """The DataModule, None for plain loaders, or the reason why it could not be rebuilt."""
     _precision: Any
     _units: TrainingUnits | None
+    _far: FarInputs
 
     def __repr__(self) -> str:
         return f"SavedRun({str(self.folder)!r}, model={type(self.model).__name__})"
@@ -73,9 +75,12 @@ class SavedRun:
                     self.model.check_fits(tuple(inputs.shape[1:]))  # type: ignore[operator]
                 is_wiped_out = is_wiped_out and are_flat_or_clipped(inputs)
                 outputs.append(function(subject, inputs).cpu())
+                self._far.see(
+                    subject, inputs, outputs[-1] if function is Subject.features else None
+                )
         if not outputs:
             raise InputError("The input is empty. Give at least one sample.")
-        for doubt in subject.feed.doubts + [_OTHER_UNITS] * is_wiped_out:
+        for doubt in subject.feed.doubts + ([_OTHER_UNITS] if is_wiped_out else self._far.doubts()):
             warnings.warn(doubt, AtlasWarning, stacklevel=3)
         first = raw[0] if isinstance(raw, list | tuple) else raw
         joined = torch.cat(outputs)

@@ -2,10 +2,12 @@
 
 import json
 import runpy
+import shutil
 import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torchvision
@@ -174,7 +176,13 @@ def test_the_reuse_page_does_what_it_says(name, monkeypatch):
 
     state = tiny.authors_state(2)
     torch.save(state, "encoder.pt")
+    released = Path(__file__).parents[1] / "formats" / "format_1"
+    shutil.copytree(released / "run", "runs/NAME")
+    shutil.copy(released / "signal.npy", ".")
     page = run(name, before=run_the_stock_cli_after)
+
+    with np.load(released / "predictions.npz") as predicted:
+        np.testing.assert_allclose(page["embeddings"], predicted["embeddings"], atol=1e-5)
 
     (optimizer,) = page["model"].trainer.optimizers
     assert type(optimizer) is torch.optim.SGD
