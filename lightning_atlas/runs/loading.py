@@ -32,8 +32,8 @@ from lightning_atlas.storage import check_format, load_tensors
 
 _MODEL_CURE = "Build the module as you did for training, and pass it as `model=`."
 _DATA_CURE = "Build the DataModule as you did for training, and pass it to load_run as `data=`."
-_ONLY_FOR_TRAINING = ("layout", "policy")
-"""Files that a constructor would open and code that it would import. Raw inputs need neither."""
+_READ_WHEN_BUILT = ("layout",)
+"""Training files that a constructor would open, and that raw inputs don't need."""
 
 
 def load_run(
@@ -152,7 +152,7 @@ def _rebuilt_data(config: Mapping[str, Any], record: Mapping[str, Any], path: Pa
         if class_path is None:
             problem = f"{path} does not record how its inputs were prepared"
         return InputError(f"{problem}. {_DATA_CURE}")
-    arguments = {name: value for name, value in arguments.items() if name not in _ONLY_FOR_TRAINING}
+    arguments = {name: value for name, value in arguments.items() if name not in _READ_WHEN_BUILT}
     if arguments.get("seed") is None and "seed" in inspect.signature(kind).parameters:
         seed = config.get("seed_everything")
         arguments["seed"] = seed if type(seed) is int else 0

@@ -243,12 +243,8 @@ class SequenceDataModule(PairDataModule):
         return super().train_dataloader()
 
     def label_variables(self) -> list[Variable]:
-<<<<<<< HEAD
         labels = self._corpus.labels.items()
         return [Variable(name, (), own.task, tuple(own.classes)) for name, own in labels]
-=======
-        return [Variable(n, (), v.task, tuple(v.classes)) for n, v in self._corpus.labels.items()]
->>>>>>> shift
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         corpus, windows = self._corpus, self._resident_windows()
