@@ -19,6 +19,7 @@ from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.shift.far_inputs import FarInputs
 from lightning_atlas.evaluation.spectrum.eigenbasis import basis_file
+from lightning_atlas.evaluation.unscaled import TrainingUnits
 from lightning_atlas.randomness import seeded
 from lightning_atlas.recipes.config_files import load_config
 from lightning_atlas.recipes.walker import walk
@@ -85,8 +86,9 @@ def load_run(
         warnings.warn(message, AtlasWarning, stacklevel=2)
     basis_path = _find_basis(folder, config)
     basis = matching_basis(basis_path, model, "The run gets no basis.") if basis_path else None
-    metrics, far = summary.get("metrics", {}), FarInputs(path, model, basis)
-    return SavedRun(folder, model.eval(), basis, metrics, prepares, precision, far)
+    metrics, units = summary.get("metrics", {}), TrainingUnits.in_checkpoint(content)
+    far = FarInputs(path, model, basis)
+    return SavedRun(folder, model.eval(), basis, metrics, prepares, precision, units, far)
 
 
 def _find_checkpoint(folder: Path, config: Mapping[str, Any]) -> Path:
