@@ -24,9 +24,7 @@ _UNRECORDED = (
 )
 _ON_ALL = "pretrained without labels on all recordings, the test split's too"
 _ON_VAL = "pretrained without labels on the validation split's recordings too"
-PRETRAINED_ON_ALL = (
-    f"The model was {_ON_ALL}. Only labels were held out, so no score is on new data."
-)
+PRETRAINED_ON_ALL = f"The model was {_ON_ALL}. So its scores are not on unseen data."
 _PRETRAINED_ON_VAL = f"The model was {_ON_VAL}. The test split is new to it."
 
 
