@@ -69,12 +69,17 @@ class Recordings:
         """Of the columns that cut."""
         self.clocks: list[list[str]] = []
         self._named_time = time
+        # A channel that one file marks bad is a feature of none.
+        unusable = {
+            c: kind for t in tables.values() for c, kind in t.kinds.items() if kind == "other"
+        }
         for name, table in tables.items():
             columns = list(dict.fromkeys(filter(None, map(table.find, cut_by))))
             parts, file = cut(table, columns), (files or {}).get(name, name)
             # Roles come from the whole table: in one short trial, a signal can look like a clock.
             whole = replace(
-                _in_order(table, parts), kinds=table.kinds | dict.fromkeys(columns, "other")
+                _in_order(table, parts),
+                kinds=table.kinds | unusable | dict.fromkeys(columns, "other"),
             )
             roles = assign_roles(whole, list(filter(table.find, labels)), time, features)
             if not self.tables:
