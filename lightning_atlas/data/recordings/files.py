@@ -196,9 +196,7 @@ def read_recordings(path: Path, options: ReadOptions) -> dict[str, Table]:
         options.apply_to(table)
     if reader is not read_eeg and (events := beside(path, "_events.tsv")) and is_side_file(events):
         table = next(iter(tables.values()))
-        if len(tables) == 1 and table.sampling_rate and not any(table.classes.values()):
-            for name in table.sparse_labels:
-                del table.columns[name]
+        if len(tables) == 1 and table.sampling_rate and not table.sparse_labels:
             add_events(table, read_bids_events(events), options.event_span)
         elif not table.sampling_rate:
             table.notes.append("the _events.tsv file is not used without a sampling_rate")

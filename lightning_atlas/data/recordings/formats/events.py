@@ -40,6 +40,8 @@ def add_events(
 
     Rows are placed by `times`, in seconds from the first, or else by the table's sampling rate.
     """
+    if not len(events.onsets):
+        return
     rate = table.sampling_rate or 0.0
 
     def rows_at(seconds: Any) -> np.ndarray:
@@ -71,8 +73,7 @@ def add_events(
                 "later one labels those rows. Shorten event_span, or remove the events that are "
                 "no class."
             )
-    if len(events.onsets):
-        table.notes.append(f"{EVENT}: from {events.origin}, {rule}")
+    table.notes.append(f"{EVENT}: from {events.origin}, {rule}")
     end = len(table) / rate if times is None else times[-1]
     if outside := np.count_nonzero((events.onsets + events.durations < 0) | (events.onsets > end)):
         table.doubts.append(
@@ -139,7 +140,10 @@ def read_bids_events(path: Path) -> Events:
     columns.pop("sample", None)
     known = np.flatnonzero(np.isfinite(onsets))  # BIDS allows an event whose time is unknown.
     columns = {name: [cells[row] for row in known] for name, cells in columns.items()}
-    return events_of_columns("the _events.tsv file", onsets[known], durations[known], columns)
+    origin = "the _events.tsv file" + " (but for rows without an onset)" * (
+        len(known) < len(onsets)
+    )
+    return events_of_columns(origin, onsets[known], durations[known], columns)
 
 
 def read_bids_table(path: Path) -> dict[str, list[str]]:
@@ -152,7 +156,7 @@ def read_bids_table(path: Path) -> dict[str, list[str]]:
     names, *rows = [row for row in rows if any(row)] or [[]]
     rows = [["" if cell.lower() == "n/a" else cell for cell in row] for row in rows]
     return {
-        name.lower(): [row[index] if index < len(row) else "" for row in rows]
+        name.lower().replace(" ", "_"): [row[index] if index < len(row) else "" for row in rows]
         for index, name in enumerate(names)
     }
 

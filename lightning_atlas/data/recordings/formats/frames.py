@@ -38,6 +38,7 @@ def read_parquet(path: Path, options: ReadOptions) -> dict[str, Table]:
                 table.kinds[name] = _kind_of_index(name, table.columns[name])
         attributes = (schema.metadata or {}).get(b"PANDAS_ATTRS", "{}")
         table.sampling_rate = stated_rate(json.loads(attributes))
+    arrow.default_memory_pool().release_unused()
     _require_table(list(table.columns), 1, table.source)
     return {"": table}
 

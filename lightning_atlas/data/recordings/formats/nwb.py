@@ -8,7 +8,6 @@ import numpy as np
 
 from lightning_atlas.data.recordings.formats.containers import choose
 from lightning_atlas.data.recordings.formats.events import (
-    EVENT,
     Events,
     add_events,
     class_name,
@@ -77,10 +76,10 @@ def _table(file: Any, series: Any, others: list[Any], source: str, options: Read
     if skipped:
         table.notes.append(f"other time series, not read: {listed(skipped)}")
 
-    if table.sampling_rate:
+    if table.sampling_rate and (events := _events(file, start)):
         invalid = file.invalid_times
         spans = [] if invalid is None else list(np.transpose(_ends(invalid)) - start)
-        add_events(table, _events(file, start), options.event_span, spans, times)
+        add_events(table, events, options.event_span, spans, times)
     return table
 
 
@@ -126,12 +125,12 @@ def _ends(intervals: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(intervals["start_time"][:]), np.asarray(intervals["stop_time"][:])
 
 
-def _events(file: Any, start: float) -> Events:
+def _events(file: Any, start: float) -> Events | None:
     """From the trials, or else the epochs, or else the file's first table of intervals."""
     tables = [file.trials, file.epochs, *file.intervals.values()]
     intervals = next((t for t in tables if t is not None and t.name != "invalid_times"), None)
     if intervals is None:
-        return Events("", np.empty(0), np.empty(0), {EVENT: []})
+        return None
     starts, stops = _ends(intervals)
     columns = {
         name: cells
