@@ -15,7 +15,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.plugins import CheckpointIO
 
 from lightning_atlas.callbacks import RunReport
-from lightning_atlas.commands import budget, launch
+from lightning_atlas.commands import budget, launch, pretrained_runs
 from lightning_atlas.commands.constructor_errors import refusing_bad_arguments, refusing_huge_layers
 from lightning_atlas.commands.parser import make_parser, parse_settings, settings_to_save
 from lightning_atlas.commands.predict import predict
@@ -23,7 +23,10 @@ from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.commands.progress import StepProgressBar
 from lightning_atlas.commands.rehearsal import rehearse
 from lightning_atlas.contracts import HasBudget
+from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.history.inventory import HISTORY_KEY
 from lightning_atlas.errors import StorageError
+from lightning_atlas.methods import Pretrained
 from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
 from lightning_atlas.recipes.finding import CommandLine
@@ -36,6 +39,7 @@ from lightning_atlas.runs.record import RunRecord
 from lightning_atlas.runs.resume import Change, NewRate, Origin, changes_rate
 from lightning_atlas.runs.signals import Stopped, StopSignals
 from lightning_atlas.runs.tracking import check_loggers, finish_tracking, tracking_callbacks
+from lightning_atlas.storage import load_tensors
 
 
 def main(arguments: list[str]) -> int:
@@ -83,6 +87,9 @@ class TrainerCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         check_loggers(self.settings.trainer.logger)
+        if self.command == "fit":
+            pretrained_runs.refuse_to_fit_frozen(self.settings)
+        pretrained_runs.fit_images_to_model(self.settings, self.command_line)
         self.plain_settings = settings_to_save(self.parser, self.settings, self.command)
         identity = [self.command, self.plain_settings, self.settings.ckpt_path]
         self.name_suffix = slurm.name_suffix(identity)
@@ -110,10 +117,19 @@ class TrainerCLI(LightningCLI):
 
     def instantiate_classes(self) -> None:
         self.config = budget.with_following_schedule(self.config, lambda: self.trainer)
+        self.config = pretrained_runs.with_saved_start(self.config)
         with refusing_bad_arguments(), refusing_huge_layers(self.settings.model):
             super().instantiate_classes()
             if self.command != "predict":
+                self._use_trained_columns()
                 rehearse(self.trainer, self.model, self.datamodule, self.command == "fit")
+
+    def _use_trained_columns(self) -> None:
+        """Lightning builds the model for the data's channels before it restores the data."""
+        if self.origin and isinstance(data := self.datamodule, SequenceDataModule):
+            state = load_tensors(self.origin.path, mmap=True).get(type(data).__qualname__)
+            if state:  # Splits are judged later, when the Trainer says which are scored.
+                data.load_state_dict(state | {HISTORY_KEY: []})
 
     @property
     def resumed(self) -> Origin | None:
@@ -219,10 +235,17 @@ class TrainerCLI(LightningCLI):
     def validate(self, verbose: bool, **kwargs: Any) -> None:
         with self._running():
             self.trainer.validate(verbose=False, **kwargs)
+            self._save_pretrained()
 
     def test(self, verbose: bool, **kwargs: Any) -> None:
         with self._running():
             self.trainer.test(verbose=False, **kwargs)
+            self._save_pretrained()
+
+    def _save_pretrained(self) -> None:
+        """No `fit` has saved these weights, and `predict` and `load_run` need them."""
+        if self.latest and isinstance(self.model, Pretrained):
+            self.trainer.save_checkpoint(self.latest.path, weights_only=False)
 
     def predict(self, model: Any, datamodule: Any, ckpt_path: str | None, **_: Any) -> None:
         output = predict(self.trainer, model, datamodule, ckpt_path, Path(self.settings.output))

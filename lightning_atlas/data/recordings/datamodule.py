@@ -238,7 +238,8 @@ class SequenceDataModule(PairDataModule):
         return replace(pairs, pools=[len(corpus.pair_starts(pool)) for pool in pools])
 
     def label_variables(self) -> list[Variable]:
-        return [Variable(name, task=labels.task) for name, labels in self._corpus.labels.items()]
+        labels = self._corpus.labels.items()
+        return [Variable(name, (), own.task, tuple(own.classes)) for name, own in labels]
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         corpus, windows = self._corpus, self._resident_windows()
@@ -419,15 +420,14 @@ class SequenceDataModule(PairDataModule):
         recordings = self._corpus.recordings
         if self._trained is not None:
             return self._trained.scaling
-        if self.scale_by == "recording":
-            return recordings.fit_scaling(None)
-        # Lightning looks at a batch before it loads the checkpoint, and a short file has no splits.
         try:
-            return recordings.fit_scaling(self._blocks["train"])
+            blocks = self._blocks["train"]
         except InputError:
             if not self._predicting:
                 raise
-            return recordings.fit_scaling(recordings.rows)
+            # Lightning looks at a batch before it loads the checkpoint. A short file has no splits.
+            blocks = recordings.rows
+        return recordings.fit_scaling(blocks)._replace(is_by_recording=self.scale_by is not None)
 
     @cached_property
     def _signal(self) -> Signal:
