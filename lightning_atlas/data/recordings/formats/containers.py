@@ -55,7 +55,7 @@ def tables_of_container(
         numeric = [name for name, array in arrays.items() if _is_numeric(array)]
         shapes = {name: arrays[name].shape for name in numeric}
         chosen = choose(shapes, signals, options.dataset, source, "array")
-    tables = {}
+    tables: dict[str, Table] = {}
     for name in chosen:
         rivals = [other for other in signals if other != name]
         near = _beside(name, arrays, anywhere=not rivals)

@@ -193,7 +193,7 @@ def _trials(epochs: Any, source: str, span: Span | None, path: Path | None) -> d
 
     columns = copy_signal(read, epochs.ch_names, len(epochs), length)
     table = _describe_channels(epochs, source, columns, path)
-    table.kinds = dict.fromkeys(epochs.ch_names, "feature") | table.kinds
+    table.kinds = {name: table.kinds.get(name, "feature") for name in epochs.ch_names}
 
     names = {code: name for name, code in epochs.event_id.items()}
     classes, codes = np.unique([names[code] for code in epochs.events[:, 2]], return_inverse=True)

@@ -1,7 +1,7 @@
 """Events and annotations as label columns, with no label on the rows between them."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,7 +114,7 @@ def class_name(cell: Any) -> str:
 
 
 def events_of_columns(
-    origin: str, onsets: Any, durations: Any, columns: Mapping[str, Sequence[Any]]
+    origin: str, onsets: Any, durations: Any, columns: Mapping[str, Iterable[Any]]
 ) -> Events:
     """Events from a table of trials. Each column with a few distinct values becomes a label."""
     names = {column: list(map(class_name, cells)) for column, cells in columns.items()}

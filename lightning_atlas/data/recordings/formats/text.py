@@ -21,7 +21,7 @@ from lightning_atlas.data.recordings.formats.layout import (
     is_number,
 )
 from lightning_atlas.data.recordings.formats.signals import VALUES_AT_ONCE
-from lightning_atlas.data.recordings.spill import Columns, kept
+from lightning_atlas.data.recordings.spill import Column, Columns, kept
 from lightning_atlas.data.recordings.table import Table, clean_text
 from lightning_atlas.data.recordings.times import looks_like_time
 from lightning_atlas.errors import InputError
@@ -70,7 +70,8 @@ def read_text(
 
         table = Table(source, Columns({}), doubts=header.doubts, former_names=header.former_names)
         rows = _time_steps(chain(head, rows), header, marks, separator, skipped, table)
-        numbers, parts, pieces = [], [], []
+        numbers, parts = [], []
+        pieces: list[Sequence[Column]] = []
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
             numbers.append(np.array([number for number, _ in chunk]))
             columns = zip(*(cells for _, cells in chunk), strict=True)
@@ -82,8 +83,9 @@ def read_text(
     if not numbers:
         raise InputError(f"{source} has no rows of data. Check header_rows and `comment`.")
     names, table.file_rows = header.names, np.concatenate(numbers)
+    pieces += parts
     for index, name in enumerate(names):
-        table.columns[name] = np.concatenate([piece[index][:] for piece in (*pieces, *parts)])
+        table.columns[name] = np.concatenate([piece[index][:] for piece in pieces])
     table.faults |= {n: ambiguous[i] for i, n in enumerate(names) if i in ambiguous} | header.faults
     _account_for_skipped_rows(table, header, skipped, table.file_rows[0], table.file_rows[-1])
     return table
