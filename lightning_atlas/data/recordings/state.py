@@ -19,8 +19,9 @@ class Trained(NamedTuple):
 
     def state_dict(self) -> dict[str, Any]:
         # A release that reads only format 1 can use the state, unless it would scale wrongly.
-        state = self._asdict() | {"format": 2 if self.scaling.is_by_recording else 1}
-        return state.pop("scaling")._asdict() | state
+        state = self._asdict()
+        del state["scaling"]
+        return {"format": 2 if self.scaling.is_by_recording else 1} | self.scaling._asdict() | state
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> Self:

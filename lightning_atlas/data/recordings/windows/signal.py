@@ -40,7 +40,7 @@ class Signal:
         return torch.from_numpy(self._store.rows(indices)).contiguous()
 
     def _counted(self, channel: np.ndarray) -> np.ndarray:
-        self.num_clipped += np.count_nonzero(np.abs(channel) == np.float32(self.clip))
+        self.num_clipped += int(np.count_nonzero(np.abs(channel) == np.float32(self.clip)))
         return channel
 
 
