@@ -15,6 +15,7 @@ from lightning_atlas import callbacks, distributed
 from lightning_atlas.callbacks import (
     AtlasMonitor,
     Discrepancy,
+    DistributionShift,
     FeatureMonitor,
     KernelPCA,
     LinearProbe,
@@ -106,7 +107,9 @@ def our_method_without_a_seed():
     digits = [(views, views.flatten(1).argmax(1) // 12) for views in VIEWS[:31].split(16)]
     own = {f"{split}_loader": digits for split in ("train", "val", "test")}
     probe = LinearProbe(["whitened"], 5, eigenfunctions=3, **own)
-    return model, RingOfPairs(), [spectrum(num_components=3), probe, AtlasMonitor(211)]
+    other = [((views, views.roll(1, 3)), labels) for views, labels in digits]
+    shift = DistributionShift(other, other, other)
+    return model, RingOfPairs(), [spectrum(num_components=3), probe, AtlasMonitor(211), shift]
 
 
 SCENES = (

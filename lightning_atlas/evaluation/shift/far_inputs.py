@@ -32,7 +32,7 @@ _JUDGED_PER_BATCH = 32
 _LARGEST_MEAN_SQUARE = 10
 """Of the eigenfunctions, whose mean square is 1 on the training data."""
 _CAUSES = {
-    "levels": "their channels' means and spreads",
+    "levels": "their channels' means, spreads and roughness",
     "features": "their features",
     "eigenfunctions": "their eigenfunctions",
 }
@@ -138,12 +138,13 @@ def _some_inputs(data: Any, split: Split) -> Iterator[Tensor]:
 
 
 def _levels(inputs: Tensor) -> Tensor:
-    """`[batch, 2 × channels]`: each channel's mean and spread. A plain vector stays as it is."""
+    """Each channel's mean, spread and roughness, in a row. A plain vector stays as it is."""
     values = inputs.cpu().float() / (255 if inputs.dtype == torch.uint8 else 1)
     if values.ndim <= 2:
         return values.reshape(len(values), -1)
     spread, mean = torch.std_mean(values.flatten(2), dim=2, correction=0)
-    return torch.cat([mean, (spread + 0.01).log()], dim=1)
+    steps = values.diff(dim=-1).abs().flatten(2).mean(2).nan_to_num()  # A window may be one row.
+    return torch.cat([mean, (spread + 0.01).log(), (steps + 0.01).log()], dim=1)
 
 
 def _space(train: Tensor, held_out: Tensor) -> dict[str, Tensor]:
