@@ -47,6 +47,7 @@ DIAGNOSTICS = {
 LOSSES = {
     "source - saved": lambda row: row["source"] - row["saved"],
     "refitted - saved": lambda row: row["refitted"] - row["saved"],
+    "worst_error": lambda row: row["worst_error"],  # Only the toy task knows it.
 }
 
 
@@ -344,9 +345,14 @@ def rank_correlations(rows: list[Row]) -> list[Row]:
         | {
             title: spearmanr(list(map(diagnostic, rows)), list(map(loss, rows))).statistic
             for title, loss in LOSSES.items()
+            if title != "worst_error" or title in rows[0]
         }
         for name, diagnostic in DIAGNOSTICS.items()
     ]
+
+
+def rounded(row: Row) -> Row:
+    return {name: round(v, 4) if isinstance(v, float) else v for name, v in row.items()}
 
 
 def write(rows: list[Row], path: Path) -> None:
@@ -354,8 +360,7 @@ def write(rows: list[Row], path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
-        for row in rows:
-            writer.writerow({k: round(v, 4) if isinstance(v, float) else v for k, v in row.items()})
+        writer.writerows(map(rounded, rows))
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -375,7 +380,7 @@ def main(arguments: list[str] | None = None) -> None:
     measure, folder = options.pop("measure"), options.pop("output")
 
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    rows = list(measure(**options))
+    rows = list(map(rounded, measure(**options)))
     write(rows, folder / f"shift_{measure.__name__}.csv")
     write(rank_correlations(rows), path := folder / f"shift_{measure.__name__}_ranks.csv")
     for model in dict.fromkeys(row["model"] for row in rows):

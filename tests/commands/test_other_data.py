@@ -70,10 +70,10 @@ def test_a_released_run_has_its_basis_scored_and_says_that_it_has_no_probe(tmp_p
     monkeypatch.chdir(shutil.copytree(OLD, tmp_path / "old"))
     signal = np.load("signal.npy")
     table = np.column_stack([5 * signal + 3, signal[:, 0] > np.median(signal[:, 0])])
-    np.save("gain.npy", table)
-    flags = ["--ckpt_path=run/checkpoints/last.ckpt", "--data.path=gain.npy", "--run_name=other"]
+    np.savetxt("gain.csv", table, "%g", ",", header="column_0,column_1,state", comments="")
+    flags = ["--ckpt_path=run/checkpoints/last.ckpt", "--data.path=gain.csv", "--run_name=other"]
     flags += [
-        "--data.label_columns=[column_2]",
+        "--data.label_columns=[state]",
         "--trainer.callbacks+=lightning_atlas.callbacks.LinearProbe",
     ]
     assert main(["test", *flags, "--trainer.callbacks.max_epochs=1"]) == 0
