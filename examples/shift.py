@@ -141,8 +141,8 @@ class Encoded(LightningDataModule):
         views = (self.splits[split][view] for view in ("anchor", "positive"))
         return [tuple(view.tensor_split(part[1])[part[0]][:num_pairs] for view in views)]
 
-    def test_dataloader(self) -> list[Any]:
-        return self.labelled_batches("test")
+    def test_dataloader(self) -> Any:
+        return torch.utils.data.DataLoader(self.splits["test"]["features"][:1])
 
 
 def compare(source: Splits, targets: dict[str, Splits], functions: int) -> Iterator[Row]:
