@@ -184,6 +184,22 @@ class HasAtlas(Protocol):
     def atlas_view(self, inputs: Tensor) -> AtlasView: ...
 
 
+@runtime_checkable
+class HasSamplingRate(Protocol):
+    """Data whose inputs are windows of a signal."""
+
+    def samples_per_second(self) -> float | None:
+        """None when the data does not say."""
+
+
+@runtime_checkable
+class AdaptsToData(Protocol):
+    """An encoder that can leave its sizes to the data, so that one recipe suits any."""
+
+    def adapt(self, input_shape: Sequence[int], sampling_rate: float | None) -> None:
+        """Make the layers, unless they are made. Methods call it before every stage."""
+
+
 class Filters(NamedTuple):
     centres: Tensor
     """`[bands]`: each band's frequency."""

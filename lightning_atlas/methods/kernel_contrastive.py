@@ -12,9 +12,14 @@ from lightning_atlas.errors import InputError, require_at_least, require_choice,
 from lightning_atlas.losses.kernel import nt_logistic_loss, nt_xent_loss, spectral_loss
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
 from lightning_atlas.methods.base.shapes import feature_width
-from lightning_atlas.networks.kernel_heads import HypersphereHead, LinearHead
+from lightning_atlas.networks.kernel_heads import (
+    GaussianHead,
+    HypersphereHead,
+    LinearHead,
+    LogKernelHead,
+)
 
-Head = Literal["linear", "fixed_norm", "hypersphere"]
+Head = Literal["linear", "fixed_norm", "hypersphere", "gaussian"]
 Loss = Literal["spectral", "nt_xent", "nt_logistic", "nt_xent_logistic"]
 Bias = Literal["learned", "global", "none"]
 
@@ -29,11 +34,13 @@ class KernelContrastive(PairMethod):
         encoder: Maps inputs to `[batch, features]`. None picks a small one that suits the data.
         head: `linear` is K = h₁·h₂, and `fixed_norm` is the same with ‖h‖ = `norm`.
             `hypersphere` is log K = ĥ₁·ĥ₂/τ + b₀ + b(a₁) + b(a₂).
-        loss: `spectral` fits any head. The others take log K, and so need the hypersphere.
+            `gaussian` is log K = −‖z₁ − z₂‖²/τ + b₀, on the encoder's features z themselves.
+        loss: `spectral` fits any head. The others take log K, and so need one of the last two.
         bias: The hypersphere's biases: b₀ and b(a) (`learned`), b₀ alone (`global`), or `none`.
+            The Gaussian has b₀ alone, unless this is `none`.
         embedding_dim: The width of h.
         norm: The length of h in the `fixed_norm` head.
-        temperature: The hypersphere's τ at the start.
+        temperature: τ at the start.
         learn_temperature: Whether τ is trained.
         negative_weight: ν, the weight of the negatives in the logistic loss.
         learning_rate: The rate of the default optimizer, Adam.
@@ -43,7 +50,7 @@ class KernelContrastive(PairMethod):
         input_shape: The shape of one input. None takes it from the data.
     """
 
-    head: LinearHead | HypersphereHead
+    head: LinearHead | LogKernelHead
 
     compares_pairs = True
 
@@ -71,7 +78,7 @@ class KernelContrastive(PairMethod):
         require_at_least(1, embedding_dim=embedding_dim)
         require_positive(norm=norm, temperature=temperature, negative_weight=negative_weight)
         require_positive(scalar_learning_rate=scalar_learning_rate)
-        if loss != "spectral" and head != "hypersphere":
+        if loss != "spectral" and head not in ("hypersphere", "gaussian"):
             raise InputError(
                 f"loss={loss!r} takes the kernel's logarithm, and head={head!r} can give negative "
                 "values. Use head='hypersphere', or loss='spectral'."
@@ -85,15 +92,13 @@ class KernelContrastive(PairMethod):
 
     def build_heads(self, encoded: Any) -> None:
         widths = feature_width(encoded), self.embedding_dim
+        # NT-Xent cannot see b₀, so Adam would only amplify its gradient's rounding errors.
+        global_bias = self.bias_name != "none" and self.kernel_has_scale
+        scalars = self.temperature, self.learn_temperature, global_bias
         if self.head_name == "hypersphere":
-            self.head = HypersphereHead(
-                *widths,
-                self.temperature,
-                self.learn_temperature,
-                # NT-Xent cannot see b₀, so Adam would only amplify its gradient's rounding errors.
-                global_bias=self.bias_name != "none" and self.kernel_has_scale,
-                input_bias=self.bias_name == "learned",
-            )
+            self.head = HypersphereHead(*widths, *scalars, input_bias=self.bias_name == "learned")
+        elif self.head_name == "gaussian":
+            self.head = GaussianHead(*scalars)
         else:
             self.head = LinearHead(*widths, self.norm if self.head_name == "fixed_norm" else None)
 
@@ -102,7 +107,7 @@ class KernelContrastive(PairMethod):
         columns, first_row = distributed.gather(columns), distributed.first_row(len(rows))
         if self.loss_name == "spectral":
             return {"spectral": spectral_loss(self.kernel(rows, columns), first_row)}
-        assert isinstance(self.head, HypersphereHead)
+        assert isinstance(self.head, LogKernelHead)
         log_kernel = self.head.log_kernel(rows, columns)
         terms = {}
         if self.loss_name in ("nt_xent", "nt_xent_logistic"):

@@ -3,7 +3,18 @@
 from lightning_atlas.networks.atlas import AtlasHead
 from lightning_atlas.networks.count_encoder import CountEncoder
 from lightning_atlas.networks.encoders import MLP, ConvNet
+from lightning_atlas.networks.filter_bank import FilterBank
 from lightning_atlas.networks.patch_encoder import PatchEncoder
 from lightning_atlas.networks.resnet import ResNet
+from lightning_atlas.networks.temporal import TemporalConvNet
 
-__all__ = ["MLP", "AtlasHead", "ConvNet", "CountEncoder", "PatchEncoder", "ResNet"]
+__all__ = [
+    "MLP",
+    "AtlasHead",
+    "ConvNet",
+    "CountEncoder",
+    "FilterBank",
+    "PatchEncoder",
+    "ResNet",
+    "TemporalConvNet",
+]

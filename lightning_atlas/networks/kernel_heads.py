@@ -35,15 +35,41 @@ class LinearHead(nn.Module):
         return precise_product(left, right.T)
 
 
-class HypersphereHead(nn.Module):
-    """log K = ĥ(a₁) · ĥ(a₂) / τ + b₀ + b(a₁) + b(a₂), where ĥ has length 1.
-
-    An embedding is ĥ / √τ, followed by one column that holds b₀ / 2 + b(a).
-    """
+class LogKernelHead(nn.Module):
+    """log K = u(a₁) · u(a₂) + c(a₁) + c(a₂). An embedding is u, followed by a column of c."""
 
     initial_global_bias = -2.0
     largest_log_kernel = 20.0
     """`kernel` stops at e to this power, so that its square and gradients fit in float32."""
+
+    def __init__(self, temperature: float, learn_temperature: bool, global_bias: bool) -> None:
+        super().__init__()
+        start = self.initial_global_bias if global_bias else 0.0
+        self.global_bias = nn.Parameter(torch.tensor(start), global_bias)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)), learn_temperature)
+
+    @full_precision
+    def log_kernel(self, left: Tensor, right: Tensor) -> Tensor:
+        return torch.addmm(left[:, -1:] + right[:, -1], left[:, :-1], right[:, :-1].T)
+
+    def kernel(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.log_kernel(left, right).clamp(max=self.largest_log_kernel).exp()
+
+
+class GaussianHead(LogKernelHead):
+    """log K = −‖z₁ − z₂‖² / τ + b₀, where z is the features themselves."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        vectors = at_least_float32(features) * (-self.log_temperature / 2).exp()
+        bias = self.global_bias / 2 - vectors.square().sum(1, keepdim=True)
+        return torch.cat([math.sqrt(2) * vectors, bias], dim=1)
+
+
+class HypersphereHead(LogKernelHead):
+    """log K = ĥ(a₁) · ĥ(a₂) / τ + b₀ + b(a₁) + b(a₂), where ĥ has length 1.
+
+    An embedding is ĥ / √τ, followed by one column that holds b₀ / 2 + b(a).
+    """
 
     def __init__(
         self,
@@ -54,12 +80,9 @@ class HypersphereHead(nn.Module):
         global_bias: bool,
         input_bias: bool,
     ) -> None:
-        super().__init__()
+        super().__init__(temperature, learn_temperature, global_bias)
         self.projection = nn.Linear(in_features, width)
         self.input_bias = nn.Linear(in_features, 1, bias=False) if input_bias else None
-        start = self.initial_global_bias if global_bias else 0.0
-        self.global_bias = nn.Parameter(torch.tensor(start), global_bias)
-        self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)), learn_temperature)
 
     def forward(self, features: Tensor) -> Tensor:
         vectors = _directions(self.projection(features)) * (-self.log_temperature / 2).exp()
@@ -67,13 +90,6 @@ class HypersphereHead(nn.Module):
         if self.input_bias is not None:
             bias = bias + at_least_float32(self.input_bias(features))
         return torch.cat([vectors, bias], dim=1)
-
-    @full_precision
-    def log_kernel(self, left: Tensor, right: Tensor) -> Tensor:
-        return torch.addmm(left[:, -1:] + right[:, -1], left[:, :-1], right[:, :-1].T)
-
-    def kernel(self, left: Tensor, right: Tensor) -> Tensor:
-        return self.log_kernel(left, right).clamp(max=self.largest_log_kernel).exp()
 
 
 class EigenfunctionHead(nn.Module):

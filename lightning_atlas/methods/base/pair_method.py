@@ -16,7 +16,14 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lightning_atlas import distributed
 from lightning_atlas.compat import trainer_of
-from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY, as_pair, inputs_of
+from lightning_atlas.contracts import (
+    CHECKPOINT_FORMAT,
+    CHECKPOINT_KEY,
+    AdaptsToData,
+    HasSamplingRate,
+    as_pair,
+    inputs_of,
+)
 from lightning_atlas.copies import copy_of, forget_training
 from lightning_atlas.errors import AtlasWarning, InputError, require_positive
 from lightning_atlas.evaluation.unscaled import TrainingUnits
@@ -158,6 +165,7 @@ class PairMethod(LightningModule, ABC):
         shape = peek_input_shape(self.trainer)
         if shape is None:
             return
+        self._adapt_encoder(shape, getattr(self.trainer, "datamodule", None))
         if not self._shape_is_fixed:
             self.build(shape)
         elif shape != self.input_shape:
@@ -176,7 +184,15 @@ class PairMethod(LightningModule, ABC):
             twin._make_layers(self.input_shape)
         return twin
 
+    def _adapt_encoder(self, input_shape: tuple[int, ...], data: object = None) -> None:
+        if not self._has_default_encoder and isinstance(self.encoder, AdaptsToData):
+            rate = data.samples_per_second() if isinstance(data, HasSamplingRate) else None
+            with seeded(self.init_seed), torch.inference_mode(False):
+                self.encoder.adapt(input_shape, rate)
+            self._remember("encoder", self.encoder)
+
     def _make_layers(self, input_shape: tuple[int, ...]) -> None:
+        self._adapt_encoder(input_shape)
         with seeded(self.init_seed), torch.inference_mode(False):
             if self._has_default_encoder:
                 self.encoder = self.default_encoder(input_shape)
