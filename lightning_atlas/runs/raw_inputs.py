@@ -36,6 +36,8 @@ def as_samples(raw: Any, shape: Sequence[int] | None, meaning: str) -> Tensor:
     if shape is not None and values.shape == tuple(shape):
         values = values[None]
     if not values.ndim or (shape is not None and values.shape[1:] != tuple(shape)):
-        wanted = ", ".join(map(str, ["samples", *(shape or ["..."])]))
-        raise InputError(f"The input has shape {list(values.shape)}. Give [{wanted}]: {meaning}.")
+        wanted = ", ".join(map(str, shape)) if shape else "..."
+        raise InputError(
+            f"The input has shape {list(values.shape)}. Give [samples, {wanted}]: {meaning}."
+        )
     return torch.from_numpy(values.astype(values.dtype.newbyteorder("="), order="C"))

@@ -101,9 +101,8 @@ def quiet_trainer(device: torch.device, precision: Any) -> Trainer:
     """One that only says where and how to compute. It ignores any cluster that we run on."""
     if precision == "16-mixed" and device.type == "cpu":
         precision = "32-true"  # Lightning would fall back to bfloat16, which has fewer digits.
-    logger = logging.getLogger("lightning.pytorch")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))  # Which logger speaks depends on the imports.
     try:
         with warnings.catch_warnings(action="ignore"):
             return Trainer(
@@ -117,4 +116,4 @@ def quiet_trainer(device: torch.device, precision: Any) -> Trainer:
                 enable_model_summary=False,
             )
     finally:
-        logger.setLevel(level)
+        logging.disable(disabled)

@@ -19,7 +19,12 @@ from torch.utils.data import DataLoader
 from lightning_atlas import load_run
 from lightning_atlas.callbacks import KernelPCA, RunReport
 from lightning_atlas.cli import main
-from lightning_atlas.data import ImageFolderDataModule, MNISTDataModule, SequenceDataModule
+from lightning_atlas.data import (
+    ImageFolderDataModule,
+    ManifoldsDataModule,
+    MNISTDataModule,
+    SequenceDataModule,
+)
 from lightning_atlas.data.mnist.files import read_mnist
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import KernelContrastive, SimCLR
@@ -155,13 +160,13 @@ def test_a_folder_of_test_scores_uses_the_checkpoint_that_it_scored(tmp_path):
     flags = ["--config=manifolds.yaml", "--trainer.callbacks=[]"]
     folder, _ = fit_and_predict(tmp_path, *flags)
     main(["test", f"--ckpt_path={folder}/checkpoints/last.ckpt", "--run_name=scored"])
-    points = np.random.default_rng(0).uniform(-1, 1, (5, 32))
+    points = ManifoldsDataModule().labelled_batches("test")[0][0].double().numpy()
     run = load_run(tmp_path / "scored")
     with torch.no_grad():
         np.testing.assert_array_equal(run.transform(points), run.model(torch.tensor(points)))
     with pytest.raises(InputError, match=r"Give \[samples, 32\]"):
         run.transform(points.T)
-    with pytest.raises(InputError, match="such as .*moved"):
+    with pytest.raises(InputError, match=r"such as .*moved"):
         load_run(tmp_path)
     shutil.rmtree(folder)
     with pytest.raises(InputError, match="which is not there"):
@@ -280,7 +285,7 @@ def test_your_own_module_and_data_are_passed_again(fit, tmp_path):
     inputs = np.random.default_rng(0).normal(size=(3, 5))
     with pytest.raises(InputError, match="as `model=`"):
         load_run(tmp_path)
-    with pytest.raises(InputError, match="Doubled is not rebuilt.*`data=`"):
+    with pytest.raises(InputError, match=r"Doubled is not rebuilt.*`data=`"):
         load_run(tmp_path, model=Mine()).transform(inputs)
     run = load_run(tmp_path, model=Mine(), data=Doubled())
     expected = model(2 * torch.tensor(inputs).float()).detach()

@@ -56,7 +56,7 @@ def test_a_file_equals_its_images_unpacked_into_folders(shape, opened, tmp_path)
 def test_missing_splits_come_from_train_and_the_test_split_stays(opened):
     arrays = medmnist()
     data = opened({key: array for key, array in arrays.items() if "val" not in key})
-    assert {split: len(labelled(data, split)) for split in COUNTS} == dict(train=36, val=4, test=12)
+    assert [len(labelled(data, split)) for split in COUNTS] == [36, 4, 12]
     assert labelled(data, "test") == labelled(opened(arrays), "test")
     for alone in ({"images": arrays["train_images"]}, {"x_train": arrays["train_images"]}):
         data = opened(alone)
