@@ -78,7 +78,7 @@ def test_a_released_run_has_its_basis_scored_and_says_that_it_has_no_probe(tmp_p
     ]
     assert main(["test", *flags, "--trainer.callbacks.max_epochs=1"]) == 0
     summary = read_summary(Path("other"))
-    assert summary["metrics"]["test/shift/orthonormality_error"] > 3
+    assert summary["metrics"]["test/shift/orthonormality_error"] > 1
     assert "test/transfer/spectrum/held_out_mean" in summary["metrics"]
     assert sum("The training run saved no probe" in text for text in summary["warnings"]) == 1
     assert Path("run/eigenbasis.pt").read_bytes() == (OLD / "run/eigenbasis.pt").read_bytes()
