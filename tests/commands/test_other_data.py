@@ -82,5 +82,13 @@ def test_a_released_run_has_its_basis_scored_and_says_that_it_has_no_probe(tmp_p
     assert "test/transfer/spectrum/held_out_mean" in summary["metrics"]
     assert sum("The training run saved no probe" in text for text in summary["warnings"]) == 1
     assert Path("run/eigenbasis.pt").read_bytes() == (OLD / "run/eigenbasis.pt").read_bytes()
-    with pytest.warns(AtlasWarning, match="far from the training data"):
-        load_run("run").transform(10 * signal + 10)
+
+
+def test_without_a_sample_the_basis_tells_far_inputs(folder, tmp_path):
+    no_sample = shutil.ignore_patterns("training_sample.pt")
+    run = load_run(shutil.copytree(folder / "run", tmp_path / "run", ignore=no_sample))
+    held_out = np.loadtxt(folder / "own.csv", delimiter=",", skiprows=1)[-250:, 1:3]
+    with warnings.catch_warnings(action="error", category=AtlasWarning):
+        run.transform(held_out)
+    with pytest.warns(AtlasWarning, match="by their eigenfunctions"):
+        run.transform(10 * held_out + 10)
