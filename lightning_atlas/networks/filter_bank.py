@@ -32,7 +32,7 @@ class FilterBank(nn.Module):
         sampling_rate: In Hz. A method takes it from the data along with `channels`. Without any,
             frequencies are in cycles per 100 samples.
         features: The width of the output.
-        bands: The number of bands. They start evenly spaced, and half a spacing wide.
+        bands: The number of bands. They start evenly spaced, and one spacing wide.
         spatial_filters: The number of spatial filters in each band.
         lowest: The first band's centre at the start.
         highest: The last band's centre at the start, or 0.48 of the sampling rate if that is less.
@@ -43,8 +43,8 @@ class FilterBank(nn.Module):
         channels: int | None = None,
         sampling_rate: float | None = None,
         features: int = 32,
-        bands: int = 48,
-        spatial_filters: int = 4,
+        bands: int = 96,
+        spatial_filters: int = 1,
         lowest: float = 2.0,
         highest: float = 48.0,
     ) -> None:
@@ -126,7 +126,7 @@ class FilterBank(nn.Module):
         self.channels = channels
         # Both are in units of the spacing, so that one learning rate suits any range of bands.
         self.shifts = nn.Parameter(torch.zeros(self.bands))
-        self.log_widths = nn.Parameter(torch.full((self.bands,), math.log(0.5)))
+        self.log_widths = nn.Parameter(torch.zeros(self.bands))
         shape = self.bands, self.spatial_filters, channels
         self.spatial = nn.Parameter(torch.randn(shape) / channels**0.5)
         self.projection = nn.Linear(self.bands * (self.spatial_filters + 1), self.features)
@@ -143,9 +143,9 @@ class FilterBank(nn.Module):
         """The frequencies, and `[batch, channels, 2, frequencies]`: real and imaginary parts."""
         require_windows(self, inputs, self.channels)
         taper = _tukey(inputs.shape[-1], inputs)
-        # Short windows are padded, so that there are about two frequencies to a band.
-        size = max(len(taper), 2 * round(self._rate / self._spacing / 32) * 32)
-        top = self.lowest + self._spacing * (self.bands + 1)
+        # Short windows are padded, so that there are about as many frequencies as bands.
+        size = max(len(taper), 64 * round(self._rate / self._spacing / 64))
+        top = self.lowest + self._spacing * (self.bands + 3)
         count = min(int(top * size / self._rate), size // 2) + 1
         centred = inputs - inputs.mean(-1, keepdim=True)
         spectra = torch.fft.rfft(centred * (taper / taper.norm()), size)[..., :count]
