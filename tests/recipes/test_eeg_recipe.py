@@ -1,0 +1,58 @@
+import json
+
+import mne
+import numpy as np
+import pytest
+
+from lightning_atlas import load_run
+from lightning_atlas.cli import main
+
+RATE, RHYTHMS = 128, (9, 27)
+
+
+def write_subject(folder, seed):
+    """Noise with a rhythm that changes every 6 s, and lies on other channels in each subject."""
+    rng = np.random.default_rng(seed)
+    classes = rng.permutation([0, 1] * 6)
+    hertz = np.repeat(np.take(RHYTHMS, classes), 6 * RATE)
+    rhythm = np.sin(2 * np.pi * hertz * np.arange(len(hertz)) / RATE)
+    signal = rng.normal(size=(3, len(hertz))) + 1.5 * np.roll([1, 0.5, 0], seed)[:, None] * rhythm
+    raw = mne.io.RawArray(1e-5 * signal, mne.create_info(3, RATE, "eeg"), verbose="error")
+    raw.set_annotations(mne.Annotations(6 * np.arange(12), 6, classes.astype(str)))
+    folder.mkdir(parents=True)
+    raw.save(folder / "a_raw.fif", verbose="error")
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+def test_the_recipe_finds_rhythms_that_it_was_not_told(tmp_path):
+    for subject in range(3):
+        write_subject(tmp_path / f"eeg/s{subject}", subject)
+    run, file = tmp_path / "run", tmp_path / "eeg/s1/a_raw.fif"
+    small = [
+        "--trainer.max_steps=100",
+        "--data.batch_size=32",
+        "--data.stride=16",
+        "--data.event_span=[1,5]",
+    ]
+    where = [f"--trainer.default_root_dir={tmp_path}", "--run_name=run"]
+    data = f"--data.path={tmp_path / 'eeg'}"
+    assert (
+        main(["fit", "--config=eeg.yaml", data, *small, *where, "--trainer.accelerator=cpu"]) == 0
+    )
+
+    summary = json.loads((run / "summary.json").read_text(encoding="utf-8"))
+    trained, untrained = (
+        summary["metrics"][f"test/{prefix}whitened_probe/accuracy"] for prefix in ("", "untrained/")
+    )
+    assert trained > max(0.9, untrained)
+    assert "pretrained without labels" in summary["data"]["not_held_out"]
+    saved = load_run(run)
+    filters = saved.model.encoder.filters()
+    leading = filters.centres[filters.importance.sum(1).argmax()]
+    assert min(abs(leading - hertz) for hertz in RHYTHMS) < 1
+    assert (run / "figures/filters.png").exists()
+
+    checkpoint, output = run / "checkpoints/last.ckpt", tmp_path / "out.npz"
+    arguments = [f"--ckpt_path={checkpoint}", f"--data.path={file}", f"--output={output}"]
+    assert main(["predict", *arguments]) == 0
+    np.testing.assert_array_equal(saved.transform(file), np.load(output)["embeddings"])
