@@ -61,7 +61,8 @@ class SavedRun:
     def _apply(self, function: Callable[[Subject, Tensor], Tensor], raw: Any) -> Any:
         if isinstance(self._data, InputError):
             raise InputError(str(self._data))
-        trainer, outputs = quiet_trainer(self.model.device, self._precision), []
+        trainer = quiet_trainer(self.model.device, self._precision)
+        outputs: list[Tensor] = []
         with held_still(self.model, trainer, self._data, is_alone=True) as subject:
             for inputs in self._batches(raw):
                 if not outputs and is_our_method(self.model):
