@@ -1,6 +1,7 @@
 """Our own method for game frames: predict the next frame's edges through a narrow layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -94,35 +95,33 @@ class EdgePrediction(PairMethod):
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        self._fit_once()
+        self.fit_statistics(partial(training_anchors, self.trainer))
 
     def on_train_start(self) -> None:
         """Lightning's Tuner trains before `on_fit_start` is called."""
         super().on_train_start()
-        self._fit_once()
+        self.fit_statistics(partial(training_anchors, self.trainer))
 
-    def _fit_once(self) -> None:
+    def fit_statistics(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
         if not self.is_fitted:
-            self._fit_edges()
-            self._fit_untrained_whitening()
+            self._fit_edges(anchors)
+            self._fit_untrained_whitening(anchors)
             self.is_fitted.fill_(True)
 
-    def _fit_edges(self) -> None:
-        batches = [
-            as_bytes(frames) for frames in training_anchors(self.trainer, _BACKGROUND_FRAMES)
-        ]
+    def _fit_edges(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
+        batches = [as_bytes(frames) for frames in anchors(_BACKGROUND_FRAMES)]
         sample = distributed.gather_rows(torch.cat(batches) if batches else None)
         if sample is None:
             raise InputError("The training split has no pairs. Give EdgePrediction more data.")
         self.edges.background.copy_(sample.median(dim=0).values)
-        tally = self.edges.tally(training_anchors(self.trainer, self.num_fitted_frames))
+        tally = self.edges.tally(anchors(self.num_fitted_frames))
         self.edges.keep_commonest(distributed.sum_across(tally))
 
     @torch.no_grad()
-    def _fit_untrained_whitening(self) -> None:
+    def _fit_untrained_whitening(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
         control = self.untrained_copy().to(self.device).eval()
         sums = torch.zeros_like(self.untrained_moments, dtype=torch.float64, device="cpu")
-        for frames in training_anchors(self.trainer, self.num_fitted_frames):
+        for frames in anchors(self.num_fitted_frames):
             sums += moment_sums(control.encode(frames.to(self.device))).cpu()
         sums = distributed.sum_across(sums)
         self.untrained_moments.copy_(sums / sums[0, 0])

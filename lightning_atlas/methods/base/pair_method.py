@@ -310,6 +310,26 @@ class PairMethod(LightningModule, ABC):
     def _is_fitting(self) -> bool:
         return trainer_of(self) is not None and self.trainer.state.fn == "fit"
 
+    # Training without a Trainer
+
+    def copy_for(self, input_shape: Sequence[int], encoder: nn.Module | None, seed: int) -> Self:
+        """A copy for inputs of this shape. Layers that it must make anew start from `seed`."""
+        twin = copy_of(self)
+        if encoder is not None:
+            twin.encoder, twin._has_default_encoder, twin.input_shape = encoder, False, None
+        if twin.input_shape != tuple(input_shape):
+            twin.init_seed = seed
+            twin.build(input_shape)
+        return twin
+
+    def fit_statistics(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
+        """Fit what needs no gradients. `anchors(n)` gives batches of about n training inputs."""
+
+    def loss_at(self, step: int, anchor: Tensor, positive: Tensor) -> Tensor:
+        """The loss of a training step, with no logging."""
+        self._noise_key = torch.full((), step, device=anchor.device)
+        return torch.stack(list(self.loss_terms(anchor, positive).values())).sum()
+
     # Optimising
 
     def make_optimizer(self) -> Optimizer:
