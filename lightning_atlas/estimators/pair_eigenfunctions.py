@@ -1,0 +1,269 @@
+"""From pairs to eigenfunctions in one scikit-learn transformer."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin
+from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from lightning_atlas import distributed
+from lightning_atlas.errors import AtlasWarning, InputError, require_positive
+from lightning_atlas.estimators.basis import Fit
+from lightning_atlas.estimators.doubts import spectrum_doubts
+from lightning_atlas.estimators.inputs import (
+    OneRecordingMixin,
+    RecordingListMixin,
+    checked_parts,
+    checked_rows,
+)
+from lightning_atlas.estimators.models import make_model
+from lightning_atlas.estimators.pairs import Pairs, Scaling, SeenPairs, Split, Windows
+from lightning_atlas.estimators.training import Training
+from lightning_atlas.methods.base import PairMethod
+from lightning_atlas.methods.base.plain_defaults import plain_defaults
+from lightning_atlas.randomness import seeded
+
+_SMALLEST_INTEGERS = {"n_components": 1, "window": 1, "lag": 1, "max_steps": 0, "batch_size": 2}
+
+
+class PairEigenfunctions(
+    RecordingListMixin, ClassNamePrefixFeaturesOutMixin, OneRecordingMixin, BaseEstimator
+):
+    """The functions of the data that change least from an anchor to its positive.
+
+    It trains a method on the pairs, and solves for the eigenfunctions within the learned features
+    by Rayleigh-Ritz. See docs/reference/estimator.md.
+
+    Args:
+        n_components: How many eigenfunctions to find, counting the constant one, which is first.
+        window: Rows in one input. With more than 1, the encoder gets `[batch, channels, window]`.
+        lag: Rows from the anchor's start to the positive's.
+        method: The name of a method, or an instance, which is copied. None is the spectral loss.
+        encoder: The name of an encoder, or any `nn.Module`, which is copied. None leaves the
+            choice to the method.
+        cca: Whether time has a direction, or anchor and positive differ in kind. It gives
+            singular values and the anchor's singular functions.
+        max_steps: The most training steps. Training ends sooner once validation stops improving.
+        batch_size: Pairs in a step.
+        learning_rate: The starting rate, unless `method` is an instance. None keeps the method's.
+        validation_fraction: The share of the pairs that the network is not trained on.
+        sampling_rate: Rows a second, for timescales in seconds and for `encoder="FilterBank"`.
+        device: Where to train. The fitted model is on the CPU.
+        random_state: Decides the starting weights and the batches. None differs at every fit.
+
+    Attributes:
+        eigenvalues_: `[n_components]`, descending from 1, estimated on all pairs.
+        timescales_: The implied timescales −lag / ln λ, in rows or seconds. The first is infinite,
+            and an eigenvalue that is not positive has NaN.
+        standard_errors_: The approximate sampling error of `eigenvalues_`.
+        validation_eigenvalues_: The eigenvalues, on the validation pairs, of functions that were
+            fitted to the training pairs alone.
+        untrained_eigenvalues_: `eigenvalues_` of the untrained control.
+        untrained_validation_eigenvalues_: `validation_eigenvalues_` of the untrained control.
+        validation_scores_: The validation score at each step where it was checked.
+        model_: The trained method. It takes scaled inputs.
+    """
+
+    # With metadata routing on, a search or a Pipeline passes `positives` along unasked.
+    __metadata_request__fit: ClassVar = {"positives": True}
+    __metadata_request__score: ClassVar = {"positives": True}
+
+    def __init__(
+        self,
+        n_components: int = 4,
+        window: int = 1,
+        lag: int = 1,
+        *,
+        method: str | PairMethod | None = None,
+        encoder: str | nn.Module | None = None,
+        cca: bool = False,
+        max_steps: int = 3000,
+        batch_size: int = 256,
+        learning_rate: float | None = None,
+        validation_fraction: float = 0.15,
+        sampling_rate: float | None = None,
+        device: str = "cpu",
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.window = window
+        self.lag = lag
+        self.method = method
+        self.encoder = encoder
+        self.cca = cca
+        self.max_steps = max_steps
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.validation_fraction = validation_fraction
+        self.sampling_rate = sampling_rate
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, positives: Any = None) -> Self:
+        """Learn from one recording, a list of them, or explicit pairs.
+
+        Args:
+            X: `[time, channels]` or `[time, channels, height, width]`, or a list of those. With
+                `positives`, the anchors.
+            y: Ignored.
+            positives: The positive of each row of X.
+        """
+        self._check_settings(positives)
+        vars(self).pop("eigenvalues_", None)  # A fit that fails leaves no mix of old and new.
+        parts = checked_parts(self, X, positives, reset=True)
+        if positives is None and getattr(y, "shape", None) == parts[0].shape:
+            _warn("y is ignored. If it holds the positives of X, call fit(X, positives=y).")
+        self._row_shape, self._has_explicit_pairs = parts[0].shape[1:], positives is not None
+        self._window, self._lag = self.window, self.lag
+        self._scaling = Scaling.of(np.concatenate(parts))
+        with torch.inference_mode(False), plain_defaults(), seeded(self._seed()):
+            pairs = self._pairs(parts, self._has_explicit_pairs)
+            split = self._split(pairs, sum(map(len, parts)))
+            has_settled = self._learn(split)
+        self._seen = SeenPairs(pairs)
+
+        self.model_ = self._fit.model
+        self._n_features_out = self.n_components
+        self.validation_eigenvalues_ = self._fit.validation.eigenvalues.numpy()
+        self.untrained_eigenvalues_ = self._control.spectrum.eigenvalues.numpy()
+        self.untrained_validation_eigenvalues_ = self._control.validation.eigenvalues.numpy()
+        validation_share = len(split.validation) / len(pairs)
+        self.standard_errors_ = self._fit.validation.standard_errors.numpy() * validation_share**0.5
+        self.eigenvalues_ = self._fit.spectrum.eigenvalues.numpy().copy()
+        self.timescales_ = _timescales(self.eigenvalues_, self.lag / (self.sampling_rate or 1))
+        for doubt in spectrum_doubts(self._fit, self.cca, len(split.validation), has_settled):
+            _warn(doubt)
+        return self
+
+    def score(self, X: Any, y: Any = None, positives: Any = None) -> float:
+        """The sum of the functions' eigenvalues on new data, of any form that `fit` takes.
+
+        It lies between 1, for functions that are noise, and `n_components`. Higher is better.
+        """
+        pairs = self._held_out_pairs(X, positives)
+        return self._fit.score(pairs)
+
+    def untrained_score(self, X: Any, y: Any = None, positives: Any = None) -> float:
+        """`score` of the untrained control: the same solver on the features of random weights."""
+        pairs = self._held_out_pairs(X, positives)
+        return self._control.score(pairs)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "eigenvalues_")
+
+    def _learn(self, split: Split) -> bool:
+        """Fit the model and its control. Returns whether training ran until it had settled."""
+        model = make_model(self, split.training.windows.shape)
+        training = Training(split, self.n_components, self.cca, self.batch_size)
+        model.fit_statistics(training.anchors)
+        control = model.untrained_copy()
+        self._control = Fit.of(control.to(self.device), split, self.n_components, self.cca)
+        self.validation_scores_, has_settled = training.run(model.to(self.device), self.max_steps)
+        self._fit = Fit.of(model, split, self.n_components, self.cca)
+        return has_settled
+
+    def _transform_recording(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        rows = self._scaled(checked_rows(self, X, reset=False))
+        if len(rows) < self._window:
+            raise InputError(f"X has {len(rows)} rows, and one window needs {self._window}.")
+        starts = (torch.arange(len(rows)) - self._window // 2).clamp(0, len(rows) - self._window)
+        return self._fit.functions(Windows(rows, self._window), starts).numpy()
+
+    def _scaled(self, rows: np.ndarray) -> torch.Tensor:
+        if rows.shape[1:] != self._row_shape:
+            raise InputError(
+                f"The rows of X have shape {list(rows.shape[1:])}, and those that were fitted had "
+                f"{list(self._row_shape)}. Pass rows of that shape."
+            )
+        return self._scaling(rows)
+
+    def _pairs(self, parts: list[np.ndarray], are_explicit: bool) -> Pairs:
+        rows, lengths = self._scaled(np.concatenate(parts)), [len(part) for part in parts]
+        if are_explicit:
+            return Pairs.of_halves(rows)
+        span = self._window + self._lag
+        if max(lengths) < span:
+            raise InputError(
+                f"A pair needs window + lag = {span} rows, and the longest recording has "
+                f"{max(lengths)} sample(s). Rows must be time, and columns channels."
+            )
+        if too_short := [index for index, length in enumerate(lengths) if length < span]:
+            _warn(
+                f"{len(too_short)} recording(s), first X[{too_short[0]}], have under {span} rows "
+                "and give no pair. Lower window or lag to use them."
+            )
+        return Pairs.in_recordings(rows, lengths, self._window, self._lag)
+
+    def _split(self, pairs: Pairs, num_rows: int) -> Split:
+        split = pairs.split(self.validation_fraction)
+        if len(split.training) < 2 or len(split.validation) < 1:
+            raise InputError(
+                f"{num_rows} samples give {len(pairs)} pair(s), too few to train and validate on. "
+                "Give more data, or lower window or lag."
+            )
+        return split
+
+    def _held_out_pairs(self, X: Any, positives: Any) -> Pairs:
+        check_is_fitted(self)
+        if self._has_explicit_pairs and positives is None:
+            raise InputError(
+                "This estimator was fitted on explicit pairs, so pass `positives` here too. In a "
+                "search, first call sklearn.set_config(enable_metadata_routing=True)."
+            )
+        _require_single_rows(positives, self._window, self._lag)
+        pairs = self._pairs(checked_parts(self, X, positives, reset=False), positives is not None)
+        if self._seen.are_among(pairs):
+            _warn("X has pairs that were fitted, so this score is not held out. Score other data.")
+        return pairs
+
+    def _check_settings(self, positives: Any) -> None:
+        for name, smallest in _SMALLEST_INTEGERS.items():
+            check_scalar(getattr(self, name), name, Integral, min_val=smallest)
+        bounds = {"min_val": 0, "max_val": 1, "include_boundaries": "neither"}
+        check_scalar(self.validation_fraction, "validation_fraction", Real, **bounds)
+        check_scalar(self.cca, "cca", (bool, np.bool_))
+        rates = {"learning_rate": self.learning_rate, "sampling_rate": self.sampling_rate}
+        require_positive(**{name: rate for name, rate in rates.items() if rate is not None})
+        _require_single_rows(positives, self.window, self.lag)
+        try:
+            torch.empty(0, device=self.device)
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"There is no device {self.device!r} here. Use 'cpu'.") from error
+        if distributed.world_size() > 1:
+            raise InputError(
+                "PairEigenfunctions trains in one process, and the methods would exchange batches "
+                "with the rest of this process group. Fit it before or after distributed training."
+            )
+        if self.lag < self.window:
+            _warn(
+                f"With lag={self.lag} and window={self.window}, a pair's windows share rows, so "
+                f"even white noise has high eigenvalues. Set lag to {self.window} or more."
+            )
+
+    def _seed(self) -> int:
+        if self.random_state is None:  # scikit-learn would draw from NumPy's global generator.
+            return int(np.random.default_rng().integers(2**31))
+        return int(check_random_state(self.random_state).randint(2**31))
+
+
+def _require_single_rows(positives: Any, window: int, lag: int) -> None:
+    if positives is not None and (window, lag) != (1, 1):
+        raise InputError(
+            "window and lag make pairs from a recording, so leave them at 1 with `positives`. "
+            "Explicit pairs of windows are [pairs, channels, time]."
+        )
+
+
+def _timescales(eigenvalues: np.ndarray, lag: float) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return lag / np.abs(np.log(np.where(eigenvalues > 0, eigenvalues.clip(max=1), np.nan)))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, AtlasWarning, stacklevel=3)

@@ -1,0 +1,128 @@
+"""Scaled rows, and the positive pairs of windows in them."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+from zlib import crc32
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_MOST_VALIDATION_BLOCKS = 50
+_SPANS_PER_BLOCK = 50
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Standardises each channel, and brings images to [0, 1] as our image encoders expect."""
+
+    origin: np.ndarray
+    unit: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> Self:
+        if rows.ndim == 4:
+            low, high = (0, 255) if rows.dtype == np.uint8 else (rows.min(), rows.max())
+            return cls(np.array(float(low)), np.array(float(high) - float(low) or 1.0))
+        axes = (0, *range(2, rows.ndim))
+        mean = rows.mean(axes, np.float64, keepdims=True)
+        spread = rows.std(axes, np.float64, keepdims=True)
+        return cls(mean, np.where(spread > 1e-12 * np.abs(mean), spread, 1))
+
+    def __call__(self, rows: np.ndarray) -> Tensor:
+        if rows.dtype == np.uint8 and rows.ndim == 4 and (self.origin, self.unit) == (0, 255):
+            return torch.from_numpy(rows.copy())  # The method divides each batch by 255.
+        return torch.from_numpy(((rows - self.origin) / self.unit).astype(np.float32, order="C"))
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Runs of `length` rows, each named by its first row."""
+
+    rows: Tensor
+    length: int
+
+    def __getitem__(self, starts: Tensor) -> Tensor:
+        """`[batch, channels, length]`, without the last axis for single rows. Images stack."""
+        if self.length == 1:
+            return self.rows.index_select(0, starts)
+        windows = self.rows[starts[:, None] + torch.arange(self.length)]
+        return windows.mT.contiguous() if self.rows.ndim == 2 else windows.flatten(1, 2)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self[torch.tensor([0])].shape[1:])
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The windows at `starts`, each with the one that starts `offset` rows later."""
+
+    windows: Windows
+    starts: Tensor
+    offset: int
+    span: int
+    """Two pairs share no row if their starts are at least this far apart."""
+
+    @classmethod
+    def in_recordings(cls, rows: Tensor, lengths: list[int], window: int, lag: int) -> Self:
+        recordings = torch.arange(len(rows)).split(lengths)
+        starts = [each[: max(len(each) - lag - window + 1, 0)] for each in recordings]
+        return cls(Windows(rows, window), torch.cat(starts), lag, lag + window)
+
+    @classmethod
+    def of_halves(cls, rows: Tensor) -> Self:
+        """The anchors, followed by their positives."""
+        return cls(Windows(rows, 1), torch.arange(len(rows) // 2), len(rows) // 2, 1)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, chosen: Tensor) -> "Pairs":
+        return replace(self, starts=self.starts[chosen])
+
+    def views(self) -> tuple[Tensor, Tensor]:
+        return self.windows[self.starts], self.windows[self.starts + self.offset]
+
+    def at_most(self, count: int) -> "Pairs":
+        """Evenly spaced pairs."""
+        count = min(count, len(self))
+        return self[torch.arange(count) * len(self) // count]
+
+    def split(self, fraction: float) -> "Split":
+        """Validation takes blocks from all over the data, so it visits the same slow states."""
+        blocks = min(max(len(self) // (_SPANS_PER_BLOCK * self.span), 1), _MOST_VALIDATION_BLOCKS)
+        place_in_block = (torch.arange(len(self)).double() + 0.5) * blocks / len(self) % 1
+        validates = place_in_block >= 1 - fraction
+        first_near, past_near = (
+            torch.searchsorted(self.starts[validates], self.starts + shift)
+            for shift in (1 - self.span, self.span)
+        )
+        trains = first_near == past_near
+        return Split(self[trains], self[validates], self[~trains & ~validates])
+
+    def fingerprints(self) -> np.ndarray:
+        """A number for each pair, from the first rows of its two windows."""
+        rows = np.array([crc32(row) for row in self.windows.rows.numpy()], np.uint64)
+        starts = self.starts.numpy()
+        return rows[starts] << np.uint64(32) | rows[starts + self.offset]
+
+
+class Split(NamedTuple):
+    training: Pairs
+    validation: Pairs
+    between: Pairs
+    """Pairs that share a row with a validation pair, and so are not trained on."""
+
+
+class SeenPairs:
+    """Recognises the pairs that were fitted, even in data with few distinct values."""
+
+    def __init__(self, pairs: Pairs) -> None:
+        fingerprints, counts = np.unique(pairs.fingerprints(), return_counts=True)
+        self._seen_once = fingerprints[counts == 1]
+        # Good and Turing's estimate of the share of new pairs that equal one of those.
+        self._chance = 2 * (counts == 2).sum() / len(pairs)
+
+    def are_among(self, pairs: Pairs) -> bool:
+        return np.isin(pairs.fingerprints(), self._seen_once).mean() > 0.01 + 2 * self._chance
