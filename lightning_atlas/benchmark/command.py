@@ -9,7 +9,7 @@ import torch
 from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.errors import InputError
 
-_JOBS = ("step", "overhead", "probe", "eigenfunctions", "augmentation")
+_JOBS = ("step", "overhead", "probe", "eigenfunctions", "estimator", "augmentation")
 
 
 def main(arguments: list[str]) -> None:

@@ -25,7 +25,6 @@ from lightning_atlas.estimators.models import make_model
 from lightning_atlas.estimators.pairs import Pairs, Scaling, SeenPairs, Split, Windows
 from lightning_atlas.estimators.training import Training
 from lightning_atlas.methods.base import PairMethod
-from lightning_atlas.methods.base.plain_defaults import plain_defaults
 from lightning_atlas.randomness import seeded
 
 _SMALLEST_INTEGERS = {"n_components": 1, "window": 1, "lag": 1, "max_steps": 0, "batch_size": 2}
@@ -121,7 +120,7 @@ class PairEigenfunctions(
         self._row_shape, self._has_explicit_pairs = parts[0].shape[1:], positives is not None
         self._window, self._lag = self.window, self.lag
         self._scaling = Scaling.of(np.concatenate(parts))
-        with torch.inference_mode(False), plain_defaults(), seeded(self._seed()):
+        with torch.inference_mode(False), seeded(self._seed()):
             pairs = self._pairs(parts, self._has_explicit_pairs)
             split = self._split(pairs, sum(map(len, parts)))
             has_settled = self._learn(split)
