@@ -5,7 +5,7 @@ optional extra that any class can offer by having the right methods, with no bas
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor, nn
@@ -84,6 +84,8 @@ class Variable:
     name: str
     categories: tuple[str, ...] = ()
     task: Literal["classification", "regression"] = "classification"
+    classes: tuple[str, ...] = field(default=(), compare=False)
+    """The names of the labels 0, 1, ..., if each data set numbers its own classes."""
 
 
 @runtime_checkable
@@ -180,6 +182,29 @@ class HasAtlas(Protocol):
     """A module whose representation is made of charts."""
 
     def atlas_view(self, inputs: Tensor) -> AtlasView: ...
+
+
+class Filters(NamedTuple):
+    centres: Tensor
+    """`[bands]`: each band's frequency."""
+    widths: Tensor
+    """`[bands]`: the standard deviation of each band's Gaussian."""
+    spatial: Tensor
+    """`[bands, filters, channels]`"""
+    importance: Tensor
+    """`[bands, filters]`: how much the features depend on each filter. Never negative."""
+    unit: str
+    """That of `centres` and `widths`, such as "Hz"."""
+
+
+@runtime_checkable
+class HasFilters(Protocol):
+    """A layer that filters a signal by frequency band, and each band by channel."""
+
+    def filters(self) -> Filters: ...
+
+    def band_covariances(self, inputs: Tensor) -> Tensor:
+        """`[batch, bands, channels, channels]` for inputs of the layer's `forward`."""
 
 
 @runtime_checkable

@@ -15,7 +15,9 @@ from lightning_atlas import callbacks, distributed
 from lightning_atlas.callbacks import (
     AtlasMonitor,
     Discrepancy,
+    DistributionShift,
     FeatureMonitor,
+    FilterMonitor,
     KernelPCA,
     LinearProbe,
 )
@@ -25,7 +27,8 @@ from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import SimCLRUA
 from lightning_atlas.networks.encoders import MLP
 from tests.callbacks.rings import SIZE, VIEWS, GridRing, KernelTable, Table, draw_pairs
-from tests.callbacks.strangers import Labelled, Stranger, TwoCharts, loaders, pairs
+from tests.callbacks.signals import Listener, Signal
+from tests.callbacks.strangers import Labelled, Stranger, Subjects, TwoCharts, loaders, pairs
 
 
 @contextmanager
@@ -68,7 +71,13 @@ def every_solver():
 
 def labelled_data():
     probes = LinearProbe(max_epochs=5), LinearProbe(["whitened"], 5, per_chart=True, name="charts")
-    return TwoCharts(), Labelled(), [*probes, AtlasMonitor(), FeatureMonitor(bank_size=101)]
+    monitors = AtlasMonitor(), FeatureMonitor(bank_size=101)
+    meaning = spectrum(num_components=3, num_pairs=67, num_held_out_pairs=31)
+    return TwoCharts(), Subjects(are_held_out=True), [*probes, *monitors, meaning]
+
+
+def a_filter_bank():
+    return Listener(), Signal(), [FilterMonitor(101)]
 
 
 def unlabelled_data():
@@ -106,13 +115,16 @@ def our_method_without_a_seed():
     digits = [(views, views.flatten(1).argmax(1) // 12) for views in VIEWS[:31].split(16)]
     own = {f"{split}_loader": digits for split in ("train", "val", "test")}
     probe = LinearProbe(["whitened"], 5, eigenfunctions=3, **own)
-    return model, RingOfPairs(), [spectrum(num_components=3), probe, AtlasMonitor(211)]
+    other = [((views, views.roll(1, 3)), labels) for views, labels in digits]
+    shift = DistributionShift(other, other, other)
+    return model, RingOfPairs(), [spectrum(num_components=3), probe, AtlasMonitor(211), shift]
 
 
 SCENES = (
     every_solver,
     labelled_data,
     unlabelled_data,
+    a_filter_bank,
     our_method_without_a_seed,
     shuffled_loaders_and_a_seed_for_each_process,
 )
@@ -128,6 +140,13 @@ def measure_every_scene(folder, accelerator="cpu"):
             (metrics,) = trainer.test(model, data, verbose=False)
         # Lightning's sampler deals out and pads the plain loader that the loss comes from.
         results[scene.__name__] = {n: v for n, v in metrics.items() if "/loss" not in n}
+        patterns = chosen[0].findings.tables.get("filters_patterns", [])  # It logs no metric.
+        for row in patterns + chosen[0].findings.tables.get("filters", []):
+            results[scene.__name__] |= {
+                f"{row.get('channel', row.get('band'))}/{name}": value
+                for name, value in row.items()
+                if isinstance(value, float)
+            }
     return results
 
 

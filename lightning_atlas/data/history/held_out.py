@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_atlas.data.history.inventory import LEFT_OUT, PLACES, TRAIN, VAL, Entry, Inventory
+from lightning_atlas.data.history.inventory import (
+    LEFT_OUT,
+    ON_ALL_KEY,
+    PLACES,
+    TEST,
+    TRAIN,
+    VAL,
+    Entry,
+    Inventory,
+)
 from lightning_atlas.errors import InputError
 
 _UNRECORDED = (
@@ -13,6 +22,10 @@ _UNRECORDED = (
     "and counts that its run stored could be compared. If {kind} were renamed, copied, moved or "
     "edited since, some that it was trained on may be scored as held out. Train again to be sure."
 )
+_ON_ALL = "pretrained without labels on all recordings, the test split's too"
+_ON_VAL = "pretrained without labels on the validation split's recordings too"
+PRETRAINED_ON_ALL = f"The model was {_ON_ALL}. So its scores are not on unseen data."
+_PRETRAINED_ON_VAL = f"The model was {_ON_VAL}. The test split is new to it."
 
 
 class Verdict(NamedTuple):
@@ -22,10 +35,13 @@ class Verdict(NamedTuple):
 
 
 def keep_held_out(inventory: Inventory, history: Sequence[Entry], scores_test: bool) -> Verdict:
-    """The inventory's own splits, unless they hold out something that the model has seen."""
+    """The inventory's own splits, unless they hold out something that the model has seen.
+
+    A run that was asked to pretrain on everything moves no split. Its scores are labelled instead.
+    """
     planned = inventory.places
     scored = planned if scores_test else planned & VAL
-    earlier = [inventory.places_in(entry) for entry in history]
+    earlier = [inventory.places_in(entry) for entry in history if ON_ALL_KEY not in entry]
     seen, leaked = np.zeros_like(planned), np.zeros(len(planned), bool)
     for places in earlier:
         seen |= places
@@ -59,7 +75,19 @@ def keep_held_out(inventory: Inventory, history: Sequence[Entry], scores_test: b
             "before val before test), so their scores may be too good. Remove the overlap, and "
             "train again."
         )
-    return Verdict(places if leaked.any() else None, doubts)
+    for entry in history:
+        doubts += inventory.doubts(entry, places)
+        if ON_ALL_KEY in entry:
+            pretrained = places[inventory.places_in(entry) & TRAIN > 0]
+            labels = ((TEST, PRETRAINED_ON_ALL), (VAL, _PRETRAINED_ON_VAL))
+            doubts += [label for place, label in labels if (pretrained == place).any()][:1]
+    return Verdict(places if leaked.any() else None, list(dict.fromkeys(doubts)))
+
+
+def pretraining_label(doubts: Sequence[str]) -> str | None:
+    """The words that tables put beside the scores, if one of `doubts` calls for them."""
+    labels = {PRETRAINED_ON_ALL: _ON_ALL, _PRETRAINED_ON_VAL: _ON_VAL}
+    return next((label for doubt, label in labels.items() if doubt in doubts), None)
 
 
 def _was_used(places: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_atlas.data.recordings.arrays import table_of
 from lightning_atlas.data.recordings.files import find_recordings, read_recording
+from lightning_atlas.data.recordings.formats.arrays import table_of
 from lightning_atlas.errors import InputError
 
 SIGNAL = np.arange(12.0).reshape(6, 2) ** 2
@@ -46,7 +46,7 @@ def test_arrays_become_named_columns(read):
         (saved(np.save, SIGNAL)[:-5], "cut off"),
         (saved(np.save, np.array([{}], dtype=object)), "pickled"),
         (saved(np.save, SIGNAL.T), "Set time_axis"),
-        (saved(np.save, np.zeros((9, 2, 2))), r"shape \[9, 2, 2\]"),
+        (saved(np.save, np.zeros((9, 2, 2, 2))), r"shape is \[9, 2, 2, 2\]"),
         (saved(np.save, np.zeros((0, 2))), "holds no recording"),
         (saved(np.save, SIGNAL * 1j), "complex"),
         (saved(np.savez, a=SIGNAL, b=SIGNAL[:4]), "'b' has 4 time steps"),

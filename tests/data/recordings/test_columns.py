@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from lightning_atlas.data.recordings.arrays import table_of
 from lightning_atlas.data.recordings.clocks import order_doubts
 from lightning_atlas.data.recordings.collection import centre_and_scale
 from lightning_atlas.data.recordings.columns import assign_roles
+from lightning_atlas.data.recordings.formats.arrays import table_of
 from lightning_atlas.data.recordings.labels import near_duplicates, read_labels
 from lightning_atlas.errors import InputError
 
@@ -81,7 +81,7 @@ def test_labels_are_classes_or_targets(values, task, expected_task, classes):
 
 def test_doubtful_labels_are_reported():
     with pytest.raises(InputError, match="index 1, column 'y': the value is missing"):
-        read_labels([table(y=["a", ""] * 50)], "y", None)
+        read_labels([table(y=["a", "NA"] * 50)], "y", None)
     with pytest.raises(InputError, match="index 0, column 'y': 'oops' is not a plain number"):
         read_labels([table(y=np.array(["oops", *NOISE[1:]], dtype=object))], "y", None)
     assert "'Rest' and 'rest'" in near_duplicates("y", ["Rest", "rest", "run"])
