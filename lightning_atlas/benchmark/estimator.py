@@ -53,8 +53,8 @@ def run(
         *(f"  {name:<26}{mean(each):.4f}  {max(each):.4f}" for name, each in errors.items()),
     ]
     job = f"Top {COUNT} eigenvalues of {num_rows:,} rows, {NUM_CHANNELS} channels"
-    times = (median(seconds[name]) for name in ("PairEigenfunctions", "VAMPnet"))
-    return [Row(job, *times, remark="\n    ".join(lines))]  # type: ignore[misc]
+    our_time, their_time = (median(seconds[name]) for name in ("PairEigenfunctions", "VAMPnet"))
+    return [Row(job, our_time, their_time, "\n    ".join(lines))]
 
 
 def _tica(rows: np.ndarray) -> np.ndarray:

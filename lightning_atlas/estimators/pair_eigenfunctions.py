@@ -113,7 +113,7 @@ class PairEigenfunctions(
             positives: The positive of each row of X.
         """
         self._check_settings(positives)
-        vars(self).pop("eigenvalues_", None)  # A fit that fails leaves no mix of old and new.
+        self.__dict__.pop("eigenvalues_", None)  # A fit that fails leaves no mix of old and new.
         parts = checked_parts(self, X, positives, reset=True)
         if positives is None and getattr(y, "shape", None) == parts[0].shape:
             _warn("y is ignored. If it holds the positives of X, call fit(X, positives=y).")

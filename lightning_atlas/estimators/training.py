@@ -92,7 +92,6 @@ class Training:
                     yield self.split.training[chosen]
 
     def _validate(self, model: PairMethod) -> HeldOut:
-        samples = (
-            pairs.at_most(_CHECKED_PAIRS) for pairs in (self.split.training, self.split.validation)
-        )
-        return Solver(model, *samples, self.n_components).validate(self.cca, _CHECK_RIDGE)
+        training, validation = (pairs.at_most(_CHECKED_PAIRS) for pairs in self.split[:2])
+        solver = Solver(model, training, validation, self.n_components)
+        return solver.validate(self.cca, _CHECK_RIDGE)
