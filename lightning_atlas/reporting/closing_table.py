@@ -14,6 +14,7 @@ from lightning_atlas.reporting.summary import is_from_python, last_split, split_
 
 _HEADLINE = re.compile(
     r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index)|(per_chart/)?\w+/(f1|accuracy|auc|r2)"
+    r"|(transfer/)?\w*probe/r2/\w+"
     r"|\w+/(held_out_mean|max_residual)|\w+/(top_\d+/)?(eigenvalue_error|alignment)"
     r"|([\w-]+/)?(transfer|adapted|refitted)/([\w-]+/)+(f1|accuracy|auc|r2|held_out_mean)"
     r"|([\w-]+/)?shift/([\w-]+/)?(alignment|orthonormality_error)"
@@ -114,7 +115,8 @@ def budget_sentences(summary: dict[str, Any]) -> list[str]:
 
 def closing_table(summary: dict[str, Any]) -> str:
     split, scores = headline_scores(summary)
-    subject = summary["data"].get("game") or summary["data_module"].removesuffix("DataModule")
+    subject = summary["data"].get("game") or summary["data"].get("env")
+    subject = subject or summary["data_module"].removesuffix("DataModule")
     title = f"{summary['method']} on {subject}, {split} split"
     title += ", trained on other data" if trained_on(summary) not in (None, UNKNOWN_DATA) else ""
     width = max([len(title), *(len(score.name) + 2 for score in scores)])

@@ -174,7 +174,8 @@ def _data_name(summary: dict[str, Any], settings: dict[str, str]) -> str:
     if "data.k" in settings:
         name += f" k={settings['data.k']}"
     # Take the game from the summary, which spells it the same way whatever the user typed.
-    return summary["data"].get("game") or settings.get("data.path") or name
+    played = summary["data"].get("game") or summary["data"].get("env")
+    return played or settings.get("data.path") or name
 
 
 def _run_folders(path: Path) -> Iterator[Path]:
