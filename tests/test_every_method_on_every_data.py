@@ -11,8 +11,8 @@ from tests import tiny
 SMALL = {"chart_dim": 8, "num_charts": 2, "feature_dim": 8, "num_eigenfunctions": 3}
 SMALL |= {"backbone": "small", "num_edges": 32, "num_fitted_frames": 32}
 TRAINABLE = [name for name in methods.__all__ if name != "Pretrained"]
-NEED_IMAGES = ("DIMUA", "STDIM", "EdgePrediction")
 NOT_IMAGES = ("ManifoldsDataModule", "RegionsDataModule", "SequenceDataModule")
+REFUSED = {"EdgePrediction": NOT_IMAGES} | dict.fromkeys(("DIMUA", "STDIM"), NOT_IMAGES[-1:])
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +27,7 @@ def make_data(tmp_path_factory, atari_cache):
         "ManifoldsDataModule": {},
         "RegionsDataModule": {},
         "SequenceDataModule": {"path": tiny.write_heartbeats(folder / "recording.csv")},
+        "TrajectoryDataModule": {"path": tiny.write_episodes(folder / "e.npz"), "image_size": 32},
     }
     return cache(lambda name: getattr(data, name)(batch_size=8, **makers[name]))
 
@@ -42,7 +43,7 @@ def small(name, **options):
 def test_it_trains_and_its_checkpoint_loads_alone(name, source, make_data, make_trainer, tmp_path):
     model, pairs = small(name), make_data(source)
     trainer = make_trainer(max_steps=2, val_check_interval=2, limit_val_batches=1)
-    if name in NEED_IMAGES and source in NOT_IMAGES:
+    if source in REFUSED.get(name, ()):
         with pytest.raises(InputError, match="images"):
             trainer.fit(model, pairs)
         return

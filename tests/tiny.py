@@ -59,6 +59,17 @@ def write_heartbeats(path, rows=3000):
     return path
 
 
+def write_episodes(path, count=10, length=12):
+    """A dot that moves along a row, in D4RL's layout. The reward is its column."""
+    rng = np.random.default_rng(0)
+    columns = (rng.integers(20, size=(count, 1)) + np.arange(length)).ravel()
+    frames = rng.integers(30, size=(len(columns), 24, 32, 3), dtype=np.uint8)
+    frames[np.arange(len(columns)), 8:16, columns] = 255
+    ends = np.arange(len(columns)) % length == length - 1
+    np.savez(path, observations=frames, rewards=columns + 0.5, terminals=ends)
+    return path
+
+
 def authors_state(head, channels=1, width=16):
     """Random weights under the authors' names. `head` is a layer's name, or a number of charts."""
     shapes = {

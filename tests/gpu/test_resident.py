@@ -7,7 +7,7 @@ import pytest
 import torch
 from lightning import LightningModule
 
-from lightning_atlas.data.atari.frames import CachedFrames
+from lightning_atlas.data.episodes.frames import CachedFrames
 from lightning_atlas.errors import AtlasWarning
 from lightning_atlas.gpu import FastPath, fast_path, resident
 from tests.gpu.small_data import KINDS, small_data

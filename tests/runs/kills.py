@@ -24,8 +24,8 @@ from tqdm import tqdm
 
 from lightning_atlas.callbacks import LinearProbe
 from lightning_atlas.commands import train as trainer_cli
-from lightning_atlas.data.atari import collection
-from lightning_atlas.data.atari.rollout import Rollout
+from lightning_atlas.data.episodes import collection
+from lightning_atlas.data.episodes.rollout import Rollout
 from lightning_atlas.methods.base import PairMethod
 from lightning_atlas.runs.checkpoints import AtomicCheckpointIO
 from lightning_atlas.runs.resume import Origin

@@ -63,7 +63,7 @@ def read_labels(
     variables, columns, constant = [], [], []
     taken: set[str] = set()
     for source in dict.fromkeys(chosen):
-        table, is_text = _table(source, episodes)
+        table, classes = _table(source, episodes)
         for number, column in enumerate(table.T):
             name = _variable_name(source, number if table.shape[1] > 1 else None, taken)
             distinct = np.unique(column[~np.isnan(column)])
@@ -71,10 +71,10 @@ def read_labels(
                 constant.append(name)
                 continue
             is_whole = bool((distinct == distinct.round()).all())
-            are_classes = is_text or (is_whole and len(distinct) <= _MOST_NUMBERED_CLASSES)
+            are_classes = classes or (is_whole and len(distinct) <= _MOST_NUMBERED_CLASSES)
             task = tasks.get(name, "classification" if are_classes else "regression")
             # With a category of its own, a variable's score is a metric too.
-            variables.append(Variable(name, (name,), task))
+            variables.append(Variable(name, (name,), task, classes))
             columns.append(column)
     for name in tasks:
         require_choice("A key of label_tasks", name, sorted(taken))
@@ -103,8 +103,10 @@ def _variable_name(source: str, number: int | None, taken: set[str]) -> str:
     return name
 
 
-def _table(source: str, episodes: Sequence[tuple[str, int, Notes]]) -> tuple[np.ndarray, bool]:
-    """float64 `[frames, columns]`, and whether those number the classes of a text."""
+def _table(
+    source: str, episodes: Sequence[tuple[str, int, Notes]]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """float64 `[frames, columns]`, and for a text the classes that they number."""
     parts, places, start = [], [], 0
     for episode, length, notes in episodes:
         values = notes.get(source, ())
@@ -125,8 +127,10 @@ def _table(source: str, episodes: Sequence[tuple[str, int, Notes]]) -> tuple[np.
         start += length
     try:
         known = np.concatenate([np.reshape(part, (len(part), -1)) for part in parts])
-        if is_text := known.dtype.kind in "SU":
-            known = np.unique(known, return_inverse=True)[1].reshape(known.shape)
+        classes: tuple[str, ...] = ()
+        if known.dtype.kind in "SU":
+            texts, numbers = np.unique(known, return_inverse=True)
+            classes, known = tuple(texts.astype(str).tolist()), numbers.reshape(known.shape)
         table = np.full((start, known.shape[1]), np.nan)
         table[np.concatenate(places)] = known
     except (TypeError, ValueError):
@@ -135,4 +139,4 @@ def _table(source: str, episodes: Sequence[tuple[str, int, Notes]]) -> tuple[np.
             "Mend it, or choose other labels."
         ) from None
     table[np.isinf(table)] = np.nan
-    return table, is_text
+    return table, classes

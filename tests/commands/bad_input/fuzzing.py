@@ -21,7 +21,7 @@ from PIL import Image
 
 from lightning_atlas.data import RegionsDataModule, SequenceDataModule
 from lightning_atlas.data.atari.annotations import game_annotations
-from lightning_atlas.data.atari.rollout import Rollout
+from lightning_atlas.data.episodes.rollout import Rollout
 from lightning_atlas.data.images.files import check_image, read_image
 from lightning_atlas.data.mnist.files import _read_idx
 from lightning_atlas.errors import InputError

@@ -1,5 +1,5 @@
-import json
 import os
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,16 +13,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_atlas.data.atari import collection, emulator
-from lightning_atlas.data.atari.frames import CachedFrames
-from lightning_atlas.data.atari.rollout import DamagedRollout, Rollout, write_rollout
+from lightning_atlas.data.atari import emulator
+from lightning_atlas.data.atari.collection import MIN_EPISODE_FRAMES, AtariFrames, collection_of
+from lightning_atlas.data.episodes.rollout import DamagedRollout, Rollout, write_rollout
 from lightning_atlas.errors import AtlasError, AtlasWarning, InputError, StorageError
+from lightning_atlas.playing.steps import receive_step
 
 SAMPLE = Path(__file__).with_name("format1.rollout")
 
 
 def collect(root, num_workers=0):
-    return collection.collect(root, "boxing", "probe", 3, 560, num_workers)
+    return collection_of(root, "boxing", "probe", 3, 560).rollouts(num_workers)
 
 
 def files(root):
@@ -46,7 +47,7 @@ def drawn_steps(*episode_lengths):
 
 def test_the_stored_sample_of_format_1_still_reads():
     """It holds `drawn_steps(65)`."""
-    frames = CachedFrames([Rollout(SAMPLE, {"game": "pong"})])
+    frames = AtariFrames([Rollout(SAMPLE, {"game": "pong"})])
     assert frames.episode_lengths.tolist() == [65]
     assert np.array_equal(frames.read(np.arange(65))[:, 0], [drawn_frame(i) for i in range(65)])
     assert frames.ram([0, 127]).tolist() == [[i, i + 127] for i in range(65)]
@@ -54,9 +55,9 @@ def test_the_stored_sample_of_format_1_still_reads():
 
 
 def test_episodes_of_64_frames_or_fewer_are_dropped(tmp_path):
-    write_rollout(tmp_path / "some", {}, drawn_steps(3, 65, 64, 66, 9))
-    write_rollout(tmp_path / "none", {}, drawn_steps(64))
-    frames = CachedFrames([Rollout(tmp_path / name, {}) for name in ("none", "some", "none")])
+    write_rollout(tmp_path / "some", {}, drawn_steps(3, 65, 64, 66, 9), MIN_EPISODE_FRAMES)
+    write_rollout(tmp_path / "none", {}, drawn_steps(64), MIN_EPISODE_FRAMES)
+    frames = AtariFrames([Rollout(tmp_path / name, {}) for name in ("none", "some", "none")])
     kept = [*range(3, 68), *range(132, 198)]
     assert frames.episode_lengths.tolist() == [65, 66]
     assert frames.ram([0])[:, 0].tolist() == kept
@@ -76,8 +77,8 @@ def test_any_flipped_bit_or_cut_is_found(tmp_path_factory, position, bit, cut):
 
 def test_the_cache_is_lossless_and_small(boxing):
     rollouts = collect(boxing.data_dir)
-    frames = CachedFrames(rollouts[5:6])
-    _, played, ram = zip(*islice(emulator.random_play("boxing", [1, 5, 3]), 70), strict=True)
+    frames = AtariFrames(rollouts[5:6])
+    _, played, ram = zip(*islice(emulator.played_frames("boxing", [1, 5, 3]), 70), strict=True)
     assert np.array_equal(frames.read(np.arange(70))[:, 0], played)
     assert np.array_equal(frames.ram(range(128)), ram)
     assert sum(rollout.path.stat().st_size for rollout in rollouts) < 560 * 210 * 160 / 10
@@ -99,7 +100,7 @@ def test_only_damaged_or_missing_rollouts_are_played_again(boxing_cache):
 
 
 def test_damage_during_a_run_is_never_read_as_a_frame(boxing_cache):
-    frames = CachedFrames(collect(boxing_cache))
+    frames = AtariFrames(collect(boxing_cache))
     with files(boxing_cache)[0].open("r+b") as file:
         file.seek(1000)
         file.write(b"damage")
@@ -130,7 +131,9 @@ def test_a_full_disk_is_an_error_that_leaves_no_file_or_worker(tmp_path, monkeyp
     def no_space(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("lightning_atlas.data.atari.rollout.zlib", SimpleNamespace(crc32=no_space))
+    monkeypatch.setattr(
+        "lightning_atlas.data.episodes.rollout.zlib", SimpleNamespace(crc32=no_space)
+    )
     before = psutil.Process().children()
     with pytest.raises(StorageError, match="No space left"):
         collect(tmp_path, num_workers=2)
@@ -140,12 +143,12 @@ def test_a_full_disk_is_an_error_that_leaves_no_file_or_worker(tmp_path, monkeyp
 
 def test_a_failing_worker_is_an_error_with_its_last_words(tmp_path):
     with pytest.raises(AtlasError, match="KeyError: 'nogame'"):
-        collection.collect(tmp_path, "nogame", "probe", 0, 560, 1)
+        collection_of(tmp_path, "nogame", "probe", 0, 560).rollouts(1)
 
 
 def test_a_job_that_cannot_fit_on_disk_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"probe_steps=10+ needs about [\d,.]+ GB"):
-        collection.collect(tmp_path, "pong", "probe", 0, 10**13, 1)
+        collection_of(tmp_path, "pong", "probe", 0, 10**13).rollouts(1)
 
 
 @pytest.mark.parametrize("busy", [False, True])
@@ -156,8 +159,8 @@ def test_a_worker_ends_when_its_parents_pipes_close(busy):
     with subprocess.Popen(command, **pipes) as worker:
         try:
             if busy:
-                os.write(worker.stdin.fileno(), json.dumps(["boxing", [0], 10**9]).encode() + b"\n")
-                emulator.receive_step(worker.stdout)
+                os.write(worker.stdin.fileno(), pickle.dumps(["boxing", [0], 10**9]))
+                receive_step(worker.stdout)
             worker.stdin.close()
             worker.stdout.close()
             assert (worker.wait(timeout=120) != 0) == busy

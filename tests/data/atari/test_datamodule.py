@@ -12,8 +12,8 @@ from scipy.stats import entropy
 from lightning_atlas.contracts import HasBudget, LabelledData, PairData, Split
 from lightning_atlas.data.atari import AtariARIDataModule, collection
 from lightning_atlas.data.atari.annotations import shipped_table
-from lightning_atlas.data.atari.frames import CachedFrames
-from lightning_atlas.data.atari.splits import split_for_pretraining, split_for_probing
+from lightning_atlas.data.atari.collection import AtariFrames
+from lightning_atlas.data.episodes.splits import split_for_pretraining, split_for_probing
 from lightning_atlas.errors import InputError
 
 
@@ -22,7 +22,9 @@ def whole(batches):
 
 
 def cached(data, purpose):
-    return CachedFrames(collection.collect(data.data_dir, "boxing", purpose, 3, 560, 0))
+    return AtariFrames(
+        collection.collection_of(data.data_dir, "boxing", purpose, 3, 560).rollouts(0)
+    )
 
 
 def as_bytes(*frames):

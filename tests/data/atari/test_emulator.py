@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lightning_atlas.data.atari import AtariARIWrapper
-from lightning_atlas.data.atari.emulator import random_play
+from lightning_atlas.data.atari.emulator import played_frames
 from lightning_atlas.errors import InputError
 
 gymnasium.register_envs(ale_py)
@@ -43,7 +43,7 @@ def plain_play(env, rng):
 )
 def test_frames_and_ram_match_a_plain_gymnasium_loop(game, steps, min_episodes):
     plain = plain_play(gymnasium.make(f"{game}NoFrameskip-v4"), np.random.default_rng([5]))
-    both = zip(random_play(game.lower(), [5]), plain, strict=True)
+    both = zip(played_frames(game.lower(), [5]), plain, strict=True)
     for (episode, frame, ram), (plain_episode, plain_frame, plain_ram) in islice(both, steps):
         assert episode == plain_episode
         assert np.array_equal(ram, plain_ram)
