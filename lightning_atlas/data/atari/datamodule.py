@@ -217,10 +217,6 @@ class AtariARIDataModule(PairDataModule):
         return 1, *Emulator(self.game, np.random.default_rng(0)).frame().shape
 
     @cached_property
-    def _private_cache(self) -> Path:
-        return private_cache(self)
-
-    @cached_property
     def _pretraining(self) -> splits.PairSplits:
         frames = self._collect("pretrain", self.pretrain_steps, min_episodes=2)
         return splits.PairSplits(frames, splits.split_for_pretraining(len(frames.episode_lengths)))
@@ -256,19 +252,19 @@ class AtariARIDataModule(PairDataModule):
         """For both purposes, before the first is played."""
         steps: dict[Purpose, int] = {"pretrain": self.pretrain_steps, "probe": self.probe_steps}
         job = f"Collecting pretrain_steps={self.pretrain_steps} and probe_steps={self.probe_steps}"
-        size = sum(self._collection(*item).bytes_to_collect() for item in steps.items())
+        size = sum(
+            self._collection(self.data_dir, *item).bytes_to_collect() for item in steps.items()
+        )
         require_disk(size, self.data_dir, job, "Ask for fewer steps, or choose another data_dir.")
         require_memory(_INDEX_BYTES_PER_STEP * sum(steps.values()), job, "Ask for fewer steps.")
 
-    def _collection(self, purpose: Purpose, steps: int) -> Collection:
-        is_reusable = self.policy is None or self.cache_name
-        root = self.data_dir if is_reusable else self._private_cache
-        return collection_of(
-            root, self.game, purpose, self.seed, steps, self.policy, self.cache_name
-        )
+    def _collection(self, root: Path, purpose: Purpose, steps: int) -> Collection:
+        policy = self.policy, self.cache_name
+        return collection_of(root, self.game, purpose, self.seed, steps, *policy)
 
     def _collect(self, purpose: Purpose, steps: int, min_episodes: int) -> AtariFrames:
-        rollouts = self._collection(purpose, steps).rollouts(self.num_workers)
+        root = self.data_dir if self.policy is None or self.cache_name else private_cache(self)
+        rollouts = self._collection(root, purpose, steps).rollouts(self.num_workers)
         found = sum(len(rollout.episode_lengths) for rollout in rollouts)
         if found < min_episodes:
             enough = 2 * steps * min_episodes / max(found, 1)  # Twice the estimate, to be safe.

@@ -71,7 +71,7 @@ def test_episodes_without_labels_give_pairs_only():
         (lambda e, y: (e, y, e), "got 3 lists"),
         (lambda e, y: (e, None), "must hold episodes"),
         (lambda e, y: (e, []), "no episodes"),
-        (lambda e, y: ([*e, []],), "Episode 10 has no frames"),
+        (lambda e, y: ([*e, []],), "no frames in episode 10"),
         (lambda e, y: ([*e, [e[1][0] / 255]],), "Frame 0 of episode 10 must hold whole numbers"),
         (lambda e, y: ([*e, [torch.zeros(1, 5, 4)]],), "one shape"),
         (lambda e, y: ([[np.zeros((6, 4, 3))]] * 2,), "channels, height, width"),
