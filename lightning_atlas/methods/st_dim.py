@@ -17,7 +17,7 @@ class STDIM(PatchContrast):
     Args:
         feature_dim: The width of the representation.
         encoder: Returns (patches [batch, channels, height, width], trunk [batch, features]).
-            None is the paper's.
+            None is the paper's for images, and an MLP for vectors.
         optimizer: Makes an optimizer from parameters. None is Adam with eps 1e-5.
         lr_scheduler: Makes a scheduler from the optimizer. It advances at every step.
         learning_rate: The rate of the default optimizer.

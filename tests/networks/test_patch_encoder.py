@@ -78,7 +78,7 @@ def test_the_default_encoder_follows_the_shape(shape):
     assert trunk.shape[1] >= 64
 
 
-@pytest.mark.parametrize("shape", [(60,), (2, 32), (3, 8, 8)])
+@pytest.mark.parametrize("shape", [(2, 32), (3, 8, 8)])
 def test_data_without_patches_is_refused(shape):
     with pytest.raises(InputError, match="KernelContrastive"):
         patch_encoder_for(shape)

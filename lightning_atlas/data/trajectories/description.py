@@ -31,7 +31,7 @@ def describe(source: str, splits: PairSplits, labels: Labels, max_probe_frames: 
     if lacking := np.isnan(labels.values).any(1).sum():
         lines.append(f"{lacking:,} frames lack a label, and are not probed")
     if short := (lengths <= splits.lag).sum():
-        lines.append(f"{short:,} episodes are too short for a pair, and are only probed")
+        lines.append(f"too short for a pair, so only probed: {short:,} episode(s)")
     return lines
 
 
