@@ -10,17 +10,16 @@ data:
   class_path: lightning_atlas.data.TrajectoryDataModule
   init_args:
     frame_stack: 3
-    # From 84 pixels on, ST-DIM takes long strides, so a step costs less than at 64.
-    image_size: 96
+    image_size: 48
     steps: 16000
-    batch_size: 64
+    batch_size: 32
 trainer:
-  max_steps: 600
+  max_steps: 1200
   # Validate once, at the last step. A number here validates every so many steps.
   val_check_interval: ${trainer.max_steps}
   check_val_every_n_epoch: null
-  limit_val_batches: 16
-  limit_test_batches: 16
+  limit_val_batches: 32
+  limit_test_batches: 32
   callbacks:
     - class_path: lightning_atlas.callbacks.LinearProbe
       init_args:
