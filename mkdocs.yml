@@ -37,6 +37,9 @@ nav:
       - guides/reproduce-the-papers.md
       - guides/use-your-own-data.md
       - guides/tutorial-ecg.md
+      - guides/eeg.md
+      - guides/observation-wrapper.md
+      - guides/write-a-datamodule.md
       - guides/evaluate-your-own-model.md
       - guides/gpus-and-clusters.md
   - Results:
@@ -53,14 +56,20 @@ nav:
       - reference/kernel-methods.md
       - reference/edge-prediction.md
       - reference/charts.md
+      - reference/signal-encoders.md
+      - reference/pretrained.md
       - reference/atari.md
       - reference/images.md
       - reference/recordings.md
+      - reference/recording-formats.md
+      - reference/trajectories.md
       - reference/probes.md
       - reference/spectrum.md
+      - reference/shift.md
       - reference/fast-path.md
       - reference/scale.md
       - reference/reuse.md
+      - reference/estimator.md
       - reference/architecture.md
   - API:
       - api/index.md
@@ -70,5 +79,6 @@ nav:
       - api/losses.md
       - api/networks.md
       - api/spectral.md
+      - api/estimators.md
       - api/gpu.md
       - api/extending.md

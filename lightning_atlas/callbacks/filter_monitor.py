@@ -24,7 +24,7 @@ class FilterMonitor(ConcludingMeasurement):
     """Draws the frequencies and spatial patterns of a filter bank, and lists its bands.
 
     It reads the module's first layer that is a `contracts.HasFilters`, such as
-    `networks.FilterBank`. Without one it only leaves a note. See docs/reference/filters.md.
+    `networks.FilterBank`. Without one it only leaves a note. See docs/reference/signal-encoders.md.
 
     Args:
         num_samples: How many held-out inputs the channels' covariance is estimated from.

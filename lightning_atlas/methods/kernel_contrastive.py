@@ -96,7 +96,7 @@ class KernelContrastive(PairMethod):
         global_bias = self.bias_name != "none" and self.kernel_has_scale
         scalars = self.temperature, self.learn_temperature, global_bias
         if self.head_name == "hypersphere":
-            self.head = HypersphereHead(*widths, *scalars, input_bias=self.bias_name == "learned")
+            self.head = HypersphereHead(*widths, *scalars, self.bias_name == "learned")
         elif self.head_name == "gaussian":
             self.head = GaussianHead(*scalars)
         else:

@@ -14,7 +14,7 @@ from lightning_atlas.reporting.provenance import (
 from lightning_atlas.reporting.summary import is_from_python, last_split, split_scores
 
 _HEADLINE = re.compile(
-    r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index)|(per_chart/)?\w+/(f1|accuracy|auc|r2)"
+    r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index|group_information)|(per_chart/)?\w+/(f1|accuracy|auc|r2)"
     r"|(transfer/)?\w*probe/r2/\w+"
     r"|\w+/(held_out_mean|max_residual)|\w+/(top_\d+/)?(eigenvalue_error|alignment)"
     r"|([\w-]+/)?(transfer|adapted|refitted)/([\w-]+/)+(f1|accuracy|auc|r2|held_out_mean)"

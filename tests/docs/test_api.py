@@ -7,7 +7,7 @@ import pytest
 
 from tests.docs import pages
 
-PACKAGES = ("methods", "data", "callbacks", "losses", "networks", "spectral")
+PACKAGES = ("methods", "data", "callbacks", "losses", "networks", "spectral", "estimators")
 
 
 def listed_names(page):
