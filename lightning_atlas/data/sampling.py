@@ -88,7 +88,9 @@ class Shuffle:
         return latest[1]
 
     def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.permutation(np.arange(self.items.start, self.items.stop))
+        order = np.arange(self.items.start, self.items.stop)
+        rng.shuffle(order)  # In place, since hours of signal have millions of items.
+        return order
 
     def take(self, start: int, stop: int) -> np.ndarray:
         epochs, positions = np.divmod(np.arange(start, stop), len(self.items))

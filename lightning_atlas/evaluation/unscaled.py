@@ -28,20 +28,20 @@ _MOST_WINDOWS = 512
 
 @dataclass(frozen=True)
 class TrainingUnits:
-    """The centre and the scale that each channel had before it was scaled for training.
-
-    Both are empty if each recording was scaled by itself.
-    """
+    """The centre and the scale that each channel had before it was scaled for training."""
 
     centres: tuple[float, ...]
     scales: tuple[float, ...]
+    is_by_recording: bool = False
+    """Whether each recording was scaled by itself, so that a new one may be in any units."""
 
     @classmethod
     def in_checkpoint(cls, checkpoint: Mapping[str, Any]) -> Self | None:
         """From the state of whichever DataModule scaled windows."""
         for state in checkpoint.values():
             if isinstance(state, Mapping) and {"window", "centres", "scales"} <= state.keys():
-                return cls(tuple(state["centres"]), tuple(state["scales"]))
+                is_by_recording = state.get("is_by_recording", False)
+                return cls(tuple(state["centres"]), tuple(state["scales"]), is_by_recording)
         return None
 
     @classmethod
@@ -62,7 +62,7 @@ class TrainingUnits:
     def warn_if_raw(self, inputs: Tensor) -> None:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return
-        if inputs.ndim != 3 or len(self.scales) not in (0, inputs.shape[1]) or not inputs.numel():
+        if inputs.ndim != 3 or len(self.scales) != inputs.shape[1] or not inputs.numel():
             return
         try:
             windows = inputs.detach()[:: -(-len(inputs) // _MOST_WINDOWS)].cpu().double().numpy()
@@ -84,10 +84,11 @@ class TrainingUnits:
         low, high = np.quantile(windows, [0.25, 0.75], axis=(0, 2))
         size, spread = np.maximum(abs(low), abs(high)), (high - low) / _NORMAL_IQR
         swings = _swings(np.median(windows, axis=2))
-        if not self.scales:  # Any units could be the raw ones, so only a gross misfit counts.
+        if self.is_by_recording:  # Any units could be the raw ones, so a gross misfit counts too.
             is_faint = (size < _RAREST) | ((size < _FAINT) & (swings > 1))
             is_loud = (size > 3) & (np.quantile(abs(windows), 0.98, axis=(0, 2)) > _CLIP)
-            return bool(2 * ((is_faint & (spread > 0)) | is_loud).sum() > (size > 0).sum())
+            if 2 * ((is_faint & (spread > 0)) | is_loud).sum() > (size > 0).sum():
+                return True
         centres, scales = np.array(self.centres), np.array(self.scales)
         from_centre = np.maximum(abs(low - centres), abs(high - centres))
         is_large = (size > 3) & (from_centre / scales < np.minimum(size / 3, 10))

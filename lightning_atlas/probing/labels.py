@@ -117,8 +117,9 @@ def _doubts(values: dict[Split, Tensor], are_classes: bool) -> Iterator[tuple[st
 
 
 def minus_one_looks_unlabelled(values: dict[Split, Tensor], are_classes: bool) -> bool:
+    values = {split: found[has_label(found, None)] for split, found in values.items()}
     distinct, counts = torch.cat(list(values.values())).unique(return_counts=True)
-    if distinct[0] != -1 or (distinct[1:] < 0).any():
+    if -1 not in distinct[:1] or (distinct[1:] < 0).any():
         return False
     if not are_classes:  # A measurement seldom repeats its lowest value far more than any other.
         return len(distinct) > 3 and bool(counts[0] > 2 * counts[1:].max())

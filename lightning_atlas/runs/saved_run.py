@@ -67,7 +67,7 @@ class SavedRun:
     def _apply(self, function: Callable[[Subject, Tensor], Tensor], raw: Any) -> Any:
         if isinstance(self._data, InputError):
             raise InputError(str(self._data))
-        is_wiped_out = bool(self._units and self._units.scales)
+        is_wiped_out = bool(self._units and not self._units.is_by_recording)
         trainer = quiet_trainer(self.model.device, self._precision)
         outputs: list[Tensor] = []
         with held_still(self.model, trainer, self._data, is_alone=True) as subject:

@@ -7,4 +7,4 @@ def test_recordings_from_python_are_split_by_their_groups(name):
     budget = found["data"].budget()
     groups = [group for split in ("train", "val", "test") for group in budget[f"{split}_groups"]]
     assert sorted(groups) == ["ann", "bo", "cy"]
-    assert found["windows"].shape == (31, 8, 50)
+    assert found["windows"].shape == (151, 8, 50)

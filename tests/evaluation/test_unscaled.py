@@ -1,4 +1,5 @@
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,16 +46,17 @@ def test_raw_windows_are_noticed_and_scaled_ones_never_are(name):
     assert units.look_raw(raw[np.random.default_rng(0).integers(len(raw), size=128)])
     for batch in batches(scaled):
         assert not units.look_raw(batch)
-        assert not TrainingUnits((), ()).look_raw(batch)
+        assert not replace(units, is_by_recording=True).look_raw(batch)
         spiked = batch.copy()
         spiked[..., 5:8] = 500
         assert not units.look_raw(spiked)
 
 
 @pytest.mark.parametrize("name", ["volts", "counts"])
-def test_plainly_raw_units_show_in_any_batch_even_without_stored_scales(name):
+def test_plainly_raw_units_show_in_any_batch_even_if_training_had_other_units(name):
     units, raw, _ = units_and_windows(SIGNALS[name])
-    for known in (units, TrainingUnits((), ())):
+    data = SequenceDataModule.from_arrays(NOISE, scale_by="recording")
+    for known in (units, TrainingUnits.in_checkpoint({"data": data.state_dict()})):
         assert all(map(known.look_raw, batches(raw)))
         assert not known.look_raw(np.zeros((4, 3, 32)))
         assert not known.look_raw(np.full((4, 3, 32), 20.0))

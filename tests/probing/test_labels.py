@@ -4,7 +4,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from lightning_atlas.contracts import Variable
 from lightning_atlas.probing.classifiers import Schedule
-from lightning_atlas.probing.labels import label_doubts
+from lightning_atlas.probing.labels import NO_LABEL, label_doubts, minus_one_looks_unlabelled
 from lightning_atlas.probing.neighbours import knn_accuracy
 from lightning_atlas.probing.probe import Protocol, fit_probe
 from lightning_atlas.probing.readout import Labelled
@@ -99,3 +99,9 @@ def test_unlabelled_neighbours_do_not_vote():
         expected += peer.score(*only_labelled(held_out, column)) / 3
     found = knn_accuracy(bank, held_out, [Variable(name) for name in "abc"], 5, ignore_label=-1)
     assert found == pytest.approx(expected)
+
+
+def test_minus_one_is_noticed_beside_rows_without_a_label():
+    labels = torch.tensor([NO_LABEL, -1, 0, 1, 2])
+    assert minus_one_looks_unlabelled({"train": labels}, are_classes=True)
+    assert not minus_one_looks_unlabelled({"train": labels[:1]}, are_classes=True)

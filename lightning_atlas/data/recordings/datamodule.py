@@ -1,38 +1,34 @@
 """Your own recordings: a pair is two windows a set lag apart."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import cached_property, partial
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import PairBatch, Split, Variable
+from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.history.held_out import PRETRAINED_ON_ALL, pretraining_label
 from lightning_atlas.data.history.inventory import HISTORY_KEY, fingerprint
 from lightning_atlas.data.recordings import description
-from lightning_atlas.data.recordings.collection import Scaling, gather, num_unnamed
+from lightning_atlas.data.recordings.collection import Scaling, num_unnamed
 from lightning_atlas.data.recordings.corpus import EVENT, Corpus, Settings
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.inventory import RowInventory
 from lightning_atlas.data.recordings.sources import Sources, read_objects, read_path, read_raw
 from lightning_atlas.data.recordings.state import Trained
 from lightning_atlas.data.recordings.subjects.splits import Blocks, SplitRule
+from lightning_atlas.data.recordings.windows import batches
 from lightning_atlas.data.recordings.windows.lengths import Duration, check_durations, in_rows
 from lightning_atlas.data.recordings.windows.signal import Signal
-from lightning_atlas.data.recordings.windows.starts import Starts
-from lightning_atlas.data.sampling import Batches, Draw, PairLoader, Pairs
+from lightning_atlas.data.sampling import Batches, PairLoader, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import AtlasWarning, InputError, require_choice, require_positive, show
-from lightning_atlas.gpu.resident import Reader
-
-Windows = Callable[[np.ndarray], Tensor]
-"""First rows to `[len(starts), channels, window]`."""
 
 
 class SequenceDataModule(PairDataModule):
@@ -116,6 +112,11 @@ class SequenceDataModule(PairDataModule):
         dataset: str | None = None,
     ) -> None:
         super().__init__(batch_size, seed)
+        if not isinstance(path, str | PathLike | None):
+            raise InputError(
+                "path must name one file, folder or pattern. For arrays, DataFrames and MNE's "
+                "objects, use SequenceDataModule.from_arrays."
+            )
         self.path = None if path is None else Path(path).expanduser()
         self.label_columns, self.feature_columns = _names(label_columns), _names(feature_columns)
         self.time_column, self.label_tasks = time_column, dict(label_tasks or {})
@@ -166,7 +167,9 @@ class SequenceDataModule(PairDataModule):
             groups: The group of each recording, or of each trial.
             options: The constructor's.
         """
-        labels = labels or {}
+        if not (labels is None or hasattr(labels, "keys")):
+            raise InputError("Give labels by name, as in labels={'condition': y}.")
+        labels = {} if labels is None else dict(labels)
         named = _names(options.pop("label_columns", list(labels)))
         data = cls(label_columns=named, **options)
         if groups is not None and data.group_by is not None:
@@ -186,13 +189,9 @@ class SequenceDataModule(PairDataModule):
         """The feature columns, in the order of a window's channels."""
         return list(self._corpus.recordings.roles.features)
 
-    @property
-    def rate_in_hz(self) -> float | None:
+    def samples_per_second(self) -> float | None:
         """The sampling rate, from the files, `sampling_rate` or a time column. None if unknown."""
         return self._corpus.rate.hertz
-
-    def samples_per_second(self) -> float | None:
-        return self.rate_in_hz
 
     def outline(self) -> Outline:
         shape = len(self.channel_names), self._corpus.lengths.window
@@ -216,26 +215,19 @@ class SequenceDataModule(PairDataModule):
             for doubt in doubts:
                 warnings.warn(doubt, AtlasWarning, stacklevel=2)
         self._announced = True
-        if not self._predicting and (doubt := description.shared_subjects(corpus)):
-            self._doubt(doubt)
+        if not self._predicting and (leak := description.shared_subjects(corpus)):
+            self._doubt(leak)
 
     # Batches
 
     def pair_source(self, split: Split) -> Pairs:
-        return self._pairs(self._corpus.pair_starts(self._blocks[split]))
+        return batches.pairs(self._corpus, self._windows(), self._blocks[split])
 
     def loader_source(self, split: Split) -> Pairs:
         if not (self.pretrain_on_all or self.negatives_from):
-            return self.pair_source(split)
-        corpus, blocks = self._corpus, self._loader_blocks(split)
-        if self.negatives_from is None:
-            return self._pairs(corpus.pair_starts(blocks))
-        owners = corpus.groups if self.negatives_from == "group" else corpus.recordings.sessions
-        if not owners:
-            raise InputError("negatives_from='group' needs group_by: 'folder', 'sub' or a column.")
-        pools = gather(blocks, corpus.recordings.per_block(owners, blocks))
-        pairs = self._pairs(corpus.pair_starts([block for pool in pools for block in pool]))
-        return replace(pairs, pools=[len(corpus.pair_starts(pool)) for pool in pools])
+            return self.pair_source(split)  # Which a subclass may have replaced.
+        blocks = self._loader_blocks(split)
+        return batches.pairs(self._corpus, self._windows(), blocks, self.negatives_from)
 
     def train_dataloader(self) -> PairLoader:
         if self.pretrain_on_all:
@@ -247,16 +239,8 @@ class SequenceDataModule(PairDataModule):
         return [Variable(name, (), own.task, tuple(own.classes)) for name, own in labels]
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
-        corpus, windows = self._corpus, self._resident_windows()
-        starts = corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
-
-        def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
-            middles = starts[start:stop] + corpus.lengths.window // 2
-            labels = np.stack([labels.values[middles] for labels in corpus.labels.values()], 1)
-            dtype = torch.float64 if labels.dtype.kind == "f" else torch.int64
-            return windows(starts[start:stop]), torch.tensor(labels, dtype=dtype)
-
-        return Batches(len(starts), self.measuring_batch_size, make)
+        starts = self._corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
+        return batches.labelled(self._corpus, self._windows(), starts, self.measuring_batch_size)
 
     def label_groups(self, split: Split) -> list[str]:
         """The group of each row of `labelled_batches(split)`. Empty when there are no groups."""
@@ -266,17 +250,11 @@ class SequenceDataModule(PairDataModule):
         starts = corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
         return [corpus.groups[index] for index in corpus.recordings.owners(starts)]
 
-    def prediction_batches(self) -> Batches[tuple[Tensor, list[str], np.ndarray]]:
+    def prediction_batches(self) -> Batches[batches.Located]:
         """Every window in input order, with its recording's name and its middle row, from 0."""
-        starts, window = self._corpus.prediction_starts(), self._corpus.lengths.window
+        return batches.every_window(self._corpus, self._signal, self.measuring_batch_size)
 
-        def make(start: int, stop: int) -> tuple[Tensor, list[str], np.ndarray]:
-            names, rows = self._corpus.recordings.locate(starts[start:stop] + window // 2)
-            return self._signal.windows(starts[start:stop], window), names, rows
-
-        return Batches(len(starts), self.measuring_batch_size, make)
-
-    def predict_dataloader(self) -> Batches[tuple[Tensor, list[str], np.ndarray]]:
+    def predict_dataloader(self) -> Batches[batches.Located]:
         return self.prediction_batches()
 
     def raw_batches(self, raw: Any) -> Batches[Tensor]:
@@ -288,27 +266,18 @@ class SequenceDataModule(PairDataModule):
         sources = read_raw(raw, trained.scaling, self._read_options)
         settings = replace(self._settings, feature_columns=[])
         corpus = Corpus(sources, settings, trained, is_for_prediction=True)
-        starts = corpus.prediction_starts()
         signal = Signal(corpus.recordings, trained.scaling, self.clip)
+        located = batches.every_window(corpus, signal, self.measuring_batch_size)
         for doubt in description.doubts_about(corpus):
             warnings.warn(doubt, AtlasWarning, stacklevel=2)
+        return Batches(len(located), 1, lambda index, _: located[index][0])
 
-        def make(start: int, stop: int) -> Tensor:
-            return signal.windows(starts[start:stop], trained.window)
-
-        return Batches(len(starts), self.measuring_batch_size, make)
-
-    def _pairs(self, starts: Starts) -> Pairs:
-        draw = partial(_draw_pairs, self._resident_windows(), starts, self._corpus.lengths.lag)
-        return Pairs(len(starts), draw, random_views=False)
-
-    def _resident_windows(self) -> Windows:
+    def _windows(self) -> batches.Windows:
         signal, window = self._signal, self._corpus.lengths.window
         if self._resident_tables() is None:
             return partial(signal.windows, length=window)
-        return partial(
-            _windows, self.resident(signal, "rows", signal.num_rows, signal.rows), window
-        )
+        rows = self.resident(signal, "rows", signal.num_rows, signal.rows)
+        return partial(batches.windows_of_rows, rows, window)
 
     def _loader_blocks(self, split: Split) -> list[range]:
         if not (self.pretrain_on_all and split == "train"):
@@ -338,7 +307,7 @@ class SequenceDataModule(PairDataModule):
         trained = Trained.of(state_dict)
         rate = trained.sampling_rate or self.sampling_rate
         if rate is None and isinstance(self.window, str):
-            rate = self.rate_in_hz
+            rate = self.samples_per_second()
         if in_rows("window", self.window, rate) != trained.window:
             raise InputError(
                 f"The checkpoint was trained with window = {trained.window}, "
@@ -434,16 +403,6 @@ class SequenceDataModule(PairDataModule):
     @cached_property
     def _signal(self) -> Signal:
         return Signal(self._corpus.recordings, self._scaling, self.clip)
-
-
-def _draw_pairs(windows: Windows, starts: Starts, lag: int, draw: Draw) -> PairBatch:
-    anchors = starts[draw.indices[draw.share]]
-    return PairBatch(windows(anchors), windows(anchors + lag))
-
-
-def _windows(read: Reader, window: int, starts: np.ndarray) -> Tensor:
-    rows = read((starts[:, None] + np.arange(window)).ravel())
-    return rows.unflatten(0, (len(starts), window)).mT.contiguous()
 
 
 def _names(columns: Sequence[str] | None) -> list[str]:

@@ -1,5 +1,6 @@
 """What a run says about its recordings, so that nothing is used or dropped silently."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -51,7 +52,7 @@ def describe(corpus: Corpus, signal: Signal, is_scaled_by_recording: bool) -> It
 def describe_splits(corpus: Corpus, blocks: Blocks) -> Iterator[str]:
     sizes = (f"{sum(map(len, own)):,} {split}" for split, own in blocks.items())
     yield f"split by {corpus.plan.kind}: {', '.join(sizes)} rows"
-    for split, own in blocks.items() if corpus.groups else ():
+    for split, own in blocks.items() if len(set(corpus.groups)) > 1 else ():
         yield f"{split} groups: {listed(corpus.groups_in(own))}"
     if corpus.plan.unnamed:
         yield f"left out, as splits does not name them: {listed(corpus.plan.unnamed, 6)}"
@@ -60,13 +61,17 @@ def describe_splits(corpus: Corpus, blocks: Blocks) -> Iterator[str]:
 def shared_subjects(corpus: Corpus) -> str | None:
     """A warning if a split that the user did not choose has one subject on both sides."""
     recordings, rule, plan = corpus.recordings, corpus.settings.rule, corpus.plan
-    is_one_session = len(set(recordings.sessions)) == 1 and not corpus.groups
-    if rule.split_by or rule.named or is_one_session:
+    has_groups = len(set(corpus.groups)) > 1
+    if rule.split_by or rule.named or not (has_groups or len(set(recordings.sessions)) > 1):
         return None
     group_by, subjects = likely_subjects(recordings)
     cure = f"To hold out whole subjects, set group_by={group_by!r}, or name them in splits."
-    if corpus.groups and plan.kind != "group":
+    if has_groups and plan.kind != "group":
         subjects, cure = list(corpus.groups), "Splitting by group needs three groups."
+    elif len(set(subjects)) == 1:
+        cure = "To hold out whole subjects, add recordings of others."
+    elif group_by == corpus.settings.group_by:
+        cure = "To hold out whole subjects, give each a folder, or name them in splits."
     if not subjects:
         return None
     if shared := in_several(recordings.per_block(subjects, own) for own in plan.blocks.values()):
@@ -106,7 +111,23 @@ def doubts_about(corpus: Corpus) -> Iterator[str]:
     lengths, guessed = corpus.lengths, not (corpus.settings.feature_columns or corpus.trained)
     fewest_rows = lengths.window if corpus.is_for_prediction else lengths.span
     yield from reasons_to_doubt(corpus.recordings, corpus.labels, fewest_rows, guessed)
-    yield from filter(None, [corpus.rate.doubt, corpus.label_gap and f"{corpus.label_gap}."])
+    alike = near_duplicates(corpus.settings.group_by or "groups", corpus.groups, "groups")
+    yield from filter(None, [corpus.rate.doubt, corpus.label_gap and f"{corpus.label_gap}.", alike])
+    if corpus.is_for_prediction and corpus.trained and corpus.trained.scaling.is_by_recording:
+        yield from _too_short_to_scale(corpus.recordings, lengths.window, lengths.span)
+
+
+def _too_short_to_scale(recordings: Recordings, window: int, span: int) -> Iterator[str]:
+    """Training saw no recording shorter than a pair, so these are probably cut from longer ones."""
+    sizes = Counter[str]()
+    for session, rows in zip(recordings.sessions, recordings.rows, strict=True):
+        sizes[session] += len(rows)
+    if short := [session for session, size in sizes.items() if window <= size < span]:
+        yield (
+            f"Each recording is scaled by itself, and these have under {span:,} rows: "
+            f"{listed(short, 3)}. A piece gets other outputs than it would within its recording. "
+            "Give whole recordings, or all trials in one array of [trials, channels, time]."
+        )
 
 
 def reasons_to_doubt(

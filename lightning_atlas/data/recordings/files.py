@@ -194,12 +194,19 @@ def read_recordings(path: Path, options: ReadOptions) -> dict[str, Table]:
     tables = reader(path, options)
     for table in tables.values():
         options.apply_to(table)
-    if reader is not read_eeg and (events := beside(path, "_events.tsv")) and is_side_file(events):
+    if reader is not read_eeg and (events := beside(path, "_events.tsv")):
         table = next(iter(tables.values()))
-        if len(tables) == 1 and table.sampling_rate and not table.sparse_labels:
-            add_events(table, read_bids_events(events), options.event_span)
+        if not is_side_file(events):
+            table.doubts.append(
+                f"{events} gives no labels. As a table of events it needs tabs between its cells, "
+                "and a first row with the name 'onset'."
+            )
         elif not table.sampling_rate:
             table.notes.append("the _events.tsv file is not used without a sampling_rate")
+        elif len(tables) > 1 or table.sparse_labels:
+            table.notes.append("the _events.tsv file is not used beside a file with its own trials")
+        else:
+            add_events(table, read_bids_events(events), options.event_span)
     return tables
 
 

@@ -146,14 +146,14 @@ def _mostly_numbers(columns: list[tuple[Table, str]]) -> bool:
     return len(numeric) > MOST_NUMBERED_CLASSES
 
 
-def near_duplicates(name: str, classes: Sequence[str]) -> str | None:
-    """A warning if two classes look like spellings of one."""
+def near_duplicates(name: str, classes: Sequence[str], kind: str = "classes") -> str | None:
+    """A warning if two classes or groups look like spellings of one."""
     seen: dict[str, str] = {}
     for label in classes:
         first = seen.setdefault(folded(label).rstrip("."), label)
         if first != label:
             return (
-                f"The labels {first!r} and {label!r} of {name!r} count as two classes. "
+                f"The labels {first!r} and {label!r} of {name!r} count as two {kind}. "
                 "Spell them alike if they are one."
             )
     return None

@@ -173,7 +173,7 @@ def test_no_window_or_pair_crosses_a_subject_or_a_trial(order):
     ((windows, names, middles), _) = data.prediction_batches()
     assert numbers(data, windows)[:, 1].tolist() == in_file[middles].tolist()
     assert names[0] == "long.csv#Subject ID=1,trial=1"
-    assert data.rate_in_hz == 50
+    assert data.samples_per_second() == 50
     assert load("long.csv", feature_columns=None, time_column="n").channel_names == ["x"]
 
 
@@ -300,3 +300,44 @@ def test_the_command_line_labels_pretrained_scores_everywhere(capsys):
         assert ON_ALL in summary["warnings"][0]
         assert (summary["data"]["window"], summary["data"]["sampling_rate"]) == (4, 100)
         assert ON_ALL.partition(",")[0] in (run / "report.html").read_text()
+
+
+def test_a_subject_column_with_two_spellings_or_none_is_pointed_out():
+    write("a.csv", **recording(1, 1), subject=np.repeat(["ann", "bo", "cy", "Ann"], 30))
+    with pytest.warns(AtlasWarning, match="'ann' and 'Ann' of 'subject' count as two groups"):
+        load("a.csv", group_by="subject").setup("fit")
+    write("a.csv", subject=[""] * 120, **recording(1, 1))
+    with pytest.raises(InputError, match="have no subject"):
+        load("a.csv", group_by="subject").setup("fit")
+
+
+# One folder, as `eeg.yaml` groups it
+
+
+@pytest.mark.parametrize("name", ["S00{0}R0{1}.csv", "sub-{0}_ses-{1}.csv"])
+def test_the_files_of_one_folder_are_grouped_by_the_subjects_in_their_names(name):
+    study(name)
+    (data := load(group_by="folder", split_by="group")).setup("fit")
+    assert sorted(who for own in owners(data).values() for who in own) == list(range(1, 7))
+    assert data.budget()["val_groups"][0][:3] == name[:3]
+
+
+def test_one_long_table_is_grouped_by_its_subject_column():
+    long_table("by subject")
+    (data := load("long.csv", group_by="folder")).setup("fit")
+    assert sum(map(len, owners(data).values())) == 4
+
+
+def test_one_folder_or_file_is_not_taken_for_one_subject():
+    study("night{0}.csv", sessions=[1])
+    for path in ("data", "data/night1.csv"):
+        load(path, group_by="folder").setup("fit")
+    with pytest.raises(InputError, match="Set group_by to what tells the subjects apart"):
+        load(group_by="folder", split_by="group").setup("fit")
+
+
+def test_epochs_too_short_for_a_pair_are_refused_with_a_window_that_fits():
+    epochs = np.random.default_rng(0).normal(size=(12, 2, 128))
+    with pytest.raises(InputError, match=r"epoch has 128 rows.* each to 32"):
+        SequenceDataModule.from_arrays(epochs, window=128).outline()
+    assert SequenceDataModule.from_arrays(epochs, window=32).outline().input_shape == (2, 32)

@@ -125,6 +125,15 @@ def test_each_recording_is_scaled_by_itself_also_when_it_is_new():
         restored(pooled, scale_by="recording", **options)
 
 
+def test_a_lone_window_that_would_be_scaled_by_itself_gets_a_warning():
+    data = SequenceDataModule.from_arrays(NOISE, window=20, scale_by="recording")
+    windows = NOISE.reshape(30, 20, 3).swapaxes(1, 2)
+    for piece in (NOISE[:20], windows[:1], list(windows.swapaxes(1, 2))):
+        with pytest.warns(AtlasWarning, match="other outputs than it would within its recording"):
+            data.raw_batches(piece)
+    assert len(data.raw_batches(windows)[0]) == 30
+
+
 def test_the_epochs_of_one_array_are_scaled_together():
     values = NOISE * np.arange(1, 13).repeat(50)[:, None]
     epochs = values.reshape(12, 50, 3).swapaxes(1, 2)
@@ -252,3 +261,23 @@ def test_a_raw_array_may_have_the_training_files_columns_or_only_the_features():
     data = SequenceDataModule("a.npy", window=4)
     for raw in (np.load("a.npy"), NOISE):
         assert torch.equal(torch.cat(list(data.raw_batches(raw))), predicted(data))
+
+
+def test_bfloat16_is_read_and_objects_in_the_wrong_argument_are_refused():
+    rounded, data = torch.tensor(NOISE).bfloat16(), SequenceDataModule.from_arrays(NOISE, window=4)
+    assert torch.equal(data.raw_batches(rounded)[0], data.raw_batches(rounded.double())[0])
+    with pytest.raises(InputError, match="from_arrays"):
+        SequenceDataModule(NOISE)
+    with pytest.raises(InputError, match="labels by name"):
+        SequenceDataModule.from_arrays(NOISE, np.arange(600) % 2)
+
+
+def test_a_table_of_events_is_read_in_any_order_of_columns_or_gets_a_warning(tmp_path):
+    np.save("a.npy", NOISE)
+    rows = ["trial_type\tonset", *(f"{'ab'[i % 2]}\t{i / 4}" for i in range(24))]
+    (tmp_path / "a_events.tsv").write_text("\n".join(rows))
+    (label,) = SequenceDataModule(".", window=4, sampling_rate=100).label_variables()
+    assert label.classes == ("a", "b")
+    (tmp_path / "a_events.tsv").write_text("\n".join(rows).replace("\t", ";"))
+    with pytest.warns(AtlasWarning, match="gives no labels.* tabs"):
+        SequenceDataModule("a.npy", window=4, sampling_rate=100).setup("fit")

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 
 from lightning_atlas.data.recordings.table import Table, clean_text, unnamed
 from lightning_atlas.errors import InputError
@@ -50,8 +51,10 @@ def as_array(array: Any, name: str, source: str, most_axes: int = 2) -> np.ndarr
     what = f"{source}: {name!r}" if name else source
     if isinstance(array, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(array), np.array(None), array.data)
+    if isinstance(array, torch.Tensor):
+        array = array.detach().to("cpu", torch.float32 if array.dtype == torch.bfloat16 else None)
     try:
-        array = np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
+        array = np.asarray(array)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} is not an array ({error}).") from error
     if array.ndim > most_axes:

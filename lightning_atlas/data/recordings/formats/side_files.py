@@ -49,9 +49,10 @@ def is_side_file(path: Path) -> bool:
     """Whether a file with a recording's suffix holds events, a listing or a result."""
     if path.suffix.lower() != ".tsv":
         return path.name.endswith("-Hypnogram.edf") or bool(_FIF_SIDE_FILE.search(path.name))
-    # The name alone could be a recording's, so the first column must agree.
+    # The name alone could be a recording's, so the header must agree.
     if first_column := _FIRST_COLUMN_OF_A_BIDS_TABLE.get(path.stem.rpartition("_")[2]):
         with suppress(OSError, csv.Error, StopIteration), open_text(path) as file:
             names = next(row for row in csv.reader(file, delimiter="\t") if row)
-            return names[0].strip().lower() == first_column
+            names = [name.strip().lower() for name in names]
+            return names[0] == first_column or (first_column == "onset" and "onset" in names)
     return False

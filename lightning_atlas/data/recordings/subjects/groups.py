@@ -20,15 +20,19 @@ _SUBJECT_IN_A_NAME = (
 
 def find_groups(recordings: Recordings, group_by: str, path: Path | None) -> list[str]:
     """By a column if the recordings have one of that name, else by folder or BIDS entity."""
+    groups: Sequence[str | None]
     values = [_value(values, group_by) for values in recordings.values]
     root = path.absolute().name if path else "all"
     if any(value is not None for value in values):
         groups = values
     elif group_by == "folder":
         groups = [folder or root for folder in _folders(recordings.files)]
+        if len(set(groups)) == 1:  # One folder tells nothing apart, but its recordings may.
+            _, subjects = likely_subjects(recordings)
+            groups = subjects if all(subjects) and len(set(subjects)) > 1 else groups
     else:
         groups = [_entity(f, group_by) or _entity(root, group_by) for f in recordings.files]
-    if not any(groups):
+    if all(group is None for group in groups):
         columns = list(recordings.tables[0].columns)
         hint = nearest(group_by, ["folder", "subject", "session", *columns])
         raise InputError(
@@ -48,13 +52,13 @@ def likely_subjects(recordings: Recordings) -> tuple[str, list[str | None]]:
     """What looks like each recording's subject, and the `group_by` that would keep it together."""
     for column in dict.fromkeys(name for values in recordings.values for name in values):
         if SUBJECT_COLUMN.fullmatch(folded(column)):
-            values = [_value(values, column) for values in recordings.values]
-            return column, [f"{column} {value}" if value else None for value in values]
+            return column, [_value(values, column) for values in recordings.values]
     folders = _folders(recordings.files)
     group_by = "sub" if all(_entity(file, "sub") for file in recordings.files) else "folder"
     for pattern in _SUBJECT_IN_A_NAME:
         if any(matches := [pattern.search(file) for file in recordings.files]):
-            return group_by, [match and match[0].lower() for match in matches]
+            spellings: dict[str, str] = {}
+            return group_by, [m and spellings.setdefault(m[0].lower(), m[0]) for m in matches]
     return group_by, [folder or None for folder in folders] if len(set(folders)) > 1 else []
 
 

@@ -72,6 +72,13 @@ class Splitter:
         if self.rule.split_by == "group" and not self.groups:
             raise InputError("split_by='group' needs group_by: 'folder', 'sub' or a column.")
         usable = [index for index in range(len(rows)) if len(rows[index]) >= span]
+        if not usable and len(rows) > 1:
+            longest = max(map(len, rows))
+            raise InputError(
+                f"{self.source}: the longest recording or epoch has {longest:,} rows, and a pair "
+                f"must lie within one and covers window + lag = {span:,} rows. Lower those, for "
+                f"example each to {max(longest // 4, 1)}." + self.recordings.how_to_keep_whole()
+            )
         chosen = self._named(usable)
         unnamed = sorted(set(usable).difference(*chosen.values()))
         if "train" not in chosen:
@@ -115,10 +122,11 @@ class Splitter:
         if asked is None or asked == "time":
             return "time", []
         if len(units := found[-1][1]) < fewest:
+            other = "Set group_by to what tells the subjects apart, or use"
             raise InputError(
                 f"{self.source}: split_by={asked!r} needs {'three' if fewest == 3 else 'two'} "
                 f"{asked}s of at least {self.lengths.span} rows, and there are {len(units)}. "
-                "Use split_by='time'."
+                f"{other if asked == 'group' else 'Use'} split_by='time'."
             )
         return asked, units
 

@@ -46,7 +46,8 @@ def in_rows(name: str, duration: Duration, rate: float | None) -> int:
     if rate is None:
         raise InputError(
             f"{name} is {duration!r}, and not every recording states its sampling rate. Set "
-            f"sampling_rate to the number of rows a second, or give {name} in rows."
+            "sampling_rate to the number of rows a second, as in --data.sampling_rate 250, or give "
+            f"{name} in rows."
         )
     rows = round(float(time[1]) * _SECONDS[time[2]] * rate)
     if rows < _fewest_rows(name):

@@ -1,0 +1,54 @@
+"""The files in `format_2/`, read by this release. See README.md."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from lightning_atlas import load_run
+from lightning_atlas.cli import main
+from lightning_atlas.data import TrajectoryDataModule
+from lightning_atlas.data.episodes.frames import CachedFrames
+from lightning_atlas.data.episodes.rollout import Rollout
+from lightning_atlas.data.trajectories.played import notes_of
+from lightning_atlas.errors import AtlasWarning
+from lightning_atlas.reporting.summary import read_summary
+
+SAMPLES = Path(__file__).with_name("format_2")
+
+
+@pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+def test_a_stored_run_scales_each_new_recording_and_notices_far_ones():
+    run, predicted = load_run(SAMPLES / "run"), np.load(SAMPLES / "predictions.npz")
+    others = SAMPLES / "others.csv"
+    np.testing.assert_allclose(run.transform(others), predicted["embeddings"], atol=1e-5)
+    np.testing.assert_allclose(run.eigenfunctions(others), predicted["eigenfunctions"], atol=1e-4)
+    with pytest.warns(AtlasWarning, match="far from the training data.*roughness"):
+        run.transform(np.linspace([0, 0], [1, 1], 500))
+
+
+def test_stored_probes_and_their_controls_score_other_data_as_they_did(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SAMPLES, tmp_path / "samples"))
+    flags = "--ckpt_path run/checkpoints/last.ckpt --data.path others.csv --run_name other"
+    assert main(["test", *flags.split()]) == 0
+    metrics = read_summary(Path("other"))["metrics"]
+    found = [metrics[f"test/{who}transfer/whitened_probe/auc"] for who in ("", "untrained/")]
+    assert found == pytest.approx([0.8496, 0.6667], abs=1e-3)
+
+
+def test_stored_frames_of_an_environment_agree_with_their_labels():
+    frames = CachedFrames([Rollout(SAMPLES / "pendulum.rollout", {})], (3,), np.float32)
+    (notes,) = notes_of(frames)
+    state = [notes[f"state/{name}"] for name in ("cos_angle", "sin_angle", "velocity")]
+    np.testing.assert_allclose(frames.read(np.arange(12)).T, state, atol=1e-6)
+    assert notes["reward"][0] == pytest.approx(-0.8668, abs=1e-4)
+
+
+def test_a_stored_preparation_of_trajectories_is_applied():
+    data = TrajectoryDataModule(observation="vectors", frame_stack=2)
+    data.load_state_dict(torch.load(SAMPLES / "pendulum-state.pt", weights_only=True))
+    (stacks,) = data.raw_batches(np.float32([[1, 0, 2], [0, 1, -2]]))
+    expected = [0.6319, 0.6974, 1.2416, -0.8376, 2.2607, -0.7070]
+    assert stacks[1].tolist() == pytest.approx(expected, abs=1e-4)
