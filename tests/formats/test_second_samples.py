@@ -26,7 +26,7 @@ def test_a_stored_run_scales_each_new_recording_and_notices_far_ones():
     np.testing.assert_allclose(run.transform(others), predicted["embeddings"], atol=1e-5)
     np.testing.assert_allclose(run.eigenfunctions(others), predicted["eigenfunctions"], atol=1e-4)
     with pytest.warns(AtlasWarning, match="far from the training data.*roughness"):
-        run.transform(np.linspace([0, 0], [1, 1], 500))
+        run.transform(np.eye(2).repeat(250, 0))  # It never moves within a window.
 
 
 def test_stored_probes_and_their_controls_score_other_data_as_they_did(tmp_path, monkeypatch):
