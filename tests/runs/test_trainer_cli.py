@@ -30,8 +30,9 @@ def changed(settings, key, value):
 
 
 def test_a_run_leaves_the_promised_files_and_its_config_repeats_it(uninterrupted, tmp_path):
-    names = {path.name for path in uninterrupted.iterdir()} - {"figures"}
+    names = {path.name for path in uninterrupted.iterdir()} - {"figures", "training_sample.pt"}
     assert names == {"config.yaml", "metrics.csv", "checkpoints", "summary.json", "report.html"}
+    assert (uninterrupted / "training_sample.pt").is_file()
     limit = config(uninterrupted)["trainer"]["limit_val_batches"]
     assert (limit, type(limit)) == (1, int)  # 1.0 would be all of them.
     flags = ["--config", uninterrupted / "config.yaml", "--trainer.default_root_dir", tmp_path]
