@@ -269,7 +269,7 @@ class KernelPCA(ConcludingMeasurement):
         self.findings.tables |= {f"{self.name}_{k}": rows for k, rows in report.tables().items()}
         self.findings.notes.append(f"{self.name}: {report.note()}")
         self._result_cache["label figures"] = report.figures()
-        if report.minus_one_looks_unlabelled() and not source.is_of_probe:
+        if report.minus_one_looks_unlabelled() and source.probe is None:
             self.warn(
                 'KernelPCA: the label -1 looks like "unlabelled", but it is scored as a real '
                 "value. Add LinearProbe(ignore_label=-1) to leave those rows out."
@@ -280,7 +280,7 @@ class KernelPCA(ConcludingMeasurement):
         from lightning_atlas.callbacks.linear_probe import LinearProbe  # It imports this file.
 
         for probe in callbacks_of(trainer, LinearProbe):
-            return LabelSource(probe._splits, probe._variables, probe.ignore_label, True)
+            return LabelSource(probe._splits, probe._variables, probe.ignore_label, probe._fits)
         if self.pairs.loaders:  # The DataModule may hold other data than these pairs.
             return None
         splits = LabelledSplits(None, None, None, task="classification")
@@ -289,11 +289,7 @@ class KernelPCA(ConcludingMeasurement):
     def _meaning(
         self, subject: Subject, count: int, train: LabelledSample, held_out: LabelledSample
     ) -> Meaning:
-        fit, kernel, source = (
-            self._fit(subject),
-            getattr(subject.module, "kernel", None),
-            train.source,
-        )
+        fit, kernel = self._fit(subject), getattr(subject.module, "kernel", None)
         bases = self._result_cache.fetch(
             ("labelled values", subject.is_control),
             lambda: Bases(fit, train.features(subject, fit), kernel),
@@ -301,7 +297,7 @@ class KernelPCA(ConcludingMeasurement):
             lasting=True,
         )
         values = bases.values(held_out.features(subject, fit), kernel)
-        return Meaning.of(bases.train, values, source, count)
+        return Meaning.of(bases.train, values, train.source, count)
 
     def _fit(self, subject: Subject) -> Fit:
         """The spectrum of the training pairs. It is fitted again only if the model has changed."""
@@ -326,10 +322,8 @@ class KernelPCA(ConcludingMeasurement):
 
     def _save_basis(self, subject: Subject) -> Eigenbasis | None:
         """Returns the training run's basis, if that is of other data."""
-        basis, starts = (
-            self.basis_of(subject),
-            islice(self.pairs.training(self.num_pairs), NUM_PARTS),
-        )
+        basis = self.basis_of(subject)
+        starts = islice(self.pairs.training(self.num_pairs), NUM_PARTS)
         views = (view for batch in starts for view in batch.make())
         data = self._result_cache.fetch("data fingerprint", lambda: digest_of(views))
         content = self._file.exchange(subject, data, basis.content())

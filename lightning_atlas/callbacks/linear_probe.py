@@ -8,11 +8,16 @@ from lightning import LightningModule, Trainer
 from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.contracts import HasAtlas, KnownSpectrum, LabelledData, Split, Variable
-from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.measurement import callbacks_of
-from lightning_atlas.evaluation.probe_fits import Outcome, ProbeFits, report_label_doubts
+from lightning_atlas.evaluation.probe_fits import (
+    Outcome,
+    ProbeFits,
+    report_label_doubts,
+    whitening_doubt,
+)
 from lightning_atlas.evaluation.representations import ChartSlots, Leading
 from lightning_atlas.evaluation.shift.probe_scores import (
     guess_scores,
@@ -27,6 +32,7 @@ from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
 from lightning_atlas.probing.penalty_path import PATH_EPOCHS
 from lightning_atlas.probing.probe import Protocol, constant_guesses
 from lightning_atlas.probing.scores import Scores, average_scores
+from lightning_atlas.probing.whitening import RIDGE
 
 # A probe on a few eigenfunctions needs larger weights than the benchmark's Adam steps reach.
 _TO_OPTIMUM = Protocol(whiten=True, schedule=None)
@@ -59,6 +65,8 @@ class LinearProbe(Measurement):
         at_validation: False probes only on the test split, for runs that validate often.
         ignore_label: The label that means "unlabelled", such as -1. Such rows are neither fitted
             on nor scored, for each variable separately.
+        whitened_ridge: Whitening does not enlarge directions with less than about this many times
+            the mean variance. None is 0.01. Try 10 with under ten training rows for each feature.
     """
 
     def __init__(
@@ -75,10 +83,13 @@ class LinearProbe(Measurement):
         name: str | None = None,
         at_validation: bool = True,
         ignore_label: int | None = None,
+        whitened_ridge: float | None = None,
     ) -> None:
         super().__init__()
         whitened_max_epochs = max_epochs if whitened_max_epochs is None else whitened_max_epochs
         require_at_least(1, max_epochs=max_epochs, whitened_max_epochs=whitened_max_epochs)
+        ridge = RIDGE if whitened_ridge is None else whitened_ridge
+        require_positive(whitened_ridge=ridge)
         if eigenfunctions is not None:
             require_at_least(1, eigenfunctions=eigenfunctions)
         elif not protocols:
@@ -87,7 +98,7 @@ class LinearProbe(Measurement):
         self.at_validation, self.ignore_label = at_validation, ignore_label
         known = {
             "benchmark": ("probe", Protocol(False, Schedule(max_epochs))),
-            "whitened": ("whitened_probe", Protocol(True, Schedule(whitened_max_epochs))),
+            "whitened": ("whitened_probe", Protocol(True, Schedule(whitened_max_epochs), ridge)),
         }
         self.protocols_by_name: dict[str, Protocol] = {}
         for choice in [protocols] if isinstance(protocols, str) else protocols:
@@ -155,6 +166,7 @@ class LinearProbe(Measurement):
                 subject, self._fits, data.true_eigenfunctions, name, split
             )
         self._note_epoch_caps(outcomes)
+        self._check_whitening(outcomes, split)
         for doubt in transfer_doubts(outcomes, self._variables, self.ignore_label):
             self.warn(doubt)
         self._report_groups(outcomes, self._splits.groups(subject.trainer, split))
@@ -192,7 +204,9 @@ class LinearProbe(Measurement):
         if self.protocols_by_name:
             module = ChartSlots(subject.module) if self.per_chart else subject.module
             source = Subject(module, subject.trainer, subject.is_control)
-            outcomes |= fits.outcomes(source, self.protocols_by_name, split)
+            is_wanted = fits is self._fits and bool(callbacks_of(subject.trainer, KernelPCA))
+            keep = is_wanted and not self.per_chart
+            outcomes |= fits.outcomes(source, self.protocols_by_name, split, keep)
         if self.eigenfunctions is not None and basis is not None:
             name = self._named("eigenfunction_probe")
             outcomes |= self._probe_leading(subject, fits, basis, name, split)
@@ -241,6 +255,13 @@ class LinearProbe(Measurement):
                     f"which cut short {capped[0]} of {len(self._variables)} variables "
                     f"({capped[1]} untrained)."
                 )
+
+    def _check_whitening(self, outcomes: dict[str, Outcome], split: Split) -> None:
+        name, plain = self._named("whitened_probe"), outcomes.get(self._named("probe"))
+        if name not in outcomes or self.protocols_by_name[name].ridge >= 1:
+            return
+        if doubt := whitening_doubt(outcomes[name], plain, self._variables, split):
+            self.warn(f"{name} {doubt}")
 
     def _scores(self, outcomes: dict[str, Outcome]) -> dict[str, list[Scores]]:
         """Each variable's scores under each probe, and under the guesses that need no features."""

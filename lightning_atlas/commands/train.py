@@ -24,6 +24,7 @@ from lightning_atlas.commands.progress import StepProgressBar
 from lightning_atlas.commands.rehearsal import rehearse
 from lightning_atlas.contracts import HasBudget
 from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.history.inventory import HISTORY_KEY
 from lightning_atlas.errors import StorageError
 from lightning_atlas.evaluation.shift.far_inputs import TrainingSample
@@ -186,7 +187,7 @@ class TrainerCLI(LightningCLI):
         callbacks.append(budget.EndOfBudget(validates=given.max_epochs is not None))
         if changes_rate(self.changes) or (self.resumed and budget.schedule_lengths(self.settings)):
             callbacks.append(NewRate())
-        if self.command == "fit" or self.origin is None:  # The weights will be in this folder.
+        if self.command == "fit" or isinstance(self.model, Pretrained):  # It saves the weights.
             callbacks.append(TrainingSample())
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if given.enable_progress_bar is not False and not has_bar:
@@ -249,6 +250,8 @@ class TrainerCLI(LightningCLI):
         """No `fit` has saved these weights, and `predict` and `load_run` need them."""
         if self.latest and isinstance(self.model, Pretrained):
             self.record.training["is_final"] = True  # Reports would label them as of step 0.
+            if isinstance(self.datamodule, PairDataModule):
+                self.datamodule._record_training()  # The saved probes and basis have seen it.
             self.trainer.save_checkpoint(self.latest.path, weights_only=False)
 
     def predict(self, model: Any, datamodule: Any, ckpt_path: str | None, **_: Any) -> None:

@@ -21,8 +21,10 @@ from lightning_atlas.limits import require_room_for_probe
 from lightning_atlas.probing.labels import has_label, label_doubts, require_labels, unseen_share
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled
-from lightning_atlas.probing.scores import Scores, score_probe, score_variables
+from lightning_atlas.probing.scores import Scores, average_scores, score_probe, score_variables
 from lightning_atlas.randomness import run_seed
+
+_MOST_KEPT_VALUES = 2**27
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,26 @@ class ProbeFits:
     ignore_label: int | None = None
 
     def outcomes(
-        self, subject: Subject, protocols: Mapping[str, Protocol], split: Split
+        self, subject: Subject, protocols: Mapping[str, Protocol], split: Split, keep: bool = False
     ) -> dict[str, Outcome]:
-        """The result of each named protocol on the subject's features."""
+        """The result of each named protocol on the subject's features, which `keep` holds on to."""
         trainer, variables = subject.trainer, self.variables
-        example = subject.features(self.splits.first_batch(trainer, "train")[0])
+        example = self._example(subject)
         train = self.splits.batches(trainer, "train")
         whiten = any(protocol.whiten for protocol in protocols.values())
         require_room_for_probe((sized_len(train) or 0) * len(example), example.shape[1], whiten)
+        state = self._state(subject, example)
+
+        def encoded(part: Split) -> Labelled:
+            data = self._encoded(subject, part)
+            if keep and data.features.numel() <= _MOST_KEPT_VALUES:
+                rows = Labelled(data.features.cpu(), data.labels.cpu())
+                name = "features", subject.is_control, part
+                self.cache.fetch(name, lambda: (state, rows), state, lasting=part == "train")
+            return data
 
         def fit() -> tuple[dict[str, Probe], dict[Split, Tensor], dict[str, Outcome]]:
-            fitting, tuning = self._encoded(subject, "train"), self._encoded(subject, "val")
+            fitting, tuning = encoded("train"), encoded("val")
             probes = {
                 name: fit_probe(fitting, tuning, variables, protocol, run_seed(), self.ignore_label)
                 for name, protocol in protocols.items()
@@ -68,16 +79,20 @@ class ProbeFits:
             score = partial(self._score, probes, labels)
             return probes, labels, self._with_groups(trainer, "val", tuning, score)
 
-        data = self.fingerprint(trainer), self.splits.groups(trainer, "val")
         settings = variables, protocols, self.ignore_label, run_seed()
-        key = (data, model_fingerprint(subject, example), settings)
+        key = (state, self.splits.groups(trainer, "val"), settings)
         entry = ("probes", subject.is_control, *protocols)
         probes, labels, validation = self.cache.fetch(entry, fit, key, lasting=True)
         if split == "val":
             return validation
-        test = self._encoded(subject, split)
+        test = encoded(split)
         score = partial(self._score, probes, labels | {split: test.labels})
         return self._with_groups(trainer, split, test, score)
+
+    def kept(self, subject: Subject, split: Split) -> Labelled | None:
+        """A split's features on the CPU, if `outcomes` has kept them for this model and data."""
+        state, rows = self.cache.get(("features", subject.is_control, split), (None, None))
+        return rows if state and state == self._state(subject, self._example(subject)) else None
 
     def transferred(
         self, subject: Subject, probes: Mapping[str, SavedProbe], split: Split
@@ -100,6 +115,12 @@ class ProbeFits:
         """A hash of what the probes are fitted and tuned on."""
         train, val = self.splits.batches(trainer, "train"), self.splits.batches(trainer, "val")
         return self.cache.fetch("data fingerprint", lambda: data_fingerprint(train, val))
+
+    def _example(self, subject: Subject) -> Tensor:
+        return subject.features(self.splits.first_batch(subject.trainer, "train")[0])
+
+    def _state(self, subject: Subject, example: Tensor) -> tuple[object, ...]:
+        return self.fingerprint(subject.trainer), model_fingerprint(subject, example)
 
     def _encoded(self, subject: Subject, split: Split) -> Labelled:
         data = encode(subject, self.splits.batches(subject.trainer, split), self.variables)
@@ -149,6 +170,26 @@ class ProbeFits:
         scores = spread(score_probe(saved.probe, known, *options))
         guess_scores = spread(score_variables(saved.guesses, known.labels, *options))
         return {name: Outcome(saved.probe, scores, guess_scores, {split: known.labels})}
+
+
+def whitening_doubt(
+    whitened: Outcome, plain: Outcome | None, variables: Sequence[Variable], split: Split
+) -> str | None:
+    """With few rows for each feature, whitening enlarges noise that a classifier then fits."""
+    rows, width = len(whitened.labels["train"]), whitened.probe.readouts[0].weight.shape[1]
+    accuracy = average_scores(whitened.scores, variables).get("accuracy")
+    if accuracy is None or rows >= 10 * width:
+        return None
+    is_doubtful = rows < width
+    if plain is not None:
+        shortfall = average_scores(plain.scores, variables)["accuracy"] - accuracy
+        is_doubtful = shortfall > max(0.05, len(whitened.labels[split]) ** -0.5)
+    if not is_doubtful:
+        return None
+    return (
+        f"may understate the features: with {rows:,} training rows for {width:,} of them, "
+        "whitening enlarges noise. Give it more rows, or set LinearProbe's `whitened_ridge` to 10."
+    )
 
 
 def report_label_doubts(

@@ -12,7 +12,7 @@ from lightning_atlas.probing.convex import fit_logistic, fit_ridge
 from lightning_atlas.probing.labels import columns_to_fit_together, has_label, labelled_rows
 from lightning_atlas.probing.penalty_path import fit_penalty_path
 from lightning_atlas.probing.readout import Labelled, Readout
-from lightning_atlas.probing.whitening import Whitening
+from lightning_atlas.probing.whitening import RIDGE, Whitening
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Protocol:
     whiten: bool
     schedule: Schedule | None
     """How Adam trains the classifiers. None solves them to their optimum instead."""
+    ridge: float = RIDGE
+    """That of the whitening."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def fit_probe(
 ) -> Probe:
     """Fit on `train`, and make every choice on `val`. Entries of `ignore_label` take no part."""
     train, val = (labelled_rows(split, ignore_label) for split in (train, val))
-    whitening = Whitening(train.features) if protocol.whiten else None
+    whitening = Whitening(train.features, protocol.ridge) if protocol.whiten else None
     if whitening is not None:
         train, val = (Labelled(whitening(split.features), split.labels) for split in (train, val))
 

@@ -35,16 +35,16 @@ def feature_mean(features: Tensor) -> Tensor:
 
 
 class Whitening:
-    """`x ↦ L⁻¹(x − mean)`, where `L Lᵀ = covariance + 0.01 × mean eigenvalue × I`.
+    """`x ↦ L⁻¹(x − mean)`, where `L Lᵀ = covariance + ridge × mean eigenvalue × I`.
 
-    This is a rotation of scaling each principal component by `(eigenvalue + ridge)^-½`, and
+    This is a rotation of scaling each principal component by its ridged variance^-½, and
     needs no eigendecomposition.
     """
 
-    def __init__(self, features: Tensor) -> None:
+    def __init__(self, features: Tensor, ridge: float = RIDGE) -> None:
         self.mean = feature_mean(features).to(features.dtype)
         ridged = covariance(features, self.mean)
-        ridged.diagonal().add_(RIDGE * mean_variance(ridged))
+        ridged.diagonal().add_(ridge * mean_variance(ridged))
         self._factor = torch.linalg.cholesky(ridged).to(features.dtype)
 
     def __call__(self, features: Tensor) -> Tensor:

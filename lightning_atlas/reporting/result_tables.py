@@ -81,6 +81,8 @@ def result_table(summary: dict[str, Any]) -> tuple[Table, list[Remark]]:
         [s.name, cell(s.trained), "" if s.untrained is None else cell(s.untrained)] for s in scores
     ]
     note = "Untrained is the same measurement of the same model before training."
+    if summary["method"] == "Pretrained":
+        note = "Untrained is the same measurement of the same architecture with random weights."
     table = Table(f"Scores on the {split} split", ["score", "result", "untrained"], rows, 1, [note])
     return table, [Remark(_described(score), _is_no_gain(score)) for score in scores]
 

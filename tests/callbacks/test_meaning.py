@@ -154,6 +154,29 @@ def test_only_the_last_measurement_reads_labels_and_each_input_is_encoded_once(m
     assert 0 <= count - plain_count - 2 * (1500 + 300 + 700) < fingerprints
 
 
+def test_a_probes_features_are_reused_while_the_model_is_the_same(make_trainer):
+    def encoded(data, *callbacks):
+        Table.encoded = 0
+        return measure(make_trainer, Table(MIXED), data, *callbacks), Table.encoded
+
+    def probe():
+        return LinearProbe(["whitened"], 1)
+
+    alone, by_spectrum = encoded(LabelledRing(), spectrum(num_pairs=1200))
+    by_probe = encoded(LabelledRing(), probe())[1]
+    together, by_both = encoded(LabelledRing(), probe(), spectrum(num_pairs=1200))
+    assert {name: together[name] for name in alone} == pytest.approx(alone)
+    fingerprints = 2 * 2 * 256  # One batch tells whether the model has changed.
+    assert by_both == by_spectrum + by_probe - 2 * (1200 + 700) + fingerprints
+
+    # The spectrum comes first here, so it finds the features of the earlier weights.
+    model, data, callbacks = Table(MIXED.flip(0)), LabelledRing(), [spectrum(), probe()]
+    measure(make_trainer, model, data, *callbacks)
+    model.load_state_dict(Table(MIXED).state_dict())
+    metrics = measure(make_trainer, model, data, *callbacks)
+    assert metrics["test/spectrum/curve/eigenfunctions_02/r2"] > 0.99
+
+
 def test_a_probes_loaders_are_sampled_among_their_labelled_rows(make_trainer):
     def run(padding):
         own = {}

@@ -57,6 +57,7 @@ def test_a_test_leaves_a_run_that_opens_without_the_models_files():
     page = Path("runs/a/report.html").read_text(encoding="utf-8")
     assert "cannot know what they were trained on" in page
     assert str(Path("model").resolve()) in page
+    assert "lightning-atlas fit" not in page
 
     save("timm_resnet", "model")  # Other weights, under the same name.
     run("predict --ckpt_path runs/a/checkpoints/last.ckpt")
@@ -71,6 +72,20 @@ def test_a_test_leaves_a_run_that_opens_without_the_models_files():
     np.testing.assert_allclose(loaded.eigenfunctions(image), functions[:1], atol=1e-3)
     run("test --ckpt_path runs/a/checkpoints/last.ckpt --run_name b")
     assert {name: summary("b")["metrics"][name] for name in metrics} == pytest.approx(metrics)
+    assert Path("runs/b/training_sample.pt").exists()
+
+
+def test_images_that_the_saved_probe_has_seen_are_not_scored_in_another_folder():
+    save("timm_resnet", "model")
+    tiny.write_images(Path("images"), count=20)
+    run(TEST, "--run_name=a", f"--trainer.callbacks={json.dumps(CALLBACKS[:1])}")
+    for path in Path("images").glob("*/*.png"):  # New names give new splits.
+        path.rename(path.with_stem(f"{int(path.stem) * 7 % 20}x"))
+    run("test --ckpt_path runs/a/checkpoints/last.ckpt --run_name b --data.seed 1")
+    assert "keep the splits that they had" in summary("b")["warnings"][-1]
+    own, other = summary("a")["metrics"], summary("b")["metrics"]
+    for name in ("probe/auc", "whitened_probe/auc"):
+        assert other[f"test/transfer/{name}"] == own[f"test/{name}"]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.labelled_splits import LabelledSplits, encode
 from lightning_atlas.evaluation.loaders import datamodule_of, inputs_and_labels
+from lightning_atlas.evaluation.probe_fits import ProbeFits
 from lightning_atlas.evaluation.representations import KernelEmbedding
 from lightning_atlas.evaluation.spectrum.fit import Fit
 from lightning_atlas.probing.labels import has_label, require_labels
@@ -29,8 +30,8 @@ class LabelSource:
     splits: LabelledSplits
     variables: list[Variable]
     ignore_label: int | None = None
-    is_of_probe: bool = False
-    """Whether a probe reads these labels too, and so has warned of their faults."""
+    probe: ProbeFits | None = None
+    """A probe that reads these labels too. It has warned of their faults, and encoded the rows."""
 
 
 class LabelledSample:
@@ -68,6 +69,9 @@ class LabelledSample:
         """What the eigenfunctions of `fit` are computed from. The processes split the work."""
         if fit.plan.features == "kernel_embedding":
             subject = Subject(KernelEmbedding(subject.module), subject.trainer, subject.is_control)
+        elif self.source.probe and (kept := self.source.probe.kept(subject, self.split)):
+            chosen = torch.cat(self._chosen)
+            return Labelled(*(values[chosen].to(subject.device) for values in kept))
         rows = encode(subject, self, self.source.variables)
         require_labels(rows.labels, self.split, self.source.variables, self.source.ignore_label)
         return rows
