@@ -15,6 +15,7 @@ _MEANINGS = {
     r"eigenfunction_probe/\w+": "A linear probe on the leading eigenfunctions alone.",
     r"whitened_probe/\w+": "A linear probe on whitened features.",
     r"probe/\w+": "The benchmark's linear probe on frozen features.",
+    r"\w*probe/r2/\w+": "That probe's R² for one label, or one category of labels.",
     r"majority/\w+": "Always guessing the commonest class.",
     r"mean_predictor/\w+": "Always guessing the mean.",
     r"knn/\w+": "A vote of the nearest neighbours.",

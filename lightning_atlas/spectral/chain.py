@@ -208,9 +208,8 @@ class FiniteChain:
 
     def shifted_error_bound(self, d: int, q_a: Any, epsilon: float) -> float:
         """max(q/p) · ε / (2(1 − λ_{d+1})): at least the `shifted_error` of f₁ … f_d."""
-        return float((self._shifted(q_a) * self._inverse_p_a).max()) * self.minimax_error(
-            d, epsilon
-        )
+        largest_ratio = float((self._shifted(q_a) * self._inverse_p_a).max())
+        return largest_ratio * self.minimax_error(d, epsilon)
 
     def minimax_basis(self, d: int, q_a: Any) -> Tensor:
         """`[|A|, d]`: the span with the least `shifted_error`, orthonormal under q.

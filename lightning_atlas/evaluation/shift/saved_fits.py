@@ -106,7 +106,8 @@ class SavedFit:
             is_of_training=ours is not None or has_just_trained,
         )
         if saved is None and recorded_as_other:
-            return plan._replace(doubt=f"The training run saved no {self.kind}. {_CURE}")
+            cause = f"The training run saved no {self.kind}, or its checkpoint has left its folder."
+            return plan._replace(doubt=f"{cause} {_CURE}")
         if saved is None or not is_other(saved):
             return plan
         if not _fits(saved, subject):

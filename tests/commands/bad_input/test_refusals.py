@@ -170,9 +170,11 @@ def test_every_recipe_is_accepted_with_one_step(name, command, tmp_path):
     if name == "pretrained.yaml":  # It is for `test`.
         assert "nothing to fit" in command(f"fit --config {name} --data.path .")
         return
-    if name == "sequence.yaml":
+    if name.startswith(("sequence", "eeg")):
         np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(2000, 2)))
-        flags = "--data.path a.npy"
+        flags = "--data.path a.npy --data.window 32 --data.group_by null"
+    elif name == "trajectories.yaml":
+        flags = "--data.env Pendulum-v1"
     elif name == "images.yaml":
         for number in range(20):
             (tmp_path / f"{number}.png").write_bytes(PNG)
