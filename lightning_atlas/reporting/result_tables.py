@@ -15,6 +15,7 @@ _MEANINGS = {
     r"eigenfunction_probe/\w+": "A linear probe on the leading eigenfunctions alone.",
     r"whitened_probe/\w+": "A linear probe on whitened features.",
     r"probe/\w+": "The benchmark's linear probe on frozen features.",
+    r"\w*probe/r2/\w+": "That probe's R² for one label, or one category of labels.",
     r"majority/\w+": "Always guessing the commonest class.",
     r"mean_predictor/\w+": "Always guessing the mean.",
     r"knn/\w+": "A vote of the nearest neighbours.",
@@ -81,6 +82,8 @@ def result_table(summary: dict[str, Any]) -> tuple[Table, list[Remark]]:
         [s.name, cell(s.trained), "" if s.untrained is None else cell(s.untrained)] for s in scores
     ]
     note = "Untrained is the same measurement of the same model before training."
+    if summary["method"] == "Pretrained":
+        note = "Untrained is the same measurement of the same architecture with random weights."
     table = Table(f"Scores on the {split} split", ["score", "result", "untrained"], rows, 1, [note])
     return table, [Remark(_described(score), _is_no_gain(score)) for score in scores]
 
