@@ -1,5 +1,5 @@
 # One recipe, from pixels, on every classic-control task and one MuJoCo task.
-# The last needs: pip install 'gymnasium[mujoco]'
+# The last needs: pip install 'lightning-atlas[mujoco]'
 recipes: [trajectories.yaml]
 seeds: [0]
 overrides:

@@ -16,15 +16,16 @@ _MAX_FEATURES = 256
 _RIDGES = 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
 _PAIRS_AT_ONCE = 4096
 _INPUT_VALUES_AT_ONCE = 2**17
-_IMAGES_AT_ONCE = 16
+_ROWS_AT_ONCE, _IMAGES_AT_ONCE = 512, 16
 _ERROR_BLOCKS = 50
 
 
 @torch.no_grad()
 def features(model: PairMethod, windows: Windows, starts: Tensor) -> Tensor:
     """`[len(starts), width]`, on the CPU."""
-    shape = windows.shape
-    size = min(_INPUT_VALUES_AT_ONCE // prod(shape) + 1, 512) if len(shape) < 3 else _IMAGES_AT_ONCE
+    shape, size = windows.shape, _IMAGES_AT_ONCE
+    if len(shape) < 3:
+        size = min(_INPUT_VALUES_AT_ONCE // prod(shape) + 1, _ROWS_AT_ONCE)
     # Rounding depends on the batch's size. With one size, a row's features depend on it alone.
     padded = torch.cat([starts, starts[-1:].expand(-len(starts) % size)])
     model.eval()
@@ -62,14 +63,18 @@ class HeldOut:
         else:
             f, g = _orthonormal(f), _orthonormal(g)
         eigenvalues = (f * g).mean(0)
-        # Neighbouring pairs are not independent, so whole blocks of residuals count as samples.
-        residuals = (f * (g - eigenvalues * f)).tensor_split(_ERROR_BLOCKS)
-        errors = torch.stack([block.sum(0) for block in residuals]).norm(dim=0) / len(f)
+        errors = error_of_mean(f * (g - eigenvalues * f))
         return cls(torch.cat([f.new_ones(1), eigenvalues]), torch.cat([f.new_zeros(1), errors]))
 
     @property
     def score(self) -> float:
         return float(self.eigenvalues.sum())
+
+
+def error_of_mean(values: Tensor) -> Tensor:
+    """For each column. Neighbouring rows are not independent, so whole blocks count as samples."""
+    blocks = (values - values.mean(0)).tensor_split(_ERROR_BLOCKS)
+    return torch.stack([block.sum(0) for block in blocks]).norm(dim=0) / len(values)
 
 
 def _orthonormal(values: Tensor) -> Tensor:

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 
-from lightning_atlas.estimators.basis import Fit
+import torch
+
+from lightning_atlas.estimators.basis import Fit, error_of_mean
+from lightning_atlas.estimators.pairs import Pairs
 
 _TOLERANCE = 0.02
 _LARGEST_ERROR = 0.05
 _FEWEST_VALIDATION_PAIRS = 100
 _CLEARLY_NEGATIVE = -0.05
 _CLEARLY_DIRECTED = 0.1
+_FEWEST_TRIPLES, _MOST_TRIPLES = 500, 8192
 
 
 def spectrum_doubts(fit: Fit, cca: bool, validation_pairs: int, has_settled: bool) -> Iterator[str]:
@@ -47,4 +51,31 @@ def spectrum_doubts(fit: Fit, cca: bool, validation_pairs: int, has_settled: boo
             "The data cycles or alternates: time has a direction in it, or it has negative "
             "eigenvalues. eigenvalues_ is that of the process averaged with its reversal, and "
             "leaves such structure out. Set cca=True to find it."
+        )
+
+
+def memory_doubts(fit: Fit, pairs: Pairs) -> Iterator[str]:
+    """The Chapman-Kolmogorov test: over two lags, an eigenfunction's correlation is λ².
+
+    An error that has no memory scales the correlations over one lag and two alike. Their ratio is
+    then the eigenvalue without the error, and exceeds λ.
+    """
+    firsts = pairs[torch.isin(pairs.starts + pairs.offset, pairs.starts)]
+    if len(firsts) < _FEWEST_TRIPLES:
+        return
+    triples = firsts.at_most(_MOST_TRIPLES).starts + pairs.offset * torch.arange(3)[:, None]
+    starts, places = triples.unique(return_inverse=True)
+    before, now, after = fit.functions(pairs.windows, starts)[places]
+    eigenvalues = fit.spectrum.eigenvalues
+    products = (before - eigenvalues * now) * (after - eigenvalues * now)
+    excess = products.mean(0)  # The correlation over two lags, less λ².
+    is_low = excess > (_TOLERANCE * eigenvalues).maximum(2.5 * error_of_mean(products))
+    if (is_low := is_low & (eigenvalues > 0)).any():
+        worst = int((excess * is_low).argmax())
+        square = eigenvalues[worst] ** 2
+        yield (
+            f"eigenvalues_[{worst}] and its timescale may be too low: over twice the lag its "
+            f"function has a correlation of {square + excess[worst]:.3f}, where an eigenfunction "
+            f"would have {square:.3f}. If one window shows the whole state, give more data or "
+            "another encoder. If it is noisy or shows only a part, raise window and lag."
         )

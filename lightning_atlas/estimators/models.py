@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_atlas import methods, networks
+from lightning_atlas.contracts import AdaptsToData
 from lightning_atlas.copies import copy_of
 from lightning_atlas.errors import InputError, did_you_mean
 from lightning_atlas.losses.kernel import spectral_loss
@@ -73,7 +74,9 @@ def make_model(settings: Any, shape: tuple[int, ...]) -> PairMethod:
     if isinstance(method, PairMethod):
         if rate is not None:
             raise InputError("method is an instance, so give it the learning_rate itself.")
-        encoder = _encoder(settings, type(method), shape)
+        method, encoder = copy_of(method), _encoder(settings, type(method), shape)
+        if encoder is None:
+            _adapt(getattr(method, "encoder", None), shape, settings.sampling_rate)
         return method.copy_for(shape, encoder, seed=int(torch.randint(2**31, ())))
 
     arguments: dict[str, Any] = {} if rate is None else {"learning_rate": rate}
@@ -99,31 +102,33 @@ def _encoder(settings: Any, kind: type, shape: tuple[int, ...]) -> nn.Module | N
     if isinstance(settings.encoder, nn.Module):
         encoder = copy_of(settings.encoder)
     elif settings.encoder is not None:
-        encoder = _named_encoder(settings.encoder, shape, settings.sampling_rate)
+        encoder = _named_encoder(settings.encoder, shape)
     elif len(shape) < 3 and (settings.method is None or (needs_patches and is_for_images)):
         encoder = networks.MLP(prod(shape), [max(_WIDTH, 4 * settings.n_components)] * 2)
     else:
         return None
+    _adapt(encoder, shape, settings.sampling_rate)
     fits = needs_patches == isinstance(encoder, PatchEncoder)
     return encoder if fits else PatchAdapter(encoder, needs_patches)
 
 
-def _named_encoder(name: Any, shape: tuple[int, ...], sampling_rate: float | None) -> nn.Module:
+def _adapt(encoder: object, shape: tuple[int, ...], sampling_rate: float | None) -> None:
+    if isinstance(encoder, AdaptsToData):
+        if len(shape) == 1:
+            raise InputError(
+                f"{type(encoder).__name__} looks at many rows at once, and window is 1. Set both "
+                "window and lag, as in window=64, lag=64."
+            )
+        encoder.adapt(shape, sampling_rate)
+
+
+def _named_encoder(name: Any, shape: tuple[int, ...]) -> nn.Module:
     names = [each for each in networks.__all__ if not each.endswith("Head")]
     kind = getattr(networks, _exported_name("encoder", name, names))
     if kind is PatchEncoder:
         return patch_encoder_for(shape)
-    from_data = {
-        "in_features": prod(shape),
-        "in_channels": shape[0],
-        "channels": shape[0],
-        "size": shape[-1],
-        "sampling_rate": sampling_rate,
-    }
-    arguments = {n: from_data[n] for n in inspect.signature(kind).parameters if n in from_data}
-    if None in arguments.values():
-        raise InputError(f"encoder={name!r} needs `sampling_rate`, in rows a second.")
-    return kind(**arguments)
+    sizes = {"in_features": prod(shape), "in_channels": shape[0], "size": shape[-1]}
+    return kind(**{n: sizes[n] for n in inspect.signature(kind).parameters if n in sizes})
 
 
 def _exported_name(argument: str, name: Any, exported: Iterable[str]) -> str:

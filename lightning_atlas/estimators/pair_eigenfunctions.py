@@ -14,7 +14,7 @@ from torch import nn
 from lightning_atlas import distributed
 from lightning_atlas.errors import AtlasWarning, InputError, require_positive
 from lightning_atlas.estimators.basis import Fit
-from lightning_atlas.estimators.doubts import spectrum_doubts
+from lightning_atlas.estimators.doubts import memory_doubts, spectrum_doubts
 from lightning_atlas.estimators.inputs import (
     OneRecordingMixin,
     RecordingListMixin,
@@ -51,7 +51,7 @@ class PairEigenfunctions(
         batch_size: Pairs in a step.
         learning_rate: The starting rate, unless `method` is an instance. None keeps the method's.
         validation_fraction: The share of the pairs that the network is not trained on.
-        sampling_rate: Rows a second, for timescales in seconds and for `encoder="FilterBank"`.
+        sampling_rate: Rows a second, for timescales in seconds and a `FilterBank`'s bands in Hz.
         device: Where to train. The fitted model is on the CPU.
         random_state: Decides the starting weights and the batches. None differs at every fit.
 
@@ -135,7 +135,10 @@ class PairEigenfunctions(
         self.standard_errors_ = self._fit.validation.standard_errors.numpy() * validation_share**0.5
         self.eigenvalues_ = self._fit.spectrum.eigenvalues.numpy().copy()
         self.timescales_ = _timescales(self.eigenvalues_, self.lag / (self.sampling_rate or 1))
-        for doubt in spectrum_doubts(self._fit, self.cca, len(split.validation), has_settled):
+        doubts = list(spectrum_doubts(self._fit, self.cca, len(split.validation), has_settled))
+        if not self.cca:
+            doubts += memory_doubts(self._fit, pairs)
+        for doubt in doubts:
             _warn(doubt)
         return self
 

@@ -9,6 +9,7 @@ from PIL import Image
 from lightning_atlas.errors import InputError
 
 _SMALLEST_GREY_IMAGE = 16
+_LARGEST_FRACTION = 4
 
 
 def looks_like_image(shape: Sequence[int]) -> bool:
@@ -59,5 +60,10 @@ def _as_bytes(values: np.ndarray, where: str) -> np.ndarray:
             f"{where} has pixels from {values.min():.4g} to {values.max():.4g}. "
             "Give them from 0 to 255, or as floats from 0 to 1."
         )
-    is_fraction = values.dtype.kind in "bf" and values.max() <= 1
+    is_fraction = values.dtype.kind in "bf" and values.max() < _LARGEST_FRACTION
+    if is_fraction and values.max() > 1.001:
+        raise InputError(
+            f"{where} has floats up to {values.max():.4g}, which as bytes would be black. "
+            "Clip them to 1, or give uint8 from 0 to 255."
+        )
     return (values * (255.0 if is_fraction else 1.0)).round().astype(np.uint8)

@@ -13,7 +13,10 @@ from lightning_atlas import methods, networks
 from lightning_atlas.estimators import PairEigenfunctions
 from tests.estimators.systems import drift
 
-pytestmark = pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning"),
+    pytest.mark.usefixtures("small_solver"),
+]
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (24, 1, 20, 20), dtype=np.uint8)
 SMALL_ATLAS = {"num_charts": 2, "chart_dim": 8}
@@ -58,7 +61,7 @@ def test_instances_on_frames_are_not_changed_and_pickle(name):
 def test_encoders_by_name(name, monkeypatch):
     monkeypatch.setattr(networks.ResNet.__init__, "__defaults__", ("resnet18", 3, False))
     if name in FOR_SIGNALS:
-        assert_fits(drift(600), encoder=name, window=32, lag=32, sampling_rate=128)
+        assert_fits(drift(300), encoder=name, window=32, lag=32, sampling_rate=128)
     else:
         assert_fits(FRAMES, encoder=name)
 
@@ -94,3 +97,17 @@ def test_a_method_keeps_its_optimizer_and_schedule():
     )
     assert_fits(drift(), method=method)
     assert rates[0]["lr"] == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"encoder": networks.FilterBank(bands=8)},
+        {"method": methods.KernelContrastive(networks.FilterBank(bands=8))},
+    ],
+)
+def test_a_filter_bank_gets_the_sampling_rate(settings):
+    pairs, _ = assert_fits(drift(300), window=32, lag=32, sampling_rate=250, **settings)
+    assert pairs.model_.encoder.sampling_rate == pairs._control.model.encoder.sampling_rate == 250
+    (given,) = settings.values()
+    assert getattr(given, "encoder", given).channels is None

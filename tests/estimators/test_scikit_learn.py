@@ -24,7 +24,10 @@ from lightning_atlas.estimators import PairEigenfunctions
 from lightning_atlas.methods import VICReg
 from tests.estimators.systems import drift
 
-pytestmark = pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning"),
+    pytest.mark.usefixtures("small_solver"),
+]
 
 X = drift()
 
@@ -117,6 +120,7 @@ def test_it_leaves_no_trace_even_under_slurm(tmp_path, monkeypatch, capfd, caplo
         ({"method": "vicregg"}, {}, "Did you mean 'VICReg'"),
         ({"encoder": nn.Flatten}, {}, "a name or an instance"),
         ({"encoder": nn.Linear(7, 2)}, {}, "does not fit"),
+        ({"encoder": "TemporalConvNet"}, {}, "window is 1"),
         ({"method": "EdgePrediction"}, {}, "images"),
         ({"method": VICReg(), "learning_rate": 0.1}, {}, "instance"),
         ({"learning_rate": 1e30}, {}, "Lower the learning rate"),

@@ -100,6 +100,15 @@ def test_overfitting_warns_and_gains_no_score():
     assert pairs.score(new) == pytest.approx(1, abs=0.1)
 
 
+def test_an_eigenvalue_that_an_error_lowers_warns_with_the_true_decay():
+    """Noise takes a fifth of the variance, so the correlations are 0.8 · 0.9 and 0.8 · 0.9²."""
+    slow = drift(20_000, 1)
+    X = slow + 0.5 * slow.std() * np.random.default_rng(1).normal(size=slow.shape)
+    with pytest.warns(AtlasWarning, match=r"eigenvalues_\[1\].* too low.* of 0\.6[3-6]"):
+        assert linear(2).fit(X).eigenvalues_[1] == pytest.approx(0.72, abs=0.02)
+    linear(2).fit(X[:-1], positives=X[1:])  # Explicit pairs have no second lag.
+
+
 def test_cca_learns_a_cycle():
     pairs = PairEigenfunctions(cca=True).fit(hidden(walk(CYCLE, 4000)))
     assert pairs.eigenvalues_ == pytest.approx(np.linalg.svd(CYCLE)[1], abs=0.03)

@@ -1,6 +1,6 @@
 """Episodes that the user already has, as `atariari`'s `get_episodes` returns them."""
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, chain
 from typing import Any
 
@@ -11,6 +11,7 @@ from lightning_atlas.contracts import Variable
 from lightning_atlas.data.atari.probe_splits import ProbeSplits, drop_low_entropy
 from lightning_atlas.data.episodes import splits
 from lightning_atlas.data.episodes.frames import GivenFrames
+from lightning_atlas.data.episodes.raw import is_list
 from lightning_atlas.errors import InputError
 
 EpisodeList = Sequence[Sequence[Any]]
@@ -52,8 +53,8 @@ def read_lists(
 def _episodes_and_labels(
     lists: Sequence[EpisodeList],
 ) -> tuple[Sequence[EpisodeList], Sequence[EpisodeList]]:
-    episodes = (episode for part in lists for episode in (part if _is_list(part) else [None]))
-    if not all(map(_is_list, episodes)):
+    episodes = (episode for part in lists for episode in (part if is_list(part) else [None]))
+    if not all(map(is_list, episodes)):
         raise InputError("Each list must hold episodes, and each episode frames or their labels.")
     if len(lists) == 6:
         train, val, train_labels, val_labels, test, test_labels = lists
@@ -66,10 +67,6 @@ def _episodes_and_labels(
         f"from_episodes got {len(lists)} lists. Give (episodes), (episodes, labels), "
         "(train episodes, validation episodes), or the six lists of get_episodes' probe mode."
     )
-
-
-def _is_list(value: object) -> bool:
-    return isinstance(value, Sized) and not isinstance(value, str | Mapping)
 
 
 def _named_frames(number: int, episode: Sequence[Any]) -> tuple[str, Iterator[np.ndarray]]:

@@ -38,7 +38,8 @@ class CachedFrames:
         ]
         """They stay the same when more steps are played, because a rollout only grows."""
         (first,) = self._rollouts[0].packed_frames(np.array([0]))
-        example = np.frombuffer(bytes(zstandard.frame_content_size(first)), dtype).reshape(shape)
+        blank = bytes(zstandard.frame_content_size(first))
+        example: np.ndarray = np.frombuffer(blank, dtype).reshape(shape)
         self.shape: tuple[int, ...] = example.shape
         self._dtype = example.dtype
 
@@ -64,6 +65,9 @@ class CachedFrames:
 class GivenFrames:
     """A compressed copy of some episodes, in memory."""
 
+    shape: tuple[int, ...]
+    _dtype: np.dtype
+
     def __init__(self, episodes: Iterable[tuple[str, Iterable[np.ndarray]]]) -> None:
         """`episodes` has each one's name for messages, and its frames, which are of one dtype."""
         pack, lengths = FramePacker(), []
@@ -73,8 +77,7 @@ class GivenFrames:
             start = len(self._packed_frames)
             for position, frame in enumerate(frames):
                 if not self._packed_frames:
-                    self.shape: tuple[int, ...] = frame.shape
-                    self._dtype = frame.dtype
+                    self.shape, self._dtype = frame.shape, frame.dtype
                 if frame.shape != self.shape:
                     raise InputError(
                         f"Frame {position} of {name} has shape {frame.shape}, and the first has "
@@ -101,6 +104,5 @@ def _unpack(packed_frames: Iterable[bytes], frames: np.ndarray, rows: Iterable[i
     """Decompress each of `packed_frames` into its row of `frames`."""
     decompress = zstandard.ZstdDecompressor().decompress
     for packed_frame, row in zip(packed_frames, rows, strict=True):
-        frames[row] = np.frombuffer(decompress(packed_frame), frames.dtype).reshape(
-            frames.shape[1:]
-        )
+        values = np.frombuffer(decompress(packed_frame), frames.dtype)
+        frames[row] = values.reshape(frames.shape[1:])

@@ -343,9 +343,10 @@ class TrajectoryDataModule(PairDataModule):
     @cached_property
     def _fitted(self) -> Preparation:
         frames = self._trajectories.frames
-        # Lightning looks at a batch before it loads the checkpoint, and one episode has no splits.
-        has_splits = len(frames.episode_lengths) >= 3 and self._trainer_fn() != "predict"
-        rows = self._splits.frames_of("train") if has_splits else np.arange(len(self._first_frames))
+        # `predict` looks at a batch before it loads the checkpoint, and may have a single episode.
+        count = len(frames.episode_lengths)
+        training = split_for_probing(count)["train"] if count >= 3 else range(count)
+        rows = np.arange(frames.episode_lengths[: len(training)].sum())
         return fit_preparation(frames, rows, self.frame_stack)
 
     @cached_property

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_atlas.data.trajectories.labels import Notes, flattened, within
+from lightning_atlas.data.trajectories.labels import Notes, flattened, usual_name, within
 from lightning_atlas.errors import AtlasError, AtlasWarning, InputError, optional_import
 from lightning_atlas.playing.observations import looks_like_image
 from lightning_atlas.playing.true_state import MOST_LABEL_VALUES
@@ -150,7 +150,7 @@ def _episodes_of(
 ) -> Iterator[Episode]:
     """Cut arrays with a row for each step into episodes. Images are read only when needed."""
     arrays = {name: array for name, array in arrays.items() if getattr(array, "shape", None)}
-    groups = [observation_key] if observation_key else _OBSERVATIONS
+    groups = [usual_name(observation_key)] if observation_key else _OBSERVATIONS
     observed = {n: a for n, a in arrays.items() if any(within(n, group) for group in groups)}
     if not observed:
         raise InputError(

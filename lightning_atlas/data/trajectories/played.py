@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
@@ -60,7 +62,7 @@ class Environment:
             """All that decides how it behaves, or None if that can't be known."""
             if isinstance(env, str):
                 # A worker's registry lacks what the user's script has registered.
-                spec = gymnasium.spec(made.spec.id)
+                spec: Any = gymnasium.spec(made.spec.id)
                 if str(spec.entry_point).startswith("__main__:"):
                     spec = replace(spec, entry_point=type(made.unwrapped))
                 self._make = UserCode("env", partial(gymnasium.make, spec, **options))
@@ -113,10 +115,12 @@ def _make(env: str | Callable[..., Any], options: Mapping[str, Any]) -> Any:
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return gymnasium.make(env, **options)
-    except (gymnasium.error.Error, ImportError, TypeError, ValueError, OSError) as error:
+    except Exception as error:  # Importing OpenGL's bindings fails in many ways.
         cure = "Check env and env_kwargs. For an environment of another package, write module:ID."
-        if isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled):
-            cure = "Install what it needs, as in: pip install 'gymnasium[mujoco]'"
+        if "MUJOCO_GL" in os.environ and "mujoco" not in sys.modules:
+            cure += f" For MuJoCo, unset MUJOCO_GL or install {os.environ['MUJOCO_GL']}."
+        if isinstance(error, gymnasium.error.DependencyNotInstalled):
+            cure = "For MuJoCo's tasks, run: pip install 'lightning-atlas[mujoco]'"
         raise InputError(f"Cannot make {env}: {str(error).rstrip('.')}. {cure}") from error
 
 

@@ -1,11 +1,12 @@
 """Episodes from files or from Python, as frames in memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_atlas.data.episodes.frames import Frames, GivenFrames
+from lightning_atlas.data.episodes.raw import is_list
 from lightning_atlas.data.trajectories.files import Episode
 from lightning_atlas.data.trajectories.labels import Notes, usual_name, within
 from lightning_atlas.errors import InputError
@@ -20,7 +21,7 @@ class Trajectories(NamedTuple):
 
 def episodes_of_lists(episodes: Any, labels: Mapping[str, Any]) -> Iterator[Episode]:
     for name, values in {"episodes": episodes, **labels}.items():
-        if not (_is_list(values) and all(map(_is_list, values)) and len(values) == len(episodes)):
+        if not (is_list(values) and all(map(is_list, values)) and len(values) == len(episodes)):
             raise InputError(f"{name} must be a list with one array for each episode.")
     for number, episode in enumerate(episodes):
         notes = {usual_name(name): _listed(values[number]) for name, values in labels.items()}
@@ -76,11 +77,6 @@ def _require_observations(episode: Episode, observation: str) -> None:
 def _state_name(key: str) -> str:
     """Vectors that were stored beside the images are the state behind them."""
     return "state" + "".join(key.partition("/")[1:])
-
-
-def _is_list(value: Any) -> bool:
-    is_sized = isinstance(value, Sized) and getattr(value, "ndim", 1) > 0
-    return is_sized and not isinstance(value, str | Mapping)
 
 
 def _listed(values: Any) -> Any:

@@ -1,4 +1,5 @@
 import os
+import sys
 from ctypes.util import find_library
 from functools import partial
 
@@ -153,8 +154,23 @@ def test_mujoco_renders_without_a_display(make, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     small = {"width": 64, "height": 64}
     data = make("Reacher-v5", observation=None, steps=16, env_kwargs=small, num_workers=1)
-    assert {"cos_joint0", "joint1_velocity", "target_x"} <= labels(data).keys()
     assert data.labelled_batches("train")[0][0].float().std() > 5
+
+
+def test_mujoco_without_opengl_gives_vectors_and_says_what_pixels_need(make, monkeypatch):
+    pytest.importorskip("mujoco")
+    monkeypatch.setattr("gymnasium.envs.mujoco.MujocoEnv.render", lambda _: None.glGetError)
+    assert {"cos_joint0", "joint1_velocity", "target_x"} <= labels(make("Reacher-v5")).keys()
+    with pytest.raises(InputError, match="apt-get install libosmesa6"):
+        make("Reacher-v5", observation="pixels").setup("fit")
+
+
+def test_a_mujoco_gl_that_cannot_be_imported_is_named(make, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "osmesa")
+    monkeypatch.delitem(sys.modules, "mujoco", raising=False)
+    monkeypatch.setattr(gymnasium, "make", lambda _: None.glGetError)
+    with pytest.raises(InputError, match="unset MUJOCO_GL or install osmesa"):
+        make("Reacher-v5").setup("fit")
 
 
 def test_atari_follows_a_policy_and_takes_raw_screens(tmp_path):

@@ -158,6 +158,7 @@ def test_a_gap_in_a_label_gets_a_warning():
         ({"observations": np.full((22, 3), np.nan)}, "NaN"),
         ({"observations": np.zeros((22, 3, 32, 32))}, "channels last"),
         ({"observations": -np.ones((22, 32, 32))}, "from 0 to 255"),
+        ({"observations": np.full((22, 32, 32), 1.05)}, "Clip them to 1"),
     ],
 )
 def test_a_bad_file_names_its_cause(tmp_path, change, message):
@@ -165,3 +166,16 @@ def test_a_bad_file_names_its_cause(tmp_path, change, message):
     np.savez(tmp_path / "bad.npz", **arrays)
     with pytest.raises(InputError, match=message):
         TrajectoryDataModule(path=tmp_path / "bad.npz").setup()
+
+
+def test_observation_key_takes_the_name_in_the_file(tmp_path):
+    arrays = d4rl(VECTORS)
+    np.savez(tmp_path / "data.npz", states=arrays.pop("observations"), **arrays)
+    data = TrajectoryDataModule(path=tmp_path / "data.npz", observation_key="states", **OPTIONS)
+    assert_same(data, VECTORS)
+
+
+def test_predict_scales_vectors_as_fit_does(monkeypatch):
+    fitted = everything(TrajectoryDataModule.from_episodes(VECTORS))
+    monkeypatch.setattr(TrajectoryDataModule, "_trainer_fn", lambda _: "predict")
+    assert everything(TrajectoryDataModule.from_episodes(VECTORS)).equal(fitted)
