@@ -18,6 +18,8 @@ trainer:
   limit_test_batches: 1
   callbacks:
     - class_path: lightning_atlas.callbacks.LinearProbe
+      init_args:
+        whitened_ridge: 10 # There are few images for so many features.
     - class_path: lightning_atlas.callbacks.FeatureMonitor
     - class_path: lightning_atlas.callbacks.Discrepancy
     # It is last, so that flags such as --trainer.callbacks.num_pairs 6000 reach it.

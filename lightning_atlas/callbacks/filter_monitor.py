@@ -19,6 +19,9 @@ from lightning_atlas.probing.patterns import Bands
 from lightning_atlas.randomness import run_seed, seeded
 from lightning_atlas.reporting.figures.filters import filters_figure
 
+_WINDOWS_AT_ONCE = 16
+"""A window of 64 channels needs megabytes for its covariances."""
+
 
 class FilterMonitor(ConcludingMeasurement):
     """Draws the frequencies and spatial patterns of a filter bank, and lists its bands.
@@ -74,9 +77,10 @@ class FilterMonitor(ConcludingMeasurement):
         with seeded(run_seed()):
             batches = input_batches(self, subject.trainer, self.loader, split, self.num_samples)
             sums = [
-                layer.band_covariances(inputs).cpu().double().sum(0)
+                layer.band_covariances(part).sum(0).cpu().double()
                 for batch in distributed.share(batches)
                 for inputs in _reaching(layer, subject, inputs_of(batch))
+                for part in inputs.split(_WINDOWS_AT_ONCE)
             ]
         all_sums = distributed.gather_rows(torch.stack(sums).sum(0, keepdim=True) if sums else None)
         return None if all_sums is None else Bands.of(layer.filters(), all_sums.sum(0))

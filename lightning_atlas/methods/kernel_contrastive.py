@@ -91,16 +91,19 @@ class KernelContrastive(PairMethod):
         self.build(input_shape)
 
     def build_heads(self, encoded: Any) -> None:
-        widths = feature_width(encoded), self.embedding_dim
+        width = feature_width(encoded)
         # NT-Xent cannot see b₀, so Adam would only amplify its gradient's rounding errors.
         global_bias = self.bias_name != "none" and self.kernel_has_scale
         scalars = self.temperature, self.learn_temperature, global_bias
         if self.head_name == "hypersphere":
-            self.head = HypersphereHead(*widths, *scalars, self.bias_name == "learned")
+            self.head = HypersphereHead(
+                width, self.embedding_dim, *scalars, self.bias_name == "learned"
+            )
         elif self.head_name == "gaussian":
             self.head = GaussianHead(*scalars)
         else:
-            self.head = LinearHead(*widths, self.norm if self.head_name == "fixed_norm" else None)
+            norm = self.norm if self.head_name == "fixed_norm" else None
+            self.head = LinearHead(width, self.embedding_dim, norm)
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
         rows, columns = self.kernel_embedding(torch.cat([anchor, positive])).chunk(2)

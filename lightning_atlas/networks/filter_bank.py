@@ -16,6 +16,7 @@ _TAPERED_SHARE = 0.25
 _BACKGROUNDS = 11
 _RIDGE = 1e-4
 _LEAST_POWER = 1e-8
+_CHANNELS_AT_ONCE = 1024
 
 
 class FilterBank(nn.Module):
@@ -71,7 +72,10 @@ class FilterBank(nn.Module):
             )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        powers = self.log_powers(inputs).flatten(1)
+        require_windows(self, inputs, self.channels)
+        # In parts, since the working arrays are many times the size of the inputs.
+        parts = inputs.split(max(_CHANNELS_AT_ONCE // inputs.shape[1], 1))
+        powers = torch.cat([self.log_powers(part) for part in parts]).flatten(1)
         return self.projection(powers.to(self.projection.weight.dtype))
 
     @full_precision

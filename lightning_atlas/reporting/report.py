@@ -153,7 +153,8 @@ def _config_text(path: Path) -> str | None:
 
 def _title(summary: dict[str, Any]) -> str:
     name = summary["data_module"].removesuffix("DataModule")
-    data = (summary["data"].get("game") or "").capitalize() or _TITLES.get(name, name)
+    played = (summary["data"].get("game") or "").capitalize() or summary["data"].get("env")
+    data = played or _TITLES.get(name, name)
     data += f", k = {summary['data']['k']}" if "k" in summary["data"] else ""
     method = _TITLES.get(summary["method"], summary["method"])
     if trained := trained_on(summary):

@@ -90,13 +90,14 @@ def spectrum_doubts(held_out: HeldOut, split: Split, limit: int) -> dict[str, tu
         worst = int((excess * is_overfitted).argmax())
         doubts["overfitted"] = (
             f"Too few pairs: eigenvalue {worst + 1} is {excess[worst]:.2f} lower on held-out pairs "
-            f"than on the {fit.num_pairs:,} it was fitted to. {cure}"
+            f"than on the {fit.num_pairs:,} it was fitted to. {cure} If the held-out pairs are of "
+            "other subjects or episodes, this may instead be how those differ."
         )
     if len(held_out.anchor) < _FEWEST_HELD_OUT_PAIRS or errors.max() > TOLERANCE:
         more = _more_pairs("num_held_out_pairs", limit, len(held_out.anchor))
         doubts["held-out pairs"] = (
             f"Too few pairs are held out: {len(held_out.anchor):,} leave a standard error of up to "
-            f"{errors.max():.2f}. {more}. Or lower num_components (now {plan.num_components})."
+            f"{errors.max():.2g}. {more}. Or lower num_components (now {plan.num_components})."
         )
     if fit.gap_cut and (agreement := held_out.agreement(fit.gap_cut)) < _LOWEST_AGREEMENT:
         doubts["agreement"] = (
