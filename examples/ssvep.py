@@ -1,7 +1,6 @@
-"""Score runs on the SSVEP recordings of docs/guides/eeg.md, or draw one run's trials.
+"""Score runs on the SSVEP recordings, by the protocol of docs/guides/eeg.md.
 
-python examples/ssvep.py score ssvep runs/eeg --csv scores.csv
-python examples/ssvep.py plot ssvep runs/eeg trials.png
+python examples/ssvep.py ssvep runs/eeg --csv scores.csv
 """
 
 import argparse
@@ -14,7 +13,6 @@ import mne
 import numpy as np
 import torch
 import yaml
-from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import LeaveOneGroupOut, StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -22,11 +20,9 @@ from sklearn.preprocessing import StandardScaler
 
 from lightning_atlas import load_run
 from lightning_atlas.data import SequenceDataModule
-from lightning_atlas.reporting.style import COLOURS, new_figure
 
 RATE = 256
 TRIAL_ROWS, TRIAL_MIDDLE = 2 * RATE, 3 * RATE  # From 2 to 4 s after the event.
-STIMULI = {1: "rest", 2: "13 Hz", 4: "17 Hz", 3: "21 Hz"}  # Only for the figure's legend.
 PROTOCOLS = ("within_session", "other_subjects", "other_subjects_centred")
 SUBJECT_SETS = {"all": range(1, 13), "1 to 6": range(1, 7), "7 to 12": range(7, 13)}
 
@@ -129,36 +125,12 @@ def _mean(by_run: list[list[dict[str, Any]]], column: str) -> str:
     return f"{np.mean(means):.3f}" + (f" ± {np.std(means, ddof=1):.3f}" if len(means) > 1 else "")
 
 
-def plot(folder: Path, run: Path, image: Path) -> None:
-    """Draw every trial on the first principal components of the embeddings."""
-    trials = read_trials(folder)
-    figure, axes = new_figure(1, 2, size=(8, 3.8))
-    titles = {"": "Trained without labels", "untrained_": "Untrained"}
-    for panel, (prefix, features) in zip(axes, embeddings(run, trials).items(), strict=True):
-        for session in np.unique(trials.sessions):
-            features[trials.sessions == session] -= features[trials.sessions == session].mean(0)
-        points = PCA(2).fit_transform(features)
-        for (label, name), colour in zip(STIMULI.items(), COLOURS, strict=False):
-            panel.scatter(*points[trials.labels == label].T, s=8, color=colour, label=name)
-        panel.set(title=titles[prefix], xlabel="component 1", ylabel="component 2")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", markerscale=2)
-    figure.savefig(image, dpi=110)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description="The EEG guide's scores and figure.")
-    commands = parser.add_subparsers(required=True)
-    scoring = commands.add_parser("score", help=score.__doc__)
-    scoring.add_argument("folder", type=Path)
-    scoring.add_argument("runs", type=Path, nargs="+")
-    scoring.add_argument("--csv", dest="table", type=Path, help="Write each subject's scores.")
-    scoring.set_defaults(command=score)
-    plotting = commands.add_parser("plot", help=plot.__doc__)
-    for name in ("folder", "run", "image"):
-        plotting.add_argument(name, type=Path)
-    plotting.set_defaults(command=plot)
-    arguments = vars(parser.parse_args())
-    arguments.pop("command")(**arguments)
+    parser = argparse.ArgumentParser(description=score.__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("runs", type=Path, nargs="+")
+    parser.add_argument("--csv", dest="table", type=Path, help="Write each subject's scores.")
+    score(**vars(parser.parse_args()))
 
 
 if __name__ == "__main__":
