@@ -217,22 +217,26 @@ def eeg(run: Path, path: Path | None, functions: int, control: bool) -> Iterator
     seen = [seen] if isinstance(seen, str) else seen
     subjects = {file.parent.name: [f for f in files if f.parent == file.parent] for file in files}
     sources = [name for name in subjects if any(fnmatch(name, pattern) for pattern in seen)]
-    unsplit = dict.fromkeys(("group_by", "splits", "negatives_from")) | {"split_by": "time"}
+    alone = dict.fromkeys(("group_by", "splits", "negatives_from")) | {"split_by": "time"}
+    # Some sessions have no events near one end, so the DataModule's splits meet in the middle.
+    alone |= {"val_fraction": 0.1, "test_fraction": 0.45, "stride": 8, "event_span": (2.5, 3.5)}
 
     @torch.no_grad()
     def encode(model: Any, file: Path) -> Splits:
-        data = SequenceDataModule(**settings | unsplit | {"path": file, "max_probe_windows": 1000})
-        if len(data.label_variables()[0].classes) != 4:
+        data = SequenceDataModule(**settings | alone | {"path": file})
+        if [len(variable.classes) for variable in data.label_variables()] != [4]:
             raise SystemExit(f"{file} does not have the four classes of the other sessions.")
-        splits = {}
-        for split, count in zip(SPLITS, (700, 100, 200), strict=True):
-            labelled = data.labelled_batches(split)
-            parts = [{"features": model(x), "labels": labels[:, 0]} for x, labels in labelled]
-            pairs = data.pair_batches(split, count)
-            views = [{"anchor": model(x), "positive": model(y)} for x, y in pairs]
-            nothing = {"features": views[0]["anchor"][:0], "labels": torch.zeros(0).long()}
-            splits[split] = joined([nothing, *parts]) | joined(views)
-        return splits
+        labelled = [batch for split in SPLITS for batch in data.labelled_batches(split)]
+        pairs = [
+            b for s, n in zip(SPLITS, (450, 100, 450), strict=True) for b in data.pair_batches(s, n)
+        ]
+        whole = joined([{"features": model(x), "labels": labels[:, 0]} for x, labels in labelled])
+        whole |= joined([{"anchor": model(x), "positive": model(y)} for x, y in pairs])
+        shares = zip(SPLITS, (0, 0.7, 0.8), (0.7, 0.8, 1), strict=True)
+        return {
+            split: {name: v[int(start * len(v)) : int(stop * len(v))] for name, v in whole.items()}
+            for split, start, stop in shares
+        }
 
     def scored_on(test: list[Splits], others: list[Splits]) -> Splits:
         return {
