@@ -8,7 +8,8 @@ model:
       class_path: lightning_atlas.networks.FilterBank
     num_charts: 12
     chart_dim: 32
-    learning_rate: 0.01
+    temperature: 0.1
+    learning_rate: 0.0005
     lr_scheduler:
       class_path: torch.optim.lr_scheduler.CosineAnnealingLR
       init_args:
