@@ -4,6 +4,7 @@
 
 Writes docs/results/atari_baselines.csv: the majority F1 of 22 games, and on four of them the
 untrained 256-unit encoder under the benchmark's full probe. Rows that exist are not run again.
+As in the published scores, the first weights frames and the second episodes.
 """
 
 import csv
@@ -39,22 +40,24 @@ def random_cnn(data: AtariARIDataModule) -> float:
         devices=1, logger=False, callbacks=[probe], limit_test_batches=1, enable_progress_bar=False
     )
     (metrics,) = trainer.test(STDIM(feature_dim=256), data, verbose=False)
-    return metrics["test/untrained/probe/f1"]
+    return metrics["test/untrained/probe/f1_by_episode"]
 
 
 def main() -> None:
     set_up_process()
     rows = list(csv.DictReader(TABLE.read_text().splitlines())) if TABLE.exists() else []
-    jobs = [(random_cnn, game) for game in ENCODER_GAMES]
-    jobs += [(majority, game) for game in published_games()]
-    for measure, game in jobs:
+    rows = [row | {"weighting": row.get("weighting", "frame")} for row in rows]
+    jobs = [(random_cnn, game, "episode") for game in ENCODER_GAMES]
+    jobs += [(majority, game, "frame") for game in published_games()]
+    for measure, game, weighting in jobs:
         baseline = measure.__name__
-        if any((row["baseline"], row["game"]) == (baseline, game) for row in rows):
+        job = {"baseline": baseline, "game": game, "weighting": weighting}
+        if any(row.items() >= job.items() for row in rows):
             continue
         seed_everything(SEED, verbose=False)
         data = AtariARIDataModule(game, pretrain_steps=4_000, probe_steps=50_000)
         scores = {"f1": f"{measure(data):.4f}", "published_f1": published_f1(game)[baseline]}
-        rows.append({"baseline": baseline, "game": game, "seed": SEED, **scores})
+        rows.append({**job, "seed": SEED, **scores})
         with atomic_path(TABLE) as temporary, temporary.open("w", newline="") as file:
             writer = csv.DictWriter(file, rows[0], lineterminator="\n")
             writer.writeheader()

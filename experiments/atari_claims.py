@@ -59,6 +59,13 @@ def with_control(rows: Sequence[Row], score: str) -> str:
     return "{:.3f} ({:.3f})".format(*means)
 
 
+def weighting(*experiments: Iterable[Row]) -> tuple[str, str]:
+    """The columns' suffix and its name: by episode, as published, if every run has that score."""
+    if all(row.get("f1_by_episode") for rows in experiments for row in rows):
+        return "_by_episode", "by episode"
+    return "", "by frame"
+
+
 def published(games: Iterable[str], method: str) -> float:
     return fmean((published_f1(game) or {})[method] for game in games)
 
@@ -69,17 +76,19 @@ def games_table() -> tables.Table:
     groups["Mean of the 3 tuned on"] = list(TUNED_ON)
     groups["Mean of the other 16"] = [game for game in fast if game not in TUNED_ON]
     groups[f"Mean of {len(fast)}"] = list(fast)
+    suffix, weighted = weighting(fast.values(), dim_ua.values(), st_dim.values())
     rows = []
     for name, games in groups.items():
         ours, *theirs = (rows_of(runs, games) for runs in (fast, dim_ua, st_dim))
-        cells = [with_control(ours, "f1")]
-        cells += [with_control(own, score) for own in theirs for score in PROBES]
+        cells = [with_control(ours, f"f1{suffix}")]
+        cells += [with_control(own, score + suffix) for own in theirs for score in PROBES]
         rows.append(
             [name, *cells, *(f"{published(games, m):.2f}" for m in ("st_dim", "supervised"))]
         )
     measured = ["atari_fast", "DIM-UA", "DIM-UA, whitened", "ST-DIM", "ST-DIM, whitened"]
+    note = f"Our scores are {weighted}. The published ones are by episode."
     header = ["Game", *measured, "Published ST-DIM", "Published supervised"]
-    return tables.Table("Every game", header, rows, 1, [])
+    return tables.Table("Every game", header, rows, 1, [note])
 
 
 def equal_budget_table() -> tables.Table:
@@ -105,25 +114,28 @@ def seeds_table() -> tables.Table:
     return tables.Table("Three seeds", header, rows, 1, [])
 
 
-def plot_games(axes: Any, recipe: str, score: str) -> None:
-    """A line for each game, in the order of the recipe's F1."""
-    runs = sorted(by_game(recipe).values(), key=lambda row: float(row["f1"]))
+def plot_games(axes: Any, recipe: str, score: str) -> str:
+    """A line for each game, in the order of the recipe's F1. Returns how ours are weighted."""
+    suffix, weighted = weighting(by_game(recipe).values())
+    score += suffix
+    runs = sorted(by_game(recipe).values(), key=lambda row: float(row[f"f1{suffix}"]))
     games = [row["game"] for row in runs]
     axes.plot([published([g], "st_dim") for g in games], games, "|", color=TRUTH, ms=11, mew=2)
     axes.plot([float(row[f"untrained_{score}"]) for row in runs], games, "s", color=CONTROL, ms=5)
     axes.plot([float(row[score]) for row in runs], games, "o", color=LEARNED, ms=6)
     axes.grid(axis="y", color="0.92")
+    return weighted
 
 
 def games_legend(figure: Any, name: str) -> None:
-    labels = ["Published ST-DIM", f"{name}, untrained", name]
+    labels = ["Published ST-DIM, by episode", f"{name}, untrained", name]
     figure.legend(figure.axes[0].lines, labels, loc="outside upper center", ncols=3, frameon=False)
 
 
 def games_figure() -> Any:
     figure, axes = new_figure(size=(6.4, 5.4))
-    plot_games(axes, "atari_fast", "f1")
-    axes.set(xlabel="Test F1 under the benchmark's full probe", xlim=(None, 1.005))
+    weighted = plot_games(axes, "atari_fast", "f1")
+    axes.set(xlabel=f"Test F1 {weighted} under the benchmark's full probe", xlim=(None, 1.005))
     games_legend(figure, "atari_fast")
     return figure
 
@@ -131,8 +143,8 @@ def games_figure() -> Any:
 def dim_ua_figure() -> Any:
     figure, panels = new_figure(1, 2, size=(8.4, 5.4), sharex=True, sharey=True)
     for axes, (score, title) in zip(panels, PROBES.items(), strict=True):
-        plot_games(axes, "dim_ua", score)
-        axes.set(xlabel="Test F1", xlim=(0.1, 1.02), title=title)
+        weighted = plot_games(axes, "dim_ua", score)
+        axes.set(xlabel=f"Test F1 {weighted}", xlim=(0.1, 1.02), title=title)
     games_legend(figure, "DIM-UA")
     return figure
 
@@ -178,8 +190,9 @@ def update_curve(folder: Path) -> None:
         points += [(int(row["step"]) + 1, "val", row) for row in logged]
         for steps, prefix, row in points:
             scores = {
-                "f1": row[f"{prefix}/probe/f1"],
-                "whitened_f1": row[f"{prefix}/whitened_probe/f1"],
+                f"{kind}{score}": row.get(f"{prefix}/{kind}probe/{score}")
+                for score in ("f1", "f1_by_episode")
+                for kind in ("", "whitened_")
             }
             new.append({"recipe": run.summary["recipe"], "game": run.data, "steps": steps} | scores)
     kept = [row for row in read(CURVE) if row["recipe"] not in {own["recipe"] for own in new}]
@@ -188,6 +201,7 @@ def update_curve(folder: Path) -> None:
 
 def curve_figure() -> Any:
     figure, axes = new_figure(size=(6.4, 4))
+    suffix, weighted = weighting(read(CURVE))
     for (recipe, name), colour in zip(
         {"st_dim": "ST-DIM", "dim_ua": "DIM-UA"}.items(), COLOURS, strict=False
     ):
@@ -196,11 +210,17 @@ def curve_figure() -> Any:
         for score, style, label in (("f1", "o-", name), ("whitened_f1", "s:", f"{name}, whitened")):
             if rows:
                 axes.plot(
-                    steps, [float(r[score]) for r in rows], style, c=colour, ms=4, label=label
+                    steps,
+                    [float(r[score + suffix]) for r in rows],
+                    style,
+                    c=colour,
+                    ms=4,
+                    label=label,
                 )
     goal = published(["boxing"], "st_dim")
-    axes.axhline(goal, color=TRUTH, ls="--", lw=1, label="Published ST-DIM, up to 125,000 steps")
-    axes.set(xlabel="Steps (0 is untrained)", ylabel="Validation F1 on Boxing", ylim=(0, None))
+    axes.axhline(goal, color=TRUTH, ls="--", lw=1, label="Published ST-DIM, by episode")
+    axes.set(xlabel="Steps (0 is untrained)", ylim=(0, None))
+    axes.set_ylabel(f"Validation F1 {weighted} on Boxing")
     axes.legend(frameon=False, loc="lower right")
     return figure
 

@@ -108,6 +108,14 @@ class GroupedData(Protocol):
 
 
 @runtime_checkable
+class EpisodicData(Protocol):
+    """Labelled data whose rows are the steps of episodes."""
+
+    def label_episodes(self, split: Split) -> Sequence[int]:
+        """A number for the episode of each row of `labelled_batches(split)`."""
+
+
+@runtime_checkable
 class TakesRawInputs(Protocol):
     """Data that can prepare new inputs as it prepared those of training."""
 

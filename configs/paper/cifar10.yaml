@@ -17,3 +17,21 @@ trainer:
   check_val_every_n_epoch: 100
   limit_val_batches: 1.0
   limit_test_batches: 1.0
+  callbacks:
+    # The probe of MSimCLR's code: Adam at 1e-3, batches of 128, for as many epochs as training.
+    - class_path: lightning_atlas.callbacks.LinearProbe
+      init_args:
+        protocols: [msimclr, whitened]
+        max_epochs: 1000
+        per_chart: null  # A map for each chart for MSimCLR, and one map for the others.
+        at_validation: false
+    - class_path: lightning_atlas.callbacks.FeatureMonitor
+    - class_path: lightning_atlas.callbacks.AtlasMonitor
+    - class_path: lightning_atlas.callbacks.KernelPCA
+      init_args:
+        solver: rayleigh_ritz
+        num_components: 33
+        max_features: 128
+        num_pairs: 40000
+        num_held_out_pairs: 5000
+    - class_path: lightning_atlas.callbacks.Discrepancy

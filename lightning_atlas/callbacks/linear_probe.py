@@ -50,13 +50,15 @@ class LinearProbe(Measurement):
     Args:
         protocols: "benchmark" is AtariARI's probe (Anand et al., 2019), logged as `probe/...`.
             "whitened" is penalised logistic regression on whitened features, logged as
-            `whitened_probe/...`.
+            `whitened_probe/...`. "msimclr" takes the place of "benchmark": it is the probe of
+            the published CIFAR-10 scores, and runs all of `max_epochs`.
         max_epochs: The most epochs for any variable. The benchmark allows 100.
         whitened_max_epochs: The same for the whitened probe, which tries one penalty an epoch and
             uses at most 24. None follows `max_epochs`.
         eigenfunctions: Also probe this many of `KernelPCA`'s leading eigenfunctions, the constant
             included, and as many true ones where the data knows them.
-        per_chart: Fit one linear map for each chart of an atlas, as MSimCLR does.
+        per_chart: Fit one linear map for each chart of an atlas, as MSimCLR does. None does so
+            only for a model whose `needs_probe_per_chart` is true, as MSimCLR's is.
         train_loader: `(inputs, labels)` batches to fit on, in place of the DataModule's.
         val_loader: The validation split that goes with `train_loader`.
         test_loader: The test split that goes with `train_loader`.
@@ -75,7 +77,7 @@ class LinearProbe(Measurement):
         max_epochs: int = BENCHMARK_EPOCHS,
         whitened_max_epochs: int | None = None,
         eigenfunctions: int | None = None,
-        per_chart: bool = False,
+        per_chart: bool | None = False,
         train_loader: Iterable[Any] | None = None,
         val_loader: Iterable[Any] | None = None,
         test_loader: Iterable[Any] | None = None,
@@ -94,16 +96,23 @@ class LinearProbe(Measurement):
             require_at_least(1, eigenfunctions=eigenfunctions)
         elif not protocols:
             raise InputError('protocols is empty. Give it "benchmark", "whitened" or both.')
-        self.eigenfunctions, self.per_chart, self.name = eigenfunctions, per_chart, name
+        self.eigenfunctions, self.per_chart, self.name = eigenfunctions, bool(per_chart), name
+        self._model_decides_per_chart = per_chart is None
         self.at_validation, self.ignore_label = at_validation, ignore_label
         known = {
             "benchmark": ("probe", Protocol(False, Schedule(max_epochs))),
             "whitened": ("whitened_probe", Protocol(True, Schedule(whitened_max_epochs), ridge)),
+            "msimclr": ("probe", Protocol(False, Schedule.of_msimclr(max_epochs))),
         }
         self.protocols_by_name: dict[str, Protocol] = {}
         for choice in [protocols] if isinstance(protocols, str) else protocols:
             require_choice("protocols", choice, known)
-            self.protocols_by_name[self._named(known[choice][0])] = known[choice][1]
+            logged_as, protocol = known[choice]
+            if self.protocols_by_name.setdefault(self._named(logged_as), protocol) != protocol:
+                raise InputError(
+                    'The protocols "benchmark" and "msimclr" would log the same metrics. '
+                    "Choose one, or add a second LinearProbe with a `name`."
+                )
         self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
         self._variables: list[Variable] = []
         self._files = {
@@ -124,6 +133,8 @@ class LinearProbe(Measurement):
                 "LinearProbe found no labelled data. Pass it train_loader, val_loader and "
                 "test_loader, or use a DataModule with label_variables and labelled_batches."
             )
+        if self._model_decides_per_chart:
+            self.per_chart = getattr(pl_module, "needs_probe_per_chart", False)
         if self.per_chart and not isinstance(pl_module, HasAtlas):
             raise InputError(
                 f"per_chart needs a model with charts, and {type(pl_module).__name__} has no "

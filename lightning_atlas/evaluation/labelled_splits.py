@@ -7,7 +7,7 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
-from lightning_atlas.contracts import GroupedData, LabelledData, Split, Variable
+from lightning_atlas.contracts import EpisodicData, GroupedData, LabelledData, Split, Variable
 from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.loaders import (
@@ -53,6 +53,13 @@ class LabelledSplits(SplitLoaders):
             for row, group in enumerate(data.label_groups(split)):
                 rows.setdefault(str(group), []).append(row)
         return rows
+
+    def episodes(self, trainer: Trainer, split: Split) -> list[int]:
+        """The episode of each row. Empty for data without episodes."""
+        data = self.data or datamodule_of(trainer)
+        if isinstance(data, EpisodicData) and not self.loaders:
+            return list(map(int, data.label_episodes(split)))
+        return []
 
     def variables(self, trainer: Trainer) -> list[Variable]:
         """One for each label column. Empty without labels."""

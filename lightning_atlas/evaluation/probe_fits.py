@@ -1,15 +1,17 @@
 """Fitted probes, kept for as long as the model and the data stay the same."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+import torch
 from lightning import Trainer
 from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
 
 from lightning_atlas.contracts import Split, Variable
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.cache import Cache
 from lightning_atlas.evaluation.fingerprints import data_fingerprint, model_fingerprint
 from lightning_atlas.evaluation.frozen_model import Subject
@@ -80,7 +82,8 @@ class ProbeFits:
             return probes, labels, self._with_groups(trainer, "val", tuning, score)
 
         settings = variables, protocols, self.ignore_label, run_seed()
-        key = (state, self.splits.groups(trainer, "val"), settings)
+        members = self.splits.groups(trainer, "val"), self.splits.episodes(trainer, "val")
+        key = (state, members, settings)
         entry = ("probes", subject.is_control, *protocols)
         probes, labels, validation = self.cache.fetch(entry, fit, key, lasting=True)
         if split == "val":
@@ -132,10 +135,11 @@ class ProbeFits:
         trainer: Trainer,
         split: Split,
         data: Labelled,
-        score: Callable[[Labelled], dict[str, Outcome]],
+        score: Callable[[Labelled, Tensor | None], dict[str, Outcome]],
     ) -> dict[str, Outcome]:
         """The result on the whole split, and on each of its groups."""
-        outcomes, groups = score(data), self.splits.groups(trainer, split)
+        episodes = self._episodes(trainer, split, len(data.labels))
+        outcomes, groups = score(data, episodes), self.splits.groups(trainer, split)
         if groups and (count := sum(map(len, groups.values()))) != len(data.labels):
             raise InputError(
                 f"label_groups gives {count:,} groups for the {len(data.labels):,} labelled rows "
@@ -144,29 +148,51 @@ class ProbeFits:
         for group, rows in groups.items():
             part = Labelled(data.features[rows], data.labels[rows])
             if has_label(part.labels, self.ignore_label).any(0).all():
-                for name, outcome in score(part).items():
+                for name, outcome in score(part, None).items():
                     outcomes[name].by_group[group] = outcome
         return outcomes
 
+    def _episodes(self, trainer: Trainer, split: Split, num_rows: int) -> Tensor | None:
+        episodes = self.splits.episodes(trainer, split)
+        if len(episodes) == num_rows:
+            return torch.tensor(episodes)
+        if episodes:  # No error: a subclass that changes only `labelled_batches` must still run.
+            message = (
+                f"There are no scores by episode: label_episodes gives {len(episodes):,} episodes "
+                f"for the {num_rows:,} labelled rows of the {split} split. Give one for each row."
+            )
+            warnings.warn(message, AtlasWarning, stacklevel=2)
+        return None
+
     def _score(
-        self, probes: dict[str, Probe], labels: dict[Split, Tensor], data: Labelled
+        self,
+        probes: dict[str, Probe],
+        labels: dict[Split, Tensor],
+        data: Labelled,
+        episodes: Tensor | None,
     ) -> dict[str, Outcome]:
-        variables, ignored = self.variables, self.ignore_label
-        guesses = constant_guesses(labels["train"], variables, ignored)
-        guess_scores = score_variables(guesses, data.labels, variables, ignored)
+        guesses = constant_guesses(labels["train"], self.variables, self.ignore_label)
+        options = self.variables, self.ignore_label, episodes
+        guess_scores = score_variables(guesses, data.labels, *options)
         return {
-            name: Outcome(probe, score_probe(probe, data, variables, ignored), guess_scores, labels)
+            name: Outcome(probe, score_probe(probe, data, *options), guess_scores, labels)
             for name, probe in probes.items()
         }
 
     def _score_saved(
-        self, name: str, saved: SavedProbe, columns: list[int], split: Split, data: Labelled
+        self,
+        name: str,
+        saved: SavedProbe,
+        columns: list[int],
+        split: Split,
+        data: Labelled,
+        episodes: Tensor | None,
     ) -> dict[str, Outcome]:
         def spread(scores: list[Scores]) -> list[Scores]:
             by_column = dict(zip(columns, scores, strict=True))
             return [by_column.get(column, {}) for column in range(len(self.variables))]
 
-        known, options = data.columns(columns), (saved.variables, self.ignore_label)
+        known, options = data.columns(columns), (saved.variables, self.ignore_label, episodes)
         scores = spread(score_probe(saved.probe, known, *options))
         guess_scores = spread(score_variables(saved.guesses, known.labels, *options))
         return {name: Outcome(saved.probe, scores, guess_scores, {split: known.labels})}

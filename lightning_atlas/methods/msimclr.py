@@ -44,6 +44,8 @@ class MSimCLR(ViewContrast):
             model's own.
     """
 
+    needs_probe_per_chart = True
+
     def __init__(
         self,
         num_charts: int = 8,

@@ -25,6 +25,12 @@ class Schedule:
     rate_factor: float = 0.2
     min_rate: float = 1e-5
 
+    @classmethod
+    def of_msimclr(cls, epochs: int) -> "Schedule":
+        """That of MSimCLR's code (Korman, 2021), which neither stops early nor lowers its rate."""
+        never = epochs + 1
+        return cls(epochs, 128, rate=1e-3, eps=1e-8, stop_patience=never, rate_patience=never)
+
 
 class _Progress:
     """One variable's early stopping, and its rate as `ReduceLROnPlateau(mode="max")` sets it."""

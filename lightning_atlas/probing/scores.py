@@ -26,6 +26,22 @@ def classification_scores(predictions: Tensor, labels: Tensor) -> Scores:
     }
 
 
+def episode_scores(predictions: Tensor, labels: Tensor, episodes: Tensor) -> Scores:
+    """F1 and accuracy where every episode counts equally.
+
+    AtariARI scores a sample that draws an episode and then one of its rows. This is its limit.
+    """
+    _, owners, lengths = episodes.unique(return_inverse=True, return_counts=True)
+    shares = 1 / (len(lengths) * lengths[owners].double())
+    classes, (guessed, true) = torch.stack([predictions, labels]).unique(return_inverse=True)
+    support, claimed = (found.bincount(shares, len(classes)) for found in (true, guessed))
+    hits = true.bincount(shares * (guessed == true), len(classes))
+    return {
+        "f1_by_episode": float(support @ (2 * hits / (support + claimed))),
+        "accuracy_by_episode": float(hits.sum()),
+    }
+
+
 def regression_scores(predictions: Tensor, labels: Tensor) -> Scores:
     """R² and the mean squared error. R² is 0 for labels that never vary."""
     labels = labels.double()
@@ -48,21 +64,33 @@ def score_variables(
     labels: Tensor,
     variables: Sequence[Variable],
     ignore_label: int | None = None,
+    episodes: Tensor | None = None,
 ) -> list[Scores]:
-    """Score `[samples]` predictions, or one constant, against each column of `labels`."""
+    """Score `[samples]` predictions, or one constant, against each column of `labels`.
+
+    With each row's episode, on the CPU, classes are scored by episode too.
+    """
     scores = []
     for predicted, truth, variable in zip(predictions, labels.cpu().T, variables, strict=True):
         score = regression_scores if variable.task == "regression" else classification_scores
         kept = has_label(truth, ignore_label)
-        scores.append(score(predicted.cpu().expand_as(truth)[kept], truth[kept]))
+        compared = predicted.cpu().expand_as(truth)[kept], truth[kept]
+        scores.append(score(*compared))
+        if episodes is not None and variable.task == "classification":
+            scores[-1] |= episode_scores(*compared, episodes[kept])
     return scores
 
 
 def score_probe(
-    probe: Probe, data: Labelled, variables: Sequence[Variable], ignore_label: int | None = None
+    probe: Probe,
+    data: Labelled,
+    variables: Sequence[Variable],
+    ignore_label: int | None = None,
+    episodes: Tensor | None = None,
 ) -> list[Scores]:
     """Each variable's scores, with an AUC if it has the same two classes as in training."""
-    scores = score_variables(probe.predict(data.features), data.labels, variables, ignore_label)
+    predictions = probe.predict(data.features)
+    scores = score_variables(predictions, data.labels, variables, ignore_label, episodes)
     for row, readout, truth in zip(scores, probe.readouts, data.labels.cpu().T, strict=True):
         kept = has_label(truth, ignore_label)
         classes = [] if readout.classes is None else readout.classes.tolist()

@@ -1,6 +1,7 @@
 """The lines that end a run: each score beside its control, and the budget beside the paper's."""
 
 import re
+from collections.abc import Collection
 from textwrap import fill
 from typing import Any, NamedTuple
 
@@ -14,10 +15,11 @@ from lightning_atlas.reporting.provenance import (
 from lightning_atlas.reporting.summary import is_from_python, last_split, split_scores
 
 _HEADLINE = re.compile(
-    r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index|group_information)|(per_chart/)?\w+/(f1|accuracy|auc|r2)"
+    r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index|group_information)"
+    r"|(per_chart/)?\w+/((f1|accuracy)(_by_episode)?|auc|r2)"
     r"|(transfer/)?\w*probe/r2/\w+"
     r"|\w+/(held_out_mean|max_residual)|\w+/(top_\d+/)?(eigenvalue_error|alignment)"
-    r"|([\w-]+/)?(transfer|adapted|refitted)/([\w-]+/)+(f1|accuracy|auc|r2|held_out_mean)"
+    r"|([\w-]+/)?(transfer|adapted|refitted)/([\w-]+/)+((f1|accuracy)(_by_episode)?|auc|r2|held_out_mean)"
     r"|([\w-]+/)?shift/([\w-]+/)?(alignment|orthonormality_error)"
 )
 _ORIGINS = {
@@ -45,6 +47,13 @@ _PAPER_BUDGETS = {
         "up to 125,000 steps of 64 pairs; 100,000 + 50,000 game steps",
     ),
     "CIFAR10DataModule": (1_000 * 50_000, "1,000 epochs of a ResNet-50"),
+}
+_CHANGED_SINCE_2019 = {
+    "pitfall": "Pitfall has gained its clock, which is a whole category",
+    "pong": "Pong has gained two x positions",
+    "qbert": "Qbert has gained its scores",
+    "seaquest": "Seaquest's divers have moved to another category",
+    "spaceinvaders": "Space Invaders' lives have moved to another address",
 }
 
 
@@ -86,6 +95,23 @@ def _reading_order(name: str) -> tuple[str, int, str]:
     return kind, next(places, len(_READING_ORDER)), name
 
 
+def changed_variables(game: str) -> str | None:
+    """A caution for the games whose annotations have changed since their published scores."""
+    if change := _CHANGED_SINCE_2019.get(game):
+        return f"The published scores are of other variables: since 2019, {change}."
+    return None
+
+
+def benchmark_f1(scores: Collection[str]) -> tuple[str, str]:
+    """The metric to set beside a published AtariARI score, and a sentence on its weighting."""
+    if "probe/f1" in scores and "probe/f1_by_episode" not in scores:
+        return "probe/f1", (
+            "Published probes weight episodes equally. This run has only probe/f1, which weights "
+            "frames and can differ by several hundredths."
+        )
+    return "probe/f1_by_episode", "Published probes weight episodes, as probe/f1_by_episode does."
+
+
 def budget_sentences(summary: dict[str, Any]) -> list[str]:
     budget, data = summary["budget"], summary["data"]
     steps, batch = budget["steps"], budget["global_batch_size"]
@@ -111,8 +137,10 @@ def budget_sentences(summary: dict[str, Any]) -> list[str]:
         sentences.append(
             f"Published probe F1 on this game, at the full budget: "
             f"ST-DIM {published['st_dim']:.2f}, random encoder {published['random_cnn']:.2f} "
-            "(Anand et al., 2019)."
+            f"(Anand et al., 2019). {benchmark_f1(split_scores(summary))[1]}"
         )
+        if change := changed_variables(data["game"]):
+            sentences.append(change)
     return sentences
 
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 SCORE_NAMES = {
     "f1": "F1",
     "accuracy": "Accuracy",
+    "f1_by_episode": "Episode-weighted F1",
+    "accuracy_by_episode": "Episode-weighted accuracy",
     "auc": "AUC",
     "r2": "R²",
     "mse": "Mean squared error",

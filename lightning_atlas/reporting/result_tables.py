@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from lightning_atlas.reporting.closing_table import Score, headline_scores
+from lightning_atlas.reporting.closing_table import Score, benchmark_f1, headline_scores
 from lightning_atlas.reporting.provenance import is_transferred
 from lightning_atlas.reporting.tables import Table, cell
 
@@ -68,6 +68,7 @@ def main_metrics(known: Collection[str], is_atari: bool) -> list[str]:
     """Those few of the `known` scores by which a run is judged."""
     kinds = ("f1" if is_atari else "accuracy", "r2")
     names = [f"{probe}/{kind}" for kind in kinds for probe in ("probe", "whitened_probe")]
+    names = ["probe/f1_by_episode"] * is_atari + names
     for solver in ("spectrum", "kernel_pca"):
         names += [f"{solver}/eigenvalue_error", f"{solver}/alignment"]
     found = [name for name in names if name in known]
@@ -93,11 +94,14 @@ def published_table(summary: dict[str, Any], scores: dict[str, float]) -> Table 
         return None
     if published := summary["data"].get("published_f1"):
         rows = [[_ATARI_METHODS.get(name, name), f"{f1:.2f}"] for name, f1 in published.items()]
+        metric, weighting = benchmark_f1(scores)
         notes = [
             "Published at the full budget by Anand et al., 2019. For DIM-UA, "
-            f"{_ATLAS_PAPER}, give a mean of 0.75 over 19 games, against ST-DIM's 0.72."
+            f"{_ATLAS_PAPER}, give a mean of 0.75 over 19 games, against ST-DIM's 0.72. The best "
+            "published mean without labels that we know is DIM-C+'s 0.78 (arXiv 2405.13848).",
+            f"{weighting} The published majority class weights frames.",
         ]
-        title, metric = f"Published on {summary['data']['game'].capitalize()}", "probe/f1"
+        title = f"Published on {summary['data']['game'].capitalize()}"
     elif summary["data_module"] == "CIFAR10DataModule":
         rows = [list(row) for row in _CIFAR10_ACCURACY.items()]
         notes = [f"Published for a ResNet-50 after 1,000 epochs by {_ATLAS_PAPER}."]
@@ -114,7 +118,7 @@ def published_table(summary: dict[str, Any], scores: dict[str, float]) -> Table 
 
 
 def _is_no_gain(score: Score) -> bool:
-    kind = score.name.rpartition("/")[2]
+    kind = score.name.rpartition("/")[2].removesuffix("_by_episode")
     if score.untrained is None:
         return False
     if kind == "eigenvalue_error":
@@ -124,6 +128,8 @@ def _is_no_gain(score: Score) -> bool:
 
 def _described(score: Score) -> str:
     meaning = _meaning(score.name)
+    if score.name.endswith("_by_episode"):
+        meaning += " Every episode counts equally."
     return f"{score.origin.capitalize()}. {meaning}" if score.origin else meaning
 
 

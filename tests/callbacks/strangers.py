@@ -108,6 +108,13 @@ class Labelled(LightningDataModule):
     val_dataloader = test_dataloader = train_dataloader
 
 
+class Episodes(Labelled):
+    """Each episode is longer than the last."""
+
+    def label_episodes(self, split):
+        return [int(row**0.5) for row in range(len(self.splits[split][0]))]
+
+
 class Subjects(Labelled):
     """The last input tells the subjects apart, as it does TwoCharts' charts."""
 

@@ -28,7 +28,15 @@ from lightning_atlas.methods import SimCLRUA
 from lightning_atlas.networks.encoders import MLP
 from tests.callbacks.rings import SIZE, VIEWS, GridRing, KernelTable, Table, draw_pairs
 from tests.callbacks.signals import Listener, Signal
-from tests.callbacks.strangers import Labelled, Stranger, Subjects, TwoCharts, loaders, pairs
+from tests.callbacks.strangers import (
+    Episodes,
+    Labelled,
+    Stranger,
+    Subjects,
+    TwoCharts,
+    loaders,
+    pairs,
+)
 
 
 @contextmanager
@@ -96,6 +104,10 @@ def shuffled_loaders_and_a_seed_for_each_process():
     return model, Labelled(), chosen
 
 
+def episodes():
+    return Stranger(), Episodes(), [LinearProbe(max_epochs=2)]
+
+
 class DriftingStatistics(Callback):
     """As after a step without SyncBatchNorm."""
 
@@ -123,6 +135,7 @@ def our_method_without_a_seed():
 SCENES = (
     every_solver,
     labelled_data,
+    episodes,
     unlabelled_data,
     a_filter_bank,
     our_method_without_a_seed,

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pytest
@@ -48,3 +49,10 @@ def test_the_papers_overlay_trains_by_epochs_and_probes_once(tmp_path, capsys):
     names += ["spectrum/eigenvalue_02", "discrepancy/max_residual", "loss/membership"]
     assert {f"test/{name}" for name in names} <= set(summary["metrics"])
     assert "of the paper's training" in capsys.readouterr().out
+
+    table = tmp_path / "runs.csv"
+    assert main(["report", str(tmp_path / "run"), "--runs-csv", str(table)]) == 0
+    (row,) = csv.DictReader(table.read_text(encoding="utf-8").splitlines())
+    for column, name in (("", "probe"), ("untrained_", "untrained/probe")):
+        logged = summary["metrics"][f"test/{name}/f1_by_episode"]
+        assert float(row[f"{column}f1_by_episode"]) == logged

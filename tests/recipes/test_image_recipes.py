@@ -5,7 +5,11 @@ import pytest
 import yaml
 from PIL import Image
 
+from lightning_atlas.callbacks import LinearProbe
 from lightning_atlas.cli import main
+from lightning_atlas.commands.train import TrainerCLI
+from lightning_atlas.evaluation.measurement import callbacks_of
+from lightning_atlas.runs.signals import StopSignals
 
 PAPER = ["--config", "paper/cifar10.yaml"]
 
@@ -39,6 +43,20 @@ def test_the_papers_model_trains(tmp_path):
     assert np.isfinite(summary["metrics"]["test/loss"])
 
 
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+@pytest.mark.parametrize(("recipe", "per_chart"), [("simclr", False), ("msimclr", True)])
+def test_the_papers_measurements_suit_each_model(tmp_path, monkeypatch, recipe, per_chart):
+    monkeypatch.chdir(tmp_path)
+    data = fill(tmp_path / "data", {"train/a": 2, "train/b": 2, "test/a": 1, "test/b": 1})
+    tiny = [f"--data.data_dir={data}", "--data.batch_size=2", "--data.val_fraction=0.5"]
+    tiny += ["--model.backbone=small", "--trainer.accelerator=cpu"]
+    cli = TrainerCLI(["fit", f"--config={recipe}.yaml", *PAPER, *tiny], StopSignals())
+    (probe,) = callbacks_of(cli.trainer, LinearProbe)
+    cli.trainer.datamodule = cli.datamodule
+    probe.setup(cli.trainer, cli.model, "fit")
+    assert probe.per_chart is per_chart
+
+
 @pytest.mark.parametrize(("recipe", "width"), [("simclr", "feature_dim"), ("msimclr", "chart_dim")])
 def test_the_overlay_fits_the_other_recipes(recipe, width, capsys):
     with pytest.raises(SystemExit, match="0"):
@@ -47,6 +65,9 @@ def test_the_overlay_fits_the_other_recipes(recipe, width, capsys):
     model = config["model"]["init_args"]
     assert (model["backbone"], model[width], model["lr_scheduler"]) == ("resnet50", 512, None)
     assert config["trainer"]["max_epochs"] == 1000
+    probe = config["trainer"]["callbacks"][0]["init_args"]
+    assert (probe["protocols"][0], probe["max_epochs"]) == ("msimclr", 1000)
+    assert probe.get("per_chart") is None
 
 
 @pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")

@@ -1,4 +1,7 @@
+from lightning_atlas.data.atari.published import published_games
 from lightning_atlas.reporting.closing_table import closing_table
+from lightning_atlas.reporting.result_tables import published_table
+from lightning_atlas.reporting.summary import split_scores
 
 SUMMARY = {
     "method": "DIMUA",
@@ -47,3 +50,28 @@ def test_a_run_without_a_paper_or_a_test_split_reports_its_validation():
     assert text.startswith("DIMUA on Own, val split")
     assert "0.900" in text
     assert "paper" not in text
+
+
+def test_the_score_beside_the_published_ones_is_by_episode_where_the_run_has_it():
+    newer = {"test/probe/f1_by_episode": 0.64, "test/untrained/probe/f1_by_episode": 0.21}
+    summary = SUMMARY | {"metrics": SUMMARY["metrics"] | newer}
+    text = " ".join(closing_table(summary).split())
+    assert "probe/f1_by_episode 0.640 0.210" in text
+    assert "weight episodes, as probe/f1_by_episode does" in text
+    table = published_table(summary, split_scores(summary))
+    assert (table.header[1], table.rows[0][1]) == ("probe/f1_by_episode", "0.640")
+
+    older = published_table(SUMMARY, split_scores(SUMMARY))
+    assert (older.header[1], older.rows[0][1]) == ("probe/f1", "0.600")
+    for text in (closing_table(SUMMARY), *older.notes[1:]):
+        assert "only probe/f1, which weights frames" in " ".join(text.split())
+
+
+def test_five_games_published_scores_are_of_other_variables():
+    def is_marked(game):
+        return "other variables" in closing_table(
+            SUMMARY | {"data": SUMMARY["data"] | {"game": game}}
+        )
+
+    marked = list(filter(is_marked, published_games()))
+    assert marked == ["pitfall", "pong", "qbert", "seaquest", "spaceinvaders"]

@@ -161,6 +161,12 @@ class AtariARIDataModule(PairDataModule):
         require_choice("split", split, get_args(Split))
         return self._labelled().labels(split)
 
+    def label_episodes(self, split: Split) -> list[int]:
+        """The episode of each frame of `labelled_batches`."""
+        require_choice("split", split, get_args(Split))
+        probe = self._labelled()
+        return probe.episodes_of(probe.indices[split])
+
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         """`(frames, labels)` for one of the probe's splits, in the order in which it was played."""
         require_choice("split", split, get_args(Split))

@@ -1,7 +1,8 @@
 """Published probe scores, to stand beside ours.
 
 `published_f1.csv` is Table 1 of the poster for "Unsupervised State Representation Learning in
-Atari" (Anand, Racah, Ozair, Bengio, Côté and Hjelm, 2019): F1 under a random policy.
+Atari" (Anand, Racah, Ozair, Bengio, Côté and Hjelm, 2019): F1 under a random policy. The probes'
+scores weight episodes equally, and the majority class's weights frames.
 """
 
 import csv

@@ -46,6 +46,10 @@ class PairSplits:
         is_member = np.isin(np.arange(len(lengths)), self.episodes[split])
         return np.flatnonzero(is_member.repeat(lengths))
 
+    def episodes_of(self, frames: np.ndarray) -> list[int]:
+        ends = np.cumsum(self.frames.episode_lengths)
+        return list(map(int, np.searchsorted(ends, frames, side="right")))
+
     def with_episodes(self, episodes: Episodes) -> "PairSplits":
         return PairSplits(self.frames, episodes, self.lag)
 

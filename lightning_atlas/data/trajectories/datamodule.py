@@ -166,15 +166,17 @@ class TrajectoryDataModule(PairDataModule):
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         """`(inputs, float64 labels)` for the frames that have every label, in order."""
-        require_choice("split", split, get_args(Split))
-        frames, values = self._splits.frames_of(split), self._labels.values
-        frames = at_most(frames[~np.isnan(values[frames]).any(1)], self.max_probe_frames)
+        frames, values = self._labelled_frames(split), self._labels.values
         inputs = self._resident_inputs()
 
         def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
             return inputs(frames[start:stop]), torch.from_numpy(values[frames[start:stop]])
 
         return Batches(len(frames) if values.size else 0, self.measuring_batch_size, make)
+
+    def label_episodes(self, split: Split) -> list[int]:
+        """The episode of each frame of `labelled_batches`."""
+        return self._splits.episodes_of(self._labelled_frames(split))
 
     def prediction_batches(self) -> Batches[tuple[Tensor, list[str], np.ndarray]]:
         """Every frame in order, with its episode's name and its step, from 0."""
@@ -354,6 +356,11 @@ class TrajectoryDataModule(PairDataModule):
         """For each frame, the first of its episode."""
         lengths = self._trajectories.frames.episode_lengths
         return (np.cumsum(lengths) - lengths).repeat(lengths)
+
+    def _labelled_frames(self, split: Split) -> np.ndarray:
+        require_choice("split", split, get_args(Split))
+        frames = self._splits.frames_of(split)
+        return at_most(frames[~np.isnan(self._labels.values[frames]).any(1)], self.max_probe_frames)
 
     def _resident_inputs(self) -> Reader:
         frames = self._trajectories.frames

@@ -70,6 +70,7 @@ def test_terminals_and_timeouts_end_episodes(tmp_path, episodes, suffix):
     assert_same(data, episodes)
     assert [v.name for v in data.label_variables()] == ["reward", "qpos_0", "qpos_1", "qpos_2"]
     assert np.array_equal(data.labelled_batches("test")[0][1], np.c_[REWARDS[3], VECTORS[3]])
+    assert data.label_episodes("test") == [3] * len(REWARDS[3])
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
