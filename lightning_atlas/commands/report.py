@@ -1,6 +1,7 @@
 """`lightning-atlas report`"""
 
 import argparse
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,10 +10,14 @@ from typing import Any
 from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.finding import expand_home
 from lightning_atlas.reporting import tables
+from lightning_atlas.reporting.compare.figures import save_figure
 from lightning_atlas.reporting.compare.groups import group_runs, known_metrics, matching_metrics
-from lightning_atlas.reporting.compare.page import comparison_page
+from lightning_atlas.reporting.compare.page import comparison_page, figures_of
 from lightning_atlas.reporting.compare.run_table import merged_rows, read_rows
 from lightning_atlas.reporting.compare.tables import (
+    Section,
+    difference_rows,
+    difference_table,
     group_rows,
     long_table,
     run_rows,
@@ -26,10 +31,12 @@ from lightning_atlas.storage import atomic_path
 _EXPORTS = {
     "csv": "a row for each group of seeds, with every digit",
     "runs_csv": "a row for each run",
+    "differences_csv": "a row for each paired difference (implies --intervals)",
     "markdown": "the tables as printed, in Markdown",
     "latex": "the tables as printed, in LaTeX",
     "html": "one self-contained page, with figures",
 }
+_FIGURE_FORMATS = ("pdf", "svg", "png")
 _STANDARD_OUTPUT = "-"
 
 
@@ -37,6 +44,7 @@ def main(arguments: list[str]) -> None:
     options = _parser().parse_intermixed_args(arguments[1:])
     targets = {kind: name for kind in _EXPORTS if (name := getattr(options, kind)) is not None}
     _check_targets(list(targets.values()))
+    _check_figures(options.figures, options.figure_format)
     earlier = _earlier_rows(options.runs_csv) if options.keep_rows else []
     runs = find_runs(_path(name) for name in options.runs)
     if options.list_metrics:
@@ -46,17 +54,21 @@ def main(arguments: list[str]) -> None:
         name.strip() for word in options.metrics for name in word.split(",") if name.strip()
     ]
     metrics = matching_metrics(patterns, runs)
-    sections = sections_of(group_runs(runs), metrics)
-    shown = [
-        wide_tables(section, options.digits)
-        if options.wide
-        else [long_table(section, options.digits)]
-        for section in sections
-    ]
+    has_intervals = options.intervals or options.against is not None or "differences_csv" in targets
+    sections = sections_of(
+        group_runs(runs), metrics, has_intervals, options.against, options.rename
+    )
+    if not any(section.contrasts for section in sections) and "differences_csv" in targets:
+        raise InputError(
+            "There are no differences to write: no run has an untrained control or a partner. "
+            "Choose other --metrics, or name a row with --against."
+        )
+    shown = [_tables(section, options.digits, options.wide) for section in sections]
     flat = [table for section_tables in shown for table in section_tables]
     makers: dict[str, Callable[[], str]] = {
         "csv": lambda: tables.as_csv(group_rows(sections)),
         "runs_csv": lambda: tables.as_csv(merged_rows(earlier, run_rows(runs, metrics))),
+        "differences_csv": lambda: tables.as_csv(difference_rows(sections)),
         "markdown": lambda: tables.as_markdown(flat),
         "latex": lambda: tables.as_latex(flat),
         "html": lambda: comparison_page(sections, shown, _path(options.html).parent),
@@ -70,6 +82,22 @@ def main(arguments: list[str]) -> None:
         with atomic_path(_path(name)) as temporary:
             temporary.write_text(makers[kind](), encoding="utf-8", errors="backslashreplace")
         print(f"Wrote {name}", file=sys.stderr)
+    if options.figures is not None:
+        _save_figures(sections, _path(options.figures), options.figure_format or "pdf")
+
+
+def _tables(section: Section, digits: int, is_wide: bool) -> list[tables.Table]:
+    scores = wide_tables(section, digits) if is_wide else [long_table(section, digits)]
+    return scores + [difference_table(section, c, digits, is_wide) for c in section.contrasts]
+
+
+def _save_figures(sections: list[Section], folder: Path, suffix: str) -> None:
+    for section in sections:
+        for title, figure, caption in figures_of(section, section.learned or section.results):
+            words = re.findall(r"\w+", f"{section.title} {title}".lower())
+            path = folder / f"{'-'.join(words)}.{suffix}"
+            save_figure(figure, path)
+            print(f"Wrote {path}: {caption}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -102,6 +130,24 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="decimals (default: 3)",
     )
+    parser.add_argument(
+        "--intervals",
+        action="store_true",
+        help="95%% intervals in place of deviations, and each score's paired gain over untrained",
+    )
+    parser.add_argument(
+        "--against",
+        metavar="ROW",
+        help="also give each row's paired difference from this one (implies --intervals)",
+    )
+    parser.add_argument(
+        "--rename",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("ROW", "NAME"),
+        help="show a row under another name: --rename 'dim_ua model.num_charts=8' 'DIM-UA, 8'",
+    )
     exports = parser.add_argument_group("exports (FILE may be - for standard output)")
     for kind, text in _EXPORTS.items():
         exports.add_argument(f"--{kind.replace('_', '-')}", metavar="FILE", help=text)
@@ -110,6 +156,8 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="keep the rows of other runs that the file of --runs-csv has already",
     )
+    exports.add_argument("--figures", metavar="FOLDER", help="save each figure as a file there")
+    exports.add_argument("--figure-format", choices=_FIGURE_FORMATS, help="(default: pdf)")
     return parser
 
 
@@ -130,6 +178,20 @@ def _check_targets(names: list[str]) -> None:
         is_in_a_run = (path.parent / SUMMARY_NAME).is_file()
         if is_in_a_run and path.name in (SUMMARY_NAME, "config.yaml", "metrics.csv", "report.html"):
             raise InputError(f"{name} belongs to a run. Export to another name.")
+
+
+def _check_figures(folder: str | None, suffix: str | None) -> None:
+    if folder is None:
+        if suffix:
+            raise InputError("--figure-format needs a place for the files. Add --figures FOLDER.")
+    elif (
+        folder == _STANDARD_OUTPUT
+        or _path(folder).is_file()
+        or Path(folder).suffix[1:] in _FIGURE_FORMATS
+    ):
+        raise InputError(
+            f"--figures takes a folder, not {folder}. --figure-format sets the format."
+        )
 
 
 def _path(name: str) -> Path:

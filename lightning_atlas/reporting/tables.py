@@ -13,6 +13,9 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 # An underscore between letters is never emphasis, and names are full of them.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.|@")
+_MINUS = re.compile(r"(?<![\w.])(?<!\{\})-(?=\d)")
+# Shrinks a table that is wider than the text, if the document has loaded graphicx.
+_FIT = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -75,7 +78,7 @@ def as_markdown(tables: Iterable[Table]) -> str:
 
 
 def as_latex(tables: Iterable[Table]) -> str:
-    blocks = [r"% Needs \usepackage{booktabs}."]
+    blocks = [r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit."]
     for table in tables:
         header, *rows = (f"    {' & '.join(row)} \\\\" for row in _aligned(table, _latex))
         columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
@@ -84,9 +87,12 @@ def as_latex(tables: Iterable[Table]) -> str:
             r"\begin{table}",
             r"  \centering",
             rf"  \caption{{{caption}}}",
-            rf"  \begin{{tabular}}{{{columns}}}",
+            r"  \medskip",
+            rf"  \sbox0{{\begin{{tabular}}{{{columns}}}",
             *(r"    \toprule", header, r"    \midrule", *rows, r"    \bottomrule"),
-            r"  \end{tabular}",
+            r"  \end{tabular}}",
+            f"  {_FIT}",
+            r"  \usebox0",
             r"\end{table}",
         ]
         blocks.append("\n".join(lines))
@@ -125,7 +131,7 @@ def _markdown(text: str) -> str:
 
 def _latex(text: str) -> str:
     unjoined = re.sub(r"-(?=-)", "-\0", _one_line(text))  # Two hyphens would become a dash.
-    return unjoined.translate(str.maketrans(_LATEX | {"\0": "{}"}))
+    return _MINUS.sub("$-$", unjoined.translate(str.maketrans(_LATEX | {"\0": "{}"})))
 
 
 def _spreadsheet(cell: Any) -> Any:

@@ -1,10 +1,14 @@
 """Figures that compare groups of runs on one score."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from lightning_atlas.probing.intervals import Interval
+from lightning_atlas.reporting.compare.differences import Contrast
 from lightning_atlas.reporting.compare.groups import Group, grouped
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_text, new_figure
+from lightning_atlas.storage import atomic_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,12 +20,10 @@ _FEWEST_WIDTHS = 3
 _MARKERS = "os^Dv<>"
 
 
-def spread_figure(groups: Sequence[Group], metric: str) -> "Figure":
+def spread_figure(groups: Sequence[Group], metric: str, has_intervals: bool = False) -> "Figure":
     """A row for each group, with the trained model above its control."""
     is_mixed = len({group.data for group in groups}) > 1 or groups[0].is_pooled
-    labels = [_label(group, is_mixed) for group in groups]
-    longest = max(len(line) for label in labels for line in label.splitlines())
-    figure, axes = new_figure(size=(3.6 + 0.07 * longest, 1.1 + 0.42 * len(groups)))
+    figure, axes = _rows_figure([_label(g, g.data if is_mixed else "") for g in groups], metric)
     for name, shift, legend, colour, marker in (
         (metric, -0.14, "Trained", LEARNED, "o"),
         (f"untrained/{metric}", 0.14, "Untrained", CONTROL, "s"),
@@ -31,21 +33,39 @@ def spread_figure(groups: Sequence[Group], metric: str) -> "Figure":
             continue
         ticks = [(value, row) for row, group, _ in found for value in group.by_seed(name)]
         axes.plot([x for x, _ in ticks], [y for _, y in ticks], "|", color=colour, ms=9, alpha=0.6)
-        means, stds = [s.mean for *_, s in found], [s.std or 0 for *_, s in found]
+        means, bars = _means_and_bars([group for _, group, _ in found], name, has_intervals)
         rows = [row for row, *_ in found]
-        axes.errorbar(means, rows, xerr=stds, fmt=marker, color=colour, ms=5, label=legend)
-    axes.set_yticks(range(len(groups)), labels, fontsize=9)
-    axes.set(xlabel=as_text(metric), ylim=(len(groups) - 0.5, -0.5))
-    axes.locator_params(axis="x", nbins=6)
+        axes.errorbar(means, rows, xerr=bars, fmt=marker, color=colour, ms=5, label=legend)
     low, high = axes.dataLim.intervalx
     if low > 0 and high > _LOG_SCALE_RATIO * low:
         axes.set_xscale("log")
         axes.tick_params(axis="x", which="minor", labelbottom=False)
     elif high - low < (span := _LEAST_SPAN * abs(high)):  # Don't magnify a tiny difference.
         axes.set_xlim(high - 1.05 * span, high + 0.05 * span)
-    axes.grid(axis="x", color="0.9")
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return figure
+
+
+def difference_figure(contrast: Contrast) -> "Figure":
+    """A row for each paired difference, with its interval."""
+    found = contrast.differences
+    figure, axes = _rows_figure([_label(d.group, d.data) for d in found], contrast.title)
+    bars = list(zip(*(_bar(d.mean, d.interval) for d in found), strict=True))
+    axes.axvline(0, color="0.4", linewidth=1)
+    axes.errorbar(
+        [d.mean for d in found], range(len(found)), xerr=bars, fmt="o", color=LEARNED, ms=5
+    )
+    return figure
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    """In the format that the suffix names, with the same bytes every time."""
+    from matplotlib import rc_context
+
+    undated = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}.get(path.suffix)
+    # Many publishers refuse matplotlib's default, Type 3 fonts.
+    with rc_context({"pdf.fonttype": 42, "svg.hashsalt": "0"}), atomic_path(path) as temporary:
+        figure.savefig(temporary, metadata=undated)
 
 
 def width_series(groups: Sequence[Group]) -> list[list[Group]]:
@@ -61,18 +81,21 @@ def width_series(groups: Sequence[Group]) -> list[list[Group]]:
     return sorted((sorted(line, key=_units) for line in series), key=lambda line: _charts(line[0]))
 
 
-def width_figure(series: Sequence[Sequence[Group]], metric: str) -> "Figure":
+def width_figure(
+    series: Sequence[Sequence[Group]], metric: str, has_intervals: bool = False
+) -> "Figure":
     """The score against the units of all charts together, as in the DIM-UA paper."""
     figure, axes = new_figure(size=(6.2, 3.8 + 0.2 * len(series)))
     for groups, colour, marker in zip(series, COLOURS, _MARKERS, strict=False):
-        words = [w for w in groups[0].overrides.split() if not w.startswith(_WIDTH_KEYS)]
-        label = _shortened(f"{' '.join([groups[0].recipe, *words])}, {groups[0].data}")
-        trained, untrained = (
-            [(_units(group), spread) for group in groups if (spread := group.spread(name))]
-            for name in (metric, f"untrained/{metric}")
-        )
-        units, means, stds = zip(*((u, s.mean, s.std or 0) for u, s in trained), strict=True)
-        axes.errorbar(units, means, stds, color=colour, marker=marker, ms=5, label=as_text(label))
+        words = [w for w in groups[0].own_words if not w.startswith(_WIDTH_KEYS)]
+        # A series takes the name of its row that sets no width.
+        names = (group.name for group in groups if group.name and group.own_words == words)
+        name = next(names, " ".join([groups[0].recipe, *words]))
+        label = _shortened(f"{name}, {groups[0].data}")
+        untrained = [(_units(g), s) for g in groups if (s := g.spread(f"untrained/{metric}"))]
+        units = [_units(group) for group in groups if group.spread(metric)]
+        means, bars = _means_and_bars(groups, metric, has_intervals)
+        axes.errorbar(units, means, bars, color=colour, marker=marker, ms=5, label=as_text(label))
         axes.plot([u for u, _ in untrained], [s.mean for _, s in untrained], ":", color=colour)
     ticks = sorted({_units(group) for groups in series for group in groups})
     axes.set(xscale="log", xlabel="Units in all charts", ylabel=as_text(metric))
@@ -80,6 +103,31 @@ def width_figure(series: Sequence[Sequence[Group]], metric: str) -> "Figure":
     axes.set_xticks([], minor=True)
     figure.legend(loc="outside upper left", frameon=False, fontsize=9)
     return figure
+
+
+def _rows_figure(labels: Sequence[str], xlabel: str) -> tuple["Figure", Any]:
+    longest = max(len(line) for label in labels for line in label.splitlines())
+    figure, axes = new_figure(size=(3.6 + 0.07 * longest, 1.1 + 0.42 * len(labels)))
+    axes.set_yticks(range(len(labels)), labels, fontsize=9)
+    axes.set(xlabel=as_text(xlabel), ylim=(len(labels) - 0.5, -0.5))
+    axes.locator_params(axis="x", nbins=6)
+    axes.grid(axis="x", color="0.9")
+    return figure, axes
+
+
+def _means_and_bars(
+    groups: Sequence[Group], metric: str, has_intervals: bool
+) -> tuple[list[float], list[tuple[float, ...]]]:
+    scored = [(group, spread) for group in groups if (spread := group.spread(metric))]
+    bars = [
+        _bar(s.mean, group.interval(metric)) if has_intervals else (s.std or 0, s.std or 0)
+        for group, s in scored
+    ]
+    return [spread.mean for _, spread in scored], list(zip(*bars, strict=True))
+
+
+def _bar(mean: float, interval: Interval | None) -> tuple[float, float]:
+    return (mean - interval.low, interval.high - mean) if interval else (0, 0)
 
 
 def _charts(group: Group) -> int:
@@ -91,9 +139,10 @@ def _units(group: Group) -> int:
     return _charts(group) * max(int(settings.get(key, 0)) for key in _WIDTH_KEYS)
 
 
-def _label(group: Group, with_data: bool) -> str:
-    first = f"{group.recipe}, {group.data}" if with_data else group.recipe
-    return as_text("\n".join(_shortened(line) for line in (first, group.overrides) if line))
+def _label(group: Group, data: str) -> str:
+    recipe, overrides = group.label_parts
+    first = f"{recipe}, {data}" if data else recipe
+    return as_text("\n".join(_shortened(line) for line in (first, overrides) if line))
 
 
 def _shortened(line: str) -> str:

@@ -11,12 +11,15 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple, TypeVar
 
 from lightning_atlas.errors import AtlasWarning, InputError, nearest
+from lightning_atlas.probing.intervals import Interval, mean_interval
 from lightning_atlas.reporting.provenance import contents, published_f1, stages_of, training_seed
 from lightning_atlas.reporting.result_tables import main_metrics
 from lightning_atlas.reporting.summary import last_split, split_scores
 
 Item = TypeVar("Item")
-PUBLISHED = "published/st_dim_f1"
+PUBLISHED, BY_EPISODE = "published/st_dim_f1", "probe/f1_by_episode"
+# A value may hold spaces, so a new override starts only after an overlay or at a key.
+_BETWEEN_OVERRIDES = re.compile(r"(?:(?<=\.yaml) (?=\S+\.yaml)| (?=[\w.+]+=))(?![^(]*\))")
 
 
 @dataclass(frozen=True)
@@ -87,10 +90,39 @@ class Group:
     data: str
     runs: tuple[Run, ...]
     is_pooled: bool = False
+    shared: tuple[str, ...] = ()
+    """The overrides that every row of its table has."""
+    name: str | None = None
+    """The user's name for it."""
+
+    @property
+    def section(self) -> Hashable:
+        return self.runs[0].summary["data_module"], self.runs[0].split
+
+    @property
+    def words(self) -> list[str]:
+        return list(filter(None, _BETWEEN_OVERRIDES.split(self.overrides)))
+
+    @property
+    def own_words(self) -> list[str]:
+        return [word for word in self.words if word not in self.shared]
+
+    @property
+    def full_label(self) -> str:
+        return f"{self.recipe} {self.overrides}".strip()
+
+    @property
+    def short_label(self) -> str:
+        return " ".join([self.recipe, *self.own_words])
+
+    @property
+    def label_parts(self) -> tuple[str, str]:
+        """The recipe and its overrides, as they are shown."""
+        return (self.name, "") if self.name else (self.recipe, " ".join(self.own_words))
 
     @property
     def label(self) -> str:
-        return f"{self.recipe} {self.overrides}".strip()
+        return self.name or self.short_label
 
     @property
     def seeds(self) -> list[Any]:
@@ -114,6 +146,12 @@ class Group:
         varies = len(values) > 1 and metric != PUBLISHED
         return Spread(mean, stdev(values) if varies else None, len(scored))
 
+    def interval(self, metric: str) -> Interval | None:
+        games = grouped((run for run in self.runs if metric in run.scores), lambda run: run.data)
+        if not games or metric == PUBLISHED:
+            return None
+        return mean_interval([run.scores[metric] for run in runs] for runs in games)
+
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     """A group for each experiment and game, and one for the mean where there are several games."""
@@ -136,6 +174,14 @@ def default_metrics(runs: Sequence[Run]) -> list[str]:
     is_atari = any(run.summary["data"].get("game") for run in runs)
     references = [name for name in ("majority/f1", PUBLISHED) if is_atari and name in known]
     return main_metrics(known, is_atari) + references
+
+
+def with_published_weighting(metrics: Sequence[str], runs: Sequence[Run]) -> list[str]:
+    """Put the F1 by episode before the published one, which is weighted so, if all runs have it."""
+    if PUBLISHED not in metrics or not all(BY_EPISODE in run.scores for run in runs):
+        return list(metrics)
+    place = metrics.index(PUBLISHED)
+    return [*metrics[:place], BY_EPISODE, *metrics[place:]]
 
 
 def known_metrics(runs: Sequence[Run]) -> list[str]:
