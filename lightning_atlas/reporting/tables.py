@@ -13,7 +13,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 # An underscore between letters is never emphasis, and names are full of them.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.|@")
-_MINUS = re.compile(r"(?<![\w.])(?<!\{\})-(?=\d)")
+_MINUS = re.compile(r"(?<![\w.-])(?<!\{\})-(?=\d)")
 # Shrinks a table that is wider than the text, if the document has loaded graphicx.
 _FIT = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {

@@ -129,6 +129,7 @@ def test_published_scores_stand_beside_the_f1_by_episode_if_all_runs_have_it(rep
     add("a", "pong", 0, 0.5, scores=scores)
     assert with_published().startswith("probe/f1_by_episode\n")
     assert "as probe/f1_by_episode does" in with_published()
+    assert "changed since then in: pong." in with_published()
     assert rows(report("--csv=-"))[0]["f1_mean"] == "0.5"
     add("a", "pong", 1, 0.5)
     assert with_published().startswith("probe/f1\n")

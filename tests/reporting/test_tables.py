@@ -74,3 +74,4 @@ def test_a_number_is_never_rounded_to_nothing(value, text):
 
 def test_latex_sets_a_minus_sign_only_before_a_number():
     assert "top-5 $-$0.1 {[}$-$0.2, 1.0e-05]" in as_latex([table_of("top-5 -0.1 [-0.2, 1.0e-05]")])
+    assert "1--3 a-{}-5" in as_latex([table_of("1–3 a--5")])

@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning_atlas.errors import AtlasWarning
 from lightning_atlas.probing.intervals import GAMES, GAMES_AND_SEEDS, SEEDS, Interval
-from lightning_atlas.reporting.closing_table import headline_scores
+from lightning_atlas.reporting.closing_table import changed_variables, headline_scores
 from lightning_atlas.reporting.compare.differences import (
     Contrast,
     Difference,
@@ -373,6 +373,9 @@ def _notes(section: Section, metrics: Sequence[str]) -> list[str]:
             notes.append(f"It weights episodes equally, as {BY_EPISODE} does.")
         else:
             notes.append("It weights episodes equally, whereas probe/f1 weights frames.")
+        games = {run.summary["data"].get("game") for run in section.runs if PUBLISHED in run.scores}
+        if changed := ", ".join(sorted(filter(changed_variables, games))):
+            notes.append(f"The variables have changed since then in: {changed}.")
     if mixed := _mixed_probes(section, metrics):
         notes.append(mixed)
     return notes
