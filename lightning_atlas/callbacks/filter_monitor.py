@@ -76,13 +76,18 @@ class FilterMonitor(ConcludingMeasurement):
             )
         with seeded(run_seed()):
             batches = input_batches(self, subject.trainer, self.loader, split, self.num_samples)
-            sums = [
-                layer.band_covariances(part).sum(0).cpu().double()
+            sums = (
+                layer.band_covariances(part).sum(0, keepdim=True).cpu().double()
                 for batch in distributed.share(batches)
                 for inputs in _reaching(layer, subject, inputs_of(batch))
                 for part in inputs.split(_WINDOWS_AT_ONCE)
-            ]
-        all_sums = distributed.gather_rows(torch.stack(sums).sum(0, keepdim=True) if sums else None)
+            )
+            # A list of them would fragment the heap: 64 channels then need gigabytes.
+            total = next(sums, None)
+            if total is not None:
+                for addend in sums:
+                    total += addend
+        all_sums = distributed.gather_rows(total)
         return None if all_sums is None else Bands.of(layer.filters(), all_sums.sum(0))
 
     def _channel_names(self, trainer: Trainer, count: int) -> list[str]:
