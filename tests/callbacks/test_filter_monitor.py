@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 import torch
 
@@ -29,6 +31,25 @@ def test_a_loader_has_numbered_channels(make_trainer, monkeypatch):
     monitor = FilterMonitor(300, loader)
     make_trainer(callbacks=monitor).test(Listener(), loader, verbose=False)
     assert monitor.findings.tables["filters"][0]["peak_channel"] == "0"
+
+
+def test_memory_does_not_grow_with_the_number_of_windows(make_trainer, monkeypatch):
+    monkeypatch.setattr(Measurement, "draw", lambda *arguments: None)
+    sums, alive = [], []
+
+    class Watched(torch.Tensor):
+        def double(self):
+            result = self.as_subclass(torch.Tensor).double()
+            sums.append(weakref.ref(result))
+            alive.append(sum(earlier() is not None for earlier in sums))
+            return result
+
+    plain = TwoBands.band_covariances
+    monkeypatch.setattr(TwoBands, "band_covariances", lambda *a: plain(*a).as_subclass(Watched))
+    monkeypatch.setattr(TwoBands, "forward", lambda self, inputs: inputs.flatten(1))
+    make_trainer(callbacks=FilterMonitor()).test(Listener(), Signal(), verbose=False)
+    assert len(sums) > 60
+    assert max(alive) <= 3
 
 
 def test_the_weight_over_frequency_adds_up_to_each_bands_share():

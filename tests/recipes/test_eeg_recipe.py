@@ -3,9 +3,11 @@ import json
 import mne
 import numpy as np
 import pytest
+import torch
 
 from lightning_atlas import load_run
 from lightning_atlas.cli import main
+from lightning_atlas.probing.patterns import Bands
 
 RATE, RHYTHMS = 128, (9, 27)
 
@@ -13,12 +15,12 @@ RATE, RHYTHMS = 128, (9, 27)
 def write_subject(folder, seed):
     """Noise with a rhythm that changes every 6 s, and lies on other channels in each subject."""
     rng = np.random.default_rng(seed)
-    classes = rng.permutation([0, 1] * 6)
+    classes = rng.permutation([0, 1] * 60)  # A minute or two could be learned by heart.
     hertz = np.repeat(np.take(RHYTHMS, classes), 6 * RATE)
     rhythm = np.sin(2 * np.pi * hertz * np.arange(len(hertz)) / RATE)
-    signal = rng.normal(size=(3, len(hertz))) + 1.5 * np.roll([1, 0.5, 0], seed)[:, None] * rhythm
+    signal = rng.normal(size=(3, len(hertz))) + np.roll([1, 0.5, 0], seed)[:, None] * rhythm
     raw = mne.io.RawArray(1e-5 * signal, mne.create_info(3, RATE, "eeg"), verbose="error")
-    raw.set_annotations(mne.Annotations(6 * np.arange(12), 6, classes.astype(str)))
+    raw.set_annotations(mne.Annotations(6 * np.arange(120), 6, classes.astype(str)))
     folder.mkdir(parents=True)
     raw.save(folder / "a_raw.fif", verbose="error")
 
@@ -31,7 +33,7 @@ def test_the_recipe_finds_rhythms_that_it_was_not_told(tmp_path):
     small = [
         "--trainer.max_steps=100",
         "--data.batch_size=32",
-        "--data.stride=16",
+        "--data.stride=64",
         "--data.event_span=[1,5]",
     ]
     where = [f"--trainer.default_root_dir={tmp_path}", "--run_name=run"]
@@ -47,9 +49,10 @@ def test_the_recipe_finds_rhythms_that_it_was_not_told(tmp_path):
     assert trained > max(0.9, untrained)
     assert "pretrained without labels" in summary["data"]["not_held_out"]
     saved = load_run(run)
-    filters = saved.model.encoder.filters()
-    leading = filters.centres[filters.importance.sum(1).argmax()]
-    assert min(abs(leading - hertz) for hertz in RHYTHMS) < 1
+    bands = Bands.of(saved.model.encoder.filters(), torch.eye(3).repeat(96, 1, 1))
+    weight_at_each_hertz = bands.density(torch.arange(48).double())
+    assert weight_at_each_hertz.argmax() in RHYTHMS
+    assert weight_at_each_hertz[list(RHYTHMS)].min() > 1.15 * weight_at_each_hertz.median()
     assert (run / "figures/filters.png").exists()
 
     checkpoint, output = run / "checkpoints/last.ckpt", tmp_path / "out.npz"
