@@ -116,6 +116,14 @@ class EpisodicData(Protocol):
 
 
 @runtime_checkable
+class HasUnits(Protocol):
+    """Labelled data that says which of its rows depend on one another, for standard errors."""
+
+    def label_units(self, split: Split) -> tuple[str, Sequence[int] | Sequence[str]]:
+        """What an independent unit is, such as "patients", and the unit of each labelled row."""
+
+
+@runtime_checkable
 class TakesRawInputs(Protocol):
     """Data that can prepare new inputs as it prepared those of training."""
 

@@ -85,12 +85,12 @@ class FeatureMonitor(Measurement):
         return self._metrics(subject, split) | prefixed("untrained", control)
 
     def _metrics(self, subject: Subject, split: Split) -> Metrics:
-        held_out = self._encode(subject, split, self.num_samples)
+        held_out, rows = self._encode(subject, split, self.num_samples)
         metrics = {"effective_rank": effective_rank(held_out.features)}
         columns = [i for i, label in enumerate(self._variables) if label.task == "classification"]
         if columns:
             variables = [self._variables[column] for column in columns]
-            bank = self._encode(subject, "train", self.bank_size).columns(columns)
+            bank = self._encode(subject, "train", self.bank_size)[0].columns(columns)
             queries, ignored = held_out.columns(columns), self.ignore_label
             labels: dict[Split, Tensor] = {"train": bank.labels, split: queries.labels}
             for part, found in labels.items():
@@ -101,37 +101,52 @@ class FeatureMonitor(Measurement):
                 report_label_doubts(
                     self, subject.trainer, self._splits, labels, variables, ignored, remark
                 )
+            units = self._splits.units(subject.trainer, split, rows, None)
             metrics["knn/accuracy"] = knn_accuracy(
-                bank, queries, variables, self.num_neighbours, ignored
+                bank, queries, variables, self.num_neighbours, ignored, units
             )
         return prefixed(self.name, metrics)
 
-    def _encode(self, subject: Subject, split: Split, limit: int) -> Labelled:
+    def _encode(self, subject: Subject, split: Split, limit: int) -> tuple[Labelled, list[int]]:
+        """A sample of the split and, if it is labelled, the positions of its rows."""
+        rows: list[int] = []
         if self._variables:
-            batches = self._sample(self._splits.batches(subject.trainer, split), split, limit)
+            batches = self._sample(self._splits.batches(subject.trainer, split), split, limit, rows)
         else:
             pairs = undisturbed(datamodule_of(subject.trainer).pair_batches(split, limit), split)
             batches = ((anchor, torch.empty(len(anchor), 0)) for anchor, _ in pairs)
-        return encode(subject, batches, self._variables)
+        return encode(subject, batches, self._variables), rows
 
-    def _sample(self, batches: Iterable[Any], split: Split, limit: int) -> Iterator[Any]:
+    def _sample(
+        self, batches: Iterable[Any], split: Split, limit: int, taken: list[int]
+    ) -> Iterator[Any]:
         count = sized_len(batches)
         if count is not None and limit >= _FEWEST_ROWS_A_BATCH * count:
-            return _thinned(batches, count, limit)
+            yield from _thinned(batches, count, limit, taken)
+            return
         argument = "bank_size" if split == "train" else "num_samples"
         message = f"{SPLIT_TITLES[split]}: {only_the_start('FeatureMonitor', argument, limit)}"
         sample = Sample(batches, split, limit, inputs_and_labels, partial(self.warn, message))
-        return (rows for _, rows in sample)
+        yield from (rows for _, rows in sample)
+        taken += sample.rows
 
 
-def _thinned(batches: Iterable[Any], remaining: int, limit: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Up to `limit` rows, equally many from each of the `remaining` batches, in one pass."""
+def _thinned(
+    batches: Iterable[Any], remaining: int, limit: int, taken: list[int]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Up to `limit` rows, equally many from each of the `remaining` batches, in one pass.
+
+    Their positions are added to `taken`.
+    """
+    start = 0
     for batch in batches:
         inputs, labels = inputs_and_labels(batch)
         generator = torch.Generator().manual_seed(remaining)
         share = round(limit / max(remaining, 1))
         rows = torch.randperm(len(inputs), generator=generator)[:share].sort().values
         limit, remaining = limit - len(rows), max(remaining - 1, 0)
+        taken += (start + rows).tolist()
+        start += len(inputs)
         if len(rows):
             yield inputs[rows], labels[rows]
         if limit == 0:

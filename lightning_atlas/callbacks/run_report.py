@@ -164,6 +164,7 @@ class RunReport(Callback):
         if not trainer.sanity_checking:
             logged = trainer.callback_metrics
             self.record.metrics |= numbers_in(logged)
+            self.record.add_errors(trainer)
             if self._is_python_run:
                 # Lightning makes a new tensor for each metric that is logged again.
                 new = {n: v for n, v in logged.items() if v is not self._logged_before.get(n)}

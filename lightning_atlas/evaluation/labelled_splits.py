@@ -1,13 +1,21 @@
 """Labelled splits for a callback, from its own loaders or from the DataModule."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, get_args
 
+import numpy as np
 import torch
 from lightning import Trainer
 from torch import Tensor
 
-from lightning_atlas.contracts import EpisodicData, GroupedData, LabelledData, Split, Variable
+from lightning_atlas.contracts import (
+    EpisodicData,
+    GroupedData,
+    HasUnits,
+    LabelledData,
+    Split,
+    Variable,
+)
 from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.evaluation.frozen_model import Subject
 from lightning_atlas.evaluation.loaders import (
@@ -16,6 +24,7 @@ from lightning_atlas.evaluation.loaders import (
     inputs_and_labels,
     undisturbed,
 )
+from lightning_atlas.probing.jackknife import Units
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.randomness import run_seed, seeded
 
@@ -60,6 +69,29 @@ class LabelledSplits(SplitLoaders):
         if isinstance(data, EpisodicData) and not self.loaders:
             return list(map(int, data.label_episodes(split)))
         return []
+
+    def units(
+        self, trainer: Trainer, split: Split, rows: Sequence[int], total: int | None
+    ) -> Units | None:
+        """The independent parts of these `rows` of a split that has `total`, if that is known.
+
+        Rows of unknown origin may be a recording, so they are cut into contiguous blocks.
+        """
+        data = None if self.loaders else self.data or datamodule_of(trainer)
+        names: Sequence[Any]
+        if isinstance(data, HasUnits):
+            kind, names = data.label_units(split)
+        elif isinstance(data, GroupedData) and len(names := data.label_groups(split)):
+            kind = "groups"
+        elif names := self.episodes(trainer, split):
+            kind = "episodes"
+        elif getattr(data, "independent_rows", False):
+            return Units.of("rows", rows)
+        else:
+            return Units.blocks(len(rows))
+        # A subclass may have replaced `labelled_batches` alone.
+        fits = len(names) > rows[-1] if total is None else len(names) == total
+        return Units.of(kind, np.asarray(names)[rows]) if fits else None
 
     def variables(self, trainer: Trainer) -> list[Variable]:
         """One for each label column. Empty without labels."""

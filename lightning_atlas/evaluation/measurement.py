@@ -19,6 +19,7 @@ from lightning_atlas.evaluation.control_check import control_fault
 from lightning_atlas.evaluation.ddp_spawn_metrics import fit_metrics_into_pipe
 from lightning_atlas.evaluation.frozen_model import Subject, held_still, is_yet_to_train, untrained
 from lightning_atlas.evaluation.pixel_range import watching_step
+from lightning_atlas.probing.jackknife import Jackknifed, difference_error
 from lightning_atlas.reporting.findings import Findings, save_figure
 from lightning_atlas.reporting.loggers import log_figure
 
@@ -160,6 +161,10 @@ class Measurement(Callback, ABC):
                 metrics = _without_control(metrics)
                 for rows in self.findings.tables.values():
                     rows[:] = map(_without_control, rows)
+            errors = _difference_errors(metrics).items()
+            self.findings.difference_errors = {f"{split}/{name}": found for name, found in errors}
+            for rows in self.findings.tables.values():
+                rows[:] = map(_with_errors, rows)
             leftover = compat.leftover_datamodule(trainer)
             if leftover is not None and self._measures_the_datamodule():
                 self._warn_of_model(
@@ -201,6 +206,22 @@ def _is_under_our_command(trainer: Any) -> bool:
 
 def _without_control(values: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in values.items() if not re.search(r"(^|/)untrained[/_]", k)}
+
+
+def _difference_errors(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """For each jackknifed score, the standard error of its difference from its control."""
+    return {
+        name: {"error": difference_error(v, control), "unit": v.units.kind, "count": v.units.count}
+        for name, v in values.items()
+        if isinstance(v, Jackknifed)
+        and isinstance(control := values.get(f"untrained/{name}"), Jackknifed)
+    }
+
+
+def _with_errors(row: dict[str, Any]) -> dict[str, Any]:
+    """A table's row in plain numbers, with a column for each standard error."""
+    errors = {f"{k}_difference_error": v["error"] for k, v in _difference_errors(row).items()}
+    return {k: float(v) if isinstance(v, Jackknifed) else v for k, v in row.items()} | errors
 
 
 def _put_weight_swaps_last(trainer: Any) -> None:

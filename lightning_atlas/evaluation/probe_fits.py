@@ -20,6 +20,7 @@ from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.measurement import Measurement
 from lightning_atlas.evaluation.shift.saved_probe import SavedProbe
 from lightning_atlas.limits import require_room_for_probe
+from lightning_atlas.probing.jackknife import Units
 from lightning_atlas.probing.labels import has_label, label_doubts, require_labels, unseen_share
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled
@@ -135,11 +136,12 @@ class ProbeFits:
         trainer: Trainer,
         split: Split,
         data: Labelled,
-        score: Callable[[Labelled, Tensor | None], dict[str, Outcome]],
+        score: Callable[[Labelled, Tensor | None, Units | None], dict[str, Outcome]],
     ) -> dict[str, Outcome]:
         """The result on the whole split, and on each of its groups."""
         episodes = self._episodes(trainer, split, len(data.labels))
-        outcomes, groups = score(data, episodes), self.splits.groups(trainer, split)
+        units = self.splits.units(trainer, split, range(len(data.labels)), len(data.labels))
+        outcomes, groups = score(data, episodes, units), self.splits.groups(trainer, split)
         if groups and (count := sum(map(len, groups.values()))) != len(data.labels):
             raise InputError(
                 f"label_groups gives {count:,} groups for the {len(data.labels):,} labelled rows "
@@ -148,7 +150,7 @@ class ProbeFits:
         for group, rows in groups.items():
             part = Labelled(data.features[rows], data.labels[rows])
             if has_label(part.labels, self.ignore_label).any(0).all():
-                for name, outcome in score(part, None).items():
+                for name, outcome in score(part, None, None).items():
                     outcomes[name].by_group[group] = outcome
         return outcomes
 
@@ -170,12 +172,13 @@ class ProbeFits:
         labels: dict[Split, Tensor],
         data: Labelled,
         episodes: Tensor | None,
+        units: Units | None,
     ) -> dict[str, Outcome]:
         guesses = constant_guesses(labels["train"], self.variables, self.ignore_label)
         options = self.variables, self.ignore_label, episodes
         guess_scores = score_variables(guesses, data.labels, *options)
         return {
-            name: Outcome(probe, score_probe(probe, data, *options), guess_scores, labels)
+            name: Outcome(probe, score_probe(probe, data, *options, units), guess_scores, labels)
             for name, probe in probes.items()
         }
 
@@ -187,13 +190,14 @@ class ProbeFits:
         split: Split,
         data: Labelled,
         episodes: Tensor | None,
+        units: Units | None,
     ) -> dict[str, Outcome]:
         def spread(scores: list[Scores]) -> list[Scores]:
             by_column = dict(zip(columns, scores, strict=True))
             return [by_column.get(column, {}) for column in range(len(self.variables))]
 
         known, options = data.columns(columns), (saved.variables, self.ignore_label, episodes)
-        scores = spread(score_probe(saved.probe, known, *options))
+        scores = spread(score_probe(saved.probe, known, *options, units))
         guess_scores = spread(score_variables(saved.guesses, known.labels, *options))
         return {name: Outcome(saved.probe, scores, guess_scores, {split: known.labels})}
 

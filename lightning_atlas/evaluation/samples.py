@@ -1,6 +1,6 @@
 """Drawing some rows from all across a loader, which may be sorted."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -42,6 +42,8 @@ class Sample:
         self.is_stream = sized_len(loader) is None
         is_shuffled = isinstance(getattr(loader, "sampler", None), _SHUFFLERS)
         self.reads_start = self.is_stream or is_shuffled
+        self.rows: Sequence[int] = ()
+        """The positions in the loader of the last pass's rows."""
 
     def __iter__(self) -> Iterator[Part]:
         return self.start() if self.reads_start else self.drawn(0, self.limit)
@@ -54,6 +56,7 @@ class Sample:
             if size > room and self.is_stream:
                 self.on_cut()
             if room:
+                self.rows = range(self.limit - max(room - size, 0))
                 yield position, tuple(tensor[:room] for tensor in self.read(batch))
             if (room := room - size) < 0:
                 return
@@ -64,6 +67,7 @@ class Sample:
         order = torch.randperm(sum(sizes), generator=torch.Generator().manual_seed(0))
         is_chosen = torch.zeros(len(order), dtype=torch.bool)
         is_chosen[order[first : min(last, self.limit)]] = True
+        self.rows = is_chosen.nonzero()[:, 0].tolist()
         chosen = {i: mask for i, mask in enumerate(is_chosen.split(sizes)) if mask.any()}
         if not chosen:
             return

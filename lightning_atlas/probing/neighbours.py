@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from lightning_atlas.contracts import Variable
+from lightning_atlas.probing.jackknife import Units
 from lightning_atlas.probing.labels import columns_to_fit_together, labelled_rows
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.probing.scores import average_scores, score_variables
@@ -37,6 +38,7 @@ def knn_accuracy(
     variables: Sequence[Variable],
     num_neighbours: int,
     ignore_label: int | None = None,
+    units: Units | None = None,
 ) -> float:
     """The mean accuracy over variables. Entries of `ignore_label` neither vote nor are scored."""
     by_column: dict[int, Tensor] = {}
@@ -45,5 +47,5 @@ def knn_accuracy(
         votes = knn_predictions(voters, held_out.features, num_neighbours)
         by_column.update(zip(columns, votes.T, strict=True))
     predictions = [by_column[column] for column in range(len(variables))]
-    scores = score_variables(predictions, held_out.labels, variables, ignore_label)
+    scores = score_variables(predictions, held_out.labels, variables, ignore_label, units=units)
     return average_scores(scores, variables)["accuracy"]

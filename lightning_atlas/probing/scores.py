@@ -1,14 +1,16 @@
 """Scores for each variable, and the benchmark's way of averaging them."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics.functional import mean_squared_error
 from torchmetrics.functional.classification import multiclass_accuracy, multiclass_f1_score
 
 from lightning_atlas.contracts import Variable
+from lightning_atlas.probing import left_out_scores
+from lightning_atlas.probing.jackknife import FEWEST_UNITS, Jackknifed, Units, mean_score
 from lightning_atlas.probing.labels import has_label
 from lightning_atlas.probing.probe import Probe
 from lightning_atlas.probing.readout import Labelled
@@ -65,10 +67,12 @@ def score_variables(
     variables: Sequence[Variable],
     ignore_label: int | None = None,
     episodes: Tensor | None = None,
+    units: Units | None = None,
 ) -> list[Scores]:
     """Score `[samples]` predictions, or one constant, against each column of `labels`.
 
-    With each row's episode, on the CPU, classes are scored by episode too.
+    With each row's episode, on the CPU, classes are scored by episode too. With `units`, the
+    scores are `Jackknifed`.
     """
     scores = []
     for predicted, truth, variable in zip(predictions, labels.cpu().T, variables, strict=True):
@@ -78,7 +82,23 @@ def score_variables(
         scores.append(score(*compared))
         if episodes is not None and variable.task == "classification":
             scores[-1] |= episode_scores(*compared, episodes[kept])
+        if units is not None:
+            owners = None if episodes is None else episodes[kept].numpy()
+            scores[-1] = _jackknifed(scores[-1], *compared, owners, units.where(kept.numpy()))
     return scores
+
+
+def _jackknifed(
+    scores: Scores, predicted: Tensor, truth: Tensor, episodes: np.ndarray | None, units: Units
+) -> Scores:
+    compared = predicted.double().numpy(), truth.double().numpy(), units
+    if np.count_nonzero(rows := units.sums(None)) < FEWEST_UNITS:
+        left_out = dict.fromkeys(scores, np.full(len(rows), np.nan))
+    elif "r2" in scores:
+        left_out = left_out_scores.regression_scores(*compared)
+    else:
+        left_out = left_out_scores.class_scores(*compared, episodes)
+    return {name: Jackknifed.of(value, left_out[name], units) for name, value in scores.items()}
 
 
 def score_probe(
@@ -87,17 +107,27 @@ def score_probe(
     variables: Sequence[Variable],
     ignore_label: int | None = None,
     episodes: Tensor | None = None,
+    units: Units | None = None,
 ) -> list[Scores]:
     """Each variable's scores, with an AUC if it has the same two classes as in training."""
     predictions = probe.predict(data.features)
-    scores = score_variables(predictions, data.labels, variables, ignore_label, episodes)
+    scores = score_variables(predictions, data.labels, variables, ignore_label, episodes, units)
     for row, readout, truth in zip(scores, probe.readouts, data.labels.cpu().T, strict=True):
         kept = has_label(truth, ignore_label)
         classes = [] if readout.classes is None else readout.classes.tolist()
         if len(classes) == 2 and set(classes) == set(truth[kept].tolist()):
             features = data.features if probe.centre is None else data.features - probe.centre
-            evidence = readout.log_odds(features).cpu()
-            row["auc"] = area_under_roc(evidence[kept], truth[kept] == classes[1])
+            evidence, is_positive = (
+                readout.log_odds(features).cpu()[kept],
+                truth[kept] == classes[1],
+            )
+            row["auc"] = area_under_roc(evidence, is_positive)
+            if units is not None:
+                own = units.where(kept.numpy())
+                left_out = left_out_scores.area_under_roc(
+                    evidence.numpy(), is_positive.numpy(), own
+                )
+                row["auc"] = Jackknifed.of(row["auc"], left_out, own)
     return scores
 
 
@@ -117,7 +147,7 @@ def average_scores(scores: Sequence[Scores], variables: Sequence[Variable]) -> S
         for variable, value in scored:
             for category in variable.categories:
                 by_category.setdefault(f"{name}/{category}", []).append(value)
-        means = {key: fmean(values) for key, values in by_category.items()}
-        averages[name] = fmean(means.values() or [value for _, value in scored])
+        means = {key: mean_score(values) for key, values in by_category.items()}
+        averages[name] = mean_score([*means.values()] or [value for _, value in scored])
         averages.update(means)
     return averages

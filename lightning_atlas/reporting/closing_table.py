@@ -13,6 +13,7 @@ from lightning_atlas.reporting.provenance import (
     trained_on,
 )
 from lightning_atlas.reporting.summary import is_from_python, last_split, split_scores
+from lightning_atlas.reporting.verdicts import error_note, judged, split_errors
 
 _HEADLINE = re.compile(
     r"loss|effective_rank|atlas/(entropy|charts_in_use|adjusted_rand_index|group_information)"
@@ -86,6 +87,21 @@ def headline_scores(summary: dict[str, Any]) -> tuple[str, list[Score]]:
     return split, [Score(n, scored[n], scored.get(f"untrained/{n}"), origin(n)) for n in names]
 
 
+def verdict_columns(
+    summary: dict[str, Any], scores: list[Score]
+) -> tuple[list[tuple[str, ...]], list[str]]:
+    """More cells for the header and then each score, and a note. Without any error, no cells."""
+    errors = split_errors(summary)
+    shown = [errors[score.name] for score in scores if score.name in errors]
+    notes = [error_note(shown)] * any(score.untrained is not None for score in scores)
+    if not shown:
+        return [()] * (1 + len(scores)), notes
+    cells = [
+        judged(name.rpartition("/")[2], new, old, errors.get(name)) for name, new, old, _ in scores
+    ]
+    return [("difference", "verdict"), *cells], notes
+
+
 def _reading_order(name: str) -> tuple[str, int, str]:
     """Scores of saved fits come after the others, kind by kind."""
     found = _OF_OTHER_DATA.search(name)
@@ -151,10 +167,14 @@ def closing_table(summary: dict[str, Any]) -> str:
     title = f"{summary['method']} on {subject}, {split} split"
     title += ", trained on other data" if trained_on(summary) not in (None, UNKNOWN_DATA) else ""
     width = max([len(title), *(len(score.name) + 2 for score in scores)])
-    lines = [f"{title:<{width}}{'result':>10}{'untrained':>11}"]
-    for name, trained, untrained, origin in scores:
+    cells, notes = verdict_columns(summary, scores)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    heading, *verdicts = (f"  {c[0]:>{widths[0]}}  {c[1]:<{widths[1]}}" if c else "" for c in cells)
+    lines = [f"{title:<{width}}{'result':>10}{'untrained':>11}{heading}".rstrip()]
+    for (name, trained, untrained, origin), verdict in zip(scores, verdicts, strict=True):
         control = "" if untrained is None else f"{untrained:.3f}"
-        lines.append(f"  {name:<{width - 2}}{trained:>10.3f}{control:>11}  {origin}".rstrip())
-    remarks = budget_sentences(summary) + summary["notes"]
+        line = f"  {name:<{width - 2}}{trained:>10.3f}{control:>11}{verdict}  {origin}"
+        lines.append(line.rstrip())
+    remarks = notes + budget_sentences(summary) + summary["notes"]
     remarks += [f"Warning: {message}" for message in summary["warnings"]]
     return "\n".join([*lines, "", *(fill(r, _WIDTH, subsequent_indent="  ") for r in remarks)])

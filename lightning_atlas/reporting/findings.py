@@ -21,6 +21,8 @@ class Findings:
     """Reasons to distrust the numbers, each with its cure."""
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     """Rows of plain values, by the table's name."""
+    difference_errors: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By metric, the standard `error` of trained minus untrained, over `count` of some `unit`."""
 
 
 @runtime_checkable

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_atlas.reporting.style import CONTROL, LEARNED, TRUTH, as_text, as_tick, new_figure
 from lightning_atlas.reporting.tables import Table, cell
+from lightning_atlas.reporting.verdicts import error_note, judged
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,12 +21,16 @@ SCORE_NAMES = {
     "epochs": "Epochs of fitting",
 }
 _GUESSES = ("majority", "mean_predictor")
+_ERROR = "_difference_error"
 _MOST_PANELS, _MOST_BARS = 2, 24
 
 
 @dataclass(frozen=True)
 class ProbeScores:
-    """One kind of score. Each row maps a source, such as `untrained/probe`, to its value."""
+    """One kind of score. Each row maps a source, such as `untrained/probe`, to its value.
+
+    A source in `judged_sources` has its difference's standard error under `<source> error`.
+    """
 
     kind: str
     sources: list[str]
@@ -35,10 +40,16 @@ class ProbeScores:
     mean: dict[str, float | None]
     unit: str
     """What a row of `by_variable` is: a "variable", or a "group" of the data."""
+    judged_sources: list[str]
 
     @classmethod
     def of(
-        cls, kind: str, rows: list[dict[str, Any]], scores: dict[str, float], unit: str = "variable"
+        cls,
+        kind: str,
+        rows: list[dict[str, Any]],
+        scores: dict[str, float],
+        unit: str = "variable",
+        errors: dict[str, Any] | None = None,
     ) -> "ProbeScores":
         """`rows` is the probe's table in the summary, and `scores` are the split's metrics."""
         found = [key.rpartition("/")[0] for row in rows for key in row if key.endswith(f"/{kind}")]
@@ -49,8 +60,14 @@ class ProbeScores:
         prefix = f"{sources[0]}/{kind}/" if sources else "/"
         categories = [name.removeprefix(prefix) for name in scores if name.startswith(prefix)]
 
+        judged_sources = [s for s in sources if any(f"{s}/{kind}{_ERROR}" in row for row in rows)]
+        scores = scores | {name + _ERROR: found["error"] for name, found in (errors or {}).items()}
+
         def values(held: dict[str, Any], suffix: str = "") -> dict[str, float | None]:
-            return {source: held.get(f"{source}/{kind}{suffix}") for source in sources}
+            row = {source: held.get(f"{source}/{kind}{suffix}") for source in sources}
+            return row | {
+                f"{s} error": held.get(f"{s}/{kind}{suffix}{_ERROR}") for s in judged_sources
+            }
 
         return cls(
             kind,
@@ -59,21 +76,24 @@ class ProbeScores:
             {category: values(scores, f"/{category}") for category in categories},
             values(scores),
             unit,
+            judged_sources,
         )
 
     def category_table(self) -> Table:
         lines = [*self.by_category.items(), ("mean", self.mean)]
-        rows = [[name, *map(cell, row.values())] for name, row in lines]
+        rows = [[name, *self._cells(row)] for name, row in lines]
         note = "The run's score is the mean of the categories, not of the variables."
         return Table(self._title("category"), ["category", *self._header()], rows, 1, [note])
 
     def variable_table(self) -> Table:
         words = [self.unit, "category"] if self.by_category else [self.unit]
         rows = [
-            [*[name, categories][: len(words)], *map(cell, row.values())]
+            [*[name, categories][: len(words)], *self._cells(row)]
             for name, categories, row in sorted(self.by_variable, key=lambda v: (not v[1], v[1]))
         ]
-        return Table(self._title(self.unit), words + self._header(), rows, len(words))
+        is_unjudged = "untrained" in self._header() and not self.judged_sources
+        notes = [error_note([])] * is_unjudged
+        return Table(self._title(self.unit), words + self._header(), rows, len(words), notes)
 
     def bars(self) -> dict[str, dict[str, float | None]]:
         """The rows to draw. None are drawn if there is only one, or too many to read."""
@@ -117,12 +137,31 @@ class ProbeScores:
         return f"{SCORE_NAMES[self.kind]} by {unit}"
 
     def _header(self) -> list[str]:
-        return ["untrained" if name.startswith("untrained/") else name for name in self.sources]
+        header = []
+        for name in self.sources:
+            header.append("untrained" if name.startswith("untrained/") else name)
+            header += ["difference"] * bool(self._judged_by(name))
+        return header
+
+    def _cells(self, row: dict[str, float | None]) -> list[str]:
+        cells = []
+        for name in self.sources:
+            cells.append(cell(row[name]))
+            if probe := self._judged_by(name):
+                found = None if (error := row[f"{probe} error"]) is None else {"error": error}
+                cells.append(" ".join(judged(self.kind, row[probe], row[name], found)).strip())
+        return cells
+
+    def _judged_by(self, control: str) -> str | None:
+        return next((name for name in self.judged_sources if control == f"untrained/{name}"), None)
 
 
 def probe_scores(
-    rows: list[dict[str, Any]], scores: dict[str, float], unit: str = "variable"
+    rows: list[dict[str, Any]],
+    scores: dict[str, float],
+    unit: str = "variable",
+    errors: dict[str, Any] | None = None,
 ) -> list[ProbeScores]:
     """Each kind of score that the probe's table has."""
-    every = (ProbeScores.of(kind, rows, scores, unit) for kind in SCORE_NAMES)
+    every = (ProbeScores.of(kind, rows, scores, unit, errors) for kind in SCORE_NAMES)
     return [found for found in every if found.sources]

@@ -20,6 +20,7 @@ from lightning_atlas.reporting.provenance import seed_in_words, trained_on
 from lightning_atlas.reporting.result_tables import main_metrics, published_table, result_table
 from lightning_atlas.reporting.summary import REPORT_NAME, read_summary, split_scores
 from lightning_atlas.reporting.tables import Table, cell, column_names
+from lightning_atlas.reporting.verdicts import split_errors
 from lightning_atlas.storage import atomic_path, open_text
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ def write_report(folder: Path, summary: dict[str, Any] | None = None) -> list[st
     # Each section removes the figures and tables that it shows. The rest go under "More".
     sections = [
         _curves(history, main_metrics(scores, is_atari), figures),
-        *_probes(tables, scores, figures, f1_first=is_atari),
+        *_probes(tables, scores, split_errors(summary), figures, f1_first=is_atari),
         *_filters(tables, figures),
         _charts(tables, scores, figures),
         *_spectra(tables, figures),
@@ -196,12 +197,16 @@ def _curves(history: History, main: list[str], figures: _Figures) -> _Section:
 
 
 def _probes(
-    tables: dict[str, Any], scores: dict[str, float], figures: _Figures, f1_first: bool
+    tables: dict[str, Any],
+    scores: dict[str, float],
+    errors: dict[str, Any],
+    figures: _Figures,
+    f1_first: bool,
 ) -> Iterator[_Section]:
     open_kinds = ("f1" if f1_first else "accuracy", "r2")
     for name, rows in _take_tables(tables, "variable", "categories"):
         section = _Section("Probes" if name == "probe" else f"Probes: {name.rpartition('/')[0]}")
-        for probe in probe_scores(rows, scores):
+        for probe in probe_scores(rows, scores, errors=errors):
             place = section.tables if probe.kind in open_kinds else section.folded
             place += [probe.category_table()] if probe.by_category else []
             place.append(probe.variable_table())

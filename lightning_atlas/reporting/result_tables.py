@@ -4,7 +4,12 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from lightning_atlas.reporting.closing_table import Score, benchmark_f1, headline_scores
+from lightning_atlas.reporting.closing_table import (
+    Score,
+    benchmark_f1,
+    headline_scores,
+    verdict_columns,
+)
 from lightning_atlas.reporting.provenance import is_transferred
 from lightning_atlas.reporting.tables import Table, cell
 
@@ -79,13 +84,16 @@ def main_metrics(known: Collection[str], is_atari: bool) -> list[str]:
 def result_table(summary: dict[str, Any]) -> tuple[Table, list[Remark]]:
     """The headline scores beside their controls, and what each one means."""
     split, scores = headline_scores(summary)
+    (heading, *verdicts), notes = verdict_columns(summary, scores)
     rows = [
-        [s.name, cell(s.trained), "" if s.untrained is None else cell(s.untrained)] for s in scores
+        [s.name, cell(s.trained), "" if s.untrained is None else cell(s.untrained), *verdict]
+        for s, verdict in zip(scores, verdicts, strict=True)
     ]
     note = "Untrained is the same measurement of the same model before training."
     if summary["method"] == "Pretrained":
         note = "Untrained is the same measurement of the same architecture with random weights."
-    table = Table(f"Scores on the {split} split", ["score", "result", "untrained"], rows, 1, [note])
+    header = ["score", "result", "untrained", *heading]
+    table = Table(f"Scores on the {split} split", header, rows, 1, [note, *notes])
     return table, [Remark(_described(score), _is_no_gain(score)) for score in scores]
 
 

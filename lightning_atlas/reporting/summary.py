@@ -24,6 +24,7 @@ _ADDED_SHAPE = {  # Summaries of the first release lack these.
     "training": {"seed": int | None, "is_final": bool, "stages": list},
     "scored_on": dict,
 }
+_ERRORS_SHAPE = {"difference_errors": {"*": {"error": float | None, "unit": str, "count": int}}}
 
 
 def as_stored(summary: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +47,8 @@ def read_summary(folder: Path) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{path} is damaged. {_CURE}") from error
     check_format(summary.get("format") if isinstance(summary, dict) else None, SUMMARY_FORMAT, path)
-    for key, shape in (_SHAPE | (_ADDED_SHAPE if "training" in summary else {})).items():
+    shapes = _SHAPE | (_ADDED_SHAPE if "training" in summary else {})
+    for key, shape in (shapes | (_ERRORS_SHAPE if "difference_errors" in summary else {})).items():
         if not _has_shape(summary.get(key), shape):
             raise InputError(f"{path} is damaged: its {key!r} is missing or malformed. {_CURE}")
     return summary

@@ -53,6 +53,7 @@ class RunRecord:
     )
     """The seed and the stages that made the weights, and whether training ended with them."""
     scored_on: Stage = field(default_factory=dict)
+    difference_errors: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Only a run of the command line has these.
     commands: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -90,6 +91,7 @@ class RunRecord:
         """`earlier` is a summary, or what `saved` put into a checkpoint."""
         names = ("seed", "metrics", "observed", "splits", "curves", "training", "scored_on")
         vars(self).update({name: deepcopy(earlier[name]) for name in names if name in earlier})
+        self.difference_errors = dict(earlier.get("difference_errors", {}))
 
     def load_training(self, saved: Mapping[str, Any]) -> None:
         """For a command: prefer the checkpoint's own record to the one rebuilt from its notes."""
@@ -108,6 +110,7 @@ class RunRecord:
 
     def drop_scores(self, split: str) -> None:
         for name in self.splits.pop(split, {}):
+            self.difference_errors.pop(f"{split}/{name}", None)
             for prefix in (f"{split}/", f"{split}_"):
                 self.metrics.pop(prefix + name, None)
 
@@ -130,6 +133,14 @@ class RunRecord:
         for name, value in scores.items():
             if trainer.state.fn == "fit" and name.removeprefix("untrained/") in drawn:
                 self.curves.setdefault(f"val/{name}", {})[str(trainer.global_step)] = value
+
+    def add_errors(self, trainer: Any) -> None:
+        """Keep the standard errors of the validation or test that has just ended."""
+        prefix = "test/" if trainer.testing else "val/"
+        errors = {k: v for k, v in self.difference_errors.items() if not k.startswith(prefix)}
+        for callback in trainer.callbacks:
+            errors |= getattr(getattr(callback, "findings", None), "difference_errors", {})
+        self.difference_errors = errors
 
     def budget(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _BUDGET}
@@ -167,6 +178,7 @@ class RunRecord:
             "training": self.training,
             "scored_on": self.scored_on,
             "metrics": {n: v for n, v in sorted(self.metrics.items()) if n not in broken},
+            "difference_errors": self.difference_errors,
             "method": type(model).__name__,
             "model": plain(dict(model.hparams)),
             "data_module": "DataLoader" if data is None else type(data).__name__,

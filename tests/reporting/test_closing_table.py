@@ -75,3 +75,19 @@ def test_five_games_published_scores_are_of_other_variables():
 
     marked = list(filter(is_marked, published_games()))
     assert marked == ["pitfall", "pong", "qbert", "seaquest", "spaceinvaders"]
+
+
+def test_a_difference_is_judged_by_its_standard_error():
+    def table(trained, error):
+        metrics = {"test/probe/f1": trained, "test/untrained/loss": 3.0}
+        errors = {"test/probe/f1": {"error": error, "unit": "episodes", "count": 4 + bool(error)}}
+        summary = SUMMARY | {"metrics": SUMMARY["metrics"] | metrics, "difference_errors": errors}
+        return " ".join(closing_table(summary).split())
+
+    assert "0.600 0.250 +0.350 ± 0.300 better" in table(0.6, 0.3)
+    assert "0.600 0.250 +0.350 ± 0.400 within noise" in table(0.6, 0.4)
+    assert "0.100 0.250 -0.150 ± 0.100 worse" in table(0.1, 0.1)
+    assert "0.600 0.250 too few episodes" in table(0.6, None)
+    assert "majority/f1 0.100 loss 2.500 3.000 no standard error" in table(0.6, 0.3)
+    assert "held-out 5 episodes. It covers that sample, not training seeds" in table(0.6, 0.3)
+    assert "No score here has a standard error" in closing_table(SUMMARY)

@@ -29,6 +29,7 @@ class ImageDataModule(PairDataModule):
     Every input that it yields is uint8 `[batch, channels, image_size, image_size]`.
     """
 
+    independent_rows = True
     image_size: int
     source_size: int
     """The side of the square that views are cropped from."""

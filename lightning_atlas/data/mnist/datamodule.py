@@ -55,6 +55,8 @@ class MNISTDataModule(PairDataModule):
         seed: Decides every batch. None follows `seed_everything`.
     """
 
+    independent_rows = True
+
     def __init__(
         self,
         data_dir: str | Path | None = None,

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,6 +30,9 @@ from lightning_atlas.data.recordings.windows.signal import Signal
 from lightning_atlas.data.sampling import Batches, PairLoader, Pairs
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import AtlasWarning, InputError, require_choice, require_positive, show
+from lightning_atlas.probing.jackknife import BLOCKS, FEWEST_UNITS, NUM_BLOCKS, Units
+
+_WINDOWS_A_BLOCK = 4  # The least, so that few of a block's windows share rows with the next.
 
 
 class SequenceDataModule(PairDataModule):
@@ -249,6 +253,24 @@ class SequenceDataModule(PairDataModule):
             return []
         starts = corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
         return [corpus.groups[index] for index in corpus.recordings.owners(starts)]
+
+    def label_units(self, split: Split) -> tuple[str, list[Any]]:
+        """What standard errors take as independent, and the one that each labelled row is in.
+
+        That is groups, or else recordings. A few that were also trained on are cut into blocks.
+        """
+        corpus, owners = self._corpus, self._corpus.recordings.owners
+        starts = corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
+        trained = owners([block.start for block in self._blocks["train"]])
+        candidates = {"groups": corpus.groups, "recordings": range(len(corpus.recordings.rows))}
+        for kind, names in candidates.items():
+            units = [names[index] for index in owners(starts)] if names else []
+            if units and (
+                len(set(units)) >= FEWEST_UNITS or set(units) - {names[i] for i in trained}
+            ):
+                return kind, units
+        room = len(np.unique(starts // corpus.lengths.window)) // _WINDOWS_A_BLOCK
+        return BLOCKS, Units.blocks(len(starts), min(room, NUM_BLOCKS)).parts.tolist()
 
     def prediction_batches(self) -> Batches[batches.Located]:
         """Every window in input order, with its recording's name and its middle row, from 0."""

@@ -37,6 +37,8 @@ class ManifoldsDataModule(PairDataModule):
         seed: Decides the matrices and every batch. None follows `seed_everything`.
     """
 
+    independent_rows = True
+
     def __init__(
         self,
         dimensions: Sequence[int] = (1, 2, 3, 5),

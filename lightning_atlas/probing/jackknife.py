@@ -1,0 +1,88 @@
+"""The standard error of a difference between two scores of the same held-out rows.
+
+Each score is computed again without each independent unit in turn, such as an episode. The spread
+of the differences gives the error (Tukey's jackknife).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+FEWEST_UNITS = 5
+"""With fewer, an estimated error is too often less than half the true one."""
+BLOCKS, NUM_BLOCKS = "blocks", 10
+_MOST_PARTS = 200
+
+
+@dataclass(frozen=True)
+class Units:
+    """The parts of a split that are left out in turn."""
+
+    kind: str
+    """What a unit is, in the plural."""
+    count: int
+    parts: np.ndarray
+    """`[rows]`: each row's part, from 0. A part is one unit, or several if there are very many."""
+
+    @classmethod
+    def of(cls, kind: str, names: Sequence[Any] | np.ndarray) -> "Units":
+        """`names` has each row's unit."""
+        distinct, parts = np.unique(names, return_inverse=True)
+        if len(distinct) > _MOST_PARTS:  # At random, since rows may be sorted by class.
+            parts = np.random.default_rng(0).permutation(len(distinct))[parts] % _MOST_PARTS
+        return cls(kind, len(distinct), parts)
+
+    @classmethod
+    def blocks(cls, rows: int, count: int = NUM_BLOCKS) -> "Units":
+        return cls.of(BLOCKS, np.arange(rows) * count // max(rows, 1))
+
+    def where(self, kept: np.ndarray) -> "Units":
+        return Units(self.kind, self.count, self.parts[kept])
+
+    def sums(self, values: Any, classes: Any = 0, width: int = 1) -> np.ndarray:
+        """`[parts, width]`: the sum of the rows' `values` in each part, for each class."""
+        size = min(self.count, _MOST_PARTS) * width
+        return np.bincount(self.parts * width + classes, values, size).reshape(-1, width)
+
+    def rest(self, values: Any, classes: Any = 0, width: int = 1) -> np.ndarray:
+        """The same sums over all other parts."""
+        sums = self.sums(values, classes, width)
+        return sums.sum(0) - sums
+
+
+class Jackknifed(float):
+    """A score that also holds its value without each part. That is NaN where it has none."""
+
+    left_out: np.ndarray
+    units: Units
+
+    @classmethod
+    def of(cls, value: float, left_out: np.ndarray, units: Units) -> "Jackknifed":
+        score = cls(value)
+        score.left_out, score.units = left_out, units
+        return score
+
+
+def mean_score(scores: Sequence[Any]) -> float:
+    """The mean of scores of one split, which is jackknifed if they all are."""
+    if not all(isinstance(score, Jackknifed) for score in scores):
+        return fmean(scores)
+    return Jackknifed.of(fmean(scores), np.mean([s.left_out for s in scores], 0), scores[0].units)
+
+
+def difference_error(first: Jackknifed, second: Jackknifed) -> float | None:
+    """The standard error of `first - second`. None if too few units bear on it."""
+    if len(first.left_out) != len(second.left_out):
+        return None
+    differences = first.left_out - second.left_out
+    if not np.isfinite(differences).all():
+        return None
+    deviations = differences - differences.mean()
+    squares = deviations @ deviations
+    if first.units.kind == BLOCKS and (shared := deviations[1:] @ deviations[:-1]) > 0:
+        # Neighbouring blocks are still alike. Widen as for a first-order autoregression.
+        squares *= (squares + shared) / (squares - shared)
+    return float(np.sqrt(squares * (1 - 1 / len(deviations))))

@@ -1,0 +1,59 @@
+"""Each score of `scores.py` without each part of a split, from sums that take one pass."""
+
+import numpy as np
+
+from lightning_atlas.probing.jackknife import FEWEST_UNITS, Units
+
+_ROUNDING_ERROR = 1e-12
+
+
+def class_scores(
+    predictions: np.ndarray, labels: np.ndarray, units: Units, episodes: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    classes, indices = np.unique(np.concatenate([predictions, labels]), return_inverse=True)
+    guessed, true = indices.reshape(2, -1)
+    weightings = {"": np.ones(len(labels))}
+    if episodes is not None:
+        _, owners, lengths = np.unique(episodes, return_inverse=True, return_counts=True)
+        weightings["_by_episode"] = 1 / lengths[owners]
+    scores = {}
+    for suffix, weights in weightings.items():
+        support, claimed = (units.rest(weights, found, len(classes)) for found in (true, guessed))
+        hits = units.rest(weights * (guessed == true), true, len(classes))
+        by_class = 2 * hits / np.maximum(support + claimed, _ROUNDING_ERROR)
+        scores[f"f1{suffix}"] = (support * by_class).sum(1) / support.sum(1)
+        scores[f"accuracy{suffix}"] = hits.sum(1) / support.sum(1)
+    return scores
+
+
+def regression_scores(
+    predictions: np.ndarray, labels: np.ndarray, units: Units
+) -> dict[str, np.ndarray]:
+    centred, rows = labels - labels.mean(), units.rest(None)
+    error, mean, square = (
+        (units.rest(values) / rows)[:, 0]
+        for values in ((predictions - labels) ** 2, centred, centred**2)
+    )
+    variance = square - mean**2
+    r2 = 1 - error / np.where(variance > _ROUNDING_ERROR * centred.var(), variance, np.nan)
+    return {"r2": r2 if np.ptp(labels) else np.zeros_like(r2), "mse": error}
+
+
+def area_under_roc(evidence: np.ndarray, is_positive: np.ndarray, units: Units) -> np.ndarray:
+    def beaten(values: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+        """How many of the rows `rivals` each row exceeds. A tie counts half."""
+        ordered = np.sort(values[rivals])
+        return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
+
+    ranks, is_negative = np.unique(evidence, return_inverse=True)[1], ~is_positive
+    offsets = units.parts * len(ranks)
+    # A positive row's wins over the negative rows of its own part.
+    own = beaten(offsets + ranks, is_negative) - np.sort(offsets[is_negative]).searchsorted(offsets)
+    wins = units.rest(is_positive * beaten(ranks, is_negative)) + units.sums(is_positive * own)
+    wins -= units.sums(is_negative * beaten(-ranks, is_positive))
+    if (
+        min(np.count_nonzero(units.sums(rows)) for rows in (is_positive, is_negative))
+        < FEWEST_UNITS
+    ):
+        return np.full(len(wins), np.nan)
+    return (wins / (units.rest(is_positive) * units.rest(is_negative)))[:, 0]
