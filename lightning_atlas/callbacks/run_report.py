@@ -10,9 +10,10 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas import compat
-from lightning_atlas.errors import AtlasWarning, InputError, StorageError, show
+from lightning_atlas.errors import AtlasWarning, InputError, StorageError, require_choice, show
 from lightning_atlas.reporting.provenance import other_data
 from lightning_atlas.reporting.report import write_plain_report, write_report
+from lightning_atlas.reporting.style import FIGURE_FORMATS
 from lightning_atlas.reporting.summary import REPORT_NAME, as_stored, read_summary, write_summary
 from lightning_atlas.runs import python_settings
 from lightning_atlas.runs.record import (
@@ -38,19 +39,28 @@ class RunReport(Callback):
         name: The run's label in `lightning-atlas report`. The default is the module's class.
         settings: Choices that the module, its optimizers and its data do not show, such as
             `{"pretrained_on": "imagenet"}`. Runs that differ in these never count as seeds of one.
+        figure_format: "pdf" or "svg" saves every figure of the run in that format too, beside its
+            PNG in `figures/`.
     """
 
-    def __init__(self, name: str | None = None, settings: dict[str, Any] | None = None) -> None:
-        self.name, self.settings = name, settings
+    def __init__(
+        self,
+        name: str | None = None,
+        settings: dict[str, Any] | None = None,
+        figure_format: str | None = None,
+    ) -> None:
+        if figure_format is not None:
+            require_choice("figure_format", figure_format, FIGURE_FORMATS)
+        self.name, self.settings, self.figure_format = name, settings, figure_format
         self.record = RunRecord()
         self._is_python_run = self._is_skipped = self._has_trained = False
         self._callbacks: list[dict[str, Any]] | None = None
         self._step_started = perf_counter()
 
     @classmethod
-    def of_command(cls, record: RunRecord) -> "RunReport":
+    def of_command(cls, record: RunRecord, figure_format: str | None = None) -> "RunReport":
         """For the command line, which knows its settings, and calls `write` once it is all done."""
-        report = cls()
+        report = cls(figure_format=figure_format)
         report.record = record
         return report
 
@@ -58,7 +68,7 @@ class RunReport(Callback):
         """Write both files, and return the summary. Call it on the first process only."""
         summary = as_stored(self.record.summary(trainer) | entries)
         try:
-            summary["report_figures"] = write_report(folder, summary)
+            summary["report_figures"] = write_report(folder, summary, self.figure_format)
         except Exception as error:  # Whatever went wrong, the scores must be saved.
             message = f"{REPORT_NAME} has only the scores, because drawing it failed: {error!r}"
             summary["warnings"].append(message)

@@ -59,6 +59,11 @@ def make_parser(command: str) -> LightningArgumentParser:
         type=str | None,
         help="The run's folder under trainer.default_root_dir. Default: recipe and time.",
     )
+    parser.add_argument(
+        "--figure_format",
+        type=str | None,
+        help="pdf or svg: also save every figure in this format, beside its PNG.",
+    )
     parser.add_method_arguments(Trainer, command, skip={*LightningCLI.subcommands()[command]})
     if command == "predict":
         parser.add_argument("--output", default="predictions.npz", help="The file to write.")

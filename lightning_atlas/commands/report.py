@@ -10,7 +10,6 @@ from typing import Any
 from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.finding import expand_home
 from lightning_atlas.reporting import tables
-from lightning_atlas.reporting.compare.figures import save_figure
 from lightning_atlas.reporting.compare.groups import group_runs, known_metrics, matching_metrics
 from lightning_atlas.reporting.compare.page import comparison_page, figures_of
 from lightning_atlas.reporting.compare.run_table import merged_rows, read_rows
@@ -24,6 +23,8 @@ from lightning_atlas.reporting.compare.tables import (
     sections_of,
     wide_tables,
 )
+from lightning_atlas.reporting.findings import write_figure
+from lightning_atlas.reporting.style import FIGURE_FORMATS
 from lightning_atlas.reporting.summary import SUMMARY_NAME
 from lightning_atlas.runs.finished import find_runs
 from lightning_atlas.storage import atomic_path
@@ -36,7 +37,6 @@ _EXPORTS = {
     "latex": "the tables as printed, in LaTeX",
     "html": "one self-contained page, with figures",
 }
-_FIGURE_FORMATS = ("pdf", "svg", "png")
 _STANDARD_OUTPUT = "-"
 
 
@@ -96,7 +96,7 @@ def _save_figures(sections: list[Section], folder: Path, suffix: str) -> None:
         for title, figure, caption in figures_of(section, section.learned or section.results):
             words = re.findall(r"\w+", f"{section.title} {title}".lower())
             path = folder / f"{'-'.join(words)}.{suffix}"
-            save_figure(figure, path)
+            write_figure(figure, path)
             print(f"Wrote {path}: {caption}", file=sys.stderr)
 
 
@@ -157,7 +157,7 @@ def _parser() -> argparse.ArgumentParser:
         help="keep the rows of other runs that the file of --runs-csv has already",
     )
     exports.add_argument("--figures", metavar="FOLDER", help="save each figure as a file there")
-    exports.add_argument("--figure-format", choices=_FIGURE_FORMATS, help="(default: pdf)")
+    exports.add_argument("--figure-format", choices=FIGURE_FORMATS, help="(default: pdf)")
     return parser
 
 
@@ -187,7 +187,7 @@ def _check_figures(folder: str | None, suffix: str | None) -> None:
     elif (
         folder == _STANDARD_OUTPUT
         or _path(folder).is_file()
-        or Path(folder).suffix[1:] in _FIGURE_FORMATS
+        or Path(folder).suffix[1:] in FIGURE_FORMATS
     ):
         raise InputError(
             f"--figures takes a folder, not {folder}. --figure-format sets the format."

@@ -146,7 +146,9 @@ class TrainerCLI(LightningCLI):
             recipe, self.typed, self.plain_settings, self.origin, self.changes
         )
         self.record.metrics = dict(self.resumed.metrics) if self.resumed else {}
-        self.report = RunReport.of_command(self.record)
+        formats = [c.figure_format for c in _listed(given.callbacks) if isinstance(c, RunReport)]
+        figure_format = self.settings.figure_format or next(iter(formats), None)
+        self.report = RunReport.of_command(self.record, figure_format)
         self.folder = self._proposed_folder(given.default_root_dir or ".")
         if self.command != "predict":  # One process predicts, and it writes no folder.
             kwargs = launch.trainer_options(given) | kwargs

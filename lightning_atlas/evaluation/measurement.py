@@ -90,9 +90,14 @@ class Measurement(Callback, ABC):
         self._show_once(message, text)
 
     def draw(self, trainer: Trainer, name: str, make: Callable[[], "Figure"]) -> None:
-        """Save `make()` as `figures/<name>.png`. It runs on one process, so use no collectives."""
+        """Save `make()` as `figures/<name>.png`. It runs on one process, so use no collectives.
+
+        It is also saved in the `figure_format` of the trainer's `RunReport`.
+        """
         if self.folder is not None:
-            log_figure(trainer, save_figure(make(), self.folder, name))
+            formats = (getattr(c, "figure_format", None) for c in callbacks_of(trainer, Callback))
+            path = save_figure(make(), self.folder, name, next(filter(None, formats), None))
+            log_figure(trainer, path)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         log_dir = trainer.log_dir or trainer.default_root_dir  # A collective: call it on all ranks.

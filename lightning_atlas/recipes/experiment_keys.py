@@ -10,7 +10,7 @@ from lightning_atlas.recipes.walker import Setting, walk
 
 GAME, SEED = "data.game", "seed_everything"
 _INCIDENTAL = re.compile(
-    r"(seed|seed_everything|run_name|ckpt_path|verbose|checkpoint_every_n_steps"
+    r"(seed|seed_everything|run_name|ckpt_path|verbose|checkpoint_every_n_steps|figure_format"
     r"|data\.(seed|data_dir|num_workers)"
     # The number of processes does matter, and is read from the summary.
     r"|trainer\.(accelerator|devices|num_nodes|strategy|default_root_dir|logger|log_every_n_steps"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from lightning_atlas.reporting.style import png_bytes
+from lightning_atlas.reporting.style import figure_bytes
 from lightning_atlas.storage import atomic_path
 
 if TYPE_CHECKING:
@@ -30,8 +30,18 @@ class HasFindings(Protocol):
     findings: Findings
 
 
-def save_figure(figure: "Figure", folder: Path, name: str) -> Path:
+def save_figure(
+    figure: "Figure", folder: Path, name: str, figure_format: str | None = None
+) -> Path:
+    """Save a run's figure as a PNG, whose path is returned, and in `figure_format` beside it."""
     path = folder / "figures" / f"{name}.png"
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(png_bytes(figure))
+    write_figure(figure, path)
+    if figure_format not in (None, "png"):
+        write_figure(figure, path.with_suffix(f".{figure_format}"))
     return path
+
+
+def write_figure(figure: "Figure", path: Path) -> None:
+    """In the format that the suffix names."""
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(figure_bytes(figure, path.suffix[1:]))

@@ -72,8 +72,8 @@ class _Section:
 class _Figures:
     """The run's `figures/`. Each is handed out once, so that those left over can be shown too."""
 
-    def __init__(self, folder: Path, of_other_runs: list[str]) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, of_other_runs: list[str], figure_format: str | None) -> None:
+        self.folder, self.figure_format = folder, figure_format
         self.drawn: list[str] = []
         paths = sorted((folder / "figures").glob("[!.]*.png"))
         self.unused = {path.stem: path for path in paths if path.stem not in of_other_runs}
@@ -85,15 +85,17 @@ class _Figures:
 
     def add(self, name: str, figure: "Figure", caption: str) -> list[Picture]:
         name = re.sub(r"[^\w-]", "_", name)
-        self.unused[name] = save_figure(figure, self.folder, name)
+        self.unused[name] = save_figure(figure, self.folder, name, self.figure_format)
         self.drawn.append(name)
         return self.take(name, caption)
 
 
-def write_report(folder: Path, summary: dict[str, Any] | None = None) -> list[str]:
+def write_report(
+    folder: Path, summary: dict[str, Any] | None = None, figure_format: str | None = None
+) -> list[str]:
     """Write the report of the run in `folder`. Returns the names that it added to `figures/`."""
     summary = summary or read_summary(folder)
-    figures = _Figures(folder, summary.get("other_figures", []))
+    figures = _Figures(folder, summary.get("other_figures", []), figure_format)
     scores, is_atari = split_scores(summary), bool(summary["data"].get("game"))
     recorded = summary.get("curves", {}).items()
     history = {name: {int(step): curve[step] for step in curve} for name, curve in recorded}

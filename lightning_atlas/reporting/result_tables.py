@@ -92,6 +92,8 @@ def result_table(summary: dict[str, Any]) -> tuple[Table, list[Remark]]:
     note = "Untrained is the same measurement of the same model before training."
     if summary["method"] == "Pretrained":
         note = "Untrained is the same measurement of the same architecture with random weights."
+    if heading:
+        notes.append("Elsewhere on this page too, a score without ± has no standard error.")
     header = ["score", "result", "untrained", *heading]
     table = Table(f"Scores on the {split} split", header, rows, 1, [note, *notes])
     return table, [Remark(_described(score), _is_no_gain(score)) for score in scores]

@@ -1,4 +1,4 @@
-"""The look of every figure. Nothing here touches pyplot or matplotlib's global settings."""
+"""The look of every figure. Nothing here uses pyplot or leaves matplotlib's settings changed."""
 
 import warnings
 from io import BytesIO
@@ -12,7 +12,11 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 LEARNED, CONTROL, TRUTH = COLOURS[0], COLOURS[1], COLOURS[-1]
 SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"
 DPI = 150
+FIGURE_FORMATS = ("pdf", "svg", "png")
 _LONGEST_TICK = 28
+# Text stays text. Many publishers refuse matplotlib's default, Type 3 fonts.
+_VECTOR_SETTINGS: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "0"}
+_UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
 def new_figure(
@@ -40,11 +44,18 @@ def as_tick(label: str) -> str:
 
 
 def png_bytes(figure: "Figure") -> bytes:
+    return figure_bytes(figure, "png")
+
+
+def figure_bytes(figure: "Figure", figure_format: str) -> bytes:
+    """The figure in one of `FIGURE_FORMATS`, with the same bytes every time."""
+    from matplotlib import rc_context
+
     buffer = BytesIO()
-    with warnings.catch_warnings():
+    with rc_context(_VECTOR_SETTINGS), warnings.catch_warnings():
         # A letter that the font lacks is drawn as a box, and the table beside it has the name.
         warnings.filterwarnings(
             "ignore", "Glyph .* missing from|Matplotlib currently does not supp"
         )
-        figure.savefig(buffer, format="png")
+        figure.savefig(buffer, format=figure_format, metadata=_UNDATED.get(figure_format))
     return buffer.getvalue()

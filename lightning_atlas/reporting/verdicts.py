@@ -39,7 +39,7 @@ def error_note(errors: list[dict[str, Any]]) -> str:
     sentences = []
     if any(found["error"] is not None for found in errors):
         sentences.append(
-            f"± is the standard error of the difference, over the held-out {sources}. It covers "
+            f"± is the standard error of the difference, over {sources} of this split. It covers "
             'that sample, not training seeds. "Better" and "worse" exceed it, which chance alone '
             "does about one time in three."
         )

@@ -34,7 +34,7 @@ def test_the_table_and_the_report_judge_each_score(make_trainer, tmp_path, monke
     trainer.test(model, data, verbose=False)
     page = Page(tmp_path / "report.html")
     assert page.row("whitened_probe/accuracy")[-1] == "better"
-    assert "held-out 7 <wards>" in page.text
+    assert "over 7 <wards>" in page.text
     differences = [row[3] for row in page.rows if row[0] in ("sum", "agent")]
     assert all("±" in text and text.endswith(" better") for text in differences)
     assert {text[0] for text in differences} == {"+", "-"}  # The squared error fell.
@@ -42,7 +42,7 @@ def test_the_table_and_the_report_judge_each_score(make_trainer, tmp_path, monke
     trainer.validate(model, data, verbose=False)  # The table still shows the test split.
     text = " ".join(closing_table(read_summary(tmp_path)).split())
     assert text.count(" better ") == 3
-    assert "held-out 7 <wards>" in text
+    assert "over 7 <wards>" in text
 
 
 @pytest.mark.parametrize("num_samples", [9, 60])

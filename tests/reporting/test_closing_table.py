@@ -89,5 +89,5 @@ def test_a_difference_is_judged_by_its_standard_error():
     assert "0.100 0.250 -0.150 ± 0.100 worse" in table(0.1, 0.1)
     assert "0.600 0.250 too few episodes" in table(0.6, None)
     assert "majority/f1 0.100 loss 2.500 3.000 no standard error" in table(0.6, 0.3)
-    assert "held-out 5 episodes. It covers that sample, not training seeds" in table(0.6, 0.3)
+    assert "5 episodes of this split. It covers that sample, not training" in table(0.6, 0.3)
     assert "No score here has a standard error" in closing_table(SUMMARY)

@@ -1,14 +1,12 @@
 """Figures that compare groups of runs on one score."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_atlas.probing.intervals import Interval
 from lightning_atlas.reporting.compare.differences import Contrast
 from lightning_atlas.reporting.compare.groups import Group, grouped
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_text, new_figure
-from lightning_atlas.storage import atomic_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,16 +54,6 @@ def difference_figure(contrast: Contrast) -> "Figure":
         [d.mean for d in found], range(len(found)), xerr=bars, fmt="o", color=LEARNED, ms=5
     )
     return figure
-
-
-def save_figure(figure: "Figure", path: Path) -> None:
-    """In the format that the suffix names, with the same bytes every time."""
-    from matplotlib import rc_context
-
-    undated = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}.get(path.suffix)
-    # Many publishers refuse matplotlib's default, Type 3 fonts.
-    with rc_context({"pdf.fonttype": 42, "svg.hashsalt": "0"}), atomic_path(path) as temporary:
-        figure.savefig(temporary, metadata=undated)
 
 
 def width_series(groups: Sequence[Group]) -> list[list[Group]]:
