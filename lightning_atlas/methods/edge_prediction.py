@@ -30,11 +30,14 @@ class EdgePrediction(PairMethod):
         feature_dim: The width of the default encoder, which is one linear layer.
         num_edges: How many kinds of edge are counted. The commonest are kept.
         num_fitted_frames: How many training frames choose those kinds, before the first step.
-        encoder: Maps the standardised counts, `[batch, num_edges]`, to `[batch, features]`.
+        encoder: Maps the standardised counts, `[batch, num_edges + num_shapes + num_cells]`,
+            to `[batch, features]`.
         optimizer: Makes an optimizer from parameters. None is Adam.
         lr_scheduler: Makes a scheduler from the optimizer. It advances at every step.
         learning_rate: The rate of the default optimizer.
         input_shape: The shape of one input. None follows the data.
+        num_shapes: How many kinds of corner are counted too, by the shape that starts there.
+        num_cells: How many kinds of corner are counted too, by their place in both directions.
     """
 
     default_input_shape = (1, 210, 160)
@@ -54,17 +57,23 @@ class EdgePrediction(PairMethod):
         lr_scheduler: SchedulerFactory | None = None,
         learning_rate: float = 3e-3,
         input_shape: Sequence[int] | None = None,
+        num_shapes: int = 0,
+        num_cells: int = 0,
     ) -> None:
         super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
         require_at_least(1, feature_dim=feature_dim, num_edges=num_edges)
         require_at_least(2, num_fitted_frames=num_fitted_frames)
+        require_at_least(0, num_shapes=num_shapes, num_cells=num_cells)
         require_room_for_layer(2, feature_dim=feature_dim, num_edges=num_edges)
+        require_room_for_layer(1, feature_dim=feature_dim, num_shapes=num_shapes)
+        require_room_for_layer(1, feature_dim=feature_dim, num_cells=num_cells)
+        self.num_shapes, self.num_cells = num_shapes, num_cells
         self.feature_dim, self.num_edges = feature_dim, num_edges
         self.num_fitted_frames = num_fitted_frames
         self.build(input_shape)
 
     def default_encoder(self, input_shape: tuple[int, ...]) -> nn.Module:
-        return nn.Linear(self.num_edges, self.feature_dim, bias=False)
+        return nn.Linear(self.edges.num_counts, self.feature_dim, bias=False)
 
     def build_heads(self, encoded: Any) -> None:
         width = feature_width(encoded)
@@ -88,8 +97,8 @@ class EdgePrediction(PairMethod):
         features = self.encode(anchor)
         if self.training:
             self.whitening.update(distributed.sum_across(moment_sums(features)))
-        logits = self.decoder(features) + self.edges.log_odds
-        return {"next_edges": presence_loss(logits, self.edges(positive))}
+        logits = self.decoder(features) + self.edges.log_odds[: self.num_edges]
+        return {"next_edges": presence_loss(logits, self.edges(positive, edges_only=True))}
 
     # What is fitted without labels or gradients
 
@@ -141,11 +150,11 @@ class EdgePrediction(PairMethod):
 
     def _make_layers(self, input_shape: tuple[int, ...]) -> None:
         with torch.inference_mode(False):
-            self.edges = EdgeCounts(input_shape, self.num_edges)
+            self.edges = EdgeCounts(input_shape, self.num_edges, self.num_shapes, self.num_cells)
         super()._make_layers(input_shape)
 
     def _encode_example(self, input_shape: tuple[int, ...]) -> Any:
-        return super()._encode_example((self.num_edges,))
+        return super()._encode_example((self.edges.num_counts,))
 
     def check_fits(self, input_shape: tuple[int, ...]) -> None:
         if input_shape != self.input_shape:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_atlas.errors import InputError
+from lightning_atlas.networks.corner_kinds import NUM_KINDS, corner_kinds, corner_pixels, is_corner
 
 _SHADES, _SIDES = 256, 2
 _VARIANCE_FLOOR = 0.1
@@ -19,7 +20,7 @@ _RAREST = 1e-4
 
 
 class EdgeCounts(nn.Module):
-    """`[batch, channels, height, width]` images to `[batch, num_edges]` counts. It has no weights.
+    """`[batch, channels, height, width]` images to `[batch, num_counts]`. It has no weights.
 
     Pixels that equal the background get shade 0. An edge lies between two neighbours of different
     shades, and counts once for each. Its kind is (side, shade, channel, column), or (…, row) if
@@ -28,17 +29,21 @@ class EdgeCounts(nn.Module):
     Args:
         input_shape: `[channels, height, width]`.
         num_edges: How many kinds of edge are counted.
+        num_shapes: How many kinds of corner are counted after those, by their shape.
+        num_cells: How many are counted after those, by their cell. See `corner_kinds`.
     """
 
     background: Tensor
     slots: Tensor
-    """For each kind, its output. `num_edges` stands for none."""
+    """For each kind, its output. `num_counts` stands for none."""
     mean: Tensor
     scale: Tensor
     log_odds: Tensor
     """Of each output being above 0."""
 
-    def __init__(self, input_shape: Sequence[int], num_edges: int) -> None:
+    def __init__(
+        self, input_shape: Sequence[int], num_edges: int, num_shapes: int = 0, num_cells: int = 0
+    ) -> None:
         super().__init__()
         if len(input_shape) != 3:
             raise InputError(
@@ -47,25 +52,32 @@ class EdgeCounts(nn.Module):
             )
         self.input_shape, self.num_edges = list(input_shape), num_edges
         channels, height, width = input_shape
-        kinds = torch.arange(_SIDES * _SHADES * channels * (height + width), dtype=torch.int32)
+        self._edge_kinds = _SIDES * _SHADES * channels * (height + width)
+        self._families = [(self._edge_kinds, num_edges)]
+        """The numbers of kinds and of outputs: of edges, and perhaps of shapes and of cells."""
+        if num_shapes or num_cells:
+            self._families += [(NUM_KINDS, num_shapes), (NUM_KINDS, num_cells)]
+        self.num_counts = num_edges + num_shapes + num_cells
+        kinds = torch.arange(sum(kinds for kinds, _ in self._families), dtype=torch.int32)
         self.register_buffer("background", torch.zeros(*input_shape, dtype=torch.uint8))
-        self.register_buffer("slots", kinds % num_edges)
-        self.register_buffer("mean", torch.zeros(num_edges))
-        self.register_buffer("scale", torch.ones(num_edges))
-        self.register_buffer("log_odds", torch.zeros(num_edges))
+        self.register_buffer("slots", kinds % self.num_counts)
+        self.register_buffer("mean", torch.zeros(self.num_counts))
+        self.register_buffer("scale", torch.ones(self.num_counts))
+        self.register_buffer("log_odds", torch.zeros(self.num_counts))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, edges_only: bool = False) -> Tensor:
         """Images are uint8, or floats in [0, 1]. The counts are int32."""
         shades = _shades(images, self.background)
-        counts = shades.new_zeros(shades.shape[0], self.num_edges + 1, dtype=torch.int32)
+        corners = self.num_counts > self.num_edges and not edges_only
+        counts = shades.new_zeros(shades.shape[0], self.num_counts + 1, dtype=torch.int32)
         if shades.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
-            rows, kinds = _edges(shades)
+            rows, kinds = self._found(shades, corners)
             places = rows * counts.shape[1] + self.slots[kinds]
             counts.view(-1).index_add_(0, places, counts.new_ones(len(places)))
         else:  # Shapes that depend on the data would stall a GPU or break a trace.
-            for is_edge, kinds in _all_neighbours(shades):
-                counts.scatter_add_(1, self.slots[kinds].long(), is_edge.int())
-        return counts[:, :-1]
+            for is_present, kinds in self._at_every_pixel(shades, corners):
+                counts.scatter_add_(1, self.slots[kinds].long(), is_present.int())
+        return counts[:, : self.num_edges if edges_only else self.num_counts]
 
     def standardise(self, counts: Tensor) -> Tensor:
         """Square roots, which keep long edges from swamping small objects, centred and scaled."""
@@ -74,30 +86,63 @@ class EdgeCounts(nn.Module):
     def tally(self, batches: Iterable[Tensor]) -> Tensor:
         """`[4, kinds]`: the sums over the images of 1, and of each count's sign, root and value."""
         sums = torch.zeros(4, len(self.slots), dtype=torch.float64, device="cpu")
+        count = 0
         for images in batches:
-            rows, kinds = _edges(_shades(images.cpu(), self.background.cpu()))
+            shades = _shades(images.cpu(), self.background.cpu())
+            rows, kinds = self._found(shades, corners=self.num_counts > self.num_edges)
             places, counts = np.unique((rows * len(self.slots) + kinds).numpy(), return_counts=True)
             powers = torch.from_numpy(np.stack([np.sign(counts), np.sqrt(counts), counts]))
-            sums[0] += len(images)
+            count += len(images)
             sums[1:].index_add_(1, torch.from_numpy(places % len(self.slots)), powers)
+        sums[0] = count
         return sums
 
     def keep_commonest(self, tally: Tensor) -> None:
         """Choose the outputs, and their means and scales."""
         means = tally[1:] / tally[0]
-        kinds = means[0].argsort(descending=True, stable=True)[: self.num_edges]
-        kinds = kinds[means[0, kinds] > 0]
-        share, mean, square = nn.functional.pad(means[:, kinds], (0, self.num_edges - len(kinds)))
+        chosen, outputs = [], []
+        first_kind = first_output = 0
+        for num_kinds, num_outputs in self._families:
+            shares = means[0, first_kind : first_kind + num_kinds]
+            commonest = shares.argsort(descending=True, stable=True)[:num_outputs]
+            chosen.append(first_kind + commonest[shares[commonest] > 0])
+            outputs.append(first_output + torch.arange(len(chosen[-1])))
+            first_kind, first_output = first_kind + num_kinds, first_output + num_outputs
+        kinds, slots = torch.cat(chosen), torch.cat(outputs)
+        share, mean, square = means.new_zeros(3, self.num_counts).index_copy(
+            1, slots, means[:, kinds]
+        )
         variance = (square - mean.square()).clamp(min=0)
         floor = _VARIANCE_FLOOR * (float(variance.sum()) / max(len(kinds), 1) or 1)
-        self.slots.fill_(self.num_edges)
-        self.slots[kinds] = torch.arange(len(kinds)).to(self.slots)
+        self.slots.fill_(self.num_counts)
+        self.slots[kinds] = slots.to(self.slots)
         self.mean.copy_(mean)
         self.scale.copy_((variance + floor).rsqrt())
         self.log_odds.copy_(share.logit(_RAREST))
 
     def extra_repr(self) -> str:
-        return f"{self.input_shape} -> {self.num_edges}"
+        return f"{self.input_shape} -> {self.num_counts}"
+
+    def _found(self, shades: Tensor, corners: bool) -> tuple[Tensor, Tensor]:
+        """The image and the kind of every edge, and perhaps of every corner, on the CPU."""
+        rows, kinds = _edges(shades)
+        if corners:
+            pixels = corner_pixels(shades)
+            rows = torch.cat([rows, (pixels // self.background.numel()).repeat(4)])
+            kinds = torch.cat([kinds, *self._corner_kinds(shades, pixels)])
+        return rows, kinds
+
+    def _at_every_pixel(self, shades: Tensor, corners: bool) -> Iterator[tuple[Tensor, Tensor]]:
+        yield from _all_neighbours(shades)
+        if corners:
+            is_present = is_corner(shades).flatten(1)
+            pixels = torch.arange(shades.numel(), device=shades.device)
+            for kinds in self._corner_kinds(shades, pixels):
+                yield is_present, kinds.view_as(is_present)
+
+    def _corner_kinds(self, shades: Tensor, pixels: Tensor) -> list[Tensor]:
+        shapes, cells = corner_kinds(shades, pixels) + self._edge_kinds
+        return [*shapes.unbind(), *(cells + NUM_KINDS).unbind()]
 
 
 def as_bytes(images: Tensor) -> Tensor:

@@ -292,7 +292,7 @@ def test_the_arguments_of_every_shipped_grid_parse(plan):
         "atari_charts": 3 * 2,
         "atari_dim_ua": 19,
         "atari_equal_budget": 3 * 6 + 2,
-        "atari_headline": 19,
+        "atari_headline": 19 * 2,
         "atari_long": 2,
         "atari_scaling": 3 * 4 + 2,
         "atari_width": 19 * 4 * 6 * 3,
@@ -300,7 +300,9 @@ def test_the_arguments_of_every_shipped_grid_parse(plan):
         "cifar10_charts": 2,
         "manifold_charts": 5 + 3 + 3 * 3 + 2,
         "mnist": 2 * 3 * 3,
+        "pneumonia": 3,
         "regions": 10 * 3,
+        "trajectories": 6,
     }
 
 

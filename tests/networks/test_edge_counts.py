@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -92,3 +92,56 @@ def test_whitening_survives_constant_features(value):
     whitening, features = RunningWhitening(64), torch.full((8, 64), value) * torch.rand(64)
     whitening.update(moment_sums(features))
     assert whitening(features).abs().max() < 0.01
+
+
+def plain_corners(image, background):
+    shades = np.where(image == background, 0, np.minimum(image.numpy().astype(int), 254) + 1)
+    framed = np.pad(shades, ((0, 0), (1, 4), (1, 4)))
+    shapes, cells = Counter(), Counter()
+    for channel, y, x in np.argwhere(shades):
+        shade = shades[channel, y, x]
+        if shade not in (framed[channel, y + 1, x], framed[channel, y, x + 1]):
+            shape = (framed[channel, y + 1 : y + 6, x + 1 : x + 6] == shade).tobytes()
+            shapes.update((channel, shade, shape, line) for line in (("row", y), ("column", x)))
+            cells.update(
+                (channel, shade, *cell) for cell in (("row", y, x // 20), ("column", x, y // 16))
+            )
+    return shapes, cells
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 2**31), st.integers(1, 2), st.integers(1, 40), st.integers(1, 45))
+def test_corners_are_those_of_a_loop_over_the_pixels_on_both_paths(seed, channels, height, width):
+    rng = np.random.default_rng(seed)
+    frames = torch.full((3, channels, height, width), 7, dtype=torch.uint8)
+    for frame in [1, 2] * 3:
+        channel, y, x, tall, wide = rng.integers((channels, height, width, 7, 7))
+        frames[frame, channel, y : y + tall + 1, x : x + wide + 1] = rng.choice([0, 90, 255])
+    counter = EdgeCounts(frames.shape[1:], 5, 40, 30)
+    counter.background.copy_(frames[0])
+    counter.keep_commonest(counter.tally(frames.split(2)))
+    counts = counter(frames)
+
+    edges, *corners = counts.split([5, 40, 30], dim=1)
+    assert edges.equal(fitted(frames, 5, frames[0])(frames))
+    assert edges.equal(counter(frames, edges_only=True))
+    families = zip(*(plain_corners(frame, frames[0]) for frame in frames), strict=True)
+    for found, plain in zip(corners, families, strict=True):
+        expected = sorted([own[kind] for own in plain] for kind in set().union(*plain))
+        assert sorted(column for column in found.T.tolist() if any(column)) == expected
+    torch.testing.assert_close(counter.mean, counts.sqrt().mean(0))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.compiler, "is_compiling", lambda: True)
+        assert counter(frames).equal(counts)
+
+
+def test_cells_tell_which_x_goes_with_which_y_and_edges_do_not():
+    frames = torch.zeros(2, 1, 40, 50, dtype=torch.uint8)
+    frames[0, 0, [3, 30], [4, 44]] = frames[1, 0, [3, 30], [44, 4]] = 200
+    counter = EdgeCounts((1, 40, 50), 20, 20, 20)
+    counter.keep_commonest(counter.tally([frames]))
+    edges, shapes, cells = counter(frames).split(20, dim=1)
+    assert torch.equal(*edges)
+    assert torch.equal(*shapes)
+    assert cells.sum(1).tolist() == [4, 4]
+    assert cells[0] @ cells[1] == 0
