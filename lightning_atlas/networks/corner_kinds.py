@@ -5,8 +5,8 @@ corner has a shape kind and a cell kind for its row, and the same for its column
 """
 
 from itertools import product
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -18,15 +18,12 @@ _BAND_HEIGHT, _BAND_WIDTH = 16, 20
 _SHADES = 256
 
 
-def is_corner(shades: Tensor) -> Tensor:
-    """For `[batch, channels, height, width]`, where 0 is the background and all that is outside."""
-    framed = pad(shades, (1, 0, 1, 0))
-    return (shades != 0) & (shades != framed[..., 1:, :-1]) & (shades != framed[..., :-1, 1:])
-
-
-def corner_pixels(shades: Tensor) -> Tensor:
-    """The corners' indices in the flattened batch, on the CPU."""
-    return torch.from_numpy(np.flatnonzero(is_corner(shades).numpy()))
+def is_corner(shades: Any) -> Any:
+    """For a tensor or array `[batch, channels, height, width]`, in which 0 is the background."""
+    found = shades != 0
+    found[..., 1:] &= shades[..., 1:] != shades[..., :-1]
+    found[..., 1:, :] &= shades[..., 1:, :] != shades[..., :-1, :]
+    return found
 
 
 def corner_kinds(shades: Tensor, pixels: Tensor) -> Tensor:
@@ -40,9 +37,10 @@ def corner_kinds(shades: Tensor, pixels: Tensor) -> Tensor:
     margin = _SHAPE_SIDE - 1
     padded = pad(shades, (0, margin, 0, margin)).flatten()
     start = (plane * (height + margin) + y) * (width + margin) + x
-    shade, shape = padded[start], torch.zeros_like(pixels)
+    shade, shape = padded.index_select(0, start), torch.zeros_like(pixels)
     for down, right in product(range(_SHAPE_SIDE), repeat=2):
-        shape = 2 * shape + (padded[start + (down * (width + margin) + right)] == shade)
+        neighbour = padded[down * (width + margin) + right :].index_select(0, start)
+        shape = 2 * shape + (neighbour == shade)
     contexts = torch.stack([shape, shape, x // _BAND_WIDTH, y // _BAND_HEIGHT]).unflatten(0, (2, 2))
     coloured = (contexts * _SHADES + shade) * channels + plane % channels
     return (coloured * (height + width) + torch.stack([y, height + x])) % NUM_KINDS

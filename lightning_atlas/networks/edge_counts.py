@@ -5,13 +5,14 @@ So each position of a sprite is one pattern for a linear probe, where a grid wou
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_atlas.errors import InputError
-from lightning_atlas.networks.corner_kinds import NUM_KINDS, corner_kinds, corner_pixels, is_corner
+from lightning_atlas.networks.corner_kinds import NUM_KINDS, corner_kinds, is_corner
 
 _SHADES, _SIDES = 256, 2
 _VARIANCE_FLOOR = 0.1
@@ -127,7 +128,7 @@ class EdgeCounts(nn.Module):
         """The image and the kind of every edge, and perhaps of every corner, on the CPU."""
         rows, kinds = _edges(shades)
         if corners:
-            pixels = corner_pixels(shades)
+            pixels = torch.from_numpy(np.flatnonzero(is_corner(shades.numpy())))
             rows = torch.cat([rows, (pixels // self.background.numel()).repeat(4)])
             kinds = torch.cat([kinds, *self._corner_kinds(shades, pixels)])
         return rows, kinds
@@ -155,28 +156,30 @@ def _shades(images: Tensor, background: Tensor) -> Tensor:
     return (pixels.clamp(max=_SHADES - 2) + 1) * (pixels != background)
 
 
-def _kinds(side: int, shade: Tensor, channel: Tensor, place: Tensor, shape: torch.Size) -> Tensor:
+def _kinds(side: int, shade: Any, channel: Any, place: Any, shape: torch.Size) -> Any:
+    """For int64 tensors or arrays."""
     _, channels, height, width = shape
-    return ((side * _SHADES + shade.long()) * channels + channel) * (height + width) + place
+    return ((side * _SHADES + shade) * channels + channel) * (height + width) + place
 
 
 def _edges(shades: Tensor) -> tuple[Tensor, Tensor]:
-    """The image and the kind of every edge, on the CPU."""
+    """The image and the kind of every edge, on the CPU, where NumPy divides far faster."""
     _, channels, height, width = shades.shape
-    flat = shades.flatten()
+    flat = shades.flatten().numpy()
     rows, kinds = [], []
     for step, length, first_place in ((width, height, 0), (1, width, height)):
-        values = flat.numpy()
-        pixels = torch.from_numpy(np.flatnonzero(values[:-step] != values[step:]))
-        positions = pixels // step % length
-        inside = positions < length - 1  # A border pixel has no next neighbour.
-        pixels, places = pixels[inside], first_place + positions[inside]
-        planes = pixels // (height * width)
+        differs = flat[:-step] != flat[step:]
+        # A border pixel has no next neighbour.
+        differs[: len(flat) - length * step].reshape(-1, length, step)[:, -1] = False
+        pixels = np.flatnonzero(differs)
+        lines, planes = pixels // step, pixels // (height * width)
+        images = planes // channels
+        places, own_channels = lines - lines // length * length, planes - images * channels
         for side in range(_SIDES):
-            shade = flat[pixels + side * step]
-            rows.append(planes // channels)
-            kinds.append(_kinds(side, shade, planes % channels, places, shades.shape))
-    return torch.cat(rows), torch.cat(kinds)
+            shade = flat[pixels + side * step].astype(np.int64)
+            rows.append(images)
+            kinds.append(_kinds(side, shade, own_channels, first_place + places, shades.shape))
+    return torch.from_numpy(np.concatenate(rows)), torch.from_numpy(np.concatenate(kinds))
 
 
 def _all_neighbours(shades: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -188,4 +191,4 @@ def _all_neighbours(shades: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         sides = [shades.narrow(axis, side, len(places)) for side in range(_SIDES)]
         is_edge = (sides[0] != sides[1]).flatten(1)
         for side, shade in enumerate(sides):
-            yield is_edge, _kinds(side, shade, channel, places, shades.shape).flatten(1)
+            yield is_edge, _kinds(side, shade.long(), channel, places, shades.shape).flatten(1)
