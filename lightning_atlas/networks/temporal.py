@@ -44,8 +44,10 @@ class TemporalConvNet(nn.Module):
         require_at_least(1, channels=channels)
         self.channels, self.layers = channels, nn.Sequential()
         for fan_in, fan_out in pairwise([channels, *self.widths]):
-            convolution = nn.Conv1d(fan_in, fan_out, self.kernel_size, 2, self.kernel_size // 2)
-            self.layers.extend([convolution, nn.GELU()])
+            # On some CPUs, Conv1d's own padding gives a single time step wrong gradients in bf16.
+            padding = nn.ZeroPad1d(self.kernel_size // 2)
+            convolution = nn.Conv1d(fan_in, fan_out, self.kernel_size, stride=2)
+            self.layers.extend([padding, convolution, nn.GELU()])
 
 
 def channels_of(encoder: nn.Module, input_shape: Sequence[int]) -> int:

@@ -280,7 +280,8 @@ def test_a_mistake_is_refused_before_any_run(capsys, monkeypatch, grid, flags, m
 
 
 def shipped_runs(name):
-    return plan_runs(read_grids(shipped_grids()[name]), (), (), Path())
+    flags = [("data.path", "pneumoniamnist.npz")] if name == "pneumonia.yaml" else []
+    return plan_runs(read_grids(shipped_grids()[name]), (), flags, Path())
 
 
 def test_the_arguments_of_every_shipped_grid_parse(plan):

@@ -5,6 +5,7 @@ values. Backward passes need a real device.
 """
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -75,7 +76,7 @@ def test_resident_loaders(kind, tmp_path, atari_cache, monkeypatch):
         with mode:
             return tables.reader(owner, name, num_rows, lambda wanted: rows[: len(wanted)])
 
-    monkeypatch.setattr(data, "resident", resident)
+    monkeypatch.setattr(data, "_resident_tables", lambda: SimpleNamespace(reader=resident))
     source, labelled = data.pair_source("train"), data.labelled_batches("val")
     with mode:
         views = list(source.pairs(draw(CUDA)))
