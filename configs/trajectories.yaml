@@ -11,6 +11,8 @@ data:
   init_args:
     frame_stack: 3
     image_size: 48
+    # On a bright, still background the units can die. Set it to false for a moving camera.
+    subtract_background: true
     steps: 16000
     batch_size: 32
 trainer:

@@ -67,6 +67,8 @@ class TrajectoryDataModule(PairDataModule):
         batch_size: Pairs in a batch, for each process.
         seed: Decides the collected frames and every batch. None follows `seed_everything`.
         num_workers: Processes that play. None is one for each core, and 0 plays in this process.
+        subtract_background: Replaces each pixel by its distance from its median in the training
+            frames, so that what stands still is black. Vectors are always centred.
     """
 
     symmetric_pairs = False
@@ -93,13 +95,14 @@ class TrajectoryDataModule(PairDataModule):
         batch_size: int = 64,
         seed: int | None = None,
         num_workers: int | None = None,
+        subtract_background: bool = False,
     ) -> None:
         super().__init__(batch_size, seed)
         self.env, self.env_kwargs = env, dict(env_kwargs or {})
         self.path = None if path is None else Path(path).expanduser()
         self.observation, self.observation_key = observation, observation_key
         self.frame_stack, self.lag = frame_stack, frame_stack if lag is None else lag
-        self.image_size, self.grey = image_size, grey
+        self.image_size, self.grey, self.subtract_background = image_size, grey, subtract_background
         self.labels = [labels] if isinstance(labels, str) else labels
         self.label_tasks, self.max_probe_frames = dict(label_tasks or {}), max_probe_frames
         self.policy, self.cache_name, self.steps = checked_policy(policy), cache_name, steps
@@ -349,7 +352,7 @@ class TrajectoryDataModule(PairDataModule):
         count = len(frames.episode_lengths)
         training = split_for_probing(count)["train"] if count >= 3 else range(count)
         rows = np.arange(frames.episode_lengths[: len(training)].sum())
-        return fit_preparation(frames, rows, self.frame_stack)
+        return fit_preparation(frames, rows, self.frame_stack, self.subtract_background)
 
     @cached_property
     def _first_frames(self) -> np.ndarray:
