@@ -126,6 +126,18 @@ def test_raw_episodes_are_prepared_as_in_training_without_its_files(episodes):
         later.raw_batches(episodes[3][0])
 
 
+def test_the_background_is_that_of_the_training_frames_and_goes_with_the_checkpoint():
+    episodes, options = [IMAGES[0], IMAGES[3], IMAGES[1]], OPTIONS | {"subtract_background": True}
+    data = TrajectoryDataModule.from_episodes(episodes, **options)
+    assert data.budget()["train_episodes"] == 1
+    background = np.median(episodes[0], axis=0)
+    assert_same(data, [abs(episode - background).astype(np.uint8) for episode in episodes])
+
+    other = TrajectoryDataModule.from_episodes(episodes[::-1], **options)
+    other.load_state_dict(data.state_dict())
+    assert other.raw_batches(episodes[0])[0].equal(everything(data)[: len(episodes[0])])
+
+
 def test_vectors_are_scaled_by_the_training_split_alone():
     shifted = [*VECTORS[:2], VECTORS[2] + 5, VECTORS[3] * 9]
     first, second = (everything(TrajectoryDataModule.from_episodes(e)) for e in (VECTORS, shifted))
