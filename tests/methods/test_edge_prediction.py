@@ -102,11 +102,16 @@ def test_a_loader_that_can_be_read_once_is_refused(make_trainer):
         make_trainer(max_epochs=1).fit(EdgePrediction(4, input_shape=[1, 5, 5]), batches)
 
 
-def test_the_recipe_runs_and_its_checkpoint_scores_the_same(tmp_path, atari_cache, monkeypatch):
+@pytest.mark.parametrize(
+    "recipe", ["atari_fast.yaml", "atari_best.yaml --model.num_shapes=64 --model.num_cells=32"]
+)
+def test_the_recipe_runs_and_its_checkpoint_scores_the_same(
+    recipe, tmp_path, atari_cache, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     data = [flag for flag in tiny.small_dim_ua(atari_cache) if flag.startswith("--data")]
     small = ["--model.feature_dim=8", "--model.num_edges=256", *data, *tiny.FEW_STEPS]
-    assert main(["fit", "--config=atari_fast.yaml", *small, "--run_name=fit"]) == 0
+    assert main(["fit", "--config", *recipe.split(), *small, "--run_name=fit"]) == 0
     assert main(["test", "--ckpt_path=runs/fit/checkpoints/last.ckpt", "--run_name=test"]) == 0
     fit, test = (
         json.loads((tmp_path / "runs" / name / "summary.json").read_text())["metrics"]

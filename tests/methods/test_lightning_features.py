@@ -82,6 +82,7 @@ SEARCHED = {
     "SpIN": (partial(SpIN, num_eigenfunctions=3), (6,)),
     "shared chart": (partial(DIMUA, num_charts=2, chart_dim=4), (1, 24, 24)),
     "edges": (partial(EdgePrediction, 4, num_edges=16), (1, 12, 12)),
+    "corners": (partial(EdgePrediction, 4, num_edges=16, num_shapes=8, num_cells=8), (1, 12, 12)),
 }
 
 

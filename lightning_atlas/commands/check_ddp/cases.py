@@ -59,6 +59,9 @@ CASES: dict[str, Case] = {
     ),
     "VICReg": partial(_small, methods.VICReg, hidden_widths=[6], embedding_dim=4),
     "EdgePrediction": partial(_small, methods.EdgePrediction, num_edges=400),
+    "EdgePrediction, corners": partial(
+        _small, methods.EdgePrediction, num_edges=200, num_shapes=120, num_cells=80
+    ),
 }
 GPU_CASES: dict[str, Case] = {
     "SimCLR, SyncBatchNorm": partial(CASES["SimCLR"], encoder=None, backbone="small"),
