@@ -82,7 +82,8 @@ class EdgeCounts(nn.Module):
 
     def standardise(self, counts: Tensor) -> Tensor:
         """Square roots, which keep long edges from swamping small objects, centred and scaled."""
-        return counts.to(self.mean.dtype).sqrt_().sub_(self.mean).mul_(self.scale)
+        roots = counts.to(self.mean.dtype).rsqrt_().reciprocal_()  # MKL's `sqrt` is slow at 0.
+        return roots.sub_(self.mean).mul_(self.scale)
 
     def tally(self, batches: Iterable[Tensor]) -> Tensor:
         """`[4, kinds]`: the sums over the images of 1, and of each count's sign, root and value."""
