@@ -14,13 +14,16 @@ from statistics import fmean
 from typing import Any
 
 from lightning_atlas.data.atari.published import published_f1
+from lightning_atlas.probing.intervals import mean_interval
 from lightning_atlas.reporting import tables
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, TRUTH, new_figure, png_bytes
 from lightning_atlas.runs.finished import find_runs
 
 DOCS = Path(__file__).parent.parent / "docs"
 RUNS, CURVE = DOCS / "results" / "atari.csv", DOCS / "results" / "atari_curve.csv"
-TUNED_ON = ("boxing", "mspacman", "pong")
+TUNED_ON = ("boxing", "mspacman", "pong", "spaceinvaders")
+CHANGED_SINCE_2019 = ("pitfall", "pong", "qbert", "seaquest", "spaceinvaders")
+BY_EPISODE = "f1_by_episode"
 COMPARED_ON = ("pong", "boxing", "freeway")
 SEEDS = (0, 1, 2)
 EQUAL_BUDGET = {
@@ -70,48 +73,76 @@ def published(games: Iterable[str], method: str) -> float:
     return fmean((published_f1(game) or {})[method] for game in games)
 
 
+def with_interval(by_each_game: Iterable[float]) -> str:
+    values = list(by_each_game)
+    interval = mean_interval([value] for value in values)
+    return f"{fmean(values):.3f}" + (" [{:.3f}, {:.3f}]".format(*interval) if interval else "")
+
+
+def headline_table() -> tables.Table:
+    """Our own recipes by episode, and their differences game by game."""
+    scores: dict[str, dict[str, float]] = {}
+    for recipe in ("atari_best", "atari_fast"):
+        runs = by_game(recipe)
+        for name, prefix in ((recipe, ""), (f"{recipe}, untrained", "untrained_")):
+            scores[name] = {game: float(row[prefix + BY_EPISODE]) for game, row in runs.items()}
+    games = list(scores["atari_best"])
+    for method in ("st_dim", "supervised"):
+        scores[f"published {method}"] = {game: published([game], method) for game in games}
+    contrasts = [("atari_best", other) for other in scores if other != "atari_best"]
+    contrasts.append(("atari_fast", "atari_fast, untrained"))
+    for first, second in contrasts:
+        scores[f"{first} − {second}"] = {g: scores[first][g] - scores[second][g] for g in games}
+    groups = {
+        "All": {*games},
+        "Tuned on": {*TUNED_ON},
+        "Others": {*games} - {*TUNED_ON},
+        "Variables as in 2019": {*games} - {*CHANGED_SINCE_2019},
+    }
+    rows = [
+        [name, *(with_interval(values[game] for game in own) for own in groups.values())]
+        for name, values in scores.items()
+    ]
+    return tables.Table("F1 by episode", ["", *groups], rows, 1, ["95% intervals over games."])
+
+
 def games_table() -> tables.Table:
-    fast, dim_ua, st_dim = map(by_game, ("atari_fast", "dim_ua", "st_dim"))
-    groups = {game: [game] for game in fast}
-    groups["Mean of the 3 tuned on"] = list(TUNED_ON)
-    groups["Mean of the other 16"] = [game for game in fast if game not in TUNED_ON]
-    groups[f"Mean of {len(fast)}"] = list(fast)
-    suffix, weighted = weighting(fast.values(), dim_ua.values(), st_dim.values())
-    rows = []
-    for name, games in groups.items():
-        ours, *theirs = (rows_of(runs, games) for runs in (fast, dim_ua, st_dim))
-        cells = [with_control(ours, f"f1{suffix}")]
-        cells += [with_control(own, score + suffix) for own in theirs for score in PROBES]
-        rows.append(
-            [name, *cells, *(f"{published(games, m):.2f}" for m in ("st_dim", "supervised"))]
-        )
-    measured = ["atari_fast", "DIM-UA", "DIM-UA, whitened", "ST-DIM", "ST-DIM, whitened"]
-    note = f"Our scores are {weighted}. The published ones are by episode."
-    header = ["Game", *measured, "Published ST-DIM", "Published supervised"]
-    return tables.Table("Every game", header, rows, 1, [note])
+    recipes = {name: by_game(name) for name in ("atari_best", "atari_fast", "dim_ua", "st_dim")}
+    games = list(recipes["atari_best"])
+    header, columns = ["Game"], []
+    for name, runs in recipes.items():
+        suffix, weighted = weighting(runs.values())
+        header += [f"{name}, {weighted}", "Whitened"]
+        columns += [(runs, score + suffix) for score in PROBES]
+    rows = [
+        [
+            name,
+            *(with_control(rows_of(runs, own), score) for runs, score in columns),
+            *(f"{published(own, method):.2f}" for method in ("st_dim", "supervised")),
+        ]
+        for name, own in ({game: [game] for game in games} | {"Mean": games}).items()
+    ]
+    return tables.Table("Every game", [*header, "Published ST-DIM", "Published supervised"], rows)
 
 
 def equal_budget_table() -> tables.Table:
-    header = ["Model", *(f"{game}{kind}" for kind in ("", ", whitened") for game in COMPARED_ON)]
     rows = []
     for name, experiment in EQUAL_BUDGET.items():
         runs = by_game(*experiment)
-        found = [rows_of(runs, [game]) for game in COMPARED_ON]
-        rows.append([name, *(with_control(own, score) for score in PROBES for own in found)])
-    return tables.Table("One budget", header, rows, 1, [])
+        rows.append([name, *(with_control(rows_of(runs, [game]), "f1") for game in COMPARED_ON)])
+    return tables.Table("One budget", ["Model", *COMPARED_ON], rows)
 
 
 def seeds_table() -> tables.Table:
     """The means of the compared games, for the models that have them in every seed."""
-    header = ["Model", *(f"Seed {seed}" for seed in SEEDS), "All seeds", "All seeds, whitened"]
+    header = ["Model", *(f"Seed {seed}" for seed in SEEDS), "All seeds"]
     rows = []
     for name, experiment in EQUAL_BUDGET.items():
         each = [rows_of(by_game(*experiment, seed), COMPARED_ON) for seed in SEEDS]
         if all(each):
             pooled = [row for own in each for row in own]
-            cells = [with_control(own, "f1") for own in each]
-            rows.append([name, *cells, *(with_control(pooled, score) for score in PROBES)])
-    return tables.Table("Three seeds", header, rows, 1, [])
+            rows.append([name, *(with_control(own, "f1") for own in (*each, pooled))])
+    return tables.Table("Three seeds", header, rows)
 
 
 def plot_games(axes: Any, recipe: str, score: str) -> str:
@@ -127,16 +158,18 @@ def plot_games(axes: Any, recipe: str, score: str) -> str:
     return weighted
 
 
-def games_legend(figure: Any, name: str) -> None:
-    labels = ["Published ST-DIM, by episode", f"{name}, untrained", name]
-    figure.legend(figure.axes[0].lines, labels, loc="outside upper center", ncols=3, frameon=False)
+def games_legend(figure: Any, name: str, *others: str) -> None:
+    labels = ["Published ST-DIM, by episode", f"{name}, untrained", name, *others]
+    figure.legend(figure.axes[0].lines, labels, loc="outside upper center", ncols=4, frameon=False)
 
 
 def games_figure() -> Any:
-    figure, axes = new_figure(size=(6.4, 5.4))
-    weighted = plot_games(axes, "atari_fast", "f1")
+    figure, axes = new_figure(size=(8.6, 5.4))
+    weighted = plot_games(axes, "atari_best", "f1")
+    games = list(by_game("atari_best"))
+    axes.plot([published([game], "supervised") for game in games], games, "x", color=COLOURS[2])
     axes.set(xlabel=f"Test F1 {weighted} under the benchmark's full probe", xlim=(None, 1.005))
-    games_legend(figure, "atari_fast")
+    games_legend(figure, "atari_best", "Published supervised")
     return figure
 
 
@@ -163,22 +196,19 @@ def sized_runs() -> Iterator[tuple[int, int, Row]]:
 
 
 def scaling_figure() -> Any:
-    figure, panels = new_figure(1, 2, size=(8.4, 3.9), sharey=True)
+    figure, axes = new_figure(size=(6.4, 3.9))
     runs = sorted((own for own in sized_runs() if own[1] in SCALING_UNITS), key=lambda own: own[1])
-    for axes, (score, title) in zip(panels, PROBES.items(), strict=True):
-        for charts, colour, marker in zip((1, 2, 4, 8), COLOURS, "os^D", strict=False):
-            own = [(units, row) for count, units, row in runs if count == charts]
-            label = "ST-DIM" if charts == 1 else f"{charts} charts"
-            for name, style in ((score, f"{marker}-"), (f"untrained_{score}", f"{marker}:")):
-                points = [units for units, _ in own], [float(row[name]) for _, row in own]
-                face = colour if name == score else "none"
-                axes.plot(*points, style, color=colour, mfc=face, ms=5, label=label)
-                label = "_hidden"
-        axes.set(xscale="log", xlabel="Units in all charts", title=title)
-        axes.set_xticks(SCALING_UNITS, [f"{units:,}" for units in SCALING_UNITS])
-        axes.set_xticks([], minor=True)
-    panels[0].set_ylabel("Test F1 on Pong (dotted: untrained)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    for charts, colour, marker in zip((1, 2, 4, 8), COLOURS, "os^D", strict=False):
+        units, rows = zip(*((n, row) for count, n, row in runs if count == charts), strict=True)
+        label = "ST-DIM" if charts == 1 else f"{charts} charts"
+        trained, untrained = ([float(row[name]) for row in rows] for name in ("f1", "untrained_f1"))
+        axes.plot(units, trained, f"{marker}-", color=colour, ms=5, label=label)
+        axes.plot(units, untrained, f"{marker}:", color=colour, mfc="none", ms=5)
+    axes.set(xscale="log", xlabel="Units in all charts")
+    axes.set_xticks(SCALING_UNITS, [f"{units:,}" for units in SCALING_UNITS])
+    axes.set_xticks([], minor=True)
+    axes.set_ylabel("Test F1 by frame on Pong (dotted: untrained)")
+    figure.legend(loc="outside right center", frameon=False)
     return figure
 
 
@@ -189,11 +219,7 @@ def update_curve(folder: Path) -> None:
         points = [(0, "val/untrained", logged[0])]
         points += [(int(row["step"]) + 1, "val", row) for row in logged]
         for steps, prefix, row in points:
-            scores = {
-                f"{kind}{score}": row.get(f"{prefix}/{kind}probe/{score}")
-                for score in ("f1", "f1_by_episode")
-                for kind in ("", "whitened_")
-            }
+            scores = {score: row.get(f"{prefix}/probe/{score}") for score in ("f1", BY_EPISODE)}
             new.append({"recipe": run.summary["recipe"], "game": run.data, "steps": steps} | scores)
     kept = [row for row in read(CURVE) if row["recipe"] not in {own["recipe"] for own in new}]
     CURVE.write_text(tables.as_csv(kept + new), "utf-8")
@@ -207,16 +233,8 @@ def curve_figure() -> Any:
     ):
         rows = [row for row in read(CURVE) if row["recipe"] == recipe]
         steps = [int(row["steps"]) for row in rows]
-        for score, style, label in (("f1", "o-", name), ("whitened_f1", "s:", f"{name}, whitened")):
-            if rows:
-                axes.plot(
-                    steps,
-                    [float(r[score + suffix]) for r in rows],
-                    style,
-                    c=colour,
-                    ms=4,
-                    label=label,
-                )
+        scores = [float(row[f"f1{suffix}"]) for row in rows]
+        axes.plot(steps, scores, "o-", color=colour, ms=4, label=name)
     goal = published(["boxing"], "st_dim")
     axes.axhline(goal, color=TRUTH, ls="--", lw=1, label="Published ST-DIM, by episode")
     axes.set(xlabel="Steps (0 is untrained)", ylim=(0, None))
@@ -235,7 +253,8 @@ def main(*long_runs: str) -> None:
         "curve": curve_figure,
     }.items():
         (DOCS / "figures" / f"atari_{name}.png").write_bytes(png_bytes(draw()))
-    print(tables.as_markdown([games_table(), equal_budget_table(), seeds_table()]))
+    makers = headline_table, games_table, equal_budget_table, seeds_table
+    print(tables.as_markdown([make() for make in makers]))
 
 
 if __name__ == "__main__":
