@@ -16,13 +16,13 @@ from typing import Any
 from lightning_atlas.data.atari.published import published_f1
 from lightning_atlas.probing.intervals import mean_interval
 from lightning_atlas.reporting import tables
+from lightning_atlas.reporting.closing_table import CHANGED_SINCE_2019
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, TRUTH, new_figure, png_bytes
 from lightning_atlas.runs.finished import find_runs
 
 DOCS = Path(__file__).parent.parent / "docs"
 RUNS, CURVE = DOCS / "results" / "atari.csv", DOCS / "results" / "atari_curve.csv"
 TUNED_ON = ("boxing", "mspacman", "pong", "spaceinvaders")
-CHANGED_SINCE_2019 = ("pitfall", "pong", "qbert", "seaquest", "spaceinvaders")
 BY_EPISODE = "f1_by_episode"
 COMPARED_ON = ("pong", "boxing", "freeway")
 SEEDS = (0, 1, 2)
@@ -62,9 +62,9 @@ def with_control(rows: Sequence[Row], score: str) -> str:
     return "{:.3f} ({:.3f})".format(*means)
 
 
-def weighting(*experiments: Iterable[Row]) -> tuple[str, str]:
+def weighting(rows: Iterable[Row]) -> tuple[str, str]:
     """The columns' suffix and its name: by episode, as published, if every run has that score."""
-    if all(row.get("f1_by_episode") for rows in experiments for row in rows):
+    if all(row.get(BY_EPISODE) for row in rows):
         return "_by_episode", "by episode"
     return "", "by frame"
 

@@ -49,7 +49,7 @@ _PAPER_BUDGETS = {
     ),
     "CIFAR10DataModule": (1_000 * 50_000, "1,000 epochs of a ResNet-50"),
 }
-_CHANGED_SINCE_2019 = {
+CHANGED_SINCE_2019 = {
     "pitfall": "Pitfall has gained its clock, which is a whole category",
     "pong": "Pong has gained two x positions",
     "qbert": "Qbert has gained its scores",
@@ -113,7 +113,7 @@ def _reading_order(name: str) -> tuple[str, int, str]:
 
 def changed_variables(game: str) -> str | None:
     """A caution for the games whose annotations have changed since their published scores."""
-    if change := _CHANGED_SINCE_2019.get(game):
+    if change := CHANGED_SINCE_2019.get(game):
         return f"The published scores are of other variables: since 2019, {change}."
     return None
 
