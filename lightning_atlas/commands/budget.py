@@ -8,57 +8,22 @@ import copy
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any
 
-import yaml
 from jsonargparse import Namespace
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.randomness import seeded
-from lightning_atlas.recipes.config_files import load_config
-from lightning_atlas.recipes.experiment_keys import plain_key
-from lightning_atlas.recipes.finding import (
-    CONFIG_FLAGS,
-    CommandLine,
-    find_config,
-    is_recipe,
-    shipped_folder,
-)
+from lightning_atlas.recipes.finding import CommandLine
+from lightning_atlas.recipes.sources import sources
 from lightning_atlas.recipes.walker import Setting, walk
 
 _STEPS, _EPOCHS = "trainer.max_steps", "trainer.max_epochs"
 _SCHEDULER_ARGUMENT = re.compile(r"model\.\w*scheduler\w*\.(dict_kwargs\.)?(?!last_epoch)\w+")
 _REHEARSED_STEPS = 1000
-
-
-class Source(NamedTuple):
-    """A config or a flag."""
-
-    is_users: bool
-    """False for a recipe or a shipped overlay."""
-    end: int
-    """The position on the command line that follows it."""
-    settings: dict[str, Any]
-    is_shipped: bool = False
-
-
-def sources(line: CommandLine) -> Iterator[Source]:
-    for end, (flag, word) in enumerate(zip(line.words, line.words[1:], strict=False), start=2):
-        if flag in CONFIG_FLAGS:
-            path = find_config(word)
-            is_shipped = path.is_relative_to(shipped_folder())
-            settings = {s.key: s.value for s in walk(load_config(path))}
-            yield Source(not (is_recipe(path) or is_shipped), end, settings, is_shipped)
-        elif flag.startswith(("--trainer", "--model", "--data")):
-            with suppress(yaml.YAMLError, ValueError, OSError):  # The parser explains these.
-                is_file = flag in ("--trainer", "--data") and Path(word).is_file()
-                value = load_config(Path(word)) if is_file else yaml.safe_load(word)
-                yield Source(True, end, {s.key: s.value for s in walk({plain_key(flag): value})})
 
 
 def _is_limit(value: Any) -> bool:

@@ -16,6 +16,7 @@ from lightning_atlas.commands.budget import validate_by_epochs, with_one_limit
 from lightning_atlas.commands.parse_errors import explain
 from lightning_atlas.commands.setting_checks import check_settings
 from lightning_atlas.recipes.finding import CommandLine
+from lightning_atlas.recipes.sources import with_lists_replaced
 
 _TRAINER_DEFAULTS = {
     "trainer.default_root_dir": "runs",
@@ -73,7 +74,7 @@ def make_parser(command: str) -> LightningArgumentParser:
 def parse_settings(parser: LightningArgumentParser, line: CommandLine) -> Namespace:
     """Parse and check the settings, or raise InputError. No model, data or Trainer is built."""
     try:
-        settings = parser.parse_args(with_one_limit(line).for_parser()[1:])
+        settings = parser.parse_args(with_lists_replaced(with_one_limit(line)).for_parser()[1:])
     except (ArgumentError, OmegaConfBaseException) as error:
         raise explain(error, line, [*parser.get_defaults().keys(), "print_config"]) from None
     validate_by_epochs(settings.trainer)

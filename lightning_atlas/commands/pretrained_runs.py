@@ -10,7 +10,6 @@ from typing import Any
 
 from jsonargparse import Namespace
 
-from lightning_atlas.commands.budget import sources
 from lightning_atlas.data import ImageFolderDataModule
 from lightning_atlas.data.images.archive import is_archive, read_archive
 from lightning_atlas.data.images.files import find_images, image_sides
@@ -22,6 +21,7 @@ from lightning_atlas.networks.pretrained.encoder import Blueprint
 from lightning_atlas.networks.pretrained.files import ModelFiles
 from lightning_atlas.networks.pretrained.preprocessing import Preprocessing
 from lightning_atlas.recipes.finding import CommandLine
+from lightning_atlas.recipes.sources import sources
 from lightning_atlas.storage import load_tensors
 
 _FILES_LOOKED_AT = 200

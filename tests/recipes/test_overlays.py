@@ -1,5 +1,8 @@
 """Every overlay, over every recipe that it is for."""
 
+import json
+from functools import cache
+
 import pytest
 
 from lightning_atlas.commands.parser import make_parser, parse_settings
@@ -35,22 +38,56 @@ def parser():
     return make_parser("fit")
 
 
+def trainer_settings(parser, *words):
+    return parse_settings(parser, CommandLine.parse(["fit", *words])).trainer
+
+
 @pytest.mark.parametrize(("recipe", "overlay"), PAIRS)
-def test_an_overlay_sets_its_budget(parser, recipe, overlay):
-    trainer = parse_settings(
-        parser, CommandLine.parse(["fit", "-c", recipe, "-c", overlay])
-    ).trainer
+def test_an_overlay_sets_its_budget_and_its_measurements(parser, recipe, overlay):
+    trainer = trainer_settings(parser, "-c", recipe, "-c", overlay)
     asked = load_config(shipped_configs()[overlay])["trainer"]
     assert trainer.max_steps == asked.get("max_steps", RECIPES[recipe]["trainer"]["max_steps"])
     assert trainer.max_epochs == asked.get("max_epochs")
+    assert trainer.callbacks == callbacks_of_overlay_alone(overlay)
+
+
+@cache
+def callbacks_of_overlay_alone(overlay):
+    words = ["--model=DIMUA", "--data=RegionsDataModule"]
+    callbacks = load_config(shipped_configs()[overlay])["trainer"]["callbacks"]
+    words.append(f"--trainer.callbacks={json.dumps(callbacks)}")
+    return make_parser("fit").parse_args(words).trainer.callbacks
+
+
+@pytest.mark.parametrize("way", ["config", "flag"])
+@pytest.mark.parametrize(
+    ("key", "kind", "needs", "argument", "value"),
+    [
+        ("callbacks", "lightning_atlas.callbacks.LinearProbe", {}, "max_epochs", 3),
+        ("plugins", "lightning_atlas.gpu.FastPath", {}, "memory_share", 0.25),
+        ("logger", "CSVLogger", {"save_dir": "logs"}, "name", "first"),
+    ],
+)
+def test_a_list_of_the_same_length_inherits_nothing(
+    parser, tmp_path, way, key, kind, needs, argument, value
+):
+    def after_a_first_list(items):
+        first = [{"class_path": kind, "init_args": needs | {argument: value}}]
+        (file := tmp_path / "later.yaml").write_text(json.dumps({"trainer": {key: items}}))
+        later = [f"--trainer.{key}", json.dumps(items)] if way == "flag" else ["-c", str(file)]
+        words = ["-c", "regions_spectral.yaml", f"--trainer.{key}", json.dumps(first), *later]
+        return trainer_settings(parser, *words)[key][0].init_args[argument]
+
+    assert after_a_first_list([{"class_path": kind, "init_args": needs}]) != value
+    assert after_a_first_list([{"init_args": needs}]) == value
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_overlays_for_any_recipe_keep_its_budget_and_measurements(parser, recipe):
     """They set different keys, so one parse tries all three."""
-    arguments = ["fit", *(f"--config={name}" for name in (recipe, *FOR_ALL))]
+    arguments = [f"--config={name}" for name in (recipe, *FOR_ALL)]
     arguments += ["--data.path=."] * (recipe in ("images.yaml", "pretrained.yaml"))
-    trainer = parse_settings(parser, CommandLine.parse(arguments)).trainer
+    trainer = trainer_settings(parser, *arguments)
     own = RECIPES[recipe]["trainer"]
     assert (trainer.max_steps, len(trainer.callbacks)) == (own["max_steps"], len(own["callbacks"]))
     assert trainer.strategy == "ddp"
