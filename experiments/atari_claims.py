@@ -25,6 +25,7 @@ RUNS, CURVE = DOCS / "results" / "atari.csv", DOCS / "results" / "atari_curve.cs
 TUNED_ON = ("boxing", "mspacman", "pong", "spaceinvaders")
 BY_EPISODE = "f1_by_episode"
 COMPARED_ON = ("pong", "boxing", "freeway")
+PAPERS = ("dim_ua", "st_dim")
 SEEDS = (0, 1, 2)
 EQUAL_BUDGET = {
     "DIM-UA 4×4096": ("dim_ua", ""),
@@ -79,20 +80,27 @@ def with_interval(by_each_game: Iterable[float]) -> str:
     return f"{fmean(values):.3f}" + (" [{:.3f}, {:.3f}]".format(*interval) if interval else "")
 
 
+def scores_of(recipe: str, column: str) -> dict[str, float]:
+    return {game: float(row[column]) for game, row in by_game(recipe).items()}
+
+
+def difference(first: dict[str, float], second: dict[str, float]) -> dict[str, float]:
+    return {game: first[game] - second[game] for game in first}
+
+
 def headline_table() -> tables.Table:
     """Our own recipes by episode, and their differences game by game."""
     scores: dict[str, dict[str, float]] = {}
     for recipe in ("atari_best", "atari_fast"):
-        runs = by_game(recipe)
         for name, prefix in ((recipe, ""), (f"{recipe}, untrained", "untrained_")):
-            scores[name] = {game: float(row[prefix + BY_EPISODE]) for game, row in runs.items()}
+            scores[name] = scores_of(recipe, prefix + BY_EPISODE)
     games = list(scores["atari_best"])
     for method in ("st_dim", "supervised"):
         scores[f"published {method}"] = {game: published([game], method) for game in games}
     contrasts = [("atari_best", other) for other in scores if other != "atari_best"]
     contrasts.append(("atari_fast", "atari_fast, untrained"))
     for first, second in contrasts:
-        scores[f"{first} − {second}"] = {g: scores[first][g] - scores[second][g] for g in games}
+        scores[f"{first} − {second}"] = difference(scores[first], scores[second])
     groups = {
         "All": {*games},
         "Tuned on": {*TUNED_ON},
@@ -104,6 +112,25 @@ def headline_table() -> tables.Table:
         for name, values in scores.items()
     ]
     return tables.Table("F1 by episode", ["", *groups], rows, 1, ["95% intervals over games."])
+
+
+def papers_table() -> tables.Table:
+    """DIM-UA and ST-DIM by episode under both probes, and their differences game by game."""
+    rows = []
+    for score in ("f1", "whitened_f1", "accuracy"):
+        trained, untrained = (
+            {recipe: scores_of(recipe, f"{prefix}{score}_by_episode") for recipe in PAPERS}
+            for prefix in ("", "untrained_")
+        )
+        for scores in (trained, untrained):
+            scores["difference"] = difference(*scores.values())
+        for name in trained:
+            gains = difference(trained[name], untrained[name])
+            cells = [with_interval(own.values()) for own in (trained[name], untrained[name], gains)]
+            counts = [sum(value > 0 for value in own.values()) for own in (trained[name], gains)]
+            rows.append([f"{score}, {name}", *cells, *map(str, counts)])
+    header = ["", "Trained", "Untrained", "Gain", "Games above 0", "Games that gain"]
+    return tables.Table("DIM-UA and ST-DIM by episode", header, rows)
 
 
 def games_table() -> tables.Table:
@@ -253,7 +280,7 @@ def main(*long_runs: str) -> None:
         "curve": curve_figure,
     }.items():
         (DOCS / "figures" / f"atari_{name}.png").write_bytes(png_bytes(draw()))
-    makers = headline_table, games_table, equal_budget_table, seeds_table
+    makers = headline_table, papers_table, games_table, equal_budget_table, seeds_table
     print(tables.as_markdown([make() for make in makers]))
 
 
