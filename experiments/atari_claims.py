@@ -37,7 +37,7 @@ EQUAL_BUDGET = {
 }
 DEFAULT_SIZES = {"dim_ua": (4, 4096), "st_dim": (1, 256), "st_dim_wide": (1, 16384)}
 SCALING_UNITS = (512, 2048, 16384)
-PROBES = {"f1": "The benchmark's probe", "whitened_f1": "On whitened features"}
+PROBES = {BY_EPISODE: "The benchmark's probe", f"whitened_{BY_EPISODE}": "On whitened features"}
 
 Row = dict[str, Any]
 
@@ -138,9 +138,8 @@ def games_table() -> tables.Table:
     games = list(recipes["atari_best"])
     header, columns = ["Game"], []
     for name, runs in recipes.items():
-        suffix, weighted = weighting(runs.values())
-        header += [f"{name}, {weighted}", "Whitened"]
-        columns += [(runs, score + suffix) for score in PROBES]
+        header += [f"{name}, by episode", "Whitened"]
+        columns += [(runs, score) for score in PROBES]
     rows = [
         [
             name,
@@ -172,17 +171,14 @@ def seeds_table() -> tables.Table:
     return tables.Table("Three seeds", header, rows)
 
 
-def plot_games(axes: Any, recipe: str, score: str) -> str:
-    """A line for each game, in the order of the recipe's F1. Returns how ours are weighted."""
-    suffix, weighted = weighting(by_game(recipe).values())
-    score += suffix
-    runs = sorted(by_game(recipe).values(), key=lambda row: float(row[f"f1{suffix}"]))
+def plot_games(axes: Any, recipe: str, score: str) -> None:
+    """A line for each game, in the order of the recipe's F1."""
+    runs = sorted(by_game(recipe).values(), key=lambda row: float(row[BY_EPISODE]))
     games = [row["game"] for row in runs]
     axes.plot([published([g], "st_dim") for g in games], games, "|", color=TRUTH, ms=11, mew=2)
     axes.plot([float(row[f"untrained_{score}"]) for row in runs], games, "s", color=CONTROL, ms=5)
     axes.plot([float(row[score]) for row in runs], games, "o", color=LEARNED, ms=6)
     axes.grid(axis="y", color="0.92")
-    return weighted
 
 
 def games_legend(figure: Any, name: str, *others: str) -> None:
@@ -192,10 +188,10 @@ def games_legend(figure: Any, name: str, *others: str) -> None:
 
 def games_figure() -> Any:
     figure, axes = new_figure(size=(8.6, 5.4))
-    weighted = plot_games(axes, "atari_best", "f1")
+    plot_games(axes, "atari_best", BY_EPISODE)
     games = list(by_game("atari_best"))
     axes.plot([published([game], "supervised") for game in games], games, "x", color=COLOURS[2])
-    axes.set(xlabel=f"Test F1 {weighted} under the benchmark's full probe", xlim=(None, 1.005))
+    axes.set(xlabel="Test F1 by episode under the benchmark's full probe", xlim=(None, 1.005))
     games_legend(figure, "atari_best", "Published supervised")
     return figure
 
@@ -203,8 +199,8 @@ def games_figure() -> Any:
 def dim_ua_figure() -> Any:
     figure, panels = new_figure(1, 2, size=(8.4, 5.4), sharex=True, sharey=True)
     for axes, (score, title) in zip(panels, PROBES.items(), strict=True):
-        weighted = plot_games(axes, "dim_ua", score)
-        axes.set(xlabel=f"Test F1 {weighted}", xlim=(0.1, 1.02), title=title)
+        plot_games(axes, "dim_ua", score)
+        axes.set(xlabel="Test F1 by episode", xlim=(0.1, 1.02), title=title)
     games_legend(figure, "DIM-UA")
     return figure
 
