@@ -260,4 +260,36 @@ class HasBudget(Protocol):
     """Data that can say how much of it a run used."""
 
     def budget(self) -> dict[str, Any]:
-        """Plain values for `summary.json`, such as the game and the number of frames."""
+        """Plain values for `summary.json`, such as the number of frames.
+
+        Three keys have a meaning: "title" names the data, "held_out" says what the splits keep
+        apart, such as "people", and "fingerprint" is equal for equal data.
+        """
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """The published protocol and scores that a data set belongs to."""
+
+    name: str
+    """Such as "AtariARI"."""
+    task: str = ""
+    """Which of its tasks this is, such as a game. `report` averages over tasks."""
+    protocol: str | None = None
+    """The `LinearProbe` protocol that gives `probe/...` on this data by default."""
+    metric: str = ""
+    """The metric that compares with `scores`, when that protocol is not capped."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """Published values, by the method's name in words, the most telling first."""
+    source: str = ""
+    caution: str = ""
+    """Why the published values may not compare, in a sentence."""
+    training_pairs: int | None = None
+    """How many pairs the paper trained on."""
+
+
+@runtime_checkable
+class HasBenchmark(Protocol):
+    """Data that papers report scores on."""
+
+    def benchmark(self) -> Benchmark: ...

@@ -1,6 +1,7 @@
 """What we raise or warn when the user can fix it."""
 
 import sys
+import warnings
 from argparse import ArgumentError
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
@@ -22,6 +23,20 @@ class StorageError(AtlasError, OSError):
 
 class AtlasWarning(UserWarning):
     """A result that should not be trusted as it stands. The message names the cure."""
+
+
+def warn(owner: object, message: str) -> None:
+    """Show a warning once, and keep it on the model, data or callback that it is about.
+
+    A run's record collects them from there, even those given before the run began.
+    """
+    if message not in warnings_of(owner):
+        vars(owner)["_atlas_warnings"] = [*warnings_of(owner), message]
+        warnings.warn(message, AtlasWarning, stacklevel=3)
+
+
+def warnings_of(owner: object) -> list[str]:
+    return getattr(owner, "_atlas_warnings", [])
 
 
 def show(*lines: str) -> None:

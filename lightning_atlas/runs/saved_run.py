@@ -18,7 +18,7 @@ from lightning_atlas.evaluation.frozen_model import Subject, held_still
 from lightning_atlas.evaluation.shift.far_inputs import FarInputs
 from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
 from lightning_atlas.evaluation.unscaled import TrainingUnits, are_flat_or_clipped
-from lightning_atlas.runs.raw_inputs import as_samples
+from lightning_atlas.raw_inputs import as_samples
 from lightning_atlas.runs.restoring import is_our_method
 
 _BATCH_SIZE = 256

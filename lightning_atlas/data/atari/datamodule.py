@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.contracts import Benchmark, Split, Variable
 from lightning_atlas.data.atari.annotations import categories_by_variable, game_annotations
 from lightning_atlas.data.atari.collection import (
     MIN_EPISODE_FRAMES,
@@ -23,7 +23,7 @@ from lightning_atlas.data.atari.emulator import Emulator
 from lightning_atlas.data.atari.episode_lists import EpisodeList, read_lists
 from lightning_atlas.data.atari.games import plain_name
 from lightning_atlas.data.atari.probe_splits import ProbeSplits, drop_low_entropy
-from lightning_atlas.data.atari.published import published_f1
+from lightning_atlas.data.atari.published import atari_benchmark, published_f1
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.episodes import splits
 from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS, Collection, private_cache
@@ -197,6 +197,9 @@ class AtariARIDataModule(PairDataModule):
             indices = self._labelled().indices
             budget |= {f"probe_{split}_frames": len(own) for split, own in indices.items()}
         return budget
+
+    def benchmark(self) -> Benchmark:
+        return atari_benchmark(self.game, is_comparable=self.policy is None)
 
     def take_inventory(self) -> EpisodeInventory:
         parts = {"pretraining": self._pretraining}

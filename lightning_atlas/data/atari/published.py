@@ -8,7 +8,34 @@ scores weight episodes equally, and the majority class's weights frames.
 import csv
 from importlib.resources import files
 
+from lightning_atlas.contracts import Benchmark
 from lightning_atlas.data.atari.games import plain_name
+
+_SHOWN = {"st_dim": "ST-DIM", "random_cnn": "random encoder"}
+_CHANGED_SINCE_2019 = {
+    "pitfall": "Pitfall has gained its clock, which is a whole category",
+    "pong": "Pong has gained two x positions",
+    "qbert": "Qbert has gained its scores",
+    "seaquest": "Seaquest's divers have moved to another category",
+    "spaceinvaders": "Space Invaders' lives have moved to another address",
+}
+
+
+def atari_benchmark(game: str, is_comparable: bool) -> Benchmark:
+    """The published scores are left out unless the frames were collected as theirs were."""
+    published = published_f1(game) if is_comparable else None
+    change = _CHANGED_SINCE_2019.get(plain_name(game))
+    caution = f"The published scores are of other variables: since 2019, {change}."
+    return Benchmark(
+        name="AtariARI",
+        task=game,
+        protocol="benchmark",
+        metric="probe/f1_by_episode",
+        scores={name: published[key] for key, name in _SHOWN.items()} if published else {},
+        source="Anand et al., 2019",
+        caution=caution if published and change else "",
+        training_pairs=125_000 * 64,
+    )
 
 
 def published_f1(game: str) -> dict[str, float] | None:

@@ -22,7 +22,7 @@ from lightning_atlas.data.images.catalogue import (
 from lightning_atlas.data.images.deep import IntensityRange
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.limits import require_memory
-from lightning_atlas.runs.raw_inputs import as_numbers
+from lightning_atlas.raw_inputs import as_numbers
 
 _ROLES = {"images": "images", "x": "images", "labels": "labels", "y": "labels"}
 _KEYS = "train_images, train_labels, val_images, val_labels, test_images and test_labels"

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_atlas.contracts import Benchmark
 from lightning_atlas.data.history.unrecorded import require_unchanged
 from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule
@@ -87,3 +88,6 @@ class CIFAR10DataModule(ImageDataModule):
 
     def budget(self) -> dict[str, Any]:
         return {"source": self._files.source} | super().budget()
+
+    def benchmark(self) -> Benchmark:
+        return Benchmark("CIFAR-10", training_pairs=1_000 * 50_000)

@@ -16,7 +16,7 @@ from lightning_atlas.data.images.arrays import image_stacks
 from lightning_atlas.data.images.deep import IntensityRange
 from lightning_atlas.data.images.files import as_square, find_images, read_image
 from lightning_atlas.errors import InputError
-from lightning_atlas.runs.raw_inputs import as_numbers
+from lightning_atlas.raw_inputs import as_numbers
 
 
 def square_batches(

@@ -27,7 +27,7 @@ from lightning_atlas.data.sampling import Batches, Draw, Pairs, independent_pair
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.gpu.resident import take_rows
-from lightning_atlas.runs.raw_inputs import as_numbers
+from lightning_atlas.raw_inputs import as_numbers
 from lightning_atlas.storage import data_folder
 
 MAX_K = 1_000_000

@@ -14,7 +14,7 @@ from lightning_atlas.data.sampling import Batches, Draw, Pairs, independent_pair
 from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 from lightning_atlas.limits import require_memory
-from lightning_atlas.runs.raw_inputs import as_samples
+from lightning_atlas.raw_inputs import as_samples
 
 _LABELLED = {"train": 8192, "val": 2048, "test": 4096}
 _SECTORS = 8

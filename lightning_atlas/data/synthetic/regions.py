@@ -17,7 +17,7 @@ from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.data.synthetic.region_layout import DEFAULT_LAYOUT, read_layout
 from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
-from lightning_atlas.runs.raw_inputs import as_samples
+from lightning_atlas.raw_inputs import as_samples
 from lightning_atlas.spectral.chain import FiniteChain
 
 

@@ -26,7 +26,6 @@ from lightning_atlas.contracts import (
 )
 from lightning_atlas.copies import copy_of, forget_training
 from lightning_atlas.errors import AtlasWarning, InputError, require_positive
-from lightning_atlas.evaluation.unscaled import TrainingUnits
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
 from lightning_atlas.methods.base.checkpoint_record import (
@@ -76,8 +75,6 @@ class PairMethod(LightningModule, ABC):
     lr_scheduler_interval: Literal["step", "epoch"] = "step"
 
     encoder: nn.Module
-    training_units: TrainingUnits | None = None
-    """How a loaded checkpoint's recordings were scaled, so that raw ones get a warning."""
 
     def __init__(
         self,
@@ -135,8 +132,6 @@ class PairMethod(LightningModule, ABC):
             if self._is_fitting() and self.trainer.training and self.trainer.optimizers:
                 raise InputError(_UNKNOWN_SHAPE)  # The optimizer would never see the new layers.
             self.build(inputs.shape[1:])
-        if self.training_units and trainer_of(self) is None:
-            self.training_units.warn_if_raw(inputs)
         if inputs.dtype != torch.uint8:
             inputs = inputs.to(self.dtype)
         elif not self.encoder_takes_uint8():
@@ -443,7 +438,6 @@ class PairMethod(LightningModule, ABC):
             require_same_batch(record, self.trainer, getattr(self.trainer, "datamodule", None))
             self._resumed = checkpoint["global_step"], record.get("random_streams", [])
         self.init_seed, self.data_history = record["init_seed"], record.get("data_history")
-        self.training_units = TrainingUnits.in_checkpoint(checkpoint)
         warn_of_other_jobs_weights(record, trainer_of(self))
         for argument in record["not_stored"]:
             if not self._given()[argument]:
