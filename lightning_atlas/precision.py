@@ -1,7 +1,7 @@
-"""Losses are computed in float32 or better, whatever precision the network runs in."""
+"""The precision of losses and measurements, whatever precision the network trains in."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -10,6 +10,15 @@ from torch import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+HAS_FLOAT64 = {"cpu", "cuda", "meta"}
+"""The kinds of device that are sure to have float64. Apple's MPS has none."""
+
+
+def float64_device(device: torch.device | str) -> torch.device:
+    """Where to do float64 maths on tensors from `device`. Move them there before casting them."""
+    device = torch.device(device)
+    return device if device.type in HAS_FLOAT64 else torch.device("cpu")
 
 
 def at_least_float32(value: Any) -> Any:
@@ -31,3 +40,40 @@ def full_precision(function: Callable[P, R]) -> Callable[P, R]:
             )
 
     return wrapper
+
+
+def without_tf32() -> AbstractContextManager[None]:
+    """Inside the block float32 is exact. By default a GPU rounds convolutions to TF32."""
+    return tf32(False)
+
+
+@contextmanager
+def tf32(allowed: bool) -> Iterator[None]:
+    """Allow or forbid TF32 in matrix products and convolutions, inside the block."""
+    # torch has an older and a newer set of switches, and wants the two to agree.
+    backends: Any = torch.backends
+    newer = backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn
+
+    def switch(products: str, convolutions: bool, precisions: list[str]) -> None:
+        torch.set_float32_matmul_precision(products)
+        backends.cudnn.allow_tf32 = convolutions
+        for operation, precision in zip(newer, precisions, strict=True):
+            operation.fp32_precision = precision
+
+    before = (
+        _older_switch(torch.get_float32_matmul_precision, default="highest"),
+        _older_switch(lambda: backends.cudnn.allow_tf32, default=True),
+        [operation.fp32_precision for operation in newer],
+    )
+    switch("high" if allowed else "highest", allowed, ["tf32" if allowed else "ieee"] * len(newer))
+    try:
+        yield
+    finally:
+        switch(*before)
+
+
+def _older_switch(read: Callable[[], R], default: R) -> R:
+    try:
+        return read()
+    except RuntimeError:  # The program has set the newer switches instead.
+        return default
