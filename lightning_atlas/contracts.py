@@ -286,6 +286,8 @@ class Benchmark:
     """Why the published values may not compare, in a sentence."""
     training_pairs: int | None = None
     """How many pairs the paper trained on."""
+    task_kind: str = "task"
+    """What tables call a task, such as "game"."""
 
 
 @runtime_checkable

@@ -29,6 +29,7 @@ def atari_benchmark(game: str, is_comparable: bool) -> Benchmark:
     return Benchmark(
         name="AtariARI",
         task=game,
+        task_kind="game",
         protocol="benchmark",
         metric="probe/f1_by_episode",
         scores={name: published[key] for key, name in _SHOWN.items()} if published else {},
