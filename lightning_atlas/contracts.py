@@ -4,13 +4,16 @@ A callback requires only that `module(x)` returns `[batch, features]`. Everythin
 optional extra that any class can offer by having the right methods, with no base class of ours.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
-
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from lightning_atlas.errors import InputError
+
+if TYPE_CHECKING:  # `report` reads records, and starts in an instant without torch.
+    from torch import Tensor, nn
 
 Split = Literal["train", "val", "test"]
 
@@ -28,6 +31,8 @@ class PairBatch(NamedTuple):
 
 def as_pair(batch: Any) -> PairBatch:
     """Read `(x1, x2)` or `((x1, x2), labels, ...)` as a pair."""
+    from torch import Tensor
+
     views = batch
     if isinstance(batch, tuple | list) and batch and isinstance(batch[0], tuple | list):
         views = batch[0]
@@ -44,6 +49,8 @@ def as_pair(batch: Any) -> PairBatch:
 
 def inputs_of(batch: Any) -> Tensor:
     """The first view of `x`, `(x, ...)` or `((x1, x2), ...)`."""
+    from torch import Tensor
+
     while isinstance(batch, tuple | list) and batch:
         batch = batch[0]
     if not isinstance(batch, Tensor):
