@@ -187,3 +187,8 @@ def set_option_types(parser: Any, prefix: str, typehint: Any) -> None:
     for action in parser._actions:
         if action.dest.startswith(prefix):
             action._typehint = typehint
+
+
+def parse_incomplete(parser: Any, words: list[str]) -> Any:
+    """The settings so far, though a required argument may be missing."""
+    return parser.parse_args(words, _skip_validation=True)
