@@ -93,6 +93,15 @@ def set_logged_step(trainer: Trainer, step: int) -> None:
     trainer.fit_loop.epoch_loop._batches_that_stepped = step
 
 
+def end_skipped_epoch(trainer: Trainer) -> None:
+    """Count as Lightning does after the last step, if `fit` resumed there and so did nothing."""
+    epochs = trainer.fit_loop.epoch_progress
+    if epochs.current.started > epochs.current.processed:
+        epochs.increment_processed()
+        epochs.increment_completed()
+        set_logged_step(trainer, trainer.global_step)
+
+
 def validation_follows(trainer: Trainer) -> bool:
     """Whether Lightning validates after the training batch that has just ended."""
     loop: Any = trainer.fit_loop
