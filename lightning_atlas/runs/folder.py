@@ -1,25 +1,118 @@
-"""A run's folder: which one it is, who may write to it, and what a resumed run keeps there."""
+"""Which folder a run's results go to. Those of an earlier run are never written over."""
 
+import json
 import shlex
 import shutil
 import uuid
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import yaml
 from lightning import Callback, LightningModule, Trainer
 
-from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.reporting.metrics_file import METRICS_NAME, read_rows
-from lightning_atlas.reporting.summary import REPORT_NAME, SUMMARY_NAME
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.digests import weights_digest
+from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.runs import observed
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
-from lightning_atlas.runs.metrics_log import MetricsLog, rows_until
+from lightning_atlas.runs.metrics_log import MetricsLog
+from lightning_atlas.runs.provenance import Stage
+from lightning_atlas.runs.record import SUMMARY_NAME
 from lightning_atlas.runs.resume import Origin
 from lightning_atlas.storage import atomic_path, occupied, writing
+
+_STAMP_NAME, _STAMP_FORMAT = ".results.json", 1
+_PROGRESS = {"fit": 0, "validate": 1, "test": 2}
+"""A call adds to a folder only if it goes further than the calls that wrote there."""
+
+
+@dataclass
+class _Call:
+    """One call of `fit`, `validate` or `test`."""
+
+    log_dir: Path
+    folder: Path | None = None
+    has_ended: bool = False
+
+
+_calls: WeakKeyDictionary[Trainer, _Call] = WeakKeyDictionary()
+
+
+def begin_call(trainer: Trainer) -> None:
+    """Call it in `setup`, on every process, before `results_folder`."""
+    log_dir = Path(trainer.log_dir or trainer.default_root_dir)
+    is_claimed = any(isinstance(c, RunFolder) for c in getattr(trainer, "callbacks", ()))
+    _calls[trainer] = _Call(log_dir, log_dir if is_claimed else None)
+
+
+def results_folder(trainer: Trainer) -> Path:
+    """Where this call's figures, fits and report go. Ask once its weights are loaded.
+
+    That is the log folder, or else `test_2`, `fit_2` and so on within it: the first that has
+    earlier stages of the same weights and data, or nothing.
+    """
+    call, stage = _calls[trainer], _stage(trainer)
+    if call.folder is None:
+        for folder, stamp in _stamps_of_weights(trainer):
+            is_same_data = not Stage(**stamp["data"]).other_data(_data_of(trainer))
+            if is_same_data and stamp["progress"] < _PROGRESS[stage]:
+                call.folder = folder
+                return folder
+        folders = (call.log_dir / f"{stage}_{n}" if n > 1 else call.log_dir for n in count(1))
+        marks = (_STAMP_NAME, SUMMARY_NAME)
+        call.folder = next(f for f in folders if not any((f / name).exists() for name in marks))
+    return call.folder
+
+
+def folder_of_weights(trainer: Trainer) -> Path | None:
+    """The folder with the first results of the module's weights, which a `fit` may have made."""
+    return next((folder for folder, _ in _stamps_of_weights(trainer)), None)
+
+
+def end_call(trainer: Trainer) -> None:
+    """Call it in `teardown`. It notes in the folder whose results are there."""
+    call, stage = _calls[trainer], _stage(trainer)
+    if call.folder is None or call.has_ended or not trainer.is_global_zero:
+        return
+    call.has_ended = True
+    has_validated = stage == "fit" and trainer.enable_validation
+    stamp = {
+        "format": _STAMP_FORMAT,
+        "weights": weights_digest(trainer.lightning_module),
+        "data": asdict(_data_of(trainer)),
+        "progress": _PROGRESS["validate" if has_validated else stage],
+    }
+    with atomic_path(call.folder / _STAMP_NAME) as temporary:
+        temporary.write_text(json.dumps(stamp), encoding="utf-8")
+
+
+def _stamps_of_weights(trainer: Trainer) -> Iterator[tuple[Path, dict[str, Any]]]:
+    log_dir = _calls[trainer].log_dir
+    patterns = [_STAMP_NAME, *(f"{stage}_*/{_STAMP_NAME}" for stage in _PROGRESS)]
+    paths = [path for pattern in patterns for path in sorted(log_dir.glob(pattern))]
+    weights = weights_digest(trainer.lightning_module) if paths else None
+    for path in paths:
+        with suppress(ValueError, LookupError):  # A damaged stamp still keeps its folder taken.
+            if (stamp := json.loads(path.read_bytes()))["weights"] == weights:
+                yield path.parent, stamp
+
+
+def _stage(trainer: Trainer) -> str:
+    return getattr(trainer.state.fn, "value", "")
+
+
+def _data_of(trainer: Trainer) -> Stage:
+    data = datamodule_of(trainer)
+    return observed.stage_of(observed.of_data(data), data)
+
+
+# The command line gives each run a folder of its own.
 
 
 def new_name(recipe: str) -> str:
@@ -28,12 +121,18 @@ def new_name(recipe: str) -> str:
 
 def unfinished_folder(origin: Origin, root: str) -> Path | None:
     """The folder of the run that stopped at this checkpoint, unless `root` asks for another."""
-    folder = _folder_of(origin.path)
+    folder = origin.folder
     if not _is_last_checkpoint(origin.path, folder) or (folder / SUMMARY_NAME).exists():
         return None
     is_unchanged = root == origin.settings.get("trainer", {}).get("default_root_dir")
     is_inside = Path(root).expanduser().resolve() == folder.resolve().parent
     return folder if is_unchanged or is_inside else None
+
+
+def has_settings(folder: Path, settings: dict[str, Any]) -> bool:
+    with suppress(OSError, yaml.YAMLError):
+        return bool(yaml.safe_load((folder / "config.yaml").read_bytes()) == settings)
+    return False
 
 
 def resume_command(checkpoint: Path) -> str:
@@ -45,17 +144,15 @@ class RunFolder(Callback):
 
     Args:
         origin: The checkpoint that `fit` resumes from.
+        trains: If not, the same command may start again where it was stopped: nothing is lost.
     """
 
-    def __init__(self, path: Path, settings: dict[str, Any], origin: Origin | None) -> None:
-        self.path = path
-        self.settings = settings
-        self.origin = origin
+    def __init__(
+        self, path: Path, settings: dict[str, Any], origin: Origin | None, trains: bool
+    ) -> None:
+        self.path, self.settings, self.origin, self.trains = path, settings, origin, trains
         self.metrics_log = MetricsLog(path)
-
-    @property
-    def resumes_in_place(self) -> bool:
-        return self.origin is not None and _is_last_checkpoint(self.origin.path, self.path)
+        self.resumes_in_place = origin is not None and _is_last_checkpoint(origin.path, path)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -70,12 +167,8 @@ class RunFolder(Callback):
             yield
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.origin is None or not trainer.is_global_zero:
-            return
-        interval = getattr(trainer, "log_every_n_steps", 0)
-        self.metrics_log.replace_rows(_earlier_rows(self.origin, interval))
-        if self.resumes_in_place:
-            self._reopen()
+        if self.origin is not None and trainer.is_global_zero:
+            self.metrics_log.go_on_from(self.origin, getattr(trainer, "log_every_n_steps", 0))
             self._write_config()
 
     def adopt_checkpoint(self) -> None:
@@ -85,49 +178,21 @@ class RunFolder(Callback):
                 shutil.copyfile(self.origin.path, temporary)
 
     def _refuse_to_overwrite(self) -> None:
-        if self.resumes_in_place:
-            return
         if (self.path / SUMMARY_NAME).exists():
             raise InputError(f"{self.path} holds a finished run. Choose another --run_name.")
-        if (last := self.path / LAST_CHECKPOINT).exists():
+        is_repeated = not self.trains and has_settings(self.path, self.settings)
+        if (last := self.path / LAST_CHECKPOINT).exists() and not (
+            self.resumes_in_place or is_repeated
+        ):
             raise InputError(
                 f"{self.path} holds an unfinished run. Choose another --run_name, or resume it "
                 f"with: {resume_command(last)}"
             )
 
-    def _reopen(self) -> None:
-        """Delete the summary and the report: they describe weights that are about to change."""
-        if (self.path / SUMMARY_NAME).exists():
-            message = (
-                f"{self.path} was finished, and its results are being replaced. Leave out "
-                "--run_name to go on in a new folder."
-            )
-            warnings.warn(message, AtlasWarning, stacklevel=2)
-            with writing(self.path):
-                for name in (SUMMARY_NAME, REPORT_NAME):
-                    (self.path / name).unlink(missing_ok=True)
-
     def _write_config(self) -> None:
         with atomic_path(self.path / "config.yaml") as temporary:
             text = yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True)
             temporary.write_text(text, encoding="utf-8")
-
-
-def _earlier_rows(origin: Origin, log_every_n_steps: int) -> list[dict[str, Any]]:
-    folder = _folder_of(origin.path)
-    rows = read_rows(folder / METRICS_NAME) if (folder / "config.yaml").exists() else []
-    rows = rows_until(rows, origin.steps, origin.validation_is_pending)
-    # Lightning logs a step after its checkpoint is saved, so the run may have ended in between.
-    last = {name: value for name, value in origin.metrics.items() if name.startswith("train/")}
-    is_logged = last and log_every_n_steps and origin.steps % log_every_n_steps == 0
-    step = str(origin.steps - 1)
-    if is_logged and not any(row["step"] == step and row.keys() & last for row in rows):
-        rows.append(last | {"epoch": origin.epoch, "step": step})
-    return rows
-
-
-def _folder_of(checkpoint: Path) -> Path:
-    return (checkpoint if len(checkpoint.parts) > 2 else checkpoint.absolute()).parent.parent
 
 
 def _is_last_checkpoint(checkpoint: Path, folder: Path) -> bool:

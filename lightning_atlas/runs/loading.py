@@ -17,17 +17,20 @@ from torch import nn
 
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.shift.far_inputs import FarInputs
-from lightning_atlas.evaluation.spectrum.eigenbasis import basis_file
-from lightning_atlas.evaluation.unscaled import TrainingUnits
+from lightning_atlas.evaluation.eigenbasis import Eigenbasis, basis_file
 from lightning_atlas.randomness import seeded
-from lightning_atlas.recipes.config_files import load_config
-from lightning_atlas.recipes.walker import walk
-from lightning_atlas.reporting.summary import SUMMARY_NAME, read_summary
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
-from lightning_atlas.runs.restoring import matching_basis, restore_data, restore_model
-from lightning_atlas.runs.resume import RUN_FORMAT, RUN_KEY
-from lightning_atlas.runs.saved_run import SavedRun, quiet_trainer
+from lightning_atlas.runs.far_inputs import FarInputs
+from lightning_atlas.runs.provenance import PLAIN_LOADERS
+from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
+from lightning_atlas.runs.record_files import load_record, record_in
+from lightning_atlas.runs.restoring import (
+    matching_basis,
+    quiet_trainer,
+    restore_data,
+    restore_model,
+)
+from lightning_atlas.runs.saved_run import RawModel, SavedRun
 from lightning_atlas.storage import check_format, load_tensors
 
 _MODEL_CURE = "Build the module as you did for training, and pass it as `model=`."
@@ -52,7 +55,7 @@ def load_run(
         model: Your own module, if the run trained one. The weights are loaded into it.
         encoder: Your own encoder, if one of our methods was given one.
         data: Your own DataModule, if the run used one. Its saved state is loaded into it.
-        checkpoint: The weights to load. None is `checkpoints/last.ckpt`, or the only file there.
+        checkpoint: The weights to load. None is the file that the run scored or kept.
         device: Where to compute.
     """
     folder = Path(folder).expanduser()
@@ -60,67 +63,67 @@ def load_run(
         raise InputError(f"There is no folder {folder}. Name a run's folder, such as runs/NAME.")
     if model is not None and encoder is not None:
         raise InputError("Pass `model=` or `encoder=`, not both: a model has its encoder already.")
-    config = load_config(folder / "config.yaml") if (folder / "config.yaml").is_file() else {}
-    summary = read_summary(folder) if (folder / SUMMARY_NAME).is_file() else {}
-    path = _find_checkpoint(folder, config) if checkpoint is None else Path(checkpoint).expanduser()
+    finished = load_record(folder) if (folder / SUMMARY_NAME).is_file() else RunRecord()
+    path = (
+        _find_checkpoint(folder, finished) if checkpoint is None else Path(checkpoint).expanduser()
+    )
     content = load_tensors(path)
-    if record := content.get(RUN_KEY, {}):
-        check_format(record.get("format"), RUN_FORMAT, path)
-    config = config or record.get("settings", {})
-    precision = _entry(config, "trainer", "precision") or _entry(summary, "hardware", "precision")
+    saved = record_in(content, path)
+    record = finished if finished.config else saved
+    precision = record.hardware.get("precision", record.config.get("trainer", {}).get("precision"))
+    if "fast_path" in record.hardware:  # Only its training steps had a lower precision.
+        precision = "32-true"
 
     with seeded(0), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* again to train on", AtlasWarning)
-        trainer = quiet_trainer(torch.device(device), precision)
         model = _rebuilt_model(content, encoder, path) if model is None else model
+        trainer = quiet_trainer(torch.device(device), precision)
         restore_model(model, content, trainer, path, _MODEL_CURE)
-        prepares = _rebuilt_data(config, record, path) if data is None else data
+        prepares = _rebuilt_data(record, path) if data is None else data
         restore_data(prepares, content)
 
-    scored_step, step = _entry(summary, "budget", "steps"), content.get("global_step")
+    scored_step, step = finished.budget.steps, saved.budget.steps
     if None not in (scored_step, step) and scored_step != step:
         message = (
             f"The metrics of {folder} are of step {scored_step}, and {path} is of step {step}. "
             "Pass the scored weights as `checkpoint=`, or run `test` on these."
         )
         warnings.warn(message, AtlasWarning, stacklevel=2)
-    basis_path = _find_basis(folder, config)
+    raw_model = RawModel(model, prepares, precision, FarInputs(path, model)).eval()
+    basis_path = _find_basis(folder, record)
     basis = matching_basis(basis_path, model, "The run gets no basis.") if basis_path else None
-    metrics, units = summary.get("metrics", {}), TrainingUnits.in_checkpoint(content)
-    far = FarInputs(path, model, basis)
-    return SavedRun(folder, model.eval(), basis, metrics, prepares, precision, units, far)
+    raw_basis = Eigenbasis(raw_model, basis.spectrum, basis.features).eval() if basis else None
+    return SavedRun(folder, raw_model, raw_basis, finished.metrics)
 
 
-def _find_checkpoint(folder: Path, config: Mapping[str, Any]) -> Path:
-    if (folder / LAST_CHECKPOINT).is_file():
-        return folder / LAST_CHECKPOINT
-    found = sorted((folder / LAST_CHECKPOINT.parent).glob("[!.]*.ckpt"))
+def _find_checkpoint(folder: Path, record: RunRecord) -> Path:
+    last = folder / LAST_CHECKPOINT
+    if record.commands and last.is_file():
+        return last
+    if record.checkpoint:  # A logger may choose its place, and `test` keeps no copy.
+        if not (scored := folder / record.checkpoint).is_file():
+            raise InputError(
+                f"{folder} names {scored}, which is not there. Pass it as `checkpoint=`."
+            )
+        return scored
+    found = [last] if last.is_file() else sorted(last.parent.glob("[!.]*.ckpt"))
     if len(found) > 1:
         names = ", ".join(path.name for path in found)
         raise InputError(f"{folder} has several checkpoints: {names}. Pass one as `checkpoint=`.")
     if found:
         return found[0]
-    if scored := config.get("ckpt_path"):  # `test` and `validate` keep no copy of the weights.
-        if Path(str(scored)).is_file():
-            return Path(scored)
-        raise InputError(f"{folder} scored {scored}, which is not there. Pass it as `checkpoint=`.")
-    inner = sorted(folder.glob(f"*/{LAST_CHECKPOINT.parent}"))
     cure = "Name a run's folder, or pass weights that were saved elsewhere as `checkpoint=`."
-    if inner:
+    if inner := sorted(folder.glob(f"*/{LAST_CHECKPOINT.parent}")):
         cure = f"Name one of the runs in it, such as {inner[-1].parent}."
     raise InputError(f"{folder} has no checkpoint. {cure}")
 
 
-def _find_basis(folder: Path, config: Mapping[str, Any]) -> Path | None:
-    """The first KernelPCA's file. A run from Python does not say which that is."""
-    names = [
-        str(_entry(callback.value, "init_args", "name"))
-        for callback in walk(_entry(config, "trainer", "callbacks"))
-        if str(_entry(callback.value, "class_path")).endswith(".KernelPCA")
-    ]
-    paths = [folder / basis_file(name) for name in (*names[:1], "spectrum")]
-    named = list(folder.glob(basis_file("*")))
-    return next(filter(Path.is_file, paths + named * (len(named) == 1)), None)
+def _find_basis(folder: Path, record: RunRecord) -> Path | None:
+    name = record.scored_on.settings.get("trainer.callbacks.KernelPCA.name", "spectrum")
+    found = list(folder.glob(f"*{basis_file('spectrum')}"))
+    if len(found) == 1:
+        return found[0]
+    return folder / basis_file(name) if folder / basis_file(name) in found else None
 
 
 def _rebuilt_model(content: Mapping[str, Any], encoder: nn.Module | None, path: Path) -> Any:
@@ -139,13 +142,12 @@ def _rebuilt_model(content: Mapping[str, Any], encoder: nn.Module | None, path: 
     return _built(kind, dict(content.get("hyper_parameters", {})) | own_encoder, _MODEL_CURE)
 
 
-def _rebuilt_data(config: Mapping[str, Any], record: Mapping[str, Any], path: Path) -> Any:
+def _rebuilt_data(record: RunRecord, path: Path) -> Any:
     """The DataModule, or None for plain loaders. An error is kept until raw data needs it."""
-    described = config.get("data") or _entry(record, "scored_on", "data_module")
-    if not described and _entry(record, "scored_on", "data") == "DataLoader":
+    if record.scored_on.data == PLAIN_LOADERS:
         return None
-    described = described or _data_of_older_python_run(record)
-    class_path, arguments = _entry(described, "class_path"), _entry(described, "init_args")
+    described = record.config.get("data") or {}
+    class_path, arguments = described.get("class_path"), described.get("init_args")
     kind = _our_class(class_path, "data", LightningDataModule)
     if kind is None or not isinstance(arguments, dict):
         problem = f"{class_path} is not rebuilt from a file"
@@ -154,21 +156,11 @@ def _rebuilt_data(config: Mapping[str, Any], record: Mapping[str, Any], path: Pa
         return InputError(f"{problem}. {_DATA_CURE}")
     arguments = {name: value for name, value in arguments.items() if name not in _READ_WHEN_BUILT}
     if arguments.get("seed") is None and "seed" in inspect.signature(kind).parameters:
-        seed = config.get("seed_everything")
-        arguments["seed"] = seed if type(seed) is int else 0
+        arguments["seed"] = record.seed or 0
     try:
         return _built(kind, arguments, _DATA_CURE)
     except InputError as error:
         return error
-
-
-def _data_of_older_python_run(record: Mapping[str, Any]) -> dict[str, Any] | None:
-    """It kept only numbers readable. Of the other settings, one changed how inputs are prepared."""
-    observed, given = _entry(record, "observed", "data"), _entry(record, "scored_on", "arguments")
-    if not observed or not given or "data.intensity_range" in given:
-        return None
-    arguments = {k: v for k, v in observed.items() if f"data.{k}" in given or k == "seed"}
-    return {"class_path": observed["class_path"], "init_args": arguments}
 
 
 def _our_class(class_path: object, package: str, base: type) -> type | None:
@@ -189,9 +181,3 @@ def _built(kind: type, arguments: Mapping[str, Any], cure: str) -> Any:
         raise InputError(
             f"The run's settings do not fit {kind.__name__} ({error}). {cure}"
         ) from error
-
-
-def _entry(settings: Any, *keys: str) -> Any:
-    for key in keys:
-        settings = settings.get(key) if isinstance(settings, Mapping) else None
-    return settings

@@ -5,15 +5,20 @@ rewrites the file in place when a column is added.
 """
 
 import csv
-from collections.abc import Iterable, Mapping
+import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_atlas.reporting.metrics_file import METRICS_NAME, Row, read_rows
-from lightning_atlas.storage import atomic_path, writing
+from lightning_atlas.errors import InputError
+from lightning_atlas.results import Row
+from lightning_atlas.runs.resume import Origin
+from lightning_atlas.storage import atomic_path, open_text, writing
+
+METRICS_NAME = "metrics.csv"
 
 
 class MetricsLog(Logger):
@@ -41,9 +46,25 @@ class MetricsLog(Logger):
             with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
                 csv.DictWriter(file, self._columns).writerow(row)
         else:
-            self.replace_rows([*(read_rows(self.path) if self._columns else ()), row])
+            self._replace_rows([*(read_rows(self.path) if self._columns else ()), row])
 
-    def replace_rows(self, rows: list[Row]) -> None:
+    def go_on_from(self, origin: Origin, log_every_n_steps: int) -> None:
+        """Begin with those rows of the checkpoint's run that resuming will not log again."""
+        has_rows = (origin.folder / "config.yaml").exists()
+        steps, rows = origin.steps, []
+        for row in read_rows(origin.folder / METRICS_NAME) if has_rows else ():
+            done = int(row["step"]) + 1  # Lightning counts rows from 0.
+            again = ("val/", "test/") if done == steps and origin.validation_is_pending else "test/"
+            if done <= steps and not any(name.startswith(again) for name in row):
+                rows.append(row)
+        # Lightning logs a step after its checkpoint is saved, so the run may have ended in between.
+        last = {name: v for name, v in origin.record.metrics.items() if name.startswith("train/")}
+        is_logged = last and log_every_n_steps and steps % log_every_n_steps == 0
+        if is_logged and not any(r["step"] == str(steps - 1) and r.keys() & last for r in rows):
+            rows.append(last | {"epoch": origin.epoch, "step": steps - 1})
+        self._replace_rows(rows)
+
+    def _replace_rows(self, rows: list[Row]) -> None:
         columns = sorted({"step"}.union(*rows))
         with (
             atomic_path(self.path) as temporary,
@@ -55,12 +76,17 @@ class MetricsLog(Logger):
         self._columns = columns
 
 
-def rows_until(rows: Iterable[Row], steps: int, validation_is_pending: bool) -> list[Row]:
-    """The rows that a run which resumes after `steps` steps will not log again."""
-    kept = []
-    for row in rows:
-        done = int(row["step"]) + 1  # Lightning counts rows from 0.
-        logged_again = ("val/", "test/") if done == steps and validation_is_pending else ("test/",)
-        if done <= steps and not any(name.startswith(logged_again) for name in row):
-            kept.append(row)
-    return kept
+def read_rows(path: Path) -> list[Row]:
+    """The rows of the file, without their empty cells. A missing file has no rows."""
+    if not path.is_file():
+        return []
+    with open_text(path) as file:
+        whole_lines = file.read().rpartition("\n")[0]  # A full disk can cut off the last line.
+    table = csv.DictReader(io.StringIO(whole_lines, newline=""))
+    rows = [{name: cell for name, cell in cells.items() if name and cell} for cells in table]
+    if not all(row.get("step", "").isdigit() for row in rows if row):
+        raise InputError(
+            f"{path} has been changed, and no longer has a step in each comma-separated row. "
+            "Restore it, or move it away to go on without its rows."
+        )
+    return list(filter(None, rows))

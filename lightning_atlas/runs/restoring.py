@@ -1,14 +1,17 @@
 """Putting a checkpoint and its basis back into use, for `predict` and for `load_run`."""
 
+import logging
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+from lightning_atlas.evaluation.eigenbasis import Eigenbasis
 
 
 def restore_model(
@@ -51,3 +54,25 @@ def matching_basis(path: Path, model: LightningModule, otherwise: str) -> Eigenb
 
 def is_our_method(model: LightningModule) -> bool:
     return hasattr(model, "check_fits")
+
+
+def quiet_trainer(device: torch.device, precision: Any) -> Trainer:
+    """One that only says where and how to compute. It ignores any cluster that we run on."""
+    if precision == "16-mixed" and device.type == "cpu":
+        precision = "32-true"  # Lightning would fall back to bfloat16, which has fewer digits.
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))  # Which logger speaks depends on the imports.
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return Trainer(
+                accelerator=device.type,
+                devices=[device.index] if device.index else 1,
+                precision=precision,
+                plugins=[LightningEnvironment()],
+                logger=False,
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+            )
+    finally:
+        logging.disable(disabled)

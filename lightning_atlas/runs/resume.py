@@ -1,10 +1,9 @@
 """Comparing a command's settings with its checkpoint's, and applying or refusing each change."""
 
 import json
-import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,17 +11,15 @@ from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas import compat
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
-from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.recipes.experiment_keys import ADDED_SETTINGS
+from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.walker import Setting, walk
+from lightning_atlas.runs.record import RunRecord
+from lightning_atlas.runs.record_files import record_in
 from lightning_atlas.storage import check_format, load_tensors
 
-RUN_KEY = "lightning_atlas_run"
-RUN_FORMAT = 1
-
-_RATE = re.compile(r"model\.(learning_rate|optimizer\.lr|lr_scheduler(\..*)?)")
-_OPTIMIZER = re.compile(r"model\.(optimizer(\..*)?|weight_decay)")
-_SAME_DATA = re.compile(r"data\.(data_dir|num_workers|batch_size)")
+_RATE = ("model.learning_rate", "model.optimizer.lr", "model.lr_scheduler")
+_OPTIMIZER = ("model.optimizer", "model.weight_decay")
+_SAME_DATA = ("data.data_dir", "data.num_workers", "data.batch_size")
 _TRAINER_SETTINGS = ("precision", "plugins", "gradient_clip_val", "gradient_clip_algorithm")
 
 
@@ -30,6 +27,10 @@ class Change(NamedTuple):
     key: str
     before: Any
     now: Any
+
+    def is_of(self, *keys: str) -> bool:
+        """Whether it changes one of these settings, or a part of one."""
+        return any(f"{self.key}.".startswith(f"{key}.") for key in keys)
 
     def __str__(self) -> str:
         return f"{self.key} = {_shown(self.now)} in place of {_shown(self.before)}"
@@ -47,20 +48,16 @@ class Origin:
     method: dict[str, Any]
     """The record of one of our methods. Empty for other modules."""
     settings: dict[str, Any]
-    recipe: str | None = None
-    commands: list[str] = field(default_factory=list)
-    metrics: dict[str, float] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    record: RunRecord
 
     @classmethod
     def read(cls, path: Path) -> "Origin":
         checkpoint = load_tensors(path, mmap=True)
-        method, run = checkpoint.get(CHECKPOINT_KEY, {}), checkpoint.get(RUN_KEY, {})
-        for record, newest in ((method, CHECKPOINT_FORMAT), (run, RUN_FORMAT)):
-            if record:
-                check_format(record.get("format"), newest, path)
+        if method := checkpoint.get(CHECKPOINT_KEY, {}):
+            check_format(method.get("format"), CHECKPOINT_FORMAT, path)
         if not {"state_dict", "pytorch-lightning_version"} <= checkpoint.keys():
             raise InputError(f"{path} is not a checkpoint. Use RUN/checkpoints/last.ckpt.")
+        record = record_in(checkpoint, path)
         return cls(
             path=path,
             steps=checkpoint.get("global_step", 0),
@@ -68,9 +65,14 @@ class Origin:
             can_train="optimizer_states" in checkpoint,
             validation_is_pending=compat.validation_is_pending(compat.stored_position(checkpoint)),
             method=method,
-            settings=run.get("settings") or _settings_of_python_run(checkpoint),
-            **{name: run[name] for name in ("recipe", "commands", "metrics", "notes") if run},
+            settings=record.config if record.commands else _model_settings(checkpoint),
+            record=record,
         )
+
+    @property
+    def folder(self) -> Path:
+        """That of its run, if it is still there."""
+        return (self.path if len(self.path.parts) > 2 else self.path.absolute()).parent.parent
 
     def changes(self, config: Mapping[str, Any]) -> list[Change]:
         """The settings that affect the weights, and differ between `config` and the checkpoint."""
@@ -78,7 +80,7 @@ class Origin:
         return [
             change
             for change in _changed_settings(before, now)
-            if not _SAME_DATA.fullmatch(change.key)
+            if not change.is_of(*_SAME_DATA)
             and (change.key != "model.input_shape" or None not in change)  # None: inferred later.
         ]
 
@@ -91,8 +93,8 @@ class Origin:
             )
         changes = self.changes(config)
         for change in changes:
-            is_stored = change.key.startswith(("model", "seed_everything"))
-            if is_stored and not (self.method and _RATE.fullmatch(change.key)):
+            is_stored = change.is_of("model", "seed_everything")
+            if is_stored and not (self.method and change.is_of(*_RATE)):
                 self._refuse(change)
         max_steps = config["trainer"]["max_steps"]
         if 0 <= max_steps < self.steps:
@@ -106,10 +108,9 @@ class Origin:
         """For the commands that do not train. Returns the changes to the seed and the data."""
         changes = self.changes(config)
         for change in changes:
-            is_training = _RATE.fullmatch(change.key) or _OPTIMIZER.fullmatch(change.key)
-            if change.key.startswith("model") and not is_training:
+            if change.is_of("model") and not change.is_of(*_RATE, *_OPTIMIZER):
                 self._refuse(change)
-        return [change for change in changes if change.key.startswith(("seed_everything", "data"))]
+        return [change for change in changes if change.is_of("seed_everything", "data")]
 
     def _refuse(self, change: Change) -> None:
         raise InputError(
@@ -118,24 +119,9 @@ class Origin:
             "own settings."
         )
 
-    def warn_of_stale_schedule(self, config: Mapping[str, Any]) -> None:
-        """Warn of settings that no longer follow max_steps: `config.yaml` stores plain numbers."""
-        before, now = self.settings.get("trainer", {}).get("max_steps"), config["trainer"]
-        scheduler = config["model"].get("init_args", {}).get("lr_scheduler") or {}
-        tied = {f"model.lr_scheduler.{k}": v for k, v in scheduler.get("init_args", {}).items()}
-        tied["trainer.val_check_interval"] = now["val_check_interval"]
-        stale = [key for key, value in tied.items() if type(value) is int and value == before]
-        if stale and before != -1 and now["max_steps"] not in (before, -1):
-            flags = " ".join(f"--{key} {now['max_steps']}" for key in stale)
-            message = (
-                f"trainer.max_steps is now {now['max_steps']}, but {' and '.join(stale)} stayed at "
-                f"{before}. To move with it, add {flags}."
-            )
-            warnings.warn(message, AtlasWarning, stacklevel=2)
-
 
 def changes_rate(changes: list[Change]) -> bool:
-    return any(_RATE.fullmatch(change.key) for change in changes)
+    return any(change.is_of(*_RATE) for change in changes)
 
 
 class NewRate(Callback):
@@ -165,7 +151,7 @@ class NewRate(Callback):
             state["param_groups"] = optimizer.state_dict()["param_groups"]
 
 
-def _settings_of_python_run(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+def _model_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint from a user's own Trainer has the model's arguments, and nothing else."""
     arguments = checkpoint.get("hyper_parameters", {})
     method = checkpoint.get(CHECKPOINT_KEY)
@@ -184,8 +170,8 @@ def _affecting_weights(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[Change]:
-    """A setting that one side lacks came or went with a release: only ADDED_SETTINGS count."""
-    stored, given = dict(walk(before)), dict(walk(now))
+    """A setting that one side lacks came or went with a release, and is no change."""
+    given = dict(walk(now))
 
     def differs(setting: Setting) -> bool:
         old, new = setting.value, given.get(setting.path, setting.value)
@@ -193,15 +179,9 @@ def _changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list
             return "class_path" in old and _shown(old) != _shown(new)
         return setting.path in given and setting.path[-1] != "class_path" and old != new
 
-    added = [
-        Setting(setting.path, ADDED_SETTINGS[setting.key])
-        for setting in walk(now)
-        if setting.key in ADDED_SETTINGS and setting.path not in stored
-        if setting.path[:-1] in stored
-    ]
     return [
         Change(setting.key.replace(".dict_kwargs", ""), setting.value, given[setting.path])
-        for setting in filter(differs, [*walk(before, stop_at=differs), *added])
+        for setting in filter(differs, walk(before, stop_at=differs))
     ]
 
 

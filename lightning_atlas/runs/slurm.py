@@ -3,25 +3,21 @@
 Lightning would save into the folder that all runs share, and load whatever it finds there.
 """
 
-import json
 import os
 import subprocess
-from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import yaml
 from lightning.pytorch.plugins.environments import ClusterEnvironment, SLURMEnvironment
 
-from lightning_atlas.storage import open_text
+from lightning_atlas.runs.folder import has_settings
+from lightning_atlas.runs.observed import digest
 
 
 def name_suffix(command: object) -> str:
     """Ends the name of a run's folder under SLURM. One job may run several commands."""
     job = os.environ.get("SLURM_JOB_ID")
-    digest = sha256(json.dumps(command, default=str).encode()).hexdigest()[:8]
-    return f"-job{job}-{digest}" if job else ""
+    return f"-job{job}-{digest(command)}" if job else ""
 
 
 def earlier_run(root: Path, name: str | None, suffix: str, settings: dict[str, Any]) -> Path | None:
@@ -30,9 +26,7 @@ def earlier_run(root: Path, name: str | None, suffix: str, settings: dict[str, A
         return None
     if name is None:
         return max(root.glob(f"*{suffix}"), default=None)  # Names sort by their time.
-    with suppress(OSError, yaml.YAMLError), open_text(root / name / "config.yaml") as config:
-        return root / name if yaml.safe_load(config) == settings else None
-    return None
+    return root / name if has_settings(root / name, settings) else None
 
 
 def requeue_signal(plugins: list[Any]) -> int | None:

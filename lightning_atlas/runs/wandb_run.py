@@ -12,8 +12,6 @@ from tqdm import tqdm
 
 from lightning_atlas import compat
 from lightning_atlas.errors import AtlasError
-from lightning_atlas.reporting.summary import REPORT_NAME
-from lightning_atlas.reporting.tables import column_names
 from lightning_atlas.runs import wandb_account
 from lightning_atlas.storage import load_tensors
 
@@ -29,7 +27,7 @@ class WandbRun(Callback):
     def __init__(
         self, logger: WandbLogger, config: dict[str, Any], folder: Path, resumed: str | None
     ) -> None:
-        self.logger = logger
+        self.logger, self.folder = logger, folder
         self._identity: dict[str, str] = {}
         # LightningCLI has passed None for every argument, in place of the logger's own defaults.
         init_options, is_offline = compat.wandb_options(logger), compat.wandb_is_offline(logger)
@@ -93,22 +91,11 @@ class WandbRun(Callback):
                 "Run `wandb login --relogin`, or set WANDB_MODE=offline and sync later."
             ) from exception
 
-    def complete(self, summary: dict[str, Any], folder: Path, step: int) -> None:
-        """Add what exists only when the run is over, and close it."""
-        import wandb
-
-        run = self.logger.experiment
-        pages: dict[str, Any] = {
-            f"tables/{name}": _table(rows) for name, rows in summary["tables"].items()
-        }
-        if (report := folder / REPORT_NAME).is_file():
-            pages["report"] = wandb.Html(report.read_text(encoding="utf-8"), inject=False)
-        self.logger.log_metrics(pages, step)
-        facts = ("command", "budget", "data", "notes", "warnings")
-        run.summary.update({name: summary[name] for name in facts})
+    def finish(self, trainer: Trainer) -> None:
+        """Upload the weights if the logger asks for them, and close the run."""
         if compat.wandb_logs_model(self.logger):
-            self._upload("model", sorted(folder.glob("checkpoints/last.ckpt")))
-            self._upload("eigenbasis", sorted(folder.glob("*eigenbasis.pt")))
+            self._upload("model", sorted(self.folder.glob("checkpoints/last.ckpt")))
+            self._upload("eigenbasis", sorted(self.folder.glob("*eigenbasis.pt")))
         self._close(exit_code=0)
 
     def _upload(self, kind: str, paths: list[Path]) -> None:
@@ -129,10 +116,3 @@ class WandbRun(Callback):
             login = "wandb login && " if self._lacks_login else ""
             line = f"{login}wandb sync {shlex.quote(unsynced)}"
             tqdm.write(f"To upload the W&B run: {line}", file=sys.stderr)  # Keeps a bar intact.
-
-
-def _table(rows: list[dict[str, Any]]) -> Any:
-    import wandb
-
-    columns: list[Any] = column_names(rows)
-    return wandb.Table(columns=columns, data=[[row.get(name) for name in columns] for row in rows])

@@ -17,11 +17,9 @@ from torch import Tensor, nn
 
 from lightning_atlas.contracts import LabelledData, PairData, Split, inputs_of
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.fingerprints import has_weights, parameter_norms
-from lightning_atlas.evaluation.frozen_model import Subject, held_still
-from lightning_atlas.evaluation.loaders import datamodule_of, undisturbed
-from lightning_atlas.evaluation.pairs import NUM_PARTS
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+from lightning_atlas.evaluation.digests import has_weights, parameter_norms
+from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.evaluation.subject import Subject, held_still
 from lightning_atlas.storage import check_format, load_tensors, save_tensors
 
 SAMPLE_FILE, SAMPLE_FORMAT = "training_sample.pt", 1
@@ -29,13 +27,7 @@ SAMPLE_FILE, SAMPLE_FORMAT = "training_sample.pt", 1
 _WIDTH = 64
 _QUANTILE, _MARGIN = 0.99, 1.5
 _JUDGED_PER_BATCH = 32
-_LARGEST_MEAN_SQUARE = 10
-"""Of the eigenfunctions, whose mean square is 1 on the training data."""
-_CAUSES = {
-    "levels": "their channels' means, spreads and roughness",
-    "features": "their features",
-    "eigenfunctions": "their eigenfunctions",
-}
+_CAUSES = {"levels": "their channels' means, spreads and roughness", "features": "their features"}
 
 
 class TrainingSample(Callback):
@@ -53,15 +45,9 @@ class TrainingSample(Callback):
 
 
 class FarInputs:
-    """Watches the inputs of a prediction. `doubts` then says if most of them are far.
+    """Watches the inputs of `model`, loaded from `checkpoint`, and says if most are far."""
 
-    Args:
-        checkpoint: The file of the weights, within its run's folder.
-        model: The model, with its weights.
-        basis: A coarser guide, for a run that saved no sample.
-    """
-
-    def __init__(self, checkpoint: Path, model: nn.Module, basis: Eigenbasis | None) -> None:
+    def __init__(self, checkpoint: Path, model: nn.Module) -> None:
         self._spaces: dict[str, dict[str, Tensor]] = {}
         if (path := checkpoint.absolute().parent.parent / SAMPLE_FILE).is_file():
             try:
@@ -69,21 +55,16 @@ class FarInputs:
             except InputError as error:
                 message = f"Inputs far from the training data may go unnoticed. {error}"
                 warnings.warn(message, AtlasWarning, stacklevel=2)
-        self._basis = None if self._spaces else basis
         self._is_far: dict[str, list[Tensor]] = {}
 
     def see(self, subject: Subject, inputs: Tensor, features: Tensor | None = None) -> None:
         """Judge some rows of a batch. Pass its features if they are at hand."""
         rows = slice(None, None, 1 + (len(inputs) - 1) // _JUDGED_PER_BATCH)
-        inputs = inputs[rows]
-        if self._basis is not None:
-            squares = subject.call(self._basis, inputs).square().mean(1)
-            self._is_far.setdefault("eigenfunctions", []).append(squares > _LARGEST_MEAN_SQUARE)
         for name, space in self._spaces.items():
             if name == "levels":
-                values = _levels(inputs)
+                values = _levels(inputs[rows])
             else:
-                values = subject.features(inputs) if features is None else features[rows]
+                values = subject.features(inputs[rows]) if features is None else features[rows]
             if values.shape[1] == len(space["projection"]):  # A model may take several sizes.
                 is_far = _distances(values, space) > space["limit"]
                 self._is_far.setdefault(name, []).append(is_far)
@@ -125,15 +106,11 @@ def _sample_content(subject: Subject, data: Any) -> dict[str, Any]:
 
 def _some_inputs(data: Any, split: Split) -> Iterator[Tensor]:
     """Views, and labelled inputs too: those may be whole images, as `predict` gets them."""
-    for part in range(NUM_PARTS):
-        pairs = data.pair_batches(split, 256 if split == "train" else 48, (part, NUM_PARTS))
-        yield from map(inputs_of, undisturbed(pairs, split))
+    yield from map(inputs_of, data.pair_batches(split, 1024 if split == "train" else 192))
     if isinstance(data, LabelledData) and data.label_variables():
-        batches = undisturbed(data.labelled_batches(split), split)
-        count = 3 if split == "train" else 1
+        batches, count = data.labelled_batches(split), 3 if split == "train" else 1
         if isinstance(batches, Sequence):
-            step = max(len(batches) // count, 1)
-            batches = [batches[index] for index in range(0, len(batches), step)[:count]]
+            batches = [batches[len(batches) * index // count] for index in range(count)]
         yield from map(inputs_of, islice(batches, count))
 
 

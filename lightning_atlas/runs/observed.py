@@ -1,0 +1,135 @@
+"""The settings of a run that has no config file, read from its objects and laid out as one.
+
+Numbers stay readable, and so do the plain arguments of our own classes. The rest goes into a
+digest, since it can be long or hold secrets.
+"""
+
+import inspect
+import json
+import math
+from collections.abc import Mapping
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning import LightningModule, Trainer
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from lightning_atlas.contracts import HasBenchmark, HasBudget
+from lightning_atlas.runs.provenance import Stage
+
+_DEEPEST, _MOST_ITEMS, _MOST_ENTRIES = 6, 100, 3
+_INCIDENTAL = ("random_state", "num_workers", "trainer", "training", "data_history", "results")
+"""Attributes that differ between the seeds of one experiment, as any `*seed` does."""
+_TRAINER_SETTINGS = (
+    *("max_steps", "max_epochs", "limit_train_batches", "accumulate_grad_batches", "precision"),
+    *("gradient_clip_val", "gradient_clip_algorithm"),
+)
+
+
+def of_model(module: LightningModule) -> dict[str, Any]:
+    layers = [plain(layer) for layer in module.modules() if layer is not module]
+    weights = [weight for weight in module.parameters() if not nn.parameter.is_lazy(weight)]
+    sizes = [(weight.shape, weight.requires_grad) for weight in weights]
+    hyperparameters = {k: v for k, v in module.hparams.items() if _matters(str(k))}
+    return plain(hyperparameters) | described(module) | {"layers": digest([layers, sizes])}
+
+
+def of_training(trainer: Trainer) -> dict[str, Any]:
+    """Call it before training, or a checkpoint, has changed the optimizers."""
+    groups = [
+        plain(group | {"params": None, "optimizer": type(optimizer)})
+        for optimizer in trainer.optimizers
+        for group in optimizer.param_groups
+    ]
+    schedulers = [(described(c.scheduler), c.interval) for c in trainer.lr_scheduler_configs]
+    rates = [group.get("initial_lr", group.get("lr")) for group in groups]
+    optimizers = {"rates": rates, "optimizers": digest([groups, schedulers])}
+    return {
+        "model": of_model(trainer.lightning_module) | optimizers,
+        "trainer": {name: plain(getattr(trainer, name)) for name in _TRAINER_SETTINGS},
+    }
+
+
+def of_data(data: object | None) -> dict[str, Any]:
+    """Only the constructor's arguments say which data it is: `setup` may change the rest."""
+    if data is None:
+        return {}
+    attributes = None if _is_ours(data) else digest(plain(data))
+    return {"data": described(data, only_arguments=True), "data_attributes": attributes}
+
+
+def stage_of(config: Mapping[str, Any], data: object | None) -> Stage:
+    stage = Stage.of(config, data.benchmark().task if isinstance(data, HasBenchmark) else "")
+    stage.fingerprint = data.budget().get("fingerprint") if isinstance(data, HasBudget) else None
+    return stage
+
+
+def described(value: object, only_arguments: bool = False) -> dict[str, Any]:
+    """An object's class, its readable attributes, and a digest of its other public ones."""
+    is_ours, attributes = _is_ours(value), dict(getattr(value, "__dict__", {}))
+    if only_arguments or is_ours:
+        names = inspect.signature(type(value).__init__).parameters
+        given = dict(getattr(value, "hparams", {})) | attributes
+        attributes = {name: given[name] for name in names if name in given}
+    shown, others = {}, {}
+    for name, attribute in attributes.items():
+        if is_ours and _is_plain(attribute) and (only_arguments or _matters(name)):
+            shown[name] = plain(attribute)
+        elif _matters(name):
+            is_readable = isinstance(attribute, int | float) or name == "path"
+            (shown if is_readable else others)[name] = plain(attribute)
+    return {"class_path": plain(type(value)), "init_args": shown, "others": digest(others)}
+
+
+def plain(value: Any, depth: int = _DEEPEST) -> Any:
+    """Any value as JSON data, without memory addresses. Of large values only the size is kept."""
+    inner = partial(plain, depth=depth - 1)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if inspect.isclass(value) or inspect.isroutine(value):
+        return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')}"
+    if depth == 0 or nn.parameter.is_lazy(value):
+        return plain(type(value))
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        is_small = math.prod(value.shape) <= _MOST_ENTRIES
+        return inner(value.tolist()) if is_small else f"array {list(value.shape)}"
+    if isinstance(value, Mapping):
+        return {str(key): inner(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        if len(value) > _MOST_ITEMS:
+            return f"{len(value)} items"
+        items = [inner(item) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(items, key=str)
+    if isinstance(value, DataLoader):
+        return inner([value.dataset, value.batch_size, value.drop_last, value.collate_fn])
+    if isinstance(value, partial):
+        return inner([value.func, value.args, value.keywords])
+    attributes = {k: v for k, v in getattr(value, "__dict__", {}).items() if _matters(k)}
+    if isinstance(value, nn.Module) and depth < _DEEPEST:  # Such as a data set's transforms.
+        attributes |= dict(value.named_children())
+    if attributes:
+        return {"class_path": plain(type(value))} | {k: inner(v) for k, v in attributes.items()}
+    return plain(type(value)) if " at 0x" in str(value) else str(value)
+
+
+def digest(settings: Any) -> str:
+    return sha256(json.dumps(settings, default=str).encode()).hexdigest()[:8]
+
+
+def _is_ours(value: object) -> bool:
+    return type(value).__module__.startswith("lightning_atlas.")
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return len(value) <= _MOST_ITEMS and all(map(_is_plain, items))
+    return value is None or isinstance(value, int | float | str | Path | np.generic)
+
+
+def _matters(name: str) -> bool:
+    return not (name.startswith("_") or name.endswith("seed") or name in _INCIDENTAL)

@@ -1,0 +1,99 @@
+"""How a run's weights were trained, and whether on the data that they are scored on."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning_atlas.recipes.experiment_keys import as_word, comparable_settings, is_incidental
+
+UNKNOWN_DATA, PLAIN_LOADERS = "unknown data", "DataLoader"
+NAMING_KEYS = ("data.game", "data.path", "data.k")
+"""The settings that make up the name of the data."""
+_DRAWS_BATCHES = ("data.negatives_from", "data.pretrain_on_all")
+_KEEPS_DATA = ("data.batch_size", "data.seed", *NAMING_KEYS, *_DRAWS_BATCHES)
+_CHANGES_TRAINING = ("model.", "trainer.precision", "trainer.gradient_clip_", *_DRAWS_BATCHES)
+
+
+@dataclass
+class Stage:
+    """The data and the settings of a stretch of training, or of scoring."""
+
+    data: str = UNKNOWN_DATA
+    """The benchmark's task, the user's path, or the kind of data."""
+    fingerprint: str | None = None
+    """A hash of the contents, where the data has one."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """By dotted key, as they would be typed. Empty if they are not recorded."""
+    until_step: int | None = None
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], task: str = "") -> "Stage":
+        settings = {
+            key: as_word(value)
+            for key, value in comparable_settings(config)
+            if key == "data.seed" or not is_incidental(key)
+        }
+        settings["data"] = settings.get("data", PLAIN_LOADERS).rpartition(".")[2]
+        name = settings["data"].removesuffix("DataModule")
+        name += f" k={settings['data.k']}" if "data.k" in settings else ""
+        if settings.get("data.path", "null") != "null":
+            name = os.path.normpath(settings["data.path"])
+        return cls(task or name, None, settings)
+
+    def other_data(self, other: "Stage") -> str | None:
+        """This stage's data in words, or None if `other` has the same data."""
+        details = self._differences(other, _chooses_data)
+        is_same = has_same_name = self.data == other.data
+        if self.fingerprint and other.fingerprint:  # Files can be moved, or edited in place.
+            is_same = self.fingerprint == other.fingerprint
+            if has_same_name and not is_same:
+                details.append(f"contents {self.fingerprint[:8]}")
+        if is_same and not details:
+            return None
+        return f"{self.data} ({', '.join(details)})" if details else self.data
+
+    def other_training(self, other: "Stage") -> list[str]:
+        """The settings, such as the learning rate, with which only this stage trained."""
+        return self._differences(other, lambda key: key.startswith(_CHANGES_TRAINING))
+
+    def _differences(self, other: "Stage", matters: Callable[[str], bool]) -> list[str]:
+        """A setting that one side lacks belongs to another class, or to another release."""
+        shared = sorted(filter(matters, self.settings.keys() & other.settings.keys()))
+        return [f"{k}={self.settings[k]}" for k in shared if self.settings[k] != other.settings[k]]
+
+
+@dataclass
+class Training:
+    """What made the weights."""
+
+    seed: int | None = None
+    is_final: bool = False
+    """False for a checkpoint from the middle of a run."""
+    stages: list[Stage] = field(default_factory=list)
+    """A resumed run begins a new one if its data or its way of training differ."""
+
+    def begin(self, stage: Stage, seed: int | None) -> None:
+        """Call it at a run's first training step."""
+        if not self.stages:
+            self.seed = seed
+        elif not (self.stages[-1].other_data(stage) or self.stages[-1].other_training(stage)):
+            self.stages.pop()
+        self.stages.append(stage)
+
+    def data_other_than(self, scored: Stage) -> str | None:
+        """The data of all stages in words, or None if that is just the scored data."""
+        last_steps: list[tuple[str | None, int | None]] = []
+        for stage in self.stages:
+            name = stage.other_data(scored)
+            if last_steps and last_steps[-1][0] == name:
+                last_steps.pop()
+            last_steps.append((name, stage.until_step))
+        if not any(name for name, _ in last_steps):
+            return None
+        earlier = [f"{name or scored.data} until step {step}" for name, step in last_steps[:-1]]
+        return ", then ".join([*earlier, last_steps[-1][0] or scored.data])
+
+
+def _chooses_data(key: str) -> bool:
+    return key.partition(".")[0] == "data" and key not in _KEEPS_DATA

@@ -1,0 +1,142 @@
+"""Reading from a Trainer what belongs in its run's record."""
+
+import os
+import platform
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.metadata import version
+from math import isfinite
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_atlas import __version__
+from lightning_atlas.contracts import HasBenchmark, HasBudget, Split
+from lightning_atlas.errors import warnings_of
+from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.gpu.fast_path import fast_path_of
+from lightning_atlas.results import HasResults, Result, Score
+from lightning_atlas.runs.checkpoints import is_last_step
+from lightning_atlas.runs.observed import plain
+from lightning_atlas.runs.record import OWN_HEADLINE, OWN_METRICS, RunRecord
+
+
+def add_losses(record: RunRecord, trainer: Any, outputs: Any) -> None:
+    """Extend the training curves. `outputs` is what `training_step` returned."""
+    step, interval = trainer.global_step, trainer.log_every_n_steps or 50
+    if step > interval and step % interval:  # Reading a number from a GPU waits for it.
+        return
+    losses = {k: v for k, v in trainer.callback_metrics.items() if k.startswith("train/")}
+    if (returned := outputs.get("loss") if isinstance(outputs, dict) else outputs) is not None:
+        losses["train/loss"] = returned * trainer.accumulate_grad_batches  # Lightning divided it.
+    for name, value in _finite(_numbers(losses)).items():
+        record.curves.setdefault(name, {})[step] = value
+
+
+def add_scores(record: RunRecord, trainer: Any, logged_before: Mapping[str, Any]) -> None:
+    """Keep the validation or the test that has just ended, in place of the one before."""
+    split: Split = "test" if trainer.testing else "val"
+    record.results[split] = {}
+    add_findings(record, trainer)
+    measured = record.scores(split)
+    # Lightning makes a new tensor for each metric that is logged again.
+    new = {k: v for k, v in trainer.callback_metrics.items() if v is not logged_before.get(k)}
+    logged = _finite(_numbers(new)).items()
+    own = {k.removeprefix(f"{split}/").removeprefix(f"{split}_"): v for k, v in logged}
+    scores = {
+        name: Score(value, headline=None if "/" in name else OWN_HEADLINE)
+        for name, value in own.items()
+        if name.removeprefix("untrained/") not in measured
+    }
+    record.results[split][OWN_METRICS] = Result(scores)
+    for name, score in (measured | scores).items():
+        if trainer.state.fn == "fit" and score.headline is not None:
+            points = {f"val/{name}": score.value, f"val/untrained/{name}": score.control}
+            for curve, value in _finite(points).items():
+                record.curves.setdefault(curve, {})[trainer.global_step] = value
+
+
+def add_findings(record: RunRecord, trainer: Any) -> None:
+    """Gather the metrics, each measurement's results, and the warnings of every part."""
+    seen: Counter[str] = Counter()
+    for callback in (c for c in trainer.callbacks if isinstance(c, HasResults)):
+        seen[kind := type(callback).__name__] += 1
+        name = kind if seen[kind] == 1 else f"{kind} {seen[kind]}"
+        for split, result in _results_of(callback).items():
+            scores = {k: score for k, score in result.scores.items() if isfinite(score.value)}
+            record.results.setdefault(split, {})[name] = replace(result, scores=scores)
+    metrics = record.metrics | _numbers(trainer.callback_metrics)
+    record.metrics = dict(sorted(_finite(metrics).items()))
+    module, data = trainer.lightning_module, datamodule_of(trainer)
+    parts = [data, *module.modules(), trainer, trainer.precision_plugin, *trainer.callbacks]
+    warnings = [message for part in parts for message in warnings_of(part)]
+    if broken := sorted(metrics.keys() - record.metrics.keys()):
+        warnings.append(f"Not finite, and left out of the summary: {', '.join(broken)}.")
+    record.run_warnings = list(dict.fromkeys(record.run_warnings + warnings))
+    if isinstance(notes := getattr(module, "notes", None), list):
+        record.run_notes = list(dict.fromkeys([*record.run_notes, *map(str, notes)]))
+
+
+def add_facts(record: RunRecord, trainer: Any) -> None:
+    """Describe the model, the data, the libraries and the machine."""
+    module, data = trainer.lightning_module, datamodule_of(trainer)
+    record.method, record.model = type(module).__name__, plain(dict(module.hparams))
+    record.data_module = record.scored_on.settings["data"]
+    record.data = dict(data.budget()) if isinstance(data, HasBudget) else {}
+    record.benchmark = data.benchmark() if isinstance(data, HasBenchmark) else None
+    record.versions = {"lightning-atlas": __version__, "python": platform.python_version()}
+    record.versions |= {name: version(name) for name in ("torch", "lightning", "numpy", "ale-py")}
+    device = trainer.strategy.root_device
+    record.hardware = {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "processes": trainer.world_size,
+        "precision": trainer.precision,
+        "cpu_cores": os.cpu_count(),
+        "threads": torch.get_num_threads(),
+        "platform": platform.platform(),
+    }
+    if fast_path := fast_path_of(trainer):
+        record.hardware["fast_path"] = ", ".join(sorted(fast_path.in_use)) or "none"
+
+
+def saves_result(trainer: Any) -> bool:
+    """Whether a checkpoint saved now is the last, or the one that a validation score chooses."""
+    saver = trainer.checkpoint_callbacks[-1] if trainer.checkpoint_callbacks else None
+    keeps_best = getattr(saver, "monitor", None) and getattr(saver, "save_top_k", None) == 1
+    return bool(keeps_best or trainer.should_stop or is_last_step(trainer))
+
+
+def file_of_weights(trainer: Any) -> Path | None:
+    """The checkpoint that was scored, or the one that Lightning's `ModelCheckpoint` kept."""
+    saver = trainer.checkpoint_callback
+    kept = getattr(saver, "last_model_path", None) or getattr(saver, "best_model_path", None)
+    path = kept if trainer.state.fn == "fit" else trainer.ckpt_path
+    return Path(path).absolute() if path else None
+
+
+def global_batch_size(trainer: Any) -> int | None:
+    for source in (trainer.train_dataloader, datamodule_of(trainer)):
+        if type(size := getattr(source, "batch_size", None)) is int:
+            return size * trainer.world_size * trainer.accumulate_grad_batches
+    return None
+
+
+def _results_of(callback: HasResults) -> dict[Split, Result]:
+    """A user's callback may keep anything under that name."""
+    found = callback.results if isinstance(callback.results, dict) else {}
+    return {split: result for split, result in found.items() if isinstance(result, Result)}
+
+
+def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    return {
+        name: float(value.detach() if torch.is_tensor(value) else value)
+        for name, value in metrics.items()
+        if isinstance(value, Real) or (torch.is_tensor(value) and value.numel() == 1)
+    }
+
+
+def _finite(values: Mapping[str, float | None]) -> dict[str, float]:
+    return {name: value for name, value in values.items() if value is not None and isfinite(value)}
