@@ -41,8 +41,6 @@ class Score:
     """On other data than the run trained on: "as saved", "adapted without labels" or "refitted"."""
     follows_benchmark: bool = False
     """Whether it is the data's benchmark metric, uncapped, so it may stand by published ones."""
-    measurement: str = ""
-    """Which callback found it. The record fills it in, so that each gets rows in a table."""
 
 
 @dataclass
