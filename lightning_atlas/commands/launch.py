@@ -2,8 +2,9 @@
 
 import inspect
 import os
+import sys
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
@@ -18,32 +19,41 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from lightning_atlas import compat, distributed
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import InputError, warn
+from lightning_atlas.limits import require_memory
 
 _INHERITED_NAME = "LIGHTNING_ATLAS_RUN_NAME"
 _ALL_DEVICES = ("auto", -1, "-1")
+_BYTES_PER_PROCESS = 400e6  # Python with torch and Lightning.
 
 
-class _Cluster(NamedTuple):
-    """Processes that something other than Lightning has started."""
-
-    launcher: str
-    environment: ClusterEnvironment
-    per_node: int
+def accelerator(given: Any) -> Any:
+    """`auto` leaves out Apple's GPU for a run that needs DDP or float64, since it has neither."""
+    needs_more = _asks_for_ddp(given) or str(given.precision).startswith("64")
+    is_mac = given.accelerator == "auto" and MPSAccelerator.is_available()
+    return "cpu" if is_mac and (needs_more or _cluster(given)) else given.accelerator
 
 
 def trainer_options(given: Any) -> dict[str, Any]:
     """The Trainer arguments that replace those in `given`. Refuses a launch that would go wrong."""
-    _refuse_spawning(given.strategy)
+    is_spawned = str(given.strategy).startswith(("ddp_spawn", "ddp_fork", "ddp_notebook"))
+    if is_spawned or compat.trains_in_copies(given.strategy):
+        raise InputError(
+            "That trainer.strategy trains in copies of this process, and the run's summary would "
+            "end with them. Use --trainer.strategy ddp."
+        )
     cluster = _cluster(given)
-    if cluster is None:
-        _require_other_nodes(given.num_nodes)
+    if not cluster and given.num_nodes > 1 and not {"MASTER_ADDR", "MASTER_PORT"} <= {*os.environ}:
+        raise InputError(
+            f"trainer.num_nodes is {given.num_nodes}, and nothing has started the other nodes. "
+            "Use torchrun or srun, or set --trainer.num_nodes 1."
+        )
+    job = f"A run with trainer.devices={given.devices}"
+    require_memory(_BYTES_PER_PROCESS * (_count(given.devices) or 1), job, "Lower it.")
     options = _cluster_options(cluster, given) if cluster else {}
     if options or _asks_for_ddp(given):
         # DDP warns about a one-channel first layer, whose two memory layouts are identical.
         warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
-        if given.accelerator == "auto" and MPSAccelerator.is_available():
-            options["accelerator"] = "cpu"  # Apple's GPUs have no DDP.
         if given.strategy == "ddp":
             options["strategy"] = _lean_ddp()
     if given.sync_batchnorm and (given.accelerator == "cpu" or not CUDAAccelerator.is_available()):
@@ -54,8 +64,7 @@ def trainer_options(given: Any) -> dict[str, Any]:
 def shared_name(proposal: str, given: Any) -> str:
     """Give every process the run name that rank 0 proposes. Call it before making the Trainer."""
     if cluster := _cluster(given):
-        environment = cluster.environment
-        return _meet(proposal, environment, environment.global_rank(), environment.world_size())
+        return _meet(proposal, cluster, cluster.global_rank(), cluster.world_size())
     environment = LightningEnvironment()
     if environment.local_rank() > 0:  # Lightning runs the command again for each further device.
         return os.environ.get(_INHERITED_NAME, proposal)
@@ -67,17 +76,12 @@ def shared_name(proposal: str, given: Any) -> str:
 def warn_of_batch_norm(trainer: Trainer, model: nn.Module, sync_batchnorm: bool) -> None:
     """Say so when each process will normalise its own share of the batch."""
     on_gpus = trainer.strategy.root_device.type == "cuda"
-    if trainer.world_size == 1 or not trainer.is_global_zero or (on_gpus and sync_batchnorm):
-        return
     kinds = {type(layer) for layer in model.modules() if compat.is_batch_norm(layer)}
-    if kinds - {nn.SyncBatchNorm}:
+    is_shared = (on_gpus and sync_batchnorm) or kinds <= {nn.SyncBatchNorm}
+    if trainer.world_size > 1 and trainer.is_global_zero and not is_shared:
         cure = "Add --config ddp.yaml." if on_gpus else "Use GPUs, or an encoder without BatchNorm."
-        warnings.warn(
-            "BatchNorm sees only each process's share of the batch, so the result depends on the "
-            f"number of processes. {cure}",
-            AtlasWarning,
-            stacklevel=2,
-        )
+        cause = "BatchNorm sees only each process's share of the batch"
+        warn(model, f"{cause}, so the result depends on the number of processes. {cure}")
 
 
 def _asks_for_ddp(given: Any) -> bool:
@@ -94,61 +98,42 @@ def _count(devices: Any) -> int | None:
     return devices if isinstance(devices, int) else len(devices)
 
 
-def _refuse_spawning(strategy: Any) -> None:
-    is_named = str(strategy).startswith(("ddp_spawn", "ddp_fork", "ddp_notebook"))
-    if is_named or compat.trains_in_copies(strategy):
-        raise InputError(
-            "That trainer.strategy trains in copies of this process, and the run's summary would "
-            "end with them. Use --trainer.strategy ddp."
-        )
-
-
-def _cluster(given: Any) -> _Cluster | None:
+def _cluster(given: Any) -> ClusterEnvironment | None:
+    """The environment of processes that torchrun or SLURM has started."""
     if TorchElasticEnvironment.detect():
-        return _Cluster("torchrun", TorchElasticEnvironment(), int(os.environ["LOCAL_WORLD_SIZE"]))
+        return TorchElasticEnvironment()
     if not SLURMEnvironment.detect():
         return None
-    tasks, nodes = (int(os.environ.get(name, 1)) for name in ("SLURM_NTASKS", "SLURM_NNODES"))
-    if not _asks_for_ddp(given) and given.devices not in _ALL_DEVICES:
-        if tasks > 1 and "SLURM_STEP_ID" in os.environ:
-            raise InputError(
-                f"srun started {tasks} processes, and each would train alone. Add --config "
-                "ddp.yaml, or use a job array for separate runs."
-            )
-        return None
-    if tasks > 1 and "SLURM_NTASKS_PER_NODE" not in os.environ:
+    if _asks_for_ddp(given) or given.devices in _ALL_DEVICES:
+        return SLURMEnvironment()  # It refuses --ntasks without --ntasks-per-node.
+    if (tasks := int(os.environ["SLURM_NTASKS"])) > 1 and "SLURM_STEP_ID" in os.environ:
         raise InputError(
-            f"Lightning needs SLURM's tasks for each node. Replace --ntasks={tasks} with "
-            f"--ntasks-per-node={max(tasks // nodes, 1)}."
+            f"srun started {tasks} processes, and each would train alone. Add --config ddp.yaml, "
+            "or use a job array for separate runs."
         )
-    return _Cluster("SLURM", SLURMEnvironment(), tasks // nodes)
+    return None
 
 
-def _cluster_options(cluster: _Cluster, given: Any) -> dict[str, Any]:
-    processes, per_node = cluster.environment.world_size(), cluster.per_node
+def _cluster_options(cluster: ClusterEnvironment, given: Any) -> dict[str, Any]:
+    processes = cluster.world_size()
+    if isinstance(cluster, SLURMEnvironment):
+        launcher, per_node = "SLURM", processes // int(os.environ.get("SLURM_NNODES", 1))
+    else:
+        launcher, per_node = "torchrun", int(os.environ["LOCAL_WORLD_SIZE"])
     if not per_node or processes % per_node:
-        raise InputError(f"{cluster.launcher} must start equally many processes on every node.")
+        raise InputError(f"{launcher} must start equally many processes on every node.")
     num_nodes, devices = processes // per_node, _count(given.devices)
     if devices not in (None, 1, per_node) or given.num_nodes not in (1, num_nodes):
         raise InputError(
-            f"{cluster.launcher} started {per_node} process(es) on each of {num_nodes} node(s), "
+            f"{launcher} started {per_node} process(es) on each of {num_nodes} node(s), "
             f"but trainer.devices is {given.devices} and trainer.num_nodes is {given.num_nodes}. "
             "Start that many, or set --trainer.devices auto --trainer.num_nodes 1 to follow it."
         )
-    if cluster.launcher == "SLURM" and processes > 1 and "SLURM_STEP_ID" not in os.environ:
-        message = f"Waiting for {processes} SLURM tasks. Put srun before the command to start them."
-        warnings.warn(message, AtlasWarning, stacklevel=2)
+    if launcher == "SLURM" and processes > 1 and "SLURM_STEP_ID" not in os.environ:
+        print(f"Waiting for {processes} tasks. Put srun before the command.", file=sys.stderr)
     if processes == 1 and devices == 1:
         return {}
     return {"devices": given.devices if devices == per_node else per_node, "num_nodes": num_nodes}
-
-
-def _require_other_nodes(num_nodes: int) -> None:
-    if num_nodes > 1 and not {"MASTER_ADDR", "MASTER_PORT"} <= set(os.environ):
-        raise InputError(
-            f"trainer.num_nodes is {num_nodes}, and nothing has started the other nodes. "
-            "Use torchrun or srun, or set --trainer.num_nodes 1."
-        )
 
 
 def _lean_ddp() -> DDPStrategy:

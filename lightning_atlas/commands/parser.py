@@ -1,6 +1,7 @@
 """From a command line to checked settings, for `fit`, `validate`, `test` and `predict`."""
 
 import inspect
+import json
 from argparse import ArgumentError
 from typing import Any
 
@@ -13,10 +14,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lightning_atlas import compat
 from lightning_atlas.commands.budget import validate_by_epochs, with_one_limit
-from lightning_atlas.commands.parse_errors import explain
+from lightning_atlas.commands.refusals import parser_refusal
 from lightning_atlas.commands.setting_checks import check_settings
-from lightning_atlas.recipes.finding import CommandLine
-from lightning_atlas.recipes.sources import with_lists_replaced
+from lightning_atlas.errors import InputError, did_you_mean
+from lightning_atlas.recipes.command_line import Option
+from lightning_atlas.recipes.experiment_keys import plain_key
+from lightning_atlas.runs.checkpoints import EVERY_SECONDS
+from lightning_atlas.runs.migrations import with_current_classes
 
 _TRAINER_DEFAULTS = {
     "trainer.default_root_dir": "runs",
@@ -25,6 +29,14 @@ _TRAINER_DEFAULTS = {
     "trainer.log_every_n_steps": 10,
     "trainer.devices": 1,  # More devices change the global batch, so users opt in with ddp.yaml.
 }
+_OUR_OPTIONS: dict[str, tuple[Any, Any, str]] = {
+    "--seed_everything": (bool | int, 0, "The seed, or true for a random one."),
+    "--checkpoint_every_seconds": (float, EVERY_SECONDS, "How often fit rewrites last.ckpt."),
+    "--checkpoint_every_n_steps": (int | None, None, "Also rewrite it every so many steps."),
+    "--run_name": (str | None, None, "The run's folder. Default: the recipe and the time."),
+    "--figure_format": (str | None, None, "pdf or svg: also save every figure in this format."),
+}
+_CALLBACKS = "trainer.callbacks"
 
 
 def make_parser(command: str) -> LightningArgumentParser:
@@ -33,15 +45,15 @@ def make_parser(command: str) -> LightningArgumentParser:
     parser = LightningArgumentParser(
         prog=f"lightning-atlas {command}",
         description=str(inspect.getdoc(getattr(Trainer, command))).partition("\n\n")[0],
+        epilog=f"To reach one callback, name it: --{_CALLBACKS}.KernelPCA.num_pairs 6000",
         dump_header=[f"lightning.pytorch=={lightning.__version__}"],
         parser_mode="omegaconf+",
         exit_on_error=False,
         allow_abbrev=False,  # Or argparse would take a misspelt flag for the start of another.
     )
     parser.add_argument("-c", "--config", action="config", help="A recipe or an overlay, in YAML.")
-    parser.add_argument(
-        "--seed_everything", type=bool | int, default=0, help="The seed, or true for a random one."
-    )
+    for flag, (kind, default, text) in _OUR_OPTIONS.items():
+        parser.add_argument(flag, type=kind, default=default, help=text)
     parser.add_lightning_class_args(Trainer, "trainer")
     parser.set_defaults(_TRAINER_DEFAULTS)
     # typing's cache can reorder this union to float first, and 1 batch would become 1.0, or all.
@@ -49,34 +61,24 @@ def make_parser(command: str) -> LightningArgumentParser:
     compat.set_option_types(parser, "trainer.overfit_batches", int | float)
     parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True)
     parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True, required=False)
-    parser.add_argument(
-        "--checkpoint_every_n_steps",
-        type=int,
-        default=1000,
-        help="How often fit rewrites checkpoints/last.ckpt. It also does before a validation.",
-    )
-    parser.add_argument(
-        "--run_name",
-        type=str | None,
-        help="The run's folder under trainer.default_root_dir. Default: recipe and time.",
-    )
-    parser.add_argument(
-        "--figure_format",
-        type=str | None,
-        help="pdf or svg: also save every figure in this format, beside its PNG.",
-    )
     parser.add_method_arguments(Trainer, command, skip={*LightningCLI.subcommands()[command]})
     if command == "predict":
-        parser.add_argument("--output", default="predictions.npz", help="The file to write.")
+        parser.add_argument("--output", type=str | None, help="Default: a new predictions.npz.")
     return parser
 
 
-def parse_settings(parser: LightningArgumentParser, line: CommandLine) -> Namespace:
+def parse_settings(parser: LightningArgumentParser, options: list[Option]) -> Namespace:
     """Parse and check the settings, or raise InputError. No model, data or Trainer is built."""
     try:
-        settings = parser.parse_args(with_lists_replaced(with_one_limit(line)).for_parser()[1:])
+        settings = parser.parse_args(_words(_with_callbacks_named(parser, with_one_limit(options))))
     except (ArgumentError, OmegaConfBaseException) as error:
-        raise explain(error, line, [*parser.get_defaults().keys(), "print_config"]) from None
+        if any({"model", "model.help"} & option.settings.keys() for option in options):
+            flags = [*parser.get_defaults().keys(), "print_config"]
+            raise parser_refusal(str(error), options, flags) from None
+        raise InputError(
+            "No config names a model. Start with a recipe, as in --config dim_ua.yaml, or with a "
+            "run, as in --ckpt_path RUN/checkpoints/last.ckpt."
+        ) from None
     validate_by_epochs(settings.trainer)
     check_settings(settings)
     return settings
@@ -89,3 +91,37 @@ def settings_to_save(
     dropped = {"run_name", "verbose"} | ({"ckpt_path"} if command == "fit" else set())
     plain = yaml.safe_load(parser.dump(settings, skip_none=False))
     return {key: value for key, value in plain.items() if value is not None and key not in dropped}
+
+
+def _words(options: list[Option]) -> list[str]:
+    return [with_current_classes(word) for option in options for word in option.for_parser()]
+
+
+def _with_callbacks_named(parser: LightningArgumentParser, options: list[Option]) -> list[Option]:
+    """Turn each `--trainer.callbacks.NAME.argument` into a list that changes only those items.
+
+    jsonargparse's own flag reaches only the last callback, but it merges lists of equal length.
+    """
+    keys = [plain_key(option.flag) for option in options]
+    named = [o for o, key in zip(options, keys, strict=True) if _names_callback(key) and o.value]
+    others = [option for option in options if option not in named]
+    if not named:
+        return options
+    silent = [option for option in others if option.flag != "--print_config"]
+    callbacks = compat.parse_incomplete(parser, _words(silent)).trainer.callbacks or []
+    callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
+    names = [(c.class_path.rpartition(".")[2], c.get("init_args.name")) for c in callbacks]
+    for option in named:
+        name, _, argument = plain_key(option.flag).removeprefix(f"{_CALLBACKS}.").partition(".")
+        if not any(name in own for own in names):
+            known = dict.fromkeys(filter(None, (word for own in names for word in own)))
+            hint = did_you_mean(name, known) if known else f"Add it with --{_CALLBACKS}+={name}."
+            raise InputError(f"{option.flag}: the run has no callback {name!r}. {hint}")
+        change = {"init_args": {argument: option.value}}
+        items = [change if name in own else {} for own in names]
+        others.append(Option(f"--{_CALLBACKS}", json.dumps(items)))
+    return others
+
+
+def _names_callback(key: str) -> bool:
+    return key.startswith(f"{_CALLBACKS}.") and key.split(".")[3:] != [] and ".help" not in key

@@ -1,97 +1,67 @@
 """`lightning-atlas predict`: a checkpoint's outputs for a data set, in one `.npz` file."""
 
-import warnings
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lightning import LightningDataModule, LightningModule, Trainer
+from lightning import LightningModule
 
-from lightning_atlas.callbacks.kernel_pca import KernelPCA
+from lightning_atlas.callbacks import KernelPCA
 from lightning_atlas.callbacks.prediction_writer import write_predictions
 from lightning_atlas.contracts import LabelledData, inputs_of
-from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.sampling import Batches
-from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.frozen_model import held_still
-from lightning_atlas.evaluation.shift.far_inputs import FarInputs
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis, basis_file
+from lightning_atlas.errors import InputError, warn
+from lightning_atlas.evaluation.eigenbasis import basis_file
+from lightning_atlas.evaluation.subject import held_still
 from lightning_atlas.methods.base import PairMethod
+from lightning_atlas.runs.far_inputs import FarInputs
 from lightning_atlas.runs.restoring import matching_basis, restore_data, restore_model
 from lightning_atlas.storage import load_tensors
 
 
 def predict(
-    trainer: Trainer,
-    model: LightningModule,
-    datamodule: LightningDataModule,
-    ckpt_path: str | None,
-    output: Path,
-) -> Path:
-    """Load the checkpoint into `model` and `datamodule`, and write `output`.
-
-    The trainer gives the device and the precision. One process does all the work, so no others
-    are started, and any that a launcher started return at once.
-    """
+    trainer: Any, model: LightningModule, data: Any, ckpt_path: str | None, output: str | None
+) -> None:
+    """One process does all the work, on the Trainer's device and at its precision."""
+    path = Path(output or "predictions.npz").expanduser()
     if ckpt_path is None:
-        raise InputError(
-            "predict needs trained weights. Add --ckpt_path RUN/checkpoints/last.ckpt."
-        )
-    if output.suffix != ".npz" or output.is_dir():
-        raise InputError(f"--output must name a .npz file, not {output}.")
-    source = getattr(datamodule, "path", None)
-    if source is not None and Path(source).resolve() == output.resolve():
-        raise InputError(
-            f"{output} is the input, and would be overwritten. Choose another --output."
-        )
+        raise InputError("predict needs weights. Add --ckpt_path RUN/checkpoints/last.ckpt.")
+    if path.suffix != ".npz" or path.is_dir():
+        raise InputError(f"--output must name a .npz file, not {path}.")
     if not trainer.is_global_zero:
-        return output
+        return
+    is_input = path.resolve() == Path(getattr(data, "path", None) or "").resolve()
+    if is_input or (path.exists() and output is None):
+        raise InputError(f"{path} would be overwritten. Name the file to write with --output.")
 
     checkpoint = load_tensors(ckpt_path, mmap=True)
-    trainer.accelerator.setup_device(trainer.strategy.root_device)  # type: ignore[union-attr]
+    trainer.accelerator.setup_device(trainer.strategy.root_device)
     restore_model(model, checkpoint, trainer, ckpt_path, "Leave out --config to use the run's own.")
-    _set_up_data(datamodule, checkpoint, ckpt_path)
-    batches = _batches(datamodule)
+    batches = _batches(data, checkpoint)
     if isinstance(model, PairMethod) and isinstance(batches, Sequence) and batches:
         model.check_fits(tuple(batches[0][0].shape[1:]))
-    basis = _saved_basis(trainer, model, Path(ckpt_path))
-    with held_still(model, trainer, datamodule) as subject:
-        write_predictions(subject, batches, output, basis, FarInputs(Path(ckpt_path), model, basis))
-    return output
+    names = [callback.name for callback in trainer.callbacks if isinstance(callback, KernelPCA)]
+    saved = Path(ckpt_path).absolute().parent.parent / basis_file(next(iter(names), "spectrum"))
+    has_basis = names or saved.exists()
+    basis = matching_basis(saved, model, "No eigenfunctions are written.") if has_basis else None
+    far = FarInputs(Path(ckpt_path), model)
+    with held_still(model, trainer, data) as subject:
+        write_predictions(subject, batches, path, basis, partial(far.see, subject))
+    for doubt in far.doubts():
+        warn(model, doubt)
+    print(f"Wrote {path}")
 
 
-def _set_up_data(datamodule: LightningDataModule, checkpoint: dict[str, Any], source: str) -> None:
-    is_restored = restore_data(datamodule, checkpoint)
-    datamodule.prepare_data()
-    datamodule.setup("predict" if hasattr(datamodule, "prediction_batches") else "test")
-    if not is_restored and datamodule.state_dict():
-        message = (
-            f"{source} was not trained with a {type(datamodule).__name__}, so what that fits, such "
-            "as its scaling, comes from this data. Check that it matches the training data's."
-        )
-        warnings.warn(message, AtlasWarning, stacklevel=2)
-
-
-def _batches(datamodule: Any) -> Iterable[Any]:
+def _batches(data: Any, checkpoint: dict[str, Any]) -> Iterable[Any]:
     """The DataModule's named inputs, or else the inputs of its test split."""
-    if hasattr(datamodule, "prediction_batches"):
-        return datamodule.prediction_batches()
-    if isinstance(datamodule, LabelledData) and datamodule.label_variables():
-        batches: Any = datamodule.labelled_batches("test")
-    elif isinstance(datamodule, PairDataModule):
-        batches = datamodule.pair_batches("test", len(datamodule.pair_source("test")))
-    else:
-        batches = datamodule.test_dataloader()
-    if isinstance(batches, Sequence):  # Keep the length, from which the disk space is estimated.
-        return Batches(len(batches), 1, lambda index, _: (inputs_of(batches[index]),))
+    is_restored, has_names = restore_data(data, checkpoint), hasattr(data, "prediction_batches")
+    data.prepare_data()
+    data.setup("predict" if has_names else "test")
+    if not is_restored and data.state_dict():
+        cause = f"The model was not trained with a {type(data).__name__}"
+        warn(data, f"{cause}, so any scaling comes from this data. Check that it is the same.")
+    if has_names:
+        return data.prediction_batches()
+    is_labelled = isinstance(data, LabelledData) and data.label_variables()
+    batches = data.labelled_batches("test") if is_labelled else data.test_dataloader()
     return ((inputs_of(batch),) for batch in batches)
-
-
-def _saved_basis(trainer: Trainer, model: LightningModule, ckpt_path: Path) -> Eigenbasis | None:
-    """The first KernelPCA's basis from the checkpoint's run, if it belongs to these weights."""
-    callbacks = getattr(trainer, "callbacks", [])
-    names = [callback.name for callback in callbacks if isinstance(callback, KernelPCA)]
-    path = ckpt_path.absolute().parent.parent / basis_file(names[0] if names else "spectrum")
-    if not names and not path.exists():
-        return None
-    return matching_basis(path, model, "No eigenfunctions are written.")

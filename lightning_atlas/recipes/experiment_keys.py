@@ -1,25 +1,23 @@
 """Which settings define an experiment, and which only say where it runs or how it is logged."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 from lightning_atlas.recipes.walker import Setting, walk
 
 GAME, SEED = "data.game", "seed_everything"
-_INCIDENTAL = re.compile(
-    r"(seed|seed_everything|run_name|ckpt_path|verbose|checkpoint_every_n_steps|figure_format"
-    r"|data\.(seed|data_dir|num_workers)"
-    # The number of processes does matter, and is read from the summary.
-    r"|trainer\.(accelerator|devices|num_nodes|strategy|default_root_dir|logger|log_every_n_steps"
-    r"|profiler|num_sanity_val_steps|enable_\w+"
-    r"|callbacks\.\w*(Checkpoint|ProgressBar|ModelSummary|RateMonitor|StatsMonitor)(_\d+)?)"
-    r")(\..*)?"
-)
-ADDED_SETTINGS: dict[str, Any] = {"model.specialise": False}
-"""Settings that the first release lacked, each with the value that runs without it had."""
+# The number of processes does matter, and is read from the run's record.
+_INCIDENTAL = """
+    seed seed_everything run_name ckpt_path verbose checkpoint_every_* figure_format
+    data.seed data.data_dir data.num_workers
+    trainer.accelerator trainer.devices trainer.num_nodes trainer.strategy trainer.default_root_dir
+    trainer.logger trainer.log_every_n_steps trainer.profiler trainer.num_sanity_val_steps
+    trainer.enable_*
+"""
+_INCIDENTAL_CALLBACKS = ("Checkpoint", "ProgressBar", "ModelSummary", "RateMonitor", "StatsMonitor")
 _CLASS_KEYS = {"class_path", "init_args", "dict_kwargs"}
 
 
@@ -30,7 +28,10 @@ def plain_key(flag: str) -> str:
 
 def is_incidental(key: str) -> bool:
     """Whether runs that differ only in this setting are repeats of one experiment."""
-    return bool(_INCIDENTAL.fullmatch(key.replace("+", "")))
+    key = key.replace("+", "")
+    if key.startswith("trainer.callbacks."):
+        return key.split(".")[2].rstrip("_0123456789").endswith(_INCIDENTAL_CALLBACKS)
+    return any(fnmatchcase(f"{key}.", f"{pattern}.*") for pattern in _INCIDENTAL.split())
 
 
 def comparable_settings(config: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ import pytest
 from lightning_atlas import distributed, methods
 from lightning_atlas.cli import main
 from lightning_atlas.commands.check_ddp import command as ddp_check
-from lightning_atlas.commands.check_ddp.cases import CASES, GPU_CASES
+from lightning_atlas.commands.check_ddp.cases import CASES
 from lightning_atlas.commands.check_ddp.local_processes import on_processes
 
 FAULTY = "tests.distributed.faulty"
@@ -54,18 +54,18 @@ def test_each_of_our_methods_would_fail_without_its_gathering():
     by_rank = on_processes(2, without_gathering, names)
     for name in names:
         assert len(alone[name]["loss"]) == 3
-        verdict = ddp_check._compare(alone[name], [own[name] for own in by_rank])
-        assert 100 * ddp_check.TOLERANCE < verdict.gradients < float("inf"), name
+        gap = max(ddp_check._gap(alone[name], own[name], "gradients") for own in by_rank)
+        assert 100 * ddp_check.TOLERANCE < gap < float("inf"), name
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("--accelerator cpu --devices 1", "from 2 to"),
-        ("--accelerator cuda --devices 999", "needs 999 GPU"),
+        ("--accelerator cuda --devices 999", "not 999. This machine has"),
         ("--method DIM-UA", "Did you mean 'DIMUA'"),
-        ("--method no_such.Method", "Cannot import no_such.Method"),
-        ("--method os.path", "not a LightningModule"),
+        ("--method no_such.Method", "No module named 'no_such'"),
+        ("--method os.path", "os.path does not train"),
         ("--method lightning.LightningModule", "does not train on one process"),
     ],
 )
@@ -76,5 +76,4 @@ def test_bad_arguments_are_named(capsys, arguments, message):
 
 @pytest.mark.gpu
 def test_every_method_passes_through_nccl_on_one_gpu():
-    verdicts = ddp_check.check([*CASES, *GPU_CASES], 1, "cuda")
-    assert {name: own for name, own in verdicts.items() if not own.passed} == {}
+    assert main(["check-ddp", "--accelerator=cuda", "--devices=1"]) == 0

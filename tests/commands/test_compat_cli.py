@@ -25,6 +25,13 @@ def test_jsonargparse_reads_each_type_from_the_typehint_of_its_actions():
     assert (type(parsed.limit_batches), type(parsed.rate)) == (int, float)
 
 
+def test_jsonargparse_can_parse_without_a_required_argument():
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--needed", required=True)
+    parser.add_argument("--rate", type=float)
+    assert compat.parse_incomplete(parser, ["--rate=1"]).rate == 1
+
+
 def test_our_parser_has_the_options_of_lightning_cli(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["program"])
     theirs = LightningCLI(

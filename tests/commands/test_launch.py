@@ -4,12 +4,16 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+import torch
 from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
+from lightning_atlas.cli import main
 from lightning_atlas.commands import launch
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.commands.train import TrainerCLI
+from lightning_atlas.errors import InputError, warnings_of
+from lightning_atlas.runs.signals import StopSignals
 
 OVERLAY = {"strategy": "ddp", "devices": "auto", "sync_batchnorm": True}
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "4"}
@@ -17,12 +21,14 @@ SBATCH = {"SLURM_NTASKS": "8", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "4"
 SRUN = SBATCH | {"SLURM_STEP_ID": "0"}
 
 
-def options_for(variables, **given):
+def settings(**given):
     defaults = {"accelerator": "auto", "strategy": "auto", "devices": 1, "num_nodes": 1}
+    return SimpleNamespace(**defaults | {"sync_batchnorm": False, "precision": None} | given)
+
+
+def options_for(variables, **given):
     with mock.patch.dict(os.environ, variables, clear=True):
-        return launch.trainer_options(
-            SimpleNamespace(**defaults | {"sync_batchnorm": False} | given)
-        )
+        return launch.trainer_options(settings(**given))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +57,6 @@ def test_a_single_process_is_left_alone(variables):
         (TORCHRUN, {"devices": 2}, "torchrun started 4 .* trainer.devices is 2"),
         (SRUN, OVERLAY | {"num_nodes": 3}, "SLURM started 4 .* trainer.num_nodes is 3"),
         (SRUN | {"SLURM_NTASKS": "7"}, OVERLAY, "equally many"),
-        ({"SLURM_NTASKS": "8"}, OVERLAY, "--ntasks-per-node=8"),
         (SRUN, {}, "each would train alone"),
         ({}, {"num_nodes": 2}, "nothing has started the other nodes"),
         ({}, {"strategy": "ddp_spawn"}, "--trainer.strategy ddp"),
@@ -63,9 +68,15 @@ def test_a_launch_that_would_hang_or_mislead_is_refused(variables, given, messag
         options_for(variables, **given)
 
 
-def test_a_missing_srun_is_named():
-    with pytest.warns(AtlasWarning, match="Put srun before"):
-        options_for(SBATCH, **OVERLAY)
+def test_a_missing_srun_is_named(capsys):
+    options_for(SBATCH, **OVERLAY)
+    assert "Put srun before" in capsys.readouterr().err
+
+
+def test_tasks_that_are_not_given_for_each_node_are_refused(monkeypatch, capsys):
+    monkeypatch.setenv("SLURM_NTASKS", "8")
+    assert main(["fit", "-c", "regions_spectral.yaml", "-c", "ddp.yaml"]) == 2
+    assert "--ntasks-per-node=8" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -78,9 +89,27 @@ def test_batch_norm_is_synchronised_on_gpus_alone(monkeypatch, has_gpus, acceler
     assert (OVERLAY | options)["sync_batchnorm"] == synchronised
 
 
-def test_a_mac_uses_its_cpu(monkeypatch):
+@pytest.mark.parametrize(
+    ("given", "chosen"),
+    [
+        ({}, "auto"),
+        ({"accelerator": "mps"}, "mps"),
+        (OVERLAY, "cpu"),
+        ({"devices": 2}, "cpu"),
+        ({"precision": "64-true"}, "cpu"),
+    ],
+)
+def test_a_mac_keeps_its_gpu_unless_the_run_needs_ddp_or_float64(monkeypatch, given, chosen):
     monkeypatch.setattr(MPSAccelerator, "is_available", lambda: True)
-    assert options_for({}, **OVERLAY)["accelerator"] == "cpu"
+    assert launch.accelerator(settings(**given)) == chosen
+
+
+def test_the_command_hands_a_macs_gpu_to_lightning(monkeypatch):
+    monkeypatch.setattr(MPSAccelerator, "is_available", staticmethod(lambda: True))
+    monkeypatch.setattr(MPSAccelerator, "parse_devices", staticmethod(lambda _: [0]))
+    monkeypatch.setattr(MPSAccelerator, "get_parallel_devices", lambda *_: [torch.device("mps", 0)])
+    cli = TrainerCLI(["fit", "-c", "regions_spectral.yaml"], StopSignals())
+    assert cli.trainer.strategy.root_device.type == "mps"
 
 
 @pytest.mark.parametrize(
@@ -89,6 +118,7 @@ def test_a_mac_uses_its_cpu(monkeypatch):
 )
 def test_batch_norm_on_a_share_of_the_batch_gets_a_warning(make_trainer, devices, layer, warns):
     trainer = make_trainer(devices=devices)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        launch.warn_of_batch_norm(trainer, nn.Sequential(layer), sync_batchnorm=True)
-    assert ["BatchNorm sees only" in str(own.message) for own in caught] == [True] * warns
+    model = nn.Sequential(layer)
+    with warnings.catch_warnings(action="ignore"):
+        launch.warn_of_batch_norm(trainer, model, sync_batchnorm=True)
+    assert ["BatchNorm sees only" in own for own in warnings_of(model)] == [True] * warns

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from lightning_atlas.reporting.summary import read_summary
 
 from lightning_atlas import load_run
 from lightning_atlas.cli import main
 from lightning_atlas.errors import AtlasWarning
-from lightning_atlas.reporting.summary import read_summary
 from tests.tiny import FEW_STEPS, write_heartbeats
 
 OLD = Path(__file__).parents[1] / "formats" / "format_1"

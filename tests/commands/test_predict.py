@@ -8,7 +8,7 @@ from lightning_atlas.commands.predict import predict
 from lightning_atlas.contracts import Variable
 from lightning_atlas.data import RegionsDataModule, SequenceDataModule
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+from lightning_atlas.evaluation.eigenbasis import Eigenbasis
 from lightning_atlas.methods import KernelContrastive
 
 SIGNAL = 5 + np.sin(np.arange(600) / 3)[:, None] + np.random.default_rng(0).normal(size=(600, 2))
@@ -39,7 +39,8 @@ def run(tmp_path_factory):
 def test_a_short_new_recording_gets_the_values_it_had_in_training(run, make_trainer, tmp_path):
     model, data, checkpoint = run
     new = windows(SIGNAL[100:110])
-    output = predict(make_trainer(), KernelContrastive(), new, checkpoint, tmp_path / "p.npz")
+    output = tmp_path / "p.npz"
+    predict(make_trainer(), KernelContrastive(), new, checkpoint, output)
     inputs = data.prediction_batches()[0][0][100:107]
     basis = Eigenbasis.load(checkpoint.parent.parent / "eigenbasis.pt", model)
     with np.load(output) as file, torch.no_grad():
@@ -83,16 +84,28 @@ def test_data_without_names_gives_its_test_split(kind, make_trainer, tmp_path):
         assert file["rows"].tolist() == list(range(len(inputs)))
 
 
+def test_only_a_file_that_is_named_is_replaced(run, make_trainer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    predict(make_trainer(), KernelContrastive(), windows(SIGNAL), run[2], None)
+    first = (tmp_path / "predictions.npz").read_bytes()
+    with pytest.raises(InputError, match="would be overwritten"):
+        predict(make_trainer(), KernelContrastive(), windows(SIGNAL[:50]), run[2], None)
+    assert (tmp_path / "predictions.npz").read_bytes() == first
+    predict(make_trainer(), KernelContrastive(), windows(SIGNAL[:50]), run[2], "predictions.npz")
+    with np.load("predictions.npz") as file:
+        assert len(file["embeddings"]) == 47
+
+
 def test_what_does_not_fit_is_refused(run, make_trainer, tmp_path):
     good = {"model": KernelContrastive(), "ckpt_path": run[2], "output": tmp_path / "p.npz"}
     for change, message in [
         ({"ckpt_path": None}, "Add --ckpt_path"),
         ({"output": tmp_path / "p.csv"}, "must name a .npz"),
-        ({"datamodule": SequenceDataModule(tmp_path / "p.npz")}, "would be overwritten"),
+        ({"data": SequenceDataModule(tmp_path / "p.npz")}, "would be overwritten"),
         ({"model": KernelContrastive(embedding_dim=3)}, "do not fit this KernelContrastive"),
-        ({"datamodule": windows(SIGNAL[:, 0])}, "lacks column_1"),
-        ({"datamodule": RegionsDataModule()}, "does not fit inputs"),
+        ({"data": windows(SIGNAL[:, 0])}, "lacks column_1"),
+        ({"data": RegionsDataModule()}, "does not fit inputs"),
     ]:
         with pytest.raises(InputError, match=message):
-            predict(make_trainer(), **good | {"datamodule": windows(SIGNAL)} | change)
+            predict(make_trainer(), **good | {"data": windows(SIGNAL)} | change)
     assert not list(tmp_path.iterdir())

@@ -134,7 +134,7 @@ def test_the_command_reads_a_users_datamodule(capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "Name a recipe"),
+        ("", "Start with a recipe"),
         ("--config manifold.yaml", "Did you mean 'manifolds.yaml'"),
         ("--config manifolds.yaml --num_pairs 3", "num_pairs must be at least"),
         ("--config manifolds.yaml --num_pairs 1000000000000", "Lower it"),

@@ -12,6 +12,7 @@ import yaml
 from filelock import FileLock
 
 from lightning_atlas.cli import main
+from lightning_atlas.commands.parser import make_parser, parse_settings
 from lightning_atlas.commands.sweep import check as sweep_check
 from lightning_atlas.commands.sweep import runner as sweep_runner
 from lightning_atlas.commands.sweep.check import check_runs
@@ -19,7 +20,8 @@ from lightning_atlas.commands.sweep.file import read_grids, shipped_grids
 from lightning_atlas.commands.sweep.plan import plan_runs
 from lightning_atlas.data.atari.games import plain_name
 from lightning_atlas.data.atari.published import published_games
-from lightning_atlas.reporting.summary import read_summary
+from lightning_atlas.recipes.command_line import read_options
+from lightning_atlas.runs.record_files import load_record
 
 GRID = """
 recipes: [dim_ua.yaml, dim_ua_no_dilation]
@@ -107,7 +109,7 @@ def test_a_grid_is_every_combination_with_the_seed_slowest(plan):
         product("01", ["Pong", "Boxing"], ["dim_ua.yaml", "dim_ua_no_dilation"], "24")
     )
     assert len(set(names(commands))) == 16
-    assert all("--trainer.max_steps=-1 --data.data_dir 'my frames'" in c for c in commands)
+    assert all("--trainer.max_steps -1 --data.data_dir 'my frames'" in c for c in commands)
     assert not Path("runs").exists()
 
 
@@ -150,6 +152,29 @@ def test_a_name_changes_with_the_experiment_and_with_nothing_else(plan):
     assert versions[0] == versions[1] != versions[2]
 
 
+def test_a_released_sweeps_runs_keep_their_names(plan):
+    Path("own.yaml").write_text(
+        "model: {class_path: DIMUA}\ndata: {init_args: {num_workers: 1}}\n"
+        "trainer: {enable_progress_bar: false, callbacks: [ModelCheckpoint, AtlasMonitor]}"
+    )
+    Path("grid.yaml").write_text(
+        "recipes: own.yaml\ngames: Pong\nseeds: 3\noverrides: {model.num_charts: 2}"
+    )
+    assert names(plan("grid.yaml")) == ["own-pong-num_charts_2-seed3-93546651"]
+
+
+def test_an_override_reaches_a_callback_by_its_name(capsys):
+    Path("grid.yaml").write_text(
+        "recipes: regions_spectral\noverrides: {trainer.callbacks.KernelPCA.num_components: [3, 4]}"
+    )
+    assert main(["sweep", "grid.yaml", "--dry-run"]) == 0
+    commands = capsys.readouterr().out.splitlines()[:2]
+    for command, count in zip(commands, (3, 4), strict=True):
+        settings = parse_settings(make_parser("fit"), read_options(shlex.split(command)[2:]))
+        assert settings.trainer.callbacks[0].init_args.num_components == count
+    assert len(set(names(commands))) == 2
+
+
 @pytest.mark.parametrize(("count", "first"), [(1, 1), (3, 1), (3, 0)])
 def test_shards_share_the_grid_without_gap_or_overlap(plan, count, first):
     shards = [plan("grid.yaml", "--shard", f"{i + first}/{count}") for i in range(count)]
@@ -163,7 +188,7 @@ def test_a_sweep_goes_on_past_failures_and_then_resumes_them(calls, capsys):
     assert main(sweep) == 1
     assert len(calls()) == 5
     printed = capsys.readouterr()
-    assert "5 runs: 2 finished now, 3 failed." in printed.out
+    assert "5 run(s): 2 finished now, 3 failed." in printed.out
     assert "warning: first\nerror: the cause\nthe cure" in printed.err
     failures = printed.err.split("Failed: ")[1:]
     causes = [("seed11", "error: the cause"), ("seed12", "signal 9"), ("seed13", "stopped early")]
@@ -180,7 +205,7 @@ def test_a_sweep_goes_on_past_failures_and_then_resumes_them(calls, capsys):
     }
     folder = Path("runs/grid", again["12"]["--run_name"])
     assert Path(again["12"]["--ckpt_path"]) == folder / "checkpoints/last.ckpt"
-    assert "2 finished now, 2 finished before, 1 failed" in capsys.readouterr().out
+    assert "2 finished before, 1 failed, 2 finished now" in capsys.readouterr().out
 
     assert main(["sweep", "grid.yaml", "--seed", "0,12"]) == 0
     assert calls() == []
@@ -198,7 +223,7 @@ def test_sigterm_reaches_the_run_and_starts_no_other(calls, capsys):
 
 def test_a_run_that_another_sweep_holds_is_left_to_it(calls, plan, capsys):
     taken, _ = names(plan("grid.yaml", "--seed", "0", "1"))
-    with FileLock(Path("runs/grid/.sweep", f"{taken}.lock")):
+    with FileLock(Path("runs/grid/.sweep", taken, ".lock")):
         assert main(["sweep", "grid.yaml", "--seed", "0", "1"]) == 0
     assert [flags["--seed_everything"] for flags in calls()] == ["1"]
     assert "1 left to another sweep" in capsys.readouterr().out
@@ -241,18 +266,18 @@ def test_wandb_agents_would_run_the_same_grid(plan, capsys, grid):
         ("seeds: [0]", "", "has no recipe"),
         ("recipes: []", "", "`recipes` is empty"),
         ("recipes: [dim_au.yaml]", "", "Did you mean 'dim_ua.yaml'"),
-        ("recipes: [3]", "", "not the name of a config"),
+        ("recipes: [3]", "", "no file '3'"),
         ("recipes: dim_ua\nseeds: 0-4", "", "a seed cannot be '0-4'"),
         ("recipes: dim_ua\nseeds: [true]", "", "a seed cannot be True"),
         ("recipes: dim_ua\nseeds: [0]\nseeds: [1]", "", "line 3"),
-        ("recipes: dim_ua\ngames: Pong, Hero", "", "games: [Pong, Boxing]"),
+        ("recipes: dim_ua\ngames: Pong, Hero", "", "'Pong, Hero' is not"),
         ("recipes: dim_ua\nmodel.num_charts: 2", "", "under `overrides:`"),
         ("recipes: dim_ua\noverrides: [a]", "", "indented lines"),
         ("recipes: dim_ua\noverrides: {data.game: [Pong]}", "", "under `games:`"),
         ("recipes: dim_ua\noverrides: {data.data_dir: [a, b]}", "", "give it one value"),
         ("recipes: dim_ua\ngrids: [a]", "", "each item of `grids`"),
         ("recipes: dim_ua\noverrides:\n  trainer.max_steps:", "", "line 3 has no value"),
-        ("model: {}", "", "is a recipe"),
+        ("model: {}", "", "in a recipe"),
         (
             f"recipes: dim_ua\noverrides: {dict.fromkeys('abcdefghijklmnopq', '[1,2]')}".replace(
                 "'", ""
@@ -312,8 +337,8 @@ def test_the_shipped_grids_are_the_papers():
     for name in ("atari", "atari_width", "atari_ablations", "atari_dim_ua", "atari_headline"):
         assert {plain_name(run.game) for run in shipped_runs(f"{name}.yaml")} == games
     sizes = Counter()
-    for experiment in {run.experiment for run in shipped_runs("atari_width.yaml")}:
-        flags = {key.removeprefix("model."): int(value) for key, value in experiment.overrides}
+    for run in {run.label: run for run in shipped_runs("atari_width.yaml")}.values():
+        flags = {key[6:]: int(value) for key, value in run.flags if key.startswith("model.")}
         charts = flags.get("num_charts", 1)
         sizes[charts, charts * flags.get("chart_dim", flags.get("feature_dim"))] += 1
     assert sizes == Counter(product([1, 2, 4, 8], [2**power for power in range(9, 15)]))
@@ -334,9 +359,9 @@ def test_a_real_run_is_resumed_in_place_and_compared(plan, capsys):
 
     assert main(["sweep", "grid.yaml"]) == 0
     assert (whole / "summary.json").stat().st_mtime_ns == finished_at
-    summary = read_summary(broken)
-    assert (summary["budget"]["steps"], len(summary["earlier_commands"])) == (4, 1)
-    assert "1 finished now, 1 finished before" in capsys.readouterr().out
+    record = load_record(broken)
+    assert (record.budget.steps, len(record.commands)) == (4, 2)
+    assert "1 finished before, 1 finished now" in capsys.readouterr().out
     assert main(["report", "runs/grid", "--csv", "-"]) == 0
     (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
     assert (row["recipe"], row["seeds"]) == ("regions_spectral", "0 1")

@@ -1,5 +1,6 @@
 """`max_epochs` and `max_steps` over recipes, with the schedule and the validation following."""
 
+import csv
 import math
 
 import pytest
@@ -13,8 +14,7 @@ from lightning_atlas.cli import main
 from lightning_atlas.commands.parser import make_parser, parse_settings
 from lightning_atlas.errors import InputError
 from lightning_atlas.methods.base import PairMethod
-from lightning_atlas.recipes.finding import CommandLine
-from lightning_atlas.reporting.metrics_file import read_rows
+from lightning_atlas.recipes.command_line import read_options
 
 # Five batches make three steps an epoch, the last of a single batch.
 SMALL = """--config regions_spectral.yaml --trainer.callbacks [] --data.batch_size 8
@@ -37,7 +37,8 @@ def fit(name, line):
 
 
 def validated_steps(folder):
-    return [int(row["step"]) + 1 for row in read_rows(folder / "metrics.csv") if "val/loss" in row]
+    rows = csv.DictReader((folder / "metrics.csv").read_text().splitlines())
+    return [int(row["step"]) + 1 for row in rows if row.get("val/loss")]
 
 
 @pytest.fixture
@@ -87,8 +88,15 @@ def test_more_epochs_on_resuming_lengthen_the_schedule(tmp_path, rates, first):
     assert validated_steps(tmp_path / "runs/longer") == ([3, 6] if "epochs" in first else [6])
 
 
-@pytest.mark.filterwarnings("default::lightning_atlas.errors.AtlasWarning")
-def test_any_scheduler_follows_the_limit_that_comes_first(tmp_path, capsys):
+def test_more_steps_on_resuming_lengthen_the_schedule_and_move_the_validation(tmp_path, rates):
+    fit("first", f"{SMALL} --trainer.max_steps 2 --trainer.val_check_interval 2")
+    longer = parsed(f"--ckpt_path {last('first')} --trainer.max_steps 6")
+    assert longer.val_check_interval == 6
+    fit("longer", f"--ckpt_path {last('first')} --trainer.max_steps 6")
+    assert rates == pytest.approx(cosine(2) + cosine(6)[2:])
+
+
+def test_any_scheduler_follows_the_limit_that_comes_first(tmp_path):
     (tmp_path / "cycle.yaml").write_text("""
         model:
           init_args:
@@ -96,14 +104,13 @@ def test_any_scheduler_follows_the_limit_that_comes_first(tmp_path, capsys):
               class_path: torch.optim.lr_scheduler.OneCycleLR
               init_args: {max_lr: 0.01, total_steps: "${trainer.max_steps}"}
     """)
-    both = "--trainer.max_epochs 2 --trainer.max_steps 50 --trainer.min_epochs 3"
+    both = "--trainer.max_epochs 2 --trainer.max_steps 50"
     checkpoint = fit("run", f"{SMALL} --config cycle.yaml {both}")
     assert checkpoint["global_step"] == checkpoint["lr_schedulers"][0]["total_steps"] == 6
-    assert "min_epochs asks for 9 steps, but the run ends after 6" in capsys.readouterr().err
 
 
 def parsed(line):
-    return parse_settings(make_parser("fit"), CommandLine.parse(["fit", *line.split()])).trainer
+    return parse_settings(make_parser("fit"), read_options(line.split())).trainer
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,14 @@ import json
 from functools import cache
 
 import pytest
+import yaml
 
+from lightning_atlas.cli import main
 from lightning_atlas.commands.parser import make_parser, parse_settings
-from lightning_atlas.commands.train import TrainerCLI
+from lightning_atlas.recipes.command_line import read_options
 from lightning_atlas.recipes.config_files import load_config
-from lightning_atlas.recipes.finding import CommandLine, is_recipe, shipped_configs
-from lightning_atlas.runs.signals import StopSignals
+from lightning_atlas.recipes.finding import is_recipe, shipped_configs
+from lightning_atlas.recipes.overrides import overrides_of
 
 RECIPES = {name: load_config(path) for name, path in shipped_configs().items() if is_recipe(path)}
 
@@ -39,7 +41,7 @@ def parser():
 
 
 def trainer_settings(parser, *words):
-    return parse_settings(parser, CommandLine.parse(["fit", *words])).trainer
+    return parse_settings(parser, read_options(list(words))).trainer
 
 
 @pytest.mark.parametrize(("recipe", "overlay"), PAIRS)
@@ -96,17 +98,46 @@ def test_the_overlays_for_any_recipe_keep_its_budget_and_measurements(parser, re
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("flags", "epochs"),
     [
-        "-c atari_fast.yaml -c paper/atari.yaml",
-        "-c atari_fast.yaml -c paper/atari_curve.yaml",
-        "-c msimclr.yaml -c per_chart.yaml --model.chart_dim 8",
+        ("--trainer.callbacks.LinearProbe.max_epochs 7", [7, 7]),
+        ("--trainer.callbacks.probe.max_epochs 7", [7, 2]),
+        ("--trainer.callbacks.per_chart.init_args.max_epochs=7", [1, 7]),
+        (
+            "--trainer.callbacks.LinearProbe.max_epochs 7 --trainer.callbacks.probe.max_epochs 8",
+            [8, 7],
+        ),
     ],
 )
-def test_the_rehearsal_accepts_an_overlays_measurements(line, tmp_path, monkeypatch):
-    """These models are the least like those that the overlays were written for."""
-    monkeypatch.chdir(tmp_path)
-    arguments = ["fit", *line.split(), "--data.data_dir=.", "--trainer.accelerator=cpu"]
-    built = {type(c).__name__ for c in TrainerCLI(arguments, StopSignals()).trainer.callbacks}
-    asked = load_config(shipped_configs()[arguments[4]])["trainer"]["callbacks"]
-    assert {callback["class_path"].rpartition(".")[2] for callback in asked} <= built
+def test_a_flag_reaches_the_callbacks_that_it_names_and_no_others(parser, tmp_path, flags, epochs):
+    (file := tmp_path / "probes.yaml").write_text("""
+        trainer:
+          callbacks:
+            - {class_path: LinearProbe, init_args: {max_epochs: 1}}
+            - {class_path: LinearProbe, init_args: {max_epochs: 2, name: per_chart}}
+            - {class_path: KernelPCA, init_args: {num_pairs: "${trainer.max_steps}"}}
+    """)
+    words = ["-c", "manifolds.yaml", *flags.split(), "-c", str(file), "--trainer.max_steps=99"]
+    *probes, spectrum = trainer_settings(parser, *words).callbacks
+    assert [probe.init_args.max_epochs for probe in probes] == epochs
+    assert [probe.init_args.name for probe in probes] == ["probe", "per_chart"]
+    assert spectrum.init_args.num_pairs == 99
+
+
+def test_a_named_flag_gives_a_required_argument_and_is_printed(capsys):
+    line = """fit -c regions_spectral.yaml --trainer.callbacks+=EarlyStopping --print_config
+        --trainer.callbacks.EarlyStopping.monitor val/loss --trainer.callbacks.patience 9
+        --trainer.callbacks.KernelPCA.compare_top [2,3]"""
+    with pytest.raises(SystemExit, match="0"):
+        main(line.split())
+    first, _, last = yaml.safe_load(capsys.readouterr().out)["trainer"]["callbacks"]
+    assert (first["init_args"]["compare_top"], first["init_args"]["solver"]) == ([2, 3], "exact")
+    assert (last["init_args"]["monitor"], last["init_args"]["patience"]) == ("val/loss", 9)
+
+
+def test_the_overrides_of_a_run_are_what_changed_its_experiment():
+    first = "lightning-atlas fit -c dim_ua.yaml -c wandb.yaml -c gone.yaml --model.num_charts 2"
+    second = """lightning-atlas fit --ckpt_path a.ckpt --config per_chart.yaml --data.game Pong
+        --model.init_args.num_charts=3 --trainer '{max_steps: 5, devices: 2}'"""
+    expected = ["gone.yaml", "per_chart.yaml", "model.num_charts=3", "trainer.max_steps=5"]
+    assert overrides_of([first, second]) == expected

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lightning_atlas.errors import InputError, did_you_mean
+from lightning_atlas.errors import InputError, nearest
 from lightning_atlas.recipes.config_files import load_config, place, read_config
 from lightning_atlas.recipes.experiment_keys import GAME, SEED, as_word, plain_key
-from lightning_atlas.recipes.finding import expand_home, find_config, shipped_folder
+from lightning_atlas.recipes.finding import shipped_folder
 from lightning_atlas.recipes.walker import walk
 
 _KEYS = ("recipes", "overlays", "games", "seeds", "overrides", "grids")
-_LARGEST_SEED = 2**32 - 1
 _GRID_KEYS = {GAME: "games", SEED: "seeds", "config": "overlays"}
 SET_BY_SWEEP = ("run_name", "ckpt_path", "print_config")
 
@@ -32,57 +31,36 @@ def shipped_grids() -> dict[str, Path]:
     return {path.name: path for path in sorted(shipped_folder().glob("sweeps/*.yaml"))}
 
 
-def find_grid(name: str) -> Path:
-    """The local file of that name, or else the shipped one."""
-    local, shipped = expand_home("The grid", name), shipped_grids()
-    if local.is_file():
-        return local
-    bare = name.removeprefix("sweeps/")
-    for candidate in (bare, f"{bare}.yaml"):
-        if candidate in shipped:
-            return shipped[candidate]
-    raise InputError(f"There is no grid {name!r}, here or shipped. {did_you_mean(name, shipped)}")
-
-
 def read_grids(path: Path) -> list[Grid]:
-    for setting in walk(read_config(path)):
-        node = setting.value
-        if "overrides." in setting.key and node.value == "" and node.tag.endswith(":null"):
+    for keys, node in walk(read_config(path)):
+        if "overrides" in keys[:-1] and node.value == "" and node.tag.endswith(":null"):
             raise InputError(f"{place(path, node)} has no value. Give it one, or write null.")
-    content = load_config(path)
-    if "model" in content or "trainer" in content:
-        raise InputError(f"{path} is a recipe. A grid names it, as in `recipes: [{path.name}]`.")
     try:
-        return list(_grids(content, Grid(), path.parent))
+        return list(_grids(load_config(path), Grid(), path.parent))
     except InputError as error:
         raise InputError(f"In {path}: {error}") from None
 
 
 def as_seed(value: Any) -> int:
-    text = str(value)
-    if not (text.isascii() and text.isdigit() and int(text) <= _LARGEST_SEED):
-        raise InputError(
-            f"a seed cannot be {value!r}. List whole numbers from 0 to {_LARGEST_SEED}, "
-            "as in [0, 1, 2]."
-        )
-    return int(text)
+    if not (str(value).isdecimal() and int(value) < 2**32):
+        raise InputError(f"a seed cannot be {value!r}. List whole numbers, as in [0, 1, 2].")
+    return int(value)
 
 
 def _grids(content: Any, outer: Grid, folder: Path) -> Iterator[Grid]:
     """The grids that `content` holds. Each takes from `outer` whatever it does not set."""
     if not isinstance(content, dict):
         raise InputError(f"each item of `grids` needs keys such as `recipes:`, not {content!r}.")
-    for key in content:
-        if key not in _KEYS:
-            is_setting = "." in str(key)
-            hint = "Put it under `overrides:`." if is_setting else did_you_mean(str(key), _KEYS)
-            raise InputError(f"a grid has no key {key!r}. {hint}")
-    readers: dict[str, Any] = {
-        "recipes": lambda name: _config(name, folder),
-        "overlays": lambda name: _config(name, folder),
-        "games": _game,
-        "seeds": as_seed,
-    }
+    for key in (key for key in content if key not in _KEYS):
+        hint = nearest(key, _KEYS) or "Put settings in a recipe, or under `overrides:`."
+        raise InputError(f"a grid has no key {key!r}. {hint}")
+
+    def config(name: Any) -> str:
+        """A config beside the sweep file comes first, so that the two can move together."""
+        is_beside = (folder / str(name)).is_file() and folder != shipped_folder() / "sweeps"
+        return str(folder / str(name) if is_beside else name)
+
+    readers = {"recipes": config, "overlays": config, "games": str, "seeds": as_seed}
     axes: dict[str, Any] = {
         key: tuple(map(read, _values(key, content[key])))
         for key, read in readers.items()
@@ -100,38 +78,18 @@ def _grids(content: Any, outer: Grid, folder: Path) -> Iterator[Grid]:
 
 
 def _values(key: str, value: Any) -> list[Any]:
-    if value in (None, []):
-        if key == "overlays":
-            return []
+    if value in (None, []) and key != "overlays":
         raise InputError(f"`{key}` is empty. List its values, or remove it.")
-    return value if isinstance(value, list) else [value]
-
-
-def _config(name: Any, folder: Path) -> str:
-    """A config beside the sweep file comes first, so that the two can move together."""
-    if not isinstance(name, str):
-        raise InputError(
-            f"{name!r} is not the name of a config. Write `[dim_ua.yaml, st_dim.yaml]`."
-        )
-    beside = folder / name
-    found = str(beside) if beside.is_file() and folder != shipped_folder() / "sweeps" else name
-    find_config(found)
-    return found
-
-
-def _game(name: Any) -> str:
-    if not isinstance(name, str) or "," in name:
-        raise InputError(f"{name!r} is not the name of a game. Write `games: [Pong, Boxing]`.")
-    return name
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def _overrides(content: Any, prefix: str = "") -> Iterator[tuple[str, tuple[str, ...]]]:
     if not isinstance(content, dict):
         raise InputError("`overrides` takes indented lines such as `model.num_charts: [2, 4]`.")
     for name, value in content.items():
-        key = plain_key(f"{prefix}{name}")
+        key = plain_key(f"{prefix}.{name}")
         if isinstance(value, dict) and "class_path" not in value:
-            yield from _overrides(value, "" if not key else f"{key}.")
+            yield from _overrides(value, key)
         elif key in _GRID_KEYS:
             raise InputError(f"{key} is no override. List its values under `{_GRID_KEYS[key]}:`.")
         elif key in SET_BY_SWEEP:

@@ -1,50 +1,27 @@
 """Running a sweep's runs one after another, each in a process of its own."""
 
-import shlex
 import signal
 import subprocess
 import sys
 from codecs import iterdecode
-from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections import Counter, deque
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from io import BufferedReader
 from threading import Thread
-from typing import Any, Literal
-
-from filelock import FileLock, Timeout
+from typing import Any
 
 from lightning_atlas.commands.sweep.plan import PlannedRun
-from lightning_atlas.errors import StorageError
-from lightning_atlas.reporting.summary import SUMMARY_NAME
+from lightning_atlas.errors import InputError
+from lightning_atlas.storage import occupied
 
-Step = Literal["skip", "resume", "start"]
 _PROGRAM = (sys.executable, "-m", "lightning_atlas")
 _TAIL = 16_384
-_CHECKPOINT = "checkpoints/last.ckpt"
-
-
-def next_step(run: PlannedRun) -> Step:
-    if (run.folder / SUMMARY_NAME).is_file():
-        return "skip"
-    return "resume" if (run.folder / _CHECKPOINT).is_file() else "start"
-
-
-def next_arguments(run: PlannedRun) -> list[str]:
-    resumes = next_step(run) == "resume"
-    return run.arguments() + (["--ckpt_path", str(run.folder / _CHECKPOINT)] if resumes else [])
-
-
-def next_command(run: PlannedRun) -> str:
-    return shlex.join(["lightning-atlas", *next_arguments(run)])
 
 
 class Runner:
     def __init__(self) -> None:
-        self.done: list[PlannedRun] = []
-        self.skipped: list[PlannedRun] = []
-        self.taken: list[PlannedRun] = []
-        """The runs that another sweep was running."""
+        self.outcomes: Counter[str] = Counter()
         self.failed: list[tuple[PlannedRun, str]] = []
         self.signal: int | None = None
         """The signal that ended the sweep early."""
@@ -55,37 +32,32 @@ class Runner:
             for number in (signal.SIGINT, signal.SIGTERM):
                 restore.callback(signal.signal, number, signal.signal(number, self._stop))
             for place, run in enumerate(runs, 1):
-                if self.signal is not None:
-                    return
-                with _claimed(run) as is_ours:
-                    step = next_step(run)
-                    if step == "skip" or not is_ours:
-                        (self.skipped if step == "skip" else self.taken).append(run)
-                        continue
-                    print(f"\n[{place}/{len(runs)}] {step} {run.name}", flush=True)
-                    cause = self._fit(run)
-                if cause is None:
-                    self.done.append(run)
-                elif self.signal is None:
-                    self.failed.append((run, cause))
+                self.outcomes[self._outcome(run, f"[{place}/{len(runs)}]")] += 1
 
-    def _fit(self, run: PlannedRun) -> str | None:
-        """Run `fit` in a new process. Returns why it failed, or None if it finished."""
-        command = [*_PROGRAM, *next_arguments(run)]
-        self._process = subprocess.Popen(command, stderr=subprocess.PIPE)
+    def _outcome(self, run: PlannedRun, place: str) -> str:
+        if run.next_step == "skip":
+            return "finished before"
+        if self.signal:
+            return "left to do"
+        with suppress(InputError), occupied(run.folder.parent / ".sweep" / run.name, cure=""):
+            if run.next_step != "skip":  # The sweep that held the lock may have just ended it.
+                print(f"\n{place} {run.next_step} {run.name}", flush=True)
+                return self._fit(run)
+        return "left to another sweep"
+
+    def _fit(self, run: PlannedRun) -> str:
+        self._process = subprocess.Popen([*_PROGRAM, *run.arguments()], stderr=subprocess.PIPE)
         tail: deque[str] = deque(maxlen=_TAIL)
         reader = Thread(target=_pass_on, args=(self._process.stderr, tail), daemon=True)
         reader.start()
         status = self._process.wait()
         reader.join(timeout=10)  # A worker that outlives a killed run keeps the pipe open.
-        if status == 0 and next_step(run) == "skip":
-            return None
-        if status < 0:
-            hint = ", as happens when memory runs out" if -status == 9 else ""
-            return f"ended by signal {-status}{hint}"
-        if status == 0:
-            return "stopped early"
-        return _last_error("".join(tail)) or f"exit status {status}"
+        if status == 0 and run.next_step == "skip":
+            return "finished now"
+        if self.signal:
+            return "left to do"
+        self.failed.append((run, _cause(status, "".join(tail))))
+        return "failed"
 
     def _stop(self, number: int, _: Any) -> None:
         self.signal = number
@@ -103,31 +75,9 @@ def _pass_on(stream: BufferedReader, tail: deque[str]) -> None:
             print(text, end="", file=sys.stderr, flush=True)
 
 
-def _last_error(output: str) -> str | None:
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
+def _cause(status: int, output: str) -> str:
+    if status < 0:
+        return f"ended by signal {-status}" + ", as happens when memory runs out" * (status == -9)
+    lines = [f"exit status {status}", *filter(str.strip, output.splitlines())]
     errors = [line for line in lines if line.startswith("error: ")]
-    return (errors or lines)[-1] if lines else None
-
-
-@contextmanager
-def _claimed(run: PlannedRun) -> Iterator[bool]:
-    """Lock the run, and yield False if another sweep has it. The lock ends with the process."""
-    lock = FileLock(run.folder.parent / ".sweep" / f"{run.name}.lock")
-    is_ours = True
-    try:
-        if next_step(run) != "skip":
-            (run.folder.parent / ".sweep").mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-    except Timeout:
-        is_ours = False
-    except NotImplementedError:
-        pass  # Some clusters' file systems have no locks. Shards need none.
-    except OSError as error:
-        raise StorageError(
-            f"Cannot write in {run.folder.parent}: {error.strerror}. "
-            "Choose another folder with --trainer.default_root_dir."
-        ) from error
-    try:
-        yield is_ours
-    finally:
-        lock.release()
+    return (errors or lines)[-1] if status else "stopped early"

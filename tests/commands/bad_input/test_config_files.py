@@ -5,8 +5,9 @@ import yaml
 
 from lightning_atlas.cli import main
 from lightning_atlas.errors import InputError
+from lightning_atlas.recipes.command_line import read_options
 from lightning_atlas.recipes.config_files import config_text
-from lightning_atlas.recipes.finding import CommandLine, find_config, shipped_configs
+from lightning_atlas.recipes.finding import find_config, shipped_configs
 
 CLEAN = "# Données\ntrainer:\n  max_steps: 3\n  default_root_dir: 'C:\\runs'\n"
 
@@ -33,14 +34,14 @@ def test_any_way_of_saving_gives_the_same_settings(content, tmp_path):
 ALIASES = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(28))
 UNREADABLE = {
     "holds no settings": b"# Nothing\n",
-    "not a text file": b"PK\3\4\x14\0\x80\1",
-    "line 2 has a tab": b"trainer:\n\tmax_steps: 3\n",
-    "line 3 repeats 'trainer' of line 1": b"trainer:\n  max_steps: 3\ntrainer:\n  devices: 1\n",
+    "not a config": b"PK\3\4\x14\0\x80\1",
+    "line 2 .* Indent with spaces": b"trainer:\n\tmax_steps: 3\n",
+    "line 3 repeats 'trainer'": b"trainer:\n  max_steps: 3\ntrainer:\n  devices: 1\n",
     "Windows paths in single quotes": b'run_name: "C:\\Users\\me"\n',
     "line 1 is not UTF-8": "run_name: été\n".encode("cp1252"),
     "Quote it": b"run_name: 2024-13-45\n",
-    "levels deep": b"a: &a [*a]\n",
-    "too many for a config": ALIASES.encode(),
+    "too many values or levels": b"a: &a [*a]\n",
+    "too many values": ALIASES.encode(),
     "too large for a config": b"#" * 1_000_001,
 }
 
@@ -60,10 +61,9 @@ CALLBACK = "trainer:\n  callbacks:\n  - class_path: KernelPCA\n"
     [
         ("trainer:\n  devices: 1\n  max_step: 3", 3, "Did you mean 'trainer.max_steps'"),
         ("trainer:\n  max_steps: many", 2, "must be a whole number"),
-        ("trainer:\n  max_steps:3", 1, "a space after the colon"),
         ("trainer:\n  max_epochs: ${trainer.max_stpes}", 2, "Did you mean 'trainer.max_steps'"),
         ("data:\n  class_path: lightning_atlas.data.MNIST", 2, "data.MNISTDataModule'"),
-        (CALLBACK + "    init_args:\n      num_component: 3", 5, "Did you mean 'num_components'"),
+        (CALLBACK + "    init_args:\n      num_component: 3", 5, "KernelPCA.num_components'"),
         (CALLBACK + "    num_components: 3", 3, "under init_args"),
     ],
 )
@@ -85,6 +85,11 @@ def test_a_wrong_setting_is_refused_with_its_line(text, line, cure, command, tmp
 def test_a_blank_value_is_refused(text, key, command, tmp_path):
     (tmp_path / "mine.yaml").write_text(text)
     assert f"{key} has no value" in command("fit --config dim_ua.yaml --config mine.yaml")
+
+
+def test_a_colon_without_a_space_is_refused(command, tmp_path):
+    (tmp_path / "mine.yaml").write_text("trainer:\n  max_steps:3")
+    assert "a space after the colon" in command("fit -c regions_spectral.yaml -c mine.yaml")
 
 
 def test_numbers_are_read_as_people_write_them(tmp_path, capsys):
@@ -111,15 +116,17 @@ def test_a_local_config_wins_over_a_shipped_one(tmp_path, monkeypatch):
     (tmp_path / "mine.yml").touch()
     with pytest.raises(InputError, match=r"Did you mean 'mine\.yml'"):
         find_config("mine.yaml")
-    with pytest.raises(InputError, match="There is no config"):
+    with pytest.raises(InputError, match="There is no file"):
         find_config("x" * 5000)
 
 
 def test_a_checkpoint_brings_its_runs_config_unless_a_recipe_is_named(tmp_path):
     (tmp_path / "config.yaml").write_text("trainer:\n  max_steps: 3\n")
     flag = f"--ckpt_path={tmp_path / 'checkpoints' / 'last.ckpt'}"
-    assert CommandLine.parse(["test", flag]).configs() == [tmp_path / "config.yaml"]
-    overlaid = CommandLine.parse(["fit", flag, "--config", "ddp.yaml"])
-    assert overlaid.configs() == [tmp_path / "config.yaml", shipped_configs()["ddp.yaml"]]
-    named = CommandLine.parse(["test", flag, "-c", "st_dim.yaml"])
-    assert (named.recipe, named.configs()) == ("st_dim", [shipped_configs()["st_dim.yaml"]])
+
+    def configs(*words):
+        return [option.config for option in read_options([flag, *words]) if option.config]
+
+    assert configs() == [tmp_path / "config.yaml"]
+    assert configs("-c", "ddp.yaml") == [tmp_path / "config.yaml", shipped_configs()["ddp.yaml"]]
+    assert configs("--config", "st_dim.yaml") == [shipped_configs()["st_dim.yaml"]]
