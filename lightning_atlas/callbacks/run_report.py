@@ -169,14 +169,14 @@ class RunReport(Callback):
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """By now the other callbacks have drawn their last figures, wherever they are listed."""
-        if self._is_skipped:
+        if self._is_skipped or (stage == "fit" and not trainer.global_step):  # As the Tuner's is.
             return
         self._start(trainer, None)  # Lightning skips the other hooks if there is nothing to do.
         record, now = self.record, perf_counter()
         recording.add_findings(record, trainer)
         recording.add_facts(record, trainer)
         record.training.is_final |= stage == "fit"
-        record.weights = weights_digest(pl_module)
+        record.weights = weights_digest(pl_module)[:16]
         record.budget.seconds += now - self._counted_until
         self._counted_until = now
         if path := recording.file_of_weights(trainer):
@@ -198,7 +198,7 @@ class RunReport(Callback):
             self.record = self._record_so_far(trainer)
             self.record.config = self._observed_config(trainer, loaders)
         record, seed = self.record, self.record.config.get("seed_everything")
-        record.recipe = self.name or record.recipe or type(trainer.lightning_module).__name__
+        record.recipe = self.name or type(trainer.lightning_module).__name__
         record.scored_on = observed.stage_of(record.config, datamodule_of(trainer))
         if type(seed) is int and not (
             is_fit and record.training.stages and record.seed is not None
@@ -216,8 +216,9 @@ class RunReport(Callback):
         is_new = is_fit and not trainer.global_step
         if not (is_new or (record and record.config)) and (folder := folder_of_weights(trainer)):
             with suppress(InputError):
-                record = load_record(folder)
-                record.checkpoint = record.checkpoint and str(folder.absolute() / record.checkpoint)
+                if (trained := load_record(folder)).training.stages:
+                    record, path = trained, trained.checkpoint
+                    record.checkpoint = path and str(folder.absolute() / path)
         record = record or RunRecord()
         record.carry_on(trains=is_fit)
         record.commands = []  # They no longer give these results.

@@ -106,7 +106,7 @@ def _sample_content(subject: Subject, data: Any) -> dict[str, Any]:
 
 def _some_inputs(data: Any, split: Split) -> Iterator[Tensor]:
     """Views, and labelled inputs too: those may be whole images, as `predict` gets them."""
-    yield from map(inputs_of, data.pair_batches(split, 1024 if split == "train" else 192))
+    yield from map(inputs_of, data.pair_batches(split, 1536 if split == "train" else 288))
     if isinstance(data, LabelledData) and data.label_variables():
         batches, count = data.labelled_batches(split), 3 if split == "train" else 1
         if isinstance(batches, Sequence):

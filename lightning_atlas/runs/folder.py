@@ -38,7 +38,7 @@ class _Call:
 
     log_dir: Path
     folder: Path | None = None
-    has_ended: bool = False
+    needs_stamp: bool = False
 
 
 _calls: WeakKeyDictionary[Trainer, _Call] = WeakKeyDictionary()
@@ -48,7 +48,8 @@ def begin_call(trainer: Trainer) -> None:
     """Call it in `setup`, on every process, before `results_folder`."""
     log_dir = Path(trainer.log_dir or trainer.default_root_dir)
     is_claimed = any(isinstance(c, RunFolder) for c in getattr(trainer, "callbacks", ()))
-    _calls[trainer] = _Call(log_dir, log_dir if is_claimed else None)
+    is_kept = _stage(trainer) in _PROGRESS and not getattr(trainer, "fast_dev_run", False)
+    _calls[trainer] = _Call(log_dir, log_dir) if is_claimed else _Call(log_dir, needs_stamp=is_kept)
 
 
 def results_folder(trainer: Trainer) -> Path:
@@ -61,7 +62,7 @@ def results_folder(trainer: Trainer) -> Path:
     if call.folder is None:
         for folder, stamp in _stamps_of_weights(trainer):
             is_same_data = not Stage(**stamp["data"]).other_data(_data_of(trainer))
-            if is_same_data and stamp["progress"] < _PROGRESS[stage]:
+            if is_same_data and stamp["progress"] < _PROGRESS.get(stage, 0):
                 call.folder = folder
                 return folder
         folders = (call.log_dir / f"{stage}_{n}" if n > 1 else call.log_dir for n in count(1))
@@ -78,9 +79,9 @@ def folder_of_weights(trainer: Trainer) -> Path | None:
 def end_call(trainer: Trainer) -> None:
     """Call it in `teardown`. It notes in the folder whose results are there."""
     call, stage = _calls[trainer], _stage(trainer)
-    if call.folder is None or call.has_ended or not trainer.is_global_zero:
+    if not (call.folder and call.needs_stamp and trainer.is_global_zero):
         return
-    call.has_ended = True
+    call.needs_stamp = False
     has_validated = stage == "fit" and trainer.enable_validation
     stamp = {
         "format": _STAMP_FORMAT,

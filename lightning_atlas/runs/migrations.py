@@ -33,12 +33,13 @@ _HIGHER_IS_BETTER = re.compile(
 )
 _LOWER_IS_BETTER = re.compile(r".*/(mse(/.*)?|eigenvalue_error)")
 _HEADLINES = (
-    r"([\w-]+/)?probe/(f1_by_episode|accuracy|r2)",
-    r"([\w-]+/)?whitened_probe/(f1_by_episode|accuracy|r2)",
+    r"([\w-]+/)?probe/({main}|r2)",
+    r"([\w-]+/)?whitened_probe/({main}|r2)",
     r"\w+/(eigenvalue_error|alignment)",
     r"\w+/held_out_mean",
 )
 _ORIGINS = {"transfer": "as saved", "adapted": "adapted without labels", "refitted": "refitted"}
+_GYM_DECORATION = re.compile(r"^(ale_py:)?ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$")
 _CHANGED_GAMES = ("pitfall", "pong", "qbert", "seaquest", "spaceinvaders")
 
 
@@ -68,7 +69,6 @@ def of_summary(old: Stored, folder: Path) -> Stored:
         new["training"].is_final |= ended or not is_scoring
     return new | {
         "checkpoint": scored and str(Path(scored).absolute()),
-        "overrides": [*new["overrides"], f"scored_by={release}"],
         "data": old["data"] | ({"title": title} if title else {}),
         "benchmark": _benchmark(old),
         "results": _results(old, "refitted" if is_other else ""),
@@ -103,7 +103,7 @@ def _of_run(old: Stored, config: Stored, steps: int | None) -> Stored:
     model = config.get("model") or {}
     if old["commands"] and model.get("class_path", "").endswith((".DIMUA", ".SimCLRUA")):
         model["init_args"].setdefault("specialise", False)
-    present = Stage.of(config, _task(config))
+    present = Stage.of(config, _game(Stage.of(config).settings.get("data.game")))
 
     def stage(stored: Stored) -> Stage:
         settings = stored.get("settings", {})  # It left out those that were null, or were added.
@@ -130,8 +130,9 @@ def _of_run(old: Stored, config: Stored, steps: int | None) -> Stored:
     }
 
 
-def _task(config: Stored) -> str:
-    return str((config.get("data") or {}).get("init_args", {}).get("game") or "").casefold()
+def _game(name: str | None) -> str:
+    """The first release kept it as it was typed."""
+    return re.sub(r"['’]s\b|[\W_]", "", _GYM_DECORATION.sub("", (name or "").strip().casefold()))
 
 
 def _python_config(old: Stored) -> Stored:
@@ -151,8 +152,7 @@ def _training_from_notes(last: Stage, notes: list[str], steps: int, config: Stor
     training = Training(is_final=str(steps) == settings.get("trainer.max_steps"))
 
     def stage() -> Stage:
-        game = settings.get("data.game", "").casefold()
-        return replace(Stage.of(settings, game), until_step=steps)
+        return replace(Stage.of(settings, _game(settings.get("data.game"))), until_step=steps)
 
     for note in reversed(list(filter(None, map(_RESUMED.fullmatch, notes)))):
         if int(note[1]) < steps:  # Otherwise no step was taken with the changed settings.
@@ -190,7 +190,9 @@ def _benchmark(old: Stored) -> Benchmark | None:
 def _results(old: Stored, plain_origin: str) -> dict[str, dict[str, Stored]]:
     """All measurements' scores as one result, since format 1 did not say whose they were."""
     is_capped = any(note.startswith("probe was capped") for note in old["notes"])
-    follows = old["data_module"] == "AtariARIDataModule" and not is_capped
+    is_atari = old["data_module"] == "AtariARIDataModule"
+    main = "f1_by_episode" if any("by_episode" in name for name in old["metrics"]) else "f1"
+    patterns = [re.compile(p.format(main=main if is_atari else "accuracy")) for p in _HEADLINES]
     results = {}
     for split in ("val", "test"):
         prefix, metrics = f"{split}/", old["metrics"].items()
@@ -201,14 +203,15 @@ def _results(old: Stored, plain_origin: str) -> dict[str, dict[str, Stored]]:
             error = old.get("difference_errors", {}).get(f"{split}/{name}")
             is_own = name.partition("/")[0] == "loss" or "/" not in name
             origins = [_ORIGINS[part] for part in name.split("/") if part in _ORIGINS]
+            places = [place for place, pattern in enumerate(patterns) if pattern.fullmatch(name)]
             (own if is_own else measured).scores[name] = Score(
                 values[name],
                 higher_is_better=_direction(name),
-                headline=OWN_HEADLINE if "/" not in name else _headline(name, values),
+                headline=OWN_HEADLINE if "/" not in name else min(places, default=None),
                 control=values.get(f"untrained/{name}"),
                 difference=Difference(**error) if error else None,
                 origin="" if is_own else next(iter(origins), plain_origin),
-                follows_benchmark=follows and name == "probe/f1_by_episode",
+                follows_benchmark=is_atari and not is_capped and name == "probe/f1_by_episode",
             )
         if values:
             results[split] = {"measurements": asdict(measured), OWN_METRICS: asdict(own)}
@@ -221,9 +224,3 @@ def _direction(name: str) -> bool | None:
     if _LOWER_IS_BETTER.fullmatch(name):
         return False
     return True if _HIGHER_IS_BETTER.fullmatch(name) else None
-
-
-def _headline(name: str, known: Mapping[str, float]) -> int | None:
-    if name.endswith("/accuracy") and name.replace("/accuracy", "/f1_by_episode") in known:
-        return None
-    return next((i for i, pattern in enumerate(_HEADLINES) if re.fullmatch(pattern, name)), None)

@@ -56,7 +56,7 @@ class RawModel(nn.Module):
         return part
 
     def map(self, function: Callable[[Subject, Tensor], Tensor], raw: Any) -> Tensor:
-        """`function` of each batch of prepared inputs, joined on the CPU."""
+        """`function` of each batch of prepared inputs, joined on the module's device."""
         module, outputs = self.for_prepared_inputs, []
         trainer = quiet_trainer(module.device, self._precision)
         with held_still(module, trainer, self._data, is_alone=True) as subject:
@@ -71,7 +71,7 @@ class RawModel(nn.Module):
             raise InputError("The input is empty. Give at least one sample.")
         for doubt in self._far.doubts():
             warnings.warn(doubt, AtlasWarning, stacklevel=3)
-        return torch.cat(outputs).to(_device_of(raw))
+        return torch.cat(outputs).to(module.device)
 
     def _batches(self, raw: Any) -> Iterable[Tensor]:
         if isinstance(self._data, InputError):
@@ -120,10 +120,6 @@ class SavedRun:
         return _like(raw, self.model.map(lambda subject, inputs: subject.call(basis, inputs), raw))
 
 
-def _device_of(raw: Any) -> torch.device | None:
-    first = raw[0] if isinstance(raw, list | tuple) else raw
-    return first.device if isinstance(first, Tensor) else None
-
-
 def _like(raw: Any, outputs: Tensor) -> Any:
-    return outputs if _device_of(raw) else outputs.numpy()
+    first = raw[0] if isinstance(raw, list | tuple) else raw
+    return outputs.to(first.device) if isinstance(first, Tensor) else outputs.cpu().numpy()

@@ -1,6 +1,7 @@
 """RunReport under a user's Trainer, with a module that is not ours."""
 
 import csv
+import json
 import os
 import warnings
 from argparse import Namespace
@@ -9,24 +10,28 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
-from lightning import Callback, seed_everything
+from lightning import Callback, LightningDataModule, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.tuner import Tuner
 
-from lightning_atlas.callbacks import AtlasMonitor, KernelPCA, LinearProbe, RunReport
+from lightning_atlas.callbacks import AtlasMonitor, KernelPCA, LinearProbe, RunReport, run_report
 from lightning_atlas.cli import main
 from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.data import RegionsDataModule
-from lightning_atlas.errors import AtlasWarning
+from lightning_atlas.errors import warn
 from lightning_atlas.methods import KernelContrastive
-from lightning_atlas.reporting.findings import save_figure
+from lightning_atlas.reporting.figures.saving import save_figure
 from lightning_atlas.reporting.style import new_figure
-from lightning_atlas.reporting.summary import read_summary
+from lightning_atlas.runs.folder import results_folder
+from lightning_atlas.runs.record_files import load_record
 from lightning_atlas.runs.resume import Origin
 from tests.callbacks.strangers import Labelled, Stranger, TwoCharts, loaders, pairs
 from tests.callbacks.test_under_pytorch_lightning import Old
 from tests.distributed.test_callbacks import trainer_here
 from tests.reporting.stored_runs import Page
+from tests.runs.runs import contents
+from tests.runs.runs import summary as read_summary
 
 ODD_NAME = "<script>$x^$"
 
@@ -54,7 +59,7 @@ class Classifier(Stranger):
 
 class DrawsLast(Callback):
     def on_fit_end(self, trainer, pl_module):
-        save_figure(new_figure(size=(1, 1))[0], trainer.folder, "drawn_last")
+        save_figure(new_figure(size=(1, 1))[0], results_folder(trainer), "drawn_last", None)
 
 
 @pytest.fixture
@@ -75,18 +80,20 @@ def test_fit_then_test_make_one_summary(make_trainer, tmp_path, capsys):
     model = Classifier(options=options)
     callbacks = [RunReport(), LinearProbe(max_epochs=1, **loaders()), DrawsLast()]
     trainer = make_trainer(max_epochs=2, callbacks=callbacks, num_sanity_val_steps=1)
-    trainer.folder = tmp_path
     trainer.fit(model, pairs(), pairs())
     trainer.test(model, pairs(), verbose=False)
 
     summary, page = read_summary(tmp_path), Page(tmp_path / "report.html")
     assert {"effort", "val_loss", "test_acc", "test/probe/f1"} <= summary["metrics"].keys()
-    assert "effort" not in summary["splits"]["val"]
-    assert summary["splits"]["val"][ODD_NAME] == 0.25
+    validated = load_record(tmp_path).scores("val")
+    assert "effort" not in validated
+    assert validated[ODD_NAME].value == 0.25
     assert (summary["budget"]["steps"], summary["budget"]["global_batch_size"]) == (16, 32)
     assert summary["seed"] is None
     assert [len(summary["curves"][name]) for name in ("train/loss", "val/loss")] == [16, 2]
-    assert page.row("acc")[1] == f"{summary['metrics']['test_acc']:.3f}"
+    accuracy = f"{summary['metrics']['test_acc']:.3f}"
+    assert page.row("acc")[1] == accuracy
+    assert ["acc", accuracy] in map(str.split, capsys.readouterr().out.splitlines())
     assert "Curves" in page.headings
     assert "drawn_last" in page.text
     assert "None" not in page.text
@@ -98,14 +105,119 @@ def test_fit_then_test_make_one_summary(make_trainer, tmp_path, capsys):
 def test_another_model_inherits_nothing_from_the_folder(make_trainer, tmp_path, capsys):
     trainer = make_trainer(max_steps=2, callbacks=RunReport())
     trainer.fit(Classifier(), pairs())
-    with pytest.warns(AtlasWarning, match="another run"):
-        trainer.validate(Classifier(), pairs(), verbose=False)
-    summary, page = read_summary(tmp_path), Page(tmp_path / "report.html")
+    trainer.validate(Classifier(), pairs(), verbose=False)
+    folder = tmp_path / "validate_2"
+    summary, page = read_summary(folder), Page(folder / "report.html")
     assert set(summary["metrics"]) == {"val_loss", ODD_NAME}
     assert (summary["budget"]["steps"], summary["budget"]["global_batch_size"]) == (None, None)
     assert page.headings == ["Result", "Reproduce"]
     assert "training not recorded" in page.text
-    assert compared(tmp_path, capsys)[0]["steps"] == ""
+    assert compared(folder, capsys)[0]["steps"] == ""
+
+
+class Rooted(LightningDataModule):
+    def __init__(self, root):
+        super().__init__()
+        self.root = root
+
+    def setup(self, stage):
+        self.stage = stage
+
+    def train_dataloader(self):
+        return pairs()
+
+    val_dataloader = test_dataloader = train_dataloader
+
+
+@pytest.mark.usefixtures("no_pages")
+@pytest.mark.parametrize("has_report", [True, False])
+def test_no_call_writes_over_earlier_results(make_trainer, tmp_path, has_report):
+    def trainer():
+        probe = LinearProbe(["whitened"], **loaders())
+        return make_trainer(max_steps=2, callbacks=[probe, *[RunReport()] * has_report])
+
+    model, first = Classifier(), trainer()
+    first.fit(model, Rooted("a"))
+    trainer().test(model, Rooted("a"), verbose=False)
+    before = contents(tmp_path)
+    assert not list(tmp_path.glob("*_2"))
+    first.test(model, Rooted("b"), verbose=False)
+    first.test(model, Rooted("a"), verbose=False)
+    trainer().fit(other := Classifier(), Rooted("a"))
+    trainer().test(other, Rooted("a"), verbose=False)
+    assert before.items() < contents(tmp_path).items()
+    assert sorted(path.name for path in tmp_path.glob("*_[0-9]")) == ["fit_2", "test_2", "test_3"]
+    if has_report:
+        on_b, on_a = (load_record(tmp_path / name) for name in ("test_2", "test_3"))
+        assert (bool(on_b.trained_on), on_a.trained_on) == (True, None)
+        assert (on_b.budget.steps, list(on_b.results)) == (2, ["test"])
+        assert load_record(tmp_path / "fit_2").split == "test"
+
+
+@pytest.mark.usefixtures("no_pages")
+def test_a_search_for_the_rate_leaves_the_folder_to_the_fit(make_trainer, tmp_path):
+    trainer, model = make_trainer(max_steps=2, callbacks=RunReport()), Classifier()
+    Tuner(trainer).lr_find(model, pairs(), num_training=2, update_attr=False)
+    trainer.fit(model, pairs())
+    assert load_record(tmp_path).budget.steps == 2
+
+
+@pytest.mark.usefixtures("no_pages")
+def test_python_runs_know_their_model(make_trainer, tmp_path, capsys):
+    def trainer(name):
+        return make_trainer(max_steps=2, callbacks=RunReport(), default_root_dir=tmp_path / name)
+
+    seed_everything(0, verbose=False)
+    model, first = Classifier(), trainer("a")
+    first.fit(model, Rooted("a"))
+    first.test(model, Rooted("a"), verbose=False)
+    first.save_checkpoint(path := tmp_path / "a.ckpt")
+    trainer("on_b").test(Classifier(), Rooted("b"), ckpt_path=path, verbose=False)
+    for seed in (1, 2):  # Loaded by hand, so its training is unknown.
+        seed_everything(seed, verbose=False)
+        trainer(f"loaded{seed}").test(model, Rooted("a"), verbose=False)
+    rows = [(row["overrides"].partition("=")[0], row["runs"]) for row in compared(tmp_path, capsys)]
+    assert rows == [("", "1"), ("trained_on", "1"), ("weights", "1")]
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+def test_warnings_from_before_the_run_are_in_its_record(make_trainer, tmp_path):
+    model, data, callback = Classifier(), Rooted("a"), Callback()
+    owners = {"of the data": data, "of the model": model, "of a layer": model.layers[0]}
+    for message, owner in (owners := owners | {"of a callback": callback}).items():
+        warn(owner, message)
+    make_trainer(callbacks=[RunReport(), callback]).test(model, data, verbose=False)
+    assert read_summary(tmp_path)["warnings"] == list(owners)
+    assert all(message in Page(tmp_path / "report.html").text for message in owners)
+
+
+class Undefined(Classifier):
+    def test_step(self, batch, batch_idx):
+        self.log_dict({"test_acc": 0.5, "test_ratio": torch.nan})
+
+
+def test_a_failure_to_draw_keeps_the_scores_that_are_finite(make_trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr(run_report, "write_report", lambda *_: 1 / 0)
+    make_trainer(callbacks=RunReport()).test(Undefined(), pairs(), verbose=False)
+    summary = json.loads((tmp_path / "summary.json").read_text(), parse_constant=pytest.fail)
+    assert summary["metrics"] == {"test_acc": 0.5}
+    assert ["test_ratio" in text for text in summary["warnings"]] == [True, False]
+    assert "ZeroDivisionError" in summary["warnings"][1]
+    assert "0.500" in Page(tmp_path / "report.html").text
+
+
+def test_the_report_comes_first_and_loggers_get_its_figures(make_trainer, tmp_path, monkeypatch):
+    save_record, seen, logged = run_report.save_record, [], []
+
+    def spy(record, folder):
+        seen.append((folder / "report.html").is_file())
+        save_record(record, folder)
+
+    monkeypatch.setattr(run_report, "save_record", spy)
+    monkeypatch.setattr(run_report, "log_figure", lambda _, path: logged.append(path))
+    make_trainer(max_steps=2, callbacks=RunReport()).fit(Classifier(), pairs())
+    assert seen == [True]
+    assert logged == list(tmp_path.glob("figures/*")) == [tmp_path / "figures/curve_loss.png"]
 
 
 @pytest.mark.usefixtures("no_pages")
@@ -146,7 +258,7 @@ def test_a_checkpoint_carries_the_run_on(make_trainer, tmp_path):
     trainer = make_trainer(max_epochs=1, callbacks=RunReport())
     trainer.fit(Classifier(), pairs(), pairs())
     trainer.save_checkpoint(path := tmp_path / "first.ckpt")
-    assert Origin.read(path).commands == []
+    assert Origin.read(path).record.commands == []
 
     seed_everything(4, verbose=False)
     resumed = make_trainer(max_epochs=2, callbacks=RunReport(), default_root_dir=tmp_path / "on")
@@ -163,9 +275,9 @@ def test_the_budget_is_that_of_the_tested_checkpoint(make_trainer, tmp_path, wei
     trainer = make_trainer(max_epochs=3, callbacks=[RunReport(), first], enable_checkpointing=True)
     trainer.fit(Classifier(rate=0.01), pairs(), pairs())
     trainer.test(dataloaders=pairs(), ckpt_path="best", verbose=False)
-    summary = read_summary(tmp_path)
-    assert summary["budget"]["steps"] == steps
-    assert {"val_loss", "test_acc"} <= summary["metrics"].keys()
+    fitted, tested = load_record(tmp_path), load_record(tmp_path / "test_2")
+    assert (fitted.budget.steps, tested.budget.steps) == (24, steps)
+    assert (fitted.split, tested.split, tested.checkpoint) == ("val", "test", first.best_model_path)
 
 
 @pytest.mark.usefixtures("no_pages")

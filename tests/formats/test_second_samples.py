@@ -8,13 +8,16 @@ import pytest
 import torch
 
 from lightning_atlas import load_run
+from lightning_atlas.callbacks import RunReport
 from lightning_atlas.cli import main
-from lightning_atlas.data import TrajectoryDataModule
+from lightning_atlas.data import SequenceDataModule, TrajectoryDataModule
 from lightning_atlas.data.episodes.frames import CachedFrames
 from lightning_atlas.data.episodes.rollout import Rollout
 from lightning_atlas.data.trajectories.played import notes_of
 from lightning_atlas.errors import AtlasWarning
-from lightning_atlas.reporting.summary import read_summary
+from lightning_atlas.methods import SpIN
+from lightning_atlas.networks.encoders import MLP
+from lightning_atlas.runs.record_files import load_record
 
 SAMPLES = Path(__file__).with_name("format_2")
 
@@ -33,9 +36,32 @@ def test_stored_probes_and_their_controls_score_other_data_as_they_did(tmp_path,
     monkeypatch.chdir(shutil.copytree(SAMPLES, tmp_path / "samples"))
     flags = "--ckpt_path run/checkpoints/last.ckpt --data.path others.csv --run_name other"
     assert main(["test", *flags.split()]) == 0
-    metrics = read_summary(Path("other"))["metrics"]
-    found = [metrics[f"test/{who}transfer/whitened_probe/auc"] for who in ("", "untrained/")]
+    metrics = load_record(Path("other")).metrics
+    found = [metrics[f"test/{who}whitened_probe/auc"] for who in ("", "untrained/")]
     assert found == pytest.approx([0.8496, 0.6667], abs=1e-3)
+
+
+def test_a_stored_summary_of_other_data_says_where_its_scores_come_from():
+    record = load_record(SAMPLES / "scored")
+    assert (record.trained_on, record.scored_on.data) == ("subjects.csv", "others.csv")
+    refitted, saved = (record.scores()[f"{k}whitened_probe/auc"] for k in ("", "transfer/"))
+    assert (refitted.origin, saved.origin) == ("refitted", "as saved")
+    assert (saved.value, saved.control) == pytest.approx((0.8496, 0.6667), abs=1e-3)
+
+
+def test_a_stored_run_from_python_opens_and_trains_on(make_trainer, tmp_path):
+    signal = np.load(SAMPLES.with_name("format_1") / "signal.npy")
+    run = load_run(SAMPLES / "python")
+    assert run.transform(signal)[0, :3] == pytest.approx([0.14329, -0.08866, -0.03380], abs=1e-4)
+    assert load_record(SAMPLES / "python").scores()["loss"].value == pytest.approx(-1.3969, 1e-4)
+
+    data = SequenceDataModule.from_arrays(signal, window=6, stride=3, clip=1.0, batch_size=8)
+    trainer = make_trainer(max_steps=3, limit_val_batches=0, callbacks=RunReport())
+    (path,) = SAMPLES.glob("python/checkpoints/*")
+    trainer.fit(SpIN(MLP(12, [6]), num_eigenfunctions=3), data, ckpt_path=path)
+    record = load_record(tmp_path)
+    assert (record.seed, record.budget.steps, record.trained_on) == (1, 3, None)
+    assert list(record.curves["train/loss"]) == [1, 2, 3]
 
 
 def test_stored_frames_of_an_environment_agree_with_their_labels():

@@ -14,8 +14,8 @@ from lightning_atlas.cli import main
 from lightning_atlas.data.images import cifar10_files
 from lightning_atlas.data.mnist import pixel_spectrum
 from lightning_atlas.errors import InputError
-from lightning_atlas.reporting.summary import read_summary
-from tests.runs.runs import rows
+from lightning_atlas.runs.record_files import load_record
+from tests.runs.runs import rows, summary
 
 SAMPLES = Path(__file__).with_name("format_1")
 CHECKPOINT = "run/checkpoints/last.ckpt"
@@ -31,7 +31,7 @@ def samples(tmp_path, monkeypatch):
 def test_a_stored_run_trains_on_to_the_losses_that_its_own_release_reached(samples):
     flags = ["--ckpt_path", CHECKPOINT, "--trainer.max_steps", "8", "--run_name", "longer"]
     assert main(["fit", *flags]) == 0
-    old, new = read_summary(samples / "run"), read_summary(samples / "longer")
+    old, new = summary(samples / "run"), summary(samples / "longer")
     losses = [new["metrics"][f"{split}/loss"] for split in ("train", "val", "test")]
     assert losses == pytest.approx([-2.6232, -1.9981, -2.3852], abs=1e-3)
     logged = [row for row in rows(samples / "run") if row[0] is not None]
@@ -59,24 +59,21 @@ def test_a_stored_checkpoint_predicts_what_it_did(samples):
 def test_a_stored_checkpoint_and_its_basis_load_in_python():
     model = methods.SpIN.load_from_checkpoint(SAMPLES / CHECKPOINT, weights_only=True)
     basis = Eigenbasis.load(SAMPLES / "run" / "eigenbasis.pt", model)
-    metrics = read_summary(SAMPLES / "run")["metrics"]
+    metrics = load_record(SAMPLES / "run").metrics
     expected = [metrics[f"test/spectrum/eigenvalue_0{index}"] for index in (1, 2, 3)]
     assert basis.eigenvalues.tolist() == pytest.approx(expected)
 
 
 def test_a_stored_run_is_reported(samples, capsys):
     assert main(["report", "run"]) == 0
-    assert (
-        f"{read_summary(samples / 'run')['metrics']['test/loss']:.3f}"[1:]
-        in capsys.readouterr().out
-    )
+    assert f"{summary(samples / 'run')['metrics']['test/loss']:.3f}"[1:] in capsys.readouterr().out
 
 
 def test_a_summary_from_a_later_release_is_refused_by_name(samples):
     path = samples / "run" / "summary.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    with pytest.raises(InputError, match=r"summary\.json has format 2"):
-        read_summary(path.parent)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 9}))
+    with pytest.raises(InputError, match=r"summary\.json has format 9"):
+        load_record(path.parent)
 
 
 @pytest.mark.parametrize("name", WEIGHTS)

@@ -9,6 +9,7 @@ import yaml
 from lightning import Callback
 
 from lightning_atlas.cli import main
+from lightning_atlas.runs.metrics_log import read_rows
 
 STEPS = 12
 
@@ -85,6 +86,10 @@ def assert_same_run(folder, reference):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     assert summary(folder)["metrics"] == summary(reference)["metrics"]
     assert rows(folder) == rows(reference)
+    assert summary(folder)["curves"] == summary(reference)["curves"]
+    assert summary(folder)["results"] == summary(reference)["results"]
+    ours, theirs = (read_rows(own / "metrics.csv")[-1] for own in (folder, reference))
+    assert (ours["epoch"], ours["step"]) == (theirs["epoch"], theirs["step"])  # Of the test.
 
 
 class Disturbance(Callback):

@@ -12,8 +12,7 @@ from lightning_atlas.data import RegionsDataModule
 from lightning_atlas.errors import InputError, StorageError
 from lightning_atlas.methods import VICReg
 from lightning_atlas.methods.base.divergence import Diverged, LossWatch
-from lightning_atlas.reporting.metrics_file import read_rows
-from lightning_atlas.runs.metrics_log import MetricsLog
+from lightning_atlas.runs.metrics_log import MetricsLog, read_rows
 from tests.runs.runs import assert_same_run, atlas, checkpoint, last
 
 

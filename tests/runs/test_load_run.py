@@ -28,6 +28,7 @@ from lightning_atlas.data import (
 from lightning_atlas.data.mnist.files import read_mnist
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import KernelContrastive, SimCLR
+from lightning_atlas.runs.record_files import load_record
 from tests import tiny
 
 RELEASED = Path(__file__).parents[1] / "formats" / "format_1"
@@ -100,10 +101,29 @@ def test_it_evaluates_whatever_the_models_mode_and_survives_a_pickle(image_run):
     assert run.model.training
 
 
-@pytest.mark.parametrize("factor", [1e-6, 1e3])
-def test_a_recording_in_other_units_gets_a_warning(factor):
-    with pytest.warns(AtlasWarning, match="units of the training data"):
-        load_run(RELEASED / "run").transform(SIGNAL * factor)
+def test_the_model_and_the_basis_take_raw_data_or_refuse():
+    run, predicted = load_run(RELEASED / "run"), np.load(RELEASED / "predictions.npz")
+    functions = predicted["eigenfunctions"]
+    for raw in (SIGNAL, torch.tensor(SIGNAL).float().unfold(0, 4, 1)):
+        np.testing.assert_allclose(run.model(raw), predicted["embeddings"], atol=1e-5)
+        np.testing.assert_allclose(run.basis(raw), functions, atol=1e-4)
+    scaled = functions * run.basis.eigenvalues.sqrt().numpy()
+    np.testing.assert_allclose(run.basis.principal_components(SIGNAL), scaled, atol=1e-4)
+    assert run.model.hparams["num_eigenfunctions"] == 3
+    with pytest.raises(InputError, match="`encoder` does not take raw data"):
+        run.model.encoder(SIGNAL)
+
+
+def test_a_run_on_the_fast_path_computes_in_float32(tmp_path):
+    fast = ["--config=gpu.yaml", "--trainer.plugins.on_cpu=true", "--trainer.plugins.compile=false"]
+    flags = [f"--data.path={RELEASED}/signal.npy", "--data.window=4", "--data.batch_size=8"]
+    flags += ["--trainer.callbacks=[]", "--trainer.accelerator=cpu"]
+    folder, predicted = fit_and_predict(tmp_path, "--config=sequence.yaml", *fast, *flags)
+    assert "bf16" in load_record(folder).hardware["fast_path"]
+    run = load_run(folder)
+    np.testing.assert_allclose(run.transform(SIGNAL), predicted["embeddings"], atol=1e-6)
+    with pytest.warns(AtlasWarning, match="far from the training data"):
+        run.transform(SIGNAL * 1e3)
 
 
 def test_images_in_every_form_equal_predict(image_run):
@@ -149,7 +169,8 @@ def test_regions_need_no_layout_file_and_keep_float64(tmp_path):
     distances = abs(run.transform(cells)[:, None] - predicted["embeddings"][:50]).max(2)
     assert distances.min(0).max() < 1e-12
     saved = torch.load(folder / "checkpoints/last.ckpt")["state_dict"]
-    assert all(torch.equal(saved[name], value) for name, value in run.model.state_dict().items())
+    loaded = run.model.for_prepared_inputs.state_dict()
+    assert all(torch.equal(saved[name], value) for name, value in loaded.items())
     with pytest.raises(InputError, match="one-hot row"):
         run.transform([[0, 2]])
     with pytest.raises(InputError, match="does not fit inputs"):
@@ -162,8 +183,8 @@ def test_a_folder_of_test_scores_uses_the_checkpoint_that_it_scored(tmp_path):
     main(["test", f"--ckpt_path={folder}/checkpoints/last.ckpt", "--run_name=scored"])
     points = ManifoldsDataModule().labelled_batches("test")[0][0].double().numpy()
     run = load_run(tmp_path / "scored")
-    with torch.no_grad():
-        np.testing.assert_array_equal(run.transform(points), run.model(torch.tensor(points)))
+    expected = run.model.for_prepared_inputs(torch.tensor(points)).detach()
+    np.testing.assert_array_equal(run.transform(points), expected)
     with pytest.raises(InputError, match=r"Give \[samples, 32\]"):
         run.transform(points.T)
     with pytest.raises(InputError, match=r"such as .*moved"):
@@ -207,21 +228,16 @@ def fit(make_trainer):
     return fit
 
 
-@pytest.mark.parametrize("is_older", [False, True])
-def test_a_python_run_keeps_its_datas_settings(is_older, fit, tmp_path):
+def test_a_python_run_keeps_its_datas_settings(fit, tmp_path):
     data = SequenceDataModule.from_arrays(SIGNAL, window=6, stride=3, clip=1.0, batch_size=8)
     model = KernelContrastive()
     fit(model, data, callbacks=[KernelPCA(num_components=3, max_features=8, name="mine")])
-    if is_older:
-        (path,) = tmp_path.glob("checkpoints/*")
-        checkpoint = torch.load(path)
-        del checkpoint["lightning_atlas_run"]["scored_on"]["data_module"]
-        torch.save(checkpoint, path)
     run = load_run(tmp_path)
     with torch.no_grad():
         expected = torch.cat([model.eval()(batch[0]) for batch in data.prediction_batches()])
     np.testing.assert_allclose(run.transform(SIGNAL), expected, atol=1e-6)
     assert run.eigenfunctions(SIGNAL).shape == (len(expected), 3)
+    np.testing.assert_allclose(run.basis(SIGNAL), run.eigenfunctions(SIGNAL), atol=1e-5)
 
 
 def test_a_python_run_keeps_its_intensity_range(fit, tmp_path):
@@ -249,10 +265,11 @@ def test_your_own_encoder_is_passed_again(fit, tmp_path):
 
     trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.reset()
     trainer.save_checkpoint(other := tmp_path / "checkpoints" / "other.ckpt")
-    with pytest.raises(InputError, match="several checkpoints"):
-        load_run(tmp_path)
     with pytest.warns(AtlasWarning, match="are of step 2, and .* is of step 0"):
         load_run(tmp_path, encoder=nn.Linear(5, 7), checkpoint=other)
+    (tmp_path / "summary.json").unlink()  # It says which of the two is the run's.
+    with pytest.raises(InputError, match="several checkpoints"):
+        load_run(tmp_path)
 
 
 class Mine(LightningModule):

@@ -13,6 +13,7 @@ from lightning_atlas import distributed
 from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.data import RegionsDataModule
 from lightning_atlas.methods import VICReg
+from lightning_atlas.runs.signals import StopSignals
 from tests.runs.runs import (
     Disturbance,
     atlas,
@@ -22,7 +23,7 @@ from tests.runs.runs import (
     summary,
     write_recipe,
 )
-from tests.runs.test_resume import with_dropout
+from tests.runs.test_resume import Clocked, with_dropout
 
 EXACT = ["--trainer.precision", "64-true"]
 TWO = ["--config", "ddp.yaml", "--trainer.devices", 2]
@@ -49,7 +50,21 @@ def in_two_processes(recipe, runs):
         "stopped": fit(*resume, *half, plan={("step", 6): sending(signal.SIGTERM)}),
         "diverged": fit(*anew, *half, plan={("step", 4): spoil_own_rows}),
         "dropout": with_dropout_resumed(runs / "dropout.ckpt"),
+        "clocked": saved_by_the_second_clock(runs / "clocked.ckpt"),
     }
+
+
+def two_processes(**options):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    ddp = {"accelerator": "cpu", "devices": 2, "strategy": "ddp"}
+    return Trainer(limit_val_batches=0, **quiet, **ddp, **options)
+
+
+def saved_by_the_second_clock(path):
+    saver = Clocked(path, StopSignals(), every_seconds=0 if distributed.rank() else 1e9)
+    trainer = two_processes(max_steps=5, log_every_n_steps=2, callbacks=saver)
+    trainer.fit(VICReg(), RegionsDataModule(batch_size=8))
+    return saver.steps
 
 
 def with_dropout_resumed(path):
@@ -58,9 +73,7 @@ def with_dropout_resumed(path):
     def fit(steps, ckpt_path=None):
         torch.manual_seed(0)
         model = VICReg(with_dropout(60))
-        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-        ddp = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "enable_model_summary": False}
-        trainer = Trainer(max_steps=steps, limit_val_batches=0, **quiet, **ddp)
+        trainer = two_processes(max_steps=steps, enable_checkpointing=False)
         trainer.fit(model, RegionsDataModule(batch_size=8), ckpt_path=ckpt_path)
         trainer.save_checkpoint(path)
         return {name: own.detach() for name, own in model.named_parameters()}
@@ -109,6 +122,10 @@ def test_a_loss_that_is_not_finite_in_one_process_stops_both(outcomes):
     assert first[0] == second[0] == 1
     assert "not finite at step 6: loss/trace is nan" in first[1]
     assert checkpoint(outcomes[0] / "diverged")["global_step"] == 4
+
+
+def test_all_processes_save_when_one_finds_that_it_is_time(outcomes):
+    assert [own["clocked"] for own in outcomes[1]] == [[2, 4, 5]] * 2
 
 
 def test_each_process_has_its_own_dropout_and_resumes_it(outcomes):

@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import ExponentialLR, ReduceLROnPlateau
 
 from lightning_atlas import data, methods
 from lightning_atlas.errors import InputError
+from lightning_atlas.runs import checkpoints
 from lightning_atlas.runs.checkpoints import LatestCheckpoint
 from lightning_atlas.runs.signals import StopSignals
 from tests.data.mnist.test_mnist import write_mnist
@@ -59,7 +60,7 @@ def train(make_trainer, make_model, make_data, path=None, every=1, **options):
     while True:
         torch.manual_seed(resumes)  # A resumed run must take nothing from its own seed.
         model = make_model()
-        saving = [CrashAfterSaving(path, every, StopSignals())] if path else []
+        saving = [CrashAfterSaving(path, StopSignals(), every_n_steps=every)] if path else []
         trainer = make_trainer(
             callbacks=[log, *saving],
             enable_checkpointing=bool(path),
@@ -118,7 +119,7 @@ def test_a_run_resumes_from_every_step_of_every_schedule(make_trainer, tmp_path,
 def test_a_run_that_stopped_early_stops_there_again(make_trainer, tmp_path):
     def fit(ckpt_path):
         stopping = EarlyStopping("val/loss", min_delta=1e9, patience=2)
-        callbacks = [stopping, LatestCheckpoint(tmp_path / "last.ckpt", 100, StopSignals())]
+        callbacks = [stopping, LatestCheckpoint(tmp_path / "last.ckpt", StopSignals())]
         schedule = {"val_check_interval": 2, "check_val_every_n_epoch": None, "max_steps": 20}
         trainer = make_trainer(
             callbacks=callbacks, enable_checkpointing=True, limit_val_batches=1, **schedule
@@ -127,6 +128,24 @@ def test_a_run_that_stopped_early_stops_there_again(make_trainer, tmp_path):
         return trainer.global_step
 
     assert fit(None) == fit(tmp_path / "last.ckpt") == 6
+
+
+class Clocked(LatestCheckpoint):
+    """Notes the steps that it saves."""
+
+    def _save(self, trainer, position):
+        super()._save(trainer, position)
+        self.steps = [*getattr(self, "steps", ()), trainer.global_step]
+
+
+def test_checkpoints_follow_the_clock(make_trainer, tmp_path, monkeypatch):
+    saver = Clocked(tmp_path / "last.ckpt", StopSignals())
+    trainer = make_trainer(
+        callbacks=saver, enable_checkpointing=True, max_steps=10, limit_val_batches=0
+    )
+    monkeypatch.setattr(checkpoints, "monotonic", lambda: 45 * trainer.global_step)
+    trainer.fit(methods.VICReg(), regions())
+    assert saver.steps == [3, 6, 9, 10]
 
 
 def atari(folder):

@@ -71,7 +71,7 @@ def test_a_finished_run_goes_on_in_a_new_folder_and_on_the_new_schedule(
     )
 
 
-def test_a_new_learning_rate_takes_effect_at_the_checkpoints_step(stopped, plan, capsys):
+def test_a_new_learning_rate_takes_effect_at_the_checkpoints_step(stopped, plan):
     seen = []
     plan["step", 5] = lambda module: seen.extend(
         [
@@ -81,9 +81,8 @@ def test_a_new_learning_rate_takes_effect_at_the_checkpoints_step(stopped, plan,
     )
     flags = ["--model.learning_rate", 0.004, "--trainer.max_steps", 7]
     assert atlas("fit", "--ckpt_path", last(stopped), *flags) == 0
-    assert seen == [pytest.approx(0.004 * (1 + math.cos(math.pi * 5 / 12)) / 2), 5]
+    assert seen == [pytest.approx(0.004 * (1 + math.cos(math.pi * 5 / 7)) / 2), 5]
     assert config(stopped)["model"]["init_args"]["learning_rate"] == 0.004
-    assert "add --model.lr_scheduler.T_max 7" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -147,10 +146,11 @@ def test_a_checkpoint_made_in_python_is_compared_too(make_trainer, uninterrupted
 
 
 def test_no_run_is_overwritten(recipe, stopped, uninterrupted, tmp_path, capsys):
-    shutil.copytree(uninterrupted, stopped.with_name("done"))
+    done = shutil.copytree(uninterrupted, stopped.with_name("done"))
     before = contents(tmp_path)
     attempts = [
         (["fit", "--run_name", "done", "--ckpt_path", last(stopped)], "holds a finished run"),
+        (["fit", "--run_name", "done", "--ckpt_path", last(done)], "holds a finished run"),
         (["fit", "--run_name", "run"], f"lightning-atlas fit --ckpt_path {last(stopped)}"),
         (["test", "--run_name", "run", "--ckpt_path", last(stopped)], "holds an unfinished run"),
     ]
@@ -161,15 +161,6 @@ def test_no_run_is_overwritten(recipe, stopped, uninterrupted, tmp_path, capsys)
         assert atlas("fit", "--ckpt_path", last(stopped)) == 2
     assert "still running" in capsys.readouterr().err
     assert contents(tmp_path) == before
-
-
-def test_naming_a_finished_runs_own_folder_replaces_its_results_aloud(
-    recipe, uninterrupted, tmp_path, capsys
-):
-    folder = shutil.copytree(uninterrupted, tmp_path / "runs" / "done")
-    assert atlas("fit", "--config", recipe, "--run_name", "done", "--ckpt_path", last(folder)) == 0
-    assert "its results are being replaced" in capsys.readouterr().err
-    assert_same_run(folder, uninterrupted)
 
 
 @pytest.mark.parametrize(("command", "split"), [("test", "test/"), ("validate", "val/")])
@@ -197,7 +188,7 @@ def flip_a_weight(path):
 
 def from_a_later_release(path, key):
     content = torch.load(path, weights_only=True)
-    content[key]["format"] = 2
+    content[key]["format"] = 9
     torch.save(content, path)
 
 
@@ -208,8 +199,8 @@ def from_a_later_release(path, key):
         (flip_a_weight, "damaged"),
         (lambda path: path.write_bytes(b""), "cut off"),
         (lambda path: torch.save({"weight": torch.ones(1)}, path), "is not a checkpoint"),
-        (lambda path: from_a_later_release(path, "lightning_atlas"), "has format 2"),
-        (lambda path: from_a_later_release(path, "lightning_atlas_run"), "has format 2"),
+        (lambda path: from_a_later_release(path, "lightning_atlas"), "has format 9"),
+        (lambda path: from_a_later_release(path, "lightning_atlas_run"), "has format 9"),
     ],
 )
 def test_a_file_that_is_no_usable_checkpoint_is_refused_by_name(stopped, damage, message):

@@ -4,7 +4,8 @@ import pytest
 import wandb
 
 from lightning_atlas.cli import main
-from lightning_atlas.runs import tracking, wandb_account
+from lightning_atlas.commands import train
+from lightning_atlas.runs import wandb_account
 
 MADE_UP_KEY = "0" * 40
 
@@ -39,7 +40,7 @@ def test_a_key_in_netrc(is_for_wandb, tmp_path):
     ],
 )
 def test_a_missing_package_is_named_before_any_work(command, cure, monkeypatch, capsys, tmp_path):
-    for module in (wandb_account, tracking):
+    for module in (wandb_account, train):
         monkeypatch.setattr(module, "find_spec", lambda name: None)
     assert main(command.split()) == 2
     assert cure in capsys.readouterr().err

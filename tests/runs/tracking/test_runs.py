@@ -8,9 +8,13 @@ import numpy as np
 import pytest
 import wandb
 import yaml
+from lightning.pytorch.loggers import WandbLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from lightning_atlas import load_run
+from lightning_atlas.callbacks import KernelPCA, RunReport
 from lightning_atlas.cli import main
+from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.methods import KernelContrastive
 from lightning_atlas.runs import wandb_account
 from tests import tiny
@@ -100,6 +104,25 @@ def test_fit_continues_the_run_of_its_checkpoint_and_test_starts_its_own(monkeyp
     steps = [step for run in (crashed, resumed) for step, _ in run.curve("train/loss")]
     assert steps == [1, 3]
     assert tested.last("test/loss") == pytest.approx(resumed.last("test/loss"))
+
+
+def test_your_own_trainer_sends_its_report_and_its_run_opens(make_trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_atlas.callbacks.run_report.log_figure", lambda *_: None)
+    signal = np.random.default_rng(0).normal(size=(400, 2))
+    model, data = (
+        KernelContrastive(),
+        SequenceDataModule.from_arrays(signal, window=4, batch_size=8),
+    )
+    logger = WandbLogger(project="mine", save_dir=tmp_path, offline=True)
+    callbacks = [KernelPCA(num_components=3, max_features=8), RunReport()]
+    options = {"max_steps": 2, "val_check_interval": 2, "limit_val_batches": 1}
+    trainer = make_trainer(logger=logger, callbacks=callbacks, enable_checkpointing=True, **options)
+    trainer.fit(model, data)
+    wandb.finish()
+    assert {"report", "tables/spectrum"} <= offline_runs(tmp_path)[0].keys
+    assert not (tmp_path / "checkpoints").exists()
+    expected = model.eval()(data.prediction_batches()[0][0]).detach()
+    np.testing.assert_allclose(load_run(tmp_path).transform(signal)[:8], expected[:8], atol=1e-6)
 
 
 def test_two_processes_make_one_run():
