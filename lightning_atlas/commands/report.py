@@ -10,23 +10,17 @@ from typing import Any
 from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.finding import expand_home
 from lightning_atlas.reporting import tables
-from lightning_atlas.reporting.compare.groups import group_runs, known_metrics, matching_metrics
-from lightning_atlas.reporting.compare.page import comparison_page, figures_of
-from lightning_atlas.reporting.compare.run_table import merged_rows, read_rows
-from lightning_atlas.reporting.compare.tables import (
-    Section,
-    difference_rows,
-    difference_table,
-    group_rows,
-    long_table,
-    run_rows,
-    sections_of,
-    wide_tables,
-)
-from lightning_atlas.reporting.findings import write_figure
+from lightning_atlas.reporting.compare import exports
+from lightning_atlas.reporting.compare.columns import known_metrics, matching_metrics
+from lightning_atlas.reporting.compare.figures import figures_of
+from lightning_atlas.reporting.compare.groups import group_runs
+from lightning_atlas.reporting.compare.page import comparison_page
+from lightning_atlas.reporting.compare.runs import find_runs
+from lightning_atlas.reporting.compare.sections import Section, sections_of
+from lightning_atlas.reporting.compare.tables import tables_of
+from lightning_atlas.reporting.figures.saving import write_figure
 from lightning_atlas.reporting.style import FIGURE_FORMATS
-from lightning_atlas.reporting.summary import SUMMARY_NAME
-from lightning_atlas.runs.finished import find_runs
+from lightning_atlas.runs.record import SUMMARY_NAME
 from lightning_atlas.storage import atomic_path
 
 _EXPORTS = {
@@ -56,19 +50,20 @@ def main(arguments: list[str]) -> None:
     metrics = matching_metrics(patterns, runs)
     has_intervals = options.intervals or options.against is not None or "differences_csv" in targets
     sections = sections_of(
-        group_runs(runs), metrics, has_intervals, options.against, options.rename
+        group_runs(runs, options.rename), metrics, has_intervals, options.against
     )
-    if not any(section.contrasts for section in sections) and "differences_csv" in targets:
+    if not any(section.differences for section in sections) and "differences_csv" in targets:
         raise InputError(
-            "There are no differences to write: no run has an untrained control or a partner. "
+            "There are no differences to write: no run has a control or a partner. "
             "Choose other --metrics, or name a row with --against."
         )
-    shown = [_tables(section, options.digits, options.wide) for section in sections]
+    shown = [tables_of(section, options.digits, options.wide) for section in sections]
     flat = [table for section_tables in shown for table in section_tables]
+    run_rows = list(exports.run_rows(runs, metrics))
     makers: dict[str, Callable[[], str]] = {
-        "csv": lambda: tables.as_csv(group_rows(sections)),
-        "runs_csv": lambda: tables.as_csv(merged_rows(earlier, run_rows(runs, metrics))),
-        "differences_csv": lambda: tables.as_csv(difference_rows(sections)),
+        "csv": lambda: tables.as_csv(exports.group_rows(sections)),
+        "runs_csv": lambda: tables.as_csv(exports.merged_rows(earlier, run_rows)),
+        "differences_csv": lambda: tables.as_csv(exports.difference_rows(sections)),
         "markdown": lambda: tables.as_markdown(flat),
         "latex": lambda: tables.as_latex(flat),
         "html": lambda: comparison_page(sections, shown, _path(options.html).parent),
@@ -86,14 +81,10 @@ def main(arguments: list[str]) -> None:
         _save_figures(sections, _path(options.figures), options.figure_format or "pdf")
 
 
-def _tables(section: Section, digits: int, is_wide: bool) -> list[tables.Table]:
-    scores = wide_tables(section, digits) if is_wide else [long_table(section, digits)]
-    return scores + [difference_table(section, c, digits, is_wide) for c in section.contrasts]
-
-
 def _save_figures(sections: list[Section], folder: Path, suffix: str) -> None:
     for section in sections:
-        for title, figure, caption in figures_of(section, section.learned or section.results):
+        for column, figure, caption in figures_of(section):
+            title = f"{column.metric} minus {column.against}" if column.against else column.metric
             words = re.findall(r"\w+", f"{section.title} {title}".lower())
             path = folder / f"{'-'.join(words)}.{suffix}"
             write_figure(figure, path)
@@ -104,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "lightning-atlas report",
         description="Compare runs. Those that differ only in their seed share a row, which has the "
-        "mean and the standard deviation of each score beside its untrained control.",
+        "mean and the standard deviation of each score beside its control.",
         epilog="example: lightning-atlas report runs --metrics 'probe/f1*' --latex table.tex",
     )
     parser.add_argument(
@@ -120,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--list-metrics", action="store_true", help="list the scores, and stop")
     parser.add_argument(
-        "--wide", action="store_true", help="a table for each score: games down, recipes across"
+        "--wide", action="store_true", help="a table for each score: tasks down, recipes across"
     )
     parser.add_argument(
         "--digits",
@@ -133,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--intervals",
         action="store_true",
-        help="95%% intervals in place of deviations, and each score's paired gain over untrained",
+        help="95%% intervals in place of deviations, and each score's paired gain over its control",
     )
     parser.add_argument(
         "--against",
@@ -148,16 +139,16 @@ def _parser() -> argparse.ArgumentParser:
         metavar=("ROW", "NAME"),
         help="show a row under another name: --rename 'dim_ua model.num_charts=8' 'DIM-UA, 8'",
     )
-    exports = parser.add_argument_group("exports (FILE may be - for standard output)")
+    files = parser.add_argument_group("exports (FILE may be - for standard output)")
     for kind, text in _EXPORTS.items():
-        exports.add_argument(f"--{kind.replace('_', '-')}", metavar="FILE", help=text)
-    exports.add_argument(
+        files.add_argument(f"--{kind.replace('_', '-')}", metavar="FILE", help=text)
+    files.add_argument(
         "--keep-rows",
         action="store_true",
         help="keep the rows of other runs that the file of --runs-csv has already",
     )
-    exports.add_argument("--figures", metavar="FOLDER", help="save each figure as a file there")
-    exports.add_argument("--figure-format", choices=FIGURE_FORMATS, help="(default: pdf)")
+    files.add_argument("--figures", metavar="FOLDER", help="save each figure as a file there")
+    files.add_argument("--figure-format", choices=FIGURE_FORMATS, help="(default: pdf)")
     return parser
 
 
@@ -165,7 +156,7 @@ def _earlier_rows(name: str | None) -> list[dict[str, Any]]:
     if name in (None, _STANDARD_OUTPUT):
         raise InputError("--keep-rows adds to a file. Name it with --runs-csv FILE.")
     path = _path(name)
-    return read_rows(path) if path.exists() else []
+    return exports.read_run_rows(path) if path.exists() else []
 
 
 def _check_targets(names: list[str]) -> None:

@@ -6,7 +6,6 @@ import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces.workspaces import Section, Workspace, WorkspaceSettings
 
 _STEP = "trainer/global_step"
-_CATEGORIES = ("agent", "small_object", "other_object", "score_clock_lives", "misc")
 
 
 def build_workspace(entity: str, project: str, name: str) -> Workspace:
@@ -50,14 +49,12 @@ def _probes() -> list[Any]:
     def scores(split: str, probe: str, score: str) -> list[str]:
         return [*_with_control(split, f"{probe}/{score}"), f"{split}/majority/{score}"]
 
-    by_category = [key for name in _CATEGORIES for key in _with_control("test", f"probe/f1/{name}")]
     return [
         _bars("Probe F1, test", *scores("test", "probe", "f1")),
         _bars("Whitened probe F1, test", *scores("test", "whitened_probe", "f1")),
         _bars("Probe accuracy, test", *scores("test", "probe", "accuracy")),
         _lines("Probe F1, validation", *scores("val", "probe", "f1")),
         _lines("Whitened probe F1, validation", *scores("val", "whitened_probe", "f1")),
-        _bars("Probe F1 by AtariARI's categories, test", *by_category),
         panels.WeavePanelSummaryTable(table_name="tables/probe"),
     ]
 

@@ -20,14 +20,14 @@ class Picture(NamedTuple):
     caption: str
 
 
-def picture(png: bytes, caption: str) -> Picture | None:
-    """An embedded image, sized so that its lettering matches the others'. None if it is no PNG."""
+def picture(png: bytes, caption: str) -> list[Picture]:
+    """An embedded image, sized so that its lettering matches the others'. Nothing, if no PNG."""
     if not png.startswith(_PNG_SIGNATURE) or len(png) < 24:
-        return None
+        return []
     width, height = (
         round(n * _CSS_PIXELS_PER_INCH / DPI) for n in struct.unpack(">II", png[16:24])
     )
-    return Picture(f"data:image/png;base64,{b64encode(png).decode()}", width, height, caption)
+    return [Picture(f"data:image/png;base64,{b64encode(png).decode()}", width, height, caption)]
 
 
 def render(template: str, **content: Any) -> str:

@@ -46,6 +46,10 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:.{digits}f}" if is_readable else f"{value:.1e}"
 
 
+def signed(value: float, digits: int = 3) -> str:
+    return f"{'+' * (value > 0)}{number(value, digits)}"
+
+
 def cell(value: object) -> str:
     return ABSENT if value is None else number(value) if isinstance(value, float) else str(value)
 
@@ -54,12 +58,31 @@ def column_names(rows: Iterable[dict[str, Any]]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))
 
 
+def plain_table(title: str, rows: Sequence[dict[str, Any]]) -> Table:
+    columns = column_names(rows)
+    return Table(title, columns, [[cell(row.get(name)) for name in columns] for row in rows])
+
+
+def one_line(text: str) -> str:
+    return _CONTROL_CHARACTERS.sub(" ", text)
+
+
+def shortened(text: str, width: int) -> str:
+    """At most `width` characters, without the middle: a path's end says as much as its start."""
+    start = (width - 3) // 2
+    return text if len(text) <= width else f"{text[:start]}...{text[start + 3 - width :]}"
+
+
+def aligned_lines(table: Table) -> list[str]:
+    return ["  ".join(row).rstrip() for row in _aligned(table, one_line)]
+
+
 def as_plain_text(tables: Iterable[Table]) -> str:
     blocks = []
     for table in tables:
-        lines = ["  ".join(row).rstrip() for row in _aligned(table, _one_line)]
-        notes = [fill(_one_line(note), 100) for note in table.notes]
-        blocks.append("\n".join([_one_line(table.title), "", *lines, "", *notes]).rstrip())
+        notes = [fill(one_line(note), 100) for note in table.notes]
+        lines = [one_line(table.title), "", *aligned_lines(table), "", *notes]
+        blocks.append("\n".join(lines).rstrip())
     return "\n\n".join(blocks) + "\n"
 
 
@@ -121,16 +144,12 @@ def _aligned(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
     ]
 
 
-def _one_line(text: str) -> str:
-    return _CONTROL_CHARACTERS.sub(" ", text)
-
-
 def _markdown(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+    return _MARKDOWN.sub(r"\\\g<0>", one_line(text))
 
 
 def _latex(text: str) -> str:
-    unjoined = re.sub(r"-(?=-)", "-\0", _one_line(text))  # Two hyphens would become a dash.
+    unjoined = re.sub(r"-(?=-)", "-\0", one_line(text))  # Two hyphens would become a dash.
     return _MINUS.sub("$-$", unjoined.translate(str.maketrans(_LATEX | {"\0": "{}"})))
 
 
@@ -138,4 +157,4 @@ def _spreadsheet(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     # Where the list separator is a semicolon, a spreadsheet starts a new cell after one.
-    return ";".join(f"'{p}" if _FORMULA.match(p) else p for p in _one_line(cell).split(";"))
+    return ";".join(f"'{p}" if _FORMULA.match(p) else p for p in one_line(cell).split(";"))

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from lightning_atlas.cli import main
-from lightning_atlas.reporting.compare.figures import width_figure, width_series
+from lightning_atlas.reporting.compare.figures import figures_of
 from lightning_atlas.reporting.compare.groups import group_runs
-from lightning_atlas.runs.finished import find_runs
+from lightning_atlas.reporting.compare.runs import find_runs
+from lightning_atlas.reporting.compare.sections import sections_of
 from tests.reporting.stored_runs import HOSTILE, Page, stored_run
 
 pytestmark = pytest.mark.filterwarnings("always::lightning_atlas.errors.AtlasWarning")
@@ -82,19 +83,22 @@ def test_games_weigh_the_same_however_many_seeds_they_have(rows):
 def test_only_what_changes_the_experiment_is_an_override(rows, flags, overrides):
     stored_run(RUNS / "a", seed=3, flags=flags.split())
     (row,) = rows("--runs-csv")
-    assert dict(list(row.items())[:11]) == {
-        "recipe": "dim_ua",
-        "overrides": overrides,
-        "game": "pong",
-        "seed": "3",
-        "steps": "800",
-        "f1": "0.6657",
-        "accuracy": "0.6861",
-        "untrained_f1": "0.4037",
-        "whitened_f1": "0.7933",
-        "untrained_whitened_f1": "0.8155",
-        "majority_f1": "0.1174",
-    }
+    assert (
+        row.items()
+        >= {
+            "recipe": "dim_ua",
+            "overrides": overrides,
+            "game": "pong",
+            "seed": "3",
+            "steps": "800",
+            "f1": "0.6657",
+            "accuracy": "0.6861",
+            "untrained_f1": "0.4037",
+            "whitened_f1": "0.7933",
+            "untrained_whitened_f1": "0.8155",
+            "majority_f1": "0.1174",
+        }.items()
+    )
 
 
 def test_a_resumed_run_keeps_its_overrides(rows):
@@ -117,7 +121,8 @@ def test_the_config_decides_what_is_a_repeat_and_not_the_command(rows):
 def test_other_data_is_never_taken_for_a_repeat(rows):
     for name, setting in enumerate(["k: 10", "k: 50", "path: a.csv", "path: b.csv"]):
         folder = stored_run(RUNS / str(name), game="", data_module="MNISTDataModule")
-        (folder / "config.yaml").write_text(f"data: {{init_args: {{{setting}}}}}")
+        data = f"{{class_path: MNISTDataModule, init_args: {{{setting}}}}}"
+        (folder / "config.yaml").write_text(f"seed_everything: 0\ndata: {data}")
     assert [row["data"] for row in rows()] == ["MNIST k=10", "MNIST k=50", "a.csv", "b.csv"]
 
 
@@ -171,14 +176,20 @@ def test_a_sweep_over_widths_is_drawn_against_the_units_of_all_charts():
     for charts, units in product((2, 8), (2048, 512, 1024)):
         model = {"num_charts": charts, "chart_dim": units // charts}
         stored_run(RUNS / f"{charts}-{units}", f1=charts / 100 + units / 1e4, model=model)
+
+    def drawn(groups):
+        ((_, figure, _),) = figures_of(*sections_of(groups, ["probe/f1"]))
+        return figure.axes[0]
+
     groups = group_runs(find_runs([RUNS]))
-    (axes,) = width_figure(width_series(groups), "probe/f1").axes
-    for bars, charts in zip(axes.containers, (2, 8), strict=True):
+    axes = drawn(groups)
+    lines = sorted(axes.containers, key=lambda bars: bars.get_label())
+    for bars, charts in zip(lines, (2, 8), strict=True):
         units, scores = bars.lines[0].get_data()
         assert list(units) == [512, 1024, 2048]
         assert list(scores) == pytest.approx([charts / 100 + own / 1e4 for own in units])
         assert f"model.num_charts={charts}" in bars.get_label()
-    assert width_series(groups[1:]) == []
+    assert drawn(groups[1:]).get_xlabel() == "probe/f1"
 
 
 def test_every_export_keeps_a_users_text_and_needs_no_torch():
@@ -232,7 +243,7 @@ def test_bad_arguments_are_refused(capsys, arguments, message):
         ("summary.json", '{"format": 1, "metr', "is damaged"),
         ("summary.json", '{"format": 1}', "is damaged"),
         ("summary.json", '{"format": 99}', "Upgrade"),
-        ("summary.json", "[]", "no format number"),
+        ("summary.json", "[]", "is damaged"),
         ("config.yaml", "a: [", "missing or damaged"),
     ],
 )
@@ -251,7 +262,7 @@ def test_a_damaged_run_is_named(capsys, name, content, message):
 def test_an_edited_summary_is_refused(capsys, entries):
     stored_run(RUNS / "a", **entries)
     assert main(["report", "runs"]) == 2
-    assert f"is damaged: its {next(iter(entries))!r}" in capsys.readouterr().err
+    assert "summary.json is damaged" in capsys.readouterr().err
 
 
 def test_rows_added_in_turn_make_the_table_of_all_runs(capsys):

@@ -9,11 +9,13 @@ import pytest
 from scipy import stats
 
 from lightning_atlas.cli import main
+from lightning_atlas.reporting.compare.figures import figures_of
 from lightning_atlas.reporting.compare.groups import group_runs
-from lightning_atlas.reporting.compare.page import figures_of
-from lightning_atlas.reporting.compare.tables import sections_of
-from lightning_atlas.runs.finished import find_runs
-from tests.reporting.stored_runs import HOSTILE, Page, stored_run
+from lightning_atlas.reporting.compare.runs import find_runs
+from lightning_atlas.reporting.compare.sections import sections_of
+from lightning_atlas.results import RANDOM_WEIGHTS, Score
+from lightning_atlas.runs.record_files import load_record, save_record
+from tests.reporting.stored_runs import HOSTILE, Page, record_of, stored_run
 
 pytestmark = pytest.mark.filterwarnings("always::lightning_atlas.errors.AtlasWarning")
 
@@ -68,12 +70,21 @@ def test_differences_pair_runs_by_game_and_seed(report):
         assert "(3 of 4 runs)" in report("--against=a", *flags)
 
 
-def test_the_two_whitened_probes_are_not_subtracted(report):
+def keep(name, score, **fields):
+    record = record_of({"probe/f1": score, "other/f1": Score(0.3, "", True, 1)}, **fields)
+    save_record(record, Path("runs", name))
+
+
+def test_runs_of_an_older_release_get_their_own_row(report):
     add("a", "pong", 0, 0.2)
-    add("b", "pong", 0, 0.3, training={"seed": 0, "is_final": True, "stages": []}, scored_on={})
-    found = rows(report("--against=a", "--differences-csv=-"))
-    assert [row["metric"] for row in found if row["against"] == "a"] == ["probe/f1"]
-    assert "whitened_probe/f1" in report.err
+    old = load_record(Path("runs/apong0"))
+    assert [row["overrides"] for row in rows(report("--csv=-"))] == [""]
+    for stage in (old.scored_on, *old.training.stages):
+        del stage.settings["scored_by"]
+    old.seed = old.training.seed = 1
+    save_record(old, Path("runs/new"))
+    found = {(row["overrides"], row["seeds"]) for row in rows(report("--csv=-"))}
+    assert found == {("", "1"), ("scored_by=first_release", "0")}
 
 
 @pytest.mark.parametrize(
@@ -99,7 +110,6 @@ def test_intervals_only_add_to_the_csv(report):
     (plain,), (more,) = rows(report("--csv=-")), rows(report("--csv=-", "--intervals"))
     assert plain.items() < more.items()
     assert ends(more, "f1_") == pytest.approx(stats.t.interval(0.95, 1, 0.55, 0.05))
-    assert more["published_st_dim_f1_low"] == ""
 
 
 def test_labels_leave_out_what_all_share_and_can_be_renamed(report):
@@ -107,7 +117,7 @@ def test_labels_leave_out_what_all_share_and_can_be_renamed(report):
     add("a", "pong", 0, 0.5, [*shared, "--config=two.yaml", "--model.note=other words"])
     add("b", "pong", 0, 0.6, shared)
     table, _, notes = report("--wide", "--metrics=probe/f1").partition("All runs have")
-    assert "a two.yaml model.note=other words  untrained  " in table
+    assert "a two.yaml model.note=other words  random weights  " in table
     assert "one.yaml" not in table
     assert notes.startswith(" one.yaml data.note=two words trainer.max_steps=5.")
     names = ["--rename", "b", HOSTILE, "--rename", "a two.yaml model.note=other words", "Ours"]
@@ -119,33 +129,49 @@ def test_labels_leave_out_what_all_share_and_can_be_renamed(report):
     assert "trainer.max_steps=5" in report("--csv=-")
 
 
-def test_published_scores_stand_beside_the_f1_by_episode_if_all_runs_have_it(report):
-    def with_published():
-        tables = report("--wide").split("AtariARI, test split: ")
-        (table,) = (table for table in tables if "published/" in table)
-        return table
+def test_a_published_score_stands_only_beside_scores_that_follow_its_protocol(report):
+    full, capped = (Score(0.5, "", True, 0, follows_benchmark=flag) for flag in (True, False))
+    keep("full", full)
+    for flags in ([], ["--wide"]):
+        (table,) = (t for t in report(*flags).split("Arcade, test split") if "published" in t)
+        header, row = table.splitlines()[2:4]
+        assert (header.split(), row.split()[-2:]) == (
+            ["game", "mine", "published", "ST-DIM"],
+            ["0.500", "0.81"],
+        )
+    assert rows(report("--csv=-"))[0]["published_mean"] == "0.81"
+    keep("capped", capped, recipe="quick")
+    for flags in ([], ["--wide"], ["--csv=-"], ["--latex=-"]):
+        assert "published" not in report(*flags)
 
-    scores = {"probe/f1_by_episode": 0.55, "untrained/probe/f1_by_episode": 0.45}
-    add("a", "pong", 0, 0.5, scores=scores)
-    assert with_published().startswith("probe/f1_by_episode\n")
-    assert "as probe/f1_by_episode does" in with_published()
-    assert "changed since then in: pong." in with_published()
-    assert rows(report("--csv=-"))[0]["f1_mean"] == "0.5"
-    add("a", "pong", 1, 0.5)
-    assert with_published().startswith("probe/f1\n")
-    assert "probe/f1 weights frames" in with_published()
-    found = [
-        (r["f1_by_episode"], r["untrained_f1_by_episode"]) for r in rows(report("--runs-csv=-"))
-    ]
-    assert found == [("0.55", "0.45"), ("", "")]
+
+def test_a_model_of_another_task_has_no_published_score(report):
+    score = Score(0.5, "", True, 0, follows_benchmark=True)
+    keep("own", score), keep("other", score, trained_on="boxing")
+    found = [(row["overrides"], row["published_mean"]) for row in rows(report("--csv=-"))]
+    assert found == [("", "0.81"), ("trained_on=boxing", "")]
+
+
+def test_cells_say_what_the_control_has_and_what_was_refitted(report):
+    keep("a", Score(0.5, "", True, 0, control=0.25))
+    text = report()
+    assert "probe/f1  starting weights" in text
+    assert "Held out: episodes." in text
+    refit = Score(0.9, "", True, 0, control=0.75, origin="refitted")
+    keep("b", refit, trained_on="boxing", control=RANDOM_WEIGHTS)
+    for flags in ([], ["--wide"]):
+        text = report(*flags)
+        for part in ("0.250 (starting weights)", "0.900 (refitted)", "0.750 (random weights)"):
+            assert part in text
+    for export in ("--csv=-", "--runs-csv=-"):
+        found = [(row["control"], row["origins"]) for row in rows(report(export))]
+        assert found == [("starting weights", ""), ("random weights", "f1: refitted")]
 
 
 def test_figures_draw_the_intervals_of_the_tables(report):
     add("a", "pong", 0, 0.5), add("a", "pong", 1, 0.6)
     (section,) = sections_of(group_runs(find_runs([Path("runs")])), ["probe/f1"], True)
-    for (_, figure, _), mean in zip(
-        figures_of(section, ["probe/f1"]), (0.55, 0.55 - 0.4037), strict=True
-    ):
+    for (_, figure, _), mean in zip(figures_of(section), (0.55, 0.55 - 0.4037), strict=True):
         (bar,) = figure.axes[0].containers[0].lines[2][0].get_segments()
         assert tuple(bar[:, 0]) == pytest.approx(stats.t.interval(0.95, 1, mean, 0.05))
 

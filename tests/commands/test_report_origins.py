@@ -1,8 +1,7 @@
-"""Which model a row is. Each case is tried on real runs, and on them as first released."""
+"""Which model a row is. Each case is tried on real runs."""
 
 import csv
 import io
-import json
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -16,19 +15,14 @@ from lightning import LightningDataModule, seed_everything
 from lightning_atlas.callbacks import RunReport, run_report
 from lightning_atlas.cli import main
 from lightning_atlas.data import SequenceDataModule
-from lightning_atlas.data.atari.games import plain_name
-from lightning_atlas.errors import AtlasWarning
 from lightning_atlas.reporting.closing_table import closing_table
-from lightning_atlas.reporting.provenance import data_name
 from lightning_atlas.reporting.report import write_report
-from lightning_atlas.reporting.summary import read_summary
-from lightning_atlas.runs import tracking
+from lightning_atlas.runs.record_files import load_record, save_record
 from tests.callbacks.strangers import pairs
 from tests.callbacks.test_run_report import Classifier
-from tests.reporting.stored_runs import Page, stored_run
+from tests.reporting.stored_runs import Page
 
 pytestmark = pytest.mark.filterwarnings("always::lightning_atlas.errors.AtlasWarning")
-ADDED = ("weights", "training", "scored_on", "report_figures")
 RECIPE = {
     "seed_everything": 0,
     "trainer": {
@@ -92,18 +86,6 @@ def made(tmp_path_factory):
     return folder / "runs"
 
 
-def edited(folder, edit):
-    summary = read_summary(folder)
-    edit(summary)
-    (folder / "summary.json").write_text(json.dumps(summary))
-
-
-def as_released(summary):
-    for key in ADDED:
-        summary.pop(key, None)
-    summary["data"].pop("fingerprint", None)
-
-
 @pytest.fixture
 def report(made, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -119,7 +101,6 @@ def report(made, tmp_path, capsys, monkeypatch):
     return rows
 
 
-@pytest.mark.parametrize("released", [(), ("a", "a_on_b"), COMMANDS], ids=["new", "mixed", "old"])
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
@@ -144,9 +125,7 @@ def report(made, tmp_path, capsys, monkeypatch):
         ("a fast_by_recipe", {("a.npy", "", "0"), ("a.npy", "model.learning_rate=0.5", "5")}),
     ],
 )
-def test_a_row_is_a_kind_of_model(report, released, names, expected):
-    for name in released:
-        edited(Path("runs", name), as_released)
+def test_a_row_is_a_kind_of_model(report, names, expected):
     rows = report(names)
     assert len(rows) == len(expected)
     for row in rows:  # The flag that says where checkpoints go is no part of the case.
@@ -161,7 +140,7 @@ def test_the_digest_is_equal_just_where_the_weights_are(made):
         return torch.cat([w.flatten() for w in torch.load(path)["state_dict"].values()])
 
     for name in set(COMMANDS) - {"untrained"}:
-        is_same = read_summary(made / name)["weights"] == read_summary(made / "a")["weights"]
+        is_same = load_record(made / name).weights == load_record(made / "a").weights
         assert is_same == torch.equal(weights(name), weights("a")), name
 
 
@@ -169,7 +148,7 @@ def test_a_model_counts_once_with_the_score_of_its_own_seed(report):
     shutil.copytree("runs/a", "runs/copy")
     (row,) = report("a copy a_again")
     assert (row["runs"], row["loss_std"]) == ("1", "")
-    assert float(row["loss_mean"]) == read_summary(Path("runs/a"))["metrics"]["test/loss"]
+    assert float(row["loss_mean"]) == load_record(Path("runs/a")).metrics["test/loss"]
     assert "a_again" in report.warnings
     rows = report("a a_again", "--runs-csv")
     assert [(row["seed"], row["scoring_seed"]) for row in rows] == [("0", "0"), ("0", "1")]
@@ -180,52 +159,21 @@ def test_a_transferred_model_says_so_and_replaces_no_row(report):
         folder = shutil.copytree(f"runs/{name}", Path(name, "run"))
         assert main(["report", name, "--runs-csv", "all.csv", "--keep-rows"]) == 0
     assert len(Path("all.csv").read_text().splitlines()) == 3
-    text = " ".join(closing_table(read_summary(folder)).split())
+    text = " ".join(closing_table(load_record(folder)).split())
     assert "Trained on a.npy. Scored on b.npy." in text
-    assert "trained with seed 0, scored with seed 2" in text
-    write_report(folder)
-    assert "VICReg trained on a.npy, scored on b.npy" in Page(folder / "report.html").text
+    assert "training seed 0, scoring seed 2" in text
+    write_report(load_record(folder), folder)
+    assert "Trained on a.npy. Scored on b.npy." in Page(folder / "report.html").text
 
 
 def test_other_contents_at_one_path_are_other_data(report):
-    edited(Path("runs/a1"), lambda summary: summary["data"].update(fingerprint="changed"))
+    record = load_record(Path("runs/a1"))
+    for stage in (record.scored_on, *record.training.stages):
+        stage.fingerprint = "changed"
+    save_record(record, Path("runs/a1"))
     first, second = report("a a1")
     assert {first["seeds"], second["seeds"]} == {"0", "1"}
     assert "a.npy (contents changed)" in (first["data"], second["data"])
-
-
-def test_published_scores_stand_only_beside_a_model_of_that_game(tmp_path, capsys):
-    def transferred(summary):
-        summary["notes"] = ["After step 800: data.game = PONG in place of Boxing."]
-        summary["data"]["fingerprint"] = "other frames"
-
-    stored_run(tmp_path / "own", f1=0.9)
-    stored_run(tmp_path / "boxing", f1=0.2, edit=transferred)
-    assert main(["report", str(tmp_path), "--csv", "-"]) == 0
-    rows = csv.DictReader(io.StringIO(capsys.readouterr().out))
-    assert [
-        (r["data"], r["overrides"], r["f1_mean"], r["published_st_dim_f1_mean"]) for r in rows
-    ] == [
-        ("pong", "", "0.9", "0.81"),
-        ("pong", "trained_on=boxing", "0.2", ""),
-    ]
-
-
-@pytest.mark.parametrize(
-    "game", ["Ms. Pac-Man", "ALE/MsPacman-v5", "PongNoFrameskip-v4", "Montezuma's Revenge"]
-)
-def test_another_spelling_is_not_another_game(game):
-    assert data_name("AtariARIDataModule", {"data.game": game}) == plain_name(game)
-
-
-def test_pooling_the_two_whitened_probes_is_warned_of(tmp_path, capsys):
-    added = {"training": {"seed": 1, "is_final": True, "stages": []}, "scored_on": {}}
-    stored_run(tmp_path / "old", 0), stored_run(tmp_path / "older", 2)
-    for has_new, flags in [(False, []), (True, []), (False, ["--metrics", "probe/f1"])]:
-        if has_new:
-            stored_run(tmp_path / "new", 1, **added)
-        assert main(["report", str(tmp_path), *flags]) == 0
-        assert ("pools whitened scores" in capsys.readouterr().err) == has_new
 
 
 class Rooted(LightningDataModule):
@@ -263,30 +211,3 @@ def test_python_runs_know_their_model_too(make_trainer, tmp_path, capsys, monkey
     assert [(row["overrides"].partition("=")[0], row["runs"]) for row in rows] == [
         *(("", "1"), ("trained_on", "1"), ("weights", "1"))
     ]
-    with pytest.warns(AtlasWarning, match="being replaced"):
-        first.validate(model, Rooted("b"), verbose=False)
-    assert "test_acc" not in read_summary(tmp_path / "a")["metrics"]
-
-
-def test_the_report_comes_first_and_loggers_get_its_figures(make_trainer, tmp_path, monkeypatch):
-    write_summary, seen, logged = run_report.write_summary, [], []
-
-    def spy(summary, folder):
-        seen.append((folder / "report.html").is_file())
-        write_summary(summary, folder)
-
-    monkeypatch.setattr(run_report, "write_summary", spy)
-    monkeypatch.setattr(tracking, "log_figure", lambda _, path: logged.append(path))
-    trainer = make_trainer(max_steps=2, callbacks=RunReport())
-    trainer.fit(Classifier(), pairs())
-    tracking.finish_tracking(trainer, read_summary(tmp_path), tmp_path)
-    assert seen == [True]
-    assert logged == list(tmp_path.glob("figures/*")) == [tmp_path / "figures/curve_loss.png"]
-
-
-def test_a_failure_to_draw_keeps_the_scores(make_trainer, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_report, "write_report", lambda *_: 1 / 0)
-    with pytest.warns(AtlasWarning, match="ZeroDivisionError"):
-        make_trainer(callbacks=RunReport()).test(Classifier(), pairs(), verbose=False)
-    accuracy = read_summary(tmp_path)["metrics"]["test_acc"]
-    assert f"{accuracy:.3f}" in Page(tmp_path / "report.html").text

@@ -1,15 +1,50 @@
-"""Run folders without training: edited copies of a real run of dim_ua.yaml, in format 1."""
+"""Runs without training: records made by hand, and edited copies of a real run in format 1."""
 
 import json
 import shlex
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
 import yaml
 
+from lightning_atlas.contracts import Benchmark
+from lightning_atlas.results import STARTING_WEIGHTS, Result
+from lightning_atlas.runs.provenance import Stage, Training
+from lightning_atlas.runs.record import Budget, RunRecord
+
 PONG_RUN = Path(__file__).parent / "pong_run"
 HOSTILE = '<script>alert(1)</script>&"|$x^$_{a}\\%#~ `b` [c](d) *e* 振幅'
+
+
+BENCHMARK = Benchmark(
+    "Arcade",
+    task="pong",
+    metric="probe/f1",
+    scores={"ST-DIM": 0.81, "random encoder": 0.17},
+    source="Anand et al., 2019",
+    training_pairs=8_000_000,
+    task_kind="game",
+)
+
+
+def record_of(scores, task="pong", trained_on=None, control=STARTING_WEIGHTS, seed=3, **fields):
+    """The record of a finished run whose test split got these `Score`s from one measurement."""
+    settings = {"data": "ArcadeDataModule", "model": fields.get("recipe", "mine")}
+    defaults = {
+        "recipe": "mine",
+        "method": "DIMUA",
+        "data_module": "ArcadeDataModule",
+        "data": {"held_out": "episodes"},
+        "benchmark": replace(BENCHMARK, task=task),
+        "budget": Budget(625, 128, 50.0, 61.2),
+        "seed": seed,
+        "scored_on": Stage(task, None, settings),
+        "training": Training(seed, True, [Stage(trained_on or task, None, settings, 625)]),
+        "results": {"test": {"LinearProbe": Result(scores, control=control)}},
+    }
+    return RunRecord(**defaults | fields)
 
 
 def stored_run(folder, seed=0, game="pong", f1=None, flags=(), model=None, edit=None, **entries):

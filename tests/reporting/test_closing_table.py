@@ -1,93 +1,103 @@
-from lightning_atlas.data.atari.published import published_games
-from lightning_atlas.reporting.closing_table import closing_table
-from lightning_atlas.reporting.result_tables import published_table
-from lightning_atlas.reporting.summary import split_scores
+from dataclasses import replace
+from pathlib import Path
 
-SUMMARY = {
-    "method": "DIMUA",
-    "data_module": "AtariARIDataModule",
-    "seed": 3,
-    "data": {
-        "game": "pong",
-        "pretrain_steps": 30_000,
-        "probe_steps": 20_000,
-        "published_f1": {"st_dim": 0.81, "random_cnn": 0.17},
-    },
-    "budget": {"steps": 625, "global_batch_size": 128, "seconds": 61.2},
-    "metrics": {
-        "val/probe/f1": 0.9,
-        "test/loss": 2.5,
-        "test/majority/f1": 0.1,
-        "test/probe/f1": 0.6,
-        "test/probe/f1/agent": 0.7,
-        "test/untrained/probe/f1": 0.25,
-    },
-    "notes": ["The probe was capped."],
-    "warnings": ["Too few pairs."],
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lightning_atlas.reporting.closing_table import closing_table
+from lightning_atlas.results import RANDOM_WEIGHTS, Difference, Result, Score
+from lightning_atlas.runs.record import RunRecord
+from tests.reporting.stored_runs import BENCHMARK, record_of
+
+F1 = Score(0.6, "", True, 0, 0.25, Difference(0.1, "episodes", 10), follows_benchmark=True)
+SCORES = {
+    "loss": Score(2.5, headline=9),
+    "probe/f1": F1,
+    "probe/f1/agent": Score(0.7, control=0.1),
+    "spectrum/held_out_mean": Score(0.9, "", True, 1, 0.8),
 }
 
 
-def test_each_test_score_stands_beside_its_control():
-    rows = closing_table(SUMMARY).partition("\n\n")[0].splitlines()
-    assert [row.split() for row in rows[1:]] == [
-        ["probe/f1", "0.600", "0.250"],
-        ["majority/f1", "0.100"],
-        ["loss", "2.500"],
+def parts(record, report=Path("runs/a/report.html")):
+    table, _, lines = closing_table(record, report).partition("\n\n")
+    return [" ".join(row.split()) for row in table.splitlines()], lines.splitlines()
+
+
+def test_headline_scores_stand_in_their_order_beside_their_controls():
+    rows, lines = parts(record_of(SCORES))
+    assert rows == [
+        "DIMUA on pong, test split result starting weights difference verdict",
+        "probe/f1 0.600 0.250 +0.350 ± 0.226 better",
+        "spectrum/held_out_mean 0.900 0.800 no interval",
+        "loss 2.500",
+    ]
+    assert lines == [
+        "Held out: episodes. ± is a 95% interval over 10 episodes, not over seeds.",
+        "Published probe/f1: ST-DIM 0.81, random encoder 0.17 (Anand et al., 2019).",
+        "Budget: 625 steps at batch size 128 (1.00% of the paper's); seed 3; 61 s in all.",
+        f"Report: {Path('runs/a/report.html')}",
     ]
 
 
-def test_the_budget_is_compared_with_the_papers():
-    text = " ".join(closing_table(SUMMARY).split())
-    for part in ("625 steps of 128 pairs", "seed 3", "1.00% of the paper's", "ST-DIM 0.81"):
-        assert part in text
-    assert text.endswith("The probe was capped. Warning: Too few pairs.")
+def test_a_run_without_a_benchmark_or_a_test_split_reports_its_validation():
+    results = {
+        "val": {"Probe": Result({"f1": replace(F1, difference=None)}, control=RANDOM_WEIGHTS)}
+    }
+    rows, lines = parts(record_of({}, results=results, benchmark=None, data={}))
+    assert rows == ["DIMUA on pong, val split result random weights", "f1 0.600 0.250"]
+    assert lines[0] == "Held out: not stated. No interval, so a gain may be noise."
+    assert "paper" not in "".join(lines)
+    assert parts(RunRecord())[1][-1].startswith("Report: ")
 
 
-def test_a_run_without_a_paper_or_a_test_split_reports_its_validation():
-    text = closing_table(
-        SUMMARY | {"data_module": "OwnDataModule", "data": {}, "metrics": {"val/probe/f1": 0.9}}
+@pytest.mark.parametrize(
+    "record",
+    [
+        record_of({"probe/f1": replace(F1, follows_benchmark=False)}),
+        record_of({"probe/f1": F1}, trained_on="boxing"),
+    ],
+    ids=["capped", "transferred"],
+)
+def test_published_scores_are_left_out_where_they_do_not_compare(record):
+    assert "ST-DIM" not in closing_table(record)
+
+
+def test_a_caution_a_refit_and_seen_data_are_in_view():
+    assert "caution" in closing_table(record_of(SCORES, benchmark=replace(BENCHMARK, caution="!")))
+    refit = {"probe/f1": replace(F1, origin="refitted")}
+    rows, lines = parts(
+        record_of(refit, trained_on="boxing", data={"not_held_out": "that saw all"})
     )
-    assert text.startswith("DIMUA on Own, val split")
-    assert "0.900" in text
-    assert "paper" not in text
+    assert rows[1].endswith("better refitted")
+    assert lines[0].startswith("Not held out: scores of a model that saw all.")
+    assert lines[1] == "Trained on boxing. Scored on pong."
 
 
-def test_the_score_beside_the_published_ones_is_by_episode_where_the_run_has_it():
-    newer = {"test/probe/f1_by_episode": 0.64, "test/untrained/probe/f1_by_episode": 0.21}
-    summary = SUMMARY | {"metrics": SUMMARY["metrics"] | newer}
-    text = " ".join(closing_table(summary).split())
-    assert "probe/f1_by_episode 0.640 0.210" in text
-    assert "weight episodes, as probe/f1_by_episode does" in text
-    table = published_table(summary, split_scores(summary))
-    assert (table.header[1], table.rows[0][1]) == ("probe/f1_by_episode", "0.640")
+def test_each_measurement_gets_a_row_before_any_gets_many():
+    def result(name, first, count):
+        return Result({f"{name}/{i}": Score(0.5, headline=first + i) for i in range(count)})
 
-    older = published_table(SUMMARY, split_scores(SUMMARY))
-    assert (older.header[1], older.rows[0][1]) == ("probe/f1", "0.600")
-    for text in (closing_table(SUMMARY), *older.notes[1:]):
-        assert "only probe/f1, which weights frames" in " ".join(text.split())
+    results = {"a": result("a", 0, 20), "mine": result("mine", 30, 2), "c": result("c", 50, 1)}
+    rows, _ = parts(record_of({}, results={"test": results}))
+    names = [row.split()[0] for row in rows[1:]]
+    assert names == ["a/0", "a/1", "a/2", "a/3", "a/4", "mine/0", "mine/1", "c/0"]
 
 
-def test_five_games_published_scores_are_of_other_variables():
-    def is_marked(game):
-        return "other variables" in closing_table(
-            SUMMARY | {"data": SUMMARY["data"] | {"game": game}}
-        )
-
-    marked = list(filter(is_marked, published_games()))
-    assert marked == ["pitfall", "pong", "qbert", "seaquest", "spaceinvaders"]
-
-
-def test_a_difference_is_judged_by_its_standard_error():
-    def table(trained, error):
-        metrics = {"test/probe/f1": trained, "test/untrained/loss": 3.0}
-        errors = {"test/probe/f1": {"error": error, "unit": "episodes", "count": 4 + bool(error)}}
-        summary = SUMMARY | {"metrics": SUMMARY["metrics"] | metrics, "difference_errors": errors}
-        return " ".join(closing_table(summary).split())
-
-    assert "0.600 0.250 +0.350 ± 0.300 better" in table(0.6, 0.3)
-    assert "0.600 0.250 +0.350 ± 0.400 within noise" in table(0.6, 0.4)
-    assert "0.100 0.250 -0.150 ± 0.100 worse" in table(0.1, 0.1)
-    assert "0.600 0.250 too few episodes" in table(0.6, None)
-    assert "majority/f1 0.100 loss 2.500 3.000 no standard error" in table(0.6, 0.3)
-    assert "5 episodes of this split. It covers that sample, not training" in table(0.6, 0.3)
-    assert "No score here has a standard error" in closing_table(SUMMARY)
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    warnings=st.lists(st.text("ab \n", min_size=1, max_size=400).map("w{}".format), unique=True),
+    name=st.text("ab\n", min_size=1, max_size=300),
+    is_transferred=st.booleans(),
+)
+def test_five_short_lines_at_most_and_no_warning_is_lost(warnings, name, is_transferred):
+    trained_on = f"{name}!" if is_transferred else None
+    record = record_of(SCORES, name, trained_on, run_warnings=warnings, data={"held_out": name})
+    rows, lines = parts(record, Path(name, "report.html"))
+    assert len(rows) == 4
+    assert len(lines) <= 5
+    assert max(map(len, lines)) <= 100
+    assert lines[-1].endswith("report.html")
+    letters = "".join("".join(lines).split())
+    is_whole = all("".join(message.split()) in letters for message in warnings)
+    assert is_whole or f"{len(warnings)}warning" in letters

@@ -1,24 +1,26 @@
 import base64
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from matplotlib.colors import to_hex
 
 from lightning_atlas.cli import main
+from lightning_atlas.reporting.breakdowns import breakdowns
 from lightning_atlas.reporting.figures import curves
-from lightning_atlas.reporting.metrics_file import read_history
-from lightning_atlas.reporting.probe_views import ProbeScores
-from lightning_atlas.reporting.report import write_report
+from lightning_atlas.reporting.report import write_plain_report, write_report
 from lightning_atlas.reporting.style import CONTROL, LEARNED, new_figure, png_bytes
-from lightning_atlas.reporting.summary import read_summary, split_scores
+from lightning_atlas.results import RANDOM_WEIGHTS, Difference, Result, Score
+from lightning_atlas.runs.record import RunRecord
+from lightning_atlas.runs.record_files import load_record
 from tests import tiny
-from tests.reporting.stored_runs import HOSTILE, PONG_RUN, Page, stored_run
+from tests.reporting.stored_runs import BENCHMARK, HOSTILE, PONG_RUN, Page, record_of
 
 
-def report_of(folder):
-    write_report(folder)
+def report_of(record, folder):
+    write_report(record, folder)
     return Page(folder / "report.html")
 
 
@@ -29,47 +31,85 @@ def embedded(page):
     ]
 
 
-def test_an_atari_report_has_each_score_beside_its_controls(tmp_path):
-    folder = stored_run(tmp_path / "run", warnings=["Too few pairs."])
-    (folder / "figures").mkdir()
-    png = png_bytes(new_figure(size=(1, 1))[0])
-    for name in ("chart_usage", "spectrum_eigenvalues", "spectrum_extremes", "of_a_stranger"):
-        (folder / "figures" / f"{name}.png").write_bytes(png + name.encode())
-    page = report_of(folder)
-
-    expected = "Warnings Result Curves Probes Charts Spectrum Eigenfunctions More Reproduce"
-    assert page.headings == expected.split()
+def test_a_released_run_has_each_score_beside_its_control(tmp_path):
+    page = report_of(load_record(PONG_RUN), tmp_path)
     assert page.row("probe/f1")[1:] == ["0.666", "0.404"]
-    assert "No better than untrained" in page.row("whitened_probe/f1")[0]
-    assert "No better than untrained" not in page.row("probe/f1")[0]
-    assert page.row("ST-DIM") == ["ST-DIM", "0.81"]
-    assert page.row("agent") == ["agent", "0.284", "0.017", "0.483", "0.570", "0.017"]
-    assert page.row("ball_x")[:4] == ["ball_x", "small_object", "0.684", "0.307"]
-    assert "Too few pairs." in page.text
-    assert "800 steps of 64 pairs" in page.text
+    assert page.row("agent") == ["agent", "0.284", "0.017"]
+    assert page.row("ball_x") == ["ball_x", "small_object", "0.684", "0.307"]
+    assert "800 steps at batch size 64" in page.text
     assert "capped at epoch 12" in page.text
-    assert sorted(embedded(page)) == sorted(p.read_bytes() for p in folder.glob("figures/*.png"))
+    assert "ST-DIM" not in page.text, "Its probe was capped."
     assert all(address.startswith(("data:", "#")) for address in page.addresses)
     assert not page.tags & {"script", "link", "iframe"}
 
 
+def test_every_warning_and_every_figure_is_on_the_page(tmp_path):
+    (tmp_path / "figures").mkdir()
+    png = png_bytes(new_figure(size=(1, 1))[0])
+    for name in ("usage", "of_a_stranger"):
+        (tmp_path / "figures" / f"{name}.png").write_bytes(png + name.encode())
+    results = {
+        "val": {"Monitor": Result(warnings=["On validation."])},
+        "test": {"Monitor": Result(warnings=["On test."], captions={"usage": "How to read it."})},
+    }
+    record = record_of({}, results=results, run_warnings=["Of the data."])
+    page = report_of(record, tmp_path)
+    assert page.headings == ["Warnings", "Result", "Monitor", "More figures", "Reproduce"]
+    assert sorted(embedded(page)) == sorted(p.read_bytes() for p in tmp_path.glob("figures/*"))
+    assert "How to read it." in page.text
+    write_plain_report(record, tmp_path)
+    for text in (page.text, Page(tmp_path / "report.html").text):
+        assert all(message in text for message in ("On validation.", "On test.", "Of the data."))
+
+
+def test_a_score_says_what_it_means_and_where_it_comes_from(tmp_path):
+    scores = {"probe/f1": Score(0.9, "A probe.", True, 0, 0.5, origin="refitted")}
+    page = report_of(record_of(scores, trained_on="boxing", control=RANDOM_WEIGHTS), tmp_path)
+    assert page.rows[:2] == [
+        ["score", "result", "random weights", "origin"],
+        ["probe/f1A probe.", "0.900", "0.500", "refitted"],
+    ]
+    assert "Trained on boxing. Scored on pong. Held out: episodes." in page.text
+
+
+def test_published_scores_come_with_their_caution(tmp_path):
+    scores = {"probe/f1": Score(0.9, headline=0, follows_benchmark=True)}
+    page = report_of(record_of(scores, benchmark=replace(BENCHMARK, caution="Mind!")), tmp_path)
+    assert [page.row("This run"), page.row("ST-DIM")] == [["This run", "0.900"], ["ST-DIM", "0.81"]]
+    assert "Anand et al., 2019. Mind!" in page.text
+
+
+def test_variables_and_groups_are_judged_by_their_own_intervals():
+    row = {"mse": 0.2, "untrained/mse": 0.5, "mse_difference_error": 0.1}
+    tables = {
+        "probe": [{"variable": "x"} | row, {"variable": "y"} | row | {"mse_difference_error": 0.2}],
+        "groups": [{"group": "ann", "rows": 9} | row | {"mse_difference_count": 3}],
+    }
+    whole = Score(0.2, "", False, 0, 0.5, Difference(0.01, "episodes", 100))
+    by_variable, by_group = (part.table() for part in breakdowns(Result({"mse": whole}, tables)))
+    assert [row[-2:] for row in by_variable.rows + by_group.rows] == [
+        ["-0.300 ± 0.198", "better"],  # Student's t is 1.984 for 100 units, and 4.303 for 3.
+        ["-0.300 ± 0.397", "within noise"],
+        ["-0.300 ± 0.430", "within noise"],
+    ]
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_users_text_stays_text(tmp_path):
-    def rename(summary):
-        for row in summary["tables"]["probe"]:
-            row |= {"variable": HOSTILE + row["variable"], "categories": ""}
-        metrics = summary["metrics"].items()
-        summary["metrics"] = {k: v for k, v in metrics if "/f1/" not in k and "/accuracy/" not in k}
-        summary["tables"][HOSTILE] = [{HOSTILE: HOSTILE}]
-        summary["data"]["path"] = HOSTILE + "\udcff"  # A file name that is not UTF-8.
-
-    words = {"recipe": HOSTILE, "notes": [HOSTILE], "warnings": [HOSTILE], "method": HOSTILE}
-    folder = stored_run(tmp_path / "<i>", flags=["--data.path", HOSTILE], edit=rename, **words)
-    page = report_of(folder)
+    rows = [
+        {"variable": HOSTILE + name, HOSTILE: 0.5, f"untrained/{HOSTILE}": 0.25} for name in "xy"
+    ]
+    score = Score(0.5, HOSTILE, True, 0, 0.25, Difference(None, HOSTILE, 1))
+    result = Result({HOSTILE: score}, {HOSTILE: rows}, [HOSTILE], [HOSTILE], control=HOSTILE)
+    words = dict.fromkeys(["title", "held_out", "path"], HOSTILE + "\udcff")  # Not UTF-8.
+    command = shlex.join(["lightning-atlas", "fit", "--data.path", HOSTILE])
+    record = record_of({}, recipe=HOSTILE, method=HOSTILE, data=words, commands=[command])
+    record.results, record.config = {"test": {HOSTILE: result}}, {HOSTILE: HOSTILE}
+    page = report_of(record, tmp_path / "<i>")
     assert not page.tags & {"script", "i"}
-    assert page.row(HOSTILE + "ball_x")[1] == "0.684"
+    assert page.row(HOSTILE + "x")[1:] == ["0.500", "0.250"]
     assert shlex.split(page.code[0])[-1] == HOSTILE
-    assert (folder / "figures" / "probe_f1.png").is_file()
+    assert len(embedded(page)) == 1
 
 
 @pytest.mark.parametrize(
@@ -83,27 +123,14 @@ def test_a_users_text_stays_text(tmp_path):
     ],
 )
 def test_the_commands_can_be_typed_again(tmp_path, commands, expected):
-    *earlier, last = (f"lightning-atlas {command}" for command in commands)
-    changes = {"command": last, "earlier_commands": earlier, "tables": {}}
-    folder = stored_run(tmp_path / "run", edit=lambda summary: summary.update(changes))
-    (folder / "metrics.csv").unlink()
-    assert report_of(folder).code[:-1] == [f"lightning-atlas {command}" for command in expected]
+    record = record_of({}, commands=[f"lightning-atlas {command}" for command in commands])
+    assert report_of(record, tmp_path).code == [f"lightning-atlas {line}" for line in expected]
 
 
-def test_a_summary_alone_is_enough(tmp_path):
-    folder = stored_run(tmp_path / "run", metrics={}, tables={"probe": []})
-    (folder / "config.yaml").unlink()
-    (folder / "metrics.csv").write_bytes(b"\0\xff")
-    (folder / "figures").mkdir()
-    (folder / "figures" / "chart_usage.png").touch()
-    page = report_of(folder)
-    assert page.headings == ["Result", "Reproduce"]
-
-
-def test_history_survives_a_kill_and_a_resume(tmp_path):
-    path = tmp_path / "metrics.csv"
-    path.write_text("step,train/loss,val/loss\n9,3,\n19,2,\n19,,2.5\n29,nan,\n19,1.5,\n3,9\n39,1e")
-    assert read_history(path) == {"train/loss": {10: 3, 20: 1.5}, "val/loss": {20: 2.5}}
+def test_an_empty_record_and_a_broken_figure_still_give_a_page(tmp_path):
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures" / "chart_usage.png").touch()
+    assert report_of(RunRecord(), tmp_path).headings == ["Result", "Reproduce"]
 
 
 def test_a_long_curve_is_drawn_as_the_means_of_its_stretches():
@@ -114,15 +141,17 @@ def test_a_long_curve_is_drawn_as_the_means_of_its_stretches():
     assert list(values) == [2 * step for step in steps]
 
 
-def test_the_probe_figure_draws_the_summarys_numbers():
-    summary = read_summary(PONG_RUN)
-    scores = ProbeScores.of("f1", summary["tables"]["probe"], split_scores(summary))
-    for axes, probe in zip(scores.figure().axes, ("probe", "whitened_probe"), strict=True):
-        for colour, prefix in ((LEARNED, "test"), (CONTROL, "test/untrained")):
-            bars = [b for b in axes.patches if to_hex(b.get_facecolor()) == colour.lower()]
-            names = [f"{prefix}/{probe}/f1/{category}" for category in scores.by_category]
-            assert len(bars) == 4
-            assert [bar.get_width() for bar in bars] == [summary["metrics"][n] for n in names]
+def test_the_bars_are_the_summarys_numbers():
+    record = load_record(PONG_RUN)
+    parts = (part for result in record.measurements.values() for part in breakdowns(result))
+    (part,) = (part for part in parts if part.title == "probe/f1 by category")
+    for colour, prefix in ((LEARNED, "test"), (CONTROL, "test/untrained")):
+        bars = [
+            b for b in part.figure().axes[0].patches if to_hex(b.get_facecolor()) == colour.lower()
+        ]
+        names = [f"{prefix}/probe/f1/{category}" for (category,) in part.rows]
+        assert len(bars) == 4
+        assert [bar.get_width() for bar in bars] == [record.metrics[name] for name in names]
 
 
 @pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
@@ -135,13 +164,13 @@ def test_real_runs_are_reported_reproduced_and_compared(tmp_path, monkeypatch, c
     flags.append(f"--trainer.callbacks={json.dumps([spectrum])}")
     assert main(["fit", "--config=regions_spectral.yaml", *flags, "--run_name=first"]) == 0
     page = Page(Path("runs/first/report.html"))
-    assert {"Curves", "Spectrum", "Eigenfunctions"} <= set(page.headings)
-    assert "More" not in page.headings, "A figure or a table has no place of its own."
+    assert {"Curves", "KernelPCA"} <= set(page.headings)
+    assert "More figures" not in page.headings, "A figure has no caption."
     assert len(embedded(page)) == len(list(Path("runs/first/figures").iterdir()))
 
     assert main(shlex.split(page.code[0])[1:]) == 0
     (again,) = Path("runs").glob("regions_spectral-*")
-    assert read_summary(again)["metrics"] == read_summary(Path("runs/first"))["metrics"]
+    assert load_record(again).metrics == load_record(Path("runs/first")).metrics
 
     assert main(["validate", "--ckpt_path=runs/first/checkpoints/last.ckpt", "--run_name=v"]) == 0
     validated = Page(Path("runs/v/report.html"))

@@ -1,62 +1,75 @@
 """Figures that compare groups of runs on one score."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lightning_atlas.probing.intervals import Interval
-from lightning_atlas.reporting.compare.differences import Contrast
+from lightning_atlas.reporting.compare.columns import Column, Sample
 from lightning_atlas.reporting.compare.groups import Group, grouped
+from lightning_atlas.reporting.compare.sections import Section
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_text, new_figure
+from lightning_atlas.reporting.tables import shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LONGEST_LABEL = 70
+_LONGEST_LABEL, _MOST_ROWS = 70, 64
 _LOG_SCALE_RATIO, _LEAST_SPAN = 100, 0.2
-_WIDTH_KEYS = ("model.chart_dim", "model.feature_dim")
-_FEWEST_WIDTHS = 3
-_MARKERS = "os^Dv<>"
+_WIDTH_KEYS, _FEWEST_WIDTHS = ("model.chart_dim", "model.feature_dim"), 3
 
 
-def spread_figure(groups: Sequence[Group], metric: str, has_intervals: bool = False) -> "Figure":
+def figures_of(section: Section, most: int | None = None) -> Iterator[tuple[Column, "Figure", str]]:
+    """The figure and caption of the first `most` scores, and of their paired differences."""
+    pooled = {group.label for group in section.groups if group.is_pooled}
+    means = [group for group in section.groups if group.is_pooled or group.label not in pooled]
+    scores = section.scores[:most]
+    metrics = [score.metric for score, *_ in scores]
+    for columns in scores + [[d] for d in section.differences if d.metric in metrics]:
+        first = columns[0]
+        groups = [group for group in means if first.sample(group)]
+        if len(groups) <= 1:  # Only a single recipe has room for its tasks.
+            groups += [g for g in section.groups if g not in groups and first.sample(g)]
+        if not first.against and (series := _width_series(groups)):
+            figure = _width_figure(series, columns, section.has_intervals)
+            key = " ".join(f"A dotted line is with {control.heading}." for control in columns[1:])
+        else:
+            figure = _rows_figure(groups[:_MOST_ROWS], columns, section.has_intervals)
+            cut = f" These are the first {_MOST_ROWS} of {len(groups)} rows."
+            key = "Each tick is one seed." + cut * (len(groups) > _MOST_ROWS)
+        yield first, figure, " ".join([f"{first.heading}.", *section.notes(columns), key]).rstrip()
+
+
+def _rows_figure(groups: list[Group], columns: Sequence[Column], has_intervals: bool) -> "Figure":
     """A row for each group, with the trained model above its control."""
-    is_mixed = len({group.data for group in groups}) > 1 or groups[0].is_pooled
-    figure, axes = _rows_figure([_label(g, g.data if is_mixed else "") for g in groups], metric)
-    for name, shift, legend, colour, marker in (
-        (metric, -0.14, "Trained", LEARNED, "o"),
-        (f"untrained/{metric}", 0.14, "Untrained", CONTROL, "s"),
+    labels = [_label(sample, columns[0]) for g in groups if (sample := columns[0].sample(g))]
+    longest = max(len(line) for label in labels for line in label.splitlines())
+    figure, axes = new_figure(size=(3.6 + 0.07 * longest, 1.1 + 0.42 * len(labels)))
+    for column, shift, colour, marker in zip(
+        columns, (0, 0.25), (LEARNED, CONTROL), "os", strict=False
     ):
-        found = [(row + shift, g, s) for row, g in enumerate(groups) if (s := g.spread(name))]
-        if not found:
-            continue
-        ticks = [(value, row) for row, group, _ in found for value in group.by_seed(name)]
-        axes.plot([x for x, _ in ticks], [y for _, y in ticks], "|", color=colour, ms=9, alpha=0.6)
-        means, bars = _means_and_bars([group for _, group, _ in found], name, has_intervals)
-        rows = [row for row, *_ in found]
-        axes.errorbar(means, rows, xerr=bars, fmt=marker, color=colour, ms=5, label=legend)
+        found = {row + shift: s for row, group in enumerate(groups) if (s := column.sample(group))}
+        for row, sample in found.items():
+            axes.plot(sample.by_seed, [row] * len(sample.by_seed), "|", c=colour, ms=9, alpha=0.6)
+        means, bars = _means_and_bars(list(found.values()), has_intervals)
+        label = column.heading.capitalize() if shift else "Trained"
+        axes.errorbar(means, list(found), xerr=bars, fmt=marker, color=colour, ms=5, label=label)
+    axes.set_yticks(range(len(labels)), labels, fontsize=9)
+    axes.set(xlabel=as_text(columns[0].heading), ylim=(len(labels) - 0.5, -0.5))
+    axes.locator_params(axis="x", nbins=6)
+    axes.grid(axis="x", color="0.9")
     low, high = axes.dataLim.intervalx
-    if low > 0 and high > _LOG_SCALE_RATIO * low:
+    if columns[0].against:
+        axes.axvline(0, color="0.4", linewidth=1)
+    elif low > 0 and high > _LOG_SCALE_RATIO * low:
         axes.set_xscale("log")
         axes.tick_params(axis="x", which="minor", labelbottom=False)
     elif high - low < (span := _LEAST_SPAN * abs(high)):  # Don't magnify a tiny difference.
         axes.set_xlim(high - 1.05 * span, high + 0.05 * span)
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    if len(columns) > 1:
+        figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return figure
 
 
-def difference_figure(contrast: Contrast) -> "Figure":
-    """A row for each paired difference, with its interval."""
-    found = contrast.differences
-    figure, axes = _rows_figure([_label(d.group, d.data) for d in found], contrast.title)
-    bars = list(zip(*(_bar(d.mean, d.interval) for d in found), strict=True))
-    axes.axvline(0, color="0.4", linewidth=1)
-    axes.errorbar(
-        [d.mean for d in found], range(len(found)), xerr=bars, fmt="o", color=LEARNED, ms=5
-    )
-    return figure
-
-
-def width_series(groups: Sequence[Group]) -> list[list[Group]]:
+def _width_series(groups: list[Group]) -> list[list[Group]]:
     """Series of groups that differ only in width. Empty if any series is too short to draw."""
 
     def all_but_width(group: Group) -> tuple[str, frozenset[tuple[str, str]]]:
@@ -66,73 +79,54 @@ def width_series(groups: Sequence[Group]) -> list[list[Group]]:
     series = grouped(groups, all_but_width)
     if len(series) > len(COLOURS) or any(len(line) < _FEWEST_WIDTHS for line in series):
         return []
-    return sorted((sorted(line, key=_units) for line in series), key=lambda line: _charts(line[0]))
+    return [sorted(line, key=_units) for line in series]
 
 
-def width_figure(
-    series: Sequence[Sequence[Group]], metric: str, has_intervals: bool = False
+def _width_figure(
+    series: list[list[Group]], columns: Sequence[Column], has_intervals: bool
 ) -> "Figure":
     """The score against the units of all charts together, as in the DIM-UA paper."""
     figure, axes = new_figure(size=(6.2, 3.8 + 0.2 * len(series)))
-    for groups, colour, marker in zip(series, COLOURS, _MARKERS, strict=False):
-        words = [w for w in groups[0].own_words if not w.startswith(_WIDTH_KEYS)]
+    for groups, colour, marker in zip(series, COLOURS, "os^Dv<>", strict=False):
+        words = [word for word in groups[0].own_overrides if not word.startswith(_WIDTH_KEYS)]
         # A series takes the name of its row that sets no width.
-        names = (group.name for group in groups if group.name and group.own_words == words)
-        name = next(names, " ".join([groups[0].recipe, *words]))
-        label = _shortened(f"{name}, {groups[0].data}")
-        untrained = [(_units(g), s) for g in groups if (s := g.spread(f"untrained/{metric}"))]
-        units = [_units(group) for group in groups if group.spread(metric)]
-        means, bars = _means_and_bars(groups, metric, has_intervals)
-        axes.errorbar(units, means, bars, color=colour, marker=marker, ms=5, label=as_text(label))
-        axes.plot([u for u, _ in untrained], [s.mean for _, s in untrained], ":", color=colour)
+        names = (group.name for group in groups if group.name and group.own_overrides == words)
+        name = f"{next(names, ' '.join([groups[0].recipe, *words]))}, {groups[0].data}"
+        scores, *controls = ([s for g in groups if (s := c.sample(g))] for c in columns)
+        means, bars = _means_and_bars(scores, has_intervals)
+        style = {
+            "color": colour,
+            "marker": marker,
+            "label": as_text(shortened(name, _LONGEST_LABEL)),
+        }
+        axes.errorbar([_units(sample.group) for sample in scores], means, bars, ms=5, **style)
+        for own in controls:
+            axes.plot([_units(s.group) for s in own], [s.mean for s in own], ":", color=colour)
     ticks = sorted({_units(group) for groups in series for group in groups})
-    axes.set(xscale="log", xlabel="Units in all charts", ylabel=as_text(metric))
+    axes.set(xscale="log", xlabel="Units in all charts", ylabel=as_text(columns[0].heading))
     axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
     axes.set_xticks([], minor=True)
     figure.legend(loc="outside upper left", frameon=False, fontsize=9)
     return figure
 
 
-def _rows_figure(labels: Sequence[str], xlabel: str) -> tuple["Figure", Any]:
-    longest = max(len(line) for label in labels for line in label.splitlines())
-    figure, axes = new_figure(size=(3.6 + 0.07 * longest, 1.1 + 0.42 * len(labels)))
-    axes.set_yticks(range(len(labels)), labels, fontsize=9)
-    axes.set(xlabel=as_text(xlabel), ylim=(len(labels) - 0.5, -0.5))
-    axes.locator_params(axis="x", nbins=6)
-    axes.grid(axis="x", color="0.9")
-    return figure, axes
+def _means_and_bars(samples: Sequence[Sample], has_intervals: bool) -> tuple[list[float], Any]:
+    def bar(sample: Sample) -> tuple[float, float]:
+        if has_intervals and sample.interval:
+            return sample.mean - sample.interval.low, sample.interval.high - sample.mean
+        return (0, 0) if has_intervals or not sample.std else (sample.std, sample.std)
 
-
-def _means_and_bars(
-    groups: Sequence[Group], metric: str, has_intervals: bool
-) -> tuple[list[float], list[tuple[float, ...]]]:
-    scored = [(group, spread) for group in groups if (spread := group.spread(metric))]
-    bars = [
-        _bar(s.mean, group.interval(metric)) if has_intervals else (s.std or 0, s.std or 0)
-        for group, s in scored
-    ]
-    return [spread.mean for _, spread in scored], list(zip(*bars, strict=True))
-
-
-def _bar(mean: float, interval: Interval | None) -> tuple[float, float]:
-    return (mean - interval.low, interval.high - mean) if interval else (0, 0)
-
-
-def _charts(group: Group) -> int:
-    return int(group.runs[0].settings.get("model.num_charts", 1))
+    return [sample.mean for sample in samples], list(zip(*map(bar, samples), strict=True)) or None
 
 
 def _units(group: Group) -> int:
     settings = group.runs[0].settings
-    return _charts(group) * max(int(settings.get(key, 0)) for key in _WIDTH_KEYS)
+    width = max(int(settings.get(key, 0)) for key in _WIDTH_KEYS)
+    return int(settings.get("model.num_charts", 1)) * width
 
 
-def _label(group: Group, data: str) -> str:
-    recipe, overrides = group.label_parts
-    first = f"{recipe}, {data}" if data else recipe
-    return as_text("\n".join(_shortened(line) for line in (first, overrides) if line))
-
-
-def _shortened(line: str) -> str:
-    half = _LONGEST_LABEL // 2
-    return line if len(line) <= _LONGEST_LABEL else f"{line[:half]}…{line[-half:]}"
+def _label(sample: Sample, column: Column) -> str:
+    (recipe, overrides), origin = sample.group.label_parts, column.remarks.get(sample.group.runs[0])
+    first = f"{recipe}, {sample.group.data}" + (f" ({origin})" if origin else "")
+    lines = (shortened(line, _LONGEST_LABEL) for line in (first, overrides) if line)
+    return as_text("\n".join(lines))

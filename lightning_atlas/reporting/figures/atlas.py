@@ -30,7 +30,7 @@ def chart_usage_figure(
     for chart, (bars, *panels) in zip(charts, axes, strict=True):
         for height, shares, colour, label in (
             (0.2, usage, LEARNED, "Trained"),
-            (-0.2, untrained_usage, CONTROL, "Untrained"),
+            (-0.2, untrained_usage, CONTROL, "Control"),
         ):
             share = 100 * float(shares[chart])
             bar = bars.barh(height, share, height=0.36, color=colour, label=label)
@@ -60,7 +60,7 @@ def charts_by_group_figure(rows: list[dict[str, Any]]) -> "Figure":
     shown = rows[-_MOST_GROUPS:]  # The held-out groups are last.
     count = sum(name.startswith("chart_") for name in rows[0])
     models = {"Trained": "chart"} | (
-        {"Untrained": "untrained_chart"} if "untrained_chart_0" in rows[0] else {}
+        {"Control": "untrained_chart"} if "untrained_chart_0" in rows[0] else {}
     )
     size = 2.8 + len(models) * min(0.9 + 0.2 * count, 3), 1.5 + 0.2 * max(len(shown), 6)
     figure, (panels,) = new_figure(1, len(models), size, sharey=True, squeeze=False)
@@ -87,7 +87,7 @@ def _draw_input(panel: Any, sample: Tensor) -> None:
     values = sample.float()
     if sample.ndim != 3:  # A vector, or a [channels, time] window.
         lines = torch.atleast_2d(values).flatten(0, -2)[:_MOST_CHANNELS]
-        panel.set_prop_cycle(color=COLOURS[:1:-1])  # Skip the trained and untrained colours.
+        panel.set_prop_cycle(color=COLOURS[:1:-1])  # Skip the colours of the model and its control.
         panel.plot(lines.T.numpy(), linewidth=0.8)
         return
     if sample.dtype == torch.uint8 and len(sample) == 3:

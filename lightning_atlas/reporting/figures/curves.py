@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from lightning_atlas.reporting.metrics_file import History
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_text, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+History = dict[str, dict[int, float]]
 
 _SIZE = 5.5, 3.2
 _MOST_POINTS, _MOST_MARKED = 500, 30
@@ -30,7 +31,7 @@ def loss_terms(history: History) -> History:
 
 def terms_figure(terms: History) -> "Figure":
     figure, axes = new_figure(size=_SIZE)
-    colours = COLOURS[2:]  # Skip the trained and untrained colours.
+    colours = COLOURS[2:]  # Skip the colours of the model and its control.
     for index, (name, curve) in enumerate(terms.items()):
         dashes, colour = ("-", "--", ":", "-.")[index % 4], colours[index % len(colours)]
         axes.plot(
@@ -44,7 +45,7 @@ def validation_figure(history: History, metric: str) -> "Figure":
     curve = history[f"val/{metric}"]
     axes.plot(*_thinned(curve), _style(curve), color=LEARNED, ms=8, label="Trained")
     if control := history.get(f"val/untrained/{metric}"):
-        axes.axhline(control[max(control)], color=CONTROL, ls="--", lw=1, label="Untrained")
+        axes.axhline(control[max(control)], color=CONTROL, ls="--", lw=1, label="Control")
     return _labelled(figure, as_text(f"val/{metric}"))
 
 

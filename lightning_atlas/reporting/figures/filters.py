@@ -58,7 +58,7 @@ def _draw_weight(axes: Any, bands: Bands, control: Bands | None, leading: list[i
     axes.plot(frequencies.numpy(), weight, color=LEARNED, linewidth=1.3, label="Trained")
     if control is not None:
         untrained = 100 * control.density(frequencies).numpy()
-        axes.plot(frequencies.numpy(), untrained, color=CONTROL, linewidth=1, label="Untrained")
+        axes.plot(frequencies.numpy(), untrained, color=CONTROL, linewidth=1, label="Control")
 
     # Bands that have met at one frequency share a label.
     marks: list[list[int]] = []

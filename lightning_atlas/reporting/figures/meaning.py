@@ -22,7 +22,7 @@ _CURVES: dict[str, tuple[str, dict[str, Any]]] = {
     "principal_components": ("Principal components", {"color": COLOURS[2], "marker": "s"}),
     "random_projections": ("Random projections", {"color": COLOURS[3], "marker": "^"}),
     "untrained_eigenfunctions": (
-        "Untrained model's eigenfunctions",
+        "Control's eigenfunctions",
         {"color": CONTROL, "marker": "o", "fillstyle": "none", "linestyle": "--"},
     ),
 }
@@ -39,7 +39,7 @@ def by_label(rows: list[Row], column: str) -> dict[str, list[float]]:
 
 def shares_figure(rows: list[Row], share: str) -> "Figure":
     """A heat map of labels by functions, for the model and under it for its control."""
-    models = {"Trained": by_label(rows, share), "Untrained": by_label(rows, f"untrained_{share}")}
+    models = {"Trained": by_label(rows, share), "Control": by_label(rows, f"untrained_{share}")}
     labels = list(models["Trained"])[:_MOST_LABELS]
     maps = {
         title: np.array([values[label][:_MOST_FUNCTIONS] for label in labels])

@@ -41,7 +41,7 @@ def eigenvalue_figure(
     axes.plot(index, fitted, color=LEARNED, linewidth=1.5, label="Fitted")
     axes.errorbar(index, held_out[0], 2 * held_out[1], label="Held out, ±2 s.e.", **_LEARNED)
     beside = index + len(fitted) / 150  # So that the error bars do not hide each other.
-    axes.errorbar(beside, control[0], 2 * control[1], label="Untrained, held out", **_CONTROL)
+    axes.errorbar(beside, control[0], 2 * control[1], label="Control, held out", **_CONTROL)
     axes.set(xlabel="Component $i$", ylabel=r"Singular value $σ_i$" if cca else r"Eigenvalue $λ_i$")
     axes.set_xlim(0.3, len(fitted) + 0.7)
     axes.locator_params(axis="x", integer=True)
@@ -50,10 +50,10 @@ def eigenvalue_figure(
 
 
 def history_figure(history: dict[int, float], top: int) -> "Figure":
-    """Alignment by training step. Step 0 is the untrained control."""
+    """Alignment by training step. Step 0 is the control."""
     figure, axes = new_figure()
     axes.plot(list(history), list(history.values()), "o-", color=LEARNED, ms=4, label="Trained")
-    axes.axhline(history[0], color=CONTROL, linestyle="--", linewidth=1, label="Untrained")
+    axes.axhline(history[0], color=CONTROL, linestyle="--", linewidth=1, label="Control")
     axes.set(xlabel="Training step", ylabel=f"Alignment with the true top {top}", ylim=(0, 1.03))
     figure.legend(frameon=False, loc="outside upper center", ncols=2)
     return figure
@@ -66,7 +66,7 @@ def discrepancy_figure(
     figure, axes = new_figure(size=(4.6, 4.0))
     axes.axline((0, 0), slope=1, color=TRUTH, linestyle="--", linewidth=1, label="Equality")
     axes.errorbar(*learned[:2], 2 * learned[2], label="Trained, ±2 s.e.", **_LEARNED)
-    axes.errorbar(*control[:2], 2 * control[2], label="Untrained", **_CONTROL)
+    axes.errorbar(*control[:2], 2 * control[2], label="Control", **_CONTROL)
     value, second = ("σ", "g") if cca else ("λ", "f")
     axes.set_xlabel(f"Predicted discrepancy, $2 - 2{value}_i$")
     axes.set_ylabel(rf"Held-out discrepancy, $\mathrm{{E}}[(f_i(a_1) - {second}_i(a_2))^2]$")
@@ -79,9 +79,7 @@ def alignment_matrix_figure(learned: Tensor, control: Tensor) -> "Figure":
     figure, panels = new_figure(1, 2, size=(7.2, 3.7), sharey=True)
     figure.set_layout_engine("compressed")
     edge = len(learned) + 0.5
-    for axes, matrix, title in zip(
-        panels, (learned, control), ("Trained", "Untrained"), strict=True
-    ):
+    for axes, matrix, title in zip(panels, (learned, control), ("Trained", "Control"), strict=True):
         image = axes.imshow(
             matrix.square(), cmap=SEQUENTIAL, vmin=0, vmax=1, extent=(0.5, edge, edge, 0.5)
         )

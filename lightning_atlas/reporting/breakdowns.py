@@ -1,0 +1,93 @@
+"""A score taken apart: by category, by variable or by group."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import nan
+from typing import TYPE_CHECKING, NamedTuple
+
+from lightning_atlas.reporting.scores import score_table
+from lightning_atlas.reporting.style import CONTROL, LEARNED, as_text, as_tick, new_figure
+from lightning_atlas.reporting.tables import Table, column_names
+from lightning_atlas.results import Result, Row, Score
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Breakdown(NamedTuple):
+    metric: str
+    control: str
+    labels: list[str]
+    """The headings of the words that name a row, such as "variable" and "categories"."""
+    rows: dict[tuple[str, ...], Score]
+
+    @property
+    def title(self) -> str:
+        return f"{self.metric} by {self.labels[0]}"
+
+    def table(self) -> Table:
+        return score_table(self.title, self.labels, self.rows, self.control)
+
+    def figure(self) -> "Figure":
+        """A bar for each row, above its control's."""
+        figure, axes = new_figure(size=(4.8, 1.3 + 0.36 * len(self.rows)))
+        places, scores = range(len(self.rows)), self.rows.values()
+        for shift, values, colour, label in (
+            (-0.19, [score.value for score in scores], LEARNED, "Trained"),
+            (
+                0.19,
+                [nan if s.control is None else s.control for s in scores],
+                CONTROL,
+                self.control,
+            ),
+        ):
+            axes.barh(
+                [y + shift for y in places],
+                values,
+                0.36,
+                color=colour,
+                label=as_text(label.capitalize()),
+            )
+        axes.set_yticks(places, [as_tick(words[0]) for words in self.rows])
+        origins = "".join(f" ({origin})" for origin in {s.origin for s in scores} if origin)
+        axes.set(xlabel=as_text(self.metric + origins), ylim=(len(places) - 0.5, -0.5))
+        figure.legend(loc="outside upper center", ncols=2, frameon=False)
+        return figure
+
+
+def breakdowns(result: Result) -> Iterator[Breakdown]:
+    """For each score with a control: those named `<score>/<category>`, and its tables' columns."""
+    control = result.control or "control"
+    for metric in (name for name, score in result.scores.items() if score.control is not None):
+        parts: dict[tuple[str, ...], Score] = {
+            (name.removeprefix(f"{metric}/"),): score
+            for name, score in result.scores.items()
+            if name.startswith(f"{metric}/")
+        }
+        found = []
+        for table in result.tables.values():
+            rows = [row for row in table if isinstance(row.get(metric), int | float)]
+            if labels := [name for name in column_names(rows) if _holds_words(rows, name)]:
+                words = (tuple(row.get(label, "") for label in labels) for row in rows)
+                scores = (_score_of(row, metric, result.scores[metric]) for row in rows)
+                found.append(
+                    Breakdown(metric, control, labels, dict(zip(words, scores, strict=True)))
+                )
+        # Where each variable is a category of its own, one table says it all.
+        if parts and all(set(parts) != {words[:1] for words in each.rows} for each in found):
+            yield Breakdown(metric, control, ["category"], parts)
+        yield from found
+
+
+def _holds_words(rows: list[Row], column: str) -> bool:
+    cells = [row.get(column, "") for row in rows]
+    return any(cells) and all(isinstance(cell, str) for cell in cells)
+
+
+def _score_of(row: Row, metric: str, whole: Score) -> Score:
+    difference = None
+    if whole.difference and f"{metric}_difference_error" in row:
+        count = row.get(f"{metric}_difference_count", whole.difference.count)
+        difference = replace(whole.difference, error=row[f"{metric}_difference_error"], count=count)
+    control = row.get(f"untrained/{metric}")
+    return replace(whole, value=row[metric], control=control, difference=difference)

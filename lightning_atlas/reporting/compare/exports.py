@@ -1,0 +1,159 @@
+"""The rows of a comparison's CSV files, for other programs."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from statistics import fmean
+
+from lightning_atlas.errors import InputError
+from lightning_atlas.probing.intervals import Interval
+from lightning_atlas.reporting.compare.columns import Sample, score_columns
+from lightning_atlas.reporting.compare.groups import Group, natural_order
+from lightning_atlas.reporting.compare.runs import Run
+from lightning_atlas.reporting.compare.sections import Section
+from lightning_atlas.reporting.scores import control_name
+from lightning_atlas.reporting.tables import column_names
+from lightning_atlas.results import Row
+from lightning_atlas.storage import UNDECODED, read_small_file
+
+_IDENTITY = ("recipe", "overrides", "data", "seed", "run")
+_MAX_BYTES = 2**28
+_NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[-+]\d+)?")
+
+
+def group_rows(sections: Sequence[Section]) -> list[Row]:
+    """A row for each group of seeds."""
+    return [_group_row(group, section) for section in sections for group in section.groups]
+
+
+def _group_row(group: Group, section: Section) -> Row:
+    records = [run.record for run in group.runs]
+    steps = [record.budget.steps for record in records if record.budget.steps is not None]
+    seeds = sorted({run.seed for run in group.runs} - {None}, key=natural_order)
+    row: Row = {
+        "recipe": group.recipe,
+        "overrides": " ".join(group.overrides),
+        "data": group.data,
+        "split": records[0].split,
+        "seeds": " ".join(map(str, seeds)),
+        "runs": len(records),
+        "warned_runs": sum(bool(record.warnings) for record in records),
+        "steps": fmean(steps) if steps else None,
+        "batch_size": records[0].budget.global_batch_size,
+    }
+    published = [section.published(score) for score, *_ in section.scores]
+    for column in chain(*section.scores, filter(None, published)):
+        if sample := column.sample(group):
+            values = {"mean": sample.mean, "std": sample.std, "runs": len(sample.group.runs)}
+            values |= _interval(sample) if section.has_intervals else {}
+            row |= {f"{_heading(column.metric)}_{key}": value for key, value in values.items()}
+    return row | _conditions(group.runs[0], [columns[0].metric for columns in section.scores])
+
+
+def difference_rows(sections: Sequence[Section]) -> list[Row]:
+    """A row for each paired difference."""
+    return [
+        {
+            "recipe": group.recipe,
+            "overrides": " ".join(group.overrides),
+            "label": group.label,
+            "data": sample.group.data,
+            "split": group.runs[0].record.split,
+            "metric": column.metric,
+            "against": column.against,
+            "pairs": len(sample.group.runs),
+            "difference": sample.mean,
+            **_interval(sample),
+        }
+        for section in sections
+        for column in section.differences
+        for group in section.groups
+        if (sample := column.sample(group))
+    ]
+
+
+def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> Iterator[Row]:
+    """A row for each run, with `metrics` and every score that can be judged and is no part."""
+    scores = {name: score for run in runs for name, score in run.scores.items()}
+    judged = [name for name, score in scores.items() if score.higher_is_better is not None]
+    whole = [name for name in judged if name.rpartition("/")[0] not in scores]
+    leading = [name for name, score in scores.items() if score.headline is not None]
+    names = list(dict.fromkeys([*leading, *whole, *metrics]))
+    columns = [column for name in names for column in score_columns(name, runs)]
+    for run in runs:
+        record, budget = run.record, run.record.budget
+        yield {
+            "recipe": record.recipe,
+            "overrides": " ".join(run.overrides),
+            "game": record.benchmark and record.benchmark.task,
+            "seed": record.training_seed,
+            "steps": budget.steps,
+            **{_heading(column.metric): column.values.get(run) for column in columns},
+            "data": run.data,
+            "split": record.split,
+            "batch_size": budget.global_batch_size,
+            "seconds": round(budget.seconds, 1),
+            "training_seconds": budget.training_seconds and round(budget.training_seconds, 1),
+            "warnings": len(record.warnings),
+            "scoring_seed": record.seed,
+            "weights": record.weights,
+            "fingerprint": record.scored_on.fingerprint,
+            "run": run.folder.resolve().name,
+            **_conditions(run, names),
+        }
+
+
+def read_run_rows(path: Path) -> list[Row]:
+    """The rows of a file that `--runs-csv` wrote."""
+    text = read_small_file(path, _MAX_BYTES, "a table of runs")
+    try:
+        header, *lines = (line for line in csv.reader(io.StringIO(text, newline="")) if any(line))
+        # Parse negative scores, or `as_csv` would take them for formulas and put a `'` in front.
+        cells = ([float(c) if _NEGATIVE.fullmatch(c) else c for c in line] for line in lines)
+        rows = [dict(zip(header, line, strict=True)) for line in cells]
+    except (csv.Error, ValueError):
+        header = []
+    if not set(_IDENTITY) <= set(header) or len(set(header)) < len(header) or UNDECODED in text:
+        raise InputError(
+            f"{path} is not a table as --runs-csv writes it: UTF-8, with commas, and the columns "
+            f"{', '.join(_IDENTITY)}. Restore it, or name another file."
+        )
+    return rows
+
+
+def merged_rows(earlier: list[Row], new: list[Row]) -> list[Row]:
+    """All rows in order. A run that is in both keeps its new row."""
+    # A run on other contents at the same path is another run.
+    replaced = {(_identity(row), mark) for row in new for mark in ("", row["fingerprint"])}
+    kept = [row for row in earlier if (_identity(row), row.get("fingerprint", "")) not in replaced]
+    after_scores = list(new[0])[list(new[0]).index("data") :]
+    names = [name for name in column_names([*earlier, *new]) if name not in after_scores]
+    rows = sorted([*kept, *new], key=lambda row: list(map(natural_order, _identity(row))))
+    return [{name: row.get(name) for name in names + after_scores} for row in rows]
+
+
+def _identity(row: Row) -> tuple[str, ...]:
+    """What identifies a run, ignoring the quotes and spaces that `as_csv` changes."""
+    cells = ("" if row[name] is None else str(row[name]) for name in _IDENTITY)
+    return tuple(" ".join(cell.replace("'", "").split()) for cell in cells)
+
+
+def _heading(metric: str) -> str:
+    """`untrained_whitened_f1` for `untrained/whitened_probe/f1`."""
+    return metric.replace("probe/", "").replace("/", "_")
+
+
+def _interval(sample: Sample) -> Row:
+    return sample.interval._asdict() if sample.interval else dict.fromkeys(Interval._fields)
+
+
+def _conditions(run: Run, metrics: Sequence[str]) -> Row:
+    origins = {_heading(n): s.origin for n, s in run.scores.items() if n in metrics and s.origin}
+    return {
+        "control": control_name(run.record),
+        "held_out": run.record.data.get("held_out"),
+        "origins": ", ".join(f"{name}: {origin}" for name, origin in origins.items()),
+    }

@@ -1,0 +1,148 @@
+"""Finding finished runs, and what tells one run's experiment from another's."""
+
+import os
+import warnings
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.reporting.scores import control_name
+from lightning_atlas.results import Score
+from lightning_atlas.runs.provenance import NAMING_KEYS
+from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
+from lightning_atlas.runs.record_files import load_record
+
+# Scoring ignores the settings that start so. A checkpoint's values count, and not the command's.
+_OF_TRAINING = (
+    "model.",
+    *("trainer.max_", "trainer.min_", "trainer.gradient_clip_", "trainer.accumulate_grad_batches"),
+    *("trainer.limit_train_", "trainer.val_check_", "trainer.check_val_", "trainer.sync_batchnorm"),
+)
+_RELEASE = "scored_by"
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    folder: Path
+    record: RunRecord
+    settings: dict[str, str]
+    """Everything that can change the result, except the seed and `data`."""
+    overrides: tuple[str, ...]
+    """What was typed after the recipe, and the marks of its weights."""
+    data: str
+    """The benchmark's task, the user's path, or the kind of data."""
+    seed: int | str | None
+    """The seed of its training, or `run/data` if the data had a different seed."""
+
+    @cached_property
+    def scores(self) -> dict[str, Score]:
+        return self.record.scores()
+
+    @property
+    def experiment(self) -> Hashable:
+        return self.record.split, frozenset(self.settings.items())
+
+
+def find_runs(paths: Iterable[Path]) -> list[Run]:
+    """The finished runs in or under `paths`, each once. A warning names those left out."""
+    folders: dict[Path, Path] = {}
+    for path in paths:
+        if not (found := list(_run_folders(path))):
+            raise InputError(f"There is no run in {path}. Name a folder that `fit` wrote to.")
+        folders |= {folder.resolve(): folder for folder in found}
+    records = {f: load_record(f) for f in folders.values() if (f / SUMMARY_NAME).is_file()}
+    if unfinished := [str(folder) for folder in folders.values() if folder not in records]:
+        more = len(unfinished) - _MOST_NAMED
+        named = ", ".join(unfinished[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+        if not records:
+            raise InputError(f"No run has finished: there is no {SUMMARY_NAME} in {named}.")
+        warnings.warn(f"Not finished, and left out: {named}.", AtlasWarning, stacklevel=2)
+    contents: dict[Hashable, set[str | None]] = {}
+    for record in records.values():
+        contents.setdefault(_source(record), set()).add(record.scored_on.fingerprint)
+    releases = {record.scored_on.settings.get(_RELEASE) for record in records.values()}
+    return [
+        _run(folder, record, len(contents[_source(record)] - {None}) > 1, len(releases) > 1)
+        for folder, record in records.items()
+    ]
+
+
+def _run_folders(path: Path) -> Iterator[Path]:
+    if path.is_file() and (path.parent / SUMMARY_NAME).is_file():
+        yield path.parent  # As in `runs/*/summary.json`.
+    elif not path.is_dir():
+        raise InputError(f"There is no folder {path}. Name a run's folder, or a folder of runs.")
+    seen: set[Path] = set()
+    for name, inner, files in os.walk(path, followlinks=True):
+        folder = Path(name)
+        inner[:] = sorted(sub for sub in inner if not sub.startswith(".") and sub != "wandb")
+        has_started = "metrics.csv" in files or "checkpoints" in inner
+        if folder.resolve() in seen:  # Symbolic links can form a cycle.
+            inner.clear()
+        elif SUMMARY_NAME in files or ("config.yaml" in files and has_started):
+            yield folder
+        seen.add(folder.resolve())
+
+
+def _source(record: RunRecord) -> Hashable:
+    """Runs with the same source would have the same fingerprint, had the files not changed."""
+    settings = record.scored_on.settings.items()
+    chosen = (item for item in settings if item[0].startswith(("data.", _RELEASE)))
+    return record.scored_on.data, frozenset(item for item in chosen if item[0] != "data.seed")
+
+
+def _run(folder: Path, record: RunRecord, names_contents: bool, names_release: bool) -> Run:
+    scored, stages = record.scored_on, record.training.stages
+    trained = (stages and stages[-1].settings) or scored.settings
+    marks = _marks(record)
+    if record.seed is None:  # It may repeat another run or not, so it gets its own row.
+        marks["run"] = str(folder)
+    if names_release and _RELEASE in scored.settings:
+        marks[_RELEASE] = scored.settings[_RELEASE]
+    settings = _settings(record, trained) | marks
+    overrides = *record.overrides, *(f"{key}={word}" for key, word in marks.items())
+    contents = f" (contents {(scored.fingerprint or 'unknown')[:8]})" if names_contents else ""
+    seed, data_seed = record.training_seed, trained.get("data.seed", "null")
+    seeds = seed if data_seed in ("null", str(seed)) else f"{seed}/{data_seed}"
+    return Run(folder, record, settings, overrides, scored.data + contents, seeds)
+
+
+def _settings(record: RunRecord, trained: dict[str, str]) -> dict[str, str]:
+    """The settings of scoring, with those that the weights were trained with."""
+    scored = record.scored_on.settings
+    settings = {key: word for key, word in scored.items() if not key.startswith(_OF_TRAINING)}
+    for key, word in trained.items():
+        if key.startswith(_OF_TRAINING):
+            settings[key] = word
+        elif word != scored.get(key) and (key == "data.batch_size" or not key.startswith("data")):
+            settings[f"trained.{key}"] = word  # Other data is told by the mark `trained_on`.
+    settings["control"] = control_name(record)
+    settings["global_batch_size"] = str(record.budget.global_batch_size)
+    if record.trained_on:
+        contents = ((stage.fingerprint or "")[:8] for stage in record.training.stages)
+        settings["trained_contents"] = ",".join(contents)
+    left_out = (*NAMING_KEYS, "data.seed")
+    return {key: word for key, word in settings.items() if key not in left_out and word != "null"}
+
+
+def _marks(record: RunRecord) -> dict[str, str]:
+    """What tells these weights from those of a plain run with its settings."""
+    marks, stages = {}, record.training.stages
+    if record.trained_on:
+        marks["trained_on"] = record.trained_on
+    if label := record.data.get("not_held_out"):
+        marks["not_held_out"] = f"({label})"
+    for stage, following in pairwise(stages):
+        if changed := stage.other_training(following):
+            marks[f"until_step_{stage.until_step}"] = f"({', '.join(changed)})"
+    if record.budget.steps is None or not all(stage.settings for stage in stages):
+        marks["weights"] = str(record.weights or record.checkpoint)
+    elif not record.training.is_final:
+        marks["step"] = str(record.budget.steps)
+    if (processes := record.hardware.get("processes", 1)) > 1:
+        marks["processes"] = str(processes)
+    return marks
