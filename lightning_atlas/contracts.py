@@ -6,7 +6,7 @@ optional extra that any class can offer by having the right methods, with no bas
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -189,6 +189,14 @@ class HasKernel(Protocol):
 
     def kernel(self, left: Tensor, right: Tensor) -> Tensor:
         """`[n, m]` kernel values between two sets of embeddings, computed in their dtype."""
+
+
+@runtime_checkable
+class HasLinearHead(Protocol):
+    """A module whose last layer is linear, so that a projection of its output can be cheap."""
+
+    def projected(self, directions: Tensor) -> Callable[[Tensor], Tensor] | None:
+        """A function that gives `module(x) @ directions`, or None if it cannot be sure to."""
 
 
 class AtlasView(NamedTuple):

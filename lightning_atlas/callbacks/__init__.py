@@ -8,7 +8,7 @@ from lightning_atlas.callbacks.filter_monitor import FilterMonitor
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
 from lightning_atlas.callbacks.run_report import RunReport
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+from lightning_atlas.evaluation.eigenbasis import Eigenbasis
 
 __all__ = [
     "AtlasMonitor",

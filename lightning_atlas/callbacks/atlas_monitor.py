@@ -1,48 +1,57 @@
 """How a model uses its charts, and how many of its units are dead."""
 
-import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from lightning import LightningModule, Trainer
-from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_atlas import distributed
-from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
-from lightning_atlas.callbacks.run_report import RunReport
-from lightning_atlas.contracts import (
-    GroupedData,
-    HasAtlas,
-    LabelledData,
-    PairData,
-    Split,
-    inputs_of,
-)
-from lightning_atlas.errors import AtlasWarning, InputError, require_at_least, require_choice
-from lightning_atlas.evaluation.loaders import check_loader, datamodule_of, undisturbed
-from lightning_atlas.evaluation.measurement import require_file_name, require_own_name
-from lightning_atlas.evaluation.representations import ChartNumber
-from lightning_atlas.evaluation.samples import input_batches
+from lightning_atlas.callbacks.base.of_views import ViewMeasurement
+from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, rows_beside
+from lightning_atlas.contracts import HasAtlas, Split, inputs_of
+from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.evaluation.gathering import dealt
+from lightning_atlas.evaluation.loaders import check_loader, datamodule_of
+from lightning_atlas.evaluation.readers import chart_number
+from lightning_atlas.evaluation.splits import Splits
+from lightning_atlas.evaluation.subject import Subject
+from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.atlas_statistics import (
     ChartTally,
     UnitRanges,
     adjusted_mutual_information,
     adjusted_rand_index,
 )
-from lightning_atlas.probing.labels import has_label, minus_one_looks_unlabelled
-from lightning_atlas.randomness import run_seed, seeded
+from lightning_atlas.probing.labels import has_label, refuse_minus_one
 from lightning_atlas.reporting.figures.atlas import (
     SAMPLES_PER_CHART,
     chart_usage_figure,
     charts_by_group_figure,
 )
+from lightning_atlas.results import Row, Score
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# The meaning of a metric, whether higher is better, and its place in the closing table.
+_METRICS: dict[str, tuple[str, bool | None, int | None]] = {
+    "entropy": ("How unsure an input is of its chart, in nats.", None, None),
+    "charts_in_use": ("The effective number of charts. 1 is a collapse.", None, 48),
+    "dead_units": ("The share of the trunk's units that never vary.", None, 55),
+    "adjusted_rand_index": ("How well charts match a label. 0 is chance, and 1 exact.", True, 28),
+    "group_information": ("How far charts follow the groups. 0 is chance, and 1 exact.", None, 44),
+}
+_USAGE_CAPTION = "Each chart's share of the held-out inputs, and some of those inputs."
+_GROUPS_CAPTION = (
+    "If charts follow the groups, each row has one dark cell, and rows differ in which. "
+    "atlas/group_information is then near 1, and by chance it is 0."
+)
 _COLLAPSED_USAGE = 0.99
 
 
@@ -60,14 +69,7 @@ class _Survey:
         return _Survey(self.ranges + other.ranges, tally, samples)
 
 
-class _Inspection(NamedTuple):
-    survey: _Survey
-    groups: dict[tuple[Split, str], Tensor]
-    """For each group of a split, how many of its rows go to each chart."""
-    metrics: Metrics
-
-
-class AtlasMonitor(Measurement):
+class AtlasMonitor(ViewMeasurement):
     """Logs membership entropy, chart usage, chart similarity and the share of dead units.
 
     For a model without an atlas it logs the dead units of its features alone. Where the data
@@ -92,191 +94,117 @@ class AtlasMonitor(Measurement):
         name: str | None = None,
         ignore_label: int | None = None,
     ) -> None:
-        super().__init__()
-        require_at_least(2, num_samples=num_samples)
         check_loader("loader", loader)
-        self.num_samples, self.loader, self.label = num_samples, loader, label
-        if name is not None:
-            require_file_name(name)
-        self.name = name
-        self.ignore_label = ignore_label
-        self._has_told = False
+        loaders = None if loader is None else dict.fromkeys(("val", "test"), loader)
+        super().__init__(name, loaders, ignore_label=ignore_label)  # type: ignore[arg-type]
+        require_at_least(2, num_samples=num_samples)
+        self.num_samples, self.label = num_samples, label
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        if stage == "predict":
-            return
-        require_own_name(self, trainer, AtlasMonitor)
-        if self.loader is None and not isinstance(datamodule_of(trainer), PairData):
+    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
+        if not self.data.has_pairs:
             raise InputError(
                 "AtlasMonitor found no inputs. Pass it a loader, or use a DataModule with "
                 "pair_batches."
             )
-        if self.label is not None and not isinstance(pl_module, HasAtlas):
+        if self.label is None:
+            return
+        if not isinstance(module, HasAtlas):
             raise InputError(
-                f"AtlasMonitor's label needs a model with charts, and {type(pl_module).__name__} "
+                f"AtlasMonitor's label needs a model with charts, and {type(module).__name__} "
                 "has no atlas_view. Leave label out."
             )
-        # Skip the check for unlabelled data, such as the placeholder in the command's trial run.
-        if self.label is not None and _class_columns(trainer):
-            require_choice("AtlasMonitor's label", self.label, _class_columns(trainer))
+        self._labelled = Splits(datamodule_of(trainer), ignore_label=self.ignore_label)
+        classes = [v.name for v in self._labelled.variables if v.task == "classification"]
+        if not classes:
+            raise InputError("The data has no classes to compare charts with. Leave label out.")
+        require_choice("AtlasMonitor's label", self.label, classes)
 
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """Warn once of a collapsed atlas, unless a RunReport is there to print the note."""
-        super().teardown(trainer, pl_module, stage)
-        is_reported = any(isinstance(c, RunReport) for c in getattr(trainer, "callbacks", []))
-        if self.findings.notes and trainer.is_global_zero and not (is_reported or self._has_told):
-            self._has_told = True
-            warnings.warn(" ".join(self.findings.notes), AtlasWarning, stacklevel=2)
-
-    def _measures_the_datamodule(self) -> bool:
-        return self.loader is None
-
-    def measure(self, subject: Subject, split: Split) -> Metrics:
-        survey, groups, metrics = self._inspect(subject, split)
-        inspect = partial(self._inspect, split=split)
-        control, untrained_groups, untrained = self.control(subject, split, inspect)
-        if survey.ranges.dead_share() == 1 > control.ranges.dead_share():
-            self.warn(
+    def assess(self, view: View, split: Split) -> Outcome:
+        survey, found = self._survey(view, split), Outcome()
+        prefix = f"{self.name}_" if self.name else ""
+        metrics = {"dead_units": survey.ranges.dead_share()}
+        if metrics["dead_units"] == 1:
+            found.warnings.append(
                 "The model has collapsed: every unit is dead, so all inputs get the same features. "
                 "Train again with a lower learning rate, a narrower head or another seed."
             )
         if survey.tally is not None:
-            usage, untrained_usage = survey.tally.usage, control.tally.usage
-            if not self.has_control(subject, split):
-                untrained_usage, untrained_groups = torch.full_like(usage, torch.nan), {}
-            self._note_collapse(usage, untrained_usage)
-            prefix = f"{self.name}_" if self.name else ""
-            if rows := _group_table(groups, untrained_groups):
-                self.findings.tables[f"{prefix}charts_by_group"] = rows
-            if subject.trainer.state.fn != TrainerFn.FITTING:
-                figure = partial(chart_usage_figure, usage, untrained_usage, survey.samples)
-                self.draw(subject.trainer, f"{prefix}chart_usage", figure)
-                if rows:
-                    figure = partial(charts_by_group_figure, rows)
-                    self.draw(subject.trainer, f"{prefix}charts_by_group", figure)
-        return metrics | prefixed("untrained", untrained)
+            metrics |= survey.tally.summary() | self._agreement(view, split, found)
+            found.notes += _collapse(survey.tally.usage)
+            found.drawings[f"{prefix}chart_usage"] = Drawing(_usage_figure, survey, _USAGE_CAPTION)
+            if rows := self._group_rows(view, split, len(survey.tally.counts), metrics):
+                found.tables[f"{prefix}charts_by_group"] = rows
+                drawing = Drawing(_groups_figure, rows, _GROUPS_CAPTION)
+                found.drawings[f"{prefix}charts_by_group"] = drawing
+        start = f"{self.name}/atlas" if self.name else "atlas"
+        for name, value in metrics.items():
+            found.scores[f"{start}/{name}"] = Score(value, *_METRICS.get(name, ("", None, None)))
+        return found
 
-    def _inspect(self, subject: Subject, split: Split) -> _Inspection:
-        survey, charts_of = self._survey(subject, split), cache(partial(_labelled_charts, subject))
-        metrics = survey.tally.summary() if survey.tally else {}
-        metrics["dead_units"] = survey.ranges.dead_share()
-        metrics |= self._agreement(subject, split, charts_of)
-        groups: dict[tuple[Split, str], Tensor] = {}
-        if survey.tally is not None:
-            for part, names in self._groups(subject.trainer, split).items():
-                counts = _counts_by_group(charts_of(part)[0], names, len(survey.tally.counts))
-                groups |= {(part, name): row for name, row in counts.items()}
-                if len(counts) > 1:
-                    name = "training_group_information" if part == "train" else "group_information"
-                    metrics[name] = adjusted_mutual_information(torch.stack([*counts.values()]))
-        return _Inspection(survey, groups, prefixed(self.name, prefixed("atlas", metrics)))
+    def _survey(self, view: View, split: Split) -> _Survey:
+        batches = dealt(view.data.inputs(split, self.num_samples))
+        own = [(i, _survey_batch(view.subject, inputs_of(batch))) for i, batch in batches]
+        surveys = dict(survey for part in distributed.gather_objects(own) for survey in part)
+        if not surveys:
+            raise InputError(f"AtlasMonitor got no {split} inputs. Give it at least one sample.")
+        return reduce(add, (surveys[position] for position in sorted(surveys)))
 
-    def _groups(self, trainer: Trainer, split: Split) -> dict[Split, Sequence[str]]:
-        """The group of each labelled row: of `split`, and in the end of other training groups."""
-        data = datamodule_of(trainer)
-        if self.loader is not None or not isinstance(data, GroupedData):
-            return {}
-        groups = {split: data.label_groups(split)}
-        if trainer.state.fn != TrainerFn.FITTING:
-            training = data.label_groups("train")
-            if set(training) - set(groups[split]):
-                groups = {"train": training, **groups}
-        return {part: names for part, names in groups.items() if len(names)}
-
-    def _agreement(
-        self, subject: Subject, split: Split, charts_of: Callable[[Split], tuple[Tensor, Tensor]]
-    ) -> Metrics:
+    def _agreement(self, view: View, split: Split, found: Outcome) -> dict[str, float]:
         if self.label is None:
             return {}
-        columns = _class_columns(subject.trainer)
-        if not columns:
-            self.warn("The data has no class labels to compare charts with. Leave label out.")
+        variables = self._labelled.variables
+        column = [variable.name for variable in variables].index(self.label)
+        rows = View(view.subject, self._labelled).labelled(split, chart_number).columns([column])
+        refuse_minus_one({split: rows.labels}, [variables[column]], self.ignore_label)
+        kept = has_label(rows.labels, self.ignore_label)
+        if len(rows.labels[kept].unique()) < 2:
+            found.warnings.append(
+                f"AtlasMonitor: the {split} split has fewer than two classes of {self.label}, so "
+                "charts cannot be compared with it. Choose another label."
+            )
             return {}
-        charts, labels = charts_of(split)
-        classes = labels.reshape(len(labels), -1)[:, columns[self.label]]
-        if not classes.isfinite().all():
-            raise InputError(f"The labels of {self.label} are not all finite. Drop those rows.")
-        kept = has_label(classes.long(), self.ignore_label)
-        classes = classes[kept].long()
-        if len(classes.unique()) < 2:
-            if not subject.is_control:
-                self.warn(
-                    f"AtlasMonitor: the {split} split has fewer than two classes of {self.label}, "
-                    "so charts cannot be compared with it. Choose another label."
-                )
-            return {}
-        if minus_one_looks_unlabelled({split: classes}, True) and not subject.is_control:
-            self.warn(
-                f'AtlasMonitor: the label -1 of {self.label} looks like "unlabelled", but it is '
-                "scored as a class. Set ignore_label=-1 to leave those rows out."
-            )
-        return {"adjusted_rand_index": adjusted_rand_index(charts[kept], classes)}
+        index = adjusted_rand_index(rows.features[kept].long(), rows.labels[kept].long())
+        return {"adjusted_rand_index": index}
 
-    def _note_collapse(self, usage: Tensor, untrained_usage: Tensor) -> None:
-        if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE:
-            control = f" (the untrained model's busiest chart gets {untrained_usage.max():.1%})"
-            control = "" if untrained_usage.isnan().any() else control
-            self.findings.notes.append(
-                f"The atlas has collapsed to one chart: {usage.max():.1%} of inputs go to chart "
-                f"{usage.argmax()} of {len(usage)}{control}."
-            )
-
-    def _survey(self, subject: Subject, split: Split) -> _Survey:
-        with seeded(run_seed()):
-            batches = input_batches(self, subject.trainer, self.loader, split, self.num_samples)
-            surveys = (
-                _survey_batch(subject, inputs_of(batch)) for batch in distributed.share(batches)
-            )
-            local_survey = reduce(add, surveys, next(surveys, None))
-        parts = [part for part in distributed.gather_objects(local_survey) if part is not None]
-        if not parts:
-            raise InputError(f"AtlasMonitor got no {split} inputs. Give it at least one sample.")
-        return reduce(add, parts)
+    def _group_rows(
+        self, view: View, split: Split, num_charts: int, metrics: dict[str, float]
+    ) -> list[Row]:
+        """The share of each group's rows that each chart gets. It adds to `metrics`."""
+        parts: list[Split] = [split]
+        if self.is_last and set(view.data.groups("train")) - set(view.data.groups(split)):
+            parts = ["train", split]
+        table = []
+        for part in (part for part in parts if len(view.data.groups(part))):
+            names, owners = np.unique(np.asarray(view.data.groups(part), str), return_inverse=True)
+            charts = view.labelled(part, chart_number).features[:, 0].long()
+            cells = torch.from_numpy(owners) * num_charts + charts
+            counts = cells.bincount(minlength=len(names) * num_charts).view(-1, num_charts)
+            if len(names) > 1:
+                name = "training_group_information" if part == "train" else "group_information"
+                metrics[name] = adjusted_mutual_information(counts)
+            for group, own in zip(names.tolist(), counts.tolist(), strict=True):
+                shares = {f"chart_{chart}": count / sum(own) for chart, count in enumerate(own)}
+                table.append({"group": group, "split": part, "rows": sum(own)} | shares)
+        return table
 
 
-def _class_columns(trainer: Trainer) -> dict[str, int]:
-    """The column of each class label."""
-    data = datamodule_of(trainer)
-    variables = data.label_variables() if isinstance(data, LabelledData) else []
-    return {label.name: i for i, label in enumerate(variables) if label.task == "classification"}
+def _collapse(usage: Tensor) -> list[str]:
+    note = (
+        f"The atlas has collapsed to one chart: {usage.max():.1%} of inputs go to chart "
+        f"{usage.argmax()} of {len(usage)}. The scores hold, and are those of one linear head, so "
+        "the charts say nothing about the data. For charts that divide it, set specialise=True."
+    )
+    return [note] if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE else []
 
 
-def _labelled_charts(subject: Subject, split: Split) -> tuple[Tensor, Tensor]:
-    """The chart of each labelled row, and its labels."""
-    chooser = Subject(ChartNumber(subject.module), subject.trainer, subject.is_control)
-    with seeded(run_seed()):
-        batches = undisturbed(datamodule_of(subject.trainer).labelled_batches(split), split)
-        charts, labels = chooser.encode_labelled(batches)
-    return charts[:, 0].long(), labels
+def _usage_figure(learned: Any, control: Any) -> "Figure":
+    usage = learned.tally.usage
+    theirs = control.tally.usage if control else usage * torch.nan
+    return chart_usage_figure(usage, theirs, learned.samples)
 
 
-def _counts_by_group(charts: Tensor, names: Sequence[str], num_charts: int) -> dict[str, Tensor]:
-    if len(names) != len(charts):
-        raise InputError(
-            f"label_groups names {len(names):,} rows, and labelled_batches has {len(charts):,}. "
-            "Give one group for each row."
-        )
-    groups, indices = np.unique(np.asarray(names, dtype=str), return_inverse=True)
-    cells = torch.from_numpy(indices) * num_charts + charts
-    counts = cells.bincount(minlength=len(groups) * num_charts).view(-1, num_charts)
-    return dict(zip(groups.tolist(), counts, strict=True))
-
-
-def _group_table(
-    groups: dict[tuple[Split, str], Tensor], untrained: dict[tuple[Split, str], Tensor]
-) -> list[dict[str, Any]]:
-    """A row for each group, with the share of its rows that each chart gets."""
-    table = []
-    for (split, group), counts in groups.items():
-        row = {"group": group, "split": split, "rows": (total := int(counts.sum()))}
-        for name, found in (
-            ("chart", counts),
-            ("untrained_chart", untrained.get((split, group), ())),
-        ):
-            row |= {f"{name}_{chart}": int(count) / total for chart, count in enumerate(found)}
-        table.append(row)
-    return table
+def _groups_figure(rows: list[Row], control: list[Row] | None) -> "Figure":
+    return charts_by_group_figure(rows_beside(rows, control))
 
 
 def _survey_batch(subject: Subject, inputs: Tensor) -> _Survey:

@@ -1,25 +1,35 @@
 """Checking recovered eigenfunctions against Eq. 4 on held-out pairs."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from lightning_atlas.callbacks.base import Metrics, Subject
+from lightning_atlas.callbacks.base.measurement import Metrics, callbacks_of
+from lightning_atlas.callbacks.base.of_views import ViewMeasurement
+from lightning_atlas.callbacks.base.outcome import Drawing, Outcome
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError, did_you_mean
-from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
-from lightning_atlas.evaluation.measurement import callbacks_of
-from lightning_atlas.evaluation.spectrum.findings import component_table
-from lightning_atlas.evaluation.spectrum.plan import Plan
-from lightning_atlas.evaluation.spectrum.scores import HeldOut
+from lightning_atlas.evaluation.spectrum.fit import Basis
+from lightning_atlas.evaluation.spectrum.scores import component_table
+from lightning_atlas.evaluation.splits import Splits
+from lightning_atlas.evaluation.subject import Subject
+from lightning_atlas.evaluation.view import View
 from lightning_atlas.reporting.figures.spectrum import discrepancy_figure
+from lightning_atlas.results import Score
 from lightning_atlas.spectral.discrepancy import discrepancies, standard_errors
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _LARGEST_RESIDUAL = 0.2
+_MEANING = "The largest gap between a function's discrepancy and 2 − 2λ."
+_CAPTION = (
+    "How much each function changes within a held-out pair, against what its eigenvalue predicts."
+)
 
 
 class _Sides(NamedTuple):
@@ -29,22 +39,8 @@ class _Sides(NamedTuple):
     measured: Tensor
     standard_error: Tensor
 
-    @classmethod
-    def of(cls, held_out: HeldOut) -> "_Sides":
-        views = held_out.anchor, held_out.positive
-        found = slice(max(held_out.fit.spectrum.num_found, 1))
-        return cls(
-            (2 - 2 * held_out.fit.spectrum.eigenvalues)[found],
-            discrepancies(*views)[found],
-            standard_errors(discrepancies, *views)[found],
-        )
 
-    @property
-    def residuals(self) -> Tensor:
-        return (self.measured - self.predicted).abs()
-
-
-class Discrepancy(ConcludingMeasurement):
+class Discrepancy(ViewMeasurement):
     """Checks E[(f_i(a₁) − f_i(a₂))²] = 2 − 2λ_i on held-out pairs, for a `KernelPCA`'s basis.
 
     That is Eq. 4 of Johnson, El Hanchi and Maddison (2023). Under CCA it checks
@@ -59,61 +55,59 @@ class Discrepancy(ConcludingMeasurement):
         name: The prefix of its metrics, and the name of its figure and table.
     """
 
+    name: str
+
     def __init__(self, spectrum: str | None = None, name: str = "discrepancy") -> None:
         super().__init__(name)
         self.spectrum = spectrum
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        if stage != "predict":
-            self._source(trainer)
+    def splits(self, trainer: Trainer) -> Splits:
+        return Splits(None)  # Those of the KernelPCA, which may not be set up yet.
 
-    def measure(self, subject: Subject, split: Split) -> Metrics:
-        source = self._source(subject.trainer)
-        if source.pairs.lacks(split):  # KernelPCA warns of the missing loader.
-            return {}
-        learned = _Sides.of(source.held_out(subject, split))
-        control = self.control(subject, split, lambda m: _Sides.of(source.held_out(m, split)))
-        blank = _Sides(*(torch.full_like(side, torch.nan) for side in control))
-        shown = control if self.has_control(subject, split) else blank
-        self._result_cache["to draw"] = learned, shown
-        self.findings.tables[self.name] = component_table(learned._asdict())
-        self.conclude_later(_doubts(learned, source.plan, split))
-        return {
-            f"{self.name}/max_residual": float(learned.residuals.max()),
-            f"untrained/{self.name}/max_residual": float(control.residuals.max()),
-        }
-
-    def draw_figures(self, trainer: Trainer) -> None:
-        learned, control = self._result_cache["to draw"]
-        cca = self._source(trainer).plan.cca
-        self.draw(trainer, self.name, partial(discrepancy_figure, learned, control, cca))
-
-    def _source(self, trainer: Trainer) -> KernelPCA:
+    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
         by_name = {other.name: other for other in callbacks_of(trainer, KernelPCA)}
         if not by_name:
             raise InputError("Discrepancy checks a KernelPCA's basis. Add one to the callbacks.")
-        if self.spectrum is None:
-            return next(iter(by_name.values()))
-        if self.spectrum not in by_name:
+        if self.name in by_name:
+            raise InputError(f"Two callbacks are named {self.name!r}. Give one another `name`.")
+        if self.spectrum is not None and self.spectrum not in by_name:
             hint = did_you_mean(self.spectrum, by_name)
             raise InputError(f"No KernelPCA is named {self.spectrum!r}. {hint}")
-        return by_name[self.spectrum]
+        self._source = by_name[self.spectrum or next(iter(by_name))]
 
+    def measure(self, subject: Subject, split: Split) -> Metrics:
+        self.data = self._source.data
+        return super().measure(subject, split) if self.data.has(split) else {}
 
-def _doubts(sides: _Sides, plan: Plan, split: Split) -> dict[str, tuple[Split, str]]:
-    fails = (sides.residuals > _LARGEST_RESIDUAL) & (sides.residuals > 3 * sides.standard_error)
-    if not fails.any():
-        return {}
-    worst = int((sides.residuals * fails).argmax())
-    cure = 'The kernel is not K⁺. Train longer, or give KernelPCA solver="rayleigh_ritz".'
-    if plan.solver == "rayleigh_ritz":
-        cure = (
-            f"Lower KernelPCA's `max_features` (now {plan.max_features:,}), or fit on more pairs: "
-            f"as many as the data has, up to its `num_pairs` (now {plan.num_pairs:,})."
+    def assess(self, view: View, split: Split) -> Outcome:
+        return self._source.fits(view).scored(lambda basis: self._score(basis, view, split))
+
+    def _score(self, basis: Basis, view: View, split: Split) -> Outcome:
+        held_out, found = (
+            self._source.held_out(basis, view, split),
+            max(basis.spectrum.num_found, 1),
         )
-    message = (
-        f"Function {worst + 1} has a held-out discrepancy of {sides.measured[worst]:.2f}, where "
-        f"its eigenvalue predicts {sides.predicted[worst]:.2f}. {cure}"
-    )
-    return {"residual": (split, message)}
+        values = held_out.anchor[:, :found], held_out.positive[:, :found]
+        predicted, measured = 2 - 2 * basis.spectrum.eigenvalues[:found], discrepancies(*values)
+        sides = _Sides(predicted, measured, standard_errors(discrepancies, *values))
+        residuals = (measured - predicted).abs()
+        outcome = Outcome(
+            {f"{self.name}/max_residual": Score(float(residuals.max()), _MEANING, False, 70)},
+            {self.name: component_table(sides._asdict())},
+            drawings={self.name: Drawing(partial(_figure, basis.is_cca), sides, _CAPTION)},
+        )
+        # KernelPCA itself says when Rayleigh-Ritz overfits.
+        fails = (residuals > _LARGEST_RESIDUAL) & (residuals > 3 * sides.standard_error)
+        if basis.shape is not None and fails.any():
+            worst = int((residuals * fails).argmax())
+            outcome.warnings.append(
+                f"{self.name}: Function {worst + 1} has a held-out discrepancy of "
+                f"{measured[worst]:.2f}, where its eigenvalue predicts {predicted[worst]:.2f}. The "
+                'kernel is not K⁺. Train longer, or give KernelPCA solver="rayleigh_ritz".'
+            )
+        return outcome
+
+
+def _figure(is_cca: bool, learned: _Sides, control: _Sides | None) -> "Figure":
+    blank = _Sides(*(side * torch.nan for side in learned))
+    return discrepancy_figure(learned, control or blank, is_cca)

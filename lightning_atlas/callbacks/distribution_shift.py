@@ -1,41 +1,32 @@
 """How the probes and the basis of one data set fare on another."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from lightning import LightningDataModule, LightningModule, Trainer
 from torch import Tensor
 
-from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
+from lightning_atlas.callbacks.base.fitted import AS_SAVED, FittedMeasurement, refitted
+from lightning_atlas.callbacks.base.measurement import callbacks_of
+from lightning_atlas.callbacks.base.of_views import ViewMeasurement
+from lightning_atlas.callbacks.base.outcome import Outcome
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
-from lightning_atlas.contracts import GridData, Split
+from lightning_atlas.contracts import Split, as_pair, inputs_of
 from lightning_atlas.errors import InputError, require_choice
-from lightning_atlas.evaluation.cache import Cache
-from lightning_atlas.evaluation.measurement import callbacks_of, require_file_name, require_own_name
-from lightning_atlas.evaluation.pairs import LazyBatch, collect
-from lightning_atlas.evaluation.probe_fits import ProbeFits
-from lightning_atlas.evaluation.samples import only_the_start
-from lightning_atlas.evaluation.shift.other_data import OtherData
-from lightning_atlas.evaluation.shift.probe_scores import (
-    guess_scores,
-    label_mismatches,
-    no_shared_labels,
-)
-from lightning_atlas.evaluation.shift.saved_basis import (
-    correlation_metrics,
-    pair_values,
-    shift_metrics,
-)
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
-from lightning_atlas.evaluation.spectrum.fit import fit_spectrum
-from lightning_atlas.probing.labels import label_doubts
-from lightning_atlas.probing.scores import average_scores
-from lightning_atlas.spectral.adaptation import Align
+from lightning_atlas.evaluation.eigenbasis import kernel_of
+from lightning_atlas.evaluation.loaders import datamodule_of, inputs_and_labels, one_pass
+from lightning_atlas.evaluation.probes import FittedProbe
+from lightning_atlas.evaluation.readers import READERS
+from lightning_atlas.evaluation.spectrum.fit import Basis
+from lightning_atlas.evaluation.splits import NUM_PARTS, Splits, loaders_by_split
+from lightning_atlas.evaluation.view import View
+from lightning_atlas.spectral.adaptation import Align, adapted
 
 
-class DistributionShift(Measurement):
+class DistributionShift(ViewMeasurement):
     """Scores the trainer's `LinearProbe`s and `KernelPCA`s, as they were fitted, on other data.
 
     It logs whatever the other data allows, each beside its `untrained/` control:
@@ -70,133 +61,113 @@ class DistributionShift(Measurement):
         name: str | None = None,
         at_validation: bool = True,
     ) -> None:
-        super().__init__()
+        loaders = loaders_by_split(train_loader, val_loader, test_loader)
+        at_validation = at_validation and (not loaders or "val" in loaders)
+        super().__init__(name, loaders, at_validation=at_validation)
         require_choice("align", align, get_args(Align))
-        if name is not None:
-            require_file_name(name)
-        self.align, self.name, self.at_validation = align, name, at_validation
-        self._other = OtherData(data, train_loader, val_loader, test_loader)
+        if not (loaders.keys() - {"train"} if data is None else not loaders):
+            raise InputError(
+                "DistributionShift needs the other data: either `data`, or a test_loader with a "
+                "train_loader and a val_loader if you have them."
+            )
+        self.other, self.align = data, align
 
-    @property
-    def state_key(self) -> str:
-        return f"{type(self).__qualname__}{ {'name': self.name} }"
+    def splits(self, trainer: Trainer) -> Splits:
+        self._has_scaling = False
+        if self.other is not None:
+            if trainer.local_rank == 0:
+                self.other.prepare_data()
+            trainer.strategy.barrier()
+            self.other.setup("test")
+            splits = Splits(self.other)
+            self._has_labels = bool(splits.variables)
+            return splits
+        kinds = {_kind(loader, split) for split, loader in self.loaders.items()}
+        if len(kinds) > 1:
+            raise InputError(
+                "DistributionShift's loaders yield different kinds of batch. Make them all yield "
+                "(x, labels), (x1, x2) or ((x1, x2), labels), or use two callbacks."
+            )
+        has_pairs, self._has_labels = kinds.pop()
+        return Splits(None, self.loaders, loaders_have_pairs=has_pairs)
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        if stage == "predict":
-            return
-        require_own_name(self, trainer, DistributionShift)
-        self._other.set_up(trainer)
-        self._probes = callbacks_of(trainer, LinearProbe) if self._other.has_labels else []
-        has_inputs = self._other.has_pairs or self._other.loaders
+    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
+        has_inputs = self.loaders or self.data.has_pairs
         self._spectra = callbacks_of(trainer, KernelPCA) if has_inputs else []
+        self._probes = callbacks_of(trainer, LinearProbe) if self._has_labels else []
         if not (self._probes or self._spectra):
             raise InputError(
                 "DistributionShift scores what other callbacks fit on the original data. Add "
                 "KernelPCA to the trainer's callbacks, or LinearProbe if there are labels."
             )
 
-    def measure(self, subject: Subject, split: Split) -> Metrics:
-        if split == "val" and not (self.at_validation and self._other.has("val")):
-            return {}
-        if not self._other.has(split):
-            self.warn("DistributionShift has no test scores. Pass it a test_loader.")
-            return {}
-        self._result_cache.fetch("followed", lambda: self._other.follow(subject.trainer))
-        learned = self._measure_model(subject, split)
-        control = self.control(subject, split, lambda model: self._measure_model(model, split))
-        start = f"{self.name}/" if self.name else ""
-        self.findings.notes.append(
-            f"{start}transfer/, {start}adapted/, {start}refitted/ and {start}shift/ scores are on "
-            "DistributionShift's other data. transfer/ is as it was fitted on the original data."
+    def assess(self, view: View, split: Split) -> Outcome:
+        original = datamodule_of(view.subject.trainer)
+        if self.other is not None and type(original) is type(self.other) and not self._has_scaling:
+            # With the scaling comes the record of what may not be held out.
+            self.other.load_state_dict(original.state_dict())
+            self._has_scaling = True
+        found = Outcome()
+        for spectrum in self._spectra:
+            found.add(self._of_basis(spectrum, view, split))
+        for probe in (probe for probe in self._probes if probe.data.variables):
+            found.add(self._of_probes(probe, view, split))
+        found.drawings, found.notes = {}, []
+        return Outcome().add(found, self.name)
+
+    def _of_basis(self, source: KernelPCA, view: View, split: Split) -> Outcome:
+        basis = source.fitted(View(view.subject, source.data))
+        if not view.data.has_pairs:
+            return source.compare(basis, None, view, split)
+        if view.data.has("train"):
+            return _as_saved_and_refitted(source, basis, source.fitted(view), view, split)
+        # A basis of the scored pairs can show the alignment, but its own scores are not held out.
+        stand_in = Splits(None, {"train": self.loaders[split]})
+        found = _as_saved_and_refitted(source, basis, None, view, split)
+        return found.add(
+            source.compare(basis, source.fit(View(view.subject, stand_in)), view, split)
         )
-        return prefixed(self.name, learned) | prefixed("untrained", prefixed(self.name, control))
 
-    def _measure_model(self, subject: Subject, split: Split) -> Metrics:
-        metrics: Metrics = {}
-        refitted = []
-        for source in self._spectra:
-            refitted.append(self._refit(subject, source, split))
-            metrics |= self._judge_basis(subject, source, refitted[-1], split)
-        # A probe reads the first KernelPCA's functions, and must not be fitted on scored inputs.
-        basis = refitted[0] if refitted and self._other.has("train") else None
-        for probe in self._probes:
-            metrics |= self._judge_probe(subject, probe, basis, split)
-        return metrics
+    def _of_probes(self, source: LinearProbe, view: View, split: Split) -> Outcome:
+        probes = source.fitted(View(view.subject, source.data))
+        probes = {kind: probe for kind, probe in probes.items() if not probe.inputs.is_truth}
+        there = View(view.subject, view.data.labelled_like(source.data))
+        own = source.fitted(there) if there.data.has("train", "val") else None
+        found = _as_saved_and_refitted(source, probes, own, there, split)
+        if "eigenfunction_probe" in probes and view.data.has_pairs and view.data.has("train"):
+            moved = {"eigenfunction_probe": self._adapted(probes["eigenfunction_probe"], view)}
+            found.add(source.score(moved, there, split), "adapted", "adapted without labels")
+        return found
 
-    def _refit(self, subject: Subject, source: KernelPCA, split: Split) -> Eigenbasis | None:
-        if not self._other.has_pairs:
-            return None
-        plan, pairs = source.plan, self._other.pairs(split)
-        if plan.solver == "exact" and not isinstance(pairs.data, GridData):
-            plan = replace(plan, solver="nystrom")
-        first = next(pairs.training(plan.num_pairs), None)
-        if first is None:
-            raise InputError("The other data has no training pairs. Give DistributionShift more.")
-        fit = fit_spectrum(subject, plan, pairs, len(first.make().anchor))
-        if pairs.cut_short:
-            self.warn(only_the_start("KernelPCA", "num_pairs", plan.num_pairs))
-        return Eigenbasis(subject.module, fit.spectrum, plan.features)
+    def _adapted(self, probe: FittedProbe, view: View) -> FittedProbe:
+        basis = cast(Basis, probe.inputs.basis)
+        count, read = self._spectra[0].num_pairs, READERS[basis.features]
+        anchor, positive, _ = (
+            x.to(view.maths_device) for x in view.pairs("train", count, NUM_PARTS, read)
+        )
+        has_kernel = basis.spectrum.landmarks is not None
+        kernel = kernel_of(view.module, view.subject.device) if has_kernel else None
+        new = Basis(adapted(basis.spectrum, anchor, positive, kernel, self.align), basis.features)
+        return replace(probe, inputs=replace(probe.inputs, basis=new))
 
-    def _judge_basis(
-        self, subject: Subject, source: KernelPCA, refitted: Eigenbasis | None, split: Split
-    ) -> Metrics:
-        saved, name, count = source.basis_of(subject), source.name, source.num_held_out_pairs
-        pairs = self._other.pairs(split)
-        anchor, positive = pair_values(subject, saved, pairs.held_out(split, count))
-        if pairs.cut_short:
-            self.warn(only_the_start("KernelPCA", "num_held_out_pairs", count))
-        if refitted is None:
-            return shift_metrics(name, saved, anchor, None)
-        new = pair_values(subject, refitted, pairs.held_out(split, count))
-        metrics = shift_metrics(name, saved, anchor, new[0])
-        if self._other.has("train"):  # Otherwise it was refitted on these very pairs.
-            metrics |= correlation_metrics(f"refitted/{name}", *new)
-        return metrics | correlation_metrics(f"transfer/{name}", anchor, positive)
 
-    def _judge_probe(
-        self, subject: Subject, probe: LinearProbe, refitted: Eigenbasis | None, split: Split
-    ) -> Metrics:
-        if not probe._variables:
-            self.warn("DistributionShift has no probe to score: the original data has no labels.")
-            return {}
-        basis = probe._basis_of(subject)
-        saved = probe._portable(probe._fit_probes(subject, probe._fits, basis, "val"), basis)
-        carried = {f"transfer/{name}": fitted for name, fitted in saved.items()}
-        for name, fitted in saved.items():
-            if fitted.basis is not None and refitted is not None:
-                adapted = self._adapt(subject, fitted.basis, split)
-                carried[f"adapted/{name}"] = replace(fitted, basis=adapted)
+def _as_saved_and_refitted(
+    source: FittedMeasurement[Any], fit: Any, own: Any, view: View, split: Split
+) -> Outcome:
+    found = Outcome().add(source.score(fit, view, split), "transfer", AS_SAVED)
+    found.add(source.compare(fit, own, view, split), origin=AS_SAVED)
+    return found if own is None else found.add(refitted(source.score(own, view, split)))
 
-        splits, variables = self._other.labelled(probe._variables)
-        cache = self._result_cache.setdefault(("fits", probe.state_key), Cache())
-        fits = ProbeFits(splits, variables, cache, probe.ignore_label)
-        outcomes = fits.transferred(subject, carried, split)
-        if first := next(iter(outcomes.values()), None):
-            scores = {f"transfer/{probe._named(k)}": v for k, v in guess_scores(first).items()}
-            doubts = list(label_mismatches(first, variables, probe.ignore_label))
-        else:
-            scores, doubts = {}, [no_shared_labels(probe._variables)]
-        if self._other.has("train", "val"):
-            new = probe._fit_probes(subject, fits, refitted, split)
-            outcomes |= {f"refitted/{name}": outcome for name, outcome in new.items()}
-            if first := next(iter(new.values()), None):
-                scores |= {f"refitted/{probe._named(k)}": v for k, v in guess_scores(first).items()}
-                doubts += label_doubts(first.labels, variables, probe.ignore_label)
-        for doubt in doubts:
-            self.warn(f"DistributionShift: {doubt}")
 
-        scores = {} if subject.is_control else scores  # A guess is the same for any model.
-        metrics: Metrics = {}
-        for name, by_variable in (scores | {n: o.scores for n, o in outcomes.items()}).items():
-            metrics |= prefixed(name, average_scores(by_variable, variables))
-        return metrics
-
-    def _adapt(self, subject: Subject, basis: Eigenbasis, split: Split) -> Eigenbasis:
-        def encode(batch: LazyBatch) -> dict[str, Tensor]:
-            views = batch.make()._asdict()
-            return {name: subject.call(basis.encode, view) for name, view in views.items()}
-
-        found = collect(self._other.pairs(split).training(self._spectra[0].num_pairs), encode)
-        anchor, positive = (found[view].to(subject.device) for view in ("anchor", "positive"))
-        return basis.adapt_to_features(anchor, positive, self.align)
+def _kind(loader: Iterable[Any], split: Split) -> tuple[bool, bool]:
+    """Whether the batches hold pairs, and whether they hold labels."""
+    batch, has_pairs = next(one_pass(loader, split), None), False
+    if batch is None:
+        raise InputError(f"DistributionShift's {split}_loader is empty. Give it some batches.")
+    inputs_of(batch)  # Refuses any other kind.
+    with suppress(InputError):
+        has_pairs = bool(as_pair(batch))
+    if isinstance(batch, Tensor) or len(batch) == 1 or (has_pairs and isinstance(batch[0], Tensor)):
+        return has_pairs, False
+    inputs_and_labels(batch)
+    return has_pairs, True

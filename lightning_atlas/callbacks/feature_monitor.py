@@ -1,31 +1,23 @@
 """Effective rank and k-nearest-neighbour accuracy: two measures that need no fitting."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, get_args
 
-import torch
 from lightning import LightningModule, Trainer
-from lightning.fabric.utilities.data import sized_len
-from torch import Tensor
 
-from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
-from lightning_atlas.contracts import PairData, Split, Variable
-from lightning_atlas.errors import InputError, require_at_least
-from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task, encode
-from lightning_atlas.evaluation.loaders import datamodule_of, inputs_and_labels, undisturbed
-from lightning_atlas.evaluation.measurement import SPLIT_TITLES, require_own_name
-from lightning_atlas.evaluation.probe_fits import report_label_doubts
-from lightning_atlas.evaluation.samples import Sample, only_the_start
-from lightning_atlas.probing.labels import require_labels
+from lightning_atlas.callbacks.base.of_views import ViewMeasurement
+from lightning_atlas.callbacks.base.outcome import Outcome
+from lightning_atlas.contracts import Split
+from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.evaluation.label_notes import label_findings
+from lightning_atlas.evaluation.splits import Task, loaders_by_split
+from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.neighbours import knn_accuracy
 from lightning_atlas.probing.rank import effective_rank
-from lightning_atlas.probing.readout import Labelled
-
-_FEWEST_ROWS_A_BATCH = 5  # Below this, rounding each batch's share would favour some batches.
+from lightning_atlas.results import Score
 
 
-class FeatureMonitor(Measurement):
+class FeatureMonitor(ViewMeasurement):
     """Logs `effective_rank` and, given class labels, `knn/accuracy`. See docs/reference/probes.md.
 
     Args:
@@ -52,102 +44,45 @@ class FeatureMonitor(Measurement):
         name: str | None = None,
         ignore_label: int | None = None,
     ) -> None:
-        super().__init__()
+        loaders = loaders_by_split(train_loader, val_loader, test_loader)
+        super().__init__(name, loaders, task, ignore_label)
         require_at_least(1, num_neighbours=num_neighbours, num_samples=num_samples)
         require_at_least(num_neighbours, bank_size=bank_size)
-        self.num_neighbours = num_neighbours
-        self.name, self.ignore_label = name, ignore_label
-        self.bank_size = bank_size
-        self.num_samples = num_samples
-        self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
-        self._variables: list[Variable] = []
+        require_choice("task", task, get_args(Task))
+        if loaders and not {"train", "val"} <= set(loaders):
+            raise InputError("Pass both train_loader and val_loader, or no loader at all.")
+        self.num_neighbours, self.bank_size, self.num_samples = (
+            num_neighbours,
+            bank_size,
+            num_samples,
+        )
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        if stage == "predict":
-            return
-        require_own_name(self, trainer, FeatureMonitor)
-        self._variables = self._splits.variables(trainer)
-        if not self._variables and not isinstance(datamodule_of(trainer), PairData):
+    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
+        if not (self.data.variables or self.data.has_pairs):
             raise InputError(
                 "FeatureMonitor found no inputs. Pass it train_loader and val_loader, or use a "
                 "DataModule with labelled_batches or pair_batches."
             )
 
-    def _measures_the_datamodule(self) -> bool:
-        return not self._splits.loaders
+    def assess(self, view: View, split: Split) -> Outcome:
+        data, found = view.data, Outcome()
+        if data.variables:
+            held_out, rows = view.sample(split, self.num_samples)
+        features = held_out.features if data.variables else view.inputs(split, self.num_samples)
+        meaning = "How many directions the features use."
+        found.scores["effective_rank"] = Score(effective_rank(features), meaning, None, 65)
 
-    def measure(self, subject: Subject, split: Split) -> Metrics:
-        if self._splits.lacks(split):
-            self.warn("FeatureMonitor has no test scores. Pass it a test_loader.")
-            return {}
-        control = self.control(subject, split, lambda model: self._metrics(model, split))
-        return self._metrics(subject, split) | prefixed("untrained", control)
-
-    def _metrics(self, subject: Subject, split: Split) -> Metrics:
-        held_out, rows = self._encode(subject, split, self.num_samples)
-        metrics = {"effective_rank": effective_rank(held_out.features)}
-        columns = [i for i, label in enumerate(self._variables) if label.task == "classification"]
-        if columns:
-            variables = [self._variables[column] for column in columns]
-            bank = self._encode(subject, "train", self.bank_size)[0].columns(columns)
-            queries, ignored = held_out.columns(columns), self.ignore_label
-            labels: dict[Split, Tensor] = {"train": bank.labels, split: queries.labels}
-            for part, found in labels.items():
-                require_labels(found, part, variables, ignored)
-            if not subject.is_control:
-                is_sample = len(bank.labels) >= self.bank_size
-                remark = " Only `bank_size` training rows were read." if is_sample else ""
-                report_label_doubts(
-                    self, subject.trainer, self._splits, labels, variables, ignored, remark
-                )
-            units = self._splits.units(subject.trainer, split, rows, None)
-            metrics["knn/accuracy"] = knn_accuracy(
-                bank, queries, variables, self.num_neighbours, ignored, units
+        if columns := [i for i, v in enumerate(data.variables) if v.task == "classification"]:
+            bank = view.sample("train", self.bank_size)[0]
+            labels = {"train": bank.labels, split: held_out.labels}
+            found.add(label_findings("FeatureMonitor", labels, data))
+            accuracy = knn_accuracy(
+                bank.columns(columns),
+                held_out.columns(columns),
+                [data.variables[column] for column in columns],
+                self.num_neighbours,
+                data.ignore_label,
+                data.units(split, rows),
             )
-        return prefixed(self.name, metrics)
-
-    def _encode(self, subject: Subject, split: Split, limit: int) -> tuple[Labelled, list[int]]:
-        """A sample of the split and, if it is labelled, the positions of its rows."""
-        rows: list[int] = []
-        if self._variables:
-            batches = self._sample(self._splits.batches(subject.trainer, split), split, limit, rows)
-        else:
-            pairs = undisturbed(datamodule_of(subject.trainer).pair_batches(split, limit), split)
-            batches = ((anchor, torch.empty(len(anchor), 0)) for anchor, _ in pairs)
-        return encode(subject, batches, self._variables), rows
-
-    def _sample(
-        self, batches: Iterable[Any], split: Split, limit: int, taken: list[int]
-    ) -> Iterator[Any]:
-        count = sized_len(batches)
-        if count is not None and limit >= _FEWEST_ROWS_A_BATCH * count:
-            yield from _thinned(batches, count, limit, taken)
-            return
-        argument = "bank_size" if split == "train" else "num_samples"
-        message = f"{SPLIT_TITLES[split]}: {only_the_start('FeatureMonitor', argument, limit)}"
-        sample = Sample(batches, split, limit, inputs_and_labels, partial(self.warn, message))
-        yield from (rows for _, rows in sample)
-        taken += sample.rows
-
-
-def _thinned(
-    batches: Iterable[Any], remaining: int, limit: int, taken: list[int]
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Up to `limit` rows, equally many from each of the `remaining` batches, in one pass.
-
-    Their positions are added to `taken`.
-    """
-    start = 0
-    for batch in batches:
-        inputs, labels = inputs_and_labels(batch)
-        generator = torch.Generator().manual_seed(remaining)
-        share = round(limit / max(remaining, 1))
-        rows = torch.randperm(len(inputs), generator=generator)[:share].sort().values
-        limit, remaining = limit - len(rows), max(remaining - 1, 0)
-        taken += (start + rows).tolist()
-        start += len(inputs)
-        if len(rows):
-            yield inputs[rows], labels[rows]
-        if limit == 0:
-            return
+            found.scores["knn/accuracy"] = Score(accuracy, "A vote of the nearest rows.", True, 25)
+        return Outcome().add(found, self.name)

@@ -1,29 +1,35 @@
 """Which frequencies and channels a learned filter bank listens to."""
 
 from collections.abc import Iterable
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import Any
 
 import torch
-from lightning import Trainer
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
-from lightning_atlas.callbacks.base import Metrics, Subject
-from lightning_atlas.contracts import HasBudget, HasFilters, PairData, Split, inputs_of
+from lightning_atlas.callbacks.base.of_views import ViewMeasurement
+from lightning_atlas.callbacks.base.outcome import Drawing, Outcome
+from lightning_atlas.contracts import HasBudget, HasFilters, Split, inputs_of
 from lightning_atlas.errors import InputError, require_at_least
-from lightning_atlas.evaluation.end_of_run import ConcludingMeasurement
-from lightning_atlas.evaluation.loaders import check_loader, datamodule_of
-from lightning_atlas.evaluation.samples import input_batches
+from lightning_atlas.evaluation.gathering import dealt
+from lightning_atlas.evaluation.loaders import check_loader
+from lightning_atlas.evaluation.subject import Subject
+from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.patterns import Bands
-from lightning_atlas.randomness import run_seed, seeded
 from lightning_atlas.reporting.figures.filters import filters_figure
+from lightning_atlas.results import Row
 
+_CAPTION = (
+    "Above, how much the features depend on each frequency. Below, how the source that each "
+    "leading band extracts shows on the channels, on held-out inputs (Haufe et al., 2014)."
+)
 _WINDOWS_AT_ONCE = 16
 """A window of 64 channels needs megabytes for its covariances."""
 
 
-class FilterMonitor(ConcludingMeasurement):
+class FilterMonitor(ViewMeasurement):
     """Draws the frequencies and spatial patterns of a filter bank, and lists its bands.
 
     It reads the module's first layer that is a `contracts.HasFilters`, such as
@@ -36,64 +42,52 @@ class FilterMonitor(ConcludingMeasurement):
         name: The name of its figure, and the start of its tables' names.
     """
 
+    name: str
+
     def __init__(
         self, num_samples: int = 1024, loader: Iterable[Any] | None = None, name: str = "filters"
     ) -> None:
-        super().__init__(name)
-        require_at_least(1, num_samples=num_samples)
         check_loader("loader", loader)
-        self.num_samples, self.loader = num_samples, loader
+        loaders = None if loader is None else dict.fromkeys(("val", "test"), loader)
+        super().__init__(name, loaders)  # type: ignore[arg-type]
+        require_at_least(1, num_samples=num_samples)
+        self.num_samples = num_samples
 
-    def _measures_the_datamodule(self) -> bool:
-        return self.loader is None
+    def assess(self, view: View, split: Split) -> Outcome:
+        if (bands := self._bands(view, split)) is None:
+            model = type(view.module).__name__
+            return Outcome(notes=[f"{model} uses no filter bank, so no filters were drawn."])
+        data, count = view.data.datamodule, bands.patterns.shape[1]
+        names = data.budget().get("feature_columns", ()) if isinstance(data, HasBudget) else ()
+        channels = list(map(str, names if len(names) == count else range(count)))
+        tables = {self.name: _band_table(bands)}
+        if not view.subject.is_control:
+            for row in tables[self.name]:
+                row |= {"peak_channel": channels[bands.patterns[row["band"]].argmax()]}
+                row |= {"unit": bands.unit}
+            tables[f"{self.name}_patterns"] = _pattern_table(bands, channels)
+        drawing = Drawing(partial(filters_figure, channels=channels), bands, _CAPTION)
+        return Outcome(tables=tables, drawings={self.name: drawing})
 
-    def measure(self, subject: Subject, split: Split) -> Metrics:
-        learned = self._bands(subject, split)
-        if learned is None:
-            model = type(subject.module).__name__
-            self.findings.notes.append(f"{model} uses no filter bank, so no filters were drawn.")
-            return {}
-        control = self.control(subject, split, partial(self._bands, split=split))
-        control = control if self.has_control(subject, split) else None
-        channels = self._channel_names(subject.trainer, learned.patterns.shape[1])
-        self.findings.tables[self.name] = _band_table(learned, control, channels)
-        self.findings.tables[f"{self.name}_patterns"] = _pattern_table(learned, channels)
-        self._result_cache["to draw"] = learned, control, channels
-        self.conclude_later({})
-        return {}
-
-    def draw_figures(self, trainer: Trainer) -> None:
-        self.draw(trainer, self.name, partial(filters_figure, *self._result_cache["to draw"]))
-
-    def _bands(self, subject: Subject, split: Split) -> Bands | None:
-        layer = next((m for m in subject.module.modules() if isinstance(m, HasFilters)), None)
+    def _bands(self, view: View, split: Split) -> Bands | None:
+        layer = next((m for m in view.module.modules() if isinstance(m, HasFilters)), None)
         if layer is None:
             return None
-        if self.loader is None and not isinstance(datamodule_of(subject.trainer), PairData):
+        if not view.data.has_pairs:
             raise InputError(
                 "FilterMonitor found no inputs. Pass it a loader, or use a DataModule with "
                 "pair_batches."
             )
-        with seeded(run_seed()):
-            batches = input_batches(self, subject.trainer, self.loader, split, self.num_samples)
-            sums = (
-                layer.band_covariances(part).sum(0, keepdim=True).cpu().double()
-                for batch in distributed.share(batches)
-                for inputs in _reaching(layer, subject, inputs_of(batch))
-                for part in inputs.split(_WINDOWS_AT_ONCE)
-            )
-            # A list of them would fragment the heap: 64 channels then need gigabytes.
-            total = next(sums, None)
-            if total is not None:
-                for addend in sums:
-                    total += addend
-        all_sums = distributed.gather_rows(total)
+        sums = (
+            layer.band_covariances(part).sum(0, keepdim=True).cpu().double()
+            for _, batch in dealt(view.data.inputs(split, self.num_samples))
+            for inputs in _reaching(layer, view.subject, inputs_of(batch))
+            for part in inputs.split(_WINDOWS_AT_ONCE)
+        )
+        # A list of them would fragment the heap: 64 channels then need gigabytes.
+        total = next(sums, None)
+        all_sums = distributed.gather_rows(None if total is None else reduce(iadd, sums, total))
         return None if all_sums is None else Bands.of(layer.filters(), all_sums.sum(0))
-
-    def _channel_names(self, trainer: Trainer, count: int) -> list[str]:
-        data = datamodule_of(trainer) if self.loader is None else None
-        names = data.budget().get("feature_columns", ()) if isinstance(data, HasBudget) else ()
-        return list(map(str, names)) if len(names) == count else [str(i) for i in range(count)]
 
 
 def _reaching(layer: nn.Module, subject: Subject, inputs: Tensor) -> list[Tensor]:
@@ -107,22 +101,15 @@ def _reaching(layer: nn.Module, subject: Subject, inputs: Tensor) -> list[Tensor
     return calls
 
 
-def _band_table(bands: Bands, control: Bands | None, channels: list[str]) -> list[dict[str, Any]]:
-    rows = []
-    for band in bands.ranking:
-        row: dict[str, Any] = {
-            "band": band,
-            "peak_channel": channels[bands.patterns[band].argmax()],
-        }
-        for prefix, model in {"": bands, "untrained_": control}.items():
-            if model is not None:
-                values = {"centre": model.centres, "width": model.widths, "share": model.shares}
-                row |= {prefix + name: float(value[band]) for name, value in values.items()}
-        rows.append(row | {"unit": bands.unit})
-    return rows
+def _band_table(bands: Bands) -> list[Row]:
+    columns = {"centre": bands.centres, "width": bands.widths, "share": bands.shares}
+    return [
+        {"band": band} | {name: float(values[band]) for name, values in columns.items()}
+        for band in bands.ranking
+    ]
 
 
-def _pattern_table(bands: Bands, channels: list[str]) -> list[dict[str, Any]]:
+def _pattern_table(bands: Bands, channels: list[str]) -> list[Row]:
     return [
         {"channel": channel} | {f"band_{band}": values[band] for band in bands.leading}
         for channel, values in zip(channels, bands.patterns.T.tolist(), strict=True)

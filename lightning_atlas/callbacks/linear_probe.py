@@ -1,60 +1,66 @@
 """How well a linear map of the frozen representation predicts each label."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, get_args
 
+import numpy as np
+import torch
 from lightning import LightningModule, Trainer
 
-from lightning_atlas.callbacks.base import Measurement, Metrics, Subject, prefixed
+from lightning_atlas.callbacks.base.fitted import FittedMeasurement
+from lightning_atlas.callbacks.base.measurement import callbacks_of
+from lightning_atlas.callbacks.base.outcome import Outcome
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
-from lightning_atlas.contracts import HasAtlas, KnownSpectrum, LabelledData, Split, Variable
+from lightning_atlas.contracts import (
+    Benchmark,
+    HasAtlas,
+    HasBenchmark,
+    KnownSpectrum,
+    LabelledData,
+    Split,
+)
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
-from lightning_atlas.evaluation.labelled_splits import LabelledSplits, Task
-from lightning_atlas.evaluation.loaders import datamodule_of
-from lightning_atlas.evaluation.measurement import callbacks_of
-from lightning_atlas.evaluation.probe_fits import (
-    Outcome,
-    ProbeFits,
-    report_label_doubts,
-    whitening_doubt,
-)
-from lightning_atlas.evaluation.representations import ChartSlots, Leading
-from lightning_atlas.evaluation.shift.probe_scores import (
-    guess_scores,
-    is_transfer,
-    no_shared_labels,
-    transfer_doubts,
-)
-from lightning_atlas.evaluation.shift.saved_fits import SavedFit
-from lightning_atlas.evaluation.shift.saved_probe import PROBE_FORMAT, SavedProbe, probe_file
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+from lightning_atlas.evaluation.label_notes import label_findings
+from lightning_atlas.evaluation.probes import FittedProbe, Inputs, probe_file
+from lightning_atlas.evaluation.saved_fits import Content
+from lightning_atlas.evaluation.splits import Splits, Task, loaders_by_split
+from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
 from lightning_atlas.probing.penalty_path import PATH_EPOCHS
-from lightning_atlas.probing.probe import Protocol, constant_guesses
+from lightning_atlas.probing.probe import Protocol
 from lightning_atlas.probing.scores import Scores, average_scores
-from lightning_atlas.probing.whitening import RIDGE
+from lightning_atlas.results import Row, Score
 
-# A probe on a few eigenfunctions needs larger weights than the benchmark's Adam steps reach.
-_TO_OPTIMUM = Protocol(whiten=True, schedule=None)
-_SHOWN_BY_GROUP = ("accuracy", "r2")
+Probes = dict[str, FittedProbe]
+_CONVERGED = Protocol(whiten=False, schedule=None)
+# What each probe is, and its place in the closing table.
+_KINDS = {
+    "probe": ("A linear probe on frozen features.", 10),
+    "whitened_probe": ("A linear probe on whitened features.", 12),
+    "eigenfunction_probe": ("A linear probe on the leading eigenfunctions alone.", 34),
+    "majority": ("Always guessing the commonest class.", 50),
+    "mean_predictor": ("Always guessing the mean.", 80),
+    "true_eigenfunction_probe": ("A linear probe on the true eigenfunctions.", 60),
+}
 
 
-class LinearProbe(Measurement):
+class LinearProbe(FittedMeasurement[Probes]):
     """Fits linear probes at every validation, and scores them on the test split.
 
     Probes are fitted on the train split and every choice is made on the validation split. Each
     score is logged beside the untrained model's and the majority class's. The probes are saved
-    under `probes/`. On other data, the saved ones are scored too, as `transfer/probe/...`.
-    See docs/reference/probes.md.
+    under `probes/`. On other data the saved ones give the plain metrics, and new ones give
+    `refitted/...`. See docs/reference/probes.md.
 
     Args:
-        protocols: "benchmark" is AtariARI's probe (Anand et al., 2019), logged as `probe/...`.
-            "whitened" is penalised logistic regression on whitened features, logged as
-            `whitened_probe/...`. "msimclr" takes the place of "benchmark": it is the probe of
-            the published CIFAR-10 scores, and runs all of `max_epochs`.
-        max_epochs: The most epochs for any variable. The benchmark allows 100.
-        whitened_max_epochs: The same for the whitened probe, which tries one penalty an epoch and
-            uses at most 24. None follows `max_epochs`.
+        protocols: One of three is logged as `probe/...`: "converged" is penalised logistic
+            regression, solved to its optimum; "benchmark" is AtariARI's probe (Anand et al.,
+            2019); "msimclr" is that of the published CIFAR-10 scores. "whitened" is penalised
+            logistic regression on whitened features, logged as `whitened_probe/...`. None is
+            "converged", or on Atari "benchmark", and "whitened".
+        max_epochs: The most epochs of "benchmark", which allows 100, and those of "msimclr".
+        whitened_max_epochs: The same for "whitened", which tries one penalty an epoch and uses at
+            most 24. None follows `max_epochs`.
         eigenfunctions: Also probe this many of `KernelPCA`'s leading eigenfunctions, the constant
             included, and as many true ones where the data knows them.
         per_chart: Fit one linear map for each chart of an atlas, as MSimCLR does. None does so
@@ -68,12 +74,12 @@ class LinearProbe(Measurement):
         ignore_label: The label that means "unlabelled", such as -1. Such rows are neither fitted
             on nor scored, for each variable separately.
         whitened_ridge: Whitening does not enlarge directions with less than about this many times
-            the mean variance. None is 0.01. Try 10 with under ten training rows for each feature.
+            the mean variance. None chooses it on the validation split.
     """
 
     def __init__(
         self,
-        protocols: Sequence[str] = ("benchmark", "whitened"),
+        protocols: Sequence[str] | None = None,
         max_epochs: int = BENCHMARK_EPOCHS,
         whitened_max_epochs: int | None = None,
         eigenfunctions: int | None = None,
@@ -87,225 +93,206 @@ class LinearProbe(Measurement):
         ignore_label: int | None = None,
         whitened_ridge: float | None = None,
     ) -> None:
-        super().__init__()
+        loaders = loaders_by_split(train_loader, val_loader, test_loader)
+        super().__init__(name, loaders, task, ignore_label, at_validation)
         whitened_max_epochs = max_epochs if whitened_max_epochs is None else whitened_max_epochs
         require_at_least(1, max_epochs=max_epochs, whitened_max_epochs=whitened_max_epochs)
-        ridge = RIDGE if whitened_ridge is None else whitened_ridge
-        require_positive(whitened_ridge=ridge)
-        if eigenfunctions is not None:
-            require_at_least(1, eigenfunctions=eigenfunctions)
-        elif not protocols:
-            raise InputError('protocols is empty. Give it "benchmark", "whitened" or both.')
-        self.eigenfunctions, self.per_chart, self.name = eigenfunctions, bool(per_chart), name
-        self._model_decides_per_chart = per_chart is None
-        self.at_validation, self.ignore_label = at_validation, ignore_label
-        known = {
-            "benchmark": ("probe", Protocol(False, Schedule(max_epochs))),
-            "whitened": ("whitened_probe", Protocol(True, Schedule(whitened_max_epochs), ridge)),
-            "msimclr": ("probe", Protocol(False, Schedule.of_msimclr(max_epochs))),
+        require_positive(whitened_ridge=1 if whitened_ridge is None else whitened_ridge)
+        require_at_least(1, eigenfunctions=1 if eigenfunctions is None else eigenfunctions)
+        require_choice("task", task, get_args(Task))
+        if loaders and not {"train", "val"} <= set(loaders):
+            raise InputError("Pass both train_loader and val_loader, or no loader at all.")
+        self.eigenfunctions, self.per_chart = eigenfunctions, per_chart
+        self._known = {
+            "converged": _CONVERGED,
+            "benchmark": Protocol(False, Schedule(max_epochs)),
+            "msimclr": Protocol(False, Schedule.of_msimclr(max_epochs)),
+            "whitened": Protocol(True, Schedule(whitened_max_epochs), whitened_ridge),
         }
-        self.protocols_by_name: dict[str, Protocol] = {}
-        for choice in [protocols] if isinstance(protocols, str) else protocols:
-            require_choice("protocols", choice, known)
-            logged_as, protocol = known[choice]
-            if self.protocols_by_name.setdefault(self._named(logged_as), protocol) != protocol:
-                raise InputError(
-                    'The protocols "benchmark" and "msimclr" would log the same metrics. '
-                    "Choose one, or add a second LinearProbe with a `name`."
-                )
-        self._splits = LabelledSplits(train_loader, val_loader, test_loader, task=task)
-        self._variables: list[Variable] = []
-        self._files = {
-            name: SavedFit(self, probe_file(name), PROBE_FORMAT, "probe")
-            for name in self._probe_names()
-        }
+        self.protocols = [protocols] if isinstance(protocols, str) else protocols
+        for choice in self.protocols or ():
+            require_choice("protocols", choice, self._known)
+        if len(plain := set(self.protocols or ()) - {"whitened"}) > 1:
+            raise InputError(
+                f"The protocols {' and '.join(sorted(plain))} would log the same metrics. Choose "
+                "one, or add a second LinearProbe with a `name`."
+            )
+        if not self._kinds():
+            raise InputError('protocols is empty. Give it "converged", "whitened" or both.')
 
     @property
     def state_key(self) -> str:
-        return f"{type(self).__qualname__}{ {'probes': self._probe_names()} }"
+        return f"{type(self).__qualname__}{ {'probes': list(map(self._named, self._kinds()))} }"
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        if stage == "predict":
-            return
-        if not (self._splits.loaders or isinstance(datamodule_of(trainer), LabelledData)):
+    @property
+    def labelled_splits(self) -> Splits:
+        """The labelled data, which `KernelPCA` relates its functions to."""
+        return self.data
+
+    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
+        if not (self.loaders or isinstance(self.data.datamodule, LabelledData)):
             raise InputError(
                 "LinearProbe found no labelled data. Pass it train_loader, val_loader and "
                 "test_loader, or use a DataModule with label_variables and labelled_batches."
             )
-        if self._model_decides_per_chart:
-            self.per_chart = getattr(pl_module, "needs_probe_per_chart", False)
-        if self.per_chart and not isinstance(pl_module, HasAtlas):
+        needs = getattr(module, "needs_probe_per_chart", False)
+        self._inputs = Inputs(per_chart=needs if self.per_chart is None else self.per_chart)
+        if self._inputs.per_chart and not isinstance(module, HasAtlas):
             raise InputError(
-                f"per_chart needs a model with charts, and {type(pl_module).__name__} has no "
+                f"per_chart needs a model with charts, and {type(module).__name__} has no "
                 "atlas_view. Leave per_chart out."
             )
-        if self.eigenfunctions is not None and not callbacks_of(trainer, KernelPCA):
+        self._spectrum = next(iter(callbacks_of(trainer, KernelPCA)), None)
+        if self.eigenfunctions is not None and self._spectrum is None:
             raise InputError(
                 "LinearProbe(eigenfunctions=...) gets them from KernelPCA. Add KernelPCA to the "
                 "trainer's callbacks, or leave `eigenfunctions` out."
             )
         for other in callbacks_of(trainer, LinearProbe):
-            if other is not self and set(other._probe_names()) & set(self._probe_names()):
+            if (
+                other is not self
+                and other.name == self.name
+                and {*other._kinds()} & {*self._kinds()}
+            ):
                 raise InputError("Two LinearProbes would log the same metrics. Give one a `name`.")
-        self._variables = self._splits.variables(trainer)
-        self._fits = ProbeFits(self._splits, self._variables, self._result_cache, self.ignore_label)
+        data = self.data.datamodule
+        self._benchmark = data.benchmark() if isinstance(data, HasBenchmark) else Benchmark("")
+        default = self._benchmark.protocol or "converged", "whitened"
+        self._chosen = {
+            _kind(p): p for p in (default if self.protocols is None else self.protocols)
+        }
+        self.data.check_labels()
 
-    def _measures_the_datamodule(self) -> bool:
-        return not self._splits.loaders
+    def assess(self, view: View, split: Split) -> Outcome:
+        if not view.data.variables:
+            return Outcome(notes=["The data has no labels, so no probe was fitted."])
+        return super().assess(view, split)
 
-    def measure(self, subject: Subject, split: Split) -> Metrics:
-        if split == "val" and not self.at_validation:
-            return {}
-        if not self._variables:
-            self.findings.notes.append("The data has no labels, so no probe was fitted.")
-            return {}
-        if self._splits.lacks(split):
-            self.warn("LinearProbe has no test scores. Pass it a test_loader.")
-            return {}
-        outcomes = self._probe_model(subject, split)
-        labels = next(iter(outcomes.values())).labels
-        report_label_doubts(
-            self, subject.trainer, self._splits, labels, self._variables, self.ignore_label
-        )
-        control = self.control(subject, split, lambda model: self._probe_model(model, split))
-        outcomes |= {f"untrained/{name}": outcome for name, outcome in control.items()}
-        data = datamodule_of(subject.trainer)
-        if self.eigenfunctions is not None and isinstance(data, KnownSpectrum):
-            name = self._named("true_eigenfunction_probe")
-            outcomes |= self._probe_leading(
-                subject, self._fits, data.true_eigenfunctions, name, split
-            )
-        self._note_epoch_caps(outcomes)
-        self._check_whitening(outcomes, split)
-        for doubt in transfer_doubts(outcomes, self._variables, self.ignore_label):
-            self.warn(doubt)
-        self._report_groups(outcomes, self._splits.groups(subject.trainer, split))
-        return self._report(outcomes)
+    def fit(self, view: View) -> Probes:
+        probes = {
+            kind: FittedProbe.fit(view, self._inputs, self._known[choice])
+            for kind, choice in self._chosen.items()
+        }
+        if self.eigenfunctions is None or self._spectrum is None:
+            return probes
+        # On the data of DistributionShift or of an earlier call, the functions are of that data.
+        pairs = self._spectrum.data if view.data is self.data else view.data
+        if pairs.has_pairs:
+            basis = self._spectrum.fitted(View(view.subject, pairs))
+            inputs = Inputs(basis=basis, count=self.eigenfunctions)
+            probes["eigenfunction_probe"] = FittedProbe.fit(view, inputs, _CONVERGED)
+        if isinstance(view.data.datamodule, KnownSpectrum) and not view.subject.is_control:
+            inputs = Inputs(is_truth=True, count=self.eigenfunctions)
+            probes["true_eigenfunction_probe"] = FittedProbe.fit(view, inputs, _CONVERGED)
+        return probes
+
+    def score(self, fit: Probes, view: View, split: Split) -> Outcome:
+        variables, found, is_own = view.data.variables, Outcome(), self.is_own(fit, view)
+        rows: list[Row] = [
+            {"variable": variable.name, "categories": ", ".join(variable.categories)}
+            for variable in variables
+        ]
+        for kind, by_variable in self._scores(fit, view, split).items():
+            for name, value in average_scores(by_variable, variables).items():
+                found.scores[self._named(f"{kind}/{name}")] = self._score(kind, name, value, is_own)
+            for row, scores in zip(rows, by_variable, strict=True):
+                row |= {self._named(f"{kind}/{name}"): value for name, value in scores.items()}
+        for kind, probe in fit.items() if is_own else ():
+            for row, readout in zip(rows, probe.probe.readouts, strict=True):
+                row |= {self._named(f"{kind}/epochs"): readout.epochs} if readout.epochs else {}
+            found.add(self._remarks(kind, probe))
+        found.tables[self._named("probe")] = rows
+        if by_group := self._group_rows(fit, view, split):
+            found.tables[self._named("probe_by_group")] = by_group
+        if is_own:
+            labels = {part: view.data.labels(part) for part in ("train", "val", split)}
+            found.add(label_findings("LinearProbe", labels, view.data))
+        return found
+
+    def compare(self, of_run: Probes, own: Probes | None, view: View, split: Split) -> Outcome:
+        return Outcome(warnings=list(next(iter(of_run.values())).mismatches(view, split)))
+
+    def digest(self, data: Splits) -> str:
+        return data.labelled_digest("train", "val") if data.variables else ""
+
+    def settings(self) -> Hashable:
+        protocols = tuple(self._known[choice] for choice in self._chosen.values())
+        spectrum = self.eigenfunctions and self._spectrum
+        of_basis = spectrum and (spectrum.settings(), spectrum.digest(spectrum.data))
+        return protocols, self._inputs.per_chart, self.ignore_label, *self.data.variables, of_basis
+
+    def contents(self, fit: Probes) -> dict[str, Content]:
+        kept = (kind for kind in self._kinds() if kind in fit)
+        return {probe_file(self._named(kind)): fit[kind].content() for kind in kept}
+
+    def restored(self, contents: Mapping[str, Content]) -> Probes:
+        files = {kind: probe_file(self._named(kind)) for kind in self._kinds()}
+        return {kind: FittedProbe.of(contents[f]) for kind, f in files.items() if f in contents}
+
+    def _kinds(self) -> list[str]:
+        chosen = ("converged", "whitened") if self.protocols is None else self.protocols
+        return [
+            *dict.fromkeys(map(_kind, chosen)),
+            *["eigenfunction_probe"] * bool(self.eigenfunctions),
+        ]
 
     def _named(self, name: str) -> str:
         return f"{self.name}/{name}" if self.name else name
 
-    def _probe_names(self) -> list[str]:
-        extra = [] if self.eigenfunctions is None else [self._named("eigenfunction_probe")]
-        return [*self.protocols_by_name, *extra]
-
-    def _probe_model(self, subject: Subject, split: Split) -> dict[str, Outcome]:
-        """Fit and save each probe. If the training run's is of other data, score that as well."""
-        basis = self._basis_of(subject)
-        outcomes = self._fit_probes(subject, self._fits, basis, split)
-        data, earlier = self._fits.fingerprint(subject.trainer), {}
-        for name, fitted in self._portable(outcomes, basis).items():
-            if content := self._files[name].exchange(subject, data, fitted.content()):
-                earlier[f"transfer/{name}"] = SavedProbe.of(content, subject.module, subject.device)
-        transferred = self._fits.transferred(subject, earlier, split)
-        if len(transferred) < len(earlier) and not subject.is_control:
-            self.warn(no_shared_labels(next(iter(earlier.values())).variables))
-        return outcomes | transferred
-
-    def _basis_of(self, subject: Subject) -> Eigenbasis | None:
-        if self.eigenfunctions is None:
-            return None
-        return callbacks_of(subject.trainer, KernelPCA)[0].basis_of(subject)
-
-    def _fit_probes(
-        self, subject: Subject, fits: ProbeFits, basis: Eigenbasis | None, split: Split
-    ) -> dict[str, Outcome]:
-        outcomes: dict[str, Outcome] = {}
-        if self.protocols_by_name:
-            module = ChartSlots(subject.module) if self.per_chart else subject.module
-            source = Subject(module, subject.trainer, subject.is_control)
-            is_wanted = fits is self._fits and bool(callbacks_of(subject.trainer, KernelPCA))
-            keep = is_wanted and not self.per_chart
-            outcomes |= fits.outcomes(source, self.protocols_by_name, split, keep)
-        if self.eigenfunctions is not None and basis is not None:
-            name = self._named("eigenfunction_probe")
-            outcomes |= self._probe_leading(subject, fits, basis, name, split)
-        return outcomes
-
-    def _portable(
-        self, outcomes: dict[str, Outcome], basis: Eigenbasis | None
-    ) -> dict[str, SavedProbe]:
-        labels = next(iter(outcomes.values())).labels["train"]
-        known = self._variables, constant_guesses(labels, self._variables, self.ignore_label)
-        return {
-            name: SavedProbe(outcome.probe, *known, self.per_chart)
-            if name in self.protocols_by_name
-            else SavedProbe(outcome.probe, *known, basis=basis)
-            for name, outcome in outcomes.items()
-        }
-
-    def _probe_leading(
-        self, subject: Subject, fits: ProbeFits, functions: Any, name: str, split: Split
-    ) -> dict[str, Outcome]:
-        assert self.eigenfunctions is not None
-        module = Leading(functions, self.eigenfunctions)
-        source = Subject(module, subject.trainer, subject.is_control)
-        outcomes = fits.outcomes(source, {name: _TO_OPTIMUM}, split)
-        found = outcomes[name].probe.readouts[0].weight.shape[1]
-        if found < self.eigenfunctions and not subject.is_control:
-            self.warn(
-                f"{name} had only {found} of the {self.eigenfunctions} eigenfunctions asked for. "
-                "Lower LinearProbe's `eigenfunctions`, or compute more components."
-            )
-        return outcomes
-
-    def _note_epoch_caps(self, outcomes: dict[str, Outcome]) -> None:
-        for name, protocol in self.protocols_by_name.items():
-            both = (outcomes[name], outcomes[f"untrained/{name}"])
-            capped = [sum(readout.hit_cap for readout in fit.probe.readouts) for fit in both]
-            cap = protocol.schedule.max_epochs if protocol.schedule else BENCHMARK_EPOCHS
-            full = (
-                f"its full {PATH_EPOCHS}"
-                if protocol.whiten
-                else f"the benchmark's {BENCHMARK_EPOCHS}"
-            )
-            if cap < BENCHMARK_EPOCHS and any(capped):
-                self.findings.notes.append(
-                    f"{name} was capped at epoch {cap} of {full}, "
-                    f"which cut short {capped[0]} of {len(self._variables)} variables "
-                    f"({capped[1]} untrained)."
-                )
-
-    def _check_whitening(self, outcomes: dict[str, Outcome], split: Split) -> None:
-        name, plain = self._named("whitened_probe"), outcomes.get(self._named("probe"))
-        if name not in outcomes or self.protocols_by_name[name].ridge >= 1:
-            return
-        if doubt := whitening_doubt(outcomes[name], plain, self._variables, split):
-            self.warn(f"{name} {doubt}")
-
-    def _scores(self, outcomes: dict[str, Outcome]) -> dict[str, list[Scores]]:
+    def _scores(
+        self, fit: Probes, view: View, split: Split, rows: torch.Tensor | None = None
+    ) -> dict[str, list[Scores]]:
         """Each variable's scores under each probe, and under the guesses that need no features."""
-        scores = {name: outcome.scores for name, outcome in outcomes.items()}
-        saved = next((o for name, o in outcomes.items() if is_transfer(name)), None)
-        for prefix, found in (("", next(iter(outcomes.values()))), ("transfer/", saved)):
-            if found is not None:
-                scores |= {prefix + self._named(k): v for k, v in guess_scores(found).items()}
+        scores = {kind: probe.scores(view, split, rows=rows) for kind, probe in fit.items()}
+        if not view.subject.is_control:
+            guessed = next(iter(fit.values())).scores(view, split, of_guesses=True, rows=rows)
+            for kind, sign in (("majority", "f1"), ("mean_predictor", "r2")):
+                scores[kind] = [found if sign in found else {} for found in guessed]
         return scores
 
-    def _report_groups(self, outcomes: dict[str, Outcome], groups: dict[str, list[int]]) -> None:
-        for group, members in sorted(groups.items()):
-            row: dict[str, Any] = {"group": group, "rows": len(members)}
-            found = {name: o.by_group[group] for name, o in outcomes.items() if group in o.by_group}
-            for name, by_variable in (self._scores(found) if found else {}).items():
-                means = average_scores(by_variable, self._variables)
-                row |= prefixed(name, {k: means[k] for k in _SHOWN_BY_GROUP if k in means})
-            self.findings.tables.setdefault(self._named("probe_by_group"), []).append(row)
+    def _score(self, kind: str, name: str, value: float, is_own: bool) -> Score:
+        meaning, place = _KINDS[kind]
+        main = self._benchmark.metric.rpartition("/")[2] or "accuracy"
+        delay = (
+            {main: 0, "r2": 4, "auc": 10}.get(name) if kind != "majority" or name == main else None
+        )
+        choice = self._chosen.get(kind)
+        is_whole = self._known["benchmark"].schedule == Schedule() and not self._inputs.per_chart
+        is_published = f"{kind}/{name}" == self._benchmark.metric and choice == "benchmark"
+        return Score(
+            value,
+            meaning + f' Its protocol is "{choice}".' * (kind == "probe" and is_own),
+            higher_is_better=not name.startswith("mse"),
+            headline=None if delay is None else place + delay,
+            follows_benchmark=is_published and is_whole and is_own,
+        )
 
-    def _report(self, outcomes: dict[str, Outcome]) -> Metrics:
-        rows: list[dict[str, Any]] = [
-            {"variable": variable.name, "categories": ", ".join(variable.categories)}
-            for variable in self._variables
-        ]
-        metrics: Metrics = {}
-        for name, by_variable in self._scores(outcomes).items():
-            metrics |= prefixed(name, average_scores(by_variable, self._variables))
-            for row, variable_scores in zip(rows, by_variable, strict=True):
-                row |= prefixed(name, variable_scores)
-        for name, outcome in outcomes.items():
-            fitted = [] if is_transfer(name) else outcome.probe.readouts
-            for row, readout in zip(rows, fitted, strict=False):
-                if readout.epochs is not None:
-                    row[f"{name}/epochs"] = readout.epochs
-        self.findings.tables[self._named("probe")] = rows
-        return metrics
+    def _remarks(self, kind: str, probe: FittedProbe) -> Outcome:
+        readouts, name, found = probe.probe.readouts, self._named(kind), Outcome()
+        whole = PATH_EPOCHS if kind == "whitened_probe" else BENCHMARK_EPOCHS
+        if capped := [r.epochs for r in readouts if r.hit_cap and (r.epochs or whole) < whole]:
+            found.notes.append(
+                f"{name} was capped at epoch {capped[0]} of {whole}, which cut short "
+                f"{len(capped)} of {len(readouts)} variables."
+            )
+        if readouts[0].width < (wanted := probe.inputs.count or 0):
+            found.warnings.append(
+                f"{name} had only {readouts[0].width} of the {wanted} eigenfunctions asked for. "
+                "Lower LinearProbe's `eigenfunctions`, or compute more components."
+            )
+        return found
+
+    def _group_rows(self, fit: Probes, view: View, split: Split) -> list[Row]:
+        groups, table = np.asarray(view.data.groups(split), dtype=str), []
+        for group in np.unique(groups).tolist():
+            members = torch.from_numpy(np.flatnonzero(groups == group))
+            table.append({"group": group, "rows": len(members)})
+            for kind, by_variable in self._scores(fit, view, split, members).items():
+                means = average_scores(by_variable, view.data.variables)
+                shown = (name for name in ("accuracy", "r2") if name in means)
+                table[-1] |= {self._named(f"{kind}/{name}"): means[name] for name in shown}
+        return table
+
+
+def _kind(protocol: str) -> str:
+    return "whitened_probe" if protocol == "whitened" else "probe"

@@ -1,7 +1,6 @@
 """Writing a module's outputs to one `.npz` file, a batch at a time."""
 
-import warnings
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -13,13 +12,14 @@ import numpy as np
 from torch import Tensor, nn
 
 from lightning_atlas.contracts import HasAtlas
-from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.shift.far_inputs import FarInputs
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.limits import require_disk
 from lightning_atlas.storage import atomic_path
 
 PREDICTIONS_FORMAT = 1
+Watcher = Callable[[Tensor, Tensor], object]
+"""Is shown each batch's inputs and embeddings."""
 
 
 def write_predictions(
@@ -27,7 +27,7 @@ def write_predictions(
     batches: Iterable[Any],
     path: Path,
     basis: nn.Module | None = None,
-    far: FarInputs | None = None,
+    on_batch: Watcher | None = None,
 ) -> None:
     """Write one row for each input, in order. Rank 0 does it all, and the others return at once.
 
@@ -37,12 +37,10 @@ def write_predictions(
     """
     if not subject.trainer.is_global_zero:
         return
-    outputs = _outputs(subject, batches, basis, far)
+    outputs = _outputs(subject, batches, basis, on_batch)
     first = next(outputs, None)
     if first is None:
         raise InputError("There are no inputs to predict on. Give at least one.")
-    for doubt in subject.feed.doubts:
-        warnings.warn(doubt, AtlasWarning, stacklevel=2)
     if isinstance(batches, Sized):
         size = len(batches) * sum(array.nbytes for array in first.values())
         cure = "Choose another --output, or predict on less data at a time."
@@ -60,18 +58,16 @@ def write_predictions(
             for key, spool in spools.items():
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                     spool.write_joined(member)
-    for doubt in far.doubts() if far else ():
-        warnings.warn(doubt, AtlasWarning, stacklevel=2)
 
 
 def _outputs(
-    subject: Subject, batches: Iterable[Any], basis: nn.Module | None, far: FarInputs | None
+    subject: Subject, batches: Iterable[Any], basis: nn.Module | None, on_batch: Watcher | None
 ) -> Iterator[dict[str, np.ndarray]]:
     done = 0
     for inputs, *identity in batches:
         tensors: dict[str, Tensor] = {"embeddings": subject.features(inputs)}
-        if far is not None:
-            far.see(subject, inputs, tensors["embeddings"])
+        if on_batch is not None:
+            on_batch(inputs, tensors["embeddings"])
         if basis is not None:
             tensors["eigenfunctions"] = subject.call(basis, inputs)
         if isinstance(atlas := subject.module, HasAtlas):

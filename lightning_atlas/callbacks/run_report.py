@@ -107,13 +107,13 @@ class RunReport(Callback):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if not self._has_started:
+        if not self.record.config:
             return
-        recording.add_findings(self.record, trainer)
         if self._has_trained and trainer.state.fn == "fit" and not trainer.state.finished:
+            recording.add_findings(self.record, trainer)
             self._count_step(trainer)  # A callback that is listed earlier may be saving.
             self.record.training.is_final = recording.saves_result(trainer)
-        checkpoint[RUN_KEY] = self.record.stored()
+        checkpoint[RUN_KEY] = self.record.stored() | {"config": self.record.config}  # Keeps inf.
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -174,6 +174,7 @@ class RunReport(Callback):
         self._start(trainer, None)  # Lightning skips the other hooks if there is nothing to do.
         record, now = self.record, perf_counter()
         recording.add_findings(record, trainer)
+        recording.warn_of_missing_metrics(record, trainer)
         recording.add_facts(record, trainer)
         record.training.is_final |= stage == "fit"
         record.weights = weights_digest(pl_module)[:16]
@@ -200,6 +201,7 @@ class RunReport(Callback):
         record, seed = self.record, self.record.config.get("seed_everything")
         record.recipe = self.name or type(trainer.lightning_module).__name__
         record.scored_on = observed.stage_of(record.config, datamodule_of(trainer))
+        results_folder(trainer)  # Choose it now, by the weights that the call starts from.
         if type(seed) is int and not (
             is_fit and record.training.stages and record.seed is not None
         ):
@@ -211,10 +213,11 @@ class RunReport(Callback):
     def _record_so_far(self, trainer: Trainer) -> RunRecord:
         """It comes from files: `ddp_spawn` uses new processes, and a new Trainer may test."""
         is_fit, record = trainer.state.fn == "fit", self._loaded
+        if is_fit and not trainer.global_step:
+            return RunRecord()
         with suppress(InputError):  # No summary is there.
             return load_record(results_folder(trainer))
-        is_new = is_fit and not trainer.global_step
-        if not (is_new or (record and record.config)) and (folder := folder_of_weights(trainer)):
+        if not (record and record.config) and (folder := folder_of_weights(trainer)):
             with suppress(InputError):
                 if (trained := load_record(folder)).training.stages:
                     record, path = trained, trained.checkpoint

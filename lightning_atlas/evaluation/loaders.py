@@ -1,6 +1,6 @@
 """Reading a user's loader the same way on every process, and without disturbing training."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import count
 from typing import Any, get_args
@@ -16,22 +16,10 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.randomness import run_seed, seeded
 
 
-class SplitLoaders:
-    """The loaders passed to a callback, by split. Without any, it reads the DataModule."""
-
-    def __init__(self, *train_val_test: Iterable[Any] | None) -> None:
-        by_split = zip(get_args(Split), train_val_test, strict=True)
-        self.loaders = {split: loader for split, loader in by_split if loader is not None}
-        for split, loader in self.loaders.items():
-            check_loader(f"{split}_loader", loader)
-
-    def lacks(self, split: Split) -> bool:
-        """Whether loaders were given, but none for this split."""
-        return bool(self.loaders) and split not in self.loaders
-
-
 def datamodule_of(trainer: Trainer) -> Any:
-    return getattr(trainer, "datamodule", None)
+    """That of the present call. A Trainer that is given loaders still holds an earlier one."""
+    is_leftover = compat.leftover_datamodule(trainer) is not None
+    return None if is_leftover else getattr(trainer, "datamodule", None)
 
 
 def inputs_and_labels(batch: Any) -> tuple[Tensor, Tensor]:
@@ -46,34 +34,19 @@ def inputs_and_labels(batch: Any) -> tuple[Tensor, Tensor]:
     return inputs, labels[:, None] if labels.ndim == 1 else labels
 
 
-def check_loader(argument: str, loader: Any) -> None:
+def check_loader(name: str, loader: Any) -> None:
     """Refuse a loader that would not give every process the whole split at every pass."""
     if isinstance(loader, Iterator):
-        raise InputError(f"{argument} can be read only once. Pass a DataLoader or list.")
-    _refuse_shards(argument, loader)
-
-
-def undisturbed(batches: Iterable[Any], split: Split) -> Iterable[Any]:
-    """`batches`, made the same at every pass and safe to read while training reads it too."""
-    if not isinstance(batches, DataLoader) and not hasattr(batches, "state_dict"):
-        return batches
-    _refuse_shards(f"The {split} split's loader", batches)
-    return _Undisturbed(batches, split)
-
-
-class _Undisturbed:
-    def __init__(self, loader: Any, split: Split) -> None:
-        self.loader, self.split = loader, split
-
-    def __len__(self) -> int:
-        return len(self.loader)
-
-    def __iter__(self) -> Iterator[Any]:
-        return one_pass(self.loader, self.split)
+        raise InputError(f"{name} can be read only once. Pass a DataLoader or list.")
+    if any(isinstance(s, DistributedSampler) and s.num_replicas > 1 for s in _samplers(loader)):
+        raise InputError(
+            f"{name} has a DistributedSampler, so a part of it would be measured twice or never. "
+            "Give the callback a loader without one: it splits the work itself."
+        )
 
 
 def one_pass(loader: Any, split: Split) -> Iterator[Any]:
-    """A loader's batches, with its position and generators put back afterwards."""
+    """A loader's batches, the same at every pass. Its position and generators are put back."""
     if isinstance(loader, DataLoader) and loader.persistent_workers:
         loader = compat.with_new_workers(loader)
     generators = {getattr(owner, "generator", None) for owner in (loader, *_samplers(loader))}
@@ -97,11 +70,3 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
 def _samplers(loader: Any) -> tuple[Any, Any]:
     batch_sampler = getattr(loader, "batch_sampler", None)
     return getattr(loader, "sampler", None), getattr(batch_sampler, "sampler", None)
-
-
-def _refuse_shards(name: str, loader: Any) -> None:
-    if any(isinstance(s, DistributedSampler) and s.num_replicas > 1 for s in _samplers(loader)):
-        raise InputError(
-            f"{name} has a DistributedSampler, so a part of it would be measured twice or never. "
-            "Give the callback a loader without one: it splits the work itself."
-        )

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
-from lightning import LightningModule, Trainer
+from lightning import Trainer
 from lightning.fabric.utilities.apply_func import apply_to_collection
 from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_atlas import compat
 from lightning_atlas.contracts import PairBatch, PairData
@@ -27,98 +27,57 @@ _HOOKS = _BEFORE, _TRANSFER, _AFTER = (
 class TransferHooks:
     """Does to some inputs what Lightning does to the first view of a batch, before a step.
 
-    Hooks are written for the module's own batches, and a callback's may be laid out otherwise. So
-    the inputs are put in place of the views of one of the module's batches.
+    Hooks are written for the module's own batches, so the inputs take the place of the views in
+    one of those. A `prepare_inputs` of the module or the DataModule replaces all this.
     """
 
-    def __init__(self, module: LightningModule, trainer: Trainer, data: Any) -> None:
+    def __init__(self, module: nn.Module, trainer: Trainer, data: Any) -> None:
         self.module, self.trainer, self.data = module, trainer, data
+        self.device = trainer.strategy.root_device
         # As in Lightning, a DataModule's hook replaces the module's.
         self.owners = {n: o for o in (module, data) for n in _HOOKS if _overrides(o, n)}
-        self.doubts: list[str] = []
-        self._is_random: bool | None = None
+        self.own = getattr(data, "prepare_inputs", None) or getattr(module, "prepare_inputs", None)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if not self.owners:
-            return self._moved(inputs)
-        batch: Any = PairBatch(inputs, inputs)
-        if self._own_loader is not None:
-            if self._example is None:
-                return self._moved(inputs)
-            own_batch, before, after = self._example
-            if _kind(inputs) == _kind(after) != _kind(before):  # They are already prepared.
-                return self._moved(inputs)
-            if self._is_random is None:
-                self._check_for_randomness(own_batch, before, after)
-            batch = _filled(own_batch, inputs)
+        if self.own or not self.owners:
+            inputs = self.trainer.precision_plugin.convert_input(inputs).to(self.device)
+            return self.own(inputs.clone()) if self.own else inputs
+        batch = PairBatch(inputs, inputs) if self._layout is None else self._layout
+        if _first_view(batch).is_floating_point() != inputs.is_floating_point():
+            self._refuse(f"is written for other inputs than the callback's, of {inputs.dtype}")
         try:
-            result = _first_view(self._run(batch))
-            if result is None or len(result) != len(inputs):
-                raise ValueError("it did not return one row for each input")
+            prepared = _first_view(self._run(_filled(batch, inputs)))
         except (RuntimeError, ValueError, TypeError, LookupError) as error:
-            raise InputError(
-                f"{self._names} failed on inputs of shape {list(inputs.shape)} ({error}). Give "
-                "the callbacks inputs like those that the module's own loaders yield."
-            ) from error
-        return result
-
-    @property
-    def _names(self) -> str:
-        return " and ".join(f"{type(o).__name__}.{name}" for name, o in self.owners.items())
+            self._refuse(f"fails on inputs of shape {list(inputs.shape)} ({error})")
+        if len(prepared) != len(inputs):
+            self._refuse("does not return one row for each input")
+        return prepared
 
     @cached_property
-    def _own_loader(self) -> Any:
-        """None stands for our DataModules' pairs, when the Trainer is not running."""
+    def _layout(self) -> Any:
+        """One of the module's own batches. None stands for a pair, as our DataModules yield."""
         loaders = compat.evaluation_loader(self.trainer)
         if loaders is None and self.data is not None and not isinstance(self.data, PairData):
             loaders = self.data.test_dataloader()
-        if loaders is None or isinstance(loaders, CombinedLoader):
-            return None if loaders is None else loaders.flattened[0]
-        return CombinedLoader(loaders).flattened[0]
-
-    @cached_property
-    def _example(self) -> tuple[Any, Tensor, Tensor] | None:
-        """One of the module's own batches, with its first view before and after the hooks."""
-        batch = after = None
-        if not isinstance(self._own_loader, Iterator):  # Reading one would use a batch up.
-            batch = next(one_pass(self._own_loader, "val"), None)
-        if (before := _first_view(batch)) is not None:
-            after = _first_view(self._run(_filled(batch, before)))
-        if before is None or after is None or len(before) != len(after):
-            self.doubts.append(
-                f"The callbacks skip {self._names}, so the module may get other inputs than in its "
-                "steps. They need a loader that can be read again, whose batches are tensors in "
-                "tuples, lists or dicts and keep their size. Or prepare the inputs in forward."
-            )
+        if loaders is None:
             return None
+        loader = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+        if isinstance(first := loader.flattened[0], Iterator):
+            self._refuse("needs a batch of a loader that can be read only once")
+        batch = next(one_pass(first, "val"), None)
+        if not len(view := _first_view(batch)):
+            self._refuse("gets batches that are not tensors in tuples, lists or dicts")
+
+        prepared = _first_view(self._run(_filled(batch, view)))
+        if not _are_alike(prepared, self._run(_filled(batch, view), draw=1)):
+            self._refuse("augments outside training too, which would lower the scores")
         for stand_in in (torch.zeros_like, torch.ones_like):
+            other = prepared
             with suppress(RuntimeError, ValueError, LookupError):
-                other = _first_view(self._run(_filled(batch, before, stand_in)))
-                if not _are_alike(other, after):
-                    self.doubts.append(
-                        f"{self._names} uses other entries of a batch to prepare its inputs, and "
-                        "the callbacks pass it only the inputs, so their scores may be wrong. "
-                        "Prepare the inputs in the data set instead."
-                    )
-                    break
-        return batch, before, after
-
-    def _check_for_randomness(self, batch: Any, before: Tensor, after: Tensor) -> None:
-        again = _first_view(self._run(_filled(batch, before), draw=1))
-        self._is_random = not _are_alike(again, after)
-        if self._is_random:
-            self.doubts.append(
-                f"{self._names} changes its inputs at random outside training too, so the "
-                "callbacks score augmented inputs. Augment there only if `self.trainer.training`, "
-                "or make the views in the data set or in the steps."
-            )
-
-    def _moved(self, inputs: Tensor) -> Tensor:
-        return self.trainer.precision_plugin.convert_input(inputs.to(self._device))
-
-    @property
-    def _device(self) -> torch.device:
-        return self.trainer.strategy.root_device
+                other = self._run(_filled(batch, view, stand_in))
+            if not _are_alike(prepared, other):
+                self._refuse("uses other entries of a batch, and callbacks have only the inputs")
+        return batch
 
     def _run(self, batch: Any, draw: int = 0) -> Any:
         hooks = {name: getattr(owner, name) for name, owner in self.owners.items()}
@@ -134,11 +93,15 @@ class TransferHooks:
             batch = self.trainer.precision_plugin.convert_input(batch)
             if _BEFORE in hooks:
                 batch = hooks[_BEFORE](batch, 0)
-            if _TRANSFER in hooks:
-                batch = hooks[_TRANSFER](batch, self._device, 0)
-            else:
-                batch = move_data_to_device(batch, self._device)
+            batch = hooks.get(_TRANSFER, _moved)(batch, self.device, 0)
             return hooks[_AFTER](batch, 0) if _AFTER in hooks else batch
+
+    def _refuse(self, cause: str) -> NoReturn:
+        names = " or ".join(f"{type(owner).__name__}.{name}" for name, owner in self.owners.items())
+        raise InputError(
+            f"{names} {cause}. Give that class a method `prepare_inputs(inputs)`, which returns "
+            "what forward needs for a batch of inputs. The callbacks then skip the hook."
+        )
 
 
 def _overrides(owner: Any, name: str) -> bool:
@@ -147,28 +110,27 @@ def _overrides(owner: Any, name: str) -> bool:
     return hook is not None and getattr(hook, "__qualname__", None) != f"DataHooks.{name}"
 
 
-def _are_alike(left: Tensor | None, right: Tensor) -> bool:
-    return left is not None and left.shape == right.shape and left.allclose(right, equal_nan=True)
+def _moved(batch: Any, device: torch.device, _: int) -> Any:
+    return move_data_to_device(batch, device)
 
 
-def _kind(inputs: Tensor) -> tuple[bool, tuple[int, ...]]:
-    return inputs.is_floating_point(), tuple(inputs.shape[1:])
+def _are_alike(view: Tensor, batch: Any) -> bool:
+    other = _first_view(batch)
+    return view.shape == other.shape and view.allclose(other, equal_nan=True)
 
 
-def _first_view(batch: Any) -> Tensor | None:
-    """The first tensor of a tuple or list, or the largest of a dict."""
+def _first_view(batch: Any) -> Tensor:
+    """The first tensor of a tuple or list, or the largest of a dict. Empty if there is none."""
     if isinstance(batch, tuple | list) and batch:
         return _first_view(batch[0])
-    if isinstance(batch, Mapping):
-        views = (view for view in map(_first_view, batch.values()) if view is not None)
-        return max(views, key=Tensor.numel, default=None)
-    return batch if isinstance(batch, Tensor) and batch.ndim else None
+    if isinstance(batch, Mapping) and batch:
+        return max(map(_first_view, batch.values()), key=Tensor.numel)
+    return batch if isinstance(batch, Tensor) and batch.ndim else torch.empty(0)
 
 
 def _filled(batch: Any, inputs: Tensor, stand_in: Callable[[Tensor], Tensor] = torch.clone) -> Any:
     """`batch` with copies of `inputs` as its views, and as many rows of everything else."""
     view = _first_view(batch)
-    assert view is not None
 
     def fill(entry: Tensor) -> Tensor:
         if (entry.shape, entry.dtype) == (view.shape, view.dtype):

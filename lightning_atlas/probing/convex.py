@@ -1,15 +1,19 @@
 """Probes that are solved to their optimum, with the penalty chosen on the validation split."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lightning_atlas.probing.readout import Labelled, Readout
+from lightning_atlas.probing.classifiers import class_indices
+from lightning_atlas.probing.readout import Labelled, Readout, brier_scores
 from lightning_atlas.probing.whitening import covariance, feature_mean, mean_variance
 
 # Strongest first, so that a tie goes to the simpler model.
 RIDGE_PENALTIES = (1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
-LOGISTIC_PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
+LOGISTIC_PENALTIES = (1e2, 1e1, 1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+_CURVATURE = 0.1  # About that of the cross-entropy in a logit. It only affects the speed.
 
 
 def fit_ridge(train: Labelled, val: Labelled) -> list[Readout]:
@@ -38,38 +42,72 @@ def fit_ridge(train: Labelled, val: Labelled) -> list[Readout]:
 def fit_logistic(train: Labelled, val: Labelled) -> list[Readout]:
     """For each column, minimise `mean cross-entropy + penalty × ‖W‖² / 2` with L-BFGS.
 
-    Every step reads the whole split, so this suits few features, of about unit variance.
+    The features are first given unit variance, so their scale has no effect. They must be centred.
     """
-    features = train.features.double()
-    readouts = []
-    for labels, val_labels in zip(train.labels.T, val.labels.T, strict=True):
-        classes, targets = labels.unique(return_inverse=True)
-        weight = features.new_zeros(len(classes), features.shape[1])
-        path = [Readout(weight, features.new_zeros(len(classes)), classes)]
-        for penalty in LOGISTIC_PENALTIES:
-            path.append(_minimise(path[-1], features, targets, penalty))
-        correct = [int((fit.predict(val.features) == val_labels).sum()) for fit in path[1:]]
-        readouts.append(path[1 + correct.index(max(correct))])
-    return readouts
+    gram = covariance(train.features, train.features.new_zeros(()))
+    scale = (gram.diagonal() + 1e-12 * mean_variance(gram)).rsqrt()
+    correlation = gram.mul_(scale).mul_(scale[:, None])
+    scale = scale.to(train.features)
+    scaled = (Labelled(split.features * scale, split.labels) for split in (train, val))
+    fitted = _logistic_path(*scaled, correlation)
+    return [replace(readout, weight=readout.weight * scale) for readout in fitted]
 
 
-def _minimise(start: Readout, features: Tensor, targets: Tensor, penalty: float) -> Readout:
-    weight, bias = (tensor.clone().requires_grad_() for tensor in (start.weight, start.bias))
+def _logistic_path(train: Labelled, val: Labelled, correlation: Tensor) -> list[Readout]:
+    """Each column weakens its penalty for as long as its Brier score on `val` improves."""
+    classes, counts = zip(*(c.unique(return_counts=True) for c in train.labels.T), strict=True)
+    targets, val_targets = (class_indices(classes, split.labels).T for split in (train, val))
+    zeros = train.features.new_zeros
+    paths = [
+        [(torch.inf, Readout(zeros(len(own), len(correlation)), sizes.to(zeros(())).log(), own))]
+        for own, sizes in zip(classes, counts, strict=True)
+    ]
+    running = list(range(len(paths)))
+    for penalty in LOGISTIC_PENALTIES:
+        curvature = _CURVATURE * correlation + penalty * torch.eye(len(correlation)).to(correlation)
+        factor = torch.linalg.cholesky(curvature).to(train.features)
+        for column in running:
+            fit = _minimise(paths[column][-1][1], train.features, targets[column], penalty, factor)
+            known = val_targets[column]
+            error = brier_scores(torch.addmm(fit.bias, val.features, fit.weight.T), known).mean()
+            # Validation rows of one class would favour a constant guess, so they get no say.
+            has_say = len(known[known >= 0].unique()) > 1
+            paths[column].append((float(error) if has_say else abs(penalty - 1e-3), fit))
+        running = [column for column in running if _still_improves(paths[column])]
+        if not running:
+            break
+    return [min(path, key=lambda step: step[0])[1] for path in paths]
+
+
+def _still_improves(path: list[tuple[float, Readout]]) -> bool:
+    errors = [error for error, _ in path]
+    return len(errors) <= 5 or min(errors[-2:]) < min(errors[:-2]) - 1e-4
+
+
+def _minimise(
+    start: Readout, features: Tensor, targets: Tensor, penalty: float, factor: Tensor
+) -> Readout:
+    """It searches over `weight @ factor`, in which the loss curves about equally every way."""
+    mixed, bias = (start.weight @ factor).requires_grad_(), start.bias.clone().requires_grad_()
     optimizer = torch.optim.LBFGS(
-        [weight, bias],
+        [mixed, bias],
         max_iter=1000,
-        tolerance_grad=1e-6,
-        tolerance_change=1e-12,
+        tolerance_grad=1e-5,
+        tolerance_change=max(torch.finfo(features.dtype).eps, 1e-10),
         history_size=20,
         line_search_fn="strong_wolfe",
     )
 
+    def weight() -> Tensor:
+        return torch.linalg.solve_triangular(factor, mixed, upper=False, left=False).contiguous()
+
     def objective() -> Tensor:
         optimizer.zero_grad()
-        loss = cross_entropy(torch.addmm(bias, features, weight.T), targets)
-        loss = loss + penalty / 2 * weight.square().sum()
+        loss = cross_entropy(torch.addmm(bias, features, (own := weight()).T), targets)
+        loss = loss + penalty / 2 * own.square().sum()
         loss.backward()
+        mixed.grad = mixed.grad.contiguous()  # type: ignore[union-attr]
         return loss.detach()
 
     optimizer.step(objective)
-    return Readout(weight.detach(), bias.detach(), start.classes)
+    return Readout(weight().detach(), bias.detach(), start.classes)

@@ -65,6 +65,10 @@ class Jackknifed(float):
         score.left_out, score.units = left_out, units
         return score
 
+    def error(self) -> float:
+        """Its own standard error."""
+        return float(np.sqrt(self.left_out.var() * (len(self.left_out) - 1)))
+
 
 def mean_score(scores: Sequence[Any]) -> float:
     """The mean of scores of one split, which is jackknifed if they all are."""

@@ -37,14 +37,41 @@ def columns_to_fit_together(
     return list(groups.values())
 
 
-def require_labels(
+def check_labels(
     labels: Tensor, split: Split, variables: Sequence[Variable], ignore_label: int | None
-) -> None:
-    for present, variable in zip(has_label(labels, ignore_label).any(0), variables, strict=True):
-        if not present:
+) -> Tensor:
+    """`[rows, variables]` labels that can be fitted and scored. Whole numbers become int64."""
+    if labels.shape[1] != len(variables):
+        raise InputError(
+            f"The {split} split has {labels.shape[1]} label columns for {len(variables)} "
+            "variables. Give every split one column for each variable."
+        )
+    for column, variable in zip(labels.T.double(), variables, strict=True):
+        if not column.isfinite().all():
+            raise InputError(f"The labels of {variable.name} are not all finite. Drop those rows.")
+        if variable.task == "classification" and not column.equal(column.round()):
+            raise InputError(
+                f"The labels of {variable.name} are not whole numbers, so they are not classes. "
+                'Use task="regression".'
+            )
+        if not has_label(column, ignore_label).any():
             raise InputError(
                 f"Every {split} label of {variable.name} is ignore_label ({ignore_label}). "
                 "Give that split some labelled rows."
+            )
+    return labels if labels.is_floating_point() else labels.long()
+
+
+def refuse_minus_one(
+    labels: Mapping[Split, Tensor], variables: Sequence[Variable], ignore_label: int | None
+) -> None:
+    """Refuse a -1 that looks like "unlabelled", unless the user has said which label is."""
+    for column, variable in enumerate(variables if ignore_label is None and labels else ()):
+        if _looks_unlabelled(_column(labels, column, None), variable.task == "classification"):
+            raise InputError(
+                f'The label -1 of {variable.name} looks like "unlabelled". Set ignore_label=-1 to '
+                "leave those rows out. If it is a real value, set ignore_label to one that never "
+                "occurs, such as -100."
             )
 
 
@@ -78,13 +105,6 @@ def _doubts(values: dict[Split, Tensor], are_classes: bool) -> Iterator[tuple[st
     """Messages with `{}` where the variables go, each with the detail of this variable."""
     train = values["train"]
     held_out = {split: found for split, found in values.items() if split != "train"}
-    looks_unlabelled = minus_one_looks_unlabelled(values, are_classes)
-    if looks_unlabelled:
-        yield (
-            'The label -1 looks like "unlabelled", but it is scored as a real value of {}. Set '
-            "ignore_label=-1 to leave those rows out, or renumber it if it is a class.",
-            f" ({_share(train == -1):.1%} of training rows)",
-        )
     for split, found in values.items():
         if found.min() == found.max():
             yield (
@@ -108,7 +128,7 @@ def _doubts(values: dict[Split, Tensor], are_classes: bool) -> Iterator[tuple[st
     classes, counts = train.unique(return_counts=True)
     commonest, share = classes[counts.argmax()], int(counts.max()) / len(train)
     is_held_out = any((found == commonest).any() for found in held_out.values())
-    if share > 0.5 and not (is_held_out or looks_unlabelled):
+    if share > 0.5 and not is_held_out:
         yield (
             "Most training rows have a class that no held-out row has: {}. If it means "
             '"unlabelled", pass it as ignore_label. Otherwise split the data differently.',
@@ -116,8 +136,7 @@ def _doubts(values: dict[Split, Tensor], are_classes: bool) -> Iterator[tuple[st
         )
 
 
-def minus_one_looks_unlabelled(values: dict[Split, Tensor], are_classes: bool) -> bool:
-    values = {split: found[has_label(found, None)] for split, found in values.items()}
+def _looks_unlabelled(values: dict[Split, Tensor], are_classes: bool) -> bool:
     distinct, counts = torch.cat(list(values.values())).unique(return_counts=True)
     if -1 not in distinct[:1] or (distinct[1:] < 0).any():
         return False

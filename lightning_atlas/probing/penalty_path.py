@@ -8,6 +8,7 @@ from lightning_atlas.probing.stack import ClassifierStack
 
 PATH_EPOCHS = 24
 _WEAKEST_PENALTY = 1e-6
+_FAINT = 1e-4
 # Whitened features have a known scale, so the rate can follow from their number. Dividing this
 # by √(features × steps) keeps the noise that an epoch adds to the logits the same at every size.
 _RATE = 2.0
@@ -20,7 +21,7 @@ def fit_penalty_path(
 
     The path starts from an infinite penalty: zero weights, and biases at the log frequencies.
     Each epoch continues from the last with a weaker penalty, so trying many costs no more than
-    one fit. Each column keeps the epoch with its best validation accuracy.
+    one fit. Each column keeps the epoch with its best Brier score on `val`.
     """
     classes, counts = zip(*(c.unique(return_counts=True) for c in train.labels.T), strict=True)
     targets, val_targets = (class_indices(classes, split.labels) for split in (train, val))
@@ -31,20 +32,23 @@ def fit_penalty_path(
     # Validation rows of one class would favour a constant guess, so they get no say.
     can_choose = [len(column[column >= 0].unique()) > 1 for column in val_targets.T]
     middle = length // 2 + 1
-    most_correct = [0] * len(classes)
+    lowest = stack.brier_sums(val.features, val_targets).tolist()
     readouts: dict[int, Readout] = {}
 
-    for epoch in range(length + 1):
-        if epoch:
-            batches = next(epochs).to(targets.device, non_blocking=True)
-            rates = [_RATE / (len(batches) * train.features.shape[1]) ** 0.5] * len(classes)
-            penalty = _WEAKEST_PENALTY ** ((epoch - 0.5) / length)
-            stack.train(train.features, targets, batches, rates, schedule.eps, penalty, anneal=True)
-        is_correct = stack.predict(val.features) == val_targets
-        for column, correct in enumerate(is_correct.sum(0).tolist()):  # An epoch's only sync.
-            if correct >= most_correct[column] if can_choose[column] else epoch == middle:
-                most_correct[column] = correct
-                hit_cap = epoch == length < PATH_EPOCHS
+    for epoch in range(1, length + 1):
+        batches = next(epochs).to(targets.device, non_blocking=True)
+        rates = [_RATE / (len(batches) * train.features.shape[1]) ** 0.5] * len(classes)
+        penalty = _WEAKEST_PENALTY ** ((epoch - 0.5) / length)
+        stack.train(train.features, targets, batches, rates, schedule.eps, penalty, anneal=True)
+        errors = stack.brier_sums(val.features, val_targets).tolist()  # An epoch's only sync.
+        for column, error in enumerate(errors):
+            if error <= lowest[column] if can_choose[column] else epoch == middle:
+                lowest[column], hit_cap = error, epoch == length < PATH_EPOCHS
                 parameters = stack.parameters(column)
                 readouts[column] = Readout(*parameters, classes[column], length, hit_cap)
+            elif epoch == 1:
+                # The path's limit: it guesses the commonest class, and still ranks the rows.
+                weight = _FAINT * stack.parameters(column)[0]
+                bias = log_frequencies.split(stack.sizes)[column].to(weight)
+                readouts[column] = Readout(weight, bias, classes[column], length)
     return [readouts[column] for column in range(len(classes))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from lightning_atlas.probing.convex import fit_logistic, fit_ridge
 from lightning_atlas.probing.labels import columns_to_fit_together, has_label, labelled_rows
 from lightning_atlas.probing.penalty_path import fit_penalty_path
 from lightning_atlas.probing.readout import Labelled, Readout
-from lightning_atlas.probing.whitening import RIDGE, Whitening
+from lightning_atlas.probing.whitening import Whitening, best_ridge, feature_mean
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Protocol:
     whiten: bool
     schedule: Schedule | None
     """How Adam trains the classifiers. None solves them to their optimum instead."""
-    ridge: float = RIDGE
-    """That of the whitening."""
+    ridge: float | None = None
+    """That of the whitening. None chooses it on the validation split."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class Probe:
             features = features - self.centre
         return [readout.predict(features) for readout in self.readouts]
 
+    def cpu(self) -> "Probe":
+        centre = None if self.centre is None else self.centre.cpu()
+        return Probe([readout.to("cpu") for readout in self.readouts], centre)
+
 
 def fit_probe(
     train: Labelled,
@@ -46,9 +51,14 @@ def fit_probe(
 ) -> Probe:
     """Fit on `train`, and make every choice on `val`. Entries of `ignore_label` take no part."""
     train, val = (labelled_rows(split, ignore_label) for split in (train, val))
-    whitening = Whitening(train.features, protocol.ridge) if protocol.whiten else None
-    if whitening is not None:
+    whitening = centre = None
+    if protocol.whiten:
+        choose = partial(_choose_ridge, train, val, variables, ignore_label)
+        whitening = Whitening(train.features, protocol.ridge or choose)
         train, val = (Labelled(whitening(split.features), split.labels) for split in (train, val))
+    elif protocol.schedule is None:
+        centre = feature_mean(train.features).to(train.features)
+        train, val = (Labelled(split.features - centre, split.labels) for split in (train, val))
 
     by_column: dict[int, Readout] = {}
     labels = torch.cat([train.labels, val.labels])
@@ -69,8 +79,27 @@ def fit_probe(
 
     readouts = [by_column[column] for column in range(len(variables))]
     if whitening is None:
-        return Probe(readouts)
+        return Probe(readouts, centre)
     return Probe([whitening.absorb(readout) for readout in readouts], whitening.mean)
+
+
+def _choose_ridge(
+    train: Labelled,
+    val: Labelled,
+    variables: Sequence[Variable],
+    ignore_label: int | None,
+    whitening: Whitening,
+) -> float:
+    labels, targets = torch.cat([train.labels, val.labels]), []
+    is_train = torch.arange(len(labels), device=labels.device) < len(train.labels)
+    for column, variable in zip(labels.T, variables, strict=True):
+        present, values = has_label(column, ignore_label), column[:, None]
+        if variable.task == "classification":
+            values = values == column[present & is_train].unique()
+        values = values.to(train.features)
+        targets.append((values - values[present & is_train].mean(0)) * present[:, None])
+    of_train, of_val = ([values[rows] for values in targets] for rows in (is_train, ~is_train))
+    return best_ridge((train.features, of_train), (val.features, of_val), whitening)
 
 
 def constant_guesses(

@@ -1,8 +1,9 @@
 """What a probe is fitted on, and what fitting gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -31,6 +32,10 @@ class Readout:
     hit_cap: bool = False
     """Whether the epochs ran out while more might have helped."""
 
+    @property
+    def width(self) -> int:
+        return self.weight.shape[1]
+
     def predict(self, features: Tensor) -> Tensor:
         """`[samples]` labels or values."""
         outputs = features.to(self.weight) @ self.weight.T + self.bias
@@ -40,3 +45,19 @@ class Readout:
         """`[samples]`: how much likelier the last class is than the first."""
         weight, bias = (self.weight[-1] - self.weight[0]).double(), self.bias[-1] - self.bias[0]
         return features.to(weight) @ weight + bias
+
+    def to(self, device: torch.device | str) -> "Readout":
+        classes = None if self.classes is None else self.classes.to(device)
+        return replace(
+            self, weight=self.weight.to(device), bias=self.bias.to(device), classes=classes
+        )
+
+
+def brier_scores(logits: Tensor, targets: Tensor) -> Tensor:
+    """`[samples]`: the squared error of the probabilities, a proper score that is at most 2.
+
+    `targets` are class indices. A target of −1, whose class has no output, scores 0.
+    """
+    probabilities, is_known = logits.softmax(1), targets >= 0
+    of_target = probabilities.gather(1, targets.clamp(min=0)[:, None])[:, 0]
+    return (probabilities.square().sum(1) - 2 * of_target + 1) * is_known

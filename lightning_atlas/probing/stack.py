@@ -1,6 +1,6 @@
 """Many softmax classifiers on the same features, stacked into one weight matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate, groupby
 
@@ -9,9 +9,12 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from lightning_atlas.probing.readout import brier_scores
+
 # Smaller values are set to 0: they cannot move a weight, and would decay into slow denormals.
 _NEGLIGIBLE_PROBABILITY = 1e-12
 _NEGLIGIBLE_MOMENT = 1e-24
+_ROWS = 1024
 _STEPS_BETWEEN_FLUSHES = 256  # A moment shrinks by at most 0.9²⁵⁶ = 2e-12 in that time.
 _fused_adam = partial(
     adam, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, weight_decay=0.0, maximize=False
@@ -51,11 +54,19 @@ class ClassifierStack:
 
     def predict(self, features: Tensor) -> Tensor:
         """`[samples, variables]`: the index of each variable's largest output."""
-        predictions = []
-        for rows in features.split(1024):
-            logits = torch.addmm(self._bias[0], rows, self._weight[0].T).split(self.sizes, dim=1)
-            predictions.append(torch.stack([block.argmax(1) for block in logits], dim=1))
-        return torch.cat(predictions)
+        chunks = ([block.argmax(1) for block in blocks] for blocks in self._logits(features))
+        return torch.cat([torch.stack(chunk, dim=1) for chunk in chunks])
+
+    def brier_sums(self, features: Tensor, targets: Tensor) -> Tensor:
+        """`[variables]`: the sum of `brier_scores` over `targets [samples, variables]`."""
+        total = features.new_zeros(len(self.sizes))
+        for blocks, rows in zip(self._logits(features), targets.split(_ROWS), strict=True):
+            total += torch.stack([scores.sum() for scores in map(brier_scores, blocks, rows.T)])
+        return total
+
+    def _logits(self, features: Tensor) -> Iterator[Sequence[Tensor]]:
+        for rows in features.split(_ROWS):
+            yield torch.addmm(self._bias[0], rows, self._weight[0].T).split(self.sizes, dim=1)
 
     def train(
         self,

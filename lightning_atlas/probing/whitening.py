@@ -1,13 +1,15 @@
 """Label-free whitening, which takes the conditioning of the features out of a probe's score."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
 from lightning_atlas.probing.readout import Readout
 
-RIDGE = 0.01
+RIDGES = (10.0, 1.0, 0.1, 0.01, 1e-3, 1e-4)
 _ROWS, _COLUMNS = 2048, 512
 
 
@@ -41,11 +43,18 @@ class Whitening:
     needs no eigendecomposition.
     """
 
-    def __init__(self, features: Tensor, ridge: float = RIDGE) -> None:
+    def __init__(self, features: Tensor, ridge: float | Callable[["Whitening"], float]) -> None:
+        """`ridge` may be a function that chooses one, with the help of `factor`."""
         self.mean = feature_mean(features).to(features.dtype)
-        ridged = covariance(features, self.mean)
+        self._covariance = covariance(features, self.mean)
+        self.ridge = ridge(self) if callable(ridge) else ridge
+        self._factor = self.factor(self.ridge).to(features.dtype)
+        del self._covariance
+
+    def factor(self, ridge: float) -> Tensor:
+        ridged = self._covariance.clone()
         ridged.diagonal().add_(ridge * mean_variance(ridged))
-        self._factor = torch.linalg.cholesky(ridged).to(features.dtype)
+        return torch.linalg.cholesky(ridged)
 
     def __call__(self, features: Tensor) -> Tensor:
         whitened = torch.empty_like(features)
@@ -59,3 +68,30 @@ class Whitening:
         weight = readout.weight.to(self._factor)
         weight = torch.linalg.solve_triangular(self._factor, weight, upper=False, left=False)
         return replace(readout, weight=weight, bias=readout.bias.to(weight))
+
+
+def best_ridge(
+    train: tuple[Tensor, list[Tensor]], val: tuple[Tensor, list[Tensor]], whitening: Whitening
+) -> float:
+    """The ridge under which least squares has the lowest squared error on `val`.
+
+    Each split is its features, and each variable's centred `[rows, outputs]` targets. For classes
+    those are one-hot, so the error is the Brier score. A prediction's overall size is left free,
+    since the probe's own penalty sets that.
+    """
+    (features, targets), (val_features, val_targets) = train, val
+    centred = (rows - whitening.mean for rows in features.split(_ROWS))
+    chunks = zip(centred, torch.cat(targets, dim=1).split(_ROWS), strict=True)
+    cross = torch.stack([rows.T @ values for rows, values in chunks]).sum(0).double()
+
+    def explained(ridge: float) -> float:
+        weights = torch.cholesky_solve(cross, whitening.factor(ridge)).to(features)
+        predictions = ((val_features - whitening.mean) @ weights).double()
+        blocks = predictions.split([values.shape[1] for values in targets], dim=1)
+        cosines = (
+            cosine_similarity(block.flatten(), values.flatten(), dim=0, eps=1e-150)
+            for block, values in zip(blocks, val_targets, strict=True)
+        )
+        return round(sum(float(cosine * cosine.abs()) for cosine in cosines), 6)
+
+    return max(RIDGES, key=explained)

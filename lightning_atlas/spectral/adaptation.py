@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from lightning_atlas.errors import InputError
 from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
 from lightning_atlas.spectral.spectrum import Kernel, Spectrum
 
@@ -28,6 +29,11 @@ def adapted(
             "regression" lets each keep its old mean and scale there (least squares).
     """
     count, is_cca = len(old.eigenvalues), old.positive_weights is not None
+    if len(anchor) <= count:
+        raise InputError(
+            f"{len(anchor)} pairs are too few to adapt {count} functions. Give many more pairs "
+            "than the model has features."
+        )
     pilot = old.rows(anchor[:: 1 + len(anchor) // _MOST_PILOT_ROWS], kernel)
     solver = RayleighRitz(pilot, _MOST_FEATURES, is_cca)
     for views in zip(anchor.split(_CHUNK), positive.split(_CHUNK), strict=True):

@@ -37,12 +37,29 @@ def standard_errors(
 
     Neighbours in a recording are correlated, so an error for independent pairs would be too small.
     """
+    estimates = without_each_block(statistic, anchor, positive)
+    return (estimates.var(0, correction=0) * (len(estimates) - 1)).sqrt()
+
+
+def without_each_block(
+    statistic: Callable[[Tensor, Tensor], Tensor], anchor: Tensor, positive: Tensor
+) -> Tensor:
+    """`[blocks, components]`"""
     num_blocks = min(NUM_BLOCKS, len(anchor))
     block = torch.arange(len(anchor)) * num_blocks // len(anchor)
-    estimates = torch.stack(
+    return torch.stack(
         [statistic(anchor[block != out], positive[block != out]) for out in range(num_blocks)]
     )
-    return (estimates.var(0, correction=0) * (num_blocks - 1)).sqrt()
+
+
+def kernel_fit(eigenvalues: Tensor, anchor: Tensor, positive: Tensor) -> float:
+    """A constant minus the squared error of Σ λ_i f_i g_i as an estimate of K⁺.
+
+    It is a proper score: the negative of the spectral loss, and VAMP-E of Wu and Noé (2020).
+    """
+    weighted = anchor * eigenvalues.to(anchor)
+    overlap = (weighted.T @ weighted) * (positive.T @ positive) / len(anchor) ** 2
+    return float(2 * (weighted * positive).sum(1).mean() - overlap.sum())
 
 
 def kernel_scale(eigenvalues: Tensor, anchor: Tensor, positive: Tensor) -> float:

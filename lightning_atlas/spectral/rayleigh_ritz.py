@@ -1,9 +1,13 @@
 """The chain's best eigenfunctions within the span of any features. No kernel is needed."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lightning_atlas.spectral.discrepancy import kernel_fit
 from lightning_atlas.spectral.spectrum import (
     Reduce,
     Spectrum,
@@ -13,7 +17,14 @@ from lightning_atlas.spectral.spectrum import (
     with_columns,
 )
 
-_RIDGE_FOR_WIDE_FEATURES = 1e-3
+RIDGES = (0.0, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
+RIDGE_FOR_WIDE_FEATURES = 1e-3
+
+
+class Choice(NamedTuple):
+    ridge: float
+    width: int | None
+    """How many principal components are used. None is all."""
 
 
 def principal_directions(sample: Tensor, count: int) -> Tensor:
@@ -51,7 +62,7 @@ class RayleighRitz:
     ) -> None:
         is_wide = sample.shape[1] > max_features
         self.cca = cca
-        self.ridge = _RIDGE_FOR_WIDE_FEATURES * is_wide if ridge is None else ridge
+        self.ridge = RIDGE_FOR_WIDE_FEATURES * is_wide if ridge is None else ridge
         self._reduction = principal_directions(sample, max_features) if is_wide else None
         # Accumulate around the sample's mean, so that rounding doesn't cancel the variance.
         self._origin = sample.double().mean(0)
@@ -71,14 +82,45 @@ class RayleighRitz:
         for total, (left, right) in zip(self._sums, [(x, x), (y, y), (x, y)], strict=True):
             total.addmm_(left.T, right)
 
-    def solve(self, num_components: int, reduce: Reduce = torch.clone) -> Spectrum:
+    def solve(
+        self, num_components: int, reduce: Reduce = torch.clone, choice: Choice | None = None
+    ) -> Spectrum:
+        """With a `choice`, its ridge and width replace those of the constructor."""
+        return self._solve(
+            self._moments(reduce), num_components, choice or Choice(self.ridge, None)
+        )
+
+    def choose(
+        self, num_components: int, anchor: Tensor, positive: Tensor, ridges: Sequence[float]
+    ) -> Choice:
+        """The ridge and width whose solution is nearest to K⁺ on these held-out pairs."""
+        moments, full = self._moments(torch.clone), self._sums.shape[1] - 1
+        halves = (full >> halvings for halvings in range(1, 5))
+        widths = [full, *(width for width in halves if width >= num_components - 1)]
+
+        def fit_to_pairs(choice: Choice) -> float:
+            spectrum = self._solve(moments, num_components, choice)
+            values = spectrum.functions(anchor), spectrum.of_positive().functions(positive)
+            return round(kernel_fit(spectrum.eigenvalues, *values), 6)  # The first wins a tie.
+
+        return max((Choice(ridge, width) for width in widths for ridge in ridges), key=fit_to_pairs)
+
+    def _moments(self, reduce: Reduce) -> tuple[Tensor, ...]:
+        """E[x yᵀ], and then for anchors and for positives their variances and whitening."""
         sums = require_finite(reduce(self._sums))
         xx, yy, xy = sums / sums[0, 0, 0]
-        if not self.cca:
-            xx = yy = (xx + yy) / 2
-            xy = (xy + xy.T) / 2
-        (white_x, trust_x), (white_y, trust_y) = self._whitening(xx), self._whitening(yy)
-        if self.ridge:
+        if self.cca:
+            return xy, *self._whitening(xx), *self._whitening(yy)
+        return (xy + xy.T) / 2, *2 * self._whitening((xx + yy) / 2)
+
+    def _solve(self, moments: tuple[Tensor, ...], num_components: int, choice: Choice) -> Spectrum:
+        xy, variances_x, white_x, variances_y, white_y = moments
+        white_x, white_y = white_x[:, : choice.width], white_y[:, : choice.width]
+        if choice.ridge:
+            trust_x, trust_y = (
+                (variances / (variances + choice.ridge * variances.sum())).sqrt()[: choice.width]
+                for variances in (variances_x, variances_y)
+            )
             # The ridge only selects a subspace. Solving in it without one keeps λ unbiased.
             _, u, v = self._diagonalise((white_x * trust_x).T @ xy @ (white_y * trust_y))
             white_x = white_x @ torch.linalg.qr(trust_x[:, None] * u[:, : num_components - 1]).Q
@@ -102,13 +144,11 @@ class RayleighRitz:
         return values.flip(0), vectors.flip(1), vectors.flip(1)
 
     def _whitening(self, moments: Tensor) -> tuple[Tensor, Tensor]:
-        """Columns that turn rows into uncorrelated values with mean 0 and variance 1, and the
-        factor by which the ridge shrinks each."""
+        """The principal variances, and columns that turn rows into white values with mean 0."""
         mean = moments[0, 1:]
         variances, directions = leading_directions(moments[1:, 1:] - mean.outer(mean), self._floor)
         white = directions * variances.rsqrt()
-        trust = (variances / (variances + self.ridge * variances.sum())).sqrt()
-        return torch.cat([-mean[None] @ white, white]), trust
+        return variances, torch.cat([-mean[None] @ white, white])
 
     def _on_features(self, columns: Tensor, num_components: int) -> tuple[Tensor, Tensor]:
         """`(weights, bias)` for the raw features, with the constant function put first."""

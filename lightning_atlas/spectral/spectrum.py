@@ -1,7 +1,7 @@
 """What every solver returns, and the linear algebra that they share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -57,6 +57,15 @@ class Spectrum:
         if self.positive_weights is None or self.positive_bias is None:
             return self
         return Spectrum(self.eigenvalues, self.positive_weights, self.positive_bias, self.landmarks)
+
+    def through(self, directions: Tensor, signs: Tensor | float = 1.0) -> "Spectrum":
+        """The same functions of x, times `signs`, where these are of `x @ directions`."""
+        linear = {
+            name: (directions.to(value) @ value if value.ndim == 2 else value) * signs
+            for name, value in vars(self).items()
+            if name.endswith(("weights", "bias")) and value is not None
+        }
+        return replace(self, **linear)
 
     @property
     def num_found(self) -> int:

@@ -1,23 +1,31 @@
-"""Collecting the features of the training pairs in one pass, and solving for their spectrum."""
+"""Solving for the spectrum of the training pairs."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from lightning_atlas import distributed
-from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.pairs import NUM_PARTS, LazyBatch, PairSupply, collect, local_share
-from lightning_atlas.evaluation.rows import gather_batches
+from lightning_atlas.contracts import Split, inputs_of
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.eigenbasis import basis_content, function_values, kernel_of
+from lightning_atlas.evaluation.gathering import gathered
+from lightning_atlas.evaluation.readers import READERS, Projection, Reader
 from lightning_atlas.evaluation.spectrum.plan import Plan
+from lightning_atlas.evaluation.splits import NUM_PARTS
+from lightning_atlas.evaluation.view import Pairs, View
 from lightning_atlas.spectral.comparison import GAP_RANGE, widest_gap
-from lightning_atlas.spectral.discrepancy import kernel_scale
+from lightning_atlas.spectral.discrepancy import NUM_BLOCKS, kernel_scale
 from lightning_atlas.spectral.kernel_pca import KernelShape, Nystrom, exact_kernel_pca, kernel_shape
-from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
-from lightning_atlas.spectral.spectrum import Spectrum
+from lightning_atlas.spectral.rayleigh_ritz import (
+    RIDGE_FOR_WIDE_FEATURES,
+    RIDGES,
+    Choice,
+    RayleighRitz,
+    principal_directions,
+)
+from lightning_atlas.spectral.spectrum import Spectrum, steady_signs, with_columns
 
 # The first and last parts give the two estimates that are compared, since in a recording they are
 # not adjacent. The middle part chooses the spectral gap at which they are compared.
@@ -26,101 +34,168 @@ _CHUNK = 512
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    plan: Plan
+class Basis:
+    """Eigenfunctions without their model. The last fields are unknown for a saved one."""
+
     spectrum: Spectrum
-    num_pairs: int
-    width: int
-    """The number of features, before any reduction."""
-    repeats: tuple[Spectrum, Spectrum] | None
-    """Two estimates from disjoint data. None for the exact solver, which does not sample."""
-    gap_cut: int | None
+    features: str
+    """What of the model they are functions of: a key of `READERS`."""
+    narrow: tuple[Projection, Spectrum] | None = None
+    """The same functions, of fewer features that are cheaper to compute."""
+    repeats: tuple[Spectrum, ...] = ()
+    """Two estimates from disjoint data, of the narrow features if there are any."""
+    gap_cut: int | None = None
     """How many eigenvalues lie above the widest gap, in the spectrum of a third sample."""
-    shape: KernelShape | None
-    scale: float | None
-    """The factor fitted to a kernel whose loss leaves its scale free."""
+    shape: KernelShape | None = None
+    num_pairs: int = 0
+    method: str = ""
+    """How it was fitted, in words."""
+
+    @property
+    def cheapest(self) -> tuple[Reader, Spectrum]:
+        return self.narrow or (READERS[self.features], self.spectrum)
+
+    @property
+    def is_cca(self) -> bool:
+        return self.spectrum.positive_weights is not None
+
+    def content(self) -> dict[str, Any]:
+        return basis_content(self.spectrum, self.features)
+
+    @classmethod
+    def of(cls, content: dict[str, Any]) -> Self:
+        return cls(Spectrum(**content["spectrum"]), content["features"])
 
 
-def fit_spectrum(subject: Subject, plan: Plan, pairs: PairSupply, batch_size: int) -> Fit:
-    """Every process gets the same fit. `batch_size` is that of the stream's first batch."""
-    module: Any = subject.module
-    pilot_batches, batches = pairs.pilot_and_rest(plan.num_pairs, plan.pilot_pairs, batch_size)
+def values_of(spectrum: Spectrum, features: Tensor, view: View) -> Tensor:
+    return function_values(spectrum, features, view.module, view.subject.device)
 
-    def encode(batch: LazyBatch) -> dict[str, Tensor]:
-        anchor, positive = (plan.encode(subject, view) for view in batch.make())
-        part = torch.full([len(anchor)], batch.part)
-        return {"anchor": anchor, "positive": positive, "part": part}
 
-    # A solver chooses its landmarks or projection from the pilot sample.
-    pilot = collect(pilot_batches, encode)
-    anchor, positive, part = (pilot[k].to(subject.device) for k in ("anchor", "positive", "part"))
-    # One view of each pair, since the other tells little more about p(a).
-    views = anchor.clone()
-    views[1::2] = positive[1::2]
+def held_out_pairs(view: View, split: Split, count: int, read: Reader) -> Pairs:
+    """In an order that keeps neighbours together, as the block jackknife needs."""
+    key = "held-out pairs", split, count, read
+    return view.once(key, lambda: view.pairs(split, count, NUM_BLOCKS, read))
+
+
+def fit_basis(view: View, plan: Plan) -> Basis:
+    return (_rayleigh_ritz if plan.solver == "rayleigh_ritz" else _kernel_pca)(view, plan)
+
+
+def _rayleigh_ritz(view: View, plan: Plan) -> Basis:
+    projection = _reductions(view, plan)
+    read = projection or READERS[plan.features]
+    anchor, positive, part = view.pairs("train", plan.num_pairs, NUM_PARTS, read)
+    identity = torch.eye(anchor.shape[1], dtype=anchor.dtype)
+    of_all, of_first, of_last = identity.chunk(3, dim=1) if projection else 3 * [identity]
+
+    def reduced(features: Tensor, columns: Tensor) -> Tensor:
+        return features[:, columns.any(1)].to(view.maths_device)
+
+    def solver_of(rows: Tensor, columns: Tensor) -> RayleighRitz:
+        views = reduced(anchor[rows], columns), reduced(positive[rows], columns)
+        solver = RayleighRitz(views[0], plan.max_features, plan.cca)
+        for chunk in zip(views[0].split(_CHUNK), views[1].split(_CHUNK), strict=True):
+            solver.update(*chunk)
+        return solver
+
+    whole = solver_of(part >= 0, of_all)
+    ridges = RIDGES if plan.ridge is None else [plan.ridge]
+    if view.data.has("val"):
+        val = held_out_pairs(view, "val", plan.num_held_out_pairs, read)
+        views = reduced(val.anchor, of_all), reduced(val.positive, of_all)
+        choice = whole.choose(plan.num_components, *views, ridges)
+    else:
+        ridge = RIDGE_FOR_WIDE_FEATURES * bool(projection) if plan.ridge is None else plan.ridge
+        choice = Choice(ridge, of_all.shape[1])
+
+    def solved(solver: RayleighRitz, columns: Tensor) -> Spectrum:
+        return solver.solve(plan.num_components, choice=choice).through(columns)
+
+    own = {_FIRST: of_first, _MIDDLE: of_all, _LAST: of_last}
+    by_part = {i: solved(solver_of(part == i, own[i]), own[i]) for i in _parts(plan, part)}
+    method = (
+        f"Rayleigh-Ritz{' (CCA)' * plan.cca} on {len(anchor):,} pairs, with {choice.width:,} "
+        f"principal components and a ridge of {choice.ridge:g}"
+    )
+    basis = _basis(solved(whole, of_all), plan, by_part, len(anchor), method)
+    if projection is None:
+        return basis
+    signs = steady_signs(basis.spectrum.through(projection.directions).weights)
+    narrow = basis.spectrum.through(identity, signs)
+    wide = narrow.through(projection.directions)
+    return replace(basis, spectrum=wide, narrow=(projection, narrow))
+
+
+def _reductions(view: View, plan: Plan) -> Projection | None:
+    """For wide features, the principal directions of all parts, of the first and of the last.
+
+    The two estimates that are compared then share nothing.
+    """
+    encode = view.subject.encoder(read := READERS[plan.features])
+    if example_features(view, plan).shape[1] <= plan.max_features:
+        return None
+    count = min(NUM_PARTS * max(4 * plan.max_features, 1024), plan.num_pairs)
+    streams = view.data.pairs("train", count, NUM_PARTS)
+    found = (gathered(s, lambda b: [encode(inputs_of(b))], turn) for turn, s in enumerate(streams))
+    parts = [rows for features in found for rows in features]
+    pilot = torch.cat(parts)
+    first, last = (parts[0], parts[-1]) if len(parts) > 1 else (pilot[::3], pilot[2::3])
+    samples = (rows.to(view.maths_device) for rows in (pilot, first, last))
+    each = (principal_directions(rows, plan.max_features) for rows in samples)
+    directions = torch.cat([with_columns(own, plan.max_features) for own in each], dim=1)
+    return Projection(read, distributed.first_tensor(directions.to(pilot.dtype)))
+
+
+def _kernel_pca(view: View, plan: Plan) -> Basis:
+    kernel, read = kernel_of(view.module, view.subject.device), READERS[plan.features]
+    pilot_pairs = min(NUM_PARTS * max(plan.num_landmarks, 1024), plan.num_pairs)
+    count = pilot_pairs if plan.solver == "exact" else plan.num_pairs
+    pairs = view.pairs("train", count, NUM_PARTS, read)
+    anchor, positive, part = (rows.to(view.maths_device) for rows in pairs)
+
+    def nystrom(rows: Tensor) -> Spectrum:
+        solver = Nystrom(kernel, _evenly_spaced(anchor[rows], plan.num_landmarks))
+        solver.update(*anchor[rows].split(_CHUNK), *positive[rows].split(_CHUNK))
+        return solver.solve(plan.num_components)
 
     by_part: dict[int, Spectrum] = {}
     if plan.solver == "exact":
-        inputs, p_a = pairs.data.grid_inputs()
-        embeddings = encode_grid(subject, plan, inputs)
-        spectrum = exact_kernel_pca(module.kernel, embeddings, p_a.flatten(), plan.num_components)
-        num_pairs = len(anchor)
+        inputs, p_a = view.data.datamodule.grid_inputs()
+        cells = view.encoded(inputs, read).to(view.maths_device)
+        spectrum = exact_kernel_pca(kernel, cells, p_a.flatten(), plan.num_components)
+        method = "exact kernel PCA"
     else:
-        from_pilot = (
-            (index, anchor[rows], positive[rows])
-            for index in range(NUM_PARTS)
-            for rows in distributed.share((part == index).nonzero()[:, 0].split(_CHUNK))
-        )
-        the_rest = (
-            (batch.part, *(plan.encode(subject, view) for view in batch.make()))
-            for batch in local_share(batches)
-        )
-        features = chain(from_pilot, the_rest)
-        spectrum, by_part, num_pairs = _solve(module, plan, views, part, features)
-
-    shape = scale = None
-    if plan.solver != "rayleigh_ritz":
-        shape = kernel_shape(module.kernel, _evenly_spaced(views, _CHUNK))
-        if not module.kernel_has_scale:
-            values = (spectrum.functions(view, module.kernel) for view in (anchor, positive))
-            scale = kernel_scale(spectrum.eigenvalues, *values)
-            spectrum = replace(spectrum, eigenvalues=spectrum.eigenvalues * scale)
-    repeats = (by_part[_FIRST], by_part[_LAST]) if by_part else None
-    gap_cut = widest_gap(by_part[_MIDDLE].eigenvalues) if _MIDDLE in by_part else None
-    return Fit(plan, spectrum, num_pairs, anchor.shape[1], repeats, gap_cut, shape, scale)
+        spectrum, method = nystrom(part >= 0), f"Nyström kernel PCA on {len(anchor):,} pairs"
+        by_part = {index: nystrom(part == index) for index in _parts(plan, part)}
+    if not view.module.kernel_has_scale:
+        values = (values_of(spectrum, rows, view) for rows in (anchor, positive))
+        scale = kernel_scale(spectrum.eigenvalues, *values)
+        spectrum = replace(spectrum, eigenvalues=spectrum.eigenvalues * scale)
+        method += f", scaled by {scale:.3g} to fit Eq. 4"
+    shape = kernel_shape(kernel, _evenly_spaced(anchor, _CHUNK))
+    return replace(_basis(spectrum, plan, by_part, len(anchor), method), shape=shape)
 
 
-def _solve(
-    module: Any, plan: Plan, pilot: Tensor, part: Tensor, features: Iterable[Sequence[Any]]
-) -> tuple[Spectrum, dict[int, Spectrum], int]:
-    """The spectrum of all pairs, that of each part alone, and the number of pairs.
+def example_features(view: View, plan: Plan) -> Tensor:
+    """The features of a few training inputs."""
+    for stream in view.data.pairs("train", 2):
+        for batch in stream:
+            return view.subject.encoder(READERS[plan.features])(inputs_of(batch))
+    raise InputError("The train split has no pairs. Give KernelPCA more data.")
 
-    `features` yields this process's `(part, anchor, positive)` batches.
-    """
 
-    def new_solver(sample: Tensor) -> Nystrom | RayleighRitz:
-        if plan.solver == "nystrom":
-            return Nystrom(module.kernel, _evenly_spaced(sample, plan.num_landmarks))
-        return RayleighRitz(sample, plan.max_features, plan.cca, plan.ridge)
-
-    whole, num_pairs = new_solver(pilot), 0
+def _parts(plan: Plan, part: Tensor) -> list[int]:
+    """The parts that get a spectrum of their own."""
     wanted = [_FIRST, _LAST] + [_MIDDLE] * (plan.num_components >= GAP_RANGE[1])
-    has_all = len(part.unique()) == NUM_PARTS
-    solvers = {index: new_solver(pilot[part == index]) for index in wanted if has_all}
-    for index, anchor, positive in features:
-        whole.update(anchor, positive)
-        if index in solvers:
-            solvers[index].update(anchor, positive)
-        num_pairs += len(anchor)
-    options = plan.num_components, distributed.sum_across
-    spectrum = whole.solve(*options)
-    by_part = {index: solver.solve(*options) for index, solver in solvers.items()}
-    return spectrum, by_part, sum(distributed.gather_objects(num_pairs))
+    return wanted if len(part.unique()) == NUM_PARTS else []
 
 
-def encode_grid(subject: Subject, plan: Plan, inputs: Tensor) -> Tensor:
-    """The features of every cell. The processes split the work."""
-    chunks = distributed.share(inputs.split(_CHUNK))
-    return gather_batches([plan.encode(subject, chunk) for chunk in chunks]).to(subject.device)
+def _basis(
+    spectrum: Spectrum, plan: Plan, by_part: dict[int, Spectrum], num_pairs: int, method: str
+) -> Basis:
+    repeats = (by_part[_FIRST], by_part[_LAST]) if by_part else ()
+    gap_cut = widest_gap(by_part[_MIDDLE].eigenvalues) if _MIDDLE in by_part else None
+    return Basis(spectrum, plan.features, None, repeats, gap_cut, None, num_pairs, method)
 
 
 def _evenly_spaced(rows: Tensor, count: int) -> Tensor:

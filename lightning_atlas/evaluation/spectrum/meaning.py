@@ -1,147 +1,114 @@
 """What the eigenfunctions say about the labels, one by one and together."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from lightning_atlas.evaluation.measurement import Metrics
-from lightning_atlas.evaluation.spectrum.labelled_values import LabelSource
+from lightning_atlas import distributed
+from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.evaluation.readers import READERS
+from lightning_atlas.evaluation.spectrum.fit import Basis, values_of
+from lightning_atlas.evaluation.spectrum.plan import Plan
+from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.closed_form import scores_by_size, single_feature_shares
-from lightning_atlas.probing.labels import labelled_rows, minus_one_looks_unlabelled
+from lightning_atlas.probing.labels import labelled_rows, refuse_minus_one
 from lightning_atlas.probing.probe import constant_guesses
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.probing.scores import Scores, average_scores, score_variables
-from lightning_atlas.reporting.figures.meaning import curve_figure, shares_figure
+from lightning_atlas.results import Result, Row, Score
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Row = dict[str, Any]
+_RANDOM_DRAWS = 3
 _MAIN_SCORES = ("accuracy", "r2")
+Curves = dict[str, dict[int, Scores]]
+"""For each kind of function and number of them, the scores of a probe."""
 
 
-@dataclass(frozen=True)
-class Meaning:
-    """One model's held-out results."""
+def meaning_of(basis: Basis, view: View, split: Split, plan: Plan) -> Result:
+    """Fitted on a sample of the labelled training rows, and scored on one of `split`."""
+    read, count = READERS[basis.features], basis.spectrum.num_found - 1
+    variables, ignored = view.data.variables, view.data.ignore_label
+    train = view.sample("train", plan.num_pairs, read)[0]
+    held_out = view.sample(split, plan.num_held_out_pairs, read)[0]
+    refuse_minus_one({"train": train.labels, split: held_out.labels}, variables, ignored)
+    mean = train.features.mean(0)
+    directions = view.once(("directions", basis), lambda: _directions(train.features, count))
 
-    shares: list[dict[str, Tensor]]
-    """For each variable, its `single_feature_shares`."""
-    curves: dict[str, dict[int, list[Scores]]]
-    """For each kind of function and number of them, each variable's scores."""
-    labels: tuple[Tensor, Tensor]
-    """Those that were fitted on, and those that were scored."""
+    def bases(rows: Labelled) -> dict[str, list[Labelled]]:
+        functions = values_of(basis.spectrum, rows.features, view)[:, 1 : count + 1]
+        projected = ((rows.features - mean) @ directions).split(count, dim=1)
+        own, principal, *random = (Labelled(x, rows.labels) for x in (functions, *projected))
+        kinds = "eigenfunctions", "principal_components", "random_projections"
+        return dict(zip(kinds, ([own], [principal], random), strict=True))
 
-    @classmethod
-    def of(
-        cls,
-        train: dict[str, list[Labelled]],
-        held_out: dict[str, list[Labelled]],
-        source: LabelSource,
-        count: int,
-    ) -> "Meaning":
-        """From the `Bases.values` of two splits, on up to `count` functions."""
-        variables, ignored = source.variables, source.ignore_label
-        functions = train["eigenfunctions"][0], held_out["eigenfunctions"][0]
-        shares = []
-        for column, variable in enumerate(variables):
-            known, new = (labelled_rows(rows.columns([column]), ignored) for rows in functions)
-            found = single_feature_shares(known, new, variable.task)
-            shares.append({name: values[:count] for name, values in found.items()})
-
-        guesses = constant_guesses(functions[0].labels, variables, ignored)
-        of_constant = score_variables(guesses, functions[1].labels, variables, ignored)
-        sizes = sorted({2**power for power in range(count.bit_length())} | {count})
-        curves = {}
-        for kind in train:
-            splits = zip(train[kind], held_out[kind], strict=True)
-            draws = [scores_by_size(*pair, variables, sizes, ignored) for pair in splits]
-            curves[kind] = {0: of_constant} | {
-                size: [_mean(scores) for scores in zip(*by_draw, strict=True)]
-                for size, *by_draw in zip(sizes, *draws, strict=True)
-            }
-        return cls(shares, curves, (functions[0].labels, functions[1].labels))
-
-
-class MeaningReport:
-    """The tables, metrics and figures of a model's `Meaning`, beside its control's."""
-
-    def __init__(self, source: LabelSource, learned: Meaning, control: Meaning | None) -> None:
-        self.variables = source.variables
-        self.models = {"": learned} | ({"untrained": control} if control else {})
-        self.sizes = list(learned.curves["eigenfunctions"])
-
-    def note(self) -> str:
-        known, new = map(len, self.models[""].labels)
-        return f"probes of its functions used {known:,} training rows and {new:,} held-out rows."
-
-    def minus_one_looks_unlabelled(self) -> bool:
-        columns = zip(*(labels.T for labels in self.models[""].labels), self.variables, strict=True)
-        return any(
-            minus_one_looks_unlabelled({"train": known, "test": new}, v.task == "classification")
-            for known, new, v in columns
-        )
-
-    def tables(self) -> dict[str, list[Row]]:
-        return {
-            "labels": list(self._label_rows()),
-            "curve": list(self._curve_rows()),
-            "curve_by_label": list(self._curve_rows_by_label()),
+    known, new = bases(train), bases(held_out)
+    guesses = constant_guesses(train.labels, variables, ignored)
+    of_constant = score_variables(guesses, held_out.labels, variables, ignored)
+    sizes = sorted({2**power for power in range(count.bit_length())} | {count})
+    curves: dict[str, dict[int, list[Scores]]] = {}
+    for kind in known:
+        samples = zip(known[kind], new[kind], strict=True)
+        draws = [scores_by_size(*pair, variables, sizes, ignored) for pair in samples]
+        curves[kind] = {0: of_constant} | {
+            size: [_mean(scores) for scores in zip(*by_draw, strict=True)]
+            for size, *by_draw in zip(sizes, *draws, strict=True)
         }
 
-    def metrics(self, name: str) -> Metrics:
-        return {
-            f"{model}/{name}/curve/{kind}_{size:02}/{score}".removeprefix("/"): value
-            for model, meaning in self.models.items()
-            for kind, curve in meaning.curves.items()
-            for size in self.sizes[1:]
-            for score, value in average_scores(curve[size], self.variables).items()
-            if score in _MAIN_SCORES
-        }
-
-    def figures(self) -> dict[str, Callable[[], "Figure"]]:
-        labels, curve = list(self._label_rows()), list(self._curve_rows())
-        shares = [s for s in ("explained", "separation") if any(s in row for row in labels)]
-        found = {share: partial(shares_figure, labels, share) for share in shares}
-        return found | {"curve": partial(curve_figure, curve)}
-
-    def _label_rows(self) -> Iterator[Row]:
-        for column, variable in enumerate(self.variables):
-            values = {
-                _column(model, share): by_function.tolist()
-                for model, meaning in self.models.items()
-                for share, by_function in meaning.shares[column].items()
-            }
-            for i in range(self.sizes[-1]):
-                row = {"label": variable.name, "component": i + 2}
-                yield row | {name: by_function[i] for name, by_function in values.items()}
-
-    def _curve_rows(self) -> Iterator[Row]:
-        return self._rows(partial(average_scores, variables=self.variables))
-
-    def _curve_rows_by_label(self) -> Iterator[Row]:
-        for column, variable in enumerate(self.variables):
-            rows = self._rows(lambda scores, column=column: scores[column])
-            yield from ({"label": variable.name} | row for row in rows)
-
-    def _rows(self, choose: Callable[..., Scores]) -> Iterator[Row]:
-        """A row for each score and size, of what `choose` makes of the variables' scores."""
-        curves = {
-            _column(model, kind): {size: choose(scores) for size, scores in curve.items()}
-            for model, meaning in self.models.items()
-            for kind, curve in meaning.curves.items()
-        }
-        for score in (s for s in (*_MAIN_SCORES, "f1") if s in curves["eigenfunctions"][0]):
-            for size in self.sizes:
-                row = {"score": score, "functions": size}
-                yield row | {name: curve[size][score] for name, curve in curves.items()}
+    averages = {
+        kind: {size: average_scores(found, variables) for size, found in curve.items()}
+        for kind, curve in curves.items()
+    }
+    scores = {
+        f"curve/{kind}_{size:02}/{name}": Score(curve[size][name])
+        for kind, curve in averages.items()
+        for size in sizes
+        for name in _MAIN_SCORES
+        if name in curve[size]
+    }
+    functions = known["eigenfunctions"][0], new["eigenfunctions"][0]
+    tables = {
+        "labels": list(_share_rows(*functions, variables, ignored)),
+        "curve": list(_curve_rows(averages)),
+        "curve_by_label": [
+            {"label": variable.name} | row
+            for column, variable in enumerate(variables)
+            for row in _curve_rows(
+                {kind: {n: s[column] for n, s in curve.items()} for kind, curve in curves.items()}
+            )
+        ],
+    }
+    rows = f"{len(train.labels):,} training rows and {len(held_out.labels):,} held-out rows"
+    return Result(scores, tables, [f"probes of its functions used {rows}."])
 
 
-def _column(model: str, name: str) -> str:
-    return f"{model}_{name}" if model else name
+def _directions(features: Tensor, count: int) -> Tensor:
+    """`count` principal directions, and then as many random ones for each draw."""
+    random = torch.randn(_RANDOM_DRAWS, features.shape[1], count).to(features)
+    # Exact for narrow features. For wide ones, the spare directions keep it accurate.
+    principal = torch.pca_lowrank(features, min(2 * count + 32, *features.shape), niter=4)[2]
+    principal = pad(principal[:, :count], (0, max(count - principal.shape[1], 0)))
+    return distributed.first_tensor(torch.cat([principal, *random], dim=1))
+
+
+def _share_rows(
+    train: Labelled, held_out: Labelled, variables: Sequence[Variable], ignored: int | None
+) -> Iterator[Row]:
+    for column, variable in enumerate(variables):
+        known, new = (labelled_rows(rows.columns([column]), ignored) for rows in (train, held_out))
+        shares = single_feature_shares(known, new, variable.task)
+        for index in range(train.features.shape[1]):
+            row = {"label": variable.name, "component": index + 2}
+            yield row | {name: float(values[index]) for name, values in shares.items()}
+
+
+def _curve_rows(curves: Curves) -> Iterator[Row]:
+    by_size = curves["eigenfunctions"]
+    for score in (name for name in (*_MAIN_SCORES, "f1") if name in by_size[0]):
+        for size in by_size:
+            row: Row = {"score": score, "functions": size}
+            yield row | {kind: curve[size][score] for kind, curve in curves.items()}
 
 
 def _mean(draws: tuple[Scores, ...]) -> Scores:

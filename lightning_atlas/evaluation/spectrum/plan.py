@@ -1,14 +1,13 @@
 """Which solver KernelPCA uses on which features, and the checks of that before training."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from torch import Tensor
 
 from lightning_atlas.contracts import GridData, HasKernel
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.spectrum.eigenbasis import Features
+from lightning_atlas.evaluation.eigenbasis import Features
 from lightning_atlas.limits import require_memory
 from lightning_atlas.spectral.kernel_pca import rank_is_at_most_width
 
@@ -26,20 +25,10 @@ class Plan:
     cca: bool
     num_components: int
     num_pairs: int
+    num_held_out_pairs: int
     num_landmarks: int
     max_features: int
     ridge: float | None
-
-    @property
-    def pilot_pairs(self) -> int:
-        """How many pairs of each part are kept in memory to choose landmarks or a projection."""
-        wanted = 4 * self.max_features if self.solver == "rayleigh_ritz" else self.num_landmarks
-        return max(wanted, 1024)
-
-    def encode(self, subject: Subject, inputs: Tensor) -> Tensor:
-        if self.features == "representation":
-            return subject.features(inputs)
-        return subject.call(cast(HasKernel, subject.module).kernel_embedding, inputs)
 
     def check_contracts(self, module: Any, data: Any) -> None:
         if self.features == "kernel_embedding" and not isinstance(module, HasKernel):
@@ -53,7 +42,7 @@ class Plan:
                 'Use solver="nystrom".'
             )
 
-    def check_sizes(self, module: Any, data: Any, example: Tensor) -> None:
+    def check_sizes(self, kernel: Any, data: Any, example: Tensor) -> None:
         """`example` holds the features or embeddings of a few inputs."""
         width = example.shape[1]
         if self.solver == "rayleigh_ritz":
@@ -61,8 +50,9 @@ class Plan:
             reduced = f"max_features = {self.max_features} and the constant"
             self._check_rank(self.max_features + 1, reduced, "raise max_features")
             side, cure = min(width, self.max_features), "Lower max_features."
+            width = min(width, 3 * side)
         else:
-            if self.num_components > width and rank_is_at_most_width(module.kernel, example):
+            if self.num_components > width and rank_is_at_most_width(kernel, example):
                 self._check_rank(width, f"a kernel of {width} features", "use a wider head")
             if self.solver == "exact":
                 side, cure = _num_cells(data), 'Use solver="nystrom".'
@@ -70,8 +60,8 @@ class Plan:
             else:
                 side, cure = self.num_landmarks, "Lower num_landmarks."
                 self._check_rank(side, f"num_landmarks = {side}", "raise num_landmarks")
-        pilot_values = min(3 * self.pilot_pairs, self.num_pairs) * width
-        require_memory(8 * (16 * side**2 + 4 * pilot_values), "KernelPCA", cure)
+        require_memory(8 * 16 * side**2, "KernelPCA", cure)
+        require_memory(16 * self.num_pairs * width, "KernelPCA", "Lower num_pairs.")
 
     def _check_rank(self, most: int, source: str, cure: str) -> None:
         if self.num_components > most:

@@ -1,22 +1,28 @@
-"""Scoring a fitted spectrum on held-out pairs, and against the true spectrum if it is known."""
+"""Scoring a basis on held-out pairs, and against the true spectrum if it is known."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import chain
 
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import GridData, KnownSpectrum
-from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.frozen_model import Subject
-from lightning_atlas.evaluation.measurement import Metrics, prefixed
-from lightning_atlas.evaluation.pairs import LazyBatch, collect
-from lightning_atlas.evaluation.spectrum.fit import Fit, encode_grid
+from lightning_atlas.contracts import GridData, KnownSpectrum, Split, inputs_of
+from lightning_atlas.evaluation.gathering import gathered
+from lightning_atlas.evaluation.spectrum.fit import Basis, held_out_pairs, values_of
+from lightning_atlas.evaluation.splits import Splits
+from lightning_atlas.evaluation.view import View
+from lightning_atlas.probing.jackknife import Jackknifed, Units
+from lightning_atlas.results import Row, Score
 from lightning_atlas.spectral.comparison import alignment
-from lightning_atlas.spectral.discrepancy import pair_eigenvalues, standard_errors
+from lightning_atlas.spectral.discrepancy import (
+    NUM_BLOCKS,
+    pair_eigenvalues,
+    standard_errors,
+    without_each_block,
+)
 from lightning_atlas.spectral.spectrum import require_finite
 
 _MOST_TRUE_INPUTS = 4096
@@ -35,35 +41,47 @@ class Truth:
     """Off a grid, a mask of the held-out anchors at which `functions` is given."""
 
 
-def true_spectrum(
-    data: KnownSpectrum, count: int, batches: Callable[[], Iterator[LazyBatch]], num_anchors: int
-) -> Truth:
+def true_spectrum(splits: Splits, split: Split, count: int, num_pairs: int) -> Truth | None:
     """The top `count`. Off a grid, true functions can be costly, so only some anchors get them."""
+    if not isinstance(data := splits.datamodule, KnownSpectrum):
+        return None
     eigenvalues = data.true_eigenvalues()[:count].cpu()
     if isinstance(data, GridData):
         inputs, p_a = data.grid_inputs()
         functions = data.true_eigenfunctions(inputs)[:, :count].cpu()
         return Truth(eigenvalues, functions, p_a=p_a.flatten().cpu())
-    stride = math.ceil(num_anchors / _MOST_TRUE_INPUTS)
+    stride = math.ceil(num_pairs / _MOST_TRUE_INPUTS)
 
-    def evaluate(batch: LazyBatch) -> dict[str, Tensor]:
-        anchor = batch.make().anchor
+    def evaluate(batch: object) -> tuple[Tensor, Tensor]:
+        anchor = inputs_of(batch)
         functions = data.true_eigenfunctions(anchor[::stride])[:, :count]
-        return {"functions": functions, "rows": torch.arange(len(anchor)) % stride == 0}
+        return functions, torch.arange(len(anchor)) % stride == 0
 
-    return Truth(eigenvalues, **collect(batches(), evaluate))
+    functions, rows = gathered(chain(*splits.pairs(split, num_pairs, NUM_BLOCKS)), evaluate)
+    return Truth(eigenvalues, functions, rows=rows)
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A fit's functions on held-out pairs. Each tensor is `[inputs, components]`."""
+    """A basis's functions on held-out pairs. Each tensor is `[inputs, components]`."""
 
-    fit: Fit
+    basis: Basis
     anchor: Tensor
     positive: Tensor
-    repeats: tuple[Tensor, Tensor] | None
+    repeats: list[Tensor]
     """The two independent estimates, at the anchors."""
     grid: Tensor | None
+
+    @classmethod
+    def of(cls, basis: Basis, view: View, split: Split, count: int) -> "HeldOut":
+        read, spectrum = basis.cheapest
+        pairs, grid = held_out_pairs(view, split, count, read), None
+        anchor = require_finite(values_of(spectrum, pairs.anchor, view))
+        positive = require_finite(values_of(spectrum.of_positive(), pairs.positive, view))
+        repeats = [values_of(repeat, pairs.anchor, view) for repeat in basis.repeats]
+        if isinstance(data := view.data.datamodule, GridData):
+            grid = values_of(spectrum, view.encoded(data.grid_inputs()[0], read), view)
+        return cls(basis, anchor, positive, repeats, grid)
 
     @cached_property
     def eigenvalues(self) -> Tensor:
@@ -73,15 +91,21 @@ class HeldOut:
     def standard_errors(self) -> Tensor:
         return standard_errors(pair_eigenvalues, self.anchor, self.positive)
 
+    @cached_property
+    def mean(self) -> Jackknifed:
+        """That of the eigenvalues, without the constant's."""
+        left_out = without_each_block(pair_eigenvalues, self.anchor, self.positive)[:, 1:].mean(1)
+        units = Units.blocks(len(self.anchor))
+        return Jackknifed.of(float(self.eigenvalues[1:].mean()), left_out.numpy(), units)
+
     def columns(self) -> dict[str, Tensor]:
         return {
-            "eigenvalue": self.fit.spectrum.eigenvalues,
+            "eigenvalue": self.basis.spectrum.eigenvalues,
             "held_out_eigenvalue": self.eigenvalues,
             "standard_error": self.standard_errors,
         }
 
     def agreement(self, top: int) -> float:
-        assert self.repeats is not None
         return alignment(self.repeats[0][:, :top], self.repeats[1][:, :top])
 
     def beside(self, truth: Truth) -> Tensor:
@@ -90,53 +114,48 @@ class HeldOut:
         return values[:, : truth.functions.shape[1]]
 
 
-def held_out_values(subject: Subject, fit: Fit, batches: Iterator[LazyBatch], data: Any) -> HeldOut:
-    kernel = getattr(subject.module, "kernel", None)
+def spectrum_scores(
+    held_out: HeldOut, truth: Truth | None, cuts: Sequence[int]
+) -> dict[str, Score]:
+    fitted = held_out.basis.spectrum.eigenvalues
 
-    def evaluate(batch: LazyBatch) -> dict[str, Tensor]:
-        anchor, positive = (fit.plan.encode(subject, view).double() for view in batch.make())
-        values = {
-            "anchor": fit.spectrum.functions(anchor, kernel),
-            "positive": fit.spectrum.of_positive().functions(positive, kernel),
-        }
-        if fit.repeats is not None:
-            values["repeats"] = torch.stack([r.functions(anchor, kernel) for r in fit.repeats], 1)
-        return values
-
-    found = collect(batches, evaluate)
-    if len(found.get("anchor", [])) < 2:
-        raise InputError("A held-out split has fewer than 2 pairs. Give KernelPCA more data.")
-    anchor, positive = require_finite(found["anchor"]), require_finite(found["positive"])
-    repeats = (found["repeats"][:, 0], found["repeats"][:, 1]) if "repeats" in found else None
-    grid = None
-    if isinstance(data, GridData):
-        features = encode_grid(subject, fit.plan, data.grid_inputs()[0])
-        grid = fit.spectrum.functions(features, kernel).cpu()
-    return HeldOut(fit, anchor, positive, repeats, grid)
-
-
-def spectrum_metrics(held_out: HeldOut, truth: Truth | None, cuts: Sequence[int]) -> Metrics:
-    fitted = held_out.fit.spectrum.eigenvalues
-
-    def of_top(top: int) -> Metrics:
-        difference = (fitted - held_out.eigenvalues)[:top].abs().max()
-        metrics = {"held_out_difference": float(difference)}
-        if held_out.repeats is not None:
-            metrics["agreement"] = held_out.agreement(top)
+    def of_top(top: int, prefix: str, headline: int | None) -> dict[str, Score]:
+        difference = float((fitted - held_out.eigenvalues)[:top].abs().max())
+        meaning = "The largest difference between a fitted eigenvalue and its held-out one."
+        scores = {"held_out_difference": Score(difference, meaning)}
+        if held_out.repeats:
+            meaning = "The overlap of two estimates from disjoint data. 1 is the same span."
+            scores["agreement"] = Score(held_out.agreement(top), meaning)
         if truth is not None:
-            top = min(top, len(truth.eigenvalues))
-            error = (fitted[:top] - truth.eigenvalues[:top]).abs().max()
+            top = min(top, len(truth.eigenvalues), len(fitted))
             learned, true = held_out.beside(truth)[:, :top], truth.functions[:, :top]
-            metrics["eigenvalue_error"] = float(error)
-            metrics["alignment"] = alignment(learned, true, truth.p_a)
-        return metrics
+            meaning = "The overlap with the true eigenfunctions. 1 is the same span."
+            scores["alignment"] = Score(
+                alignment(learned, true, truth.p_a), meaning, True, headline
+            )
+            error = float((fitted[:top] - truth.eigenvalues[:top]).abs().max())
+            meaning = "The largest error of an eigenvalue."
+            scores["eigenvalue_error"] = Score(error, meaning, False, headline)
+        return {prefix + name: score for name, score in scores.items()}
 
-    metrics = of_top(len(fitted)) | {"held_out_mean": float(held_out.eigenvalues[1:].mean())}
+    meaning = "The mean eigenvalue on held-out pairs. Higher is more invariant."
+    scores = {"held_out_mean": Score(held_out.mean, meaning, True, 40)} | of_top(
+        len(fitted), "", 30
+    )
     for top in cuts:
-        metrics |= prefixed(f"top_{top}", of_top(top))
-    if (cut := held_out.fit.gap_cut) is not None:
-        metrics |= prefixed("gap", {"cut": cut} | of_top(cut))
+        scores |= of_top(top, f"top_{top}/", 45)
+    if (cut := held_out.basis.gap_cut) is not None:
+        scores |= {"gap/cut": Score(cut)} | of_top(cut, "gap/", None)
     for name, values in held_out.columns().items():
         logged = values if name == "eigenvalue" else values[:_MOST_LOGGED_IN_FULL]
-        metrics |= {f"{name}_{i:02}": value for i, value in enumerate(logged.tolist(), 1)}
-    return metrics
+        scores |= {f"{name}_{i:02}": Score(value) for i, value in enumerate(logged.tolist(), 1)}
+    return scores
+
+
+def component_table(columns: dict[str, Tensor]) -> list[Row]:
+    """A row for each entry of the first column. A shorter column is filled with None."""
+    return [
+        {"component": i + 1}
+        | {name: float(values[i]) if i < len(values) else None for name, values in columns.items()}
+        for i in range(len(next(iter(columns.values()))))
+    ]

@@ -6,14 +6,13 @@ ended. If the metrics overfill the pipe, rank 0 blocks for ever.
 
 import io
 import pickle
-import warnings
 from typing import Any
 
 import torch
 from lightning import Trainer
 
 from lightning_atlas import compat
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import InputError, warn
 
 _PIPE_BYTES = 60_000  # A pipe holds 65,536 bytes, and Lightning sends a little other data.
 
@@ -38,11 +37,10 @@ def fit_metrics_into_pipe(trainer: Trainer, stage: str) -> None:
         for _ in range(max(len(metrics) * (size - room) // size, 1)):
             del metrics[by_importance.pop()]
     if trainer.is_global_zero:
-        warnings.warn(
+        warn(
+            trainer,
             "A strategy that spawns or forks cannot return this many metrics, so the most detailed "
             'are left out of trainer.callback_metrics. Read the loggers, or use strategy="ddp".',
-            AtlasWarning,
-            stacklevel=2,
         )
 
 

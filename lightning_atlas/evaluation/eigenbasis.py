@@ -1,6 +1,5 @@
 """Recovered eigenfunctions as a module, and their file."""
 
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
@@ -9,17 +8,20 @@ import torch
 from torch import Tensor, nn
 
 from lightning_atlas.contracts import HasKernel, as_pair
-from lightning_atlas.errors import AtlasWarning, InputError, require_choice
-from lightning_atlas.evaluation.fingerprints import has_weights, parameter_norms
-from lightning_atlas.evaluation.unscaled import TrainingUnits
+from lightning_atlas.copies import copy_of
+from lightning_atlas.errors import InputError, require_choice, warn
+from lightning_atlas.evaluation.digests import has_weights, parameter_norms
+from lightning_atlas.evaluation.readers import READERS
+from lightning_atlas.precision import float64_device
 from lightning_atlas.spectral.adaptation import Align, adapted
 from lightning_atlas.spectral.comparison import alignment
-from lightning_atlas.spectral.spectrum import Spectrum
+from lightning_atlas.spectral.spectrum import Kernel, Spectrum
 from lightning_atlas.storage import check_format, load_tensors, save_tensors
 
 Features = Literal["representation", "kernel_embedding"]
 
 BASIS_FORMAT = 1
+_ROWS = 4096
 
 
 class Eigenbasis(nn.Module):
@@ -34,7 +36,6 @@ class Eigenbasis(nn.Module):
         self.model: Any = model
         self.spectrum = spectrum  # Not buffers, so that casting the model leaves it in float64.
         self.features = features
-        self.training_units: TrainingUnits | None = None
 
     @property
     def eigenvalues(self) -> Tensor:
@@ -51,7 +52,7 @@ class Eigenbasis(nn.Module):
         A component whose eigenvalue is negative has no h_i, and gets 0.
         """
         functions = self(inputs)
-        return functions * self.eigenvalues.clamp(min=0).sqrt().to(functions)
+        return functions * self.eigenvalues.clamp(min=0).sqrt().to(functions.dtype).to(functions)
 
     def positive_functions(self, inputs: Tensor) -> Tensor:
         """`[batch, components]`: the positive's singular functions g_i. Without CCA, the f_i."""
@@ -74,7 +75,7 @@ class Eigenbasis(nn.Module):
         values = [torch.stack([b(x)[:, : top or most] for b in (self, other)]) for x in batches]
         if not values:
             raise InputError("batches is empty. Give at least one batch of inputs.")
-        return alignment(*torch.cat(values, dim=1))
+        return alignment(*torch.cat(values, dim=1).cpu())
 
     @torch.no_grad()
     def adapt(self, pairs: Iterable[Any], align: Align = "rotation") -> Self:
@@ -93,30 +94,16 @@ class Eigenbasis(nn.Module):
         features = [torch.stack([self.encode(view) for view in as_pair(b)]) for b in pairs]
         if not features:
             raise InputError("pairs is empty. Give batches of (anchor, positive).")
-        anchor, positive = torch.cat(features, dim=1)
-        return self.adapt_to_features(anchor, positive, align)
-
-    def adapt_to_features(self, anchor: Tensor, positive: Tensor, align: Align) -> Self:
-        """`adapt`, for pairs that `encode` has been applied to."""
-        if len(anchor) <= len(self.eigenvalues):
-            raise InputError(
-                f"{len(anchor)} pairs are too few to adapt {len(self.eigenvalues)} functions. "
-                "Give many more pairs than the model has features."
-            )
-        spectrum = adapted(self.spectrum, anchor, positive, self._kernel, align)
+        device = features[0].device
+        anchor, positive = torch.cat(features, dim=1).to(float64_device(device))
+        kernel = None if self.spectrum.landmarks is None else kernel_of(self.model, device)
+        spectrum = adapted(self.spectrum, anchor, positive, kernel, align)
         return type(self)(self.model, spectrum, self.features)
 
     def save(self, path: str | Path) -> None:
         """Write the basis without the model, whose weights are in its checkpoint."""
-        save_tensors(self.content() | {"parameter_norms": parameter_norms(self.model)}, Path(path))
-
-    def content(self) -> dict[str, Any]:
-        """The basis as tensors and plain values, which `of` reads."""
-        return {"format": BASIS_FORMAT, "features": self.features, "spectrum": vars(self.spectrum)}
-
-    @classmethod
-    def of(cls, content: dict[str, Any], model: nn.Module) -> Self:
-        return cls(model, Spectrum(**content["spectrum"]), content["features"])
+        norms = {"parameter_norms": parameter_norms(self.model)}
+        save_tensors(basis_content(self.spectrum, self.features) | norms, Path(path))
 
     @classmethod
     def load(cls, path: str | Path, model: nn.Module) -> Self:
@@ -124,7 +111,7 @@ class Eigenbasis(nn.Module):
         content = load_tensors(path)
         check_format(content.get("format"), BASIS_FORMAT, path)
         try:
-            basis = cls.of(content, model)
+            basis = cls(model, Spectrum(**content["spectrum"]), content["features"])
             saved_norms = content["parameter_norms"]
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} holds no eigenbasis. Use a run's eigenbasis.pt.") from error
@@ -138,17 +125,12 @@ class Eigenbasis(nn.Module):
                 f"{path} was fitted to other weights than this model's. Load the checkpoint that "
                 "its run last measured, or run `test` on this one to get its own basis."
             )
-            warnings.warn(message, AtlasWarning, stacklevel=2)
-        basis.training_units = TrainingUnits.of_basis(Path(path), model)
+            warn(basis, message)
         return basis.eval()
 
     def encode(self, inputs: Tensor) -> Tensor:
         """`[batch, width]`: the model's features that the functions are made of."""
-        if self.training_units:
-            self.training_units.warn_if_raw(inputs)
-        spectrum = self.spectrum
-        encode = self.model if self.features == "representation" else self.model.kernel_embedding
-        features = encode(inputs)
+        spectrum, features = self.spectrum, READERS[self.features](self.model)(inputs)
         width = len(spectrum.weights) if spectrum.landmarks is None else spectrum.landmarks.shape[1]
         if features.shape[1:] != (width,):
             raise InputError(
@@ -157,14 +139,30 @@ class Eigenbasis(nn.Module):
             )
         return features
 
-    @property
-    def _kernel(self) -> Any:
-        return getattr(self.model, "kernel", None)
-
     def _evaluate(self, spectrum: Spectrum, inputs: Tensor) -> Tensor:
         features = self.encode(inputs)
-        values = spectrum.functions(features, self._kernel)
-        return values.to(torch.promote_types(features.dtype, torch.float32))
+        values = function_values(spectrum, features, self.model, features.device)
+        return values.to(torch.promote_types(features.dtype, torch.float32)).to(features.device)
+
+
+def function_values(
+    spectrum: Spectrum, features: Tensor, model: Any, device: torch.device
+) -> Tensor:
+    """`[rows, components]` in float64, where the `features` are. The model is on `device`."""
+    kernel = None if spectrum.landmarks is None else kernel_of(model, device)
+    chunks = (rows.to(float64_device(device)) for rows in features.split(_ROWS))
+    values = [spectrum.functions(rows, kernel) for rows in chunks]
+    return torch.cat(values).to(float64_device(features.device))
+
+
+def kernel_of(model: Any, device: torch.device) -> Kernel:
+    """The kernel of a model that is on `device`, for embeddings in float64."""
+    return (model if float64_device(device) == device else copy_of(model).cpu()).kernel
+
+
+def basis_content(spectrum: Spectrum, features: str) -> dict[str, Any]:
+    """A basis as tensors and plain values, as its file holds it."""
+    return {"format": BASIS_FORMAT, "features": features, "spectrum": vars(spectrum)}
 
 
 def basis_file(name: str) -> str:

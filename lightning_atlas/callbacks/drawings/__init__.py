@@ -1,0 +1,1 @@
+"""The figures of a measurement, with their captions."""

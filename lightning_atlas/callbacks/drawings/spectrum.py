@@ -1,0 +1,136 @@
+"""Which figures a measured spectrum gets, and what each one draws."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from lightning_atlas.callbacks.base.outcome import Drawing, rows_beside
+from lightning_atlas.contracts import Split, inputs_of
+from lightning_atlas.evaluation.spectrum.scores import HeldOut, Truth
+from lightning_atlas.evaluation.splits import Splits
+from lightning_atlas.reporting.figures import spectrum as draw
+from lightning_atlas.reporting.figures.meaning import curve_figure, shares_figure
+from lightning_atlas.results import Row
+from lightning_atlas.spectral.comparison import cosines
+from lightning_atlas.spectral.discrepancy import NUM_BLOCKS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DRAWN = slice(1, 9)  # Skip the constant function.
+_EXTREME_INPUTS, _EXTREME_SHARE = 4, 0.02
+_CAPTIONS = {
+    "eigenvalues": "The leading eigenvalues, as fitted and on held-out pairs. The first belongs "
+    "to the constant function. The higher they are, the more invariant the features.",
+    "alignment": "The overlap of the recovered and the true eigenfunctions during training.",
+    "alignment_matrix": "Each recovered function against each true one. Where eigenvalues are "
+    "close, a bright block is as good as a bright diagonal.",
+    "eigenfunctions": "The leading eigenfunctions on the grid, after the constant.",
+    "extremes": "The held-out inputs on which each eigenfunction is lowest and highest.",
+    "explained": "How much of each label's variance each function explains by itself. Among K "
+    "equally common classes, one function can explain at most 1 / (K − 1).",
+    "separation": "How much of each function's variance lies between a label's classes. At 1, "
+    "the function depends on the class alone.",
+    "curve": "A linear probe on the first d eigenfunctions, and on as many principal components "
+    "and random projections of the same features. Several labels are averaged.",
+}
+
+
+def spectrum_drawings(
+    held_out: HeldOut,
+    truth: Truth | None,
+    history: dict[int, float],
+    data: Splits,
+    split: Split,
+    count: int,
+) -> dict[str, Drawing]:
+    """`count` is the most pairs that were scored."""
+    makers: dict[str, Any] = {"eigenvalues": partial(_eigenvalues, truth)}
+    if truth is not None:
+        makers["alignment_matrix"] = partial(_alignment_matrix, truth)
+        top = len(truth.eigenvalues)
+        makers["alignment"] = lambda *_: draw.history_figure(history, top) if history else None
+    if held_out.grid is not None:
+        makers["eigenfunctions"] = partial(_grid, truth, data.datamodule)
+    else:
+        makers["extremes"] = partial(_extremes, data, split, count)
+    return {name: Drawing(make, held_out, _CAPTIONS[name]) for name, make in makers.items()}
+
+
+def meaning_drawings(tables: dict[str, list[Row]]) -> dict[str, Drawing]:
+    def of_table(name: str, rows: list[Row], make: Any, **options: str) -> Drawing:
+        return Drawing(lambda *both: make(rows_beside(*both), **options), rows, _CAPTIONS[name])
+
+    labels = tables["labels"]
+    shares = [name for name in ("explained", "separation") if any(name in row for row in labels)]
+    drawings = {name: of_table(name, labels, shares_figure, share=name) for name in shares}
+    return drawings | {"curve": of_table("curve", tables["curve"], curve_figure)}
+
+
+def _eigenvalues(truth: Truth | None, learned: HeldOut, control: HeldOut | None) -> "Figure":
+    fitted = learned.basis.spectrum.eigenvalues
+    return draw.eigenvalue_figure(
+        fitted,
+        (learned.eigenvalues, learned.standard_errors),
+        (control.eigenvalues, control.standard_errors) if control else 2 * (fitted * torch.nan,),
+        truth.eigenvalues if truth else None,
+        learned.basis.is_cca,
+    )
+
+
+def _cosines(truth: Truth, model: HeldOut) -> Tensor:
+    return cosines(model.beside(truth), truth.functions, truth.p_a)
+
+
+def _alignment_matrix(truth: Truth, learned: HeldOut, control: HeldOut | None) -> "Figure":
+    ours = _cosines(truth, learned)
+    theirs = _cosines(truth, control) if control else ours * torch.nan
+    return draw.alignment_matrix_figure(ours, theirs)
+
+
+def _grid(truth: Truth | None, data: Any, learned: HeldOut, _: object) -> "Figure":
+    eigenvalues, rows = learned.basis.spectrum.eigenvalues, {}
+    signs = torch.ones_like(eigenvalues)
+    if truth is not None:
+        matches = _cosines(truth, learned).diagonal()
+        signs[: len(matches)] = torch.where(matches < 0, -1, 1)
+        rows["True"] = truth.eigenvalues[_DRAWN], truth.functions[:, _DRAWN]
+    functions = (learned.grid * signs)[:, _DRAWN]  # type: ignore[operator]
+    rows = {"Learned": (eigenvalues[_DRAWN], functions)} | rows
+    return draw.grid_figure(rows, data.grid_inputs()[1])
+
+
+def _extremes(
+    data: Splits, split: Split, count: int, learned: HeldOut, _: object
+) -> "Figure | None":
+    pictures = _extreme_inputs(
+        learned.anchor[:, _DRAWN], chain(*data.pairs(split, count, NUM_BLOCKS))
+    )
+    return None if pictures is None else draw.extremes_figure(pictures, learned.eigenvalues[_DRAWN])
+
+
+def _extreme_inputs(values: Tensor, batches: Iterable[Any]) -> Tensor | None:
+    """`[functions, 2, pictures, *input shape]`, or None unless the inputs are images or windows.
+
+    For each function's low end and high end: the mean input there, then the most extreme ones.
+    """
+    anchors = map(inputs_of, batches)
+    first = next(anchors)
+    is_image, is_window = first.ndim == 4 and first.shape[1] in (1, 3), first.ndim == 3
+    if not (is_image or is_window) or len(values) < _EXTREME_INPUTS:
+        return None
+    order = torch.stack([values.T.argsort(), values.T.argsort(descending=True)], dim=1)
+    tail = max(round(_EXTREME_SHARE * len(values)), _EXTREME_INPUTS)
+    weights = torch.zeros(*order.shape[:2], 1 + _EXTREME_INPUTS, len(values))
+    weights[:, :, 0].scatter_(2, order[..., :tail], 1 / tail)
+    weights[:, :, 1:].scatter_(3, order[..., :_EXTREME_INPUTS, None], 1)
+    pictures, start = torch.zeros(*weights.shape[:3], *first.shape[1:]), 0
+    for batch in chain([first], anchors):
+        batch_weights = weights[..., start : start + len(batch)]
+        pictures += torch.tensordot(batch_weights, batch.cpu().float(), dims=1)
+        start += len(batch)
+    return pictures

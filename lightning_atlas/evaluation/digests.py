@@ -1,0 +1,36 @@
+"""Telling whether tensors, or a model's weights, are the ones that a result was made from."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+
+def digest_of(tensors: Iterable[Tensor]) -> str:
+    digest = sha256()
+    for tensor in tensors:
+        digest.update(f"{tensor.shape}{tensor.dtype}".encode())
+        flat = tensor.detach().to_dense().cpu().flatten()
+        if flat.stride() != (1,):
+            flat = flat.clone(memory_format=torch.contiguous_format)
+        digest.update(flat.view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def weights_digest(module: nn.Module) -> str:
+    tensors = chain(module.parameters(), module.buffers())
+    return digest_of(tensor for tensor in tensors if not nn.parameter.is_lazy(tensor))
+
+
+def parameter_norms(model: nn.Module) -> Tensor:
+    """Each parameter's norm. Saved files hold these, since unlike a digest they survive a cast."""
+    parts = (parameter.detach().cpu().flatten().split(2**20) for parameter in model.parameters())
+    squares = [sum(float(part.double().square().sum()) for part in own) for own in parts]
+    return torch.tensor(squares, dtype=torch.float64).sqrt()
+
+
+def has_weights(model: nn.Module, saved_norms: Tensor) -> bool:
+    norms = parameter_norms(model)
+    return norms.shape == saved_norms.shape and norms.allclose(saved_norms, rtol=1e-4)

@@ -1,0 +1,69 @@
+"""Computing something for every batch, with the work split among the processes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_atlas import distributed
+
+
+def dealt(batches: Iterable[Any], first_turn: int = 0) -> Iterator[tuple[int, Any]]:
+    """This process's batches, with their positions. A sequence makes only those."""
+    count = distributed.world_size()
+    start = (distributed.rank() - first_turn) % count
+    if isinstance(batches, Sequence):
+        return ((position, batches[position]) for position in range(start, len(batches), count))
+    return islice(enumerate(batches), start, None, count)
+
+
+def gathered(
+    batches: Iterable[Any], compute: Callable[[Any], Sequence[Tensor]], first_turn: int = 0
+) -> tuple[Tensor, ...]:
+    """The rows of each tensor that `compute` gives, in the batches' order, on the CPU.
+
+    Every process gets the whole result. It is empty if there are no batches. `first_turn` says
+    who starts, so that many short streams don't all fall to one process.
+    """
+    columns: dict[int, _Rows] = defaultdict(_Rows)
+    positions: dict[int, list[Tensor]] = defaultdict(list)
+    for position, batch in dealt(batches, first_turn):
+        for column, values in enumerate(compute(batch)):
+            columns[column].add(values.cpu())
+            positions[column].append(torch.full([len(values)], position))
+    if distributed.world_size() == 1:
+        return tuple(rows.joined() for rows in columns.values())
+
+    def in_order(column: int) -> Tensor:
+        own = (columns[column].joined(), torch.cat(positions[column])) if columns else (None, None)
+        rows, places = map(distributed.gather_rows, own)
+        assert rows is not None
+        assert places is not None
+        return rows[places.argsort(stable=True)]
+
+    return tuple(map(in_order, range(max(distributed.gather_objects(len(columns))))))
+
+
+class _Rows:
+    """`torch.cat` of the batches that were added, in one buffer that doubles.
+
+    Keeping a list of small tensors would fragment the memory that each large batch of inputs
+    frees, and could cost a whole batch of inputs for each entry.
+    """
+
+    def __init__(self) -> None:
+        self._buffer, self._count = torch.empty(0), 0
+
+    def add(self, batch: Tensor) -> None:
+        kept, count = self.joined(), self._count + len(batch)
+        if not self._count or count > len(self._buffer) or batch.dtype != kept.dtype:
+            dtype = torch.result_type(kept, batch) if self._count else batch.dtype
+            self._buffer = batch.new_empty(2 * count, *batch.shape[1:], dtype=dtype)
+            self._buffer[: self._count] = kept.view(self._count, *batch.shape[1:])
+        self._buffer[self._count : count], self._count = batch, count
+
+    def joined(self) -> Tensor:
+        return self._buffer[: self._count]

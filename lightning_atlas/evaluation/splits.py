@@ -1,0 +1,254 @@
+"""One data set as a measurement reads it: a DataModule, or a callback's own loaders."""
+
+from collections.abc import Iterable, Sequence
+from copy import copy
+from functools import cached_property
+from hashlib import sha256
+from itertools import islice
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+import torch
+from lightning.fabric.utilities.data import sized_len
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from lightning_atlas import distributed
+from lightning_atlas.contracts import (
+    EpisodicData,
+    GroupedData,
+    HasUnits,
+    LabelledData,
+    PairData,
+    Split,
+    Variable,
+    as_pair,
+    inputs_of,
+)
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.digests import digest_of
+from lightning_atlas.evaluation.gathering import dealt
+from lightning_atlas.evaluation.loaders import check_loader, inputs_and_labels, one_pass
+from lightning_atlas.evaluation.sample import Read, batch_sizes, chosen_rows, drawn, sizes_of_start
+from lightning_atlas.probing.jackknife import Units
+from lightning_atlas.probing.labels import check_labels, has_label, refuse_minus_one
+from lightning_atlas.randomness import run_seed, seeded
+
+Task = Literal["classification", "regression"]
+Loaders = dict[Split, Iterable[Any]]
+NUM_PARTS = 3
+
+
+def loaders_by_split(*train_val_test: Iterable[Any] | None) -> Loaders:
+    given = zip(get_args(Split), train_val_test, strict=True)
+    loaders = {split: loader for split, loader in given if loader is not None}
+    for split, loader in loaders.items():
+        check_loader(f"{split}_loader", loader)
+    return loaders
+
+
+class _Scan(NamedTuple):
+    """What one pass over a labelled split shows."""
+
+    labels: list[Tensor]
+    digests: list[str]
+
+
+class Splits:
+    """The labelled rows, the pairs and the inputs of each split. It lasts for one Trainer call.
+
+    Every process gets the same from it, and must make the same calls.
+
+    Args:
+        datamodule: What is read unless there are `loaders`.
+        loaders: A callback's own, by split.
+        task: What the loaders' labels are. None says that they have none.
+        ignore_label: The label that means "unlabelled".
+        loaders_have_pairs: Without pairs, each input stands as its own positive.
+    """
+
+    def __init__(
+        self,
+        datamodule: Any,
+        loaders: Loaders | None = None,
+        task: Task | None = None,
+        ignore_label: int | None = None,
+        loaders_have_pairs: bool = True,
+    ) -> None:
+        self.loaders = loaders or {}
+        self.datamodule = None if loaders else datamodule
+        self.task, self.ignore_label = task, ignore_label
+        self.loaders_have_pairs = loaders_have_pairs
+        self.key = tuple(map(id, self.loaders.values() or [datamodule]))
+        """Equal for callbacks that read the same objects, so that they can share features."""
+        self.cut_short: dict[Split, int] = {}
+        """The streams of which only the start was read, with the number of rows."""
+        self._scans: dict[Split, _Scan] = {}
+        self._pair_digests: dict[int, str] = {}
+
+    def has(self, *splits: Split) -> bool:
+        return not self.loaders or all(split in self.loaders for split in splits)
+
+    # Labelled rows
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """One for each label column. Empty without labels."""
+        if isinstance(self.datamodule, LabelledData):
+            return list(self.datamodule.label_variables())
+        if not self.loaders or self.task is None:
+            return []
+        for batch in one_pass(self.loaders["train"], "train"):
+            labels = inputs_and_labels(batch)[1]
+            return [Variable(f"label_{i}", task=self.task) for i in range(labels.shape[1])]
+        raise InputError("The labelled train split is empty. Give it at least one sample.")
+
+    def labelled_like(self, original: "Splits") -> "Splits":
+        """This data, read with another's `ignore_label`. Loaders get its variables too."""
+        same = copy(self)
+        same.ignore_label = original.ignore_label
+        same.variables = original.variables if self.loaders else self.variables
+        return same
+
+    def labelled(self, split: Split, limit: int | None = None) -> tuple[Iterable[Any], Tensor]:
+        """`(inputs, labels)` batches, and their rows' positions in the split.
+
+        With a `limit`, they are a sample of the rows that have a label.
+        """
+        loader = self._labelled_loader(split)
+        if limit is not None and sized_len(loader) is None:
+            return self._sample(loader, split, inputs_and_labels, limit)
+        labels = self.labels(split)
+        if limit is None:
+            return _again(loader, split), torch.arange(len(labels))
+        chosen = drawn(has_label(labels, self.ignore_label).any(1), limit)
+        masks = chosen.split([len(batch) for batch in self._scan(split).labels])
+        return chosen_rows(loader, split, inputs_and_labels, masks), chosen.nonzero()[:, 0]
+
+    def labels(self, split: Split) -> Tensor:
+        """`[rows, variables]` of the whole split, checked."""
+        if not (batches := self._scan(split).labels):
+            raise InputError(f"The labelled {split} split is empty. Give it at least one sample.")
+        return check_labels(torch.cat(batches), split, self.variables, self.ignore_label)
+
+    def check_labels(self) -> None:
+        """Refuse, before any training, labels that would make a score wrong."""
+        if self.variables:
+            labels: dict[Split, Tensor] = {"train": self.labels("train"), "val": self.labels("val")}
+            refuse_minus_one(labels, self.variables, self.ignore_label)
+
+    def labelled_digest(self, *splits: Split) -> str:
+        """A hash of every input and label of these splits."""
+        digests = (digest for split in splits for digest in self._scan(split).digests)
+        return sha256("".join(digests).encode()).hexdigest()
+
+    def is_scanned(self, split: Split) -> bool:
+        """Whether the whole labelled split has been read, so that its digest costs nothing."""
+        return split in self._scans
+
+    def groups(self, split: Split) -> Sequence[str]:
+        """The group of each labelled row, such as its subject. Empty for data without groups."""
+        return self._by_row(GroupedData, "label_groups", split)
+
+    def episodes(self, split: Split) -> Sequence[int]:
+        """The episode of each labelled row. Empty for data without episodes."""
+        return self._by_row(EpisodicData, "label_episodes", split)
+
+    def units(self, split: Split, rows: Tensor) -> Units | None:
+        """The independent parts of these labelled rows, for standard errors."""
+        names: Sequence[Any]
+        if isinstance(self.datamodule, HasUnits):
+            kind, names = self.datamodule.label_units(split)
+        elif len(names := self.groups(split)):
+            kind = "groups"
+        elif len(names := self.episodes(split)):
+            kind = "episodes"
+        elif getattr(self.datamodule, "independent_rows", False):
+            return Units.of("rows", rows.numpy())
+        else:  # Rows of unknown origin may be a recording.
+            return Units.blocks(len(rows))
+        fits = len(names) == len(self.labels(split))
+        return Units.of(kind, np.asarray(names)[rows.numpy()]) if fits else None
+
+    def _by_row(self, contract: type, method: str, split: Split) -> Sequence[Any]:
+        if not isinstance(self.datamodule, contract):
+            return []
+        values = getattr(self.datamodule, method)(split)
+        if len(values) not in (0, count := sum(map(len, self._scan(split).labels))):
+            raise InputError(
+                f"{method} gives {len(values):,} entries for the {count:,} labelled rows of the "
+                f"{split} split. Give one for each row, or none."
+            )
+        return values
+
+    def _labelled_loader(self, split: Split) -> Iterable[Any]:
+        return self.loaders[split] if self.loaders else self.datamodule.labelled_batches(split)
+
+    def _scan(self, split: Split) -> _Scan:
+        if split not in self._scans:
+            own = []
+            with seeded(run_seed()):
+                for position, batch in dealt(_again(self._labelled_loader(split), split)):
+                    inputs, labels = inputs_and_labels(batch)
+                    own.append((position, labels.cpu().clone(), digest_of([inputs, labels])))
+            found = sorted(batch for part in distributed.gather_objects(own) for batch in part)
+            self._scans[split] = _Scan([b[1] for b in found], [b[2] for b in found])
+        return self._scans[split]
+
+    # Pairs and inputs
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.loaders_have_pairs if self.loaders else isinstance(self.datamodule, PairData)
+
+    def pairs(self, split: Split, count: int, parts: int = 1) -> list[Iterable[Any]]:
+        """Batches of up to `count` pairs, from each of a DataModule's contiguous parts.
+
+        Loaders have no parts, so they give one sample.
+        """
+        if self.loaders:
+            read: Read = as_pair if self.has_pairs else lambda batch: 2 * (inputs_of(batch),)
+            return [self._sample(self.loaders[split], split, read, count)[0]]
+        sizes = [(count + parts - 1 - part) // parts for part in range(parts)]
+        return [
+            _again(self.datamodule.pair_batches(split, size, (part, parts)), split)
+            for part, size in enumerate(sizes)
+            if size
+        ]
+
+    def inputs(self, split: Split, count: int) -> Iterable[Any]:
+        """Batches that start with `count` inputs in all."""
+        if self.loaders:
+            return self._sample(self.loaders[split], split, lambda b: (inputs_of(b),), count)[0]
+        return self.pairs(split, count)[0]
+
+    def pairs_digest(self, count: int) -> str:
+        """A hash of the first batch of each part of the training pairs."""
+        if count not in self._pair_digests:
+            with seeded(run_seed()):
+                parts = self.pairs("train", count, NUM_PARTS)
+                starts = (
+                    batch for part in parts for batch in islice(part, NUM_PARTS // len(parts))
+                )
+                digest = digest_of(view for batch in starts for view in as_pair(batch))
+            self._pair_digests[count] = distributed.first_value(digest)
+        return self._pair_digests[count]
+
+    def _sample(
+        self, loader: Any, split: Split, read: Read, limit: int
+    ) -> tuple[Iterable[Any], Tensor]:
+        if sized_len(loader) is None:  # It may never end.
+            sizes = sizes_of_start(loader, split, read, limit)
+            chosen = torch.arange(sum(sizes)) < limit
+            self.cut_short |= {split: limit} if not chosen.all() else {}
+        else:
+            sizes = batch_sizes(loader, split, read)
+            chosen = drawn(torch.ones(sum(sizes), dtype=torch.bool), limit)
+        return chosen_rows(loader, split, read, chosen.split(sizes)), chosen.nonzero()[:, 0]
+
+
+def _again(batches: Iterable[Any], split: Split) -> Iterable[Any]:
+    """`batches`, the same at every pass, and safe to read while training reads them too."""
+    if isinstance(batches, DataLoader):
+        check_loader(f"The {split} split's loader", batches)
+    return batches if isinstance(batches, Sequence) else one_pass(batches, split)

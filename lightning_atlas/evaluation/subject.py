@@ -1,0 +1,134 @@
+"""Running a module for measurement, without changing it."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from torch import Tensor, nn
+
+from lightning_atlas import distributed
+from lightning_atlas.contracts import inputs_of
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.gathering import gathered
+from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.evaluation.pixel_range import takes_uint8
+from lightning_atlas.evaluation.readers import Reader, representation
+from lightning_atlas.evaluation.transfer_hooks import TransferHooks
+from lightning_atlas.precision import at_least_float32, without_tf32
+from lightning_atlas.randomness import run_seed, seeded
+
+
+class Preparation:
+    """Makes of a callback's inputs what the model's own steps would get."""
+
+    def __init__(self, module: nn.Module, trainer: Trainer, data: Any) -> None:
+        self.module, self.hooks = module, TransferHooks(module, trainer, data)
+        self._takes_uint8: bool | None = None
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = self.hooks(inputs)
+        if inputs.dtype != torch.uint8 or inputs.ndim < 3:
+            return inputs
+        if self._takes_uint8 is None:
+            self._takes_uint8 = takes_uint8(self.module, inputs)
+        dtype = getattr(self.module, "dtype", torch.float32)
+        return inputs if self._takes_uint8 else inputs.to(dtype) / 255
+
+
+class Subject:
+    """Runs `module` the way its trainer would: with its hooks, device and precision."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        trainer: Trainer,
+        is_control: bool = False,
+        prepare: Preparation | None = None,
+    ) -> None:
+        self.module, self.trainer, self.is_control = module, trainer, is_control
+        self.device = trainer.strategy.root_device
+        whole = trainer.lightning_module or module  # A part gets its inputs as the whole does.
+        self.prepare = prepare or Preparation(whole, trainer, datamodule_of(trainer))
+        self.example: tuple[Reader, Tensor] | None = None
+        """A few of the first inputs that were encoded, with what was read of them."""
+
+    def call(self, function: Callable[[Tensor], Any], inputs: Tensor) -> Any:
+        """`function(inputs)` without gradients. A tensor comes back in float32 or better."""
+        with torch.no_grad():
+            inputs = self.prepare(inputs)
+            with self.trainer.precision_plugin.forward_context():
+                return at_least_float32(function(inputs))
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """The representation, `[batch, features]`, on the device."""
+        return self.encoder(representation)(inputs)
+
+    def encoder(self, read: Reader) -> Callable[[Tensor], Tensor]:
+        """Gives the `[batch, features]` that `read` takes from the module, on the device."""
+        function = read(self.module)
+
+        def encode(inputs: Tensor) -> Tensor:
+            self.example = self.example or (read, inputs[:: 1 + len(inputs) // 32].clone())
+            features = self.call(function, inputs)
+            if not isinstance(features, Tensor) or features.ndim != 2:
+                raise InputError(
+                    f"{type(self.module).__name__}.forward must return [batch, features] to be "
+                    "measured. Make it return the flattened representation."
+                )
+            return features
+
+        return encode
+
+    def encode_labelled(self, batches: Iterable[Any]) -> tuple[Tensor, Tensor]:
+        """All `(features, labels)` of `(inputs, labels, ...)` batches, in order, on the CPU.
+
+        The processes split the work, and each gets the whole result.
+        """
+        found = gathered(batches, lambda b: (self.features(inputs_of(b)), torch.as_tensor(b[1])))
+        if not found:
+            raise InputError("A labelled split is empty. Give it at least one sample.")
+        return found[0], found[1]
+
+
+@contextmanager
+def held_still(
+    module: LightningModule, trainer: Trainer, data: Any = None, is_alone: bool = False
+) -> Iterator[Subject]:
+    """Measure `module` without changing its BatchNorm statistics, modes or any random stream.
+
+    `data` is the DataModule, if the trainer has none attached. With `is_alone`, no other process
+    takes part, even if there are some.
+    """
+    modes = {layer: layer.training for layer in module.modules()}
+    prepare = Preparation(module, trainer, datamodule_of(trainer) if data is None else data)
+    in_step = nullcontext() if is_alone else _like_rank_0(module)
+    # `validate` and `test` run in inference mode, whose tensors cannot train a probe.
+    with torch.inference_mode(False), torch.no_grad(), without_tf32(), in_step, seeded(run_seed()):
+        try:
+            yield Subject(module.eval(), trainer, prepare=prepare)
+        finally:
+            for layer, training in modes.items():
+                layer.training = training
+
+
+@contextmanager
+def _like_rank_0(module: nn.Module) -> Iterator[None]:
+    """Take the first process's seed and BatchNorm statistics, so that all measure one model.
+
+    Many scripts seed each process differently, and only SyncBatchNorm keeps statistics alike.
+    """
+    with ExitStack() as restore:
+        if distributed.world_size() > 1:
+            local_seed, first_seed = run_seed(), distributed.first_value(run_seed())
+            if local_seed != first_seed:
+                restore.callback(os.environ.update, PL_GLOBAL_SEED=str(local_seed))
+                os.environ["PL_GLOBAL_SEED"] = str(first_seed)
+            for layer in module.modules():
+                if getattr(layer, "track_running_stats", False):
+                    for name, buffer in list(layer.named_buffers(recurse=False)):
+                        restore.callback(setattr, layer, name, buffer)
+                        setattr(layer, name, distributed.first_tensor(buffer))
+        yield

@@ -1,0 +1,155 @@
+"""One model on one data set: its features, and whatever is fitted to them, each computed once."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from lightning_atlas.contracts import Split, as_pair, inputs_of
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.gathering import gathered
+from lightning_atlas.evaluation.loaders import inputs_and_labels
+from lightning_atlas.evaluation.memory import Store, memory_of
+from lightning_atlas.evaluation.readers import Encoder, Reader, representation
+from lightning_atlas.evaluation.splits import Splits
+from lightning_atlas.evaluation.subject import Subject
+from lightning_atlas.precision import float64_device
+from lightning_atlas.probing.labels import check_labels
+from lightning_atlas.probing.readout import Labelled
+from lightning_atlas.randomness import run_seed, seeded
+
+T = TypeVar("T")
+_MOST_KEPT_VALUES = 2**28
+
+
+class Pairs(NamedTuple):
+    """The features of both views, and the part of the split that each pair is from."""
+
+    anchor: Tensor
+    positive: Tensor
+    part: Tensor
+
+
+@dataclass(frozen=True)
+class View:
+    """Its tensors are on the CPU. Every process gets the same, and must make the same calls."""
+
+    subject: Subject
+    data: Splits
+
+    @property
+    def module(self) -> Any:
+        return self.subject.module
+
+    @property
+    def maths_device(self) -> torch.device:
+        return float64_device(self.subject.device)
+
+    def once(self, key: Hashable, compute: Callable[[], T], lasting: bool = False) -> T:
+        """`compute()`, unless it is known for these weights.
+
+        A `lasting` result serves later calls of the Trainer too, so its key must identify the data.
+        """
+        results = self._store.lasting if lasting else self._store.passing
+        key = key if lasting else (key, self.data.key, self.data.ignore_label)
+        if key not in results:
+            with seeded(run_seed()):  # It must not matter which callback asks first.
+                results[key] = compute()
+        return results[key]
+
+    def known(self, key: Hashable) -> Any:
+        """A lasting result, or None."""
+        return self._store.lasting.get(key)
+
+    def labelled(self, split: Split, read: Reader = representation) -> Labelled:
+        """The whole split. It is kept for other callbacks, unless it is very large."""
+        labels, key = self.data.labels(split), (self.data.labelled_digest(split), read)
+        if (features := self._store.lasting.get(key)) is None:
+            features = self._encode_labelled(self.data.labelled(split)[0], read)[0]
+            if features.numel() <= _MOST_KEPT_VALUES:
+                self._store.lasting[key] = features
+        return Labelled(features, labels)
+
+    def sample(
+        self, split: Split, limit: int, read: Reader = representation
+    ) -> tuple[Labelled, Tensor]:
+        """Up to `limit` labelled rows, and their positions in the split."""
+
+        def compute() -> tuple[Labelled, Tensor]:
+            batches, rows = self.data.labelled(split, limit)
+            if self.data.is_scanned(split):
+                features = self._store.lasting.get((self.data.labelled_digest(split), read))
+                if features is not None:
+                    return Labelled(features[rows], self.data.labels(split)[rows]), rows
+            features, labels = self._encode_labelled(batches, read)
+            labels = check_labels(labels, split, self.data.variables, self.data.ignore_label)
+            return Labelled(features, labels), rows
+
+        return self.once(("sample", split, limit, read), compute)
+
+    def pairs(self, split: Split, count: int, parts: int, read: Reader = representation) -> Pairs:
+        """Up to `count` pairs from `parts` disjoint parts. Those of a loader take turns."""
+        encode = self.subject.encoder(read)
+        if not getattr(self.data.datamodule, "symmetric_pairs", True):
+            encode = _each_input_once(encode)  # In a sequence, most inputs are in two pairs.
+        found = [
+            gathered(batches, lambda batch: [*map(encode, as_pair(batch))], first_turn=part)
+            for part, batches in enumerate(self.data.pairs(split, count, parts))
+        ]
+        found = [views for views in found if views]
+        if sum(len(anchor) for anchor, _ in found) < 2:
+            raise InputError(f"The {split} split has fewer than 2 pairs. Give it more data.")
+        anchor, positive = (_finite(torch.cat(views)) for views in zip(*found, strict=True))
+        part = torch.repeat_interleave(torch.tensor([len(views[0]) for views in found]))
+        is_one_sample = bool(self.data.loaders)
+        return Pairs(anchor, positive, torch.arange(len(part)) % parts if is_one_sample else part)
+
+    def inputs(self, split: Split, count: int) -> Tensor:
+        """The features of up to `count` inputs, which need no labels."""
+        batches = self.data.inputs(split, count)
+        return _finite(gathered(batches, lambda b: [self.subject.features(inputs_of(b))])[0])
+
+    def encoded(self, inputs: Tensor, read: Reader = representation) -> Tensor:
+        return gathered(inputs.split(512), lambda batch: [self.subject.encoder(read)(batch)])[0]
+
+    @property
+    def _store(self) -> Store:
+        return memory_of(self.subject.trainer).store(self.subject)
+
+    def _encode_labelled(self, batches: Any, read: Reader) -> tuple[Tensor, Tensor]:
+        encode = self.subject.encoder(read)
+
+        def compute(batch: Any) -> tuple[Tensor, Tensor]:
+            inputs, labels = inputs_and_labels(batch)
+            return encode(inputs), labels
+
+        if not (found := gathered(batches, compute)):
+            raise InputError("A labelled split is empty. Give it at least one sample.")
+        return _finite(found[0]), found[1]
+
+
+def _finite(features: Tensor) -> Tensor:
+    if not all(extreme.isfinite() for extreme in features.aminmax()):
+        raise InputError(
+            "The features are not all finite, so they cannot be measured. Check the inputs for "
+            "NaN, or lower the learning rate."
+        )
+    return features
+
+
+def _each_input_once(encode: Encoder) -> Encoder:
+    known: dict[bytes, Tensor] = {}
+
+    def encode_new(inputs: Tensor) -> Tensor:
+        if not inputs.is_cpu:  # Fetching them would cost more than it saves.
+            return encode(inputs)
+        rows = inputs.reshape(len(inputs), -1).contiguous().view(torch.uint8).numpy()
+        keys = [sha256(row).digest() for row in rows]
+        if new := {key: row for row, key in enumerate(keys) if key not in known}:
+            known.update(zip(new, encode(inputs[list(new.values())]).cpu(), strict=True))
+        return torch.stack([known[key] for key in keys])
+
+    return encode_new

@@ -1,0 +1,61 @@
+"""The weights that a fit started from. They are the control of every score of that fit.
+
+Our methods and our callbacks both call these functions, so any one of them is enough.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from lightning import Trainer
+from torch import Tensor, nn
+
+from lightning_atlas.storage import check_format
+
+_KEY, _FORMAT = "lightning_atlas_start", 1
+
+
+@dataclass(eq=False)
+class Start:
+    weights: dict[str, Any] | None
+    """The state dict, on the CPU. None where `untrained_copy` makes it again from a seed."""
+    folder: str | None = None
+    """Where the fit's callbacks saved their probes and bases."""
+    trainer: int | None = None
+    """The `id` of the Trainer that saw these weights."""
+
+
+_starts: WeakKeyDictionary[nn.Module, Start] = WeakKeyDictionary()
+
+
+def start_of(module: nn.Module) -> Start | None:
+    """None if no fit of this module is known."""
+    return _starts.get(module)
+
+
+def remember_start(module: nn.Module, trainer: Trainer) -> None:
+    """Call it before each training batch. It copies the weights before the first."""
+    known = _starts.get(module)
+    if trainer.global_step > 0 or (known and known.trainer == id(trainer)):
+        return
+    state = module.state_dict()
+    if not any(map(nn.parameter.is_lazy, state.values())):
+        weights = {name: _copied(value) for name, value in state.items()}
+        _starts[module] = Start(weights, trainer=id(trainer))
+
+
+def save_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
+    if start := _starts.get(module):
+        weights = None if getattr(module, "starts_from_seed", False) else start.weights
+        checkpoint[_KEY] = {"format": _FORMAT, "weights": weights, "folder": start.folder}
+
+
+def load_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
+    _starts.pop(module, None)
+    if stored := checkpoint.get(_KEY):
+        check_format(stored.get("format"), _FORMAT, "The checkpoint's starting weights")
+        _starts[module] = Start(stored["weights"], stored["folder"])
+
+
+def _copied(value: Any) -> Any:
+    return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
