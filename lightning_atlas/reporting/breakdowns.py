@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from math import nan
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lightning_atlas.reporting.scores import score_table
-from lightning_atlas.reporting.style import CONTROL, LEARNED, as_text, as_tick, new_figure
+from lightning_atlas.reporting.style import CONTROL, LEARNED, Figure, as_text, as_tick, new_figure
 from lightning_atlas.reporting.tables import Table, column_names
 from lightning_atlas.results import Result, Row, Score
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Breakdown(NamedTuple):
@@ -28,7 +25,7 @@ class Breakdown(NamedTuple):
     def table(self) -> Table:
         return score_table(self.title, self.labels, self.rows, self.control)
 
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         """A bar for each row, above its control's."""
         figure, axes = new_figure(size=(4.8, 1.3 + 0.36 * len(self.rows)))
         places, scores = range(len(self.rows)), self.rows.values()

@@ -8,107 +8,78 @@ from wandb_workspaces.workspaces import Section, Workspace, WorkspaceSettings
 _STEP = "trainer/global_step"
 
 
+def _with_control(split: str, metric: str) -> list[str]:
+    return [f"{split}/{metric}", f"{split}/untrained/{metric}"]
+
+
+def _probe(split: str, probe: str, score: str) -> list[str]:
+    return [*_with_control(split, f"{probe}/{score}"), f"{split}/majority/{score}"]
+
+
+_TERMS = [f"train/loss/{term}" for term in ("global_local", "local_local", "membership")]
+_EIGENVALUES = [f"val/spectrum/eigenvalue_{number:02}" for number in range(2, 9)]
+# Each section's panels: the kind, the title, and the keys that it reads.
+_SECTIONS = {
+    "Training": [
+        ("lines", "Loss", ["train/loss", "val/loss"]),
+        ("lines", "Terms of DIM-UA's loss", _TERMS),
+    ],
+    "Probes against their controls": [
+        ("bars", "Probe F1, test", _probe("test", "probe", "f1")),
+        ("bars", "Whitened probe F1, test", _probe("test", "whitened_probe", "f1")),
+        ("bars", "Probe accuracy, test", _probe("test", "probe", "accuracy")),
+        ("lines", "Probe F1, validation", _probe("val", "probe", "f1")),
+        ("lines", "Whitened probe F1, validation", _probe("val", "whitened_probe", "f1")),
+        ("table", "Every variable", ["tables/probe"]),
+    ],
+    "Atlas": [
+        ("lines", "Membership entropy", _with_control("val", "atlas/entropy")),
+        ("lines", "Charts in use", _with_control("val", "atlas/charts_in_use")),
+        ("lines", "Share of dead units", _with_control("val", "atlas/dead_units")),
+        ("figure", "Chart usage", ["figures/chart_usage"]),
+    ],
+    "Spectrum": [
+        ("lines", "Leading eigenvalues, after the constant's", _EIGENVALUES),
+        ("lines", "Mean held-out eigenvalue", _with_control("val", "spectrum/held_out_mean")),
+        ("lines", "Largest residual of Eq. 4", _with_control("val", "discrepancy/max_residual")),
+        ("figure", "Eigenvalues", ["figures/spectrum_eigenvalues"]),
+        ("figure", "Discrepancy against its prediction", ["figures/discrepancy"]),
+        ("figure", "Inputs at each function's extremes", ["figures/spectrum_extremes"]),
+    ],
+    "Spectrum against the truth, where it is known": [
+        ("lines", "Alignment", _with_control("val", "spectrum/alignment")),
+        ("lines", "Eigenvalue error", _with_control("val", "spectrum/eigenvalue_error")),
+        ("figure", "Learned and true eigenfunctions", ["figures/spectrum_eigenfunctions"]),
+    ],
+}
+
+
 def build_workspace(entity: str, project: str, name: str) -> Workspace:
-    sections = {
-        "Training": _training(),
-        "Probes against their controls": _probes(),
-        "Atlas": _atlas(),
-        "Spectrum": _spectrum(),
-        "Spectrum against the truth, where it is known": _truth(),
-    }
+    sections = [
+        Section(name=title, panels=[_panel(*panel) for panel in own], is_open=True)
+        for title, own in _SECTIONS.items()
+    ]
+    settings = WorkspaceSettings(x_axis=_STEP)
     return Workspace(
-        entity=entity,
-        project=project,
-        name=name,
-        sections=[Section(name=key, panels=plots, is_open=True) for key, plots in sections.items()],
-        settings=WorkspaceSettings(x_axis=_STEP),
+        entity=entity, project=project, name=name, sections=sections, settings=settings
     )
 
 
 def outline(workspace: Workspace) -> str:
     """Each section, its panels, and the keys that each panel reads."""
     lines = [f"{workspace.name} ({workspace.entity}/{workspace.project})"]
-    for section in workspace.sections:
-        lines += ["", section.name]
-        for panel in section.panels:
-            kind, keys = _kind_and_keys(panel)
-            lines.append(f"  {getattr(panel, 'title', 'Every row')} ({kind})")
-            lines += [f"    {key}" for key in keys]
+    for section, own in _SECTIONS.items():
+        lines += ["", section]
+        for kind, title, keys in own:
+            lines += [f"  {title} ({kind})", *(f"    {key}" for key in keys)]
     return "\n".join(lines)
 
 
-def _training() -> list[Any]:
-    terms = ("global_local", "local_local", "membership")
-    return [
-        _lines("Loss", "train/loss", "val/loss"),
-        _lines("Terms of DIM-UA's loss", *(f"train/loss/{term}" for term in terms)),
-    ]
-
-
-def _probes() -> list[Any]:
-    def scores(split: str, probe: str, score: str) -> list[str]:
-        return [*_with_control(split, f"{probe}/{score}"), f"{split}/majority/{score}"]
-
-    return [
-        _bars("Probe F1, test", *scores("test", "probe", "f1")),
-        _bars("Whitened probe F1, test", *scores("test", "whitened_probe", "f1")),
-        _bars("Probe accuracy, test", *scores("test", "probe", "accuracy")),
-        _lines("Probe F1, validation", *scores("val", "probe", "f1")),
-        _lines("Whitened probe F1, validation", *scores("val", "whitened_probe", "f1")),
-        panels.WeavePanelSummaryTable(table_name="tables/probe"),
-    ]
-
-
-def _atlas() -> list[Any]:
-    return [
-        _lines("Membership entropy", *_with_control("val", "atlas/entropy")),
-        _lines("Charts in use", *_with_control("val", "atlas/charts_in_use")),
-        _lines("Share of dead units", *_with_control("val", "atlas/dead_units")),
-        _figure("Chart usage", "chart_usage"),
-    ]
-
-
-def _spectrum() -> list[Any]:
-    leading = [f"val/spectrum/eigenvalue_{number:02}" for number in range(2, 9)]
-    return [
-        _lines("Leading eigenvalues, after the constant's", *leading),
-        _lines("Mean held-out eigenvalue", *_with_control("val", "spectrum/held_out_mean")),
-        _lines("Largest residual of Eq. 4", *_with_control("val", "discrepancy/max_residual")),
-        _figure("Eigenvalues", "spectrum_eigenvalues"),
-        _figure("Discrepancy against its prediction", "discrepancy"),
-        _figure("Inputs at each function's extremes", "spectrum_extremes"),
-    ]
-
-
-def _truth() -> list[Any]:
-    return [
-        _lines("Alignment", *_with_control("val", "spectrum/alignment")),
-        _lines("Eigenvalue error", *_with_control("val", "spectrum/eigenvalue_error")),
-        _figure("Learned and true eigenfunctions", "spectrum_eigenfunctions"),
-    ]
-
-
-def _with_control(split: str, metric: str) -> list[str]:
-    return [f"{split}/{metric}", f"{split}/untrained/{metric}"]
-
-
-def _lines(title: str, *metrics: str) -> panels.LinePlot:
-    return panels.LinePlot(title=title, x=_STEP, y=list(metrics), title_x="step")
-
-
-def _bars(title: str, *metrics: str) -> panels.BarPlot:
-    return panels.BarPlot(title=title, metrics=list(metrics), range_x=(0, 1))
-
-
-def _figure(title: str, name: str) -> panels.MediaBrowser:
-    return panels.MediaBrowser(title=title, media_keys=[f"figures/{name}"])
-
-
-def _kind_and_keys(panel: Any) -> tuple[str, list[Any]]:
-    if isinstance(panel, panels.LinePlot):
-        return "lines", panel.y
-    if isinstance(panel, panels.BarPlot):
-        return "bars", panel.metrics
-    if isinstance(panel, panels.MediaBrowser):
-        return "figure", panel.media_keys
-    return "table", [panel.table_name]
+def _panel(kind: str, title: str, keys: list[Any]) -> Any:
+    if kind == "lines":
+        return panels.LinePlot(title=title, x=_STEP, y=keys, title_x="step")
+    if kind == "bars":
+        return panels.BarPlot(title=title, metrics=keys, range_x=(0, 1))
+    if kind == "figure":
+        return panels.MediaBrowser(title=title, media_keys=keys)
+    return panels.WeavePanelSummaryTable(table_name=keys[0])

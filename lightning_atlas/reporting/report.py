@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import yaml
 
@@ -29,13 +28,11 @@ from lightning_atlas.reporting.scores import (
     published_scores,
     score_table,
 )
+from lightning_atlas.reporting.style import Figure
 from lightning_atlas.reporting.tables import Table, cell, plain_table
 from lightning_atlas.results import Result, Score
 from lightning_atlas.runs.record import REPORT_NAME, RunRecord
 from lightning_atlas.storage import atomic_path
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_DRAWN_SCORES, _MOST_BARS = 2, 24
 
@@ -61,7 +58,7 @@ class _Figures:
         path = self.unused.pop(name, None)
         return picture(path.read_bytes(), caption) if path else []
 
-    def add(self, title: str, figure: "Figure", caption: str) -> list[Picture]:
+    def add(self, title: str, figure: Figure, caption: str) -> list[Picture]:
         name = re.sub(r"[^\w-]", "_", title)
         self.unused[name] = save_figure(figure, self.folder, name, self.figure_format)
         self.drawn.append(name)

@@ -5,7 +5,9 @@ from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure as Figure
+else:
+    Figure = Any  # Matplotlib is slow to import, and many programs never draw.
 
 # Okabe and Ito's colour-blind-safe palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -21,9 +23,9 @@ _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 def new_figure(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.5, 3.6), **options: Any
-) -> tuple["Figure", Any]:
+) -> tuple[Figure, Any]:
     """A figure and its axes, as `pyplot.subplots` returns them. `size` is in inches."""
-    from matplotlib.figure import Figure  # Slow to import, and many programs never draw.
+    from matplotlib.figure import Figure
 
     figure = Figure(figsize=size, dpi=DPI, layout="constrained")
     axes = figure.subplots(rows, columns, **options)
@@ -43,11 +45,11 @@ def as_tick(label: str) -> str:
     return as_text(label if len(label) <= _LONGEST_TICK else f"{label[:_LONGEST_TICK]}…")
 
 
-def png_bytes(figure: "Figure") -> bytes:
+def png_bytes(figure: Figure) -> bytes:
     return figure_bytes(figure, "png")
 
 
-def figure_bytes(figure: "Figure", figure_format: str) -> bytes:
+def figure_bytes(figure: Figure, figure_format: str) -> bytes:
     """The figure in one of `FIGURE_FORMATS`, with the same bytes every time."""
     from matplotlib import rc_context
 

@@ -9,8 +9,7 @@ from typing import Any
 
 from lightning_atlas.data.history.inventory import FORMAT, HISTORY_KEY, Entry, fingerprint
 from lightning_atlas.errors import InputError
-from lightning_atlas.reporting.summary import read_summary
-from lightning_atlas.runs.resume import RUN_KEY
+from lightning_atlas.runs.record import RUN_KEY, SUMMARY_NAME
 from lightning_atlas.storage import load_tensors
 
 
@@ -30,8 +29,8 @@ def history_of(path: str | Path | None) -> list[Entry]:
             facts |= (settings.get("data") or {}).get("init_args", {})
             if facts.get("seed") is None:
                 facts["seed"] = settings.get("seed_everything")
-        with suppress(InputError, OSError):
-            summary = read_summary(Path(path).resolve().parent.parent)
+        with suppress(OSError, ValueError, KeyError):
+            summary = json.loads((Path(path).resolve().parent.parent / SUMMARY_NAME).read_bytes())
             facts |= summary["data"]
             if facts.get("seed") is None:
                 facts["seed"] = summary["seed"]

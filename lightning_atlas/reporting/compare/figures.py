@@ -1,23 +1,20 @@
 """Figures that compare groups of runs on one score."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightning_atlas.reporting.compare.columns import Column, Sample
 from lightning_atlas.reporting.compare.groups import Group, grouped
 from lightning_atlas.reporting.compare.sections import Section
-from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_text, new_figure
+from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, Figure, as_text, new_figure
 from lightning_atlas.reporting.tables import shortened
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LONGEST_LABEL, _MOST_ROWS = 70, 64
 _LOG_SCALE_RATIO, _LEAST_SPAN = 100, 0.2
 _WIDTH_KEYS, _FEWEST_WIDTHS = ("model.chart_dim", "model.feature_dim"), 3
 
 
-def figures_of(section: Section, most: int | None = None) -> Iterator[tuple[Column, "Figure", str]]:
+def figures_of(section: Section, most: int | None = None) -> Iterator[tuple[Column, Figure, str]]:
     """The figure and caption of the first `most` scores, and of their paired differences."""
     pooled = {group.label for group in section.groups if group.is_pooled}
     means = [group for group in section.groups if group.is_pooled or group.label not in pooled]
@@ -38,7 +35,7 @@ def figures_of(section: Section, most: int | None = None) -> Iterator[tuple[Colu
         yield first, figure, " ".join([f"{first.heading}.", *section.notes(columns), key]).rstrip()
 
 
-def _rows_figure(groups: list[Group], columns: Sequence[Column], has_intervals: bool) -> "Figure":
+def _rows_figure(groups: list[Group], columns: Sequence[Column], has_intervals: bool) -> Figure:
     """A row for each group, with the trained model above its control."""
     labels = [_label(sample, columns[0]) for g in groups if (sample := columns[0].sample(g))]
     longest = max(len(line) for label in labels for line in label.splitlines())
@@ -84,7 +81,7 @@ def _width_series(groups: list[Group]) -> list[list[Group]]:
 
 def _width_figure(
     series: list[list[Group]], columns: Sequence[Column], has_intervals: bool
-) -> "Figure":
+) -> Figure:
     """The score against the units of all charts together, as in the DIM-UA paper."""
     figure, axes = new_figure(size=(6.2, 3.8 + 0.2 * len(series)))
     for groups, colour, marker in zip(series, COLOURS, "os^Dv<>", strict=False):

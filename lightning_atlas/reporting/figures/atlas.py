@@ -1,23 +1,18 @@
 """Figures of an atlas."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_tick, new_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, Figure, as_tick, new_figure
 
 SAMPLES_PER_CHART = 6
 _MOST_CHARTS, _MOST_CHANNELS, _MOST_GROUPS = 16, 4, 60
 
 
-def chart_usage_figure(
-    usage: Tensor, untrained_usage: Tensor, samples: Sequence[Tensor]
-) -> "Figure":
+def chart_usage_figure(usage: Tensor, untrained_usage: Tensor, samples: Sequence[Tensor]) -> Figure:
     """A row for each chart: its share of the inputs, and `samples[chart]`, some of those inputs."""
     charts = sorted(usage.argsort(descending=True, stable=True)[:_MOST_CHARTS].tolist())
     figure, axes = new_figure(
@@ -55,7 +50,7 @@ def chart_usage_figure(
     return figure
 
 
-def charts_by_group_figure(rows: list[dict[str, Any]]) -> "Figure":
+def charts_by_group_figure(rows: list[dict[str, Any]]) -> Figure:
     """A heat map of groups by charts, beside the control's, from AtlasMonitor's table."""
     shown = rows[-_MOST_GROUPS:]  # The held-out groups are last.
     count = sum(name.startswith("chart_") for name in rows[0])

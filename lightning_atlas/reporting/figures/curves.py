@@ -2,12 +2,8 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING
 
-from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_text, new_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, Figure, as_text, new_figure
 
 History = dict[str, dict[int, float]]
 
@@ -16,7 +12,7 @@ _MOST_POINTS, _MOST_MARKED = 500, 30
 _TERM = "train/loss/"
 
 
-def loss_figure(history: History) -> "Figure":
+def loss_figure(history: History) -> Figure:
     figure, axes = new_figure(size=_SIZE)
     if training := history.get("train/loss"):
         axes.plot(*_thinned(training), _style(training), color=LEARNED, lw=1, label="Training")
@@ -29,7 +25,7 @@ def loss_terms(history: History) -> History:
     return {name.removeprefix(_TERM): c for name, c in history.items() if name.startswith(_TERM)}
 
 
-def terms_figure(terms: History) -> "Figure":
+def terms_figure(terms: History) -> Figure:
     figure, axes = new_figure(size=_SIZE)
     colours = COLOURS[2:]  # Skip the colours of the model and its control.
     for index, (name, curve) in enumerate(terms.items()):
@@ -40,7 +36,7 @@ def terms_figure(terms: History) -> "Figure":
     return _labelled(figure, "Term of the training loss")
 
 
-def validation_figure(history: History, metric: str) -> "Figure":
+def validation_figure(history: History, metric: str) -> Figure:
     figure, axes = new_figure(size=_SIZE)
     curve = history[f"val/{metric}"]
     axes.plot(*_thinned(curve), _style(curve), color=LEARNED, ms=8, label="Trained")
@@ -49,7 +45,7 @@ def validation_figure(history: History, metric: str) -> "Figure":
     return _labelled(figure, as_text(f"val/{metric}"))
 
 
-def _labelled(figure: "Figure", quantity: str) -> "Figure":
+def _labelled(figure: Figure, quantity: str) -> Figure:
     (axes,) = figure.axes
     axes.set(xlabel="Training step", ylabel=quantity, xlim=(0, None))
     axes.locator_params(axis="x", integer=True, nbins=6)

@@ -1,20 +1,17 @@
 """The figure of a learned filter bank."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from lightning_atlas.probing.patterns import Bands
-from lightning_atlas.reporting.style import CONTROL, LEARNED, as_text, as_tick, new_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from lightning_atlas.reporting.style import CONTROL, LEARNED, Figure, as_text, as_tick, new_figure
 
 _MOST_CHANNELS = 32
 _POINTS = 2000
 
 
-def filters_figure(bands: Bands, control: Bands | None, channels: list[str]) -> "Figure":
+def filters_figure(bands: Bands, control: Bands | None, channels: list[str]) -> Figure:
     """Above, the bands' weight over frequency. Below, the patterns of the leading bands."""
     leading = sorted(bands.leading, key=lambda band: float(bands.centres[band]))
     strength = bands.patterns[leading].abs().amax(0)

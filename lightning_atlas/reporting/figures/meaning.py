@@ -1,13 +1,10 @@
 """Figures of what the eigenfunctions say about the labels, drawn from the run's tables."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, as_tick, new_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, Figure, as_tick, new_figure
 
 Row = dict[str, Any]
 
@@ -37,7 +34,7 @@ def by_label(rows: list[Row], column: str) -> dict[str, list[float]]:
     return values
 
 
-def shares_figure(rows: list[Row], share: str) -> "Figure":
+def shares_figure(rows: list[Row], share: str) -> Figure:
     """A heat map of labels by functions, for the model and under it for its control."""
     models = {"Trained": by_label(rows, share), "Control": by_label(rows, f"untrained_{share}")}
     labels = list(models["Trained"])[:_MOST_LABELS]
@@ -70,7 +67,7 @@ def shares_figure(rows: list[Row], share: str) -> "Figure":
     return figure
 
 
-def curve_figure(rows: list[Row]) -> "Figure":
+def curve_figure(rows: list[Row]) -> Figure:
     """The probe's score against the number of functions, from the `curve` table."""
     scores = [score for score in _CURVE_SCORES if any(row["score"] == score for row in rows)]
     figure, (panels,) = new_figure(1, len(scores), (2.4 + 3.4 * len(scores), 4.0), squeeze=False)

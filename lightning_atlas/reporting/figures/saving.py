@@ -1,18 +1,12 @@
 """Writing figures to files."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from lightning_atlas.reporting.style import figure_bytes
+from lightning_atlas.reporting.style import Figure, figure_bytes
 from lightning_atlas.storage import atomic_path
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-
-def save_figure(
-    figure: "Figure", folder: Path, name: str, figure_format: str | None = None
-) -> Path:
+def save_figure(figure: Figure, folder: Path, name: str, figure_format: str | None = None) -> Path:
     """Save a run's figure as a PNG, whose path is returned, and in `figure_format` beside it."""
     path = folder / "figures" / f"{name}.png"
     write_figure(figure, path)
@@ -21,7 +15,7 @@ def save_figure(
     return path
 
 
-def write_figure(figure: "Figure", path: Path) -> None:
+def write_figure(figure: Figure, path: Path) -> None:
     """In the format that the suffix names."""
     with atomic_path(path) as temporary:
         temporary.write_bytes(figure_bytes(figure, path.suffix[1:]))

@@ -1,6 +1,6 @@
 """Figures of a recovered spectrum. Components are counted from 1, which is the constant."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,11 +12,9 @@ from lightning_atlas.reporting.style import (
     LEARNED,
     SEQUENTIAL,
     TRUTH,
+    Figure,
     new_figure,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_CHANNELS = 3
 _POINTS: dict[str, Any] = {"linestyle": "none", "elinewidth": 1}
@@ -30,7 +28,7 @@ def eigenvalue_figure(
     control: tuple[Tensor, Tensor],
     truth: Tensor | None,
     cca: bool,
-) -> "Figure":
+) -> Figure:
     """`held_out` and `control` are eigenvalues with their standard errors."""
     figure, axes = new_figure(size=(5.5, 4.0))
     index = torch.arange(1, len(fitted) + 1)
@@ -49,7 +47,7 @@ def eigenvalue_figure(
     return figure
 
 
-def history_figure(history: dict[int, float], top: int) -> "Figure":
+def history_figure(history: dict[int, float], top: int) -> Figure:
     """Alignment by training step. Step 0 is the control."""
     figure, axes = new_figure()
     axes.plot(list(history), list(history.values()), "o-", color=LEARNED, ms=4, label="Trained")
@@ -61,7 +59,7 @@ def history_figure(history: dict[int, float], top: int) -> "Figure":
 
 def discrepancy_figure(
     learned: tuple[Tensor, Tensor, Tensor], control: tuple[Tensor, Tensor, Tensor], cca: bool
-) -> "Figure":
+) -> Figure:
     """Each holds the predicted discrepancies, the measured ones and their standard errors."""
     figure, axes = new_figure(size=(4.6, 4.0))
     axes.axline((0, 0), slope=1, color=TRUTH, linestyle="--", linewidth=1, label="Equality")
@@ -74,7 +72,7 @@ def discrepancy_figure(
     return figure
 
 
-def alignment_matrix_figure(learned: Tensor, control: Tensor) -> "Figure":
+def alignment_matrix_figure(learned: Tensor, control: Tensor) -> Figure:
     """Each is `[recovered, true]` cosines."""
     figure, panels = new_figure(1, 2, size=(7.2, 3.7), sharey=True)
     figure.set_layout_engine("compressed")
@@ -90,7 +88,7 @@ def alignment_matrix_figure(learned: Tensor, control: Tensor) -> "Figure":
     return figure
 
 
-def grid_figure(rows: dict[str, tuple[Tensor, Tensor]], p_a: Tensor) -> "Figure":
+def grid_figure(rows: dict[str, tuple[Tensor, Tensor]], p_a: Tensor) -> Figure:
     """`rows` holds, by title, eigenvalues from λ₂ on and their `[cells, functions]` values."""
     count = min(len(eigenvalues) for eigenvalues, _ in rows.values())
     size = 1.25 * count + 1.4, 1.5 * len(rows) + 0.4
@@ -112,7 +110,7 @@ def grid_figure(rows: dict[str, tuple[Tensor, Tensor]], p_a: Tensor) -> "Figure"
     return figure
 
 
-def extremes_figure(pictures: Tensor, eigenvalues: Tensor) -> "Figure":
+def extremes_figure(pictures: Tensor, eigenvalues: Tensor) -> Figure:
     """`pictures` is `[functions, 2, pictures, channels, height, width]`, from λ₂ on.
 
     The low end comes first, and each end starts with its mean input. Windows of a recording have
@@ -142,7 +140,7 @@ def extremes_figure(pictures: Tensor, eigenvalues: Tensor) -> "Figure":
     return figure
 
 
-def _extreme_windows_figure(windows: Tensor, labels: list[str]) -> "Figure":
+def _extreme_windows_figure(windows: Tensor, labels: list[str]) -> Figure:
     """A row for each function and a column for each channel, with the mean window of each tail."""
     means = windows[:, :, 0, :_MOST_CHANNELS]
     count, _, channels, _ = means.shape
