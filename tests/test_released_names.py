@@ -9,7 +9,7 @@ from lightning_atlas.runs.migrations import with_current_classes
 
 RELEASED = {
     "callbacks": "AtlasMonitor Discrepancy Eigenbasis FeatureMonitor KernelPCA LinearProbe",
-    "callbacks.base": "Measurement Metrics Subject prefixed",
+    "callbacks.base": "Measurement Metrics Subject",
     "data.atari": "AtariARIDataModule AtariARIWrapper",
     "data.atari.datamodule": "AtariARIDataModule",
     "data.base": "PairDataModule",

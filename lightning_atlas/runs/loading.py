@@ -69,9 +69,9 @@ def load_run(
     )
     content = load_tensors(path)
     saved = record_in(content, path)
-    record = finished if finished.config else saved
-    precision = record.hardware.get("precision", record.config.get("trainer", {}).get("precision"))
-    if "fast_path" in record.hardware:  # Only its training steps had a lower precision.
+    record, hardware = saved if saved.config else finished, finished.hardware | saved.hardware
+    precision = hardware.get("precision", record.config.get("trainer", {}).get("precision"))
+    if "fast_path" in hardware:  # Only its training steps had a lower precision.
         precision = "32-true"
 
     with seeded(0), warnings.catch_warnings():
@@ -90,7 +90,7 @@ def load_run(
         )
         warnings.warn(message, AtlasWarning, stacklevel=2)
     raw_model = RawModel(model, prepares, precision, FarInputs(path, model)).eval()
-    basis_path = _find_basis(folder, record)
+    basis_path = _find_basis(folder, finished if finished.config else saved)
     basis = matching_basis(basis_path, model, "The run gets no basis.") if basis_path else None
     raw_basis = Eigenbasis(raw_model, basis.spectrum, basis.features).eval() if basis else None
     return SavedRun(folder, raw_model, raw_basis, finished.metrics)

@@ -78,7 +78,7 @@ def of_summary(old: Stored, folder: Path) -> Stored:
 
 def of_checkpoint(checkpoint: Mapping[str, Any]) -> Stored:
     old, steps = checkpoint[RUN_KEY], checkpoint.get("global_step")
-    budget = checkpoint.get("callbacks", {}).get("RunRecord", {}) | {"steps": steps}
+    budget = checkpoint.get("callbacks", {}).get("RunRecord", {})
     return _of_run(old, old["settings"], steps) | {"budget": budget}
 
 
@@ -108,8 +108,8 @@ def _of_run(old: Stored, config: Stored, steps: int | None) -> Stored:
     def stage(stored: Stored) -> Stage:
         settings = stored.get("settings", {})  # It left out those that were null, or were added.
         if "arguments" in stored:  # From Python. What was not a number is a digest there.
-            arguments = stored["arguments"].items()
-            settings = present.settings | {k: v for k, v in arguments if k in present.settings}
+            given, scored = stored["arguments"], old["scored_on"]["arguments"]
+            settings = given | present.settings | dict(given.items() - scored.items())
         elif settings:
             blank = {k: "false" if k == "model.specialise" else "null" for k in present.settings}
             settings = blank | with_current_classes(settings)

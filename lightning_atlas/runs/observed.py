@@ -58,7 +58,7 @@ def of_data(data: object | None) -> dict[str, Any]:
     """Only the constructor's arguments say which data it is: `setup` may change the rest."""
     if data is None:
         return {}
-    attributes = None if _is_ours(data) else digest(plain(data))
+    attributes = None if _is_ours(type(data)) else digest(plain(data))
     return {"data": described(data, only_arguments=True), "data_attributes": attributes}
 
 
@@ -70,8 +70,8 @@ def stage_of(config: Mapping[str, Any], data: object | None) -> Stage:
 
 def described(value: object, only_arguments: bool = False) -> dict[str, Any]:
     """An object's class, its readable attributes, and a digest of its other public ones."""
-    is_ours, attributes = _is_ours(value), dict(getattr(value, "__dict__", {}))
-    if only_arguments or is_ours:
+    is_ours, attributes = _is_ours(type(value)), dict(getattr(value, "__dict__", {}))
+    if only_arguments or any(map(_is_ours, type(value).__mro__)):
         names = inspect.signature(type(value).__init__).parameters
         given = dict(getattr(value, "hparams", {})) | attributes
         attributes = {name: given[name] for name in names if name in given}
@@ -120,8 +120,8 @@ def digest(settings: Any) -> str:
     return sha256(json.dumps(settings, default=str).encode()).hexdigest()[:8]
 
 
-def _is_ours(value: object) -> bool:
-    return type(value).__module__.startswith("lightning_atlas.")
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("lightning_atlas.")
 
 
 def _is_plain(value: object) -> bool:

@@ -43,7 +43,8 @@ class Stage:
 
     def other_data(self, other: "Stage") -> str | None:
         """This stage's data in words, or None if `other` has the same data."""
-        details = self._differences(other, _chooses_data)
+        has_same_class = self.settings.get("data") == other.settings.get("data")
+        details = self._differences(other, _chooses_data) if has_same_class else []
         is_same = has_same_name = self.data == other.data
         if self.fingerprint and other.fingerprint:  # Files can be moved, or edited in place.
             is_same = self.fingerprint == other.fingerprint
@@ -58,7 +59,7 @@ class Stage:
         return self._differences(other, lambda key: key.startswith(_CHANGES_TRAINING))
 
     def _differences(self, other: "Stage", matters: Callable[[str], bool]) -> list[str]:
-        """A setting that one side lacks belongs to another class, or to another release."""
+        """A setting that one side lacks came or went with a release."""
         shared = sorted(filter(matters, self.settings.keys() & other.settings.keys()))
         return [f"{k}={self.settings[k]}" for k in shared if self.settings[k] != other.settings[k]]
 
@@ -96,4 +97,4 @@ class Training:
 
 
 def _chooses_data(key: str) -> bool:
-    return key.partition(".")[0] == "data" and key not in _KEEPS_DATA
+    return key.startswith("data.") and key not in _KEEPS_DATA

@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning_atlas.contracts import Benchmark, Split
 from lightning_atlas.results import Result, Score
-from lightning_atlas.runs.provenance import Stage, Training
+from lightning_atlas.runs.provenance import UNKNOWN_DATA, Stage, Training
 
 RECORD_FORMAT = 2
 SUMMARY_NAME, REPORT_NAME = "summary.json", "report.html"
@@ -104,6 +104,12 @@ class RunRecord:
     def trained_on(self) -> str | None:
         """The training data in words, or None if that is just the scored data."""
         return self.training.data_other_than(self.scored_on)
+
+    @property
+    def ended_on_other_data(self) -> bool:
+        """Whether training is known to have ended on other data than the scored."""
+        others = [stage.other_data(self.scored_on) for stage in self.training.stages[-1:]]
+        return any(name not in (None, UNKNOWN_DATA) for name in others)
 
     @property
     def is_transferred(self) -> bool:

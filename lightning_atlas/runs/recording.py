@@ -73,8 +73,6 @@ def add_findings(record: RunRecord, trainer: Any) -> None:
     module, data = trainer.lightning_module, datamodule_of(trainer)
     parts = [data, *module.modules(), trainer, trainer.precision_plugin, *trainer.callbacks]
     warnings = [message for part in parts for message in warnings_of(part)]
-    if broken := sorted(metrics.keys() - record.metrics.keys()):
-        warnings.append(f"Not finite, and left out of the summary: {', '.join(broken)}.")
     record.run_warnings = list(dict.fromkeys(record.run_warnings + warnings))
     if isinstance(notes := getattr(module, "notes", None), list):
         record.run_notes = list(dict.fromkeys([*record.run_notes, *map(str, notes)]))
@@ -100,6 +98,13 @@ def add_facts(record: RunRecord, trainer: Any) -> None:
     }
     if fast_path := fast_path_of(trainer):
         record.hardware["fast_path"] = ", ".join(sorted(fast_path.in_use)) or "none"
+
+
+def warn_of_missing_metrics(record: RunRecord, trainer: Any) -> None:
+    if names := ", ".join(
+        sorted(_numbers(trainer.callback_metrics).keys() - record.metrics.keys())
+    ):
+        record.run_warnings.append(f"Not finite, and left out of the summary: {names}.")
 
 
 def saves_result(trainer: Any) -> bool:

@@ -134,7 +134,7 @@ class Rooted(LightningDataModule):
 def test_no_call_writes_over_earlier_results(make_trainer, tmp_path, has_report):
     def trainer():
         probe = LinearProbe(["whitened"], **loaders())
-        return make_trainer(max_steps=2, callbacks=[probe, *[RunReport()] * has_report])
+        return make_trainer(max_epochs=1, callbacks=[probe, *[RunReport()] * has_report])
 
     model, first = Classifier(), trainer()
     first.fit(model, Rooted("a"))
@@ -150,7 +150,7 @@ def test_no_call_writes_over_earlier_results(make_trainer, tmp_path, has_report)
     if has_report:
         on_b, on_a = (load_record(tmp_path / name) for name in ("test_2", "test_3"))
         assert (bool(on_b.trained_on), on_a.trained_on) == (True, None)
-        assert (on_b.budget.steps, list(on_b.results)) == (2, ["test"])
+        assert (on_b.budget.steps, list(on_b.results)) == (8, ["test"])
         assert load_record(tmp_path / "fit_2").split == "test"
 
 
@@ -240,7 +240,7 @@ def test_only_seeds_of_one_experiment_share_a_row(make_trainer, tmp_path, capsys
 @pytest.mark.usefixtures("no_pages")
 @pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
 def test_seeds_of_our_method_on_our_data_share_a_row(make_trainer, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(KernelPCA, "draw_figures", lambda *_: None)
+    monkeypatch.setattr(KernelPCA, "draw", lambda *_: None)
     for seed in (0, 1):
         seed_everything(seed, verbose=False)
         model, data = KernelContrastive(), RegionsDataModule(batch_size=16)
@@ -290,7 +290,7 @@ def test_a_collapsed_atlas_is_printed_or_warned_of(make_trainer, capsys, monkeyp
         trainer.fit(model, Labelled())
         trainer.test(model, Labelled(), verbose=False)
     warned = sum("collapsed to one chart" in str(warning.message) for warning in caught)
-    printed = capsys.readouterr().out.count("collapsed to one chart")
+    printed = " ".join(capsys.readouterr().out.split()).count("collapsed to one chart")
     assert (printed, warned) == ((2, 0) if has_report else (0, 1))
 
 

@@ -66,7 +66,8 @@ def test_a_stored_checkpoint_and_its_basis_load_in_python():
 
 def test_a_stored_run_is_reported(samples, capsys):
     assert main(["report", "run"]) == 0
-    assert f"{summary(samples / 'run')['metrics']['test/loss']:.3f}"[1:] in capsys.readouterr().out
+    mean = summary(samples / "run")["metrics"]["test/spectrum/held_out_mean"]
+    assert f"{mean:.3f}" in capsys.readouterr().out
 
 
 def test_a_summary_from_a_later_release_is_refused_by_name(samples):

@@ -199,14 +199,15 @@ def test_nothing_that_a_folder_names_is_imported(class_path, tmp_path, monkeypat
     folder = shutil.copytree(RELEASED / "run", tmp_path / "run")
     (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
     monkeypatch.syspath_prepend(tmp_path)
-    config = yaml.safe_load((folder / "config.yaml").read_text())
+    checkpoint = torch.load(folder / "checkpoints/last.ckpt")
+    config = checkpoint["lightning_atlas_run"]["settings"]
     for part in (config["data"], config["model"], config["trainer"]["callbacks"][0]):
         part["class_path"] = class_path
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    torch.save(checkpoint, folder / "checkpoints/last.ckpt")
     with pytest.raises(InputError, match="as `data=`"):
         load_run(folder).transform(SIGNAL)
     assert load_run(folder, data=SequenceDataModule(window=4)).transform(SIGNAL).shape[1] == 6
-    checkpoint = torch.load(folder / "checkpoints/last.ckpt")
     checkpoint["lightning_atlas"]["class_path"] = class_path
     torch.save(checkpoint, folder / "checkpoints/last.ckpt")
     with pytest.raises(InputError, match="as `model=`"):
