@@ -13,12 +13,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from lightning_atlas.data.atari.published import published_f1
+from lightning_atlas.data.atari.published import atari_benchmark, published_f1
 from lightning_atlas.probing.intervals import mean_interval
 from lightning_atlas.reporting import tables
-from lightning_atlas.reporting.closing_table import CHANGED_SINCE_2019
+from lightning_atlas.reporting.compare.runs import find_runs
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, TRUTH, new_figure, png_bytes
-from lightning_atlas.runs.finished import find_runs
 
 DOCS = Path(__file__).parent.parent / "docs"
 RUNS, CURVE = DOCS / "results" / "atari.csv", DOCS / "results" / "atari_curve.csv"
@@ -26,6 +25,8 @@ TUNED_ON = ("boxing", "mspacman", "pong", "spaceinvaders")
 BY_EPISODE = "f1_by_episode"
 COMPARED_ON = ("pong", "boxing", "freeway")
 PAPERS = ("dim_ua", "st_dim")
+UNCAPPED = ("atari_best", "atari_fast")
+"""Only these have the benchmark's full probe, and may stand beside published scores."""
 SEEDS = (0, 1, 2)
 EQUAL_BUDGET = {
     "DIM-UA 4×4096": ("dim_ua", ""),
@@ -37,7 +38,7 @@ EQUAL_BUDGET = {
 }
 DEFAULT_SIZES = {"dim_ua": (4, 4096), "st_dim": (1, 256), "st_dim_wide": (1, 16384)}
 SCALING_UNITS = (512, 2048, 16384)
-PROBES = {BY_EPISODE: "The benchmark's probe", f"whitened_{BY_EPISODE}": "On whitened features"}
+PROBES = {BY_EPISODE: "The benchmark's probe, capped", f"whitened_{BY_EPISODE}": "Whitened, capped"}
 
 Row = dict[str, Any]
 
@@ -91,7 +92,7 @@ def difference(first: dict[str, float], second: dict[str, float]) -> dict[str, f
 def headline_table() -> tables.Table:
     """Our own recipes by episode, and their differences game by game."""
     scores: dict[str, dict[str, float]] = {}
-    for recipe in ("atari_best", "atari_fast"):
+    for recipe in UNCAPPED:
         for name, prefix in ((recipe, ""), (f"{recipe}, untrained", "untrained_")):
             scores[name] = scores_of(recipe, prefix + BY_EPISODE)
     games = list(scores["atari_best"])
@@ -105,7 +106,7 @@ def headline_table() -> tables.Table:
         "All": {*games},
         "Tuned on": {*TUNED_ON},
         "Others": {*games} - {*TUNED_ON},
-        "Variables as in 2019": {*games} - {*CHANGED_SINCE_2019},
+        "Variables as in 2019": {g for g in games if not atari_benchmark(g, True).caution},
     }
     rows = [
         [name, *(with_interval(values[game] for game in own) for own in groups.values())]
@@ -133,22 +134,21 @@ def papers_table() -> tables.Table:
     return tables.Table("DIM-UA and ST-DIM by episode", header, rows)
 
 
-def games_table() -> tables.Table:
-    recipes = {name: by_game(name) for name in ("atari_best", "atari_fast", "dim_ua", "st_dim")}
-    games = list(recipes["atari_best"])
-    header, columns = ["Game"], []
-    for name, runs in recipes.items():
-        header += [f"{name}, by episode", "Whitened"]
-        columns += [(runs, score) for score in PROBES]
+def games_table(
+    title: str, recipes: Sequence[str], scores: Iterable[str], methods: Sequence[str] = ()
+) -> tables.Table:
+    """A row for each game: these scores of the recipes, and the published ones of `methods`."""
+    columns = {f"{name}, {score}": (by_game(name), score) for name in recipes for score in scores}
+    games = list(by_game(recipes[0]))
     rows = [
         [
             name,
-            *(with_control(rows_of(runs, own), score) for runs, score in columns),
-            *(f"{published(own, method):.2f}" for method in ("st_dim", "supervised")),
+            *(with_control(rows_of(runs, own), score) for runs, score in columns.values()),
+            *(f"{published(own, method):.2f}" for method in methods),
         ]
         for name, own in ({game: [game] for game in games} | {"Mean": games}).items()
     ]
-    return tables.Table("Every game", [*header, "Published ST-DIM", "Published supervised"], rows)
+    return tables.Table(title, ["Game", *columns, *(f"published {m}" for m in methods)], rows)
 
 
 def equal_budget_table() -> tables.Table:
@@ -175,14 +175,13 @@ def plot_games(axes: Any, recipe: str, score: str) -> None:
     """A line for each game, in the order of the recipe's F1."""
     runs = sorted(by_game(recipe).values(), key=lambda row: float(row[BY_EPISODE]))
     games = [row["game"] for row in runs]
-    axes.plot([published([g], "st_dim") for g in games], games, "|", color=TRUTH, ms=11, mew=2)
     axes.plot([float(row[f"untrained_{score}"]) for row in runs], games, "s", color=CONTROL, ms=5)
     axes.plot([float(row[score]) for row in runs], games, "o", color=LEARNED, ms=6)
     axes.grid(axis="y", color="0.92")
 
 
 def games_legend(figure: Any, name: str, *others: str) -> None:
-    labels = ["Published ST-DIM, by episode", f"{name}, untrained", name, *others]
+    labels = [f"{name}, untrained", name, *others]
     figure.legend(figure.axes[0].lines, labels, loc="outside upper center", ncols=4, frameon=False)
 
 
@@ -190,9 +189,10 @@ def games_figure() -> Any:
     figure, axes = new_figure(size=(8.6, 5.4))
     plot_games(axes, "atari_best", BY_EPISODE)
     games = list(by_game("atari_best"))
+    axes.plot([published([g], "st_dim") for g in games], games, "|", color=TRUTH, ms=11, mew=2)
     axes.plot([published([game], "supervised") for game in games], games, "x", color=COLOURS[2])
     axes.set(xlabel="Test F1 by episode under the benchmark's full probe", xlim=(None, 1.005))
-    games_legend(figure, "atari_best", "Published supervised")
+    games_legend(figure, "atari_best", "Published ST-DIM", "Published supervised")
     return figure
 
 
@@ -243,7 +243,7 @@ def update_curve(folder: Path) -> None:
         points += [(int(row["step"]) + 1, "val", row) for row in logged]
         for steps, prefix, row in points:
             scores = {score: row.get(f"{prefix}/probe/{score}") for score in ("f1", BY_EPISODE)}
-            new.append({"recipe": run.summary["recipe"], "game": run.data, "steps": steps} | scores)
+            new.append({"recipe": run.record.recipe, "game": run.data, "steps": steps} | scores)
     kept = [row for row in read(CURVE) if row["recipe"] not in {own["recipe"] for own in new}]
     CURVE.write_text(tables.as_csv(kept + new), "utf-8")
 
@@ -276,8 +276,15 @@ def main(*long_runs: str) -> None:
         "curve": curve_figure,
     }.items():
         (DOCS / "figures" / f"atari_{name}.png").write_bytes(png_bytes(draw()))
-    makers = headline_table, papers_table, games_table, equal_budget_table, seeds_table
-    print(tables.as_markdown([make() for make in makers]))
+    found = [
+        headline_table(),
+        games_table("The full probe", UNCAPPED, [BY_EPISODE], ["st_dim", "supervised"]),
+        papers_table(),
+        games_table("Capped probes", PAPERS, PROBES),
+        equal_budget_table(),
+        seeds_table(),
+    ]
+    print(tables.as_markdown(found))
 
 
 if __name__ == "__main__":

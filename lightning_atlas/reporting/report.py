@@ -132,7 +132,8 @@ def _curves(record: RunRecord, figures: _Figures) -> Iterator[Picture]:
         caption = "The weighted terms that add up to the training loss."
         yield from figures.add("curve_loss_terms", curves.terms_figure(terms), caption)
     for name in main_metrics(record):
-        if f"curve_{name}" not in figures.drawn and len(history.get(f"val/{name}", ())) > 1:
+        changes = len(set(history.get(f"val/{name}", {}).values())) > 1
+        if changes and f"curve_{name}" not in figures.drawn:
             figure = curves.validation_figure(history, name)
             yield from figures.add(f"curve_{name}", figure, f"{name} at each validation.")
 

@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from lightning_atlas.callbacks import FeatureMonitor, LinearProbe, RunReport
 from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.reporting.closing_table import closing_table
-from lightning_atlas.reporting.summary import read_summary
+from lightning_atlas.runs.record_files import load_record
 from tests.callbacks.strangers import Labelled, Stranger
 from tests.reporting.stored_runs import Page
 
@@ -35,13 +35,14 @@ def test_the_table_and_the_report_judge_each_score(make_trainer, tmp_path, monke
     page = Page(tmp_path / "report.html")
     assert page.row("whitened_probe/accuracy")[-1] == "better"
     assert "over 7 <wards>" in page.text
-    differences = [row[3] for row in page.rows if row[0] in ("sum", "agent")]
-    assert all("±" in text and text.endswith(" better") for text in differences)
-    assert {text[0] for text in differences} == {"+", "-"}  # The squared error fell.
+    judged = [row[-2:] for row in page.rows if row[0] in ("sum", "agent") and "±" in row[-2]]
+    assert {verdict for _, verdict in judged} == {"better"}
+    assert {difference[0] for difference, _ in judged} == {"+", "-"}  # The squared error fell.
 
     trainer.validate(model, data, verbose=False)  # The table still shows the test split.
-    text = " ".join(closing_table(read_summary(tmp_path)).split())
-    assert text.count(" better ") == 3
+    text = " ".join(closing_table(load_record(tmp_path)).split())
+    assert text.count(" better ") == 2
+    assert "test split" in text
     assert "over 7 <wards>" in text
 
 
@@ -63,12 +64,12 @@ def test_sampled_neighbours_keep_their_episodes(make_trainer, num_samples):
         for part in (slice(3), slice(3, 6))
     ]
     expected = pytest.approx(stats.sem(right[0].astype(float) - right[1]))
-    found = monitor.findings.difference_errors["test/knn/accuracy"]
+    found = vars(monitor.results["test"].scores["knn/accuracy"].difference)
     assert found == {"error": expected, "unit": "episodes", "count": num_samples}
 
     data.label_episodes = lambda split: is_seen.tolist()  # Every sampled row is in episode 1.
     make_trainer(callbacks=monitor).test(model, data, verbose=False)
-    found = monitor.findings.difference_errors["test/knn/accuracy"]
+    found = vars(monitor.results["test"].scores["knn/accuracy"].difference)
     assert found == {"error": None, "unit": "episodes", "count": 1}
 
 

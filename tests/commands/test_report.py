@@ -118,6 +118,17 @@ def test_the_config_decides_what_is_a_repeat_and_not_the_command(rows):
     ]
 
 
+def test_a_released_run_that_was_resumed_on_another_game_has_its_own_row(rows):
+    stored_run(RUNS / "own", f1=0.9)
+    stored_run(
+        RUNS / "boxing", f1=0.2, notes=["After step 800: data.game = PONG in place of Boxing."]
+    )
+    assert [(row["data"], row["overrides"], row["f1_mean"]) for row in rows()] == [
+        ("pong", "", "0.9"),
+        ("pong", "trained_on=boxing", "0.2"),
+    ]
+
+
 def test_other_data_is_never_taken_for_a_repeat(rows):
     for name, setting in enumerate(["k: 10", "k: 50", "path: a.csv", "path: b.csv"]):
         folder = stored_run(RUNS / str(name), game="", data_module="MNISTDataModule")
