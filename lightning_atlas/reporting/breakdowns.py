@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import nan
 from typing import NamedTuple
 
-from lightning_atlas.reporting.scores import score_table
+from lightning_atlas.reporting.scores import Rows, score_table
 from lightning_atlas.reporting.style import CONTROL, LEARNED, Figure, as_text, as_tick, new_figure
 from lightning_atlas.reporting.tables import Table, column_names
 from lightning_atlas.results import Result, Row, Score
@@ -16,7 +16,7 @@ class Breakdown(NamedTuple):
     control: str
     labels: list[str]
     """The headings of the words that name a row, such as "variable" and "categories"."""
-    rows: dict[tuple[str, ...], Score]
+    rows: Rows
 
     @property
     def title(self) -> str:
@@ -56,7 +56,7 @@ def breakdowns(result: Result) -> Iterator[Breakdown]:
     """For each score with a control: those named `<score>/<category>`, and its tables' columns."""
     control = result.control or "control"
     for metric in (name for name, score in result.scores.items() if score.control is not None):
-        parts: dict[tuple[str, ...], Score] = {
+        parts: Rows = {
             (name.removeprefix(f"{metric}/"),): score
             for name, score in result.scores.items()
             if name.startswith(f"{metric}/")

@@ -5,6 +5,7 @@ from pathlib import Path
 from textwrap import wrap
 
 from lightning_atlas.reporting.scores import (
+    Rows,
     control_name,
     headline_scores,
     held_out_note,
@@ -23,7 +24,7 @@ def closing_table(record: RunRecord, report: Path = Path(REPORT_NAME)) -> str:
     """At most eight rows and five lines, of which the last gives the path of the `report`."""
     scores = headline_scores(record)
     title = f"{shortened(subject(record), _TITLE_WIDTH)}, {record.split} split"
-    rows = {(f"  {name}",): score for name, score in scores.items()}
+    rows: Rows = {(f"  {name}",): score for name, score in scores.items()}
     table = score_table(title, [title], rows, control_name(record))
     facts = [
         f"{held_out_note([record])} {interval_note(scores.values())}".rstrip(),
@@ -33,7 +34,7 @@ def closing_table(record: RunRecord, report: Path = Path(REPORT_NAME)) -> str:
     ]
     lines = [shortened(one_line(fact), _WIDTH) for fact in facts if fact][:_MOST_FACTS]
     lines += _warning_lines(record.warnings, _LINES - 1 - len(lines))
-    with suppress(ValueError):
+    with suppress(ValueError, OSError):
         report = report.relative_to(Path.cwd())
     lines.append(shortened(one_line(f"Report: {report}"), _WIDTH))
     return "\n".join([*aligned_lines(table), "", *lines])

@@ -20,6 +20,7 @@ from lightning_atlas.reporting.figures import curves
 from lightning_atlas.reporting.figures.saving import save_figure
 from lightning_atlas.reporting.page import Picture, picture, render
 from lightning_atlas.reporting.scores import (
+    Rows,
     control_name,
     headline_scores,
     held_out_note,
@@ -78,7 +79,7 @@ def write_report(record: RunRecord, folder: Path, figure_format: str | None = No
     leading, scores = headline_scores(record), record.scores()
 
     def table(title: str, shown: dict[str, Score]) -> tuple[Table, list[str]]:
-        rows = {(name,): score for name, score in shown.items()}
+        rows: Rows = {(name,): score for name, score in shown.items()}
         return score_table(title, ["score"], rows, control), [s.meaning for s in shown.values()]
 
     metrics = [[name, f"{value:.6g}"] for name, value in record.metrics.items()]

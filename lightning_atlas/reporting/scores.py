@@ -1,6 +1,6 @@
 """Which scores lead, how a score is judged against its control, and the columns that show it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from math import isfinite
 from operator import itemgetter
 
@@ -9,6 +9,9 @@ from scipy.special import stdtrit
 from lightning_atlas.reporting.tables import Table, cell, number, signed
 from lightning_atlas.results import Difference, Score
 from lightning_atlas.runs.record import RunRecord
+
+Rows = dict[tuple[str, ...], Score]
+"""A table's scores, by the words that name each row."""
 
 _MOST_HEADLINES, _MOST_MAIN = 8, 4
 _UPPER_TAIL = 0.975
@@ -64,9 +67,7 @@ def verdict(score: Score) -> str:
     return "better" if gain > 0 else "worse"
 
 
-def score_table(
-    title: str, labels: Sequence[str], rows: Mapping[tuple[str, ...], Score], control: str
-) -> Table:
+def score_table(title: str, labels: Sequence[str], rows: Rows, control: str) -> Table:
     """Scores beside their controls. `labels` head the words that name each row."""
     scores = rows.values()
     has_errors = any(score.difference for score in scores)

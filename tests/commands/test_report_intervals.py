@@ -168,6 +168,14 @@ def test_cells_say_what_the_control_has_and_what_was_refitted(report):
         assert found == [("starting weights", ""), ("random weights", "f1: refitted")]
 
 
+def test_the_modules_own_score_and_the_probes_get_a_column_each(report):
+    scores = {"probe/accuracy": Score(0.25, headline=0), "accuracy": Score(0.5, headline=1)}
+    save_record(record_of(scores), Path("runs/a"))
+    for export, end in (("--csv=-", "_mean"), ("--runs-csv=-", "")):
+        (row,) = rows(report(export))
+        assert (row[f"accuracy{end}"], row[f"module_accuracy{end}"]) == ("0.25", "0.5")
+
+
 def test_figures_draw_the_intervals_of_the_tables(report):
     add("a", "pong", 0, 0.5), add("a", "pong", 1, 0.6)
     (section,) = sections_of(group_runs(find_runs([Path("runs")])), ["probe/f1"], True)

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
@@ -44,13 +44,15 @@ def _group_row(group: Group, section: Section) -> Row:
         "steps": fmean(steps) if steps else None,
         "batch_size": records[0].budget.global_batch_size,
     }
+    metrics = [score.metric for score, *_ in section.scores]
     published = [section.published(score) for score, *_ in section.scores]
     for column in chain(*section.scores, filter(None, published)):
         if sample := column.sample(group):
             values = {"mean": sample.mean, "std": sample.std, "runs": len(sample.group.runs)}
             values |= _interval(sample) if section.has_intervals else {}
-            row |= {f"{_heading(column.metric)}_{key}": value for key, value in values.items()}
-    return row | _conditions(group.runs[0], [columns[0].metric for columns in section.scores])
+            heading = _heading(column.metric, metrics)
+            row |= {f"{heading}_{key}": value for key, value in values.items()}
+    return row | _conditions(group.runs[0], metrics)
 
 
 def difference_rows(sections: Sequence[Section]) -> list[Row]:
@@ -91,7 +93,7 @@ def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> Iterator[Row]:
             "game": record.benchmark and record.benchmark.task,
             "seed": record.training_seed,
             "steps": budget.steps,
-            **{_heading(column.metric): column.values.get(run) for column in columns},
+            **{_heading(c.metric, scores): c.values.get(run) for c in columns},
             "data": run.data,
             "split": record.split,
             "batch_size": budget.global_batch_size,
@@ -141,8 +143,10 @@ def _identity(row: Row) -> tuple[str, ...]:
     return tuple(" ".join(cell.replace("'", "").split()) for cell in cells)
 
 
-def _heading(metric: str) -> str:
+def _heading(metric: str, known: Collection[str]) -> str:
     """`untrained_whitened_f1` for `untrained/whitened_probe/f1`."""
+    if f"probe/{metric}" in known:  # The module's own `accuracy`, beside the probe's.
+        return f"module_{metric}"
     return metric.replace("probe/", "").replace("/", "_")
 
 
@@ -151,7 +155,9 @@ def _interval(sample: Sample) -> Row:
 
 
 def _conditions(run: Run, metrics: Sequence[str]) -> Row:
-    origins = {_heading(n): s.origin for n, s in run.scores.items() if n in metrics and s.origin}
+    origins = {
+        _heading(n, metrics): s.origin for n, s in run.scores.items() if n in metrics and s.origin
+    }
     return {
         "control": control_name(run.record),
         "held_out": run.record.data.get("held_out"),
