@@ -21,7 +21,6 @@ from lightning_atlas.recipes.command_line import Option
 from lightning_atlas.recipes.walker import Setting, walk
 
 _STEPS, _EPOCHS, _INTERVAL = "trainer.max_steps", "trainer.max_epochs", "trainer.val_check_interval"
-_FOLLOWS = f"${{{_STEPS}}}"
 
 
 def _is_limit(value: Any) -> bool:
@@ -45,18 +44,16 @@ def with_one_limit(options: list[Option]) -> list[Option]:
     lifted = None
     if has_both and recipes and limits[_STEPS] is not limits[_EPOCHS]:
         lifted = min(recipes, key=lambda key: options.index(limits[key]))
-    result = []
-    for option in options:
-        result.append(option)
-        steps = option.settings.get(_STEPS)
-        if option.config and option.config.name == "config.yaml" and _is_limit(steps):
-            # A run's own config holds what followed max_steps as plain numbers.
-            tied = (key for key, value in option.settings.items() if value == steps)
-            result += [Option(f"--{key}", _FOLLOWS) for key in filter(_can_follow, tied)]
+    changes = {lifted: -1} if lifted else {}
     for key, option in last.items():
-        if lifted == _STEPS and option.settings[key] == _FOLLOWS and not _can_follow(key):
+        value = option.settings[key]
+        if lifted == _STEPS and value == f"${{{_STEPS}}}" and not _can_follow(key):
             raise InputError(f"{key} follows {_STEPS}, and cannot follow epochs. Give it a number.")
-    return [*result, Option(f"--{lifted}", "-1")] if lifted else result
+        # A run's own config holds what followed max_steps as plain numbers.
+        is_saved = option.config and option.config.name == "config.yaml" and _can_follow(key)
+        if is_saved and _is_limit(value) and value == option.settings.get(_STEPS):
+            changes[key] = changes.get(_STEPS, last[_STEPS].settings[_STEPS])
+    return [*options, *(Option(f"--{key}", str(value)) for key, value in changes.items())]
 
 
 def validate_by_epochs(trainer: Namespace) -> None:

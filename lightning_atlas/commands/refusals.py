@@ -72,7 +72,7 @@ def parser_refusal(text: str, options: list[Option], flags: list[str]) -> InputE
 
     `flags` are the parser's own, without the arguments of the classes that `options` choose.
     """
-    key = ".".join(dict.fromkeys(re.findall(r'Parser key "([^"]+)"', text)))
+    key = ".".join(dict.fromkeys(re.findall(r"(?:Parser key|Group) .([\w.]+)", text)))
     if "Option 'class_path' is not" in text:
         message = f"In {key}, put a class's arguments under init_args."
     elif match := _UNKNOWN_SETTING.search(text):

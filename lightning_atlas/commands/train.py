@@ -215,12 +215,13 @@ class TrainerCLI(LightningCLI):
         claim = self.run_folder.claimed() if is_first else nullcontext()
         with _removed_if_unused(self.folder), claim:
             try:
+                if is_first:
+                    print(f"Run folder: {self.folder}", flush=True)
                 yield
                 if is_first:
                     self.report.finish(self.trainer)
                     if self.wandb:
                         self.wandb.finish(self.trainer)
-                    print(f"Run folder: {self.folder}")
             except Stopped as stop:
                 if is_first:
                     restart = f"There is no checkpoint to resume. Start again with: {self.typed}"

@@ -106,6 +106,7 @@ def test_a_mac_keeps_its_gpu_unless_the_run_needs_ddp_or_float64(monkeypatch, gi
 
 def test_the_command_hands_a_macs_gpu_to_lightning(monkeypatch):
     monkeypatch.setattr(MPSAccelerator, "is_available", staticmethod(lambda: True))
+    monkeypatch.setattr("lightning.fabric.accelerators.MPSAccelerator.is_available", lambda: True)
     monkeypatch.setattr(MPSAccelerator, "parse_devices", staticmethod(lambda _: [0]))
     monkeypatch.setattr(MPSAccelerator, "get_parallel_devices", lambda *_: [torch.device("mps", 0)])
     cli = TrainerCLI(["fit", "-c", "regions_spectral.yaml"], StopSignals())

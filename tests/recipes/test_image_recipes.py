@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 import yaml
-from lightning_atlas.evaluation.measurement import callbacks_of
 from PIL import Image
 
 from lightning_atlas.callbacks import LinearProbe
+from lightning_atlas.callbacks.base.measurement import callbacks_of
 from lightning_atlas.cli import main
 from lightning_atlas.commands.train import TrainerCLI
 from lightning_atlas.runs.signals import StopSignals

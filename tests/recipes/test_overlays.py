@@ -100,11 +100,11 @@ def test_the_overlays_for_any_recipe_keep_its_budget_and_measurements(parser, re
 @pytest.mark.parametrize(
     ("flags", "epochs"),
     [
-        ("--trainer.callbacks.LinearProbe.max_epochs 7", [7, 7]),
-        ("--trainer.callbacks.probe.max_epochs 7", [7, 2]),
-        ("--trainer.callbacks.per_chart.init_args.max_epochs=7", [1, 7]),
+        ("{0}.LinearProbe.max_epochs 7", [7, 7]),
+        ("{0}.probe.max_epochs 7", [7, 2]),
+        ("{0}.per_chart.init_args.max_epochs=7", [1, 7]),
         (
-            "--trainer.callbacks.LinearProbe.max_epochs 7 --trainer.callbacks.probe.max_epochs 8",
+            "{0}.LinearProbe.max_epochs 7 {0}.probe.max_epochs 8",
             [8, 7],
         ),
     ],
@@ -117,7 +117,8 @@ def test_a_flag_reaches_the_callbacks_that_it_names_and_no_others(parser, tmp_pa
             - {class_path: LinearProbe, init_args: {max_epochs: 2, name: per_chart}}
             - {class_path: KernelPCA, init_args: {num_pairs: "${trainer.max_steps}"}}
     """)
-    words = ["-c", "manifolds.yaml", *flags.split(), "-c", str(file), "--trainer.max_steps=99"]
+    flags = flags.format("--trainer.callbacks").split()
+    words = ["-c", "manifolds.yaml", *flags, "-c", str(file), "--trainer.max_steps=99"]
     *probes, spectrum = trainer_settings(parser, *words).callbacks
     assert [probe.init_args.max_epochs for probe in probes] == epochs
     assert [probe.init_args.name for probe in probes] == ["probe", "per_chart"]

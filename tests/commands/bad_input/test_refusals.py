@@ -9,6 +9,7 @@ from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 from PIL import Image
 
 from lightning_atlas.recipes.finding import is_recipe, shipped_configs
+from tests import tiny
 
 REGIONS = "fit --config regions_spectral.yaml"
 ATARI = "fit --config st_dim.yaml"
@@ -38,8 +39,8 @@ MISTAKES = {
     f"{REGIONS} --model.head linaer": "model.head cannot be 'linaer'. Did you mean 'linear'",
     f"{REGIONS} --model DIMAU": "Did you mean 'lightning_atlas.methods.DIMUA'",
     f"{REGIONS} --model torch.nn.Linear": "subclass of LightningModule",
-    f"{REGIONS} --model.optimizer SGD --model.optimizer.momentun 1": "Did you mean 'model.optimizer.momentum'",
-    f"{REGIONS} --trainer.callbacks.num_pairs 9": "mean 'trainer.callbacks.KernelPCA.num_pairs'",
+    f"{REGIONS} --model.optimizer SGD --model.optimizer.momentun 1": "optimizer.momentum'?",
+    f"{REGIONS} --trainer.callbacks.num_pairs 9": "callbacks.KernelPCA.num_pairs'",
     f"{REGIONS} --trainer.callbacks.KernelPAC.num_pairs 9": "Did you mean 'KernelPCA'",
     f"{REGIONS} --trainer.callbacks.spectrum.num_pair 9": "KernelPCA.num_pairs'",
     f"{REGIONS} --trainer.callbacks.KernelPCA.num_pairs x": "num_pairs must be a whole number",
@@ -157,7 +158,7 @@ def test_every_recipe_is_accepted_with_one_step(name, command, tmp_path):
         np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(2000, 2)))
         flags = "--data.path a.npy --data.window 32 --data.group_by null"
     elif name == "trajectories.yaml":
-        flags = "--data.env Pendulum-v1"
+        flags = f"--data.path {tiny.write_episodes(tmp_path / 'a.npz')} --data.batch_size 4"
     elif name == "images.yaml":
         for number in range(20):
             (tmp_path / f"{number}.png").write_bytes(PNG)
