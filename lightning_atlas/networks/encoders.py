@@ -6,7 +6,7 @@ from math import prod
 
 from torch import nn
 
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import InputError, require_at_least
 
 
 class MLP(nn.Sequential):
@@ -14,6 +14,7 @@ class MLP(nn.Sequential):
 
     def __init__(self, in_features: int, widths: Sequence[int] = (128, 128)) -> None:
         super().__init__(nn.Flatten())
+        require_at_least(1, in_features=in_features, widths=min(widths, default=1))
         self.in_features, self.widths = in_features, list(widths)
         for fan_in, fan_out in pairwise([in_features, *widths]):
             self.extend([nn.Linear(fan_in, fan_out), nn.GELU()])
@@ -27,6 +28,7 @@ class ConvNet(nn.Sequential):
 
     def __init__(self, in_channels: int, widths: Sequence[int] = (32, 64, 128, 256)) -> None:
         super().__init__()
+        require_at_least(1, in_channels=in_channels, widths=min(widths, default=1))
         self.in_channels, self.widths = in_channels, list(widths)
         for fan_in, fan_out in pairwise([in_channels, *widths]):
             convolution = nn.Conv2d(fan_in, fan_out, 3, stride=2, padding=1)

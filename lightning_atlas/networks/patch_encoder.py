@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.networks.distinct_windows import convolve, convolve_pixels
 from lightning_atlas.networks.encoders import MLP
 from lightning_atlas.networks.initialisation import orthogonal
@@ -41,6 +41,7 @@ class PatchEncoder(nn.Module):
         super().__init__()
         if len(layers) < 2 or any(len(layer) != 3 for layer in layers):
             raise InputError("layers must list two or more (channels, kernel size, stride).")
+        require_at_least(1, in_channels=in_channels, layers=min(map(min, layers)))
         self.in_channels, self.reuse_windows = in_channels, reuse_windows
         self.layers = [list(layer) for layer in layers]
         fan_ins = [in_channels, *(layer[0] for layer in layers[:-1])]
@@ -100,6 +101,7 @@ class VectorPatchEncoder(nn.Module):
 
     def __init__(self, in_features: int, width: int = 256) -> None:
         super().__init__()
+        require_at_least(1, in_features=in_features, width=width)
         self.in_features, self.width = in_features, width
         self.hidden, self.last = MLP(in_features, [width, width]), MLP(width, [width])
 
