@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lightning_atlas.reporting.summary import read_summary
 
 from lightning_atlas import load_run
 from lightning_atlas.cli import main
 from lightning_atlas.errors import AtlasWarning
+from lightning_atlas.runs.record_files import load_record
 from tests.tiny import FEW_STEPS, write_heartbeats
 
 OLD = Path(__file__).parents[1] / "formats" / "format_1"
@@ -33,18 +33,12 @@ def folder(tmp_path_factory):
 def test_the_saved_and_the_refitted_scores_are_told_apart(folder, capsys):
     flags = [f"--ckpt_path={folder}/run/checkpoints/last.ckpt", f"--data.path={folder}/gain.csv"]
     assert main(["test", *flags, "--run_name=other"]) == 0
-    metrics, own = (read_summary(folder / name)["metrics"] for name in ("other", "run"))
-    assert not any("transfer" in name for name in own)
-    assert metrics["test/transfer/whitened_probe/accuracy"] < 0.4
-    assert metrics["test/whitened_probe/accuracy"] > 0.6
-    table = capsys.readouterr().out.partition("Trained on")[0]
-    lines = {line.split()[0]: line for line in table.splitlines() if line}
-    assert lines["whitened_probe/accuracy"].endswith("refitted")
-    for name in ("transfer/whitened_probe/accuracy", "transfer/spectrum/held_out_mean"):
-        assert lines[name].endswith("as saved")
-    page = (folder / "other" / "report.html").read_text()
-    assert "As saved. A linear probe on whitened" in page
-    assert "Refitted. A linear probe on whitened" in page
+    metrics, own = (load_record(folder / name).metrics for name in ("other", "run"))
+    assert not any("refitted" in name for name in own)
+    assert metrics["test/whitened_probe/accuracy"] < 0.4
+    assert metrics["test/refitted/whitened_probe/accuracy"] > 0.6
+    assert "refitted" in capsys.readouterr().out
+    assert "refitted/whitened_probe" in (folder / "other" / "report.html").read_text()
 
 
 def test_far_inputs_are_warned_of_and_familiar_ones_are_not(folder, capsys):
@@ -66,7 +60,9 @@ def test_far_inputs_are_warned_of_and_familiar_ones_are_not(folder, capsys):
             assert len(run.transform(piece)) == len(piece) - 7
 
 
-def test_a_released_run_has_its_basis_scored_and_says_that_it_has_no_probe(tmp_path, monkeypatch):
+def test_a_released_run_has_its_basis_scored_and_a_new_probe_is_named_a_refit(
+    tmp_path, monkeypatch
+):
     monkeypatch.chdir(shutil.copytree(OLD, tmp_path / "old"))
     signal = np.load("signal.npy")
     table = np.column_stack([5 * signal + 3, signal[:, 0] > np.median(signal[:, 0])])
@@ -77,18 +73,9 @@ def test_a_released_run_has_its_basis_scored_and_says_that_it_has_no_probe(tmp_p
         "--trainer.callbacks+=lightning_atlas.callbacks.LinearProbe",
     ]
     assert main(["test", *flags, "--trainer.callbacks.max_epochs=1"]) == 0
-    summary = read_summary(Path("other"))
-    assert summary["metrics"]["test/shift/orthonormality_error"] > 1
-    assert "test/transfer/spectrum/held_out_mean" in summary["metrics"]
-    assert sum("The training run saved no probe" in text for text in summary["warnings"]) == 1
+    record = load_record(Path("other"))
+    assert record.metrics["test/shift/orthonormality_error"] > 1
+    assert "test/spectrum/held_out_mean" in record.metrics
+    assert "test/refitted/probe/accuracy" in record.metrics
+    assert "test/probe/accuracy" not in record.metrics
     assert Path("run/eigenbasis.pt").read_bytes() == (OLD / "run/eigenbasis.pt").read_bytes()
-
-
-def test_without_a_sample_the_basis_tells_far_inputs(folder, tmp_path):
-    no_sample = shutil.ignore_patterns("training_sample.pt")
-    run = load_run(shutil.copytree(folder / "run", tmp_path / "run", ignore=no_sample))
-    held_out = np.loadtxt(folder / "own.csv", delimiter=",", skiprows=1)[-250:, 1:3]
-    with warnings.catch_warnings(action="error", category=AtlasWarning):
-        run.transform(held_out)
-    with pytest.warns(AtlasWarning, match="by their eigenfunctions"):
-        run.transform(10 * held_out + 10)

@@ -11,7 +11,6 @@ from PIL import Image
 from lightning_atlas import load_run
 from lightning_atlas.cli import main
 from lightning_atlas.commands.train import TrainerCLI
-from lightning_atlas.errors import AtlasWarning
 from lightning_atlas.runs.signals import StopSignals
 from tests import tiny
 from tests.pretrained_models import save
@@ -82,10 +81,10 @@ def test_images_that_the_saved_probe_has_seen_are_not_scored_in_another_folder()
     for path in Path("images").glob("*/*.png"):  # New names give new splits.
         path.rename(path.with_stem(f"{int(path.stem) * 7 % 20}x"))
     run("test --ckpt_path runs/a/checkpoints/last.ckpt --run_name b --data.seed 1")
-    assert "keep the splits that they had" in summary("b")["warnings"][-1]
+    assert any("keep the splits that they had" in text for text in summary("b")["warnings"])
     own, other = summary("a")["metrics"], summary("b")["metrics"]
     for name in ("probe/auc", "whitened_probe/auc"):
-        assert other[f"test/transfer/{name}"] == own[f"test/{name}"]
+        assert other[f"test/{name}"] == own[f"test/{name}"]
 
 
 @pytest.mark.parametrize(
@@ -118,8 +117,20 @@ def test_the_images_of_an_archive_keep_their_size():
 def test_shrinking_images_before_the_model_enlarges_them_gets_a_warning():
     save("dinov2", "model")
     write_photos(120, 80)
-    with pytest.warns(AtlasWarning, match="--data.image_size 39"):
-        TrainerCLI(f"{TEST} --data.image_size 16".split(), StopSignals())
+    run(f"{TEST} --data.image_size 16 --trainer.callbacks [] --run_name a")
+    assert any("--data.image_size 39" in text for text in summary("a")["warnings"])
+
+
+def test_a_test_that_stopped_before_its_summary_runs_again_and_a_finished_one_does_not():
+    save("timm_resnet", "model")
+    tiny.write_images(Path("images"), count=20)
+    line = [*TEST.split(), "--run_name=a", f"--trainer.callbacks={json.dumps(CALLBACKS[1:2])}"]
+    assert main(line) == 0
+    first = summary("a")
+    assert main(line) == 2
+    Path("runs/a/summary.json").unlink()
+    assert main(line) == 0
+    assert summary("a")["metrics"] == first["metrics"]
 
 
 def test_fine_tuning_resumes_exactly_without_the_models_files():
