@@ -3,6 +3,7 @@
 import inspect
 import json
 from argparse import ArgumentError
+from itertools import chain
 from typing import Any
 
 import lightning
@@ -102,26 +103,27 @@ def _with_callbacks_named(parser: LightningArgumentParser, options: list[Option]
 
     jsonargparse's own flag reaches only the last callback, but it merges lists of equal length.
     """
-    keys = [plain_key(option.flag) for option in options]
-    named = [o for o, key in zip(options, keys, strict=True) if _names_callback(key) and o.value]
-    others = [option for option in options if option not in named]
+    named = [option for option in options if option.value and _names_callback(option.flag)]
     if not named:
         return options
+    others = [option for option in options if option not in named]
     silent = [option for option in others if option.flag != "--print_config"]
-    callbacks = compat.parse_incomplete(parser, _words(silent)).trainer.callbacks or []
-    callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
-    names = [(c.class_path.rpartition(".")[2], c.get("init_args.name")) for c in callbacks]
+    given = compat.parse_incomplete(parser, _words(silent)).trainer.callbacks or []
+    names = [
+        (callback.class_path.rpartition(".")[2], callback.get("init_args.name"), str(place))
+        for place, callback in enumerate(given if isinstance(given, list) else [given])
+    ]
     for option in named:
-        name, _, argument = plain_key(option.flag).removeprefix(f"{_CALLBACKS}.").partition(".")
+        _, _, name, argument = plain_key(option.flag).split(".", 3)
         if not any(name in own for own in names):
-            known = dict.fromkeys(filter(None, (word for own in names for word in own)))
+            known = dict.fromkeys(filter(None, chain(*names)))
             hint = did_you_mean(name, known) if known else f"Add it with --{_CALLBACKS}+={name}."
             raise InputError(f"{option.flag}: the run has no callback {name!r}. {hint}")
-        change = {"init_args": {argument: option.value}}
-        items = [change if name in own else {} for own in names]
+        items = [{"init_args": {argument: option.value}} if name in own else {} for own in names]
         others.append(Option(f"--{_CALLBACKS}", json.dumps(items)))
     return others
 
 
-def _names_callback(key: str) -> bool:
-    return key.startswith(f"{_CALLBACKS}.") and key.split(".")[3:] != [] and ".help" not in key
+def _names_callback(flag: str) -> bool:
+    key = plain_key(flag)
+    return key.startswith(f"{_CALLBACKS}.") and key.count(".") > 2 and "dict_kwargs" not in key

@@ -1,6 +1,6 @@
 """`lightning-atlas predict`: a checkpoint's outputs for a data set, in one `.npz` file."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,30 +37,29 @@ def predict(
     checkpoint = load_tensors(ckpt_path, mmap=True)
     trainer.accelerator.setup_device(trainer.strategy.root_device)
     restore_model(model, checkpoint, trainer, ckpt_path, "Leave out --config to use the run's own.")
-    batches = _batches(data, checkpoint)
-    if isinstance(model, PairMethod) and isinstance(batches, Sequence) and batches:
-        model.check_fits(tuple(batches[0][0].shape[1:]))
+    is_restored = restore_data(data, checkpoint)
+    data.prepare_data()
+    data.setup("predict" if hasattr(data, "prediction_batches") else "test")
+    if not is_restored and data.state_dict():
+        cause = f"The model was not trained with a {type(data).__name__}"
+        warn(data, f"{cause}, so any scaling comes from this data. Check that it is the same.")
+    if isinstance(model, PairMethod) and (first := next(iter(_batches(data)), None)):
+        model.check_fits(tuple(first[0].shape[1:]))
     names = [callback.name for callback in trainer.callbacks if isinstance(callback, KernelPCA)]
     saved = Path(ckpt_path).absolute().parent.parent / basis_file(next(iter(names), "spectrum"))
     has_basis = names or saved.exists()
     basis = matching_basis(saved, model, "No eigenfunctions are written.") if has_basis else None
     far = FarInputs(Path(ckpt_path), model)
     with held_still(model, trainer, data) as subject:
-        write_predictions(subject, batches, path, basis, partial(far.see, subject))
+        write_predictions(subject, _batches(data), path, basis, partial(far.see, subject))
     for doubt in far.doubts():
         warn(model, doubt)
     print(f"Wrote {path}")
 
 
-def _batches(data: Any, checkpoint: dict[str, Any]) -> Iterable[Any]:
+def _batches(data: Any) -> Iterable[Any]:
     """The DataModule's named inputs, or else the inputs of its test split."""
-    is_restored, has_names = restore_data(data, checkpoint), hasattr(data, "prediction_batches")
-    data.prepare_data()
-    data.setup("predict" if has_names else "test")
-    if not is_restored and data.state_dict():
-        cause = f"The model was not trained with a {type(data).__name__}"
-        warn(data, f"{cause}, so any scaling comes from this data. Check that it is the same.")
-    if has_names:
+    if hasattr(data, "prediction_batches"):
         return data.prediction_batches()
     is_labelled = isinstance(data, LabelledData) and data.label_variables()
     batches = data.labelled_batches("test") if is_labelled else data.test_dataloader()

@@ -60,9 +60,7 @@ def test_far_inputs_are_warned_of_and_familiar_ones_are_not(folder, capsys):
             assert len(run.transform(piece)) == len(piece) - 7
 
 
-def test_a_released_run_has_its_basis_scored_and_a_new_probe_is_named_a_refit(
-    tmp_path, monkeypatch
-):
+def test_a_released_runs_basis_is_scored_and_a_new_probe_is_a_refit(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(OLD, tmp_path / "old"))
     signal = np.load("signal.npy")
     table = np.column_stack([5 * signal + 3, signal[:, 0] > np.median(signal[:, 0])])

@@ -6,7 +6,6 @@ import yaml
 from PIL import Image
 
 from lightning_atlas.callbacks import LinearProbe
-from lightning_atlas.callbacks.base.measurement import callbacks_of
 from lightning_atlas.cli import main
 from lightning_atlas.commands.train import TrainerCLI
 from lightning_atlas.runs.signals import StopSignals
@@ -51,7 +50,7 @@ def test_the_papers_measurements_suit_each_model(tmp_path, monkeypatch, recipe, 
     tiny = [f"--data.data_dir={data}", "--data.batch_size=2", "--data.val_fraction=0.5"]
     tiny += ["--model.backbone=small", "--trainer.accelerator=cpu"]
     cli = TrainerCLI(["fit", f"--config={recipe}.yaml", *PAPER, *tiny], StopSignals())
-    (probe,) = callbacks_of(cli.trainer, LinearProbe)
+    (probe,) = (own for own in cli.trainer.callbacks if isinstance(own, LinearProbe))
     cli.trainer.datamodule = cli.datamodule
     probe.setup(cli.trainer, cli.model, "fit")
     assert probe.per_chart is per_chart

@@ -101,10 +101,10 @@ def test_the_overlays_for_any_recipe_keep_its_budget_and_measurements(parser, re
     ("flags", "epochs"),
     [
         ("{0}.LinearProbe.max_epochs 7", [7, 7]),
-        ("{0}.probe.max_epochs 7", [7, 2]),
+        ("{0}.0.max_epochs 7", [7, 2]),
         ("{0}.per_chart.init_args.max_epochs=7", [1, 7]),
         (
-            "{0}.LinearProbe.max_epochs 7 {0}.probe.max_epochs 8",
+            "{0}.LinearProbe.max_epochs 7 {0}.0.max_epochs 8",
             [8, 7],
         ),
     ],
@@ -121,7 +121,7 @@ def test_a_flag_reaches_the_callbacks_that_it_names_and_no_others(parser, tmp_pa
     words = ["-c", "manifolds.yaml", *flags, "-c", str(file), "--trainer.max_steps=99"]
     *probes, spectrum = trainer_settings(parser, *words).callbacks
     assert [probe.init_args.max_epochs for probe in probes] == epochs
-    assert [probe.init_args.name for probe in probes] == ["probe", "per_chart"]
+    assert [probe.init_args.name for probe in probes] == [None, "per_chart"]
     assert spectrum.init_args.num_pairs == 99
 
 
