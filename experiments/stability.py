@@ -21,7 +21,8 @@ from lightning import Trainer, seed_everything
 from lightning_atlas.callbacks import Eigenbasis, KernelPCA
 from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.contracts import HasKernel
-from lightning_atlas.evaluation.frozen_model import held_still, untrained
+from lightning_atlas.evaluation.memory import memory_of
+from lightning_atlas.evaluation.subject import held_still
 from lightning_atlas.reporting.summary import read_summary
 from lightning_atlas.storage import atomic_path
 
@@ -59,7 +60,7 @@ def measure(run: Path, settings: dict[str, Any]) -> Measured:
         )
         (metrics,) = trainer.test(model, data, verbose=False)
     bases = {}
-    with held_still(model, trainer) as subject, untrained(subject) as control:
+    with held_still(model, trainer) as subject, memory_of(trainer).control_of(subject) as control:
         for callback in callbacks:
             bases[callback.name, "trained"] = callback.basis_of(subject)
             bases[callback.name, "untrained"] = callback.basis_of(control)

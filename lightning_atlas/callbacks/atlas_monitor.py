@@ -12,10 +12,11 @@ from lightning import LightningModule, Trainer
 from torch import Tensor
 
 from lightning_atlas import distributed
+from lightning_atlas.callbacks.base.measurement import setting_of
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
 from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, rows_beside
 from lightning_atlas.contracts import HasAtlas, Split, inputs_of
-from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.errors import InputError, require_at_least, require_choice, warn
 from lightning_atlas.evaluation.gathering import dealt
 from lightning_atlas.evaluation.loaders import check_loader, datamodule_of
 from lightning_atlas.evaluation.readers import chart_number
@@ -140,6 +141,12 @@ class AtlasMonitor(ViewMeasurement):
         for name, value in metrics.items():
             found.scores[f"{start}/{name}"] = Score(value, *_METRICS.get(name, ("", None, None)))
         return found
+
+    def conclude(self, trainer: Trainer) -> None:
+        if setting_of(trainer, "record") is None:  # No report will show the note of a collapse.
+            for note in self.findings.notes * trainer.is_global_zero:
+                warn(self, note)
+        super().conclude(trainer)
 
     def _survey(self, view: View, split: Split) -> _Survey:
         batches = dealt(view.data.inputs(split, self.num_samples))

@@ -163,6 +163,9 @@ class RunReport(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._has_started and not trainer.sanity_checking:
             recording.add_scores(self.record, trainer, self._logged_before)
+            # A command that resumes at its last step makes up that validation in a call of its own.
+            if not trainer.testing and (trainer.state.fn == "fit" or self.tests_afterwards):
+                recording.add_validation_points(self.record, trainer.global_step)
         self._step_started = perf_counter()
 
     on_test_start, on_test_end = on_validation_start, on_validation_end

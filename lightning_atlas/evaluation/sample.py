@@ -15,10 +15,12 @@ Read = Callable[[Any], tuple[Tensor, ...]]
 
 
 def drawn(allowed: Tensor, limit: int) -> Tensor:
-    """A mask of up to `limit` of the `allowed` rows, at random and the same at every call."""
-    chosen, generator = allowed.clone(), torch.Generator().manual_seed(0)
-    chosen[allowed] = torch.randperm(int(allowed.sum()), generator=generator) < limit
-    return chosen
+    """A mask of up to `limit` of the `allowed` rows: one at random from each equal stretch."""
+    rows, chosen = allowed.nonzero()[:, 0], torch.zeros_like(allowed)
+    count, generator = min(limit, len(rows)), torch.Generator().manual_seed(0)
+    edges = torch.arange(count + 1) * len(rows) // max(count, 1)
+    offsets = torch.randint(2**62, [count], generator=generator) % edges.diff()
+    return chosen.index_fill_(0, rows[edges[:-1] + offsets], True)
 
 
 def batch_sizes(loader: Any, split: Split, read: Read) -> list[int]:

@@ -77,18 +77,19 @@ class View:
         self, split: Split, limit: int, read: Reader = representation
     ) -> tuple[Labelled, Tensor]:
         """Up to `limit` labelled rows, and their positions in the split."""
+        batches, rows = self.data.labelled(split, limit)
 
-        def compute() -> tuple[Labelled, Tensor]:
-            batches, rows = self.data.labelled(split, limit)
-            if self.data.is_scanned(split):
-                features = self._store.lasting.get((self.data.labelled_digest(split), read))
-                if features is not None:
-                    return Labelled(features[rows], self.data.labels(split)[rows]), rows
+        def encode() -> Labelled:
             features, labels = self._encode_labelled(batches, read)
-            labels = check_labels(labels, split, self.data.variables, self.data.ignore_label)
-            return Labelled(features, labels), rows
+            variables, ignored = self.data.variables, self.data.ignore_label
+            return Labelled(features, check_labels(labels, split, variables, ignored))
 
-        return self.once(("sample", split, limit, read), compute)
+        if not self.data.is_scanned(split):
+            return self.once(("sample", split, limit, read), encode), rows
+        key = self.data.labelled_digest(split), read
+        if (features := self.known(key)) is not None:
+            return Labelled(features[rows], self.data.labels(split)[rows]), rows
+        return self.once((key, limit, self.data.ignore_label), encode, lasting=True), rows
 
     def pairs(self, split: Split, count: int, parts: int, read: Reader = representation) -> Pairs:
         """Up to `count` pairs from `parts` disjoint parts. Those of a loader take turns."""

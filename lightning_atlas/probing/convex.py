@@ -42,15 +42,18 @@ def fit_ridge(train: Labelled, val: Labelled) -> list[Readout]:
 def fit_logistic(train: Labelled, val: Labelled) -> list[Readout]:
     """For each column, minimise `mean cross-entropy + penalty × ‖W‖² / 2` with L-BFGS.
 
-    The features are first given unit variance, so their scale has no effect. They must be centred.
+    The features are first standardised, so their scale has no effect.
     """
-    gram = covariance(train.features, train.features.new_zeros(()))
+    mean = feature_mean(train.features).to(train.features)
+    gram = covariance(train.features, mean)
     scale = (gram.diagonal() + 1e-12 * mean_variance(gram)).rsqrt()
     correlation = gram.mul_(scale).mul_(scale[:, None])
     scale = scale.to(train.features)
-    scaled = (Labelled(split.features * scale, split.labels) for split in (train, val))
-    fitted = _logistic_path(*scaled, correlation)
-    return [replace(readout, weight=readout.weight * scale) for readout in fitted]
+    scaled = (Labelled((split.features - mean).mul_(scale), split.labels) for split in (train, val))
+    return [
+        replace(fit, weight=fit.weight * scale, bias=fit.bias - fit.weight @ (scale * mean))
+        for fit in _logistic_path(next(scaled), next(scaled), correlation)
+    ]
 
 
 def _logistic_path(train: Labelled, val: Labelled, correlation: Tensor) -> list[Readout]:

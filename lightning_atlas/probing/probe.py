@@ -57,7 +57,7 @@ def fit_probe(
         whitening = Whitening(train.features, protocol.ridge or choose)
         train, val = (Labelled(whitening(split.features), split.labels) for split in (train, val))
     elif protocol.schedule is None:
-        centre = feature_mean(train.features).to(train.features)
+        centre = feature_mean(train.features).to(train.features)  # Keeps float32 accurate.
         train, val = (Labelled(split.features - centre, split.labels) for split in (train, val))
 
     by_column: dict[int, Readout] = {}

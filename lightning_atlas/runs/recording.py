@@ -52,11 +52,14 @@ def add_scores(record: RunRecord, trainer: Any, logged_before: Mapping[str, Any]
         if name.removeprefix("untrained/") not in measured
     }
     record.results[split][OWN_METRICS] = Result(scores)
-    for name, score in (measured | scores).items():
-        if trainer.state.fn == "fit" and score.headline is not None:
+
+
+def add_validation_points(record: RunRecord, step: int) -> None:
+    for name, score in record.scores("val").items():
+        if score.headline is not None:
             points = {f"val/{name}": score.value, f"val/untrained/{name}": score.control}
             for curve, value in _finite(points).items():
-                record.curves.setdefault(curve, {})[trainer.global_step] = value
+                record.curves.setdefault(curve, {})[step] = value
 
 
 def add_findings(record: RunRecord, trainer: Any) -> None:

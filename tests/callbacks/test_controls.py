@@ -118,3 +118,25 @@ def test_figures_and_the_report_do_without_a_control(make_trainer, tmp_path):
         (metrics,) = make_trainer(callbacks=callbacks).test(CopiesItself(), Labelled())
     assert not [name for name in metrics if "untrained" in name]
     assert "It is no control" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+class Slow(Stranger):
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=1e-9)
+
+
+def test_the_control_is_the_model_that_the_fit_started_from(make_trainer, tmp_path):
+    model, monitor = trained(Slow), FeatureMonitor(**loaders())
+    del model.layers[1]
+    trainer = make_trainer(max_steps=1, limit_val_batches=0, callbacks=monitor)
+    trainer.fit(model, pairs())
+    trainer.save_checkpoint(path := tmp_path / "last.ckpt")
+    (after_fit,) = trainer.test(model, pairs(), verbose=False)
+    assert after_fit["test/untrained/knn/accuracy"] == after_fit["test/knn/accuracy"] > 0.85
+    assert monitor.findings.control == "starting weights"
+
+    later = make_trainer(callbacks=(monitor := FeatureMonitor(**loaders())))
+    (unknown,) = later.test(twin := copy.deepcopy(model), pairs(), verbose=False)
+    assert unknown["test/untrained/knn/accuracy"] < 0.75
+    assert monitor.findings.control == "random weights"
+    assert later.test(twin, pairs(), path, verbose=False) == [after_fit]

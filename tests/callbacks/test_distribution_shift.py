@@ -26,7 +26,7 @@ def exact_pairs(joint):
 
 @pytest.fixture
 def score(make_trainer, monkeypatch):
-    monkeypatch.setattr(KernelPCA, "draw_figures", lambda *_: None)
+    monkeypatch.setattr(KernelPCA, "draw", lambda *_: None)
 
     def run(model, data, *callbacks):
         (metrics,) = make_trainer(callbacks=list(callbacks)).test(model, data, verbose=False)

@@ -1,4 +1,4 @@
-"""The whitened probe with fewer training rows than features."""
+"""The whitened probe finds the ridge that its features need."""
 
 import pytest
 import torch
@@ -6,7 +6,6 @@ from lightning import LightningModule
 from torch.utils.data import DataLoader
 
 from lightning_atlas.callbacks import LinearProbe
-from lightning_atlas.errors import AtlasWarning
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
 
@@ -18,24 +17,25 @@ class Pixels(LightningModule):
     def test_step(self, batch, batch_idx): ...
 
 
-@pytest.fixture
-def accuracy(make_trainer):
-    """Four classes lie along the features' strongest directions, as in a pretrained model."""
-    centres, own = 0.3 * torch.randn(4, 256), {}
-    for split, rows in {"train": 200, "val": 100, "test": 1000}.items():
-        labels = torch.arange(rows) % 4
-        own[f"{split}_loader"] = [(centres[labels] + torch.randn(rows, 256), labels)]
+@pytest.mark.parametrize(
+    ("centres", "noise", "rows", "wrong_ridge"),
+    [
+        # Few rows, with classes along the strongest directions, as in a pretrained model.
+        (lambda: 0.3 * torch.randn(4, 256), 1, 200, 0.01),
+        # Many rows, with classes along faint directions.
+        (lambda: 0.03 * torch.eye(4, 64), torch.where(torch.arange(64) < 4, 0.005, 1), 1000, 10),
+    ],
+)
+def test_the_ridge_is_chosen_on_validation(make_trainer, centres, noise, rows, wrong_ridge):
+    centres, own = centres(), {}
+    for split, count in {"train": rows, "val": 100, "test": 1000}.items():
+        labels = torch.arange(count) % 4
+        inputs = centres[labels] + noise * torch.randn(count, centres.shape[1])
+        own[f"{split}_loader"] = [(inputs, labels)]
 
-    def measure(*protocols, **options):
-        trainer = make_trainer(callbacks=LinearProbe(protocols, 20, **own, **options))
+    def accuracy(**options):
+        trainer = make_trainer(callbacks=LinearProbe("whitened", 20, **own, **options))
         (metrics,) = trainer.test(Pixels(), DataLoader([0]), verbose=False)
         return metrics["test/whitened_probe/accuracy"]
 
-    return measure
-
-
-@pytest.mark.parametrize("protocols", [["whitened"], ["benchmark", "whitened"]])
-def test_the_loss_is_warned_of_and_the_cure_works(accuracy, protocols):
-    with pytest.warns(AtlasWarning, match="200 training rows for 256.*`whitened_ridge` to 10"):
-        assert accuracy(*protocols) < 0.8
-    assert accuracy(*protocols, whitened_ridge=10) > 0.95
+    assert accuracy() > 0.95 > 0.85 > accuracy(whitened_ridge=wrong_ridge)

@@ -19,7 +19,7 @@ def test_the_pattern_is_the_sources_and_not_the_filter(make_trainer, tmp_path):
     pattern = {row["channel"]: row["band_1"] for row in monitor.findings.tables["filters_patterns"]}
     assert pattern == pytest.approx(dict(zip(CHANNELS, SOURCE.tolist(), strict=True)), abs=0.06)
     page = (tmp_path / "report.html").read_text()
-    section = page[page.index("<h2>Filters") :].partition("</section>")[0]
+    section = page[page.index("<h2>FilterMonitor") :].partition("</section>")[0]
     assert "<img" in section
     assert "&lt;i&gt;$O1$" in section
     assert "<h2>More" not in page

@@ -1,7 +1,5 @@
 """Callbacks measure the inputs that a module's steps get, and the weights that are kept."""
 
-import warnings
-
 import numpy as np
 import pytest
 import torch
@@ -20,8 +18,8 @@ from lightning_atlas.callbacks import (
 )
 from lightning_atlas.callbacks.base import Measurement
 from lightning_atlas.callbacks.prediction_writer import write_predictions
-from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.frozen_model import held_still
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.subject import held_still
 from tests.callbacks.strangers import Labelled, Stranger, Transparent, loaders, pairs, samples
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
@@ -82,23 +80,21 @@ def test_a_datamodule_hook_serves_callbacks_and_predict(make_trainer, tmp_path):
     assert np.array_equal(np.load(tmp_path / "p.npz")["embeddings"], INPUTS + 3)
 
 
-def test_a_hook_that_reads_other_entries_gets_a_warning(make_trainer):
+def test_a_hook_that_reads_other_entries_is_refused(make_trainer):
     model = hooked("on_after_batch_transfer", lambda b: (b[0] - b[1][:, None], b[1]))
-    with pytest.warns(AtlasWarning, match="uses other entries"):
+    with pytest.raises(InputError, match="uses other entries"):
         make_trainer(callbacks=Records(INPUTS)).test(model, pairs(), verbose=False)
 
 
 class Pixels(LightningModule):
-    def __init__(self, prepare, in_step=None):
+    def __init__(self, prepare):
         super().__init__()
-        self.prepare, self.in_step, self.layer = prepare, in_step, nn.Linear(12, 3)
+        self.prepare, self.layer = prepare, nn.Linear(12, 3)
 
     def forward(self, images):
         return self.layer(self.prepare(images).flatten(1))
 
-    def test_step(self, batch, batch_idx):
-        if self.in_step:
-            self(self.in_step(batch[0]))
+    def test_step(self, batch, batch_idx): ...
 
 
 def features_of(make_trainer, model):
@@ -108,41 +104,21 @@ def features_of(make_trainer, model):
 
 
 @pytest.mark.parametrize(
-    ("prepare", "in_step", "right", "is_guess"),
-    [
-        (lambda x: x, None, IMAGES / 255, False),
-        (lambda x: x / 255, None, IMAGES, False),
-        (lambda x: x / 127.5 - 1, None, IMAGES, False),
-        (lambda x: (x - 0.45) / 0.22, None, IMAGES / 255, True),
-        (lambda x: x - 0.5, None, IMAGES / 255, True),
-        (lambda x: x.float(), None, IMAGES, True),
-        (lambda x: x.float(), lambda x: x, IMAGES, False),
-        (lambda x: x.float(), lambda x: x / 255, IMAGES / 255, False),
-        (lambda x: (x - 0.45) / 0.22, lambda x: x, IMAGES, False),
-    ],
+    ("prepare", "right"),
+    [(lambda x: x, IMAGES / 255), (lambda x: x / 255, IMAGES), (lambda x: x / 127.5 - 1, IMAGES)],
 )
-def test_uint8_images_come_in_the_range_that_is_expected(
-    make_trainer, prepare, in_step, right, is_guess
-):
-    model = Pixels(prepare, in_step)
-    with warnings.catch_warnings(record=True) as shown:
-        warnings.simplefilter("always")
+def test_uint8_images_come_in_the_range_that_is_expected(make_trainer, prepare, right):
+    model = Pixels(prepare)
+    assert features_of(make_trainer, model).equal(model(right))
+
+
+@pytest.mark.parametrize("prepare", [lambda x: (x - 0.45) / 0.22, lambda x: x.float()])
+def test_an_unknown_range_is_refused_until_the_module_states_it(make_trainer, prepare):
+    model = Pixels(prepare)
+    with pytest.raises(InputError, match="takes_uint8"):
+        features_of(make_trainer, torch.compile(model, backend="eager"))
+    for model.takes_uint8, right in ((False, IMAGES / 255), (True, IMAGES)):
         assert features_of(make_trainer, model).equal(model(right))
-    assert sum("takes_uint8" in str(warning.message) for warning in shown) == is_guess
-
-
-def test_a_compiled_step_is_watched_too(make_trainer):
-    model = Pixels(lambda x: x.float(), lambda x: x / 255)
-    features = features_of(make_trainer, torch.compile(model, backend="eager"))
-    assert features.equal(model(IMAGES / 255))
-
-
-def test_a_module_can_state_its_range_and_an_unknown_one_is_refused(make_trainer):
-    model = Pixels(lambda x: x.float())
-    model.takes_uint8 = False
-    assert features_of(make_trainer, model).equal(model(IMAGES / 255))
-    with pytest.raises(InputError, match="fails on uint8 images"):
-        features_of(make_trainer, Pixels(lambda x: x, lambda x: x.float()))
 
 
 def spectrum():
@@ -205,5 +181,5 @@ def test_dict_batches_are_refused_by_name(make_trainer, kind):
     splits = {name: [(INPUTS, INPUTS if kind is KernelPCA else CLASSES)] for name in loaders()}
     callback = kind(**splits | {"test_loader": [{"image": INPUTS, "label": CLASSES}]})
     callback.num_components = 3
-    with pytest.raises(InputError, match="holds a dict"):
+    with pytest.raises(InputError, match=r"holds a dict|as \(x1, x2\)"):
         make_trainer(callbacks=callback).test(Stranger(), pairs())

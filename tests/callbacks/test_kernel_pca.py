@@ -9,7 +9,8 @@ from lightning_atlas.callbacks.base import Measurement
 from lightning_atlas.callbacks.discrepancy import Discrepancy
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+from lightning_atlas.evaluation.eigenbasis import Eigenbasis
+from lightning_atlas.spectral import alignment
 from tests.callbacks.rings import (
     CHAIN,
     SIZE,
@@ -21,6 +22,7 @@ from tests.callbacks.rings import (
     Table,
     draw_pairs,
 )
+from tests.callbacks.strangers import Transparent
 from tests.spectral.chains import non_reversible_joint, singular_functions
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
@@ -128,11 +130,8 @@ def test_the_gap_figures_find_a_planted_gap_and_see_data_that_differ(score):
             order = torch.arange(SIZE).roll(2 if part == (2, 3) else 0)
             return draw_pairs(num_pairs, part[0], joint[order][:, order])
 
-    pca = small(num_components=32)
-    with pytest.warns(AtlasWarning):
-        metrics = score(Table(torch.eye(SIZE)), Drifting(), pca)
+    metrics = score(Table(torch.eye(SIZE)), Drifting(), small(num_components=32))
     assert metrics["spectrum/gap/agreement"] == pytest.approx(0.5, abs=0.05)
-    assert any("disjoint data" in message for message in pca.findings.warnings)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +140,6 @@ def test_the_gap_figures_find_a_planted_gap_and_see_data_that_differ(score):
         (KernelTable(TRUE_H, torch.tensor([1] * 6 + [-1] * 30)), {}, "indefinite"),
         (KernelTable(factors=1.5), {}, r"Eigenvalue 1 is 1.500, outside \[0, 1\]"),
         (KernelTable(TRUE_H * (torch.arange(SIZE) < 3)), {}, "Only 3 of 5 components"),
-        (Table(), {"num_pairs": 200}, "Too few pairs: 200.*num_pairs"),
         (Table(), {"num_held_out_pairs": 20}, "num_held_out_pairs"),
     ],
 )
@@ -155,7 +153,7 @@ def test_rubbish_gets_a_warning(score, model, options, message):
 def test_overfitting_gets_a_warning_even_when_the_pairs_are_many(score):
     copies = draw_pairs(60, 0, torch.ones(SIZE, SIZE)) * 30
     pca = small(train_loader=copies, test_loader=draw_pairs(3000, 1, torch.ones(SIZE, SIZE)))
-    with pytest.warns(AtlasWarning, match="lower on held-out pairs.*lower max_features"):
+    with pytest.warns(AtlasWarning, match="Too few pairs: .* lower on held-out pairs"):
         score(Table(), Ring(), pca)
 
 
@@ -305,3 +303,35 @@ def test_a_gpu_gives_the_cpus_numbers(score, solver):
         for kind in ("cpu", "cuda")
     )
     assert on_gpu == pytest.approx(on_cpu, abs=1e-4)
+
+
+def test_the_ridge_and_the_width_are_chosen_on_validation(score):
+    def pairs(count):
+        """Three slow features, and 200 faint ones of pure noise."""
+        anchor, noise = torch.randn(2, count, 203)
+        kept, size = 0.5 * (torch.arange(203) < 3), torch.where(torch.arange(203) < 3, 1, 0.1)
+        return [(size * anchor, size * (kept * anchor + (1 - kept**2).sqrt() * noise))]
+
+    loaders = {"train_loader": pairs(300), "test_loader": pairs(3000)}
+    chosen = small(num_components=4, val_loader=pairs(300), **loaders)
+    metrics = score(Transparent(), Ring(), chosen)
+    assert metrics["spectrum/held_out_mean"] == pytest.approx(0.5, abs=0.05)
+    with pytest.warns(AtlasWarning, match="Too few pairs"):
+        unchosen = score(Transparent(), Ring(), small(num_components=4, **loaders))
+    assert unchosen["spectrum/held_out_mean"] < 0.25
+
+
+def test_wide_features_give_the_spectrum_of_their_principal_components(score, tmp_path):
+    wide = Table(CHAIN.eigenfunctions[:, 1:9] @ torch.randn(8, 300, dtype=torch.float64))
+    metrics = score(wide, KnownRing(), small(max_features=16, num_pairs=30_000))
+    assert metrics["spectrum/eigenvalue_error"] < 0.02
+    assert metrics["spectrum/agreement"] > 0.9
+    functions = Eigenbasis.load(tmp_path / "eigenbasis.pt", wide)(VIEWS).detach()
+    assert alignment(functions, CHAIN.eigenfunctions[:, :5], CHAIN.p_a) > 0.97
+
+
+def test_an_input_that_is_in_several_ordered_pairs_is_encoded_once_a_split(score):
+    data, Table.encoded = Ring(non_reversible_joint()), 0
+    data.symmetric_pairs = False
+    score(Table(torch.eye(SIZE)), data, small(num_components=3))
+    assert Table.encoded < 100

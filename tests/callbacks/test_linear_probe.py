@@ -5,9 +5,9 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
-from lightning_atlas.contracts import PairBatch, Variable
+from lightning_atlas.contracts import Benchmark, PairBatch, Variable
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation import probe_fits
+from lightning_atlas.evaluation import probes as probe_fits
 from tests.callbacks.strangers import (
     Labelled,
     Stranger,
@@ -52,7 +52,7 @@ def test_a_foreign_module_and_plain_loaders_under_fit_validate_and_test(make_tra
 
 
 def test_a_datamodule_with_both_tasks_gets_scores_controls_and_a_table(score):
-    probe, data = LinearProbe(max_epochs=3, whitened_max_epochs=100), Labelled()
+    probe, data = LinearProbe(["benchmark", "whitened"], 3, 100), Labelled()
     metrics = score(Transparent(), probe, data=data)
     classes, values = data.splits["test"][1].T
     train_classes, train_values = data.splits["train"][1].T
@@ -70,8 +70,7 @@ def test_a_datamodule_with_both_tasks_gets_scores_controls_and_a_table(score):
     assert first["untrained/probe/f1"] == pytest.approx(metrics["untrained/probe/f1"])
     assert second["probe/r2"] == pytest.approx(1)
     assert probe.findings.notes == [
-        "probe was capped at epoch 3 of the benchmark's 100, which cut short 1 of 2 variables "
-        "(1 untrained)."
+        "probe was capped at epoch 3 of 100, which cut short 1 of 2 variables."
     ]
 
 
@@ -91,18 +90,16 @@ def test_a_stream_without_a_length_can_be_probed(score):
     assert score(Transparent(), probe)["probe/accuracy"] > 0.8
 
 
-def test_nothing_is_chosen_on_the_test_split(score):
+def test_nothing_is_chosen_on_the_test_split(score, tmp_path):
     data, scrambled = Labelled(), Labelled()
     scrambled.splits["test"][1].copy_(data.splits["test"][1].flip(0))
-    probes = LinearProbe(), LinearProbe()
-    first = score(Transparent(), probes[0], data=data)
-    second = score(Transparent(), probes[1], data=scrambled)
+    first = score(Transparent(), LinearProbe(), data=data, default_root_dir=tmp_path / "a")
+    second = score(Transparent(), LinearProbe(), data=scrambled, default_root_dir=tmp_path / "b")
     assert first["probe/accuracy"] > 0.8 > 0.5 > second["probe/accuracy"]
-    entry = "probes", False, "probe", "whitened_probe"
-    one, other = (probe._result_cache[entry][0] for probe in probes)
-    for name in one:
-        for ours, theirs in zip(one[name].readouts, other[name].readouts, strict=True):
-            assert torch.equal(ours.weight, theirs.weight)
+    for name in ("probe", "whitened_probe"):
+        one, other = (torch.load(tmp_path / run / "probes" / f"{name}.pt") for run in "ab")
+        for ours, theirs in zip(one["readouts"], other["readouts"], strict=True):
+            assert torch.equal(ours["weight"], theirs["weight"])
 
 
 def test_testing_after_fit_fits_nothing_again(make_trainer, score, fits):
@@ -261,7 +258,7 @@ def test_ignored_rows_change_no_score(score):
     expected = score(model, LinearProbe(max_epochs=3), data=Labelled())
     assert score(model, probe, data=padded) == pytest.approx(expected, abs=1e-6)
     assert not probe.findings.warnings
-    with pytest.warns(AtlasWarning, match="LinearProbe: .* class.* ignore_label=-1"):
+    with pytest.raises(InputError, match="-1 of class .* ignore_label=-1"):
         score(model, LinearProbe(max_epochs=1), data=padded)
 
 
@@ -288,12 +285,52 @@ def test_a_class_without_training_rows_is_warned_of_once(make_trainer):
 
 def test_new_values_in_a_game_get_one_note_and_no_warning(score):
     data, probe = Labelled(), LinearProbe(["whitened"])
-    data.game = "Pong"
+    data.benchmark = lambda: Benchmark("A game", protocol="benchmark")
     data.label_variables = lambda: [Variable("score"), Variable("lives")]
     for _, labels in data.splits.values():
         labels[:, 1] = 3
     data.splits["test"][1][:32, 0] = 7
     score(Transparent(), probe, data=data)
     (note,) = probe.findings.notes
-    assert f"{32 / 127 / 2:.1%} of test rows have a RAM value with no training rows" in note
+    assert f"{32 / 127 / 2:.1%} of test rows have a value with no training rows" in note
     assert not probe.findings.warnings
+
+
+class Scaled(Transparent):
+    def forward(self, inputs):
+        return self.gain * inputs
+
+
+def test_the_default_probe_measures_information_and_not_scale(score):
+    faint, loud = Scaled(), Scaled()
+    faint.gain, loud.gain = 1 / 300, 30
+    first, second = (
+        score(model, LinearProbe(max_epochs=1), data=Labelled()) for model in (faint, loud)
+    )
+    assert first["probe/accuracy"] == second["probe/accuracy"] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("options", "may_stand_beside"),
+    [({}, True), ({"max_epochs": 99}, False), ({"protocols": ["converged"]}, False)],
+)
+def test_only_the_benchmarks_whole_probe_may_stand_beside_its_scores(
+    score, options, may_stand_beside
+):
+    data, probe = Labelled(), LinearProbe(whitened_max_epochs=1, **options)
+    data.benchmark = lambda: Benchmark("A game", protocol="benchmark", metric="probe/f1")
+    score(Transparent(), probe, data=data)
+    marked = [name for name, found in probe.findings.scores.items() if found.follows_benchmark]
+    assert marked == ["probe/f1"] * may_stand_beside
+
+
+@pytest.mark.parametrize("protocol", ["converged", "whitened"])
+def test_a_weak_signal_of_a_rare_class_is_not_lost_to_the_constant_guess(score, protocol):
+    def rows(count):
+        labels = (torch.rand(count) < 0.15).long()
+        return [(torch.randn(count, 32) + 0.6 * labels[:, None] * torch.eye(32)[0], labels)]
+
+    for _ in range(3):
+        splits = {"train_loader": rows(2000), "val_loader": rows(200), "test_loader": rows(2000)}
+        metrics = score(Transparent(), LinearProbe(protocol, 5, **splits))
+        assert next(value for name, value in metrics.items() if name.endswith("auc")) > 0.58

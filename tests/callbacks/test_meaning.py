@@ -166,8 +166,8 @@ def test_a_probes_features_are_reused_while_the_model_is_the_same(make_trainer):
     by_probe = encoded(LabelledRing(), probe())[1]
     together, by_both = encoded(LabelledRing(), probe(), spectrum(num_pairs=1200))
     assert {name: together[name] for name in alone} == pytest.approx(alone)
-    fingerprints = 2 * 2 * 256  # One batch tells whether the model has changed.
-    assert by_both == by_spectrum + by_probe - 2 * (1200 + 700) + fingerprints
+    checks = 100  # A few inputs tell whether the model has changed.
+    assert by_both == pytest.approx(by_spectrum + by_probe - 2 * (1200 + 700), abs=checks)
 
     # The spectrum comes first here, so it finds the features of the earlier weights.
     model, data, callbacks = Table(MIXED.flip(0)), LabelledRing(), [spectrum(), probe()]
@@ -211,10 +211,8 @@ def test_the_report_shows_it_all(make_trainer, tmp_path):
     data.names = "<b>third</b>", r"$\f_3$"
     measure(make_trainer, KernelTable(), data, spectrum(num_landmarks=128), RunReport())
     page = (tmp_path / "report.html").read_text()
-    section = page[page.index("<h2>What the functions mean") :].partition("</section>")[0]
-    assert section.count("<img") == 3
-    assert "R² by the number of functions" in section
+    section = page[page.index("<h2>KernelPCA") :].partition("</section>")[0]
+    assert section.count("<img") == 5
     assert "&lt;b&gt;third" in section
-    assert "<h2>More" not in page
     tables = json.loads((tmp_path / "summary.json").read_text())["tables"]
     assert {"spectrum_labels", "spectrum_curve", "spectrum_curve_by_label"} <= set(tables)

@@ -39,7 +39,7 @@ def test_the_report_says_how_far_charts_follow_the_groups(make_trainer, tmp_path
     assert rows["test1"]["rows"] == data.label_groups("test").count("test1")
     page = (tmp_path / "report.html").read_text()
     assert "If charts follow the groups" in page
-    assert "Accuracy by group" in page
+    assert "accuracy by group" in page
     assert "<h2>More" not in page
 
 
@@ -54,5 +54,5 @@ def test_without_charts_or_two_groups_there_is_no_score(make_trainer, monkeypatc
     assert scores(Transparent(), Subjects()) == scores(TwoCharts(), Subjects(cuts=[99.0])) == []
     short = Subjects()
     short.label_groups = lambda split: ["a", "b"]
-    with pytest.raises(InputError, match="one group for each row"):
+    with pytest.raises(InputError, match="one for each row"):
         scores(TwoCharts(), short)

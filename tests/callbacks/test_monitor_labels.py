@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from lightning_atlas.callbacks import AtlasMonitor, FeatureMonitor
-from lightning_atlas.errors import AtlasWarning
+from lightning_atlas.errors import InputError
 from tests.callbacks.strangers import Labelled, TwoCharts
 
 
@@ -13,7 +13,7 @@ from tests.callbacks.strangers import Labelled, TwoCharts
         (AtlasMonitor, {"label": "class"}, "atlas/adjusted_rand_index"),
     ],
 )
-def test_unlabelled_rows_are_left_out_or_warned_of(make_trainer, monitor, options, metric):
+def test_unlabelled_rows_are_left_out_or_refused(make_trainer, monitor, options, metric):
     def score(data, **more):
         trainer = make_trainer(callbacks=monitor(**options, **more))
         return trainer.test(TwoCharts(), data, verbose=False)[0][f"test/{metric}"]
@@ -22,5 +22,5 @@ def test_unlabelled_rows_are_left_out_or_warned_of(make_trainer, monitor, option
     for split, tensors in padded.splits.items():
         padded.splits[split] = tuple(map(torch.cat, zip(junk, tensors, strict=True)))
     assert score(padded, ignore_label=-1) == pytest.approx(score(Labelled()))
-    with pytest.warns(AtlasWarning, match="ignore_label=-1"):
+    with pytest.raises(InputError, match="ignore_label=-1"):
         score(padded)

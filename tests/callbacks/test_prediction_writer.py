@@ -10,7 +10,7 @@ from lightning_atlas.callbacks.prediction_writer import write_predictions
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.data.sampling import Batches
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.frozen_model import Subject
+from lightning_atlas.evaluation.subject import Subject
 
 
 class Atlas(nn.Identity):

@@ -6,7 +6,7 @@ from sklearn.metrics import accuracy_score, f1_score
 from lightning_atlas.callbacks import LinearProbe, RunReport
 from lightning_atlas.data import AtariARIDataModule
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.probing.classifiers import fit_classifiers
+from lightning_atlas.probing.classifiers import Schedule, fit_classifiers
 from lightning_atlas.probing.readout import Labelled as Rows
 from tests.callbacks.strangers import Episodes, Labelled, Transparent, TwoCharts
 
@@ -68,16 +68,14 @@ def test_atari_episodes_are_weighted_after_duplicates_are_dropped(make_trainer, 
         accuracy = accuracy_score(truth, guessed, sample_weight=weights)
         assert found[f"test/{name}/accuracy_by_episode"] == pytest.approx(accuracy)
     assert found["test/whitened_probe/accuracy"] == pytest.approx(14 / 16)
-    assert "Episode-weighted F1 by category" in (tmp_path / "report.html").read_text("utf-8")
+    assert "probe/f1_by_episode by variable" in (tmp_path / "report.html").read_text("utf-8")
 
 
-def test_episodes_that_do_not_match_the_rows_give_no_scores(make_trainer):
+def test_episodes_that_do_not_match_the_rows_are_refused(make_trainer):
     data = Episodes()
     data.label_episodes = lambda split: [0] * 5
-    with pytest.warns(AtlasWarning, match="5 episodes for the 1.. labelled rows"):
-        found = scores_of(make_trainer, data)
-    assert "test/probe/f1" in found
-    assert not any("episode" in name for name in found)
+    with pytest.raises(InputError, match="5 entries for the 127 labelled rows"):
+        scores_of(make_trainer, data)
 
 
 def test_msimclrs_probe_is_plain_adam_for_every_epoch(make_trainer):
@@ -93,7 +91,7 @@ def test_msimclrs_probe_is_plain_adam_for_every_epoch(make_trainer):
         adam.zero_grad()
         torch.nn.functional.cross_entropy(layer(inputs), labels[:, 0].long()).backward()
         adam.step()
-    (schedule,) = (protocol.schedule for protocol in probe.protocols_by_name.values())
+    schedule = Schedule.of_msimclr(40)
     train = Rows(inputs, labels[:, :1].long())
     (readout,) = fit_classifiers(train, train, schedule, seed=0)
     torch.testing.assert_close(readout.weight, layer.weight.detach())

@@ -47,5 +47,5 @@ def test_a_group_without_labels_is_listed_with_no_scores(make_trainer):
 def test_groups_must_match_the_rows(make_trainer):
     data = Subjects()
     data.label_groups = lambda split: ["one"] * 5
-    with pytest.raises(InputError, match="5 groups for the 101 labelled rows"):
+    with pytest.raises(InputError, match="5 entries for the 101 labelled rows"):
         make_trainer(callbacks=LinearProbe("whitened", 1)).validate(Transparent(), data)

@@ -1,10 +1,9 @@
-import warnings
-
 import pytest
 import torch
 from lightning import LightningDataModule
 
 from lightning_atlas.callbacks import FeatureMonitor
+from lightning_atlas.errors import InputError
 from lightning_atlas.methods import VICReg
 
 
@@ -21,14 +20,17 @@ class NoisyViews(LightningDataModule):
         return [batch[0] + noise * torch.randn_like(batch[0]) for _ in range(2)]
 
 
-@pytest.mark.parametrize("only_in_training", [False, True])
-def test_a_hook_that_augments_the_scored_inputs_gets_a_warning(make_trainer, only_in_training):
-    inputs = torch.randn(32, 8)
+def test_a_hook_that_would_augment_the_scored_inputs_is_refused_until_it_is_replaced(make_trainer):
+    inputs, model = torch.randn(32, 8), VICReg()
     batches = [(inputs, (inputs[:, 0] > 0).long())]
-    monitor = FeatureMonitor(train_loader=batches, val_loader=batches, test_loader=batches)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        data = NoisyViews(batches, only_in_training)
-        make_trainer(callbacks=[monitor]).test(VICReg(), data, verbose=False)
-    shown = [warning for warning in caught if "score augmented inputs" in str(warning.message)]
-    assert len(shown) == (0 if only_in_training else 1)
+
+    def rank(data):
+        monitor = FeatureMonitor(train_loader=batches, val_loader=batches, test_loader=batches)
+        trainer = make_trainer(callbacks=[monitor])
+        return trainer.test(model, data, verbose=False)[0]["test/effective_rank"]
+
+    noisy = NoisyViews(batches, only_in_training=False)
+    with pytest.raises(InputError, match=r"augments outside training.*prepare_inputs"):
+        rank(noisy)
+    noisy.prepare_inputs = lambda inputs: inputs
+    assert rank(noisy) == rank(NoisyViews(batches, only_in_training=True))

@@ -282,7 +282,9 @@ def test_the_budget_is_that_of_the_tested_checkpoint(make_trainer, tmp_path, wei
 
 @pytest.mark.usefixtures("no_pages")
 @pytest.mark.parametrize("has_report", [True, False])
-def test_a_collapsed_atlas_is_printed_or_warned_of(make_trainer, capsys, monkeypatch, has_report):
+def test_a_collapsed_atlas_is_in_the_record_or_warned_of(
+    make_trainer, tmp_path, monkeypatch, has_report
+):
     monkeypatch.setattr(AtlasMonitor, "draw", lambda *_: None)
     trainer = make_trainer(max_epochs=2, callbacks=[AtlasMonitor(), *[RunReport()] * has_report])
     model = TwoCharts(-9)
@@ -290,8 +292,9 @@ def test_a_collapsed_atlas_is_printed_or_warned_of(make_trainer, capsys, monkeyp
         trainer.fit(model, Labelled())
         trainer.test(model, Labelled(), verbose=False)
     warned = sum("collapsed to one chart" in str(warning.message) for warning in caught)
-    printed = " ".join(capsys.readouterr().out.split()).count("collapsed to one chart")
-    assert (printed, warned) == ((2, 0) if has_report else (0, 1))
+    notes = load_record(tmp_path).notes if has_report else []
+    noted = sum("collapsed to one chart" in note for note in notes)
+    assert (noted, warned) == ((1, 0) if has_report else (0, 1))
 
 
 @pytest.mark.usefixtures("no_pages")

@@ -65,13 +65,15 @@ class Stream(IterableDataset):
 def test_a_stream_that_is_cut_short_gets_a_warning_with_its_split(score):
     labelled = {name: DataLoader(Stream(x.dataset), 50) for name, x in loaders().items()}
     assert "test/knn/accuracy" in score(Transparent(), FeatureMonitor(**labelled))
-    with pytest.warns(AtlasWarning, match="^Test split: FeatureMonitor read only the first 100"):
+    with pytest.warns(
+        AtlasWarning, match="FeatureMonitor read only the first 100 rows of the test"
+    ):
         score(Transparent(), FeatureMonitor(num_samples=100, **labelled))
-    with pytest.warns(AtlasWarning, match="^Test split: AtlasMonitor read only the first 50"):
+    with pytest.warns(AtlasWarning, match="AtlasMonitor read only the first 50 rows of the test"):
         score(Transparent(), AtlasMonitor(50, labelled["test_loader"]))
     stream = DataLoader(Stream(sorted_pairs(1500)), 500)
     pca = KernelPCA(num_components=2, num_pairs=1400, train_loader=stream, test_loader=stream)
-    with pytest.warns(AtlasWarning, match="^Training split: .* only the first 1,400"):
+    with pytest.warns(AtlasWarning, match="only the first 1,400 rows of the train"):
         score(Transparent(), pca)
 
 
@@ -97,8 +99,8 @@ def test_callbacks_that_would_overwrite_each_other_are_refused(score, make):
         score(Transparent(), make(), make())
 
 
-def test_a_doubt_names_its_split_and_the_setting_to_change(score):
-    wanted = r"^Test split: .* Raise KernelPCA's `num_held_out_pairs` \(now 20\), for example to 80"
+def test_a_doubt_names_the_setting_to_change(score):
+    wanted = r"Raise KernelPCA's `num_held_out_pairs` \(now 20\), for example to 80"
     with pytest.warns(AtlasWarning, match=wanted):
         score(Table(), KernelPCA(num_components=3, num_held_out_pairs=20), data=Ring())
 
@@ -107,7 +109,7 @@ def test_held_out_inputs_are_captioned_with_their_own_correlation(make_trainer, 
     captions = []
     monkeypatch.setattr(figures, "extremes_figure", lambda _, values: captions.extend(values))
     monkeypatch.setattr(figures, "eigenvalue_figure", lambda *arguments: None)
-    monkeypatch.setattr(Measurement, "draw", lambda self, trainer, name, make: make())
+    monkeypatch.setattr(Measurement, "draw", lambda self, trainer, name, make, caption: make())
     views, others = torch.randn(2, 2000, 1, 6, 6)
     pca = KernelPCA(num_components=2, train_loader=[(views, views)], test_loader=[(views, others)])
     with pytest.warns(AtlasWarning, match="lower on held-out pairs"):
@@ -120,4 +122,4 @@ def test_the_command_line_prints_a_warning_once(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(Measurement, "draw", lambda *arguments: None)
     flags = ["--config=regions_spectral.yaml", f"--trainer.default_root_dir={tmp_path}"]
     assert main(["fit", *flags, *tiny.FEW_STEPS]) == 0
-    assert "".join(capsys.readouterr()).count("discrepancy: Function") == 1
+    assert "".join(capsys.readouterr()).count("in full in the report: spectrum: ") == 1

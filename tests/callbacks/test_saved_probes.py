@@ -5,7 +5,7 @@ import torch
 
 from lightning_atlas.callbacks import KernelPCA, LinearProbe
 from lightning_atlas.contracts import Variable
-from lightning_atlas.errors import AtlasWarning
+from lightning_atlas.errors import AtlasWarning, InputError
 from tests.callbacks.strangers import Labelled, Stranger
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -34,7 +34,7 @@ def callbacks():
 @pytest.fixture
 def run(make_trainer, tmp_path, monkeypatch):
     """Tests a trained model on some data, with a new Trainer in the training run's folder."""
-    monkeypatch.setattr(KernelPCA, "draw_figures", lambda *_: None)
+    monkeypatch.setattr(KernelPCA, "draw", lambda *_: None)
     model = Stranger()
     make_trainer(max_epochs=1, callbacks=callbacks()).fit(model, Named())
     files = {path: path.read_bytes() for path in tmp_path.rglob("*.pt")}
@@ -42,47 +42,64 @@ def run(make_trainer, tmp_path, monkeypatch):
 
     def test(data):
         (metrics,) = make_trainer(callbacks=callbacks()).test(model, data, verbose=False)
-        assert {path: path.read_bytes() for path in tmp_path.rglob("*.pt")} == files
+        assert {path: path.read_bytes() for path in files} == files
         return {name.removeprefix("test/"): value for name, value in metrics.items()}
 
     test.model = model
     return test
 
 
-def test_only_other_data_gets_saved_scores_and_a_loss_is_warned_of(run):
+def test_on_other_data_the_plain_scores_are_of_the_runs_own_fits(run):
     own = run(Named())
-    assert not any("transfer" in name or "shift" in name for name in own)
-    with pytest.warns(AtlasWarning, match="saved probe does not carry over"):
-        other = run(Named(sign=-1))
-    assert other[f"transfer/{ACCURACY}"] < 0.2 < 0.7 < other[ACCURACY]
-    assert other["transfer/eigenfunction_probe/accuracy"] != other["eigenfunction_probe/accuracy"]
-    for name in (f"transfer/{ACCURACY}", "transfer/spectrum/held_out_mean", "shift/alignment"):
+    assert not any("refitted" in name or "shift" in name for name in own)
+    other = run(Named(sign=-1))
+    assert other[ACCURACY] < 0.2 < 0.7 < other[f"refitted/{ACCURACY}"]
+    assert other["refitted/eigenfunction_probe/accuracy"] != other["eigenfunction_probe/accuracy"]
+    assert other["spectrum/eigenvalue_02"] == own["spectrum/eigenvalue_02"]
+    for name in (ACCURACY, "spectrum/held_out_mean", "refitted/spectrum/held_out_mean"):
         assert f"untrained/{name}" in other
+    assert "shift/alignment" in other
 
 
 def test_classes_are_matched_by_name(run):
     own, reordered = run(Named()), run(Named("cab"))
     for name in (ACCURACY, "eigenfunction_probe/accuracy", "majority/accuracy"):
-        assert reordered[f"transfer/{name}"] == own[name]
-    assert reordered[f"untrained/transfer/{ACCURACY}"] == own[f"untrained/{ACCURACY}"]
-    assert run(Named("bc"))[f"transfer/{ACCURACY}"] > 0.7
+        assert reordered[name] == own[name]
+    assert f"refitted/{ACCURACY}" in reordered
+    assert reordered[f"untrained/{ACCURACY}"] == own[f"untrained/{ACCURACY}"]
+    assert run(Named("bc"))[ACCURACY] > 0.7
     with pytest.warns(AtlasWarning, match=r"never saw count as wrong.*class \(\d\d.\d% of rows"):
-        assert run(Named("xab"))[f"transfer/{ACCURACY}"] < own[ACCURACY] - 0.2
+        assert run(Named("xab"))[ACCURACY] < own[ACCURACY] - 0.2
 
 
-def test_other_labels_or_weights_get_a_warning_and_no_saved_score(run):
+def test_other_labels_get_a_warning_and_no_plain_score(run):
     with pytest.warns(AtlasWarning, match=r"predict other labels: class \(classification\)"):
         metrics = run(Named(sign=-1, variable="mood"))
-    assert f"transfer/{ACCURACY}" not in metrics
-    assert "transfer/spectrum/held_out_mean" in metrics
-    run.model.layers[0].weight.data *= 2
-    with pytest.warns(AtlasWarning, match="is of other weights"):
-        assert not any("transfer" in name for name in run(Named(sign=-1)))
+    assert ACCURACY not in metrics
+    assert {"spectrum/held_out_mean", f"refitted/{ACCURACY}"} <= set(metrics)
+
+
+def test_a_fit_that_never_validated_still_has_its_own_probe(make_trainer):
+    trainer = make_trainer(max_epochs=1, limit_val_batches=0, callbacks=LinearProbe("whitened", 4))
+    trainer.fit(model := Stranger(), Named())
+    (metrics,) = trainer.test(model, Named(sign=-1), verbose=False)
+    assert metrics[f"test/{ACCURACY}"] < 0.2 < 0.7 < metrics[f"test/refitted/{ACCURACY}"]
+
+
+def test_other_weights_of_a_run_get_only_refitted_scores(make_trainer, tmp_path):
+    trainer = make_trainer(max_epochs=1, callbacks=LinearProbe("whitened", 4))
+    trainer.fit(model := Stranger(), Named())
+    model.layers[0].weight.data *= 2
+    trainer.save_checkpoint(path := tmp_path / "checkpoints" / "other.ckpt")
+    trainer = make_trainer(callbacks=LinearProbe("whitened", 4))
+    with pytest.warns(AtlasWarning, match="only refitted/ scores"):
+        (metrics,) = trainer.test(model, Named(sign=-1), path, verbose=False)
+    assert all("refitted/" in name for name in metrics)
 
 
 def test_a_file_of_a_later_release_is_left_alone(make_trainer, tmp_path):
     (path := tmp_path / "probes" / "whitened_probe.pt").parent.mkdir()
     torch.save({"format": 2}, path)
-    with pytest.warns(AtlasWarning, match="has format 2"):
+    with pytest.raises(InputError, match="has format 2"):
         make_trainer(callbacks=LinearProbe("whitened", 1)).test(Stranger(), Named(), verbose=False)
     assert torch.load(path) == {"format": 2}

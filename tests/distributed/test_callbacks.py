@@ -153,13 +153,9 @@ def measure_every_scene(folder, accelerator="cpu"):
             (metrics,) = trainer.test(model, data, verbose=False)
         # Lightning's sampler deals out and pads the plain loader that the loss comes from.
         results[scene.__name__] = {n: v for n, v in metrics.items() if "/loss" not in n}
-        errors = [
-            e
-            for c in chosen
-            if hasattr(c, "findings")
-            for e in c.findings.difference_errors.items()
-        ]
-        results[scene.__name__] |= {f"{name} error": e["error"] or 0.0 for name, e in errors}
+        scores = [s for c in chosen if hasattr(c, "findings") for s in c.findings.scores.items()]
+        errors = {f"{n} error": s.difference.error or 0.0 for n, s in scores if s.difference}
+        results[scene.__name__] |= errors
         patterns = chosen[0].findings.tables.get("filters_patterns", [])  # It logs no metric.
         for row in patterns + chosen[0].findings.tables.get("filters", []):
             results[scene.__name__] |= {

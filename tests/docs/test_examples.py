@@ -17,7 +17,7 @@ from torchvision.models.resnet import BasicBlock, ResNet
 from lightning_atlas import data
 from lightning_atlas.callbacks import KernelPCA
 from lightning_atlas.cli import main
-from lightning_atlas.evaluation.frozen_model import held_still
+from lightning_atlas.evaluation.subject import held_still
 from lightning_atlas.methods import KernelContrastive
 from tests import tiny
 from tests.docs import pages

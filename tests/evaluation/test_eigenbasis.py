@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.evaluation.spectrum.eigenbasis import Eigenbasis
+from lightning_atlas.evaluation.eigenbasis import Eigenbasis
 from lightning_atlas.spectral.kernel_pca import exact_kernel_pca
 from lightning_atlas.storage import load_tensors, save_tensors
 from tests.callbacks.rings import CHAIN, SIZE, VIEWS, KernelTable, Table

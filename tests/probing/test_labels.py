@@ -3,8 +3,9 @@ import torch
 from sklearn.neighbors import KNeighborsClassifier
 
 from lightning_atlas.contracts import Variable
+from lightning_atlas.errors import InputError
 from lightning_atlas.probing.classifiers import Schedule
-from lightning_atlas.probing.labels import NO_LABEL, label_doubts, minus_one_looks_unlabelled
+from lightning_atlas.probing.labels import NO_LABEL, label_doubts, refuse_minus_one
 from lightning_atlas.probing.neighbours import knn_accuracy
 from lightning_atlas.probing.probe import Protocol, fit_probe
 from lightning_atlas.probing.readout import Labelled
@@ -13,7 +14,8 @@ from lightning_atlas.probing.readout import Labelled
 def doubts(train, val, test, task="classification", ignore_label=None):
     splits = {"train": train, "val": val, "test": test}
     labels = {split: torch.tensor(values)[:, None] for split, values in splits.items()}
-    return label_doubts(labels, [Variable("state", task=task)], ignore_label)
+    refuse_minus_one(labels, variables := [Variable("state", task=task)], ignore_label)
+    return label_doubts(labels, variables, ignore_label)
 
 
 @pytest.mark.parametrize(
@@ -21,8 +23,6 @@ def doubts(train, val, test, task="classification", ignore_label=None):
     [
         ([0, 1], [0, 1], [0, 1, 7, 9], ["test split has classes", "state = 7, 9 (50.0% of rows)"]),
         ([0, 1], [0, 1, 1, 2], [0, 1], ["val split has classes", "state = 2 (25.0% of rows)"]),
-        ([-1, -1, 0, 1], [0, 1], [0, 1], ["50.0% of training rows", "ignore_label=-1"]),
-        ([-1, 0, 1, 2], [-1, 0, 1, 2], [-1, 0, 1, 2], ["ignore_label=-1"]),
         ([255, 255, 255, 0, 1], [0, 1], [0, 1], ["state = 255 (60.0% of rows)", "ignore_label"]),
         ([3, 3], [3], [3], ["train split has only one value of state"]),
         ([0, 1], [0, 1], [1, 1], ["test split has only one value of state"]),
@@ -38,10 +38,19 @@ def test_ordinary_classes_raise_no_doubt(classes):
     assert doubts(classes * 9, classes, classes[:1] + classes) == []
 
 
-def test_one_doubt_does_not_hide_another():
-    unlabelled, unseen = doubts([-1, 0, 1], [-1, 0, 1], [0, 1, 2])
-    assert "ignore_label=-1" in unlabelled
-    assert "no training rows" in unseen
+@pytest.mark.parametrize(
+    ("train", "held_out", "task"),
+    [
+        ([-1, -1, 0, 1], [0, 1], "classification"),
+        ([-1, 0, 1, 2], [-1, 0, 1, 2], "classification"),
+        ([NO_LABEL, -1, 0, 1, 2], [0, 1, 2], "classification"),
+        ([-1.0] * 9 + [2.5], [0.1, 0.7], "regression"),
+    ],
+)
+def test_a_minus_one_that_looks_unlabelled_is_refused_until_the_user_says(train, held_out, task):
+    with pytest.raises(InputError, match="ignore_label=-1"):
+        doubts(train, held_out, held_out, task)
+    assert doubts(train + held_out, held_out, held_out, task, ignore_label=-100) == []
 
 
 def test_a_rare_class_may_be_missing_from_the_held_out_splits():
@@ -54,9 +63,7 @@ def test_ignored_rows_raise_no_doubt():
 
 def test_doubts_about_continuous_labels():
     assert doubts([-1.0, 0.5, 2.5], [0.1, 0.7], [3.0, 4.0], "regression") == []
-    (unlabelled,) = doubts([-1.0, -1.0, -1.0, 2.5], [0.1, 0.7], [3.0, 4.0], "regression")
     (constant,) = doubts([0.5, 2.5], [0.1, 0.7], [3.0, 3.0], "regression")
-    assert "ignore_label=-1" in unlabelled
     assert "test split has only one value" in constant
 
 
@@ -87,7 +94,7 @@ def test_each_variable_is_fitted_as_if_its_unlabelled_rows_were_absent(schedule)
     for column, variable in enumerate(variables):
         splits = only_labelled(train, column), only_labelled(val, column)
         (alone,) = fit_probe(*splits, [variable], protocol, 0).readouts
-        torch.testing.assert_close(probe.readouts[column].weight, alone.weight)
+        torch.testing.assert_close(probe.readouts[column].weight, alone.weight, rtol=0, atol=1e-6)
 
 
 def test_unlabelled_neighbours_do_not_vote():
@@ -99,9 +106,3 @@ def test_unlabelled_neighbours_do_not_vote():
         expected += peer.score(*only_labelled(held_out, column)) / 3
     found = knn_accuracy(bank, held_out, [Variable(name) for name in "abc"], 5, ignore_label=-1)
     assert found == pytest.approx(expected)
-
-
-def test_minus_one_is_noticed_beside_rows_without_a_label():
-    labels = torch.tensor([NO_LABEL, -1, 0, 1, 2])
-    assert minus_one_looks_unlabelled({"train": labels}, are_classes=True)
-    assert not minus_one_looks_unlabelled({"train": labels[:1]}, are_classes=True)

@@ -16,6 +16,7 @@ from lightning_atlas.probing.probe import Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.probing.whitening import Whitening, covariance
 
+CONVERGED = Protocol(whiten=False, schedule=None)
 MIXED = [Variable("value", task="regression"), Variable("sign")]
 
 
@@ -32,13 +33,13 @@ def test_whitening_is_a_rotation_of_scaled_principal_components(samples, width, 
     centred = features.double() - features.double().mean(0)
     values, vectors = torch.linalg.eigh(centred.T @ centred / samples)
     expected = centred @ vectors * (values + 0.01 * values.mean()).rsqrt()
-    found = Whitening(features)(features).double()
+    found = Whitening(features, 0.01)(features).double()
     torch.testing.assert_close(found @ found.T, expected @ expected.T, rtol=1e-3, atol=1e-3)
 
 
 def test_a_readout_absorbs_the_whitening():
     features = torch.randn(50, 6) @ torch.randn(6, 6) + 2
-    whitening, readout = Whitening(features), Readout(torch.randn(1, 6), torch.randn(1))
+    whitening, readout = Whitening(features, 0.01), Readout(torch.randn(1, 6), torch.randn(1))
     found = whitening.absorb(readout).predict(features - whitening.mean)
     torch.testing.assert_close(found, readout.predict(whitening(features)), rtol=0, atol=1e-4)
 
@@ -59,17 +60,33 @@ def test_ridge_is_scikit_learns_at_each_variables_best_validation_penalty():
     assert len(chosen) == 2
 
 
-def test_logistic_regression_reaches_scikit_learns_optimum():
+def test_logistic_regression_reaches_scikit_learns_optimum_at_the_best_brier_score():
     features = torch.randn(600, 5, dtype=torch.float64)
-    labels = (features[:, :4] + 0.3 * torch.randn(600, 4)).argmax(1, keepdim=True) * 9
+    labels = (features[:, :4] + 0.5 * torch.randn(600, 4)).argmax(1, keepdim=True) * 9
+    features = (features - features[:300].mean(0)) / features[:300].std(0, correction=0)
     train, val = Labelled(features[:300], labels[:300]), Labelled(features[300:], labels[300:])
     (readout,) = fit_logistic(train, val)
     peers = [
         LogisticRegression(C=1 / (300 * p), tol=1e-9, max_iter=999).fit(*train[:1], labels[:300, 0])
         for p in LOGISTIC_PENALTIES
     ]
-    best = max(peers, key=lambda peer: peer.score(val.features, labels[300:, 0]))
+    one_hot = (val.labels == labels.unique()).numpy()
+    best = min(peers, key=lambda peer: ((peer.predict_proba(val.features) - one_hot) ** 2).sum())
     torch.testing.assert_close(readout.weight, torch.as_tensor(best.coef_), rtol=0, atol=5e-3)
+
+
+@given(st.integers(-6, 6), st.integers(0, 9))
+def test_the_converged_probe_does_not_depend_on_any_features_scale_or_offset(exponent, seed):
+    torch.manual_seed(seed)
+    signal = torch.randn(2, 200, 4, dtype=torch.float64)
+    labels = (signal[..., :3] + 0.5 * torch.randn(2, 200, 3)).argmax(2, keepdim=True)
+
+    def predictions(features):
+        probe = fit_probe(*map(Labelled, features, labels), [Variable("v")], CONVERGED, seed=0)
+        return probe.predict(features[1])[0]
+
+    scaled = (signal + 7) * torch.logspace(0, 3, 4) * 10.0**exponent
+    assert (predictions(scaled) != predictions(signal)).sum() <= 1
 
 
 def test_whitening_recovers_the_score_of_a_signal_hidden_under_an_offset():

@@ -112,7 +112,8 @@ class ViewMeasurement(Measurement):
                 f"{type(self).__name__} read only the first {rows:,} rows of the {part} split, "
                 "whose loader has no length. If it is sorted, the scores are wrong. Give it one."
             )
-        return found.scores | {f"untrained/{name}": score for name, score in control.scores.items()}
+        shared = (name for name in found.scores if name in control.scores)
+        return found.scores | {f"untrained/{name}": control.scores[name] for name in shared}
 
     def conclude(self, trainer: Trainer) -> None:
         """Drawing is slower than measuring, so only the last measurement is drawn."""
