@@ -6,6 +6,7 @@ import json
 import os
 import re
 import socket
+import sys
 import uuid
 import zipfile
 import zlib
@@ -69,7 +70,11 @@ def exclusive(target: Path) -> Iterator[None]:
     """Hold a lock beside `target`, so that runs which share a cache make it only once."""
     lock = FileLock(target.with_name(f".{target.name}.lock"))
     with writing(target):
-        lock.acquire()
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            print(f"Waiting for another run that is making {target}.", file=sys.stderr, flush=True)
+            lock.acquire()
     try:
         _remove(_partials_of(target))
         yield
