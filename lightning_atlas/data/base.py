@@ -1,24 +1,21 @@
 """What all our DataModules share: loaders and measuring pairs, made from a `PairSource`."""
 
 import inspect
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import count
 from numbers import Real
 from pathlib import Path
 from statistics import median_low
 from typing import Any, Self, TypeVar, get_args
 
-import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
+from torch import Tensor
 
 from lightning_atlas import distributed
-from lightning_atlas.contracts import PairBatch, RemembersData, Split, require_global_batch
-from lightning_atlas.data.history.held_out import Verdict, keep_held_out
-from lightning_atlas.data.history.inventory import FORMAT, HISTORY_KEY, Entry, Inventory
-from lightning_atlas.data.history.unrecorded import history_of
+from lightning_atlas.contracts import LabelledData, PairBatch, Split, require_global_batch
 from lightning_atlas.data.sampling import (
     CPU,
     Batches,
@@ -29,11 +26,10 @@ from lightning_atlas.data.sampling import (
     TrainingLoader,
     pools_of,
 )
-from lightning_atlas.errors import AtlasWarning, InputError, require_at_least
+from lightning_atlas.errors import InputError, require_at_least, warn
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.resident import Reader, ResidentTables
 from lightning_atlas.randomness import run_seed
-from lightning_atlas.storage import check_format
 
 Loader = TypeVar("Loader", bound=PairLoader)
 
@@ -58,23 +54,16 @@ class PairDataModule(LightningDataModule, ABC):
         self.seed = run_seed(seed)
         require_at_least(1, batch_size=batch_size)
         require_at_least(0, seed=self.seed)
-        self._loaded_history: list[Entry] | None = None
-        self._is_trained_on = False
-        self._verdict: tuple[object, Verdict] = None, Verdict(None, [])
-        self._own_entry: tuple[object, Entry] | None = None
-        self._doubts_shown: set[str] = set()
-        self._own_doubts: list[str] = []
 
     @classmethod
     def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> Self:
         """As in Lightning, but it warns when the checkpoint does not hold the settings."""
         data = super().load_from_checkpoint(*args, **kwargs)
         if not data.hparams:
-            warnings.warn(
+            warn(
+                data,
                 f"A checkpoint does not hold the settings of {cls.__name__}, so those that you "
                 f"did not pass are the defaults. Call {cls.__name__}(...) with the run's settings.",
-                AtlasWarning,
-                stacklevel=2,
             )
         return data
 
@@ -115,9 +104,8 @@ class PairDataModule(LightningDataModule, ABC):
 
     def train_dataloader(self) -> PairLoader:
         trainer = self.trainer
-        self._is_trained_on |= self._own_trainer() is None
         if self._trainer_fn() == "fit":
-            self._record_training()
+            self.record_training()
         if trainer is not None and trainer.overfit_batches:  # type: ignore[attr-defined]
             return self._loader(PairLoader, "train", self.batch_size)  # The same at every epoch.
         loader = self._loader(TrainingLoader, "train", self.batch_size)
@@ -157,35 +145,19 @@ class PairDataModule(LightningDataModule, ABC):
 
     def budget(self) -> dict[str, Any]:
         """How much data the run used, for `summary.json`. Subclasses add their own settings."""
-        return {"training_items": len(self.loader_source("train"))} | self._split_warnings()
+        return {"training_items": len(self.loader_source("train"))}
 
-    # What the model was trained on
+    def prediction_batches(self) -> Iterable[tuple[Any, ...]]:
+        """`(inputs, names)` for `predict`: the test split's labelled inputs, or its anchors."""
+        if isinstance(self, LabelledData) and self.label_variables():
+            batches: Iterable[tuple[Tensor, Tensor]] = self.labelled_batches("test")
+        else:
+            batches = self.pair_batches("test", len(self.pair_source("test")))
+        numbers = count()
+        return [(inputs, [f"test/{next(numbers)}" for _ in inputs]) for inputs, _ in batches]
 
-    def take_inventory(self) -> Inventory | None:
-        """The content and the splits. None for data whose every pair is drawn afresh."""
-        return None
-
-    def kept_places(self) -> np.ndarray | None:
-        """Each item's split, where the settings would hold out what the model has seen."""
-        history = [] if self._trainer_fn() == "predict" else self._earlier_history()
-        return self._judge(history) if history else None
-
-    def state_dict(self) -> dict[str, Any]:
-        if self._trainer_fn() == "fit":
-            self._record_training()
-        history = self._history_to_store()
-        return {HISTORY_KEY: history} if history else {}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """From now on, hold out nothing that the checkpoint was trained on."""
-        self._loaded_history, self._is_trained_on = state_dict.get(HISTORY_KEY), False
-        if self._loaded_history is None and state_dict:
-            trainer = self._own_trainer()
-            self._loaded_history = history_of(trainer.ckpt_path if trainer else None)
-
-    @cached_property
-    def _inventory(self) -> Inventory | None:
-        return self.take_inventory()
+    def record_training(self) -> None:
+        """Note that the model learns from the training split. Stored data keeps such a record."""
 
     def _own_trainer(self) -> Trainer | None:
         """A DataModule keeps its Trainer after that has moved on to other data."""
@@ -194,64 +166,6 @@ class PairDataModule(LightningDataModule, ABC):
     def _trainer_fn(self) -> str | None:
         trainer = self._own_trainer()
         return trainer.state.fn if trainer else None
-
-    def _earlier_history(self) -> list[Entry]:
-        """What the checkpoint and the model say that the weights have seen."""
-        trainer, carried = self._own_trainer(), []
-        if trainer and isinstance(model := trainer.lightning_module, RemembersData):
-            if model.data_history is None:
-                model.data_history = history_of(trainer.ckpt_path)
-            carried = model.data_history
-        elif trainer and (path := trainer.ckpt_path) and self._loaded_history is None:
-            # Lightning passes a state only to a class of the same name. A finder's file is gone.
-            is_there = Path(path).exists() or "://" in str(path)
-            if is_there and self._inventory:
-                self._loaded_history = history_of(path)
-        return _distinct([*carried, *(self._loaded_history or ())])
-
-    def _history_to_store(self) -> list[Entry]:
-        history = self._earlier_history()
-        if not self._is_trained_on or (inventory := self._inventory) is None:
-            return history
-        kept = self._judge(history)
-        places = inventory.places if kept is None else kept
-        if self._own_entry is None or self._own_entry[0] is not places:
-            self._own_entry = places, inventory.entry(places)
-        return _distinct([*history, self._own_entry[1]])
-
-    def _record_training(self) -> None:
-        """Called before the first step, so that files which change during the run don't count."""
-        self._is_trained_on = True
-        history, trainer = self._history_to_store(), self._own_trainer()
-        if trainer and isinstance(trainer.lightning_module, RemembersData):
-            trainer.lightning_module.data_history = history
-
-    def _judge(self, history: list[Entry]) -> np.ndarray | None:
-        if (inventory := self._inventory) is None:
-            return None
-        scores_test = self._trainer_fn() != "validate"
-        question = inventory, [entry["id"] for entry in history], scores_test
-        if self._verdict[0] != question:
-            self._verdict = question, keep_held_out(inventory, history, scores_test)
-        for doubt in self._verdict[1].doubts:
-            self._show_once(doubt)
-        return self._verdict[1].places
-
-    def _doubt(self, doubt: str) -> None:
-        """Warn of something that changes what the scores mean, and keep it for the summary."""
-        self._own_doubts += [doubt] * (doubt not in self._own_doubts)
-        self._show_once(doubt)
-
-    def _show_once(self, doubt: str) -> None:
-        if doubt not in self._doubts_shown and distributed.rank() == 0:
-            self._doubts_shown.add(doubt)
-            warnings.warn(doubt, AtlasWarning, stacklevel=3)
-
-    def _split_warnings(self) -> dict[str, list[str]]:
-        doubts = list(dict.fromkeys([*self._verdict[1].doubts, *self._own_doubts]))
-        return {"split_warnings": doubts} if doubts else {}
-
-    # Loaders
 
     def _key(self, purpose: int, split: Split) -> list[int]:
         return [self.seed, purpose, get_args(Split).index(split)]
@@ -285,13 +199,7 @@ class PairDataModule(LightningDataModule, ABC):
             raise InputError(f"{cause} {cure}")
         if small:
             share = sum(small) / sum(pools)
-            self._doubt(f"{cause} It leaves them out, with {share:.1%} of its pairs. {cure}")
-
-
-def _distinct(history: list[Entry]) -> list[Entry]:
-    for entry in history:
-        check_format(entry.get("format"), FORMAT, "The checkpoint's record of its training data")
-    return list({entry["id"]: entry for entry in history}.values())
+            warn(self, f"{cause} It leaves them out, with {share:.1%} of its pairs. {cure}")
 
 
 def _batches_seen(trainer: Trainer) -> int:

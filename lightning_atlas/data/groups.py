@@ -1,0 +1,103 @@
+"""The group of each unit, such as its subject: as the user says, or as the files state."""
+
+import re
+from collections.abc import Sequence
+from os.path import commonprefix, splitext
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lightning_atlas.data.source import Source, listed
+from lightning_atlas.errors import InputError, nearest
+
+_PEOPLE = "subject|subj|sub|participant|patient|person"
+_SUBJECTS = f"{_PEOPLE}|animal|mouse|rat|monkey"
+_SUBJECT_COLUMN = rf"(?i)({_SUBJECTS})[ _-]?(id|no|nr|num|number|index|idx|name)?"
+_SUBJECT_IN_A_NAME = rf"(?i)(?<![a-z])(sub-[a-z0-9]+|(?:{_SUBJECTS})[-_ ]?\d+)"
+_ENTITIES = {"subject": "sub", "participant": "sub", "session": "ses", "acquisition": "acq"}
+_MOSTLY_DISTINCT = 0.9  # Among many random names, a few share a part by chance.
+
+
+class Groups(NamedTuple):
+    names: np.ndarray
+    """Of each unit."""
+    noun: str
+    """"people" or "groups"."""
+
+
+def find_groups(source: Source, group_by: str | None) -> Groups | None:
+    """By a column, the folder, a BIDS entity or a pattern. Without `group_by`, by stated subject.
+
+    A subject is stated by a column or a part of the name such as `sub-01` or `patient12`.
+    """
+    files = source.units["file"].fillna("").astype(str)
+    found = _stated(source, files) if group_by is None else _asked(source, files, group_by)
+    if found is None:
+        return None
+    found = found.fillna("").astype(str)
+    if (lacking := (found == "").to_numpy()).any():
+        if group_by is None:
+            return None
+        names = listed(source.units["name"][lacking], 3)
+        hint = nearest(group_by, ["folder", "subject", "session", *map(str, source.owners)])
+        raise InputError(
+            f"group_by is {group_by!r}, which gives these no group: {names}. "
+            + (hint if lacking.all() and hint and repr(group_by) not in hint else "")
+            + " It takes a column, 'folder', a BIDS entity such as 'sub', or a pattern."
+        )
+    words = pd.Series(found.unique()).radd(f"{found.name}/")
+    are_people = words.str.contains(rf"(?i)(?<![a-z])(?:{_PEOPLE})(?![a-z])|^\w*subject").all()
+    return Groups(found.to_numpy(object), "people" if are_people else "groups")
+
+
+def suggested_group(files: Sequence[str]) -> list[str]:
+    """Files whose names share a folder, a word or a number that other files don't have."""
+    stems = pd.Series([splitext(file)[0] for file in dict.fromkeys(files)], dtype=object)
+    is_one_pattern = stems.str.replace(r"\d+", "0", regex=True).nunique() == 1
+    parts = stems.str.findall(r"\d+" if is_one_pattern else r"[^\W_]+")
+    fields = [_folders(stems), _found(stems, _SUBJECT_IN_A_NAME)]
+    fields += [field for _, field in pd.DataFrame(parts.tolist()).items()]
+    for field in fields:
+        if 1 < field.nunique() <= _MOSTLY_DISTINCT * field.count():
+            return stems[field == field.mode()[0]].tolist()
+    return []
+
+
+def _stated(source: Source, files: pd.Series) -> pd.Series | None:
+    for name, column in source.owners.items():
+        if re.fullmatch(_SUBJECT_COLUMN, str(name).strip()):
+            return column
+    return _found(files, _SUBJECT_IN_A_NAME)
+
+
+def _asked(source: Source, files: pd.Series, group_by: str) -> pd.Series | None:
+    for name, column in source.owners.items():
+        if re.split(r"[\s_]+", str(name).casefold()) == re.split(r"[\s_]+", group_by.casefold()):
+            return column
+    if group_by == "folder":
+        folders, stated = _folders(files).replace("", "."), _stated(source, files)
+        is_flat = folders.nunique() == 1 and stated is not None and stated.notna().all()
+        return stated if is_flat else folders
+    if group_by.isalnum():
+        key = _ENTITIES.get(group_by.lower(), group_by)
+        words = "|".join([*(word for word in _ENTITIES if _ENTITIES[word] == key), key])
+        return _found(files, rf"(?i)(?<![a-z])({key}-[a-z0-9]+|(?:{words})[-_ ]?\d+)")
+    try:
+        return _found(files, group_by)
+    except re.error as error:
+        raise InputError(f"group_by={group_by!r} is no regular expression: {error}.") from error
+
+
+def _found(files: pd.Series, pattern: str) -> pd.Series:
+    """What the pattern's parentheses match in each name, or else all of it."""
+    matches = map(re.compile(pattern).search, files)
+    texts = [match and ("-".join(match.groups("")) or match[0]) for match in matches]
+    return pd.Series(texts, dtype=object)
+
+
+def _folders(files: pd.Series) -> pd.Series:
+    """Each file's folder at the first level where the folders differ."""
+    folders = [file.split("/")[:-1] for file in files]
+    depth = len(commonprefix(folders)) + 1
+    return pd.Series(["/".join(parts[:depth]) for parts in folders], dtype=object)

@@ -1,0 +1,146 @@
+"""The record of what a model was trained on, and finding that in the data at hand."""
+
+import copy
+import json
+import zlib
+from os.path import splitext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lightning_atlas.data.history.hashes import Runs, fingerprint
+from lightning_atlas.data.source import Source, listed
+from lightning_atlas.errors import InputError
+from lightning_atlas.storage import load_tensors
+
+FORMAT = 2
+"""Format 1 has no sample of runs, so it recognises whole units and file names only."""
+HISTORY_KEY = "data_history"
+ON_ALL_KEY = "pretrained_on_all"
+"""Marks an entry whose run was asked to train, without labels, on its held-out splits too."""
+_FEWEST_SAMPLES, _ROWS_A_SAMPLE = 4096, 128
+
+Entry = dict[str, Any]
+"""One data set that a model was trained on, as plain values and tensors."""
+
+
+def entry_of(source: Source, kind: str, places: np.ndarray) -> Entry:
+    """Each unit's key, each row's place, and the runs with the smallest hashes.
+
+    The content decides which runs those are, so a copy that was cut or joined has the same ones.
+    """
+    keys, runs = source.units["key"].to_numpy(np.int64), source.runs
+    share = max(_FEWEST_SAMPLES / max(len(runs.hashes), 1), 1 / _ROWS_A_SAMPLE)
+    limit = min(int(share * 2**64), 2**64 - 1)
+    sample = _sample(source, limit).drop_duplicates("hashes")
+    return {
+        "format": FORMAT,
+        "kind": kind,
+        "id": fingerprint(keys, places),
+        "names": pack(source.units["name"].tolist()),
+        "keys": torch.tensor(keys),
+        "lengths": pack(source.lengths.tolist()),
+        "places": pack(places),
+        "largest_hash": f"{limit:x}",
+        "hashes": torch.tensor(sample["hashes"].to_numpy().view(np.int64)),
+        "rows": torch.tensor(sample["starts"].to_numpy()),
+    }
+
+
+def places_in(entry: Entry, source: Source, kind: str) -> np.ndarray:
+    """For each row, the places that it had in `entry`, as bits. 0 if it is new."""
+    found = np.zeros(source.num_rows, np.uint8)
+    if entry.get("kind") != kind:
+        return found
+    places, lengths = _unpack(entry["places"]), np.array(unpack_list(entry["lengths"]))
+    old = pd.DataFrame({"key": entry["keys"].cpu().numpy(), "size": lengths})
+    old["first"] = lengths.cumsum() - lengths
+    new = source.blocks().assign(key=source.units["key"])
+    if np.array_equal(old["key"], new["key"]) and np.array_equal(lengths, source.lengths):
+        return places.copy()
+    old["place"] = np.bitwise_or.reduceat(places, old["first"].to_numpy())
+    earliest = old.sort_values("place", kind="stable")
+    _carry(found, places, new.merge(earliest.drop_duplicates("key"), on="key"))
+    if "hashes" in entry and not found.all():
+        found = np.where(found, found, _by_runs(entry, source, places, lengths))
+
+    # A file that was converted, rounded or edited has no hash in common with what it was.
+    is_new = np.bitwise_or.reduceat(found, source.starts) == 0
+    new = new.assign(stem=source.units["name"].map(_stem))[is_new & source.units["file"].notna()]
+    earliest = earliest.assign(stem=pd.Series(unpack_list(entry["names"])).map(_stem))
+    gone = earliest[~earliest["key"].isin(source.units["key"])].drop_duplicates("stem")
+    edited = new.merge(gone, on="stem")
+    was_split = (edited["place"] & (edited["place"] - 1)) > 0
+    if len(lost := edited[was_split & (edited["size"] != edited["stop"] - edited["start"])]):
+        raise InputError(
+            f"{listed(source.units['name'][lost['unit']])} has changed since the model was trained "
+            "on it, so its held-out rows are unknown. Restore it, or give new data a new name."
+        )
+    _carry(found, places, edited)
+    return found
+
+
+def history_in(path: str | Path | None) -> list[Entry]:
+    """The record of any of our DataModules in a checkpoint, or an entry that says there is none."""
+    for state in load_tensors(path, mmap=True).values() if path else ():
+        if isinstance(state, dict) and state.get(HISTORY_KEY):
+            return copy.deepcopy(state[HISTORY_KEY])  # So that the file isn't held open.
+    return [{"format": FORMAT, "id": "unrecorded"}]
+
+
+def pack(values: Any) -> Tensor:
+    """Compress a uint8 array, or anything that JSON can hold."""
+    content = values.tobytes() if isinstance(values, np.ndarray) else json.dumps(values).encode()
+    return torch.frombuffer(bytearray(zlib.compress(content)), dtype=torch.uint8)
+
+
+def unpack_list(packed: Tensor) -> list[Any]:
+    return json.loads(_unpack(packed).tobytes())
+
+
+def _unpack(packed: Tensor) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(packed.cpu().numpy().tobytes()), np.uint8)
+
+
+def _sample(source: Source, limit: int) -> pd.DataFrame:
+    chosen = source.runs.hashes <= np.uint64(limit)
+    return source.distinctive(Runs(*(column[chosen] for column in source.runs)))
+
+
+def _stem(name: str) -> str:
+    file, mark, part = name.partition("#")
+    return splitext(file)[0] + mark + part
+
+
+def _carry(found: np.ndarray, places: np.ndarray, pairs: pd.DataFrame) -> None:
+    """Give new units the places of old ones, row by row. Further rows get that of the last."""
+    start, stop, first, size = pairs[["start", "stop", "first", "size"]].to_numpy(np.int64).T
+    counts = stop - start
+    within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    old_rows = first.repeat(counts) + np.minimum(within, (size - 1).repeat(counts))
+    found[start.repeat(counts) + within] = places[old_rows]
+
+
+def _by_runs(entry: Entry, source: Source, places: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """A sampled run lines two units up, as far as the next sampled run on either side."""
+    sample = _sample(source, int(entry["largest_hash"], 16))
+    hashes, rows = (entry[name].cpu().numpy() for name in ("hashes", "rows"))
+    matches = pd.Index(hashes.view(np.uint64)).get_indexer(sample["hashes"])
+    starts, units = sample["starts"].to_numpy(), sample["unit"].to_numpy()
+    lows = np.maximum(np.append(0, starts[:-1] + 1), source.starts[units])
+    ends = np.append(sample["stops"].to_numpy()[1:] - 1, source.num_rows)
+    highs = np.minimum(ends, (source.starts + source.lengths)[units])
+    edges, found = np.append(0, lengths.cumsum()), np.zeros(source.num_rows, np.uint8)
+    for index in np.flatnonzero(matches >= 0):
+        row = rows[matches[index]]
+        shift, unit = starts[index] - row, edges.searchsorted(row, "right")
+        low, high = (
+            max(lows[index], edges[unit - 1] + shift),
+            min(highs[index], edges[unit] + shift),
+        )
+        found[low:high] |= places[low - shift : high - shift]
+    return found

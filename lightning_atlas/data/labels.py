@@ -1,0 +1,90 @@
+"""Turning a table of labels into targets for a probe."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lightning_atlas.contracts import Variable
+from lightning_atlas.errors import InputError, require_choice
+from lightning_atlas.probing.labels import NO_LABEL
+
+Task = Literal["classification", "regression"]
+MOST_NUMBERED_CLASSES = 32
+MOST_CLASSES = 10_000
+
+
+class Labels(NamedTuple):
+    variables: list[Variable]
+    values: np.ndarray
+    """`[rows, variables]`: a class or a target, or NaN where a row has none."""
+
+    def any_present(self) -> np.ndarray:
+        return ~np.isnan(self.values).all(1)
+
+    def of_rows(self, rows: np.ndarray) -> Tensor:
+        """int64 if all are classes, else float64. A missing label is `NO_LABEL`."""
+        values = torch.from_numpy(self.values[rows]).double().nan_to_num(NO_LABEL)
+        return values.long() if all(v.task == "classification" for v in self.variables) else values
+
+
+def encode_labels(
+    table: pd.DataFrame, num_rows: int, tasks: Mapping[str, Task], name_numbers: bool = False
+) -> Labels:
+    """Text and a few whole numbers are classes, unless `tasks` says otherwise.
+
+    Whole numbers keep their values, so that `ignore_label` finds them. With `name_numbers` they
+    get names too, as text does, by which the classes of two data sets are matched.
+    """
+    for name in tasks:
+        require_choice("A key of label_tasks", name, map(str, table.columns))
+    variables, values = [], np.empty((num_rows, table.shape[1]))
+    for index, (name, column) in enumerate(table.items()):
+        codes, distinct = pd.factorize(column)
+        variable, targets = _encoded(str(name), list(distinct), tasks.get(str(name)), name_numbers)
+        values[:, index] = np.append(targets, np.nan)[codes]
+        variables.append(variable)
+    return Labels(variables, values)
+
+
+def _encoded(
+    name: str, distinct: list[Any], task: Task | None, name_numbers: bool
+) -> tuple[Variable, np.ndarray]:
+    """A column's variable, and the target for each of its distinct values."""
+    if not distinct:
+        raise InputError(f"The label {name!r} is empty in every row. Fill it in, or leave it out.")
+    numbers = pd.to_numeric(np.array(distinct, object), errors="coerce").astype(float)
+    is_text = any(isinstance(value, str) for value in distinct) or np.isnan(numbers).any()
+    is_whole = not is_text and bool((numbers == numbers.round()).all())
+    is_few = is_whole and len(distinct) <= MOST_NUMBERED_CLASSES
+    is_measured = task is None and (numbers != numbers.round())[numbers == numbers].sum() > 1
+    is_measured &= np.isfinite(numbers).sum() > MOST_NUMBERED_CLASSES
+    if task == "regression" or is_measured or not (task or is_text or is_few):
+        if (wrong := np.flatnonzero(~np.isfinite(numbers))).size:
+            raise InputError(
+                f"The label {name!r} should hold numbers, and {distinct[wrong[0]]!r} is none. "
+                "Mend it, empty the cell, or set label_tasks to 'classification' for it."
+            )
+        return Variable(name, task="regression"), numbers
+    if len(distinct) > MOST_CLASSES:
+        raise InputError(
+            f"The label {name!r} has {len(distinct):,} classes, and a probe takes at most "
+            f"{MOST_CLASSES:,}. Name another label, or set label_tasks to 'regression' for numbers."
+        )
+    if is_whole and np.abs(numbers).max() < (MOST_CLASSES if name_numbers else -NO_LABEL):
+        named = range(max(int(numbers.max()), 0) + 1) if name_numbers else ()
+        return Variable(name, classes=tuple(map(str, named))), numbers
+    texts = [str(value) if is_text else f"{value:.15g}" for value in distinct]
+    order = _natural_order if is_text else float
+    classes = sorted(set(texts) - {"-1"}, key=order)
+    places = {text: place for place, text in enumerate(classes)} | {"-1": -1}
+    return Variable(name, classes=tuple(classes)), np.array([places[text] for text in texts])
+
+
+def _natural_order(text: str) -> list[Any]:
+    parts = re.split(r"([0-9]+)", text)
+    return [[int(part) if odd % 2 else part for odd, part in enumerate(parts)], text]

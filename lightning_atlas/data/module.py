@@ -1,0 +1,305 @@
+"""All that a DataModule of stored data offers, written once over a `Source`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from lightning_atlas.contracts import PairBatch, Split, Variable
+from lightning_atlas.data.groups import Groups, find_groups
+from lightning_atlas.data.history.hashes import fingerprint
+from lightning_atlas.data.history.held_out import HeldOut
+from lightning_atlas.data.history.record import HISTORY_KEY, Entry
+from lightning_atlas.data.history.remembering import RememberingDataModule
+from lightning_atlas.data.labels import Labels, Task, encode_labels
+from lightning_atlas.data.sampling import Batches, Draw, Pairs
+from lightning_atlas.data.source import Lengths, Source, Starts, at_most, listed
+from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
+from lightning_atlas.errors import InputError, require_choice, show, warn
+from lightning_atlas.gpu.resident import Reader
+from lightning_atlas.probing.jackknife import BLOCKS, FEWEST_UNITS, NUM_BLOCKS, Units
+from lightning_atlas.storage import check_format
+
+_WINDOWS_A_BLOCK = 4  # The least, so that few of a block's windows share rows with the next.
+
+
+class SourceDataModule(RememberingDataModule):
+    """A kind of data defines `open`, and how its rows become inputs if they are not already.
+
+    Args:
+        raw: What `open` is given for training: a path, or Python objects.
+        rule: How units are split.
+        label_tasks: "classification" or "regression", by label.
+        max_labelled: The most labelled rows of each split. None takes all.
+        batch_size: Pairs in a batch, for each process.
+        seed: Decides every batch, but not the splits.
+    """
+
+    kind = "rows"
+    """What the rows are called. Only records of the same kind are compared."""
+    state_format = 1
+    pretrain_on_all: bool | None = None
+
+    def __init__(
+        self,
+        raw: Any,
+        rule: SplitRule,
+        label_tasks: Mapping[str, Task] | None,
+        max_labelled: int | None,
+        batch_size: int,
+        seed: int | None,
+    ) -> None:
+        super().__init__(batch_size, seed)
+        self.raw, self.rule, self.max_labelled = raw, rule, max_labelled
+        self.label_tasks = dict(label_tasks or {})
+        for task in self.label_tasks.values():
+            require_choice("A value of label_tasks", task, ("classification", "regression"))
+        self.trained: dict[str, Any] = {}
+        self._predicting = self._announced = False
+        self._verdicts: dict[object, HeldOut] = {}
+
+    # What a kind of data defines
+
+    @abstractmethod
+    def open(self, raw: Any, preparation: Mapping[str, Any], with_labels: bool) -> Source:
+        """Training, `predict` and raw inputs all come through here.
+
+        `preparation` is that of training, and empty if it has yet to be fitted.
+        """
+
+    def fit_preparation(self, training: pd.DataFrame) -> dict[str, Any]:
+        """Plain values that inputs depend on, such as ranges, from these blocks of `source`."""
+        return {}
+
+    def input_reader(self, source: Source) -> Reader:
+        """A function from the first rows of some inputs to those inputs."""
+        return self.row_reader(source)
+
+    def pair_maker(self, anchors: Starts) -> Callable[[Draw], PairBatch]:
+        read, lag = self.input_reader(self.source), self.lengths.lag
+
+        def pairs(draw: Draw) -> PairBatch:
+            rows = anchors[draw.indices[draw.share]]
+            return PairBatch(read(rows), read(rows + lag))
+
+        return pairs
+
+    @property
+    def lengths(self) -> Lengths:
+        return Lengths()
+
+    def read_labels(self) -> Labels:
+        return encode_labels(self.source.labels, self.source.num_rows, self.label_tasks)
+
+    def plan_splits(self) -> Plan:
+        """The splits that the settings give. The order of the blocks is that of the items."""
+        is_labelled = np.logical_or.reduceat(self.label_table.any_present(), self.source.starts)
+        is_labelled |= not is_labelled.any()
+        return self.rule.plan(self.source, self.groups, self.lengths, is_labelled)
+
+    def describe(self) -> Iterable[str]:
+        """Lines that `setup` prints once, so that nothing is used or dropped silently."""
+        return ()
+
+    # What is worked out once
+
+    @cached_property
+    def source(self) -> Source:
+        self._lacks_labels = self._predicting
+        return self.open(self.raw, self.trained, not self._predicting)
+
+    @cached_property
+    def groups(self) -> Groups | None:
+        is_wanted = self.rule.group_by or self.rule.split_by in (None, "group")
+        return find_groups(self.source, self.rule.group_by) if is_wanted else None
+
+    @cached_property
+    def label_table(self) -> Labels:
+        return self.read_labels()
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.plan_splits()
+
+    @cached_property
+    def preparation(self) -> dict[str, Any]:
+        """Fitted once, on the training split, and from then on taken from the checkpoint."""
+        if self.trained:
+            return self.trained
+        # Lightning looks at a batch to predict on before it loads the checkpoint.
+        return self.fit_preparation(
+            self.source.blocks() if self._predicting else self.blocks("train")
+        )
+
+    def blocks(self, split: Split) -> pd.DataFrame:
+        """A split's rows, as a table of `unit`, `start` and `stop`."""
+        require_choice("split", split, SPLITS)
+        blocks = self._verdict().blocks
+        return blocks[blocks["split"] == split]
+
+    def row_reader(self, source: Source) -> Reader:
+        """`source.read`, from the device if `FastPath` keeps the rows there."""
+        if source is not vars(self).get("source") or self._predicting:
+            return source.read
+        return self.resident(source, self.kind, source.num_rows, source.read)
+
+    def setup(self, stage: str | None = None) -> None:
+        """Read and check everything, and say once what is used."""
+        self._predicting = stage == "predict"
+        if not self._predicting and vars(self).get("_lacks_labels"):
+            self._forget()
+        lines = list(self.describe())
+        if not self._predicting and lines:
+            sizes = (f"{len(Starts(self.blocks(split))):,} {split}" for split in SPLITS)
+            lines.append(f"split by {self.plan.by}: {', '.join(sizes)} rows")
+            lines += [
+                f"{s} groups: {listed(self._groups_in(s), 12)}" for s in SPLITS if self.groups
+            ]
+        if lines and not self._announced and (self.trainer is None or self.trainer.is_global_zero):
+            show("\n  ".join(lines))
+        self._announced = True
+
+    # Batches
+
+    def pair_source(self, split: Split) -> Pairs:
+        return self.pairs_of(self.blocks(split))
+
+    def pairs_of(self, blocks: pd.DataFrame) -> Pairs:
+        anchors = Starts(blocks, self.lengths.span, self.lengths.stride)
+        return Pairs(len(anchors), self.pair_maker(anchors), random_views=not self.lengths.lag)
+
+    def label_variables(self) -> list[Variable]:
+        return list(self.label_table.variables)
+
+    def labelled_rows(self, split: Split) -> np.ndarray:
+        """The first rows of the inputs whose middle row has any label."""
+        rows = Starts(self.blocks(split), self.lengths.window, self.lengths.stride)[:]
+        is_labelled = self.label_table.any_present()[rows + self.lengths.window // 2]
+        return at_most(rows[is_labelled], self.max_labelled)
+
+    def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
+        """`(inputs, labels [batch, variables])`. A label that a row lacks is `NO_LABEL`."""
+        rows, read = self.labelled_rows(split), self.input_reader(self.source)
+        labels, middles = self.label_table, rows + self.lengths.window // 2
+
+        def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
+            return read(rows[start:stop]), labels.of_rows(middles[start:stop])
+
+        return Batches(len(rows), self.measuring_batch_size, make)
+
+    def label_groups(self, split: Split) -> list[str]:
+        """The group of each row of `labelled_batches(split)`. Empty when there are no groups."""
+        if self.groups is None:
+            return []
+        return self.groups.names[self.source.units_of(self.labelled_rows(split))].tolist()
+
+    def label_units(self, split: Split) -> tuple[str, list[Any]]:
+        """What standard errors take as independent, and the one that each labelled row is in.
+
+        That is groups, or else units. A few that were also trained on are cut into blocks.
+        """
+        rows, trained = self.labelled_rows(split), self.blocks("train")["unit"].to_numpy()
+        candidates = {"groups": self.groups.names} if self.groups else {}
+        candidates[f"{self.rule.noun}s"] = pd.factorize(self.source.units["name"])[0]
+        for noun, names in candidates.items():
+            units = names[self.source.units_of(rows)].tolist()
+            if len(set(units)) >= FEWEST_UNITS or set(units) - set(names[trained]):
+                return noun, units
+        room = len(np.unique(rows // self.lengths.window)) // _WINDOWS_A_BLOCK
+        return BLOCKS, Units.blocks(len(rows), min(room, NUM_BLOCKS)).parts.tolist()
+
+    def prediction_batches(self) -> Batches[tuple[Any, ...]]:
+        """Every input in order, with the name of its unit and its middle row there, from 0."""
+        return self.located_batches(self.source, self.source.blocks())
+
+    def predict_dataloader(self) -> Batches[tuple[Any, ...]]:
+        return self.prediction_batches()
+
+    def raw_batches(self, raw: Any) -> Batches[Tensor]:
+        """The inputs for new data, read and prepared as the training data was."""
+        source = self.open(raw, self.preparation, with_labels=False)
+        located = self.located_batches(source, source.blocks())
+        return Batches(len(located), 1, lambda index, _: located[index][0])
+
+    def located_batches(self, source: Source, blocks: pd.DataFrame) -> Batches[tuple[Any, ...]]:
+        window, read = self.lengths.window, self.input_reader(source)
+        if not len(starts := Starts(blocks, window, self.lengths.stride)):
+            raise InputError(f"{source.title}: nothing has the {window:,} rows of one window.")
+
+        def make(start: int, stop: int) -> tuple[Any, ...]:
+            return read(starts[start:stop]), *source.locate(starts[start:stop] + window // 2)
+
+        return Batches(len(starts), self.measuring_batch_size, make)
+
+    # What a run records
+
+    def budget(self) -> dict[str, Any]:
+        keys, verdict = self.source.units["key"].to_numpy(np.int64), self._verdict()
+        budget = super().budget() | {
+            "title": self.source.title,
+            "held_out": self._held_out(),
+            "fingerprint": fingerprint(keys, self.label_table.values),
+            "split_by": self.plan.by,
+        }
+        budget |= {f"{split}_groups": self._groups_in(split) for split in SPLITS if self.groups}
+        return budget | ({"not_held_out": verdict.pretrained} if verdict.pretrained else {})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"format": self.state_format, **self.preparation} | super().state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """From now on, prepare inputs as in training, and hold out nothing that was trained on."""
+        trained = {k: v for k, v in state_dict.items() if k not in ("format", HISTORY_KEY)}
+        if trained:
+            check_format(state_dict.get("format"), self.state_format, "The checkpoint's data state")
+            if trained != (self.trained or vars(self).get("preparation")):
+                self._forget()
+            self.trained = trained
+        super().load_state_dict(state_dict)
+
+    def _forget(self) -> None:
+        """Drop all that was worked out, in subclasses too."""
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                del vars(self)[name]
+        self._verdicts, self._lacks_labels = {}, False
+
+    def _verdict(self) -> HeldOut:
+        history, scores_test = self._earlier_history(), self._trainer_fn() != "validate"
+        question = scores_test, *(entry["id"] for entry in history)
+        if question not in self._verdicts:
+            settings = self.plan, self.groups, self.lengths.span, bool(self.pretrain_on_all)
+            verdict = HeldOut(self.source, self.kind, *settings)
+            verdict.leave_out_copies()
+            verdict.keep_history(history, scores_test)
+            self._verdicts[question] = verdict
+        for message in self._verdicts[question].warnings:
+            warn(self, message)
+        return self._verdicts[question]
+
+    def _own_entry(self) -> Entry:
+        return self._verdict().entry
+
+    def _groups_in(self, split: Split) -> list[str]:
+        return (
+            pd.unique(self.groups.names[self.blocks(split)["unit"]]).tolist() if self.groups else []
+        )
+
+    def _held_out(self) -> str:
+        """The largest thing that the training split shares with no other."""
+        units, blocks = self.source.units, self._verdict().blocks
+        candidates = {self.groups.noun: self.groups.names} if self.groups else {}
+        candidates |= {f"{self.rule.noun}s": units["session"].to_numpy()}
+        candidates.setdefault(
+            "epochs" if self.kind == "rows" else self.kind, units["name"].to_numpy()
+        )
+        is_training = (blocks["split"] == "train").to_numpy()
+        for noun, names in candidates.items():
+            owners = names[blocks["unit"]]
+            if set(owners[is_training]).isdisjoint(owners[~is_training]):
+                return noun
+        return "time"

@@ -1,0 +1,228 @@
+"""Splits, as one table of blocks of rows: `unit`, `start`, `stop` and `split`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import filter as matching
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lightning_atlas.contracts import Split
+from lightning_atlas.data.groups import Groups, suggested_group
+from lightning_atlas.data.source import Lengths, Source, listed
+from lightning_atlas.errors import InputError, nearest, require_choice, require_positive
+
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+Names = Sequence[str | int] | str | int
+
+
+class Plan(NamedTuple):
+    by: str
+    """"group", "time", what a unit is called, or "name" if every held-out split was given."""
+    blocks: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class SplitRule:
+    """How units are split. No seed enters, so all runs on the same data are comparable.
+
+    Args:
+        noun: What a unit is called, in `split_by` and in messages.
+        group_by: What makes units one group.
+        split_by: "group", `noun` or "time". None is the first of these with enough to split.
+        val_fraction: The share for validation.
+        test_fraction: The share for testing.
+        named: The groups or files of each split, with `*` as a wildcard.
+        in_order: Hold out the last groups or units, however short, and not a random choice.
+    """
+
+    noun: str = "recording"
+    group_by: str | None = None
+    split_by: str | None = None
+    val_fraction: float = 0.1
+    test_fraction: float = 0.2
+    named: Mapping[str, Names] | None = None
+    in_order: bool = False
+
+    def __post_init__(self) -> None:
+        if self.split_by is not None:
+            require_choice("split_by", self.split_by, (self.noun, "time", "group"))
+        require_positive(val_fraction=self.val_fraction, test_fraction=self.test_fraction)
+        if self.val_fraction + self.test_fraction >= 1:
+            raise InputError("val_fraction and test_fraction leave no training data. Lower them.")
+        if not isinstance(self.named, Mapping | None):
+            raise InputError("splits must give names by split, as in {'test': ['sub-01']}.")
+        for split, names in (self.named or {}).items():
+            require_choice("A key of splits", split, SPLITS)
+            if not _patterns(names):
+                raise InputError(f"splits names nothing for {split}. Name some, or leave it out.")
+
+    def plan(
+        self, source: Source, groups: Groups | None, lengths: Lengths, is_labelled: np.ndarray
+    ) -> Plan:
+        """A split that neither the user nor the files give is taken from the training units."""
+        splits = self._given(source, groups)
+        shares = {"val": self.val_fraction, "test": self.test_fraction}
+        shares = {split: share for split, share in shares.items() if split not in splits}
+        shortest = 1 if self.in_order else lengths.span
+        splits[source.lengths < shortest] = None
+        pool, by = np.flatnonzero(splits == "train"), "name"
+        if shares and len(pool):
+            by, owners, is_chain = self._owners(source, groups, pool, len(shares) + 1, is_labelled)
+            if by != "time":
+                splits[pool] = self._dealt(owners, is_labelled[pool], shares, is_chain)
+        blocks = source.blocks().assign(split=splits).dropna()
+        if by == "time":
+            parts = _by_time(source, pool, shares, lengths.gap)
+            blocks = pd.concat([blocks[blocks["split"] != "train"], *parts], ignore_index=True)
+        sizes = blocks["stop"] - blocks["start"]
+        if empty := [s for s in SPLITS if not (sizes[blocks["split"] == s] >= lengths.span).any()]:
+            raise InputError(
+                f"{source.title}: the {empty[0]} split is too short for a pair, which covers "
+                f"{lengths.span:,} unbroken rows. The longest {self.noun} has "
+                f"{source.lengths.max():,}. Lower window and lag, or give more data."
+            )
+        return Plan(by, blocks[sizes >= shortest])
+
+    def keeps_groups(
+        self, source: Source, groups: Groups | None, units: np.ndarray, fewest: int
+    ) -> bool:
+        """Whether `units` are split by group. It refuses to split a group by default."""
+        count = 0 if groups is None else len(set(groups.names[units]))
+        if self.split_by not in (None, "group") or count >= fewest:
+            return self.split_by in (None, "group")
+        is_one_file = self.group_by == "folder" and source.units["file"].nunique() == 1
+        if self.split_by or ((count > 1 or self.group_by) and not (self.named or is_one_file)):
+            found = f": {listed(groups.names[units])}" if groups else ""
+            raise InputError(
+                f"{source.title}: holding out whole groups needs {fewest}, and there are {count}"
+                f"{found}. Set group_by to a column, 'folder' or a pattern that tells the subjects "
+                f"apart. To score on subjects that were trained on, set split_by={self.noun!r}."
+            )
+        return False
+
+    def refuse_suggested_groups(self, title: str, files: Sequence[str]) -> None:
+        if not (self.group_by or self.split_by or self.named) and (alike := suggested_group(files)):
+            raise InputError(
+                f"{title}: the names suggest groups, such as {listed(alike, 3)}. If they are of "
+                "one subject, set group_by to 'folder' or to a pattern such as '^[^_]+', so that "
+                f"they share a split. If each may be held out alone, set split_by={self.noun!r}."
+            )
+
+    def _owners(
+        self,
+        source: Source,
+        groups: Groups | None,
+        pool: np.ndarray,
+        fewest: int,
+        is_labelled: np.ndarray,
+    ) -> tuple[str, np.ndarray, bool]:
+        """What is held out whole, a number for each unit's, and whether neighbours overlap."""
+        if self.keeps_groups(source, groups, pool, fewest) and groups:
+            return "group", pd.factorize(groups.names[pool])[0], False
+        units = source.units.iloc[pool]
+        if groups is None:
+            self.refuse_suggested_groups(source.title, units["file"].dropna().tolist())
+        for level in () if self.split_by == "time" else ("session", "name"):
+            # Exact copies have the same sum of keys, and so count as one.
+            owners = pd.factorize(units["key"].groupby(units[level]).transform("sum"))[0]
+            if len(set(owners if self.split_by else owners[is_labelled[pool]])) >= fewest:
+                return self.noun, owners, level == "name" and not source.shared_runs.empty
+        if self.split_by == self.noun:
+            raise InputError(
+                f"{source.title}: split_by={self.noun!r} needs {fewest} different {self.noun}s "
+                f"that are long enough for a pair, and there are {owners.max() + 1}. "
+                "Use split_by='time'."
+            )
+        return "time", pool, False
+
+    def _dealt(
+        self, owners: np.ndarray, is_labelled: np.ndarray, shares: dict[str, float], is_chain: bool
+    ) -> np.ndarray:
+        """Each unit's split. Owners without labels only train, since no probe could score them."""
+        candidates = np.unique(owners[is_labelled])
+        if len(candidates) <= len(shares):
+            candidates = np.unique(owners)
+        count, sizes = len(candidates), list[int]()
+        for later, share in zip(reversed(range(len(shares))), shares.values(), strict=True):
+            sizes.append(min(max(round(share * count), 1), count - 1 - later - sum(sizes)))
+        if self.in_order and len(shares) == 2:  # Rounded as in AtariARI.
+            test = int(np.ceil(round(self.test_fraction * count, 6)))
+            sizes = [max(int(np.ceil(round(sum(shares.values()) * count, 6))) - test, 1), test]
+        if not (self.in_order or is_chain):
+            candidates = candidates[np.random.default_rng(0).permutation(count)]
+        splits = np.full(owners.max() + 1, "train", object)
+        splits[candidates[count - sum(sizes) :]] = np.repeat(list(shares), sizes).tolist()
+        return splits[owners]
+
+    def _given(self, source: Source, groups: Groups | None) -> np.ndarray:
+        """Each unit's split by `named`, or else by the files. None leaves a unit out."""
+        if not self.named:
+            return source.units["split"].astype(object).fillna("train").to_numpy(object, copy=True)
+        splits = np.full(len(source.units), None, object)
+        aliases = _aliases(source, groups)
+        for split, names in self.named.items():
+            for pattern in _patterns(names):
+                units = _matching(pattern, aliases, source.title)
+                if set(splits[units]) - {None, split}:
+                    raise InputError(
+                        f"splits puts {pattern!r} in more than one split. Name it once."
+                    )
+                splits[units] = split
+        if "train" not in self.named:
+            splits[pd.isna(splits)] = "train"
+        if self.split_by == "group" and groups:
+            counts = pd.Series(splits).groupby(groups.names).nunique()
+            if len(twice := counts.index[counts > 1]):
+                raise InputError(
+                    f"splits puts these groups in more than one split: {listed(twice)}."
+                )
+        return splits
+
+
+def _by_time(
+    source: Source, pool: np.ndarray, shares: dict[str, float], gap: int
+) -> Iterable[pd.DataFrame]:
+    """The end of each recording is held out. Its stretches count as one, end to end."""
+    whole, lengths = source.blocks(pool), source.lengths[pool]
+    recordings = pd.Series(lengths).groupby(source.units["name"].to_numpy()[pool])
+    earlier = recordings.cumsum().to_numpy() - lengths
+    usable = (recordings.transform("sum").to_numpy() - len(shares) * gap).clip(min=0)
+    sizes = [(share * usable).astype(np.int64) for share in shares.values()]
+    first = -earlier
+    for split, size in zip(["train", *shares], [usable - sum(sizes), *sizes], strict=True):
+        start, stop = (whole["start"] + end.clip(0, lengths) for end in (first, first + size))
+        yield whole.assign(start=start, stop=stop, split=split)
+        first = first + size + gap
+
+
+def _patterns(names: Names) -> list[str]:
+    return [str(names)] if isinstance(names, str | int) else list(map(str, names))
+
+
+def _aliases(source: Source, groups: Groups | None) -> list[dict[str, list[int]]]:
+    """The units that each name stands for: first groups, and then files and their folders."""
+    of_groups: dict[str, list[int]] = {}
+    of_files: dict[str, list[int]] = {}
+    for unit, name in enumerate(source.units["name"]):
+        file = PurePosixPath(name.partition("#")[0] or name)
+        for alias in name, file, file.with_suffix(""), file.name, file.stem, *file.parents[:-1]:
+            of_files.setdefault(str(alias), []).append(unit)
+        for alias in (
+            {groups.names[unit], groups.names[unit].removeprefix("sub-")} if groups else ()
+        ):
+            of_groups.setdefault(alias, []).append(unit)
+    return [of_groups, of_files]
+
+
+def _matching(pattern: str, aliases: list[dict[str, list[int]]], title: str) -> list[int]:
+    for choices in aliases:
+        for wildcards in (pattern.replace("[", "[[]"), pattern):  # Names may hold brackets.
+            if names := matching(choices, wildcards.rstrip("/")):
+                return [unit for name in names for unit in choices[name]]
+    hint = nearest(pattern, [*aliases[0], *aliases[1]])
+    hint = hint or f"There are {listed(aliases[0] or aliases[1], 8)}."
+    hint += "" if aliases[0] else " To name groups, set group_by."
+    raise InputError(f"splits names {pattern!r}, which {title} does not have. {hint}")
