@@ -24,9 +24,6 @@ data:
     scale_by: recording
     # Otherwise the model could win by telling the recordings apart.
     negatives_from: recording
-    # Pretraining sees the held-out subjects too, but never a label. Every score says so.
-    # Set it to false to learn how the model does on people it has never seen.
-    pretrain_on_all: true
 trainer:
   max_steps: 1500
   # Validate once, at the last step. A number here validates every so many steps.

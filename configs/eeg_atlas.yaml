@@ -22,7 +22,6 @@ data:
     group_by: folder
     scale_by: recording
     negatives_from: recording
-    pretrain_on_all: true
 trainer:
   max_steps: 1500
   val_check_interval: ${trainer.max_steps}

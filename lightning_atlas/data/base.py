@@ -4,7 +4,6 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import count
 from numbers import Real
 from pathlib import Path
 from statistics import median_low
@@ -12,7 +11,6 @@ from typing import Any, Self, TypeVar, get_args
 
 import torch
 from lightning import LightningDataModule, Trainer
-from torch import Tensor
 
 from lightning_atlas import distributed
 from lightning_atlas.contracts import LabelledData, PairBatch, Split, require_global_batch
@@ -148,13 +146,11 @@ class PairDataModule(LightningDataModule, ABC):
         return {"training_items": len(self.loader_source("train"))}
 
     def prediction_batches(self) -> Iterable[tuple[Any, ...]]:
-        """`(inputs, names)` for `predict`: the test split's labelled inputs, or its anchors."""
+        """`(inputs,)` for `predict`: the test split's labelled inputs, or else its anchors."""
         if isinstance(self, LabelledData) and self.label_variables():
-            batches: Iterable[tuple[Tensor, Tensor]] = self.labelled_batches("test")
-        else:
-            batches = self.pair_batches("test", len(self.pair_source("test")))
-        numbers = count()
-        return [(inputs, [f"test/{next(numbers)}" for _ in inputs]) for inputs, _ in batches]
+            return [(inputs,) for inputs, _ in self.labelled_batches("test")]
+        pairs = self.pair_batches("test", len(self.pair_source("test")))
+        return Batches(len(pairs), 1, lambda index, _: (pairs[index].anchor,))
 
     def record_training(self) -> None:
         """Note that the model learns from the training split. Stored data keeps such a record."""

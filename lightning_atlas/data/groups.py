@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from os.path import commonprefix, splitext
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,7 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
             + (hint if lacking.all() and hint and repr(group_by) not in hint else "")
             + " It takes a column, 'folder', a BIDS entity such as 'sub', or a pattern."
         )
+    found = found.groupby(found.str.casefold()).transform("first")  # "Ann" is "ann".
     words = pd.Series(found.unique()).radd(f"{found.name}/")
     are_people = words.str.contains(rf"(?i)(?<![a-z])(?:{_PEOPLE})(?![a-z])|^\w*subject").all()
     return Groups(found.to_numpy(object), "people" if are_people else "groups")
@@ -53,7 +54,7 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
 
 def suggested_group(files: Sequence[str]) -> list[str]:
     """Files whose names share a folder, a word or a number that other files don't have."""
-    stems = pd.Series([splitext(file)[0] for file in dict.fromkeys(files)], dtype=object)
+    stems = pd.Series([file.rsplit(".", 1)[0] for file in dict.fromkeys(files)], dtype=object)
     is_one_pattern = stems.str.replace(r"\d+", "0", regex=True).nunique() == 1
     parts = stems.str.findall(r"\d+" if is_one_pattern else r"[^\W_]+")
     fields = [_folders(stems), _found(stems, _SUBJECT_IN_A_NAME)]
@@ -99,5 +100,6 @@ def _found(files: pd.Series, pattern: str) -> pd.Series:
 def _folders(files: pd.Series) -> pd.Series:
     """Each file's folder at the first level where the folders differ."""
     folders = [file.split("/")[:-1] for file in files]
-    depth = len(commonprefix(folders)) + 1
+    levels = zip(*folders, strict=False)
+    depth = 1 + len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     return pd.Series(["/".join(parts[:depth]) for parts in folders], dtype=object)

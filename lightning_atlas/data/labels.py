@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ def _encoded(
     if is_whole and np.abs(numbers).max() < (MOST_CLASSES if name_numbers else -NO_LABEL):
         named = range(max(int(numbers.max()), 0) + 1) if name_numbers else ()
         return Variable(name, classes=tuple(map(str, named))), numbers
-    texts = [str(value) if is_text else f"{value:.15g}" for value in distinct]
+    texts = [f"{value:.15g}" if isinstance(value, Real) else str(value) for value in distinct]
     order = _natural_order if is_text else float
     classes = sorted(set(texts) - {"-1"}, key=order)
     places = {text: place for place, text in enumerate(classes)} | {"-1": -1}

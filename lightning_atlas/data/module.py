@@ -59,8 +59,7 @@ class SourceDataModule(RememberingDataModule):
         for task in self.label_tasks.values():
             require_choice("A value of label_tasks", task, ("classification", "regression"))
         self.trained: dict[str, Any] = {}
-        self._predicting = self._announced = False
-        self._verdicts: dict[object, HeldOut] = {}
+        self._predicting = self._lacks_labels = self._announced = False
 
     # What a kind of data defines
 
@@ -150,7 +149,7 @@ class SourceDataModule(RememberingDataModule):
     def setup(self, stage: str | None = None) -> None:
         """Read and check everything, and say once what is used."""
         self._predicting = stage == "predict"
-        if not self._predicting and vars(self).get("_lacks_labels"):
+        if not self._predicting and self._lacks_labels:
             self._forget()
         lines = list(self.describe())
         if not self._predicting and lines:
@@ -261,12 +260,17 @@ class SourceDataModule(RememberingDataModule):
             self.trained = trained
         super().load_state_dict(state_dict)
 
+    def _cached(self) -> list[str]:
+        """The names of all that was worked out, in subclasses too."""
+        return [n for n in vars(self) if isinstance(getattr(type(self), n, None), cached_property)]
+
     def _forget(self) -> None:
-        """Drop all that was worked out, in subclasses too."""
-        for name in list(vars(self)):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                del vars(self)[name]
-        self._verdicts, self._lacks_labels = {}, False
+        for name in self._cached():
+            delattr(self, name)
+
+    @cached_property
+    def _verdicts(self) -> dict[object, HeldOut]:
+        return {}
 
     def _verdict(self) -> HeldOut:
         history, scores_test = self._earlier_history(), self._trainer_fn() != "validate"

@@ -149,7 +149,7 @@ class HeldOut:
         return np.where(seen, seen, of_owners.to_numpy("u1").repeat(self.source.lengths))
 
     def _move(self, places: np.ndarray, cause: str, cure: str) -> None:
-        """Make blocks of the stretches with one place and one unit, in the plan's order of units."""
+        """Make a block of each stretch with one place and one unit, in the plan's order."""
         starts = np.union1d(np.flatnonzero(np.diff(places)) + 1, self.source.starts)
         blocks = pd.DataFrame({"unit": self.source.units_of(starts), "start": starts})
         blocks["stop"] = np.append(starts[1:], len(places))

@@ -3,7 +3,6 @@
 import copy
 import json
 import zlib
-from os.path import splitext
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +112,7 @@ def _sample(source: Source, limit: int) -> pd.DataFrame:
 
 def _stem(name: str) -> str:
     file, mark, part = name.partition("#")
-    return splitext(file)[0] + mark + part
+    return file.rsplit(".", 1)[0] + mark + part
 
 
 def _carry(found: np.ndarray, places: np.ndarray, pairs: pd.DataFrame) -> None:

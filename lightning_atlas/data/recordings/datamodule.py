@@ -1,41 +1,34 @@
 """Your own recordings: a pair is two windows a set lag apart."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import cached_property, partial
+from math import isclose
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
+import pandas as pd
 from torch import Tensor
 
 from lightning_atlas.contracts import Split, Variable
-from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.history.held_out import PRETRAINED_ON_ALL, pretraining_label
-from lightning_atlas.data.history.inventory import HISTORY_KEY, fingerprint
-from lightning_atlas.data.recordings import description
-from lightning_atlas.data.recordings.collection import Scaling, num_unnamed
-from lightning_atlas.data.recordings.corpus import EVENT, Corpus, Settings
-from lightning_atlas.data.recordings.formats.options import ReadOptions
-from lightning_atlas.data.recordings.inventory import RowInventory
-from lightning_atlas.data.recordings.sources import Sources, read_objects, read_path, read_raw
-from lightning_atlas.data.recordings.state import Trained
-from lightning_atlas.data.recordings.subjects.splits import Blocks, SplitRule
-from lightning_atlas.data.recordings.windows import batches
-from lightning_atlas.data.recordings.windows.lengths import Duration, check_durations, in_rows
-from lightning_atlas.data.recordings.windows.signal import Signal
-from lightning_atlas.data.sampling import Batches, PairLoader, Pairs
-from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.errors import AtlasWarning, InputError, require_choice, require_positive, show
-from lightning_atlas.probing.jackknife import BLOCKS, FEWEST_UNITS, NUM_BLOCKS, Units
-
-_WINDOWS_A_BLOCK = 4  # The least, so that few of a block's windows share rows with the next.
+from lightning_atlas.data.labels import Labels, encode_labels
+from lightning_atlas.data.module import SourceDataModule
+from lightning_atlas.data.recordings.durations import check_duration, in_rows
+from lightning_atlas.data.recordings.formats import Channels, ReadOptions, read_recordings
+from lightning_atlas.data.recordings.opening import source_of
+from lightning_atlas.data.recordings.values import Signal
+from lightning_atlas.data.sampling import Pairs
+from lightning_atlas.data.scaling import centre_and_scale
+from lightning_atlas.data.source import Lengths, Source, Starts, listed
+from lightning_atlas.data.splits import SPLITS, SplitRule
+from lightning_atlas.errors import InputError, require_choice, require_positive, warn
+from lightning_atlas.gpu.resident import Reader
+from lightning_atlas.storage import check_format
 
 
-class SequenceDataModule(PairDataModule):
+class SequenceDataModule(SourceDataModule):
     """Pairs of windows, float32 `[batch, channels, window]`. See docs/reference/recordings.md.
 
     Args:
@@ -63,9 +56,11 @@ class SequenceDataModule(PairDataModule):
         header_rows: The rows of a text file that hold the column names, counted from 1. Several
             are joined, and an empty list means that there are no names. None works it out.
         comment: The mark that starts a comment line of a text file. None works it out.
-        missing_values: The cells that stand for no value. None takes the usual spellings.
-        group_by: What makes recordings one group: "folder", a BIDS entity such as "sub", or a
-            column.
+        missing_values: The cells that stand for no value, or a list of them by column. None takes
+            the usual spellings.
+        group_by: What makes recordings one group: "folder", a BIDS entity such as "sub", a
+            column, or a regular expression that is searched for in each file's path. None takes
+            the subjects that the files state.
         splits: The groups or files of "train", "val" and "test", with `*` as a wildcard. Train
             gets the rest unless it is named.
         scale_by: "recording" scales each recording by itself, new ones too. None scales all by
@@ -80,7 +75,7 @@ class SequenceDataModule(PairDataModule):
     """
 
     symmetric_pairs = False
-    _inventory: RowInventory
+    state_format = 2
 
     def __init__(
         self,
@@ -104,7 +99,7 @@ class SequenceDataModule(PairDataModule):
         time_axis: Literal[0, 1] | None = None,
         header_rows: Sequence[int] | int | None = None,
         comment: str | None = None,
-        missing_values: Sequence[str | float] | None = None,
+        missing_values: Sequence[str | float] | dict[str, list[str | float]] | None = None,
         group_by: str | None = None,
         splits: dict[str, Sequence[str | int] | str | int] | None = None,
         scale_by: Literal["recording"] | None = None,
@@ -115,43 +110,26 @@ class SequenceDataModule(PairDataModule):
         event_span: tuple[float, float] | None = None,
         dataset: str | None = None,
     ) -> None:
-        super().__init__(batch_size, seed)
-        if not isinstance(path, str | PathLike | None):
+        if not isinstance(path, str | PathLike | None) or path == "":
             raise InputError(
                 "path must name one file, folder or pattern. For arrays, DataFrames and MNE's "
                 "objects, use SequenceDataModule.from_arrays."
             )
         self.path = None if path is None else Path(path).expanduser()
-        self.label_columns, self.feature_columns = _names(label_columns), _names(feature_columns)
-        self.time_column, self.label_tasks = time_column, dict(label_tasks or {})
+        rule = SplitRule("recording", group_by, split_by, val_fraction, test_fraction, splits)
+        super().__init__(self.path, rule, label_tasks, max_probe_windows, batch_size, seed)
+        given = locals()
+        self._options = ReadOptions(**{one.name: given[one.name] for one in fields(ReadOptions)})
         self.window, self.lag, self.stride = window, window if lag is None else lag, stride
-        self.clip, self.max_probe_windows = clip, max_probe_windows
-        self.decimal, self.time_axis = decimal, time_axis
-        self.header_rows, self.comment, self.missing_values = header_rows, comment, missing_values
-        self.group_by, self.splits, self.scale_by = group_by, splits, scale_by
-        self.sampling_rate, self.event_span, self.dataset = sampling_rate, event_span, dataset
+        self.gap, self.clip, self.scale_by = window if gap is None else gap, clip, scale_by
         self.negatives_from, self.pretrain_on_all = negatives_from, pretrain_on_all
-        self.recording_columns = None if recording_columns is None else _names(recording_columns)
-        self._gap = window if gap is None else gap
-        self._check_arguments()
-        self._rule = SplitRule(split_by, val_fraction, test_fraction, splits)
-        self._trained: Trained | None = None
-        self._predicting = self._announced = self._keeps_tables_whole = False
-
-    def _check_arguments(self) -> None:
-        check_durations(self._durations)
-        require_positive(clip=self.clip, max_probe_windows=self.max_probe_windows)
-        for name, task in self.label_tasks.items():
-            require_choice("A key of label_tasks", name, self.label_columns or [EVENT])
-            require_choice("A value of label_tasks", task, ("classification", "regression"))
-        if self.decimal not in (None, ".", ",") or self.time_axis not in (None, 0, 1):
-            raise InputError("decimal must be '.', ',' or None, and time_axis 0, 1 or None.")
-        if self.sampling_rate is not None:
-            require_positive(sampling_rate=self.sampling_rate)
-        if self.scale_by is not None:
-            require_choice("scale_by", self.scale_by, ["recording"])
-        if self.negatives_from is not None:
-            require_choice("negatives_from", self.negatives_from, ("recording", "group"))
+        self._given_labels: Mapping[str, Any] = {}
+        self._given_groups: Sequence[Any] | None = None
+        for name in Lengths._fields:
+            check_duration(name, getattr(self, name))
+        require_positive(clip=clip, max_probe_windows=max_probe_windows)
+        require_choice("scale_by", scale_by or "recording", ["recording"])
+        require_choice("negatives_from", negatives_from or "group", ("recording", "group"))
 
     @classmethod
     def from_arrays(
@@ -174,16 +152,13 @@ class SequenceDataModule(PairDataModule):
         if not (labels is None or hasattr(labels, "keys")):
             raise InputError("Give labels by name, as in labels={'condition': y}.")
         labels = {} if labels is None else dict(labels)
-        named = _names(options.pop("label_columns", list(labels)))
-        data = cls(label_columns=named, **options)
-        if groups is not None and data.group_by is not None:
-            raise InputError("Give groups or group_by, not both.")
-        data._sources = read_objects(recordings, labels, groups, data._read_options)
-        names = [
-            n for table in data._sources.tables.values() for n in table.columns if n not in labels
-        ]
-        if "feature_columns" not in options and num_unnamed(names) == len(names):
-            data.feature_columns = ["column_*"]
+        data = cls(label_columns=options.pop("label_columns", list(labels)), **options)
+        data.raw, data._given_labels, data._given_groups = recordings, labels, groups
+        if groups is not None:
+            if data.rule.group_by is not None:
+                raise InputError("Give groups or group_by, not both.")
+            data.rule = replace(data.rule, group_by="groups")
+        _ = data.source
         return data
 
     # What the recordings are. These read the files, and need no `setup`.
@@ -191,241 +166,246 @@ class SequenceDataModule(PairDataModule):
     @property
     def channel_names(self) -> list[str]:
         """The feature columns, in the order of a window's channels."""
-        return list(self._corpus.recordings.roles.features)
+        return list(self.source.facts["channels"].names)
 
     def samples_per_second(self) -> float | None:
         """The sampling rate, from the files, `sampling_rate` or a time column. None if unknown."""
-        return self._corpus.rate.hertz
+        told = self.trained.get("sampling_rate") or self._options.sampling_rate
+        return told or self.source.facts["rate"]
 
-    def outline(self) -> Outline:
-        shape = len(self.channel_names), self._corpus.lengths.window
-        items = len(self._corpus.pair_starts(self._loader_blocks("train")))
-        labelled = min(items, self.max_probe_windows) if self._corpus.labels else 0
-        return Outline(shape, torch.float32, items, labelled, random_views=False)
+    @cached_property
+    def lengths(self) -> Lengths:
+        durations = {name: getattr(self, name) for name in Lengths._fields}
+        is_timed = any(isinstance(duration, str) for duration in durations.values())
+        rate = self.samples_per_second() if is_timed else None
+        return Lengths(*(in_rows(name, duration, rate) for name, duration in durations.items()))
 
-    def setup(self, stage: str | None = None) -> None:
-        """Read and check everything, and say once which columns are used."""
-        if self._predicting != (stage == "predict"):
-            self._predicting = stage == "predict"
-            self._forget("_corpus", "_inventory")
-        self._follow_older_model()
-        corpus = self._corpus
-        lines = list(description.describe(corpus, self._signal, self._scaling.is_by_recording))
-        if not self._predicting:
-            lines += description.describe_splits(corpus, self._blocks)
-        doubts = list(description.doubts_about(corpus))
-        if not self._announced and (self.trainer is None or self.trainer.is_global_zero):
-            show("\n  ".join(lines))
-            for doubt in doubts:
-                warnings.warn(doubt, AtlasWarning, stacklevel=2)
-        self._announced = True
-        if not self._predicting and (leak := description.shared_subjects(corpus)):
-            self._doubt(leak)
+    def open(self, raw: Any, preparation: Mapping[str, Any], with_labels: bool) -> Source:
+        if raw is None:
+            raise InputError("Name a recording, or a folder of them, with --data.path or `path=`.")
+        options, trained = self._options, None
+        if preparation:
+            trained = Channels(preparation["features"], preparation["num_unnamed_columns"])
+            if options.recording_columns is None:  # A state without them cut no table.
+                columns = preparation.get("recording_columns", [])
+                options = replace(options, recording_columns=columns)
+        labels = self._given_labels if with_labels else None
+        contents = read_recordings(raw, options, labels, trained, with_labels)
+        title = Path(raw).absolute().name if isinstance(raw, str | PathLike) else "Arrays"
+        source = source_of(title, contents, is_hashed=with_labels)
+        rate, trained_rate = source.facts["rate"], preparation.get("sampling_rate")
+        if rate and trained_rate and not isclose(rate, trained_rate, rel_tol=0.01):
+            raise InputError(
+                f"The sampling rates differ: {trained_rate:g} Hz (the checkpoint) and {rate:g} Hz "
+                f"({title}). Resample the recordings to the rate of training."
+            )
+        if with_labels and self._given_groups is not None:
+            source.owners = pd.DataFrame({"groups": _group_of_units(self._given_groups, source)})
+        for message in _of_files(source, "warnings"):
+            warn(self, message)
+        return source
 
-    # Batches
-
-    def pair_source(self, split: Split) -> Pairs:
-        return batches.pairs(self._corpus, self._windows(), self._blocks[split])
-
-    def loader_source(self, split: Split) -> Pairs:
-        if not (self.pretrain_on_all or self.negatives_from):
-            return self.pair_source(split)  # Which a subclass may have replaced.
-        blocks = self._loader_blocks(split)
-        return batches.pairs(self._corpus, self._windows(), blocks, self.negatives_from)
-
-    def train_dataloader(self) -> PairLoader:
-        if self.pretrain_on_all:
-            self._doubt(PRETRAINED_ON_ALL)
-        return super().train_dataloader()
+    def read_labels(self) -> Labels:
+        source = self.source
+        return encode_labels(source.labels, source.num_rows, self.label_tasks, name_numbers=True)
 
     def label_variables(self) -> list[Variable]:
-        labels = self._corpus.labels.items()
-        return [Variable(name, (), own.task, tuple(own.classes)) for name, own in labels]
+        """Events that nobody asked for are no label if a split has none."""
+        if self._label_gap is None:
+            return super().label_variables()
+        if self._options.label_columns:
+            raise InputError(f"{self._label_gap}, or leave it out of label_columns.")
+        warn(self, f"{self._label_gap}.")
+        return []
 
-    def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
-        starts = self._corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
-        return batches.labelled(self._corpus, self._windows(), starts, self.measuring_batch_size)
+    @cached_property
+    def _label_gap(self) -> str | None:
+        variables, values = self.label_table
+        for split in SPLITS if np.isnan(values).any() else ():
+            middles = self.labelled_rows(split) + self.lengths.window // 2
+            for column in np.flatnonzero(np.isnan(values[middles]).all(0)):
+                return (
+                    f"No window of the {split} split has a label {variables[column].name!r} at its "
+                    "middle row, so no probe can be fitted. Split the data in another way, or "
+                    "label more rows (for events, with event_span)"
+                )
+        return None
 
-    def label_groups(self, split: Split) -> list[str]:
-        """The group of each row of `labelled_batches(split)`. Empty when there are no groups."""
-        corpus = self._corpus
-        if not corpus.groups:
-            return []
-        starts = corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
-        return [corpus.groups[index] for index in corpus.recordings.owners(starts)]
+    # Scaling and windows
 
-    def label_units(self, split: Split) -> tuple[str, list[Any]]:
-        """What standard errors take as independent, and the one that each labelled row is in.
-
-        That is groups, or else recordings. A few that were also trained on are cut into blocks.
-        """
-        corpus, owners = self._corpus, self._corpus.recordings.owners
-        starts = corpus.labelled_starts(self._blocks[split], self.max_probe_windows)
-        trained = owners([block.start for block in self._blocks["train"]])
-        candidates = {"groups": corpus.groups, "recordings": range(len(corpus.recordings.rows))}
-        for kind, names in candidates.items():
-            units = [names[index] for index in owners(starts)] if names else []
-            if units and (
-                len(set(units)) >= FEWEST_UNITS or set(units) - {names[i] for i in trained}
-            ):
-                return kind, units
-        room = len(np.unique(starts // corpus.lengths.window)) // _WINDOWS_A_BLOCK
-        return BLOCKS, Units.blocks(len(starts), min(room, NUM_BLOCKS)).parts.tolist()
-
-    def prediction_batches(self) -> Batches[batches.Located]:
-        """Every window in input order, with its recording's name and its middle row, from 0."""
-        return batches.every_window(self._corpus, self._signal, self.measuring_batch_size)
-
-    def predict_dataloader(self) -> Batches[batches.Located]:
-        return self.prediction_batches()
-
-    def raw_batches(self, raw: Any) -> Batches[Tensor]:
-        """The windows of new recordings, with the columns and the scaling of training.
-
-        `raw` is what `from_arrays` takes, or a path, or a list of those.
-        """
-        trained = self._trained or self._as_trained()
-        sources = read_raw(raw, trained.scaling, self._read_options)
-        settings = replace(self._settings, feature_columns=[])
-        corpus = Corpus(sources, settings, trained, is_for_prediction=True)
-        signal = Signal(corpus.recordings, trained.scaling, self.clip)
-        located = batches.every_window(corpus, signal, self.measuring_batch_size)
-        for doubt in description.doubts_about(corpus):
-            warnings.warn(doubt, AtlasWarning, stacklevel=2)
-        return Batches(len(located), 1, lambda index, _: located[index][0])
-
-    def _windows(self) -> batches.Windows:
-        signal, window = self._signal, self._corpus.lengths.window
-        if self._resident_tables() is None:
-            return partial(signal.windows, length=window)
-        rows = self.resident(signal, "rows", signal.num_rows, signal.rows)
-        return partial(batches.windows_of_rows, rows, window)
-
-    def _loader_blocks(self, split: Split) -> list[range]:
-        if not (self.pretrain_on_all and split == "train"):
-            return self._blocks[split]
-        recordings, blocks = self._corpus.recordings, self._blocks.values()
-        used = {rows for own in blocks for rows in recordings.per_block(recordings.rows, own)}
-        return [rows for rows in recordings.rows if rows in used]
-
-    # What a run records
-
-    def budget(self) -> dict[str, Any]:
-        corpus, blocks = self._corpus, self._blocks
-        labels = (labels.values for labels in corpus.labels.values())
-        budget = super().budget() | {"fingerprint": fingerprint(self._inventory.keys, *labels)}
-        if label := pretraining_label(budget.get("split_warnings", ())):
-            budget["not_held_out"] = label
-        return budget | description.budget_of(corpus, blocks)
-
-    def take_inventory(self) -> RowInventory:
-        return RowInventory(self._corpus, bool(self.pretrain_on_all))
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._as_trained().state_dict() | {HISTORY_KEY: []} | super().state_dict()
+    def fit_preparation(self, training: pd.DataFrame) -> dict[str, Any]:
+        centres, scales = _scalings(self.source, [training])[..., 0].tolist()
+        return {
+            "features": self.channel_names,
+            "num_unnamed_columns": self.source.facts["channels"].num_unnamed,
+            "centres": centres,
+            "scales": scales,
+            "is_by_recording": self.scale_by is not None,
+            "window": self.lengths.window,
+            "sampling_rate": self.samples_per_second(),
+            "recording_columns": self._options.recording_columns,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Use the columns and the scaling of training from now on, whatever the data."""
-        trained = Trained.of(state_dict)
-        rate = trained.sampling_rate or self.sampling_rate
-        if rate is None and isinstance(self.window, str):
-            rate = self.samples_per_second()
-        if in_rows("window", self.window, rate) != trained.window:
+        check_format(state_dict.get("format"), self.state_format, "The checkpoint's scaling")
+        source = vars(self).get("source")
+        super().load_state_dict(state_dict)
+        if source and "source" not in vars(self) and self._was_read_as_in_training(source):
+            source.facts.pop("signal", None)
+            self.source = source  # Lightning loads the state after `setup` has read the files.
+        if self.lengths.window != self.trained["window"]:
             raise InputError(
-                f"The checkpoint was trained with window = {trained.window}, "
+                f"The checkpoint was trained with window = {self.trained['window']}, "
                 f"not {self.window}. Use that value."
             )
-        if self.scale_by and not trained.scaling.is_by_recording:
+        if self.scale_by and not self.trained.get("is_by_recording"):
             raise InputError(
                 "The checkpoint was trained with one scaling for all recordings. "
                 "Set scale_by to None, or train again."
             )
-        super().load_state_dict(state_dict)
-        is_own = "_scaling" in vars(self) and self._as_trained() == trained
-        self._trained = trained
-        if not is_own:
-            self._forget("_corpus", "_scaling", "_signal", "_inventory")
 
-    def _as_trained(self) -> Trained:
-        corpus = self._corpus
-        columns = corpus.settings.recording_columns
-        return Trained(self._scaling, corpus.lengths.window, corpus.rate.hertz, columns)
+    def _was_read_as_in_training(self, source: Source) -> bool:
+        names = "features", "num_unnamed_columns", "sampling_rate", "recording_columns"
+        found = [*source.facts["channels"], source.facts["rate"], self._options.recording_columns]
+        return found == [self.trained.get(name, []) for name in names]
 
-    def _follow_older_model(self) -> None:
-        """Keep tables whole for a model that has their numbered subjects or trials as channels."""
-        trainer = self._own_trainer()
-        shape = getattr(trainer.lightning_module, "input_shape", None) if trainer else None
-        if shape and self._settings.recording_columns is None and self._corpus.recordings.cut_by:
-            whole = replace(self._corpus, settings=replace(self._settings, recording_columns=[]))
-            if len(self.channel_names) < shape[0] == len(whole.recordings.roles.features):
-                self._keeps_tables_whole = True
-                self._forget("_corpus", "_scaling", "_signal", "_inventory")
-
-    # What is worked out once
-
-    def _forget(self, *cached: str) -> None:
-        for name in cached:
-            vars(self).pop(name, None)
-
-    @property
-    def _durations(self) -> dict[str, Duration]:
-        return {"window": self.window, "lag": self.lag, "stride": self.stride, "gap": self._gap}
-
-    @property
-    def _read_options(self) -> ReadOptions:
-        return ReadOptions(**{one.name: getattr(self, one.name) for one in fields(ReadOptions)})
-
-    @property
-    def _settings(self) -> Settings:
-        columns = [] if self._keeps_tables_whole else self.recording_columns
-        if columns is None and self._trained:
-            columns = self._trained.recording_columns
-        return Settings(
-            self.path,
-            self.label_columns,
-            self.label_tasks,
-            self.time_column,
-            self.feature_columns,
-            columns,
-            self.group_by,
-            self.sampling_rate,
-            self._durations,
-            self._rule,
+    def input_reader(self, source: Source) -> Reader:
+        signal, window = self._signal(source), self.lengths.window
+        if self._resident_tables() is None or source.row_hashes is None:
+            return partial(signal.windows, window)
+        return partial(
+            _windows, self.resident(signal, "rows", signal.num_rows, signal.rows), window
         )
 
-    @cached_property
-    def _sources(self) -> Sources:
-        if self.path is None:
-            raise InputError("Name a recording, or a folder of them, with --data.path or `path=`.")
-        return read_path(self.path, self._read_options)
+    def _signal(self, source: Source) -> Signal:
+        if "signal" not in source.facts:
+            self._warn_of_short_recordings(source)
+            fitted, owners = self.preparation, None
+            scalings = np.array([fitted["centres"], fitted["scales"]])[..., None]
+            if fitted.get("is_by_recording"):
+                sessions = pd.factorize(source.units["session"])[0].astype(np.int32)
+                scalings = _scalings(source, [own for _, own in source.blocks().groupby(sessions)])
+                owners = sessions.repeat(source.lengths)
+            source.facts["signal"] = Signal(source.facts["values"], scalings, owners, self.clip)
+        return source.facts["signal"]
 
-    @cached_property
-    def _corpus(self) -> Corpus:
-        return Corpus(self._sources, self._settings, self._trained, self._predicting)
+    def _warn_of_short_recordings(self, source: Source) -> None:
+        window, span, units = self.lengths.window, self.lengths.span, source.units
+        is_new = source.row_hashes is None
+        fewest, longest = window if is_new else span, units.groupby("name")["length"].max()
+        if len(short := longest.index[longest < fewest]) and longest.max() >= fewest:
+            warn(self, f"Left out for having fewer than {fewest} rows: {listed(short)}.")
+        sizes = units.groupby("session")["length"].sum()
+        pieces = sizes.index[sizes.between(window, span - 1)]
+        if is_new and len(pieces) and self.preparation.get("is_by_recording"):
+            warn(
+                self,
+                f"Each recording is scaled by itself, and these have under {span:,} rows: "
+                f"{listed(pieces)}. A piece gets other outputs than it would within its recording. "
+                "Give whole recordings, or all trials in one array of [trials, channels, time].",
+            )
 
-    @property
-    def _blocks(self) -> Blocks:
-        places = None if self._predicting else self.kept_places()
-        return self._corpus.plan.blocks if places is None else self._inventory.blocks(places)
+    def loader_source(self, split: Split) -> Pairs:
+        if not (self.pretrain_on_all or self.negatives_from):
+            return self.pair_source(split)  # Which a subclass may have replaced.
+        blocks = self.blocks(split)
+        if self.pretrain_on_all and split == "train":
+            blocks = self.source.blocks(np.unique(pd.concat(map(self.blocks, SPLITS))["unit"]))
+        if self.negatives_from is None:
+            return self.pairs_of(blocks)
+        owners = self.source.units["session"].to_numpy()
+        if self.negatives_from == "group":
+            if self.groups is None:
+                raise InputError("negatives_from='group' needs group_by.")
+            owners = self.groups.names
+        pools = pd.factorize(owners[blocks["unit"]])[0]
+        sizes = np.bincount(pools, Starts(blocks, self.lengths.span, self.lengths.stride).counts)
+        pairs = self.pairs_of(blocks.iloc[pools.argsort(kind="stable")])
+        return replace(pairs, pools=[int(size) for size in sizes if size])
 
-    @cached_property
-    def _scaling(self) -> Scaling:
-        recordings = self._corpus.recordings
-        if self._trained is not None:
-            return self._trained.scaling
-        try:
-            blocks = self._blocks["train"]
-        except InputError:
-            if not self._predicting:
-                raise
-            # Lightning looks at a batch before it loads the checkpoint. A short file has no splits.
-            blocks = recordings.rows
-        return recordings.fit_scaling(blocks)._replace(is_by_recording=self.scale_by is not None)
+    # What a run says and records
 
-    @cached_property
-    def _signal(self) -> Signal:
-        return Signal(self._corpus.recordings, self._scaling, self.clip)
+    def describe(self) -> Iterator[str]:
+        source, window, rate = self.source, self.lengths.window, self.samples_per_second()
+        count, clipped = source.units["name"].nunique(), self._signal(source).num_clipped
+        yield f"{source.title}: {source.num_rows:,} rows in {count:,} recording" + "s" * (count > 1)
+        yield f"features: {listed(self.channel_names, 12)}"
+        if rate:
+            yield f"sampling rate: {rate:g} Hz; a window is {window:,} rows, {window / rate:.4g} s"
+        for name, classes in () if self._predicting else self._classes().items():
+            yield f"label: {name} ({f'{len(classes):,} classes' if classes else 'regression'})"
+            if lacking := source.labels[name].isna().sum():
+                yield f"no {name} in {lacking:,} rows: trained on, and left out of its probe"
+        for role, part in (("time, left out", "time_columns"), ("not used", "unused_columns")):
+            if names := _of_files(source, part):
+                yield f"{role}: {listed(names, 12)}"
+        yield from _of_files(source, "notes")[:24]
+        if clipped:
+            yield f"clipped at {self.clip:g}: {clipped:,} scaled values"
+
+    def budget(self) -> dict[str, Any]:
+        source, classes = self.source, self._classes()
+        budget = super().budget() | {
+            "feature_columns": self.channel_names,
+            "label_columns": list(classes),
+            "time_columns": _of_files(source, "time_columns"),
+            "unused_columns": _of_files(source, "unused_columns"),
+            "sampling_rate": self.samples_per_second(),
+            "window": self.lengths.window,
+            "lag": self.lengths.lag,
+            "label_classes": classes,
+            "unlabelled_rows": {name: int(source.labels[name].isna().sum()) for name in classes},
+        }
+        for split, blocks in zip(SPLITS, map(self.blocks, SPLITS), strict=True):
+            budget[f"{split}_rows"] = len(Starts(blocks))
+            budget[f"{split}_recordings"] = source.units["name"][blocks["unit"]].unique().tolist()
+        return budget
+
+    def _classes(self) -> dict[str, list[str]]:
+        """The classes that occur, by label."""
+        found = {}
+        for index, variable in enumerate(self.label_variables()):
+            names = dict(enumerate(variable.classes))
+            numbers = np.sort(pd.unique(self.label_table.values[:, index])) if names else []
+            found[variable.name] = [names.get(n, f"{n:g}") for n in numbers if not np.isnan(n)]
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy reads the recordings again, since an open file cannot be copied."""
+        return {name: value for name, value in vars(self).items() if name not in self._cached()}
 
 
-def _names(columns: Sequence[str] | None) -> list[str]:
-    return [columns] if isinstance(columns, str) else [str(name) for name in columns or ()]
+def _windows(read: Reader, window: int, starts: np.ndarray) -> Tensor:
+    rows = read((starts[:, None] + np.arange(window)).ravel())
+    return rows.unflatten(0, (len(starts), window)).mT.contiguous()
+
+
+def _of_files(source: Source, part: str) -> list[str]:
+    return list(dict.fromkeys(text for f in source.facts["files"] for text in getattr(f, part)))
+
+
+def _scalings(source: Source, parts: Sequence[pd.DataFrame]) -> np.ndarray:
+    """`[2, channels, parts]`: each channel's centre and scale over each table of blocks."""
+    rows = [Starts(blocks)[:] for blocks in parts]
+    channels = map(source.facts["values"].channel, range(len(source.facts["channels"].names)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        fitted = np.array([[centre_and_scale(values[own]) for own in rows] for values in channels])
+    if not np.isfinite(fitted).all():
+        raise InputError(f"{source.title} has values too large to scale. Divide them.")
+    return fitted.transpose(2, 0, 1)
+
+
+def _group_of_units(groups: Sequence[Any], source: Source) -> np.ndarray:
+    """`groups` has one name for each recording that was given, or one for each epoch."""
+    names, counts = np.ravel(groups).astype(str), [len(f.units) for f in source.facts["files"]]
+    if len(names) == len(counts):
+        return names.repeat(counts)
+    epochs, distinct = pd.factorize(source.units["name"])
+    if len(names) != len(distinct):
+        other = f", or one for each of the {len(distinct):,} epochs" * (len(distinct) > len(counts))
+        raise InputError(
+            f"groups has {len(names):,} names. Give one for each of the {len(counts):,} "
+            f"recordings{other}."
+        )
+    return names[epochs]

@@ -1,0 +1,75 @@
+"""Recordings as a source: what the readers give, laid end to end and hashed."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lightning_atlas.data.history.hashes import mixed
+from lightning_atlas.data.recordings.formats import FileContent
+from lightning_atlas.data.recordings.formats.names import folded
+from lightning_atlas.data.recordings.values import Values
+from lightning_atlas.data.source import Source
+
+
+def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> Source:
+    """Its facts are the `values`, the `channels`, the `rate` and what was read of the `files`."""
+    values, files = Values(), []
+    for content in contents:
+        files.append(content)
+        for piece in content.pieces:
+            values.append(piece)
+    units = pd.concat([f.units.assign(file=f.file if f.is_file else None) for f in files])
+    channels, rates = files[0].channels, [file.rate for file in files]
+    source = Source(
+        title,
+        units.assign(key=0),
+        lambda rows: torch.tensor(np.hstack([piece() for piece in values.pieces]).T[rows]),
+        labels=_joined([file.labels for file in files]),
+        owners=pd.concat([file.owners for file in files], ignore_index=True),
+        positions=np.concatenate([file.positions for file in files]),
+        facts={"values": values, "channels": channels, "files": files},
+    )
+    source.facts["rate"] = rates[0] if all(rates) else None
+    if is_hashed:  # In the order of the names, since files may order their columns differently.
+        order = np.argsort([folded(name) for name in channels.names], kind="stable")
+        source.units["key"] = _keys(values, order, source.lengths)
+        source.row_hashes, source.row_changes = _row_hashes(values, order)
+    return source
+
+
+def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Text stays categorical, which takes a byte for each row."""
+    for name in dict.fromkeys(name for table in tables for name in table):
+        kinds = [table[name].dtype for table in tables if name in table]
+        if all(isinstance(kind, pd.CategoricalDtype) for kind in kinds):
+            classes = list({text for kind in kinds for text in kind.categories})
+            for table in tables:
+                own = table[name].array if name in table else pd.Categorical([None] * len(table))
+                table[name] = own.set_categories(classes)
+    return pd.concat(tables, ignore_index=True)
+
+
+def _keys(values: Values, order: np.ndarray, lengths: np.ndarray) -> list[int]:
+    """Each unit's `content_key` of its channels, reading each channel only once."""
+    digests = [sha256() for _ in lengths]
+    for index in order:
+        parts = np.split(values.channel(index), lengths.cumsum()[:-1])
+        for digest, part in zip(digests, parts, strict=True):
+            digest.update(part.data)
+    return [int.from_bytes(digest.digest()[:8]) >> 1 for digest in digests]
+
+
+def _row_hashes(values: Values, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the rows in float32, so that a copy in single precision has the same."""
+    weights = mixed(np.arange(1, len(order) + 1, dtype=np.uint64))[order.argsort()] | np.uint64(1)
+    hashes, changes, last = [], [], np.zeros((len(order), 1), np.uint32)
+    for piece in values.pieces:
+        with np.errstate(over="ignore"):
+            bits = (piece().astype(np.float32) + np.float32(0)).view(np.uint32)  # -0 + 0 is 0.
+        hashes.append(mixed(np.einsum("c,cr->r", weights, bits)))
+        changes.append((np.diff(bits, prepend=last) != 0).sum(0).clip(max=255).astype(np.uint8))
+        last = bits[:, -1:]
+    return np.concatenate(hashes), np.concatenate(changes)

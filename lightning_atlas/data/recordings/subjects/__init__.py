@@ -1,1 +1,0 @@
-"""Which rows belong together: the recordings of a long table, groups, and splits."""

@@ -1,1 +1,0 @@
-"""From rows to windows: their lengths, where they start, and the scaled signal that they cut."""
