@@ -1,5 +1,6 @@
 import json
 import os
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,15 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("LIGHTNING_ATLAS_TEST_DATA does not name a folder of real data sets")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def ssvep(real_data, tmp_path_factory):
+    """The folder of real EEG, unpacked, with a subfolder for each subject."""
+    folder = tmp_path_factory.mktemp("eeg")
+    with tarfile.open(real_data / "ssvep.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "ssvep"
 
 
 @pytest.fixture
