@@ -13,7 +13,7 @@ from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.groups import Groups, find_groups
 from lightning_atlas.data.history.hashes import fingerprint
 from lightning_atlas.data.history.held_out import HeldOut
-from lightning_atlas.data.history.record import HISTORY_KEY, Entry
+from lightning_atlas.data.history.record import HISTORY_KEY, Entry, require_same_counts
 from lightning_atlas.data.history.remembering import RememberingDataModule
 from lightning_atlas.data.labels import Labels, Task, encode_labels
 from lightning_atlas.data.sampling import Batches, Draw, Pairs
@@ -281,6 +281,12 @@ class SourceDataModule(RememberingDataModule):
             verdict.leave_out_copies()
             verdict.keep_history(history, scores_test)
             self._verdicts[question] = verdict
+            try:
+                for facts in (entry["facts"] for entry in history if "facts" in entry):
+                    require_same_counts(facts, {"seed": self.seed} | self.budget())
+            except InputError:
+                del self._verdicts[question]
+                raise
         for message in self._verdicts[question].warnings:
             warn(self, message)
         return self._verdicts[question]

@@ -18,8 +18,8 @@ TRAIN, VAL, TEST, LEFT_OUT = 1, 2, 4, 8
 PLACES = {"train": TRAIN, "val": VAL, "test": TEST}
 
 _UNRECORDED = (
-    "The checkpoint has no record of the data that it was trained on. Its scores are on held-out "
-    "data only if the files and the splits are those of its run. Train again to be sure."
+    "The checkpoint has no record of the data that it was trained on, so only the names and "
+    "counts in its run's summary could be compared. Train again to be sure that nothing leaks."
 )
 _PRETRAINED = {
     TEST: "pretrained without labels on all recordings, the test split's too",
@@ -106,7 +106,7 @@ class HeldOut:
         return record.entry_of(self.source, self.kind, self.places) | groups
 
     def _note(self, entry: Entry) -> None:
-        if "kind" not in entry:
+        if "facts" in entry:
             self.warnings.append(_UNRECORDED)
         if ON_ALL_KEY in entry:
             used = self.places[record.places_in(entry, self.source, self.kind) & TRAIN > 0]

@@ -3,6 +3,8 @@
 import copy
 import json
 import zlib
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from torch import Tensor
 
 from lightning_atlas.data.history.hashes import Runs, fingerprint
 from lightning_atlas.data.source import Source, listed
+from lightning_atlas.data.splits import SPLITS
 from lightning_atlas.errors import InputError
 from lightning_atlas.storage import load_tensors
 
@@ -22,6 +25,7 @@ HISTORY_KEY = "data_history"
 ON_ALL_KEY = "pretrained_on_all"
 """Marks an entry whose run was asked to train, without labels, on its held-out splits too."""
 _FEWEST_SAMPLES, _ROWS_A_SAMPLE = 4096, 128
+_COUNTS = "train_rows", "train_recordings", "test_images", "validation_images", "probe_steps"
 
 Entry = dict[str, Any]
 """One data set that a model was trained on, as plain values and tensors."""
@@ -84,11 +88,31 @@ def places_in(entry: Entry, source: Source, kind: str) -> np.ndarray:
 
 
 def history_in(path: str | Path | None) -> list[Entry]:
-    """The record of any of our DataModules in a checkpoint, or an entry that says there is none."""
-    for state in load_tensors(path, mmap=True).values() if path else ():
-        if isinstance(state, dict) and state.get(HISTORY_KEY):
-            return copy.deepcopy(state[HISTORY_KEY])  # So that the file isn't held open.
-    return [{"format": FORMAT, "id": "unrecorded"}]
+    """The record of any of our DataModules in a checkpoint, or else the counts of its run."""
+    facts = {}
+    if path is not None:
+        with suppress(InputError):
+            for state in load_tensors(path, mmap=True).values():
+                if isinstance(state, dict) and state.get(HISTORY_KEY):
+                    return copy.deepcopy(state[HISTORY_KEY])  # So that the file isn't held open.
+        with suppress(OSError, ValueError, KeyError):
+            summary = json.loads((Path(path).resolve().parents[1] / "summary.json").read_bytes())
+            facts = {"seed": summary["seed"]} | summary["data"]
+    return [{"format": FORMAT, "id": fingerprint(json.dumps(facts).encode()), "facts": facts}]
+
+
+def require_same_counts(facts: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """A run without a record left only names and counts. On its data they must be unchanged."""
+    before = {n for n in facts.get("train_recordings", ()) if not n.startswith("recording_")}
+    is_there = any(before.intersection(now.get(f"{split}_recordings", ())) for split in SPLITS)
+    is_same = [now.get(key, ...) == facts.get(key) for key in ("path", "game", "seed")]
+    changed = [key for key in _COUNTS if facts.get(key) not in (None, now.get(key, facts.get(key)))]
+    if changed and (is_there or is_same[0] or all(is_same[1:])):
+        raise InputError(
+            f"The splits are not those of the training run ({changed[0]} is {now[changed[0]]} and "
+            f"was {facts[changed[0]]}), and its checkpoint has no record of what it was trained "
+            "on. Use the run's data, settings and split_by, or train again."
+        )
 
 
 def pack(values: Any) -> Tensor:

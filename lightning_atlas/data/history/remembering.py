@@ -39,7 +39,8 @@ class RememberingDataModule(PairDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._loaded_history, self._is_trained_on = state_dict.get(HISTORY_KEY), False
         if self._loaded_history is None and state_dict:
-            self._loaded_history = history_in(None)
+            trainer = self._own_trainer()
+            self._loaded_history = history_in(trainer.ckpt_path if trainer else None)
 
     def _history(self) -> list[Entry]:
         own = [self._own_entry()] if self._is_trained_on else []
