@@ -11,8 +11,7 @@ import pandas as pd
 from lightning_atlas.data.source import Source, listed
 from lightning_atlas.errors import InputError, nearest
 
-_PEOPLE = "subject|subj|sub|participant|patient|person"
-_SUBJECTS = f"{_PEOPLE}|animal|mouse|rat|monkey"
+_SUBJECTS = "subject|subj|sub|participant|patient|person|animal|mouse|rat|monkey"
 _SUBJECT_COLUMN = rf"(?i)({_SUBJECTS})[ _-]?(id|no|nr|num|number|index|idx|name)?"
 _SUBJECT_IN_A_NAME = rf"(?i)(?<![a-z])(sub-[a-z0-9]+|(?:{_SUBJECTS})[-_ ]?\d+)"
 _ENTITIES = {"subject": "sub", "participant": "sub", "session": "ses", "acquisition": "acq"}
@@ -37,7 +36,7 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
         return None
     found = found.fillna("").astype(str)
     if (lacking := (found == "").to_numpy()).any():
-        if group_by is None:
+        if not (group_by := group_by or found.name):  # Only a column has a name.
             return None
         names = listed(source.units["name"][lacking], 3)
         hint = nearest(group_by, ["folder", "subject", "session", *map(str, source.owners)])
@@ -48,7 +47,7 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
         )
     found = found.groupby(found.str.casefold()).transform("first")  # "Ann" is "ann".
     words = pd.Series(found.unique()).radd(f"{found.name}/")
-    are_people = words.str.contains(rf"(?i)(?<![a-z])(?:{_PEOPLE})(?![a-z])|^\w*subject").all()
+    are_people = words.str.contains("(?i)subj|sub-|participant|patient|person|user").all()
     return Groups(found.to_numpy(object), "people" if are_people else "groups")
 
 

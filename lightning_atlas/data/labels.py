@@ -62,9 +62,9 @@ def _encoded(
     is_text = any(isinstance(value, str) for value in distinct) or np.isnan(numbers).any()
     is_whole = not is_text and bool((numbers == numbers.round()).all())
     is_few = is_whole and len(distinct) <= MOST_NUMBERED_CLASSES
-    is_measured = task is None and (numbers != numbers.round())[numbers == numbers].sum() > 1
-    is_measured &= np.isfinite(numbers).sum() > MOST_NUMBERED_CLASSES
-    if task == "regression" or is_measured or not (task or is_text or is_few):
+    # Many fractions are a measurement, even with a damaged cell of text among them.
+    is_measured = (numbers > np.floor(numbers)).sum() > MOST_NUMBERED_CLASSES
+    if task == "regression" or (task is None and (is_measured or not (is_text or is_few))):
         if (wrong := np.flatnonzero(~np.isfinite(numbers))).size:
             raise InputError(
                 f"The label {name!r} should hold numbers, and {distinct[wrong[0]]!r} is none. "
@@ -80,12 +80,13 @@ def _encoded(
         named = range(max(int(numbers.max()), 0) + 1) if name_numbers else ()
         return Variable(name, classes=tuple(map(str, named))), numbers
     texts = [f"{value:.15g}" if isinstance(value, Real) else str(value) for value in distinct]
-    order = _natural_order if is_text else float
+    order = natural_order if is_text else float
     classes = sorted(set(texts) - {"-1"}, key=order)
     places = {text: place for place, text in enumerate(classes)} | {"-1": -1}
     return Variable(name, classes=tuple(classes)), np.array([places[text] for text in texts])
 
 
-def _natural_order(text: str) -> list[Any]:
+def natural_order(text: str) -> list[Any]:
+    """A key by which "run2" sorts before "run10"."""
     parts = re.split(r"([0-9]+)", text)
     return [[int(part) if odd % 2 else part for odd, part in enumerate(parts)], text]

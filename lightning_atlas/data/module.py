@@ -59,7 +59,7 @@ class SourceDataModule(RememberingDataModule):
         for task in self.label_tasks.values():
             require_choice("A value of label_tasks", task, ("classification", "regression"))
         self.trained: dict[str, Any] = {}
-        self._predicting = self._lacks_labels = self._announced = False
+        self._predicting = self._is_provisional = self._announced = False
 
     # What a kind of data defines
 
@@ -108,7 +108,7 @@ class SourceDataModule(RememberingDataModule):
 
     @cached_property
     def source(self) -> Source:
-        self._lacks_labels = self._predicting
+        self._is_provisional = self._predicting
         return self.open(self.raw, self.trained, not self._predicting)
 
     @cached_property
@@ -129,10 +129,14 @@ class SourceDataModule(RememberingDataModule):
         """Fitted once, on the training split, and from then on taken from the checkpoint."""
         if self.trained:
             return self.trained
-        # Lightning looks at a batch to predict on before it loads the checkpoint.
-        return self.fit_preparation(
-            self.source.blocks() if self._predicting else self.blocks("train")
-        )
+        try:
+            training = self.blocks("train")
+        except InputError:
+            if not self._predicting:
+                raise
+            # Lightning predicts a batch before it loads the checkpoint. A short file has no splits.
+            training, self._is_provisional = self.source.blocks(), True
+        return self.fit_preparation(training)
 
     def blocks(self, split: Split) -> pd.DataFrame:
         """A split's rows, as a table of `unit`, `start` and `stop`."""
@@ -149,7 +153,7 @@ class SourceDataModule(RememberingDataModule):
     def setup(self, stage: str | None = None) -> None:
         """Read and check everything, and say once what is used."""
         self._predicting = stage == "predict"
-        if not self._predicting and self._lacks_labels:
+        if not self._predicting and self._is_provisional:
             self._forget()
         lines = list(self.describe())
         if not self._predicting and lines:
@@ -273,7 +277,8 @@ class SourceDataModule(RememberingDataModule):
         return {}
 
     def _verdict(self) -> HeldOut:
-        history, scores_test = self._earlier_history(), self._trainer_fn() != "validate"
+        history = [] if self._predicting else self._earlier_history()
+        scores_test = self._trainer_fn() != "validate"
         question = scores_test, *(entry["id"] for entry in history)
         if question not in self._verdicts:
             settings = self.plan, self.groups, self.lengths.span, bool(self.pretrain_on_all)
@@ -302,13 +307,13 @@ class SourceDataModule(RememberingDataModule):
     def _held_out(self) -> str:
         """The largest thing that the training split shares with no other."""
         units, blocks = self.source.units, self._verdict().blocks
-        candidates = {self.groups.noun: self.groups.names} if self.groups else {}
-        candidates |= {f"{self.rule.noun}s": units["session"].to_numpy()}
-        candidates.setdefault(
-            "epochs" if self.kind == "rows" else self.kind, units["name"].to_numpy()
+        candidates = [(self.groups.noun, self.groups.names)] if self.groups else []
+        candidates.append((f"{self.rule.noun}s", units["session"].to_numpy()))
+        candidates.append(
+            ("epochs" if self.kind == "rows" else self.kind, units["name"].to_numpy())
         )
         is_training = (blocks["split"] == "train").to_numpy()
-        for noun, names in candidates.items():
+        for noun, names in candidates:
             owners = names[blocks["unit"]]
             if set(owners[is_training]).isdisjoint(owners[~is_training]):
                 return noun

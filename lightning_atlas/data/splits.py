@@ -79,10 +79,11 @@ class SplitRule:
             blocks = pd.concat([blocks[blocks["split"] != "train"], *parts], ignore_index=True)
         sizes = blocks["stop"] - blocks["start"]
         if empty := [s for s in SPLITS if not (sizes[blocks["split"] == s] >= lengths.span).any()]:
+            settings = "window and lag" if lengths.window > 1 else "lag"
             raise InputError(
                 f"{source.title}: the {empty[0]} split is too short for a pair, which covers "
                 f"{lengths.span:,} unbroken rows. The longest {self.noun} has "
-                f"{source.lengths.max():,}. Lower window and lag, or give more data."
+                f"{source.lengths.max():,}. Lower {settings}, or give more data."
             )
         return Plan(by, blocks[sizes >= shortest])
 
@@ -90,9 +91,10 @@ class SplitRule:
         self, source: Source, groups: Groups | None, units: np.ndarray, fewest: int
     ) -> bool:
         """Whether `units` are split by group. It refuses to split a group by default."""
-        count = 0 if groups is None else len(set(groups.names[units]))
-        if self.split_by not in (None, "group") or count >= fewest:
-            return self.split_by in (None, "group")
+        if self.split_by not in (None, "group"):
+            return False
+        if (count := len(set(groups.names[units])) if groups else 0) >= fewest:
+            return True
         is_one_file = self.group_by == "folder" and source.units["file"].nunique() == 1
         if self.split_by or ((count > 1 or self.group_by) and not (self.named or is_one_file)):
             found = f": {listed(groups.names[units])}" if groups else ""

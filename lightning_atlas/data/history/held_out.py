@@ -174,9 +174,8 @@ class HeldOut:
 
     def _count(self, rows: np.ndarray) -> str:
         names = self.source.units["name"][self._of_units(rows)]
-        return f"{rows.sum():,} of the rows ({listed(names, 3)})".replace(
-            "rows", "frames" if self.kind == "episodes" else self.kind, 1
-        )
+        noun = self.kind if len(rows) == len(self.source.units) else "rows"
+        return f"{rows.sum():,} of the {noun} ({listed(names, 3)})"
 
 
 def _earliest(places: np.ndarray) -> np.ndarray:

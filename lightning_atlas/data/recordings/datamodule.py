@@ -192,14 +192,14 @@ class SequenceDataModule(SourceDataModule):
         labels = self._given_labels if with_labels else None
         contents = read_recordings(raw, options, labels, trained, with_labels)
         title = Path(raw).absolute().name if isinstance(raw, str | PathLike) else "Arrays"
-        source = source_of(title, contents, is_hashed=with_labels)
+        source = source_of(title, contents, is_hashed=with_labels or not preparation)
         rate, trained_rate = source.facts["rate"], preparation.get("sampling_rate")
         if rate and trained_rate and not isclose(rate, trained_rate, rel_tol=0.01):
             raise InputError(
                 f"The sampling rates differ: {trained_rate:g} Hz (the checkpoint) and {rate:g} Hz "
                 f"({title}). Resample the recordings to the rate of training."
             )
-        if with_labels and self._given_groups is not None:
+        if source.row_hashes is not None and self._given_groups is not None:
             source.owners = pd.DataFrame({"groups": _group_of_units(self._given_groups, source)})
         for message in _of_files(source, "warnings"):
             warn(self, message)
@@ -292,7 +292,7 @@ class SequenceDataModule(SourceDataModule):
 
     def _warn_of_short_recordings(self, source: Source) -> None:
         window, span, units = self.lengths.window, self.lengths.span, source.units
-        is_new = source.row_hashes is None
+        is_new = self._predicting or source.row_hashes is None
         fewest, longest = window if is_new else span, units.groupby("name")["length"].max()
         if len(short := longest.index[longest < fewest]) and longest.max() >= fewest:
             warn(self, f"Left out for having fewer than {fewest} rows: {listed(short)}.")
