@@ -187,3 +187,8 @@ def set_option_types(parser: Any, prefix: str, typehint: Any) -> None:
     for action in parser._actions:
         if action.dest.startswith(prefix):
             action._typehint = typehint
+
+
+def rate_of_events(epochs: Any) -> float:
+    """The rate at which MNE's `Epochs.events` count samples, even after resampling."""
+    return float(getattr(epochs, "_raw_sfreq", epochs.info["sfreq"]))

@@ -5,246 +5,229 @@ large one can stay in its file.
 """
 
 import re
-from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import filter as matching
 from math import prod
 from posixpath import basename, dirname
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from lightning_atlas.data.recordings.clocks import has_clock_name
-from lightning_atlas.data.recordings.formats.arrays import (
-    as_column,
-    columns_of,
-    require_time_first,
-    table_of,
-)
-from lightning_atlas.data.recordings.formats.events import class_name
+from lightning_atlas.data.recordings.formats.cells import typed
+from lightning_atlas.data.recordings.formats.clocks import has_clock_name
+from lightning_atlas.data.recordings.formats.names import folded, listed, unnamed
 from lightning_atlas.data.recordings.formats.options import ReadOptions
-from lightning_atlas.data.recordings.formats.signals import (
-    copy_signal,
-    cut_into_trials,
-    end_to_end,
-    names_a_rate,
-    stated_rate,
-)
-from lightning_atlas.data.recordings.spill import Columns
-from lightning_atlas.data.recordings.table import Table, folded, listed, unnamed
+from lightning_atlas.data.recordings.formats.table import Signal, Table
 from lightning_atlas.errors import InputError
 
+_RATE = re.compile(r"(fs|sr|s ?freq|s? ?rate|f ?sample|sampl(e|ing) ?(rate|freq|frequency))( hz)?")
 _CHANNEL_NAMES = re.compile(
     r"(ch|chan|channel|electrode|column|lead)s?( ?(name|label)s?)?|names|labels?|block0 items"
 )
 _SHARE_OF_METADATA = 0.01  # Next to a signal, an array this small is something else.
+MOST_CHANNELS_OF_A_LABEL = 16
 
 
 def tables_of_container(
     arrays: Mapping[str, Any], source: str, options: ReadOptions
-) -> dict[str, Table]:
+) -> Iterator[Table]:
     """The recordings in the array that `options.dataset` names, or in the only one that fits."""
-    signals = _signals(arrays)
-    if options.dataset is None and {len(arrays[name].shape) for name in signals} == {1}:
-        return {"": _table_of_vectors(arrays, signals, source)}
-    is_cell_array = len({dirname(name) for name in signals}) == 1 and all(
-        basename(name).isdecimal() for name in signals
-    )
-    if options.dataset is None and is_cell_array:
-        chosen = signals
-    else:
-        numeric = [name for name, array in arrays.items() if _is_numeric(array)]
-        shapes = {name: arrays[name].shape for name in numeric}
-        chosen = choose(shapes, signals, options.dataset, source, "array")
-    tables: dict[str, Table] = {}
+    shapes = {
+        n: a.shape for n, a in arrays.items() if prod(a.shape) > 1 and a.dtype.kind in "biufV"
+    }
+    likely, dataset = _signals(shapes), options.dataset
+    if dataset is None and len({dirname(name) for name in likely}) == 1:
+        if len(distinct := {shapes[name] for name in likely}) == len(min(distinct)) == 1:
+            near = {basename(likely[0]): arrays[likely[0]]} | _beside(likely[0], arrays, False)
+            vectors = {name: own for name, own in near.items() if own.shape in distinct}
+            yield Table(source, frame_of(vectors, source), rate=stated_rate(near))
+            return
+        dataset = "*" if all(basename(name).isdecimal() for name in likely) else None  # Cells.
+    chosen = choose(shapes, likely, dataset, source, "array")
     for name in chosen:
-        rivals = [other for other in signals if other != name]
-        near = _beside(name, arrays, anywhere=not rivals)
-        near = {n: array for n, array in near.items() if not (n in chosen and n != name)}
+        near = _beside(name, {n: a for n, a in arrays.items() if n not in chosen}, likely == [name])
         suffix = f"#{name}" if len(chosen) > 1 else ""
-        parts = tables_of_array(arrays[name], near, source + suffix, options.time_axis)
-        tables |= {suffix + key: table for key, table in parts.items()}
-    return tables
+        table = table_of_array(arrays[name], near, source + suffix, options.time_axis)
+        table.suffix = suffix
+        yield table
 
 
 def choose(
-    shapes: Mapping[str, tuple[int, ...]],
-    likely: list[str],
-    dataset: str | None,
-    source: str,
-    what: str,
+    shapes: Mapping[str, Any], likely: list[str], dataset: str | None, source: str, what: str
 ) -> list[str]:
     """The names that `dataset` means: a path, its end, a group, or several by a `*`."""
-
-    def offer(names: Iterable[str]) -> str:
-        return listed([f"{name} {list(shapes[name])}" for name in names])
-
-    if not shapes or (dataset is None and not likely):
-        raise InputError(f"{source} holds no {what} of numbers that could be a recording.")
-    found = likely
+    found, wanted = likely, (dataset or "").strip("/").replace("[", "[[]")
     if dataset is not None:
-        wanted = dataset.strip("/").replace("[", "[[]")
         paths = [wanted, wanted.replace(".", "/")]  # MATLAB writes `EEG.data`.
-        searches = [(shapes, p) for p in paths] + [(shapes, f"*/{wanted}")]
-        if "*" in wanted:  # A wildcard prefers signals to the small arrays beside them.
-            searches.insert(0, ({name: shapes[name] for name in likely}, wanted))
-        searches += [({name: shapes[name] for name in likely}, f"{p}/*") for p in paths]
-        matches = ([name for name in names if fnmatchcase(name, p)] for names, p in searches)
-        found = next(filter(None, matches), [])
-        if not found:
-            raise InputError(
-                f"{source} has no {what} {dataset!r} (dataset). "
-                f"Choose from: {offer(likely or shapes)}."
-            )
-    if len(found) > 1 and "*" not in (dataset or ""):
-        raise InputError(
-            f"{source} has more than one {what} that could be the recording: {offer(found)}. "
-            "Name one in `dataset`. A name with * takes each match as a recording."
+        searches = [
+            matching(likely, wanted),
+            *(matching(shapes, p) for p in (*paths, f"*/{wanted}")),
+        ]
+        found = next(filter(None, searches + [matching(likely, f"{p}/*") for p in paths]), [])
+    if len(found) == 1 or (found and "*" in wanted):
+        return found
+    offer = listed([f"{name} {list(shapes[name])}" for name in found or likely or shapes])
+    fault = (
+        f"more than one {what} that could be"
+        if found
+        else f"no {what} {dataset or 'of numbers'} for"
+    )
+    raise InputError(
+        f"{source} has {fault} the recording. Name one in `dataset`, or several with *. "
+        f"It has: {offer or 'none'}."
+    )
+
+
+def table_of_array(
+    array: Any,
+    near: Mapping[str, Any],
+    source: str,
+    time_axis: int | None,
+    names: Sequence[str] = (),
+) -> Table:
+    """A recording or trials, with the rate, the channels' names and the labels found `near` it."""
+    if array.dtype.names or (len(array.shape) == 1 and array.dtype.kind in "biuf"):
+        return (
+            table_of_array(np.asarray(array)[:, None], near, source, 0, names)
+            if not array.dtype.names
+            else Table(source, frame_of({"": array}, source))
         )
-    return found
-
-
-def tables_of_array(
-    array: Any, near: Mapping[str, Any], source: str, time_axis: int | None
-) -> dict[str, Table]:
-    """A recording, or one for each trial, with the rate, names and labels found `near` it."""
-    if array.dtype.names:
-        return {"": table_of({"": np.asarray(array)}, source)}
-    if len(array.shape) == 1:
-        array, time_axis = np.asarray(array)[:, None], 0
-    if len(array.shape) > 3 or not prod(array.shape):
+    if len(array.shape) not in (2, 3) or not prod(array.shape) or array.dtype.kind not in "biuf":
         raise InputError(
-            f"{source} holds no recording: its shape is {list(array.shape)}. "
-            "Give [time, channels] or [trials, channels, time]."
+            f"{source} holds no recording: it is {array.dtype} of shape {list(array.shape)}. "
+            "Give real numbers, as [time, channels] or [trials, channels, time]."
         )
     *trials, first, second = array.shape
-    names_key = _channel_names(near, {first, second})
-    names = [class_name(name) for name in np.asarray(near[names_key]).flat] if names_key else []
+    names = names or _channel_names(near, {first, second})
     if time_axis is None and names and first != second:
         time_axis = int(len(names) == first)
-    if time_axis is None and trials:
-        _require_time_last(array.shape, source)
-        time_axis = 1
-    require_time_first(array.shape, source, time_axis)
-    length, width = (second, first) if time_axis == 1 else (first, second)
-    if len(names) != width:
-        names_key, names = None, [unnamed(index) for index in range(width)]
+    length, width = (
+        (second, first) if (time_axis is None and trials) or time_axis else (first, second)
+    )
+    if time_axis is None:
+        require_time_longest(array.shape, length, width, source)
+    is_time_last, is_named = bool(trials if time_axis is None else time_axis), len(names) == width
 
-    def read(start: int, stop: int) -> np.ndarray:
-        if trials:
-            return end_to_end(array[start:stop] if time_axis else array[start:stop].swapaxes(1, 2))
-        return array[:, start:stop] if time_axis else array[start:stop].T
+    def read(channels: list[int], start: int, stop: int) -> np.ndarray:
+        return (array[:, start:stop].T if is_time_last else array[start:stop])[:, channels]
 
-    steps = (trials[0], length) if trials else (length, 1)
-    table = Table(source, copy_signal(read, names, *steps), sampling_rate=_rate(near))
-    if trials or names_key:
-        table.kinds = {name: "feature" for name in names if not has_clock_name(name)}
-    skipped = []
-    for key, other in near.items():
-        if key != names_key and not (names_a_rate(basename(key)) and table.sampling_rate):
-            columns = _per_trial(key, other, *steps) if trials else _per_row(key, other, length)
-            for name, values in columns.items():
-                if name in table.columns:
-                    raise InputError(f"{source} has two columns named {name!r}. Rename one.")
-                table.columns[name] = as_column(values, name, source)
-                table.kinds[name] = "time" if has_clock_name(basename(name)) else "other"
-            skipped += [] if columns else [key]
-    if skipped:
-        table.notes.append(f"skipped, as they don't match the signal's length: {listed(skipped)}")
-    if not trials:
-        return {"": table}
-    table.notes.append(f"each trial is a recording of {width:,} channels and {length:,} rows")
-    return cut_into_trials(table, trials[0])
+    if trials:
+        read = end_to_end(
+            lambda own: array[own] if is_time_last else array[own].swapaxes(1, 2), length
+        )
+    signal = Signal(
+        names if is_named else list(map(unnamed, range(width))), read, array.dtype.kind == "f"
+    )
+    aligned = {name: along_rows(name, own, length, *trials) for name, own in near.items()}
+    aligned = {name: own for name, own in aligned.items() if own is not None}
+    frame = frame_of(aligned, source).reindex(range(length * prod(trials)))
+    table = Table(source, frame, signal, stated_rate(near), trial_length=length if trials else None)
+    table.roles = {name: "time" if has_clock_name(basename(name)) else "other" for name in frame}
+    if trials or is_named:
+        table.roles |= {name: "feature" for name in signal.names if not has_clock_name(name)}
+    return table
 
 
-def _is_numeric(array: Any) -> bool:
-    return prod(array.shape) > 1 and (array.dtype.kind in "biuf" or bool(array.dtype.names))
+def require_time_longest(shape: tuple[int, ...], length: int, width: int, source: str) -> None:
+    if width > length:
+        raise InputError(
+            f"{source} has shape {list(shape)}, with more channels than time steps. Set time_axis "
+            "to 1 if time is its last axis, or to 0 if the channels are. Trials must come first."
+        )
 
 
-def _signals(arrays: Mapping[str, Any]) -> list[str]:
-    """The arrays that could be the recording."""
-    sizes = {name: prod(array.shape) for name, array in arrays.items() if _is_numeric(array)}
-    least = _SHARE_OF_METADATA * max(sizes.values(), default=0)
-    large = [name for name, size in sizes.items() if size >= least]
-    shapes = {name: [n for n in arrays[name].shape if n > 1] for name in large}
-    num_trials = {shape[0] for shape in shapes.values() if len(shape) == 3}
-    widest = max((sizes[name] for name in large if len(shapes[name]) > 1), default=0)
+def end_to_end(
+    read_trials: Callable[[slice], np.ndarray], length: int
+) -> Callable[[list[int], int, int], np.ndarray]:
+    """A reader of rows, from one of `[trials, channels, time]`."""
 
-    def may_be_labels(name: str) -> bool:
-        if len(shapes[name]) == 1:
-            return sizes[name] <= widest
-        return len(shapes[name]) == 2 and shapes[name][0] in num_trials
+    def read(channels: list[int], start: int, stop: int) -> np.ndarray:
+        trials = read_trials(slice(start // length, (stop - 1) // length + 1))[:, channels]
+        return trials.swapaxes(1, 2).reshape(-1, len(channels))[start % length :][: stop - start]
 
-    return [name for name in large if not may_be_labels(name)]
+    return read
+
+
+def along_rows(name: str, array: Any, length: int, num_trials: int | None = None) -> Any:
+    """An array with a value for each row or each trial as one for each row. Else None."""
+    size, shape = prod(array.shape), tuple(n for n in array.shape if n > 1)
+    if array.dtype.kind == "c" or size > MOST_CHANNELS_OF_A_LABEL * length * (num_trials or 1):
+        return None
+    if num_trials is None:
+        fits = length in array.shape and len(array.shape) <= 2
+        return (
+            (np.asarray(array) if array.shape[0] == length else np.asarray(array).T)
+            if fits
+            else None
+        )
+    if shape == (length,) and has_clock_name(basename(name).removesuffix("s")):
+        return np.tile(np.ravel(array), num_trials)
+    if size == num_trials and len(shape) <= 1 and not array.dtype.names:
+        return typed(np.ravel(array)).repeat(length)
+    return np.ravel(array) if array.shape == (num_trials, length) else None
+
+
+def frame_of(arrays: Mapping[str, Any], source: str) -> pd.DataFrame:
+    """Columns from `[time]`, `[time, channels]` and structured arrays."""
+    columns = []
+    for name, array in arrays.items():
+        array = array if isinstance(array, pd.Categorical) else np.asarray(array)
+        if fields := getattr(array.dtype, "names", None):
+            columns += [(field, array[field]) for field in fields]
+        elif array.ndim == 1 or array.shape[1] == 1:
+            columns.append((name, array.reshape(-1)))
+        else:
+            columns += [
+                (f"{name}_{index}" if name else unnamed(index), own)
+                for index, own in enumerate(array.T)
+            ]
+    for name in (name for name, own in columns if own.ndim != 1 or own.dtype.kind == "c"):
+        raise InputError(
+            f"{source}: {name!r} must hold one real number or label for each time step."
+        )
+    frame = pd.DataFrame({index: typed(own) for index, (_, own) in enumerate(columns)}, copy=False)
+    return frame.set_axis([name or unnamed(0) for name, _ in columns], axis=1)
+
+
+def stated_rate(metadata: Mapping[Any, Any]) -> float | None:
+    """The first positive number under a name such as `fs`, `sfreq` or `sampling_rate`."""
+    for name, value in metadata.items():
+        if _RATE.fullmatch(folded(basename(str(name)))) and prod(np.shape(value)) == 1:
+            number = np.asarray(value).reshape(())
+            if number.dtype.kind in "iuf" and 0 < number < np.inf:
+                return float(number)
+    return None
+
+
+def _signals(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """The arrays that are large enough to be the recording, and are not the labels of one."""
+    least = _SHARE_OF_METADATA * max(map(prod, shapes.values()), default=0)
+    large = {name: [n for n in own if n > 1] for name, own in shapes.items() if prod(own) >= least}
+    num_trials = {shape[0] for shape in large.values() if len(shape) == 3}
+    widest = max((prod(shape) for shape in large.values() if len(shape) > 1), default=0)
+    return [
+        name
+        for name, shape in large.items()
+        if (shape[0] > widest if len(shape) == 1 else len(shape) > 2 or shape[0] not in num_trials)
+    ]
 
 
 def _beside(name: str, arrays: Mapping[str, Any], anywhere: bool) -> dict[str, Any]:
     """An array's attributes and the arrays in the groups around it, nearest first."""
-    near: dict[str, Any] = {}
-    groups = [name]
+    near, groups = {}, [name]
     while groups[-1]:
         groups.append(dirname(groups[-1]))
-    for group in groups:
-        for other, array in arrays.items():
-            if dirname(other) == group and other != name:
-                near[other if basename(other) in near else basename(other)] = array
-    if anywhere:
-        near |= {other: array for other, array in arrays.items() if dirname(other) not in groups}
-    return near
+    for other in (o for group in groups for o in arrays if dirname(o) == group and o != name):
+        near[other if basename(other) in near else basename(other)] = arrays[other]
+    return near | {n: own for n, own in arrays.items() if anywhere and dirname(n) not in groups}
 
 
-def _rate(near: Mapping[str, Any]) -> float | None:
-    return next(filter(None, (stated_rate({basename(n): a}) for n, a in near.items())), None)
-
-
-def _channel_names(near: Mapping[str, Any], counts: set[int]) -> str | None:
+def _channel_names(near: Mapping[str, Any], counts: set[int]) -> list[str]:
     for key, array in near.items():
         fits = prod(array.shape) in counts and array.dtype.kind in "OSUT"
         if fits and _CHANNEL_NAMES.fullmatch(folded(basename(key))):
-            names = set(map(class_name, np.asarray(array).flat)) - {""}
-            if len(names) == prod(array.shape):  # Labels of trials or of rows would repeat.
-                return key
-    return None
-
-
-def _per_row(name: str, array: Any, length: int) -> dict[str, np.ndarray]:
-    if length not in array.shape or len(array.shape) > 2 or array.dtype.kind == "c":
-        return {}
-    if prod(array.shape) > 16 * length:  # Another signal, which would only fill the memory.
-        return {}
-    values = np.asarray(array)
-    return columns_of(name, values if len(values) == length else values.T)
-
-
-def _per_trial(name: str, array: Any, num_trials: int, length: int) -> dict[str, np.ndarray]:
-    shape = tuple(size for size in array.shape if size > 1)
-    if array.dtype.kind == "c" or array.dtype.names:
-        return {}
-    if shape == (length,) and (has_clock_name(basename(name)) or basename(name) == "times"):
-        return {name: np.tile(np.asarray(array).ravel(), num_trials)}
-    if prod(shape) == num_trials and len(shape) <= 1:
-        return {name: as_column(np.asarray(array).ravel(), name, name).repeat(length)}
-    return {name: np.asarray(array).ravel()} if array.shape == (num_trials, length) else {}
-
-
-def _require_time_last(shape: tuple[int, ...], source: str) -> None:
-    if shape[1] > shape[2]:
-        raise InputError(
-            f"{source} has shape {list(shape)}, with more channels than time steps. Set time_axis "
-            "to 1 if it is [trials, channels, time], or to 0 if it is [trials, time, channels]. "
-            "If the trials are not on the first axis, move them there."
-        )
-
-
-def _table_of_vectors(arrays: Mapping[str, Any], signals: list[str], source: str) -> Table:
-    """Without a matrix, vectors of one length are the columns, as in an `.npz` file."""
-    shape = arrays[signals[0]].shape
-    if len({dirname(name) for name in signals}) > 1 or any(
-        arrays[n].shape != shape for n in signals
-    ):
-        choose({name: arrays[name].shape for name in signals}, signals, None, source, "array")
-    near = {basename(signals[0]): arrays[signals[0]]} | _beside(signals[0], arrays, anywhere=False)
-    table = Table(source, Columns({}), sampling_rate=_rate(near))
-    for name in (name for name, array in near.items() if array.shape == shape):
-        is_whole_table = near[name].dtype.names is not None
-        table.columns.update(table_of({"" if is_whole_table else name: near[name]}, source).columns)
-    return table
+            names = pd.Series(typed(np.ravel(array)))
+            if names.nunique() == len(names):  # Labels of trials or of rows would repeat.
+                return list(map(str, names))
+    return []

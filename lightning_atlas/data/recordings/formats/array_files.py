@@ -1,0 +1,156 @@
+"""Opening NumPy, HDF5 and MATLAB files as named arrays, and leaving the large ones unread."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from math import ceil, prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_atlas.data.recordings.formats import containers
+from lightning_atlas.data.recordings.formats.options import ReadOptions
+from lightning_atlas.data.recordings.formats.table import Table
+from lightning_atlas.errors import InputError, optional_import
+from lightning_atlas.limits import require_memory
+
+_CURE = "Save it as HDF5 or .npy, which are read in pieces."
+
+
+@dataclass
+class _Unread:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[tuple[Any, ...]], np.ndarray]
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return self.read(index if isinstance(index, tuple) else (index,))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.read(()))
+
+
+def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
+    content = np.load(path, mmap_mode="r", allow_pickle=False)
+    if isinstance(content, np.ndarray):
+        # Mapped anew for each piece, since the pages of a map count as memory.
+        array = _Unread(content.shape, content.dtype, lambda at: np.array(np.load(path, "r")[at]))
+        yield containers.table_of_array(array, {}, str(path), options.time_axis)
+        return
+    with content:
+        require_memory(
+            2 * sum(f.file_size for f in content.zip.infolist()), f"Reading {path}", _CURE
+        )
+        arrays = dict(content)
+    if options.dataset or any(array.ndim > 2 for array in arrays.values()):
+        yield from containers.tables_of_container(arrays, str(path), options)
+        return
+    rate = containers.stated_rate(arrays)
+    arrays = {n: a.T if options.time_axis else a for n, a in arrays.items() if a.size > 1}
+    if not arrays:
+        raise InputError(f"{path} holds no recording. Give an array of [time, channels].")
+    shape = max(arrays.values(), key=np.size).shape
+    if options.time_axis is None:
+        containers.require_time_longest(shape, shape[0], shape[-1], str(path))
+    for name in (n for n, a in arrays.items() if len(a) != shape[0] and a.shape != shape[1:]):
+        raise InputError(
+            f"{path}: {name!r} has {len(arrays[name]):,} time steps, and the largest array has "
+            f"{shape[0]:,}. Give arrays of one length, or name the signal in `dataset`."
+        )
+    columns = {name: array for name, array in arrays.items() if len(array) == shape[0]}
+    yield Table(str(path), containers.frame_of(columns, str(path)), rate=rate)
+
+
+def read_hdf5(path: Path, options: ReadOptions) -> Iterator[Table]:
+    h5py = optional_import("h5py", "hdf5", f"Reading {path}")
+    with h5py.File(path, "r") as file:
+        arrays: dict[str, Any] = {name: np.asarray(value) for name, value in file.attrs.items()}
+
+        def collect(name: str, node: Any) -> None:
+            if isinstance(node, h5py.Dataset) and node.shape is not None:
+                arrays[name] = as_stated(node) if node.dtype.kind in "iuf" else node
+            arrays.update({f"{name}/{key}": np.asarray(own) for key, own in node.attrs.items()})
+
+        file.visititems(collect)
+        yield from containers.tables_of_container(arrays, str(path), options)
+
+
+def as_stated(dataset: Any) -> _Unread:
+    """HDF5's numbers with NaN for fill values, and scaled as netCDF's attributes say."""
+    attributes = dataset.attrs
+    stated = [np.ravel(attributes.get(name, [])) for name in ("_FillValue", "missing_value")]
+    fills = np.concatenate([*stated, [dataset.fillvalue] if dataset.fillvalue else []]).astype(
+        dataset.dtype
+    )
+    scale, offset = (
+        np.ravel(attributes.get(*own))[0] for own in (("scale_factor", 1), ("add_offset", 0))
+    )
+    is_plain = not len(fills) and (scale, offset) == (1, 0)
+    is_whole = dataset.is_virtual or dataset.external or dataset.id.get_storage_size()
+    if dataset.chunks:
+        chunks = (
+            ceil(size / chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
+        )
+        is_whole = dataset.id.get_num_chunks() == prod(chunks)
+
+    def read(index: tuple[Any, ...]) -> np.ndarray:
+        if not (is_whole or dataset.fillvalue):
+            raise ValueError(f"parts of {dataset.name} were never written, and would be read as 0")
+        values = dataset[index]
+        return (
+            values
+            if is_plain
+            else np.where(np.isin(values, fills), np.nan, values * float(scale) + offset)
+        )
+
+    return _Unread(dataset.shape, dataset.dtype if is_plain else np.dtype(float), read)
+
+
+def read_matlab(path: Path, options: ReadOptions) -> Iterator[Table]:
+    pymatreader = optional_import("pymatreader", "mat", f"Reading {path}")
+    h5py = optional_import("h5py", "mat", f"Reading {path}")
+    if h5py.is_hdf5(path):  # Version 7.3. pymatreader would load all of it.
+        with h5py.File(path, "r") as file:
+            variables = {name: _decoded(file[name], h5py) for name in file if name[0] != "#"}
+            yield from containers.tables_of_container(
+                dict(_arrays("", variables)), str(path), options
+            )
+        return
+    require_memory(2 * path.stat().st_size, f"Reading {path}", _CURE)
+    with warnings.catch_warnings(action="ignore"):  # About objects, which are no signals.
+        variables = pymatreader.read_mat(path)
+    for name, shape, _ in optional_import("scipy.io", "mat", f"Reading {path}").whosmat(path):
+        if len(shape) == 3 and isinstance(variables.get(name), np.ndarray):
+            variables[name] = variables[name].reshape(shape)  # Trials of one channel.
+    variables = {name: value for name, value in variables.items() if not name.startswith("__")}
+    yield from containers.tables_of_container(dict(_arrays("", variables)), str(path), options)
+
+
+def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A struct's fields and a cell array's members, by their paths."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = list(value.flat)
+    if isinstance(value, list) and not all(map(np.isscalar, value)):
+        value = {str(number): member for number, member in enumerate(value, 1)}
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from _arrays(f"{name}/{key}" if name else key, member)
+    elif value is not None:
+        yield name, value if isinstance(value, _Unread) else np.asarray(value)
+
+
+def _decoded(node: Any, h5py: Any) -> Any:
+    """A variable of version 7.3 in the form that pymatreader gives. HDF5 has its axes reversed."""
+    if isinstance(node, h5py.Group):
+        return None if "MATLAB_sparse" in node.attrs else {n: _decoded(node[n], h5py) for n in node}
+    if node.attrs.get("MATLAB_empty") or "MATLAB_object_decode" in node.attrs or node.dtype.names:
+        return None
+    if h5py.check_ref_dtype(node.dtype):
+        return [_decoded(node.file[reference], h5py) for reference in node[()].flat]
+    if node.attrs.get("MATLAB_class") in (b"char", "char"):
+        texts = [row.astype("<u2").tobytes().decode("utf-16-le") for row in node[()].T]
+        return texts[0] if len(texts) == 1 else texts
+    if node.ndim == 2 and 1 in node.shape:
+        return node[()].squeeze()[()]
+    return _Unread(node.shape[::-1], node.dtype, lambda index: node[(..., *index[::-1])].T)

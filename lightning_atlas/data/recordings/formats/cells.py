@@ -1,0 +1,76 @@
+"""The cells of a column as numbers, text or nothing."""
+
+import re
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightning_atlas.data.recordings.formats.names import clean_text
+from lightning_atlas.errors import InputError
+
+is_number = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.I).fullmatch
+is_missing = re.compile(r"|nan|n/?a|null|#n/a|#[a-z/0]+[!?]", re.I).fullmatch
+MOST_NUMBERED_CLASSES = 32
+
+
+def typed(values: Any, decimal: str | None = None) -> Any:
+    """A column as numbers or dates if it is those, else as a Categorical of text and numbers.
+
+    With `decimal`, text that spells a number with that mark is a number.
+    """
+    if values.dtype.kind in "biufmM":
+        is_swapped = not getattr(values.dtype, "isnative", True)
+        return values.astype(values.dtype.newbyteorder()) if is_swapped else values
+    codes, distinct = pd.factorize(values.astype(object))
+    cells = np.array([*(_cell(cell, decimal) for cell in distinct.tolist()), np.nan], object)
+    words = [cell for cell in cells if isinstance(cell, str)]
+    if not words or (len(words) < pd.notna(cells).sum() and all(map(is_missing, words))):
+        return pd.to_numeric(cells, errors="coerce")[codes]
+    merged, categories = pd.factorize(cells)
+    return pd.Categorical.from_codes(merged[codes], pd.Index(categories, dtype=object))
+
+
+def _cell(cell: Any, decimal: str | None) -> float | str:
+    if isinstance(cell, Number):
+        return float(cell)  # type: ignore[arg-type]
+    text = clean_text(cell.decode(errors="backslashreplace") if type(cell) is bytes else str(cell))
+    if decimal and is_number(text) and {".": ",", ",": "."}[decimal] not in text:
+        return float(text.replace(decimal, ".").replace("−", "-"))
+    return np.nan if text.lower() in ("", "nan") else text
+
+
+def as_numbers(column: pd.Series) -> np.ndarray:
+    """float64, with NaN for each cell that is no number."""
+    if column.dtype == "category":
+        numbers = [np.nan if isinstance(cell, str) else cell for cell in column.cat.categories]
+        return np.array([*numbers, np.nan])[column.cat.codes]
+    return column.to_numpy(float, na_value=np.nan)
+
+
+def as_text(column: Any) -> pd.Categorical:
+    """The same text for 3, 3.0 and "3"."""
+    codes, distinct = pd.factorize(column)
+    texts = [f"{cell:.15g}" if isinstance(cell, float) else str(cell) for cell in distinct]
+    return pd.Categorical(texts).take(codes, allow_fill=True)
+
+
+def without(column: pd.Series, marks: Sequence[str | float]) -> pd.Series:
+    """A column with no value where it held one of the marks."""
+    cells = [*map(str, marks), *(_cell(str(mark).replace(",", "."), ".") for mark in marks)]
+    cells += [float(np.float32(cell)) for cell in cells if isinstance(cell, float)]
+    return pd.Series(typed(column.mask(column.isin(cells))), column.index) if marks else column
+
+
+def bad_cell(place: str, cell: Any) -> InputError:
+    """The refusal of a cell that should be a finite number."""
+    if pd.isna(cell) or is_missing(str(cell)):
+        cause, cure = "the value is missing", "Fill it in, or empty the whole row to make a break"
+    elif not isinstance(cell, str):
+        cause, cure = f"the value is {cell}", "Replace it with a number"
+    else:
+        cause = f"{cell[:40]!r} is not a plain number"
+        cure = "Correct it, or set `decimal`, `comment`, header_rows or missing_values"
+    return InputError(f"{place}: {cause}. {cure}. Or leave the column out with feature_columns.")

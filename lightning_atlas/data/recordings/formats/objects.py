@@ -1,0 +1,143 @@
+"""Arrays, DataFrames and MNE's objects from Python, and DataFrames from Parquet files."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lightning_atlas.data.recordings.formats import containers
+from lightning_atlas.data.recordings.formats.cells import typed
+from lightning_atlas.data.recordings.formats.clocks import has_clock_name
+from lightning_atlas.data.recordings.formats.columns import Channels, count_unnamed
+from lightning_atlas.data.recordings.formats.eeg import table_of_mne
+from lightning_atlas.data.recordings.formats.names import clean_text, listed, unnamed
+from lightning_atlas.data.recordings.formats.options import ReadOptions
+from lightning_atlas.data.recordings.formats.table import Table, reading
+from lightning_atlas.errors import InputError, optional_import
+from lightning_atlas.limits import require_memory
+
+
+def table_of_object(
+    given: Any,
+    source: str,
+    options: ReadOptions,
+    labels: Mapping[str, Any],
+    trained: Channels | None,
+) -> Table:
+    """One recording or one set of trials. A label is for each row, each trial, or all of them."""
+    mne = sys.modules.get("mne")  # Whoever holds one of its objects has imported it.
+    if mne and isinstance(given, mne.io.BaseRaw | mne.BaseEpochs):
+        with reading(source), mne.use_log_level("error"):
+            table = table_of_mne(mne, given, source, options, None)
+    elif isinstance(given, pd.DataFrame):
+        table = _table_of_frame(given.T if options.time_axis else given, source)
+    else:
+        table = _table_of_array(_as_array(given, source), source, options.time_axis, trained)
+    table.is_file, rows, length = False, len(table.frame), table.trial_length
+    for name, label in labels.items():
+        values = _as_array(label, f"The label {name!r}")
+        sizes = {1, rows, rows // (length or rows)}
+        if values.size not in sizes or (
+            length and values.ndim == 2 and len(values) * length != rows
+        ):
+            raise InputError(
+                f"{source} has {rows // (length or 1):,} {'trials' if length else 'time steps'}, and its label "
+                f"{name!r} has shape {list(values.shape)}. Give one label for each {'trial' if length else 'time step'}."
+            )
+        if name in table.signal.names:
+            raise InputError(f"{source} has a channel named {name!r}. Give the label another name.")
+        table.frame[name], table.roles[name] = (
+            typed(values.ravel()).repeat(rows // values.size),
+            "other",
+        )
+    return table
+
+
+def _as_array(given: Any, what: str) -> np.ndarray:
+    if isinstance(given, torch.Tensor):
+        given = given.detach().to("cpu", torch.float32 if given.dtype == torch.bfloat16 else None)
+    if isinstance(given, np.ma.MaskedArray):
+        given = given.astype(float if given.dtype.kind in "biuf" else object).filled(np.nan)
+    try:
+        return np.asarray(given)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} is not an array ({error}).") from error
+
+
+def _table_of_array(
+    array: np.ndarray, source: str, time_axis: int | None, trained: Channels | None
+) -> Table:
+    """For a trained model, an array has the columns of training, or just its features in order."""
+    names: list[str] = []
+    if array.dtype == object and array.ndim == 2:
+        return _table_of_frame(pd.DataFrame(array.T if time_axis else array), source)
+    if trained and not array.dtype.names and array.ndim in (1, 2, 3):
+        array = array[:, None] if array.ndim == 1 else array
+        by_width = {len(trained.names): trained.names}
+        if count_unnamed(trained.names) == len(trained.names):
+            by_width[trained.num_unnamed] = list(map(unnamed, range(trained.num_unnamed)))
+        usual = int(array.ndim == 3)
+        stated = usual if time_axis is None else time_axis
+        time_axis = stated if array.shape[-1 - stated] in by_width else usual
+        if not (names := by_width.get(array.shape[-1 - time_axis], [])):
+            raise InputError(
+                f"{source} has {array.shape[-1 - stated]:,} channels, and the model was trained on "
+                f"{len(trained.names):,}: {listed(trained.names)}. Give them in that order, as "
+                "[time, channels] or as [trials, channels, time]."
+            )
+    table = containers.table_of_array(array, {}, source, time_axis, names)
+    table.roles |= dict.fromkeys(table.signal.names, "feature")
+    return table
+
+
+def read_parquet(path: Path, options: ReadOptions) -> Iterator[Table]:
+    optional_import("pyarrow", "parquet", f"Reading {path}")
+    size = optional_import("pyarrow.parquet", "parquet", f"Reading {path}").read_metadata(path)
+    require_memory(
+        24 * size.num_rows * size.num_columns, f"Reading {path}", "Split it into several files."
+    )
+    yield _table_of_frame(pd.read_parquet(path, page_checksum_verification=True), str(path))
+
+
+def _table_of_frame(given: pd.DataFrame, source: str) -> Table:
+    """An index is a column too if it has a name, holds dates, or shows that rows were removed."""
+    if given.empty:
+        raise InputError(f"{source} holds no recording. Give a row for each time step.")
+    table = Table(source, pd.DataFrame(), rate=containers.stated_rate(given.attrs))
+    columns = [(_name(name), own.array) for name, own in given.items()]
+    table.roles = {_name(name): "feature" for name in given if isinstance(name, int)}
+    for level, name in enumerate(given.index.names):
+        index = given.index.get_level_values(level)
+        is_counter = name is None and index.dtype.kind in "if" and index.is_monotonic_increasing
+        is_time = index.dtype.kind in "mM" or is_counter or has_clock_name(str(name))
+        name = "index" if name is None and is_time else name
+        if (
+            name is not None
+            and name not in given
+            and not given.index.identical(pd.RangeIndex(len(given)))
+        ):
+            columns.append((_name(name), index.array))
+            table.roles[_name(name)] = "time" if is_time else "other"
+    nested = [name for name, own in columns if isinstance(own[0], list | dict | np.ndarray)]
+    if nested:
+        table.warnings.append(
+            f"{source}: columns of lists or records are left out: {listed(nested)}."
+        )
+    columns = [(name, own) for name, own in columns if name not in nested]
+    frame = pd.DataFrame(
+        {i: typed(pd.Series(own, copy=False)) for i, (_, own) in enumerate(columns)},
+        range(len(given)),
+        copy=False,
+    )
+    table.frame = frame.set_axis([name for name, _ in columns], axis=1)
+    return table
+
+
+def _name(name: Any) -> str:
+    if isinstance(name, tuple):
+        return " ".join(filter(None, map(str, name)))
+    return unnamed(int(name)) if isinstance(name, int | np.integer) else clean_text(str(name))

@@ -1,0 +1,108 @@
+"""What each format's reader gives: named columns of one length, and what the file states."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lightning_atlas.data.recordings.formats.names import find_column
+from lightning_atlas.errors import AtlasError, InputError, did_you_mean
+
+VALUES_AT_ONCE = 2**22
+Role = Literal["feature", "time", "other"]
+
+
+class Signal(NamedTuple):
+    """Columns of numbers that stay in their file, since they may not fit in memory."""
+
+    names: Sequence[str] = ()
+    read: Callable[[list[int], int, int], np.ndarray] = lambda *_: np.empty(0)
+    """Gives these channels, from a start to a stop, as `[rows, channels]`."""
+    may_have_holes: bool = False
+
+
+@dataclass
+class Table:
+    source: str
+    """What messages call it."""
+    frame: pd.DataFrame
+    """The columns in memory. For a text file, the index is named "row" and numbers its lines."""
+    signal: Signal = field(default_factory=Signal)
+    rate: float | None = None
+    roles: dict[str, Role] = field(default_factory=dict)
+    """What the file says that columns are. The rest are judged by name and values."""
+    trial_length: int | None = None
+    """Set if the rows are equally long trials, end to end."""
+    trial_onsets: np.ndarray | None = None
+    """The row at which each trial started in its recording, if that is known."""
+    events: pd.DataFrame | None = None
+    """`onset` and `duration`, in seconds from the first row, and columns that describe them."""
+    breaks: list[tuple[float, float]] = field(default_factory=list)
+    """The start and end of each bad stretch, in seconds. A join has no length."""
+    is_file: bool = True
+    suffix: str = ""
+    """What follows the file's name in the table's, if the file has several."""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.signal.names, *self.frame.columns]
+
+    @property
+    def rows_at_once(self) -> int:
+        return max(VALUES_AT_ONCE // len(self.names), 1)
+
+    def take(self, names: Sequence[str], rows: np.ndarray | None = None) -> pd.DataFrame:
+        """These columns at these rows, or at all rows."""
+        rows = np.arange(len(self.frame)) if rows is None else rows
+        position = {name: index for index, name in enumerate(self.signal.names)}
+        taken = self.frame[[name for name in names if name not in position]].iloc[rows]
+        if not (stored := [name for name in names if name in position]):
+            return taken
+        parts, channels = [], [position[name] for name in stored]
+        for part in np.split(rows, np.flatnonzero(np.diff(rows // self.rows_at_once)) + 1):
+            with reading(self.source):
+                block = self.signal.read(channels, int(part.min()), int(part.max()) + 1)
+            parts.append(block[part - part.min()])
+        values = pd.DataFrame(np.concatenate(parts, dtype=float), taken.index, stored, copy=False)
+        return values if taken.columns.empty else pd.concat([values, taken], axis=1)[list(names)]
+
+    def place(self, row: int, column: str) -> str:
+        where = f"row {self.frame.index[row]}" if self.frame.index.name == "row" else f"index {row}"
+        return f"{self.source}, {where}, column {column!r}"
+
+    def require(self, name: str, argument: str) -> str:
+        """The column that `name` means."""
+        if (found := find_column(name, self.names)) is None:
+            others = [] if self.events is None else list(self.events.columns[2:])
+            cure = did_you_mean(name, [*self.names[:50], *others])
+            if self.frame.index.name == "row" and not cure.startswith("Did"):
+                cure += " If those are not its names, set header_rows, or save it as UTF-8."
+            raise InputError(f"{self.source} has no column {name!r} ({argument}). {cure}")
+        return found
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    """Report a library's failure as a fault of the file. Damage can raise nearly anything."""
+    try:
+        yield
+    except (AtlasError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
+        raise InputError(
+            f"Cannot read {source}: {cause}. Check that it is whole and undamaged, and that the "
+            "files that belong to it are beside it."
+        ) from error
+
+
+def share_unusable_channels(tables: Collection[Table]) -> None:
+    """A channel that one recording marks bad is a feature of none."""
+    unusable = {name: role for t in tables for name, role in t.roles.items() if role == "other"}
+    for table in tables:
+        table.roles |= unusable
