@@ -1,7 +1,7 @@
 """Separate runs that start at the same moment on one empty cache fill it once."""
 
+import gzip
 import time
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -36,27 +36,22 @@ def test_atari_frames_are_collected_once_and_each_process_reads_its_share(tmp_pa
 
 
 def download_mnist(folder):
-    def serve(root, download):
-        Path(root, "MNIST", "raw").mkdir(parents=True)
-        for name in mnist_files._NAMES:
-            np.zeros(1).tofile(f"{root}/MNIST/raw/{name}")
-
-    with mock.patch.object(datasets, "MNIST", slowly(serve)) as download:
+    with mock.patch.object(mnist_files, "download", slowly(lambda *_: gzip.compress(b"0"))) as spy:
         torch.distributed.barrier()
         mnist_files.download_if_missing(folder)
-    return download.call_count
+    return spy.call_count
 
 
 def download_cifar10(folder):
-    arrived = folder / "arrived"
-    serve = slowly(lambda *_, **__: arrived.touch())
+    archive = folder / datasets.CIFAR10.filename
     with (
-        mock.patch.object(datasets.utils, "download_and_extract_archive", serve),
-        mock.patch.object(cifar10_files, "_read_official", side_effect=lambda _: arrived.exists()),
+        mock.patch.object(cifar10_files, "download", slowly(lambda *_: b"0")) as spy,
+        mock.patch.object(datasets.utils, "extract_archive"),
+        mock.patch.object(cifar10_files, "_read_official", side_effect=lambda _: archive.exists()),
     ):
         torch.distributed.barrier()
-        cifar10_files._download(folder)
-    return serve.call_count
+        cifar10_files.load_cifar10(folder)
+    return spy.call_count
 
 
 def download_both(folder):
@@ -64,4 +59,4 @@ def download_both(folder):
 
 
 def test_each_download_happens_once(tmp_path):
-    assert np.sum(on_processes(2, download_both, tmp_path), axis=0).tolist() == [1, 1]
+    assert np.sum(on_processes(2, download_both, tmp_path), axis=0).tolist() == [4, 1]

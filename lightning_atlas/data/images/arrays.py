@@ -1,116 +1,124 @@
-"""Images that come as arrays: the order of their axes, and their values of black and white."""
+"""Images that come as arrays, in memory or in one NumPy file with MedMNIST's keys."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import re
+import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
+import pandas as pd
 
-from lightning_atlas.data.images.deep import IntensityRange, with_alpha
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.data.images.levels import Pixels
+from lightning_atlas.data.images.splits import SPLIT_FOLDERS, Listing
+from lightning_atlas.data.splits import SPLITS
+from lightning_atlas.errors import InputError
+from lightning_atlas.limits import require_memory
+from lightning_atlas.raw_inputs import as_numbers
 
 _BANDS = ((1, 3), (4,), (2,))
 """How many values a pixel can have. A side of 3 is likelier to be the channels than one of 4."""
-_DIMMEST = 16
-"""Values that end between 1 and this are neither fractions nor bytes."""
+_ROLES = {"x": "images", "arr_0": "images", "y": "labels"}
+_KEYS = "train_images, train_labels, val_images, val_labels, test_images and test_labels"
 
 
-@dataclass(frozen=True)
-class ImageStack:
-    """Images of one size, each converted to 8 bits when it is asked for."""
-
-    values: np.ndarray
-    """`[images, height, width, bands]`"""
-    levels: IntensityRange
-    name: str
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __iter__(self) -> Iterator[Image.Image]:
-        return (self[index] for index in range(len(self)))
-
-    def __getitem__(self, index: int) -> Image.Image:
-        pixels = self.values[index]
-        if pixels.dtype == np.uint8:
-            return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        deep = with_alpha(pixels, "L" if pixels.shape[2] < 3 else "RGB", 1, False)
-        if deep.alpha is not None:
-            opaque = 2**16 - 1 if pixels.dtype == np.uint16 else self.levels[1]
-            deep.alpha = (pixels[..., -1:] / np.float32(opaque)).clip(0, 1)
-        return deep.to_8_bits(Path(self.name), self.levels)
-
-
-def image_stacks(
-    arrays: Sequence[np.ndarray], names: Sequence[str], given: IntensityRange | None
-) -> list[ImageStack]:
-    """Arrays of `[images, height, width]`, with channels first, last or absent.
-
-    Those of one type share their black and white, so that a dark one is not read as fractions.
-    """
-    shaped = [_channels_last(array, name) for array, name in zip(arrays, names, strict=True)]
-    levels = {}
-    for dtype in {array.dtype for array in arrays}:
-        alike = [index for index, array in enumerate(arrays) if array.dtype == dtype]
-        levels[dtype] = _levels([arrays[index] for index in alike], names[alike[0]], given)
-    return [ImageStack(a, levels[a.dtype], name) for a, name in zip(shaped, names, strict=True)]
-
-
-def _channels_last(array: np.ndarray, name: str) -> np.ndarray:
-    if array.ndim == 3:
-        return array[..., None]
-    shape = list(array.shape)
-    for bands in _BANDS if array.ndim == 4 else ():
-        is_first, is_last = shape[1] in bands, shape[3] in bands
-        if is_first and is_last:
-            raise InputError(
-                f"{name} has shape {shape}, so its channels could be first or last. Enlarge the "
-                "images, or give them as files."
-            )
-        if is_first or is_last:
-            return array if is_last else array.transpose(0, 2, 3, 1)
-    if array.ndim >= 4:
+def images_in(array: Any, name: str) -> list[Pixels]:
+    """The images of `[images, height, width]`, with a channel axis first, last or absent."""
+    array = as_numbers(array, name)
+    found = f"{name} has shape {list(array.shape)}"
+    array = array[..., None] if array.ndim == 3 else array
+    choices = ([axis for axis in (1, 3) if array.shape[axis] in bands] for bands in _BANDS)
+    if array.ndim != 4 or not (axes := next(filter(None, choices), None)):
         raise InputError(
-            f"{name} has shape {shape}: 3D volumes, or images of many bands, which are not "
-            "supported. Give grey or RGB images, such as one slice of each volume."
+            f"{found}. Give [images, height, width], with or without an axis of grey or RGB "
+            "channels. 3D volumes and other bands are not supported."
         )
-    raise InputError(
-        f"{name} has shape {shape}. Give [images, height, width], with or without a channel axis."
-    )
+    if len(axes) > 1:
+        raise InputError(f"{found}, so its channels could be first or last. Give image files.")
+    array = np.moveaxis(array, axes[0], 3)
+    mode, opaque = "L" if array.shape[3] < 3 else "RGB", array.dtype.name == "uint16"
+    return [
+        Pixels(f"{name}/{row}", values, mode, opaque=2**16 - 1 if opaque else None)
+        for row, values in enumerate(array)
+    ]
 
 
-def _levels(
-    arrays: Sequence[np.ndarray], name: str, given: IntensityRange | None
-) -> IntensityRange:
-    dtype = arrays[0].dtype
-    if dtype in (np.uint8, np.bool_):  # As for files, a range applies only beyond 8 bits.
-        return 0, 255 if dtype == np.uint8 else 1
-    low, high = min(float(a.min()) for a in arrays), max(float(a.max()) for a in arrays)
-    found = f"{name} is {dtype} with values from {low:g} to {high:g}"
-    if given is not None:
-        black, white = given
-        is_rescaled = dtype.kind == "f" and low >= 0 and 0 < high <= 1 and white - black > _DIMMEST
-        if is_rescaled or (low < high and (high <= black or low >= white)):
-            raise InputError(
-                f"{found}, and intensity_range is [{black:g}, {white:g}]. Give values in those "
-                "units, or uint8 images."
-            )
-        return given
-    if dtype.kind == "u" and dtype.itemsize == 2:
-        if 0 < high < 2**14:
-            message = (
-                f"{found} of 65535, so its images will be nearly black. Convert them to uint8, or "
-                "train with intensity_range."
-            )
-            warnings.warn(message, AtlasWarning, stacklevel=1)
-        return 0, 2**16 - 1
-    if dtype.kind == "f" and low >= -0.002 and high <= 1.002:  # To within half a level.
-        return 0, 1
-    if low >= 0 and high <= 255 and (dtype.kind != "f" or high >= _DIMMEST):
-        return 0, 255
-    raise InputError(
-        f"{found}, so black and white are unknown. Give values from 0 to 255, or floats from 0 "
-        "to 1, without any normalisation. For other units, train with intensity_range."
-    )
+def is_archive(path: Path) -> bool:
+    return path.suffix.lower() in (".npz", ".npy") and not path.is_dir()
+
+
+def list_archive(path: Path, use_labels: bool) -> Listing:
+    """In the order train, val, test. Other arrays with a value for each image are its owners."""
+    by_split, unused = _by_split(path), []
+    images, tables = list[Any](), list[pd.DataFrame]()
+    for split in SPLITS:
+        key, array = by_split[split].pop("images", ("", np.empty(0)))
+        if not array.size:
+            unused += [key for key, _ in by_split[split].values()]
+            continue
+        images += images_in(array, f"{path}: {key}")
+        table = pd.DataFrame({"name": [f"{key}/{r}" for r in range(len(array))], "split": split})
+        for role, (key, values) in by_split[split].items():
+            is_a_column = values.shape[:1] == (len(table),) and values.ndim <= 2
+            if role != "labels":
+                unused.append(key)
+                if is_a_column and values.size == len(table):
+                    table[f"owner:{role}"] = values.ravel().astype(str)
+            elif use_labels and is_a_column:
+                values = values.astype(str) if values.dtype.kind == "S" else values
+                table = table.join(pd.DataFrame(values).add_prefix("label_"))
+            elif use_labels:
+                raise InputError(
+                    f"{key} of {path} has shape {list(values.shape)}, for {len(table):,} images. "
+                    "Give [images] or [images, labels], or set use_labels to false."
+                )
+        tables.append(table)
+    if not images:
+        raise InputError(f"{path} has no images in {', '.join(unused)}. Name its arrays {_KEYS}.")
+    table = pd.concat(tables, ignore_index=True)
+    owners = table.filter(regex="^owner:").rename(columns=lambda c: c.removeprefix("owner:"))
+    notes = [f"Not read as images or labels in {path}: {', '.join(unused)}. Those are {_KEYS}."]
+    units = table[["name", "split"]].assign(file=table["name"])
+    labels = _labels(table.filter(regex="^label_"))
+    return Listing(images, units, labels, owners, notes if unused else [])
+
+
+def _labels(table: pd.DataFrame) -> pd.DataFrame:
+    """One column of text or whole numbers, or one-hot columns, are the variable "class"."""
+    known = table.dropna()
+    if table.shape[1] > 1 and known.isin([0, 1]).all(axis=None) and known.sum(axis=1).eq(1).all():
+        return pd.DataFrame({"class": known.to_numpy().argmax(1)}, known.index).reindex(table.index)
+    is_whole = (known.select_dtypes("float") % 1 == 0).all(axis=None)
+    return table.set_axis(["class"], axis=1) if table.shape[1] == 1 and is_whole else table
+
+
+def _by_split(path: Path) -> dict[str, dict[str, tuple[str, np.ndarray]]]:
+    """Each array and its key by split and role. `val_images` and `x_val` mean the same."""
+    found: dict[str, dict[str, tuple[str, np.ndarray]]] = {split: {} for split in SPLITS}
+    for key, array in _read_arrays(path).items():
+        words = re.split(r"[_ -]", key.lower())
+        split = next((SPLIT_FOLDERS[word] for word in words if word in SPLIT_FOLDERS), "train")
+        role = "_".join(word for word in words if word not in SPLIT_FOLDERS)
+        first, _ = found[split].setdefault(_ROLES.get(role, role), (key, array))
+        if first != key:
+            raise InputError(f"{first} and {key} of {path} mean the same. Keep one of them.")
+    return found
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Set path to a .npz file or a folder of images.")
+    cure = "Unpack it into a folder of image files, which need not fit in memory."
+    try:
+        if not zipfile.is_zipfile(path):
+            return {"images": np.load(path, mmap_mode="r", allow_pickle=False)}
+        with zipfile.ZipFile(path) as file:
+            require_memory(sum(part.file_size for part in file.infolist()), f"Reading {path}", cure)
+        with np.load(path, allow_pickle=False) as content:
+            return {key: np.asarray(content[key]) for key in content}
+    except InputError:
+        raise
+    except Exception as error:  # A damaged archive can raise nearly anything.
+        raise InputError(
+            f"Cannot read {path}: it is cut off, damaged, or holds Python objects, which are never "
+            "loaded. Download it again, or save plain arrays with numpy.savez."
+        ) from error

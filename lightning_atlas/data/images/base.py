@@ -1,156 +1,214 @@
-"""What the image DataModules share: pairs of views, labelled splits and batches to predict on."""
+"""What the image DataModules share: pairs of views, stratified splits and raw images."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import PairBatch, Split, Variable
-from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.history.inventory import PLACES, content_key, fingerprint
+from lightning_atlas.contracts import PairBatch, Split
 from lightning_atlas.data.images.augmentation import Augmentation, augment
-from lightning_atlas.data.images.catalogue import Catalogue
-from lightning_atlas.data.images.deep import IntensityRange
-from lightning_atlas.data.images.inventory import ImageInventory
-from lightning_atlas.data.images.raw import square_batches
-from lightning_atlas.data.sampling import Batches, Draw, Pairs
-from lightning_atlas.errors import require_at_least
+from lightning_atlas.data.images.levels import Extent, Levels, fit_whites
+from lightning_atlas.data.images.splits import draw_splits, refuse_suggested_groups
+from lightning_atlas.data.images.squares import AnyImage, as_square, inspect, raw_images
+from lightning_atlas.data.labels import Task
+from lightning_atlas.data.module import SourceDataModule
+from lightning_atlas.data.sampling import Batches, Draw
+from lightning_atlas.data.source import Source, Starts, listed
+from lightning_atlas.data.splits import Plan, SplitRule
+from lightning_atlas.errors import InputError, require_at_least, warn
 from lightning_atlas.gpu.resident import Reader
 
+T = TypeVar("T")
 
-class ImageDataModule(PairDataModule):
-    """Pairs are two random views of one image. A subclass lists the images and reads them.
+_FILES_SAMPLED = 64
+
+
+class ImageDataModule(SourceDataModule):
+    """Pairs are two random views of one image. A subclass opens its own images.
 
     Every input that it yields is uint8 `[batch, channels, image_size, image_size]`.
     """
 
-    independent_rows = True
+    kind = "images"
     image_size: int
-    source_size: int
-    """The side of the square that views are cropped from."""
     channels = 3
-    intensity_range: IntensityRange | None = None
+    intensity_range: tuple[float, float] | None = None
     square: str | None = None
-    _inventory: ImageInventory
+    num_workers = 0
 
     def __init__(
         self,
-        batch_size: int,
+        rule: SplitRule,
+        label_tasks: Mapping[str, Task] | None,
         augmentation: Augmentation,
         max_probe_images: int | None,
+        batch_size: int,
         seed: int | None,
     ) -> None:
-        super().__init__(batch_size, seed)
+        super().__init__(object(), rule, label_tasks, None, batch_size, seed)
         if max_probe_images is not None:
             require_at_least(1, max_probe_images=max_probe_images)
-        self.augmentation = augmentation
-        self.max_probe_images = max_probe_images
+        self.augmentation, self.max_probe_images = augmentation, max_probe_images
+        self._own: Source | None = None
 
     @abstractmethod
-    def list_images(self) -> Catalogue: ...
+    def open_own(self) -> Source:
+        """Its units also have a `split`, and a `content` that only exact copies share."""
 
-    @abstractmethod
-    def read(self, images: np.ndarray, size: int) -> Tensor:
-        """Those images of the catalogue, whole, as uint8 `[batch, channels, size, size]`."""
+    def view_reader(self) -> Reader:
+        """Gives the squares that views are cropped from."""
+        return self.input_reader(self.source)
 
-    @abstractmethod
-    def images_to_predict(self) -> np.ndarray: ...
-
-    @cached_property
-    def catalogue(self) -> Catalogue:
-        return self.list_images()
-
-    def image_keys(self) -> list[int]:
-        """A fingerprint of each image's content."""
-        count, size = len(self.catalogue.names), self.measuring_batch_size
-        parts = np.split(np.arange(count), range(size, count, size))
-        batches = (self.read(images, self.image_size).cpu().numpy() for images in parts)
-        return [content_key(image) for batch in batches for image in batch]
-
-    def require_same_splits(self, facts: Mapping[str, Any]) -> None:
-        """Refuse settings and counts that differ from those of a run with no fuller record."""
-
-    def take_inventory(self) -> ImageInventory:
-        read = partial(self._read_at_size, self.image_size)
-        return ImageInventory(self.catalogue, self.image_keys(), read, self.require_same_splits)
-
-    def pair_source(self, split: Split) -> Pairs:
-        images, read = self._kept_catalogue().splits[split], self._reader(self.source_size)
-        return Pairs(len(images), partial(self._draw_pairs, images, read), random_views=True)
-
-    def label_variables(self) -> list[Variable]:
-        return self.catalogue.label_table().variables
-
-    def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
-        """Whole images and `[batch, variables]` labels. A folder's index its sorted class names."""
-        images, read = self._probe_images(split), self._reader(self.image_size)
-
-        def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
-            labels = torch.from_numpy(self.catalogue.label_table().values[images[start:stop]])
-            return read(images[start:stop]), labels
-
-        return Batches(len(images), self.measuring_batch_size, make)
-
-    def prediction_batches(self) -> Batches[tuple[Tensor, Sequence[str]]]:
-        """Whole images and their names, in input order."""
-        images = self.images_to_predict()
-
-        def make(start: int, stop: int) -> tuple[Tensor, Sequence[str]]:
-            names = [self.catalogue.names[image] for image in images[start:stop]]
-            return self.read(images[start:stop], self.image_size), names
-
-        return Batches(len(images), self.measuring_batch_size, make)
-
-    def predict_dataloader(self) -> Batches[tuple[Tensor, Sequence[str]]]:
-        return self.prediction_batches()
-
-    def raw_batches(self, raw: Any) -> Iterator[Tensor]:
+    def open(self, raw: Any, preparation: Mapping[str, Any], with_labels: bool) -> Source:
         """Images of any size: files, folders, Pillow images, arrays, tensors, or a list of them."""
-        settings = self.image_size, self.channels, self.intensity_range, self.square == "crop"
-        return square_batches(raw, self.measuring_batch_size, *settings)
+        if raw is self.raw:
+            self._own = self._own or self.open_own()  # A checkpoint changes nothing about it.
+            return self._own
+        images = list(raw_images(raw))
+        units = pd.DataFrame({"name": range(len(images)), "length": 1, "key": 0})
+        read = partial(self.read_squares, images, self.image_size)
+        return Source("The input", units, read, facts={"extents": sample_extents(images)})
+
+    def prepare_data(self) -> None:
+        _ = self.source
+
+    def setup(self, stage: str | None = None) -> None:
+        super().setup(stage)
+        if stage == "fit":
+            self.input_reader(self.source)
+
+    # Reading
+
+    def fit_preparation(self, training: pd.DataFrame) -> dict[str, Any]:
+        extents = self.source.facts.get("extents", {})
+        ours = (
+            [] if self.intensity_range else [extents[u] for u in training["unit"] if u in extents]
+        )
+        return {"intensity_range": self.intensity_range, "whites": fit_whites(ours)}
+
+    def raw_batches(self, raw: Any) -> Batches[Tensor]:
+        """Before any training, black and white are those of each type of number."""
+        source = self.open(raw, self.trained, with_labels=False)
+        read = self.input_reader(source)
+        return Batches(
+            source.num_rows, self.measuring_batch_size, lambda *ends: read(np.arange(*ends))
+        )
+
+    def input_reader(self, source: Source) -> Reader:
+        self._levels().require_to_suit(list(source.facts.get("extents", {}).values()))
+        return self.row_reader(source)
+
+    def read_squares(self, images: Sequence[AnyImage], size: int, rows: np.ndarray) -> Tensor:
+        distinct, places = np.unique(rows, return_inverse=True)  # A small split repeats images.
+        settings = size, self.channels, self._levels(), self.square == "crop"
+        squares = self.for_each(lambda i: as_square(i, *settings), [images[r] for r in distinct])
+        return torch.from_numpy(np.stack(squares)[places]).contiguous()
+
+    def for_each(self, job: Callable[[Any], T], images: Sequence[AnyImage]) -> list[T]:
+        """Files are shared out among threads."""
+        if not (self.num_workers and isinstance(images[0], Path)):
+            return list(map(job, images))
+        share = -(-len(images) // self.num_workers)
+        parts = [images[start : start + share] for start in range(0, len(images), share)]
+        with ThreadPoolExecutor(self.num_workers) as pool:
+            return [x for part in pool.map(lambda p: list(map(job, p)), parts) for x in part]
+
+    def _levels(self) -> Levels:
+        has_deep = self._own and self._own.facts.get("extents")
+        known = self.preparation if has_deep else self.trained
+        return Levels(self.intensity_range or known.get("intensity_range"), known.get("whites", {}))
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """A state without a format is from a run that fitted no range, and kept all copies."""
+        if state_dict and "format" not in state_dict:
+            state_dict = state_dict | {"format": 1, "kept_copies": True}
+        super().load_state_dict(state_dict)
+
+    # Splits
+
+    def plan_splits(self) -> Plan:
+        """A split that the files don't state takes its share of each class's training images."""
+        source, units = self.source, self.source.units
+        shares = {"test": self.rule.test_fraction, "val": self.rule.val_fraction}
+        shares = {s: share for s, share in shares.items() if not (units["split"] == s).any()}
+        pool = np.flatnonzero(units["split"] == "train")
+        groups = (
+            self.groups
+            if self.rule.keeps_groups(source, self.groups, pool, len(shares) + 1)
+            else None
+        )
+        if shares and len(pool) and not (groups or self.rule.split_by):
+            refuse_suggested_groups(units.iloc[pool], source.owners)
+        classes = pd.factorize(source.labels.get("class", units["length"]))[0]
+        owners = pd.factorize(groups.names if groups else units["content"])[0]
+        splits = draw_splits(units, classes, owners, shares)
+        if groups and (counts := splits.groupby(groups.names[splits.index]).nunique()).max() > 1:
+            raise InputError(
+                f"{source.title} has images of {listed(counts.index[counts > 1])} in several of its "
+                "splits. Move each group into one. To keep these splits, set split_by='image'."
+            )
+        splits = splits if self.trained.get("kept_copies") else self._without_copies(splits)
+        blocks = source.blocks(splits.index.to_numpy()).assign(split=splits.to_numpy())
+        return Plan("group" if groups else "image" if shares else "name", blocks)
+
+    def _without_copies(self, splits: pd.Series) -> pd.Series:
+        """A published test set stays whole, and validation gives way to training."""
+        ranks, units = splits.map(["val", "train", "test"].index), self.source.units
+        is_copy = ranks < ranks.groupby(units["content"]).transform("max")
+        if names := units["name"][is_copy.index[is_copy]].tolist():
+            copies = f"{len(names):,} of the images ({listed(names, 3)})"
+            warn(self, f"{copies} are left out, because another split has exact copies of them.")
+        return splits[~is_copy]
+
+    # Batches
+
+    def pair_maker(self, anchors: Starts) -> Callable[[Draw], PairBatch]:
+        return partial(self._draw_pairs, anchors, self.view_reader())
+
+    def _draw_pairs(self, anchors: Starts, read: Reader, draw: Draw) -> PairBatch:
+        count, squares = len(draw.indices), read(anchors[draw.indices[draw.share]])
+        parameters = self.augmentation.draw(draw.rng, 2 * count, squares.shape[-1])
+        our_views = np.arange(2 * count).reshape(2, count)[:, draw.share].ravel()
+        twice = squares.to(draw.device, non_blocking=True).repeat(2, 1, 1, 1)
+        return PairBatch(*augment(twice, parameters.rows(our_views), self.image_size).chunk(2))
+
+    def labelled_rows(self, split: Split) -> np.ndarray:
+        return super().labelled_rows(split)[: self.max_probe_images if split == "train" else None]
+
+    def located_batches(self, source: Source, blocks: pd.DataFrame) -> Batches[tuple[Any, ...]]:
+        """Images and their names."""
+        rows, read = blocks["unit"].to_numpy(), self.input_reader(source)
+
+        def make(start: int, stop: int) -> tuple[Any, ...]:
+            return read(rows[start:stop]), source.locate(rows[start:stop])[0]
+
+        return Batches(len(rows), self.measuring_batch_size, make)
 
     def budget(self) -> dict[str, Any]:
         return super().budget() | {
-            "fingerprint": fingerprint(self._inventory.keys, self.catalogue.label_table().values),
-            **self._split_sizes(self._kept_catalogue()),
-            "probe_images": len(self._probe_images("train")) if self.label_variables() else 0,
-            "classes": len(self.catalogue.classes),
+            "validation_images": len(self.blocks("val")),
+            "test_images": len(self.blocks("test")),
+            "probe_images": len(self.labelled_rows("train")),
+            "classes": int(self.source.labels.filter(["class"]).nunique().sum()),
             "image_size": self.image_size,
             **asdict(self.augmentation),
         }
 
-    def _kept_catalogue(self) -> Catalogue:
-        if (places := self.kept_places()) is None:
-            return self.catalogue
-        mixed = np.concatenate(list(self.catalogue.splits.values()))
-        splits = {split: mixed[places[mixed] == place] for split, place in PLACES.items()}
-        return replace(self.catalogue, splits=splits)
 
-    @staticmethod
-    def _split_sizes(catalogue: Catalogue) -> dict[str, int]:
-        names = {"train": "training_items", "val": "validation_images", "test": "test_images"}
-        return {names[split]: len(images) for split, images in catalogue.splits.items()}
-
-    def _reader(self, size: int) -> Reader:
-        name, count = f"images of {size}×{size}", len(self.catalogue.names)
-        return self.resident(self, name, count, partial(self._read_at_size, size))
-
-    def _read_at_size(self, size: int, images: np.ndarray) -> Tensor:
-        return self.read(images, size)
-
-    def _probe_images(self, split: Split) -> np.ndarray:
-        most = self.max_probe_images if split == "train" else None
-        return self._kept_catalogue().labelled(split)[:most]
-
-    def _draw_pairs(self, images: np.ndarray, read: Reader, draw: Draw) -> PairBatch:
-        count = len(draw.indices)
-        parameters = self.augmentation.draw(draw.rng, 2 * count, self.source_size)
-        our_views = np.arange(2 * count).reshape(2, count)[:, draw.share].ravel()
-        sources = read(images[draw.indices[draw.share]])
-        twice = sources.to(draw.device, non_blocking=True).repeat(2, 1, 1, 1)
-        return PairBatch(*augment(twice, parameters.rows(our_views), self.image_size).chunk(2))
+def sample_extents(images: Sequence[AnyImage]) -> dict[int, Extent]:
+    """Those of the deep images among all arrays and a few files, by position."""
+    step = len(images) // _FILES_SAMPLED + 1
+    found = {
+        row: inspect(image)[1]
+        for row, image in enumerate(images)
+        if not isinstance(image, Path) or (row % step == 0 and image.suffix.lower() != ".jpg")
+    }
+    return {row: extent for row, extent in found.items() if extent}

@@ -1,24 +1,21 @@
 """CIFAR-10 (Krizhevsky, 2009)."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from lightning_atlas.contracts import Benchmark
-from lightning_atlas.data.history.unrecorded import require_unchanged
+from lightning_atlas.data.history.hashes import content_key
 from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule
-from lightning_atlas.data.images.catalogue import Catalogue, make_catalogue, require_fractions
-from lightning_atlas.data.images.cifar10_files import SIDE, CIFAR10Files, load_cifar10
-from lightning_atlas.data.shape_and_size import Outline
+from lightning_atlas.data.images.cifar10_files import SIDE, load_cifar10
+from lightning_atlas.data.sampling import Batches
+from lightning_atlas.data.source import Source
+from lightning_atlas.data.splits import SplitRule
+from lightning_atlas.gpu.resident import take_rows
 from lightning_atlas.storage import data_folder
-
-TRAINING_IMAGES = 50_000
 
 
 class CIFAR10DataModule(ImageDataModule):
@@ -38,7 +35,7 @@ class CIFAR10DataModule(ImageDataModule):
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
     """
 
-    image_size = source_size = SIDE
+    image_size = SIDE
 
     def __init__(
         self,
@@ -52,42 +49,28 @@ class CIFAR10DataModule(ImageDataModule):
         max_probe_images: int | None = None,
         seed: int | None = None,
     ) -> None:
-        augmentation = Augmentation(
+        views = Augmentation(
             min_crop_area, flip_probability, colour_strength, greyscale_probability
         )
-        super().__init__(batch_size, augmentation, max_probe_images, seed)
-        require_fractions(val_fraction=val_fraction)
-        self.data_dir = data_folder(data_dir)
-        self.val_fraction = val_fraction
+        # The test split is the official one, so its fraction is never used.
+        rule = SplitRule("image", None, "image", val_fraction, test_fraction=1e-9)
+        super().__init__(rule, None, views, max_probe_images, batch_size, seed)
+        self.data_dir, self.val_fraction = data_folder(data_dir), val_fraction
 
-    @cached_property
-    def _files(self) -> CIFAR10Files:
-        return load_cifar10(self.data_dir)
+    def open_own(self) -> Source:
+        origin, pixels, layout = load_cifar10(self.data_dir)
+        keys = list(map(content_key, pixels.numpy()))
+        units = layout[["name", "split"]].assign(length=1, key=keys, content=keys)
+        labels = layout["folder"].to_frame("class")
+        return Source("CIFAR-10", units, partial(take_rows, pixels), labels, facts={"from": origin})
 
-    def outline(self) -> Outline:
-        labelled = min(TRAINING_IMAGES, self.max_probe_images or TRAINING_IMAGES)
-        return Outline((3, SIDE, SIDE), torch.uint8, TRAINING_IMAGES, labelled)
-
-    def prepare_data(self) -> None:
-        _ = self._files
-
-    def list_images(self) -> Catalogue:
-        _, _, names, splits, class_names = self._files
-        return make_catalogue(names, splits, class_names, {"val": self.val_fraction})
-
-    def read(self, images: np.ndarray, size: int) -> Tensor:
-        return self._files.pixels.index_select(0, torch.from_numpy(images))
-
-    def images_to_predict(self) -> np.ndarray:
-        return np.sort(self.catalogue.splits["test"])
-
-    def require_same_splits(self, facts: Mapping[str, Any]) -> None:
-        if "source" in facts or ("data_dir" in facts and "val_fraction" in facts):
-            settings = {"source": self._files.source, "val_fraction": self.val_fraction}
-            require_unchanged(facts, settings | self._split_sizes(self.catalogue))
+    def prediction_batches(self) -> Batches[tuple[Any, ...]]:
+        """The test images and their names."""
+        test = np.flatnonzero(self.source.units["split"] == "test")
+        return self.located_batches(self.source, self.source.blocks(test))
 
     def budget(self) -> dict[str, Any]:
-        return {"source": self._files.source} | super().budget()
+        return {"source": self.source.facts["from"]} | super().budget()
 
     def benchmark(self) -> Benchmark:
         return Benchmark("CIFAR-10", training_pairs=1_000 * 50_000)

@@ -4,20 +4,29 @@ import hashlib
 import os
 import zlib
 from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from lightning_atlas.contracts import Split
-from lightning_atlas.data.images.catalogue import read_layout
-from lightning_atlas.data.images.files import find_images, read_image
+from lightning_atlas.data.download import download
+from lightning_atlas.data.images.files import find_images
+from lightning_atlas.data.images.levels import Levels
+from lightning_atlas.data.images.splits import read_layout
+from lightning_atlas.data.images.squares import as_square
 from lightning_atlas.errors import InputError, StorageError
-from lightning_atlas.storage import check_format, exclusive, load_tensors, save_tensors
+from lightning_atlas.storage import (
+    atomic_path,
+    check_format,
+    exclusive,
+    load_tensors,
+    save_tensors,
+    writing,
+)
 
 SIDE = 32
 CACHE_NAME = "cifar10-decoded.pt"
@@ -25,12 +34,11 @@ CACHE_FORMAT = 1
 
 
 class CIFAR10Files(NamedTuple):
-    source: str
+    origin: str
     pixels: Tensor
     """uint8 `[images, 3, 32, 32]`"""
-    names: list[str]
-    splits: list[Split]
-    class_names: list[str | None]
+    layout: pd.DataFrame
+    """Each image's `name`, its `split`, and its class as `folder`."""
 
 
 def load_cifar10(data_dir: Path) -> CIFAR10Files:
@@ -51,31 +59,28 @@ def _read_official(data_dir: Path) -> CIFAR10Files | None:
     except RuntimeError:
         return None
     pixels = torch.from_numpy(np.concatenate([train.data, test.data])).permute(0, 3, 1, 2)
-    parts: dict[Split, CIFAR10] = {"train": train, "test": test}
-    return CIFAR10Files(
-        source="official batches",
-        pixels=pixels.contiguous(),
-        names=[f"{split}/{row}" for split, part in parts.items() for row in range(len(part))],
-        splits=[split for split, part in parts.items() for _ in range(len(part))],
-        class_names=[train.classes[label] for label in (*train.targets, *test.targets)],
-    )
+    rows = [
+        (f"{split}/{row}", split, part.classes[label])
+        for split, part in (("train", train), ("test", test))
+        for row, label in enumerate(part.targets)
+    ]
+    layout = pd.DataFrame(rows, columns=["name", "split", "folder"])
+    return CIFAR10Files("official batches", pixels.contiguous(), layout)
 
 
 def _download(data_dir: Path) -> CIFAR10Files:
     from torchvision.datasets import CIFAR10, utils
 
-    with exclusive(data_dir / CIFAR10.filename):
+    archive = data_dir / CIFAR10.filename
+    with exclusive(archive):
         if official := _read_official(data_dir):  # Another run got it while we waited.
             return official
-        try:
-            utils.download_and_extract_archive(
-                CIFAR10.url, data_dir, filename=CIFAR10.filename, md5=CIFAR10.tgz_md5
-            )
-        except (OSError, RuntimeError, HTTPException) as error:
-            raise InputError(
-                f"CIFAR-10 is not in {data_dir}, and the download failed ({error}). "
-                f"Save {CIFAR10.url} in that folder by hand, or set data_dir to where it is."
-            ) from error
+        if not utils.check_integrity(archive, CIFAR10.tgz_md5):
+            cure = f"Save it in {data_dir} by hand, or set data_dir to where CIFAR-10 is."
+            with atomic_path(archive) as temporary:
+                temporary.write_bytes(download([CIFAR10.url], CIFAR10.tgz_md5, cure))
+        with writing(archive):
+            utils.extract_archive(archive)
         if official := _read_official(data_dir):
             return official
     raise InputError(f"{data_dir / CIFAR10.base_folder} is damaged. Delete it and run again.")
@@ -83,16 +88,14 @@ def _download(data_dir: Path) -> CIFAR10Files:
 
 def _read_class_folders(folder: Path, cache: Path) -> CIFAR10Files:
     names = [f"{part}/{name}" for part in ("train", "test") for name in find_images(folder / part)]
-    splits, class_names = read_layout(names)
-    if set(splits) != {"train", "test"} or None in class_names:
+    if (layout := read_layout(names))["folder"].isna().any():
         raise InputError(
             f"{folder} must hold CIFAR-10 as train/<class>/<image> and test/<class>/<image>. "
             "For other images, use ImageFolderDataModule."
         )
-    pixels = _decoded_once(folder, names, cache)
     has_jpeg = any(name.lower().endswith((".jpg", ".jpeg")) for name in names)
-    source = "class folders (JPEG, lossy)" if has_jpeg else "class folders"
-    return CIFAR10Files(source, pixels, names, splits, class_names)
+    origin = "class folders (JPEG, lossy)" if has_jpeg else "class folders"
+    return CIFAR10Files(origin, _decoded_once(folder, names, cache), layout)
 
 
 def _decoded_once(folder: Path, names: list[str], cache: Path) -> Tensor:
@@ -112,7 +115,7 @@ def _decoded_once(folder: Path, names: list[str], cache: Path) -> Tensor:
 def _decode(folder: Path, names: list[str]) -> Tensor:
     pixels = np.empty((len(names), 3, SIDE, SIDE), dtype=np.uint8)
     for row, name in enumerate(tqdm(names, "Decoding CIFAR-10", delay=2, disable=None)):
-        pixels[row] = read_image(folder / name, SIDE)
+        pixels[row] = as_square(folder / name, SIDE, 3, Levels(), crop=False)
     return torch.from_numpy(pixels)
 
 

@@ -1,37 +1,35 @@
-"""Finding image files, and decoding whatever form they are in to 8-bit squares."""
+"""Finding image files, and decoding them at their full depth."""
 
+import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+import tifffile
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from lightning_atlas.data.images.deep import DeepImage, IntensityRange, read_deep, read_tiff
+from lightning_atlas.data.images.levels import Pixels
 from lightning_atlas.errors import InputError
 
-SUFFIXES_BY_FORMAT = {
-    "JPEG": (".jpg", ".jpeg", ".jfif"),
-    "PNG": (".png",),
-    "TIFF": (".tif", ".tiff"),
-    "BMP": (".bmp",),
-    "GIF": (".gif",),
-    "WEBP": (".webp",),
-    "PPM": (".pbm", ".pgm", ".ppm", ".pnm"),
-}
-SUFFIXES = tuple(suffix for suffixes in SUFFIXES_BY_FORMAT.values() for suffix in suffixes)
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
+_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|tiff?|bmp|gif|webp|p[bgpn]m)$", re.IGNORECASE)
+_TIFF_MODES = {0: "L", 1: "L", 2: "RGB", 5: "CMYK"}
+_PREMULTIPLIED = 1
 
 
 def find_images(folder: Path) -> list[str]:
     """The sorted, relative names of the images under `folder`. Hidden files are passed over."""
-    return sorted(_walk(folder, "", frozenset()))
+    if not (names := sorted(_walk(folder, "", frozenset()))):
+        raise InputError(f"There are no images in {folder}. Give files such as JPEG, PNG or TIFF.")
+    return names
 
 
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
     if folder.resolve() in ancestors:  # A symbolic link to a parent folder.
         return
-    ancestors |= {folder.resolve()}
     try:
         entries = list(os.scandir(folder))
     except OSError as error:
@@ -40,91 +38,95 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str
         if entry.name.startswith(".") or entry.name == "__MACOSX":
             continue
         if entry.is_dir():
-            yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", ancestors)
-        elif entry.name.lower().endswith(SUFFIXES):
+            inside = folder / entry.name, f"{prefix}{entry.name}/"
+            yield from _walk(*inside, ancestors | {folder.resolve()})
+        elif _SUFFIX.search(entry.name):
             yield prefix + entry.name
 
 
-def read_image(
-    path: Path,
-    size: int,
-    channels: int = 3,
-    intensity_range: IntensityRange | None = None,
-    crop: bool = False,
-) -> np.ndarray:
-    """The image, upright and stretched or cropped to a square: uint8 `[channels, size, size]`."""
-    image = _decode(path, size, intensity_range is not None)
-    if isinstance(image, DeepImage):
-        image = image.to_8_bits(path, intensity_range)
-    return as_square(image, size, channels, crop)
-
-
-def as_square(image: Image.Image, size: int, channels: int, crop: bool) -> np.ndarray:
-    """An image of 8 bits, laid over white and made square: uint8 `[channels, size, size]`."""
-    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
-    image = image.convert("RGB") if channels == 3 or image.mode != "L" else image
-    image = image.convert("L") if channels == 1 else image
-    to_square = ImageOps.fit if crop else Image.Image.resize
-    pixels = np.asarray(to_square(image, (size, size), Image.Resampling.BICUBIC))
-    return pixels.reshape(size, size, channels).transpose(2, 0, 1)
-
-
-def image_sides(path: Path, enough: int) -> tuple[int, ...]:
-    """The lengths of both sides. A large JPEG may count as smaller, but not as under `enough`."""
-    image = _decode(path, enough, has_range=False)
-    return image.values.shape[:2] if isinstance(image, DeepImage) else image.size
-
-
-def check_image(path: Path, intensity_range: IntensityRange | None = None) -> int | None:
-    """Raise what `read_image` would. Returns the brightest value of a 16-bit file, else None."""
-    image = _decode(path, 1, intensity_range is not None)
-    if not isinstance(image, DeepImage):
-        return None
-    image.to_8_bits(path, intensity_range)
-    return int(image.values.max()) if image.white == 2**16 - 1 else None
-
-
-def _decode(path: Path, size: int, has_range: bool) -> Image.Image | DeepImage:
+def decode(path: Path, enough: int) -> Image.Image | Pixels:
+    """The upright image. A large JPEG is reduced, which is far faster, but not under `enough`."""
     try:
-        return _open(path, size, has_range)
+        with path.open("rb") as file:
+            start = file.peek(2)[:2]
+            if not start:
+                raise EOFError
+            tiff = _read_tiff(file, str(path)) if start in (b"II", b"MM") else None
+            return tiff or _read_other(file, str(path), enough)
     except InputError:
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} has too many pixels. Shrink it or cut it into tiles.") from error
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"Cannot open {path}: {error.strerror}.") from error
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"Cannot read {path}: its content is in no supported format. If other programs open "
+            "it, convert it to PNG. If not, remove it."
+        ) from error
     except Exception as error:  # A damaged file can raise nearly anything.
         raise InputError(
-            f"Cannot read {path}: it is empty, cut off, damaged or not an image. "
-            "Replace it or remove it."
+            f"Cannot read {path}: it is empty, cut off or damaged. Replace it or remove it."
         ) from error
 
 
-def _open(path: Path, size: int, has_range: bool) -> Image.Image | DeepImage:
-    try:
-        with Image.open(path, formats=list(SUFFIXES_BY_FORMAT)) as image:
-            if image.format == "TIFF" and _stored_pixels(image) < image.width * image.height:
-                raise EOFError  # Pillow would fill the missing strips with black.
-            if deep := read_deep(path, image, has_range):
-                return deep
-            image.draft(None, (size, size))  # A large JPEG decodes far faster at a reduced scale.
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return image
-    except UnidentifiedImageError as error:
-        with path.open("rb") as file:
-            start = file.read(2)
-        if start in (b"II", b"MM"):
-            return read_tiff(path)
-        if not start:
-            raise
-        raise InputError(
-            f"Cannot read {path}: its content is in no supported format, or in a rare form of one, "
-            "such as 12-bit JPEG. If other programs open it, convert it to PNG. If not, remove it."
-        ) from error
+def _read_other(file: BinaryIO, name: str, enough: int) -> Image.Image | Pixels:
+    image: Any = Image.open(file, formats=_FORMATS)
+    decoder, _, offset, arguments = image.tile[0] if image.tile else (None,) * 4
+    if image.format == "PNG" and ";16" in arguments:  # Pillow would keep 8 bits of each colour.
+        from imagecodecs import png_decode
+
+        turn = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
+        file.seek(0)
+        values = _upright(np.atleast_3d(png_decode(file.read())), turn)
+        return Pixels(name, values, "L" if values.shape[2] < 3 else "RGB", opaque=2**16 - 1)
+    is_scaled = decoder in ("ppm", "ppm_plain") and image.mode != "1" and arguments[-1] > 255
+    if is_scaled:  # Pillow would rescale the values by the largest that the file allows.
+        file.seek(offset)
+        mode, text = "L" if image.mode == "I" else "RGB", decoder == "ppm_plain"
+        values = np.fromfile(file, int, sep=" ") if text else np.fromfile(file, ">u2")
+        values = values.reshape(image.height, image.width, len(mode)).astype(np.uint16)
+        return Pixels(name, values, mode, arguments[-1] if arguments[-1] < 2**16 - 1 else None)
+    image.draft(None, (enough, enough))
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.format == "PNG":
+        Image.open(file, formats=["PNG"]).verify()  # Decoding does not look at the checksums.
+    return of_pillow(image, name)
 
 
-def _stored_pixels(image: Any) -> int:
-    return sum((right - left) * (bottom - top) for _, (left, top, right, bottom), *_ in image.tile)
+def of_pillow(image: Image.Image, name: str) -> Image.Image | Pixels:
+    """Pillow's own conversions would clip grey images of more than 8 bits."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.asarray(image)[..., None]
+    return Pixels(name, values.astype(np.uint16) if image.format == "PPM" else values, "L")
+
+
+def _read_tiff(file: BinaryIO, name: str) -> Pixels | None:
+    """None for those that are left to Pillow: under 8 bits, with a palette, or in YCbCr."""
+    with tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        end = max(np.add(page.dataoffsets, page.databytecounts))
+        if end > tiff.filehandle.size or len(page.dataoffsets) < math.prod(page.chunked):
+            raise EOFError  # The missing strips would be filled with black.
+        if page.size > 8 * (Image.MAX_IMAGE_PIXELS or np.inf):
+            raise Image.DecompressionBombError
+        if page.photometric not in _TIFF_MODES or page.bitspersample < 8:
+            return None
+        mode, alpha = _TIFF_MODES[page.photometric], next(iter(page.extrasamples), 0)
+        is_plain = page.dtype is not None and page.dtype.kind in "iuf" and page.imagedepth == 1
+        if not is_plain or page.samplesperpixel != len(mode) + bool(alpha):
+            raise InputError(
+                f"{name} has {page.samplesperpixel} bands of {page.dtype}, which is not supported. "
+                "Convert it to grey, RGB or CMYK, with or without alpha."
+            )
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # [planes, height, width, bands]
+        values = _upright(np.concatenate(planes, axis=2), page.tags.valueof("Orientation", 1))
+    opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
+    return Pixels(name, values, mode, None, opaque, page.photometric == 0, alpha == _PREMULTIPLIED)
+
+
+def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
+    values = values.swapaxes(0, 1) if orientation > 4 else values
+    return np.flip(values, [(), (1,), (0, 1), (0,)][(orientation - 1) % 4])

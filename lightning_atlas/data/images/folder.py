@@ -1,46 +1,31 @@
 """The user's own images, in a folder or in one NumPy file."""
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-import numpy as np
-import torch
-from torch import Tensor
+import pandas as pd
 from tqdm.auto import tqdm
 
-from lightning_atlas.contracts import Split
-from lightning_atlas.data.history.inventory import content_key
-from lightning_atlas.data.history.unrecorded import is_same_path, require_unchanged
-from lightning_atlas.data.images.archive import Archive, is_archive, read_archive
+from lightning_atlas.data.images.arrays import is_archive, list_archive
 from lightning_atlas.data.images.augmentation import Augmentation
-from lightning_atlas.data.images.base import ImageDataModule
-from lightning_atlas.data.images.catalogue import (
-    Catalogue,
-    make_catalogue,
-    read_layout,
-    require_fractions,
-)
-from lightning_atlas.data.images.files import (
-    SUFFIXES,
-    as_square,
-    check_image,
-    find_images,
-    read_image,
-)
-from lightning_atlas.data.images.inventory import file_key
-from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.errors import AtlasWarning, InputError, require_at_least, require_choice
+from lightning_atlas.data.images.base import ImageDataModule, sample_extents
+from lightning_atlas.data.images.files import decode, find_images
+from lightning_atlas.data.images.levels import Pixels
+from lightning_atlas.data.images.splits import Listing, read_layout
+from lightning_atlas.data.images.squares import AnyImage, file_key, inspect, raw_images
+from lightning_atlas.data.labels import MOST_CLASSES, Labels, Task, encode_labels
+from lightning_atlas.data.source import Source
+from lightning_atlas.data.splits import SplitRule
+from lightning_atlas.errors import InputError, require_at_least, require_choice, warn
+from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.limits import require_memory
 
-T = TypeVar("T")
-
-FILES_CHECKED_AT_ONCE = 256
-BYTES_PER_SOURCE_VALUE = 20
-"""What augmentation holds for each value of a source image: two views, in float32, with weights."""
+_FILES_AT_ONCE = 256
+_BYTES_PER_VALUE = 20
+"""What augmentation holds for each value of a square: two views, in float32, with weights."""
 
 
 class ImageFolderDataModule(ImageDataModule):
@@ -54,8 +39,8 @@ class ImageFolderDataModule(ImageDataModule):
         image_size: The side of the square that the encoder sees, in pixels.
         batch_size: Pairs in a batch, for each process.
         channels: 3 for colour, 1 to read every image as greyscale.
-        intensity_range: The values of black and white in files with more than 8 bits. None is
-            0 to 65,535 for integers and 0 to 1 for floats.
+        intensity_range: The values of black and white in images with more than 8 bits. None fits
+            them on the training images.
         use_labels: Whether subfolders are classes, and whether a `.npz` file's labels are read.
         val_fraction: The share of the training images to validate on, if there is no `val/`.
         test_fraction: The share of the training images to test on, if there is no `test/`.
@@ -69,6 +54,11 @@ class ImageFolderDataModule(ImageDataModule):
         num_workers: Threads that decode images. 0 decodes in the calling thread.
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
         square: "crop" keeps the central square of each image. None is "stretch", which keeps all.
+        group_by: What the images of one patient or scene share, which keeps them in one split:
+            "folder", an array of the `.npz` file, or a regular expression that is searched in the
+            path below the class folder. None looks for names such as `patient12` or `sub-01`.
+        split_by: "image" holds out single images, whatever their groups. None keeps groups whole.
+        label_tasks: "classification" or "regression", by label. None classifies whole numbers.
     """
 
     def __init__(
@@ -90,144 +80,114 @@ class ImageFolderDataModule(ImageDataModule):
         num_workers: int = 4,
         seed: int | None = None,
         square: Literal["stretch", "crop"] | None = None,
+        group_by: str | None = None,
+        split_by: Literal["group", "image"] | None = None,
+        label_tasks: dict[str, Task] | None = None,
     ) -> None:
-        augmentation = Augmentation(
+        views = Augmentation(
             min_crop_area, flip_probability, colour_strength, greyscale_probability
         )
-        super().__init__(batch_size, augmentation, max_probe_images, seed)
+        require_choice("split_by", split_by or "group", ("group", "image"))
+        rule = SplitRule("image", group_by, split_by, val_fraction, test_fraction)
+        super().__init__(rule, label_tasks, views, max_probe_images, batch_size, seed)
         require_at_least(1, image_size=image_size)
         require_at_least(0, num_workers=num_workers)
-        require_fractions(val_fraction=val_fraction, test_fraction=test_fraction)
         require_choice("square", square or "stretch", ("stretch", "crop"))
+        if path == "":
+            raise InputError("path is empty. Set it to a folder of images or a .npz file.")
         if channels not in (1, 3):
             raise InputError(f"channels must be 1 or 3, but it is {channels}.")
-        if intensity_range is not None and not intensity_range[0] < intensity_range[1]:
-            raise InputError(
-                f"intensity_range must be [black, white], rising, but it is {intensity_range}."
-            )
-        self.path = Path(path).expanduser()
-        self.image_size = image_size
-        self.source_size = 2 * image_size  # So that a small crop still has detail to show.
-        self.channels = channels
-        self.square = square
+        if intensity_range and not 0 < intensity_range[1] - intensity_range[0] < float("inf"):
+            raise InputError(f"intensity_range must be [black, white], rising: {intensity_range}.")
+        self.path, self.use_labels = Path(path).expanduser(), use_labels
+        self.image_size, self.channels, self.square = image_size, channels, square
         self.intensity_range = intensity_range
-        self.use_labels = use_labels
-        self.fractions: dict[Split, float] = {"test": test_fraction, "val": val_fraction}
-        self.num_workers = num_workers
-        self._needs_check = check_files
+        self.check_files, self.num_workers = check_files, num_workers
+        self._require_room_to_augment(2)
 
-    def outline(self) -> Outline:
-        self._require_room_to_augment()
-        shape = self.channels, self.image_size, self.image_size
-        labelled = len(self._probe_images("train")) if self.label_variables() else 0
-        return Outline(shape, torch.uint8, len(self.pair_source("train")), labelled)
-
-    def prepare_data(self) -> None:
-        self._require_room_to_augment()
-        if self._needs_check and self._archive is None:
-            self._check_files()
-            self._needs_check = False
-
-    def _require_room_to_augment(self) -> None:
-        largest_batch = max(self.batch_size, self.measuring_batch_size)
-        largest_batch = min(largest_batch, len(self.catalogue.names))
-        require_memory(
-            largest_batch * self.channels * self.source_size**2 * BYTES_PER_SOURCE_VALUE,
-            f"Augmenting {largest_batch} images at image_size={self.image_size}",
-            "Lower image_size or batch_size.",
+    def open_own(self) -> Source:
+        listing = (
+            list_archive(self.path, self.use_labels) if is_archive(self.path) else self._list()
+        )
+        images, units, labels, owners, warnings = listing
+        self._require_room_to_augment(min(max(self.batch_size, _FILES_AT_ONCE), len(images)))
+        for message in warnings:
+            warn(self, message)
+        is_labelled = labels.notna().any(axis=1).groupby(units["split"]).any()
+        if is_labelled.any() and not is_labelled.all():
+            cause = f"The {is_labelled.idxmin()} split of {self.path} has no labels"
+            warn(self, f"{cause}, so labels are not used. Add some, or set use_labels to false.")
+        labels = labels if is_labelled.all() else labels[[]]
+        hashes, extents = self._survey(images)
+        read = partial(self.read_squares, images, self.image_size)
+        facts = {"images": images, "extents": extents}
+        return Source(
+            self.path.name or str(self.path),
+            units.assign(length=1, **hashes),
+            read,
+            labels,
+            owners,
+            facts=facts,
         )
 
-    @cached_property
-    def _archive(self) -> Archive | None:
-        if not is_archive(self.path):
-            return None
-        return read_archive(self.path, self.intensity_range, self.use_labels)
+    def view_reader(self) -> Reader:
+        source, size = self.source, 2 * self.image_size  # So that a small crop still has detail.
+        read = partial(self.read_squares, source.facts["images"], size)
+        return self.resident(source, f"images of {size}×{size}", source.num_rows, read)
 
-    def list_images(self) -> Catalogue:
-        if self._archive is not None:
-            return self._archive.catalogue(self.fractions)
-        if not self.path.is_dir():
-            raise InputError(
-                f"There is no folder {self.path}. Set path to a folder of images or a .npz file."
-            )
-        names = find_images(self.path)
-        if not names:
-            raise InputError(
-                f"There are no images in {self.path}. Set path to a folder with files that end "
-                f"in one of {' '.join(SUFFIXES)}."
-            )
-        splits, class_names = read_layout(names)
-        if self.use_labels and any(class_names):
-            catalogue = make_catalogue(names, splits, class_names, self.fractions)
-            filled = [split for split, images in catalogue.splits.items() if len(images)]
-            bare = [split for split in filled if not len(catalogue.labelled(split))]
-            if not bare:
-                return catalogue
-            warnings.warn(
-                f"No image of the {bare[0]} split of {self.path} is in a class folder, so labels "
-                "are not used. Sort some into class folders, or set use_labels to false.",
-                AtlasWarning,
-                stacklevel=1,
-            )
-        return make_catalogue(names, splits, [None] * len(names), self.fractions)
+    def read_labels(self) -> Labels:
+        """Whole numbers are classes, however many."""
+        table = self.source.labels
+        whole = (table.select_dtypes("float").fillna(0) % 1 == 0).all()
+        tasks: dict[str, Task] = {str(c): "classification" for c in table if whole.get(c, True)}
+        return encode_labels(table, self.source.num_rows, tasks | self.label_tasks)
 
-    def read(self, images: np.ndarray, size: int) -> Tensor:
-        distinct, rows = np.unique(images, return_inverse=True)  # A small split repeats images.
-        crop = self.square == "crop"
-        if (archive := self._archive) is not None:
-            squares = [as_square(archive.image(i), size, self.channels, crop) for i in distinct]
-        else:
-            squares = self._for_each_file(
-                lambda path: read_image(path, size, self.channels, self.intensity_range, crop),
-                [self.catalogue.names[image] for image in distinct],
-            )
-        return torch.from_numpy(np.stack(squares)[rows]).contiguous()
-
-    def images_to_predict(self) -> np.ndarray:
-        return np.arange(len(self.catalogue.names))
-
-    def image_keys(self) -> list[int]:
-        if self._archive is not None:
-            return [
-                content_key(image.tobytes()) for stack in self._archive.stacks for image in stack
-            ]
-        return [file_key(self.path / name) for name in self.catalogue.names]
-
-    def require_same_splits(self, facts: Mapping[str, Any]) -> None:
-        drawn = self.fractions.keys() - read_layout(self.catalogue.names)[0]
-        if drawn and is_same_path(facts, self.path):
-            sizes = self._split_sizes(self.catalogue) | {"classes": len(self.catalogue.classes)}
-            if "test" not in drawn:
-                del sizes["test_images"]
-            require_unchanged(facts, {f"{s}_fraction": self.fractions[s] for s in drawn} | sizes)
+    def describe(self) -> Iterable[str]:
+        return [f"{self.path}: {self.source.num_rows:,} images"] if self.groups else []
 
     def budget(self) -> dict[str, Any]:
         return {"path": str(self.path)} | super().budget()
 
-    def _for_each_file(self, job: Callable[[Path], T], names: Sequence[str]) -> list[T]:
-        def run(part: Sequence[str]) -> list[T]:
-            return [job(self.path / name) for name in part]
+    def image_sides(self, enough: int) -> Iterator[tuple[int, ...]]:
+        """The width and height of some images. A large JPEG may count as only `enough`."""
+        images = list(raw_images(self.path))
+        for image in images[:: len(images) // _FILES_AT_ONCE + 1]:
+            with suppress(InputError):  # Opening the data reports it.
+                image = decode(image, enough) if isinstance(image, Path) else image
+                yield image.values.shape[1::-1] if isinstance(image, Pixels) else image.size
 
-        if not self.num_workers:
-            return run(names)
-        share = -(-len(names) // self.num_workers)
-        parts = [names[start : start + share] for start in range(0, len(names), share)]
-        with ThreadPoolExecutor(self.num_workers) as pool:
-            return [result for results in pool.map(run, parts) for result in results]
-
-    def _check_files(self) -> None:
-        names, peaks = self.catalogue.names, set()
-        check = partial(check_image, intensity_range=self.intensity_range)
-        with tqdm(desc="Checking images", total=len(names), delay=2, disable=None) as progress:
-            for start in range(0, len(names), FILES_CHECKED_AT_ONCE):
-                part = names[start : start + FILES_CHECKED_AT_ONCE]
-                peaks.update(self._for_each_file(check, part))
-                progress.update(len(part))
-        brightest = max((peak for peak in peaks if peak is not None), default=None)
-        if self.intensity_range is None and brightest is not None and 0 < brightest < 2**14:
-            warnings.warn(
-                f"The 16-bit images in {self.path} reach only {brightest} of 65535, so they will "
-                f"be nearly black. Set intensity_range to [0, {brightest}].",
-                AtlasWarning,
-                stacklevel=1,
+    def _list(self) -> Listing:
+        if not self.path.is_dir():
+            raise InputError(
+                f"There is no folder {self.path}. Set path to a folder of images or a .npz file."
             )
+        units = read_layout(find_images(self.path))
+        classes, is_nested = units["folder"], units["file"].str.contains("/").any()
+        if not self.use_labels or (self.rule.group_by == "folder" and not is_nested):
+            classes, units["file"] = classes[:0], (classes + "/").fillna("") + units["file"]
+        if (count := classes.nunique()) > MOST_CLASSES:
+            raise InputError(
+                f"{self.path} has {count:,} class folders, and a probe takes at most "
+                f"{MOST_CLASSES:,} classes. If they are no classes, set use_labels to false."
+            )
+        labels = pd.DataFrame({"class": classes} if count > 1 else {}, units.index)
+        return Listing([self.path / name for name in units["name"]], units, labels)
+
+    def _survey(self, images: Sequence[AnyImage]) -> tuple[dict[str, list[int]], dict[int, Any]]:
+        """Each image's `key` and `content`, and the extents of the deep ones."""
+        keys = [file_key(image) for image in images if isinstance(image, Path)]
+        if keys and not self.check_files:
+            return {"key": keys, "content": keys}, sample_extents(images)
+        found = []
+        with tqdm(desc="Checking images", total=len(images), delay=2, disable=None) as progress:
+            for start in range(0, len(images), _FILES_AT_ONCE):
+                found += self.for_each(inspect, images[start : start + _FILES_AT_ONCE])
+                progress.update(len(found) - start)
+        contents = [content for content, _ in found]
+        extents = {row: extent for row, (_, extent) in enumerate(found) if extent}
+        return {"key": keys or contents, "content": contents}, extents
+
+    def _require_room_to_augment(self, count: int) -> None:
+        size = count * self.channels * (2 * self.image_size) ** 2 * _BYTES_PER_VALUE
+        job = f"Augmenting {count} images at image_size={self.image_size}"
+        require_memory(size, job, "Lower image_size or batch_size.")

@@ -1,20 +1,21 @@
 """MNIST with k-pixel views, whose positive-pair kernel is known."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import PairBatch, Split, Variable
-from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.history.inventory import fingerprint
-from lightning_atlas.data.images.raw import square_batches
+from lightning_atlas.contracts import PairBatch, Split
+from lightning_atlas.data.history.hashes import content_key
+from lightning_atlas.data.images.base import sample_extents
+from lightning_atlas.data.images.levels import Levels, fit_whites
+from lightning_atlas.data.images.squares import as_square, raw_images
 from lightning_atlas.data.mnist.files import SIDE, download_if_missing, read_mnist
-from lightning_atlas.data.mnist.inventory import DigitInventory
 from lightning_atlas.data.mnist.pixel_spectrum import Spectrum, cached_spectrum, digest
 from lightning_atlas.data.mnist.pixel_views import (
     Posterior,
@@ -23,8 +24,10 @@ from lightning_atlas.data.mnist.pixel_views import (
     pixel_probabilities,
     search_counts,
 )
+from lightning_atlas.data.module import SourceDataModule
 from lightning_atlas.data.sampling import Batches, Draw, Pairs, independent_pairs
-from lightning_atlas.data.shape_and_size import Outline
+from lightning_atlas.data.source import Source
+from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.gpu.resident import take_rows
 from lightning_atlas.raw_inputs import as_numbers
@@ -36,7 +39,7 @@ MIN_IMAGES, MAX_IMAGES = 64, 60_000
 _LABELLING = 2  # A random stream of its own, beside those of the base class.
 
 
-class MNISTDataModule(PairDataModule):
+class MNISTDataModule(SourceDataModule):
     """Two views of one image, each the counts of k pixels drawn from it: `[1, 28, 28]`, float32.
 
     The MNIST task of Johnson, El Hanchi and Maddison (2023). Pixels are drawn from
@@ -55,7 +58,7 @@ class MNISTDataModule(PairDataModule):
         seed: Decides every batch. None follows `seed_everything`.
     """
 
-    independent_rows = True
+    kind = "MNIST images"
 
     def __init__(
         self,
@@ -67,7 +70,7 @@ class MNISTDataModule(PairDataModule):
         batch_size: int = 256,
         seed: int | None = None,
     ) -> None:
-        super().__init__(batch_size, seed)
+        super().__init__(None, SplitRule("image", split_by="image"), None, None, batch_size, seed)
         require_at_least(MIN_IMAGES, num_images=num_images)
         if num_images > MAX_IMAGES:
             raise InputError(
@@ -83,23 +86,26 @@ class MNISTDataModule(PairDataModule):
         self.k, self.num_images = k, num_images
         self.blur_sigma, self.epsilon = float(blur_sigma), float(epsilon)
 
-    def outline(self) -> Outline:
-        items = len(self.pair_source("train"))
-        return Outline((1, SIDE, SIDE), torch.float32, items, probe_samples=self.num_images)
-
     def prepare_data(self) -> None:
         download_if_missing(self.data_dir)
 
-    def budget(self) -> dict[str, Any]:
-        budget = {
-            name: getattr(self, name) for name in ("k", "num_images", "blur_sigma", "epsilon")
-        }
-        content = fingerprint(*(part.numpy() for part in self._training_set))
-        return budget | {"fingerprint": content} | self._split_warnings()
+    def open(self, raw: Any, preparation: Mapping[str, Any], with_labels: bool) -> Source:
+        """The images of the chain, the last 5,000 training images, and the test images."""
+        train, test = self._training_set, read_mnist(self.data_dir, "test")
+        rows = np.r_[: self.num_images, self._first_val : len(train[0])]
+        images, digits = (torch.cat([a[rows], b]) for a, b in zip(train, test, strict=True))
+        names = [*(f"train/{row}" for row in rows), *(f"test/{r}" for r in range(len(test[0])))]
+        counts = self.num_images, len(rows) - self.num_images, len(test[0])
+        units = pd.DataFrame({"name": names, "length": 1, "split": np.repeat(SPLITS, counts)})
+        units["key"] = list(map(content_key, images.numpy()))
+        return Source("MNIST", units, partial(take_rows, images), pd.DataFrame({"digit": digits}))
 
-    def take_inventory(self) -> DigitInventory:
-        train, test = self._training_set[0].numpy(), read_mnist(self.data_dir, "test")[0].numpy()
-        return DigitInventory(train, test, self.num_images, self._first_val)
+    def plan_splits(self) -> Plan:
+        return Plan("name", self.source.blocks().assign(split=self.source.units["split"]))
+
+    def budget(self) -> dict[str, Any]:
+        settings = "k", "num_images", "blur_sigma", "epsilon"
+        return {name: getattr(self, name) for name in settings} | super().budget()
 
     # Pairs
 
@@ -135,42 +141,48 @@ class MNISTDataModule(PairDataModule):
 
     # Labels
 
-    def label_variables(self) -> list[Variable]:
-        return [Variable("digit")]
+    def labelled_rows(self, split: Split) -> np.ndarray:
+        """Probes are never fitted on the validation images, even if the chain reaches them."""
+        return super().labelled_rows(split)[: self._first_val if split == "train" else None]
 
     def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
         """One fixed view of each image of the split, with its digit."""
-        images, digits = self._labelled_images(split)
+        rows, read, labels = self.labelled_rows(split), self.source.read, self.label_table
 
         def make(start: int, stop: int) -> tuple[Tensor, Tensor]:
-            return self._fixed_views(images[start:stop], split, start), digits[start:stop, None]
+            views = self._fixed_views(read(rows[start:stop]), split, start)
+            return views, labels.of_rows(rows[start:stop])
 
-        return Batches(len(images), self.measuring_batch_size, make)
+        return Batches(len(rows), self.measuring_batch_size, make)
 
-    def raw_batches(self, raw: Any) -> Iterable[Tensor]:
+    def prediction_batches(self) -> Batches[tuple[Any, ...]]:
+        """One fixed view of each test image."""
+        views = self._views_of(read_mnist(self.data_dir, "test")[0])
+        return Batches(len(views), 1, lambda index, _: (views[index],))
+
+    def raw_batches(self, raw: Any) -> Batches[Tensor]:
         """Views, which add up to k, stay as they are. A digit gets one view, as in `predict`."""
-        size = self.measuring_batch_size
         items = raw if isinstance(raw, list | tuple) else [raw]
         shapes = {tuple(getattr(item, "shape", ())) for item in items}
         if len(shapes) == 1 and _is_digit_sized(*shapes):
             raw = as_numbers(raw).reshape(-1, 1, SIDE, SIDE)
             if are_views(raw, self.k):
-                return torch.from_numpy(raw.astype(np.float32)).split(size)
-        batches = enumerate(square_batches(raw, size, SIDE, channels=1))
-        return (self._fixed_views(images[:, 0], "test", size * i) for i, images in batches)
+                views = torch.from_numpy(raw.astype(np.float32))
+                return Batches(len(views), self.measuring_batch_size, lambda i, j: views[i:j])
+        # A view depends only on each pixel's share of the ink, so any range will do.
+        images = list(raw_images(raw))
+        levels = Levels(fitted=fit_whites(list(sample_extents(images).values())))
+        digits = np.concatenate([as_square(image, SIDE, 1, levels, False) for image in images])
+        return self._views_of(torch.from_numpy(digits))
+
+    def _views_of(self, digits: Tensor) -> Batches[Tensor]:
+        size = self.measuring_batch_size
+        return Batches(len(digits), size, lambda i, j: self._fixed_views(digits[i:j], "test", i))
 
     def _fixed_views(self, images: Tensor, split: Split, start: int) -> Tensor:
         rng = np.random.default_rng([*self._key(_LABELLING, split), start])
         probabilities = pixel_probabilities(images, self.blur_sigma, self.epsilon)
         return draw_counts(probabilities, self.k, 1, rng).view(-1, 1, SIDE, SIDE)
-
-    def _labelled_images(self, split: Split) -> tuple[Tensor, Tensor]:
-        self.kept_places()  # It warns or refuses if the model was trained on these images.
-        if split == "test":
-            return read_mnist(self.data_dir, "test")
-        (images, digits), first_val = self._training_set, self._first_val
-        part = slice(first_val, None) if split == "val" else slice(min(self.num_images, first_val))
-        return images[part], digits[part]
 
     @property
     def _first_val(self) -> int:

@@ -2,17 +2,16 @@
 
 import gzip
 import math
-import shutil
 import zlib
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_atlas.data.download import download
 from lightning_atlas.errors import InputError
-from lightning_atlas.storage import exclusive
+from lightning_atlas.storage import atomic_path, exclusive
 
 SIDE = 28
 
@@ -20,40 +19,28 @@ _FILES = {
     "train": ("train-images-idx3-ubyte", "train-labels-idx1-ubyte"),
     "test": ("t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"),
 }
-_NAMES = [name for names in _FILES.values() for name in names]
-_RAW = Path("MNIST", "raw")
 
 
-def download_if_missing(data_dir: Path) -> None:
-    """Writes nothing when all four files are there, gzipped or not."""
-    folder = data_dir / _RAW
-    if not _missing(folder):
-        return
-    with exclusive(folder):
-        if not (missing := _missing(folder)):
-            return
+def download_if_missing(data_dir: Path) -> Path:
+    """The folder of the files. Nothing is written when all four are there, gzipped or not."""
+    folder = data_dir / "MNIST" / "raw"
+    if _missing(folder):
         from torchvision.datasets import MNIST
 
-        for left_by_a_killed_run in folder.parent.glob(".download-*"):
-            shutil.rmtree(left_by_a_killed_run, ignore_errors=True)
-        try:
-            # torchvision unpacks in place, so an interruption would leave a cut-off file.
-            with TemporaryDirectory(prefix=".download-", dir=folder.parent) as scratch:
-                MNIST(scratch, download=True)
-                folder.mkdir(exist_ok=True)
-                for name in missing:
-                    (scratch / _RAW / name).replace(folder / name)
-        except (RuntimeError, OSError, EOFError) as error:
-            raise InputError(
-                f"Cannot download MNIST ({' '.join(str(error).split())[:200]}).\n"
-                f"Put {', '.join(missing)}, gzipped or not, in {folder}."
-            ) from error
+        with exclusive(folder):
+            for name in _missing(folder):
+                urls = [f"{mirror}{name}.gz" for mirror in MNIST.mirrors]
+                cure = f"Put {', '.join(_missing(folder))}, gzipped or not, in {folder}."
+                packed = download(urls, dict(MNIST.resources)[f"{name}.gz"], cure)
+                with atomic_path(folder / name) as temporary:
+                    temporary.write_bytes(gzip.decompress(packed))
+    return folder
 
 
 def read_mnist(data_dir: Path, part: str) -> tuple[Tensor, Tensor]:
     """uint8 images `[n, 28, 28]` and int64 digits `[n]` of the `train` or the `test` part."""
-    download_if_missing(data_dir)
-    image_path, label_path = (_stored(data_dir / _RAW / name) for name in _FILES[part])
+    folder = download_if_missing(data_dir)
+    image_path, label_path = (_stored(folder / name) for name in _FILES[part])
     images, labels = _read_idx(image_path, (SIDE, SIDE)), _read_idx(label_path, ())
     if len(images) != len(labels):
         raise InputError(
@@ -68,7 +55,9 @@ def _stored(path: Path) -> Path:
 
 
 def _missing(folder: Path) -> list[str]:
-    return [name for name in _NAMES if not _stored(folder / name).is_file()]
+    return [
+        name for pair in _FILES.values() for name in pair if not _stored(folder / name).exists()
+    ]
 
 
 def _read_idx(path: Path, item_shape: tuple[int, ...]) -> Tensor:

@@ -11,7 +11,6 @@ from torch import Tensor
 from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.sampling import Batches, Draw, Pairs, independent_pairs
-from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 from lightning_atlas.limits import require_memory
 from lightning_atlas.raw_inputs import as_samples
@@ -57,10 +56,6 @@ class ManifoldsDataModule(PairDataModule):
         size = 8 * ambient_dim * (len(dimensions) * (max(dimensions) + 1) + _LABELLED["train"])
         require_memory(size, f"Data with ambient_dim={ambient_dim}", "Lower it.")
         self.dimensions, self.ambient_dim, self.step = list(dimensions), ambient_dim, step
-
-    def outline(self) -> Outline:
-        items = len(self.pair_source("train"))
-        return Outline((self.ambient_dim,), torch.float32, items, _LABELLED["train"])
 
     def pair_source(self, split: Split) -> Pairs:
         return independent_pairs(split, self._draw_pairs)

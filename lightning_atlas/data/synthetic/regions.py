@@ -11,9 +11,8 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split
 from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.history.inventory import fingerprint
+from lightning_atlas.data.history.hashes import fingerprint
 from lightning_atlas.data.sampling import Draw, Pairs, independent_pairs
-from lightning_atlas.data.shape_and_size import Outline
 from lightning_atlas.data.synthetic.region_layout import DEFAULT_LAYOUT, read_layout
 from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
@@ -48,10 +47,6 @@ class RegionsDataModule(PairDataModule):
         """The exact chain. Its views are the cells, row by row."""
         table = self.layout.view_probabilities()
         return FiniteChain(np.full(len(table), 1 / len(table)), table)
-
-    def outline(self) -> Outline:
-        shape = (self.layout.rows + self.layout.columns,)
-        return Outline(shape, torch.float32, len(self.pair_source("train")))
 
     def pair_source(self, split: Split) -> Pairs:
         return independent_pairs(split, self._draw_pairs)

@@ -4,17 +4,17 @@ import pickle
 import shutil
 import tarfile
 from unittest.mock import Mock
-from urllib.error import URLError
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torchvision.datasets import CIFAR10, utils
+from torchvision.datasets import CIFAR10
 
+from lightning_atlas.data import CIFAR10DataModule, download
 from lightning_atlas.data.images import cifar10_files
-from lightning_atlas.data.images.cifar10 import CIFAR10DataModule
 from lightning_atlas.errors import InputError, StorageError
+from tests.data.serving import serving
 
 PIXELS = np.random.default_rng(0).integers(256, size=(44, 3, 32, 32), dtype=np.uint8)
 LABELS = [0, 1] * 22
@@ -23,11 +23,11 @@ NUM_TRAINING = 40
 
 
 @pytest.fixture(autouse=True)
-def download(monkeypatch):
-    """Stands in for the network."""
-    mock = Mock(side_effect=URLError("no route"))
-    monkeypatch.setattr(utils, "download_url", mock)
-    return mock
+def server(monkeypatch):
+    """Stands in for the network. Gives its files, which are none at first, and its requests."""
+    with serving(files := {}) as (address, requests):
+        monkeypatch.setattr(CIFAR10, "url", address + CIFAR10.filename)
+        yield files, requests
 
 
 @pytest.fixture
@@ -52,12 +52,13 @@ def archive(monkeypatch):
             member = tarfile.TarInfo(f"{CIFAR10.base_folder}/{name}")
             member.size = len(data)
             tar.addfile(member, io.BytesIO(data))
+    monkeypatch.setattr(CIFAR10, "tgz_md5", hashlib.md5(packed.getvalue()).hexdigest())
     return packed.getvalue()
 
 
 @pytest.fixture
-def official(tmp_path, archive, download):
-    download.side_effect = lambda *_: (tmp_path / CIFAR10.filename).write_bytes(archive)
+def official(tmp_path, archive, server):
+    server[0][CIFAR10.filename] = archive
     CIFAR10DataModule(tmp_path).prepare_data()
     return tmp_path
 
@@ -104,9 +105,9 @@ def test_validation_comes_out_of_the_training_images(request, fixture, subfolder
     assert next(iter(data.train_dataloader())).anchor.shape == (8, 3, 32, 32)
 
 
-def test_the_download_happens_once_and_predictions_follow_the_test_batch(official, download):
+def test_the_download_happens_once_and_predictions_follow_the_test_batch(official, server):
     ((images, names),) = CIFAR10DataModule(official).prediction_batches()
-    assert download.call_count == 1
+    assert len(server[1]) == 1
     assert np.array_equal(images, PIXELS[NUM_TRAINING:])
     assert names == ["test/0", "test/1", "test/2", "test/3"]
 
@@ -122,10 +123,23 @@ def test_a_batch_with_the_wrong_checksum_is_replaced_without_being_unpickled(off
     assert "changed" not in unpickled
 
 
-def test_a_failed_download_says_where_to_put_the_archive(tmp_path):
+@pytest.mark.parametrize(
+    ("served", "cause"),
+    [
+        ({}, "404"),
+        ({CIFAR10.filename: b"other"}, "checksum"),
+        ({CIFAR10.filename: None}, "timed out"),
+    ],
+)
+def test_a_failed_download_says_where_to_put_the_archive(
+    tmp_path, server, monkeypatch, served, cause
+):
+    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
+    server[0].update(served)
     with pytest.raises(InputError) as raised:
         CIFAR10DataModule(tmp_path).prepare_data()
-    assert all(part in str(raised.value) for part in (str(tmp_path), CIFAR10.url, "no route"))
+    assert all(part in str(raised.value) for part in (str(tmp_path), CIFAR10.url, cause))
+    assert not list(tmp_path.glob("*.gz"))
 
 
 def test_files_are_decoded_once_and_again_when_one_changes(folders, decode):
@@ -165,5 +179,5 @@ def test_a_folder_that_cannot_be_written_needs_no_cache(folders, decode, monkeyp
 def test_an_empty_test_folder_is_refused(folders):
     for name in CLASSES:
         shutil.rmtree(folders / "cifar10/test" / name)
-    with pytest.raises(InputError, match="test/<class>/<image>"):
+    with pytest.raises(InputError, match=r"no images in .*test"):
         CIFAR10DataModule(folders).prepare_data()

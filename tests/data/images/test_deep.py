@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from lightning_atlas.data.images.files import check_image, read_image
+from lightning_atlas.data import ImageFolderDataModule
 from lightning_atlas.errors import InputError
 
 LEVELS = np.random.default_rng(0).integers(256, size=(8, 8, 3))
@@ -40,7 +40,8 @@ def tiff(values, photometric="rgb", **options):
 def read(tmp_path):
     def read(content, intensity_range=RANGE):
         (tmp_path / "a.tif").write_bytes(content)
-        return read_image(tmp_path / "a.tif", 8, 3, intensity_range).transpose(1, 2, 0)
+        data = ImageFolderDataModule(tmp_path, 8, intensity_range=intensity_range)
+        return data.raw_batches(tmp_path / "a.tif")[0][0].permute(1, 2, 0).numpy()
 
     return read
 
@@ -54,6 +55,7 @@ FORMS = {
     "tiff": (tiff(DEEP), LEVELS),
     "big-endian tiff in strips": (tiff(DEEP, byteorder=">", rowsperstrip=3), LEVELS),
     "compressed tiff": (tiff(DEEP, compression="zlib", predictor=True), LEVELS),
+    "lzw tiff": (tiff(DEEP, compression="lzw"), LEVELS),
     "tiff with alpha": (tiff(RGBA, extrasamples=[2]), LEVELS),
     "tiff of planes": (tiff(PLANES, planarconfig="separate"), LEVELS),
     "compressed planes": (tiff(PLANES, planarconfig="separate", compression="zlib"), LEVELS),
@@ -82,14 +84,83 @@ def test_alpha_is_no_intensity(read):
     assert np.abs(read(premultiplied) - (LEVELS / 5 + 204)).max() <= 1
 
 
-def test_without_a_range_colour_reads_as_pillow_reads_it(read):
-    content = png(DEEP * 37)
-    assert np.array_equal(read(content, None), Image.open(io.BytesIO(content)))
+def test_sixteen_full_bits_need_no_range(read):
+    assert np.array_equal(read(png(LEVELS * 257), None), LEVELS)
 
 
-def test_the_brightest_value_leaves_alpha_out(tmp_path):
-    (tmp_path / "a.png").write_bytes(png(RGBA))
-    assert check_image(tmp_path / "a.png") == DEEP.max()
+def test_a_pnm_file_states_its_white(read):
+    content = b"P6 8 8 1020\n" + (4 * LEVELS).astype(">u2").tobytes()
+    assert np.array_equal(read(content, None), LEVELS)
+
+
+def scans(folder, convert, write):
+    """Thirty images that each use all levels, and a dark one. Returns them in 8 bits."""
+    images = np.random.default_rng(1).integers(256, size=(31, 8, 8, 3))
+    images[:, 0, 0], images[0] = 255, images[0] % 2
+    for number, image in enumerate(images):
+        (folder / f"{number:02}.tif").write_bytes(write(convert(image)))
+    return images.transpose(0, 3, 1, 2)
+
+
+def twelve_bits(levels):
+    return (levels * 4095 / 255).round().astype(np.uint16)
+
+
+@pytest.mark.parametrize("check_files", [True, False])
+@pytest.mark.parametrize(
+    ("convert", "write"),
+    [
+        (twelve_bits, tiff),
+        (twelve_bits, lambda values: png(np.dstack([values, OPAQUE]))),
+        (lambda levels: levels.astype(np.uint16), png),
+        (lambda levels: levels.astype(np.float32), tiff),
+        (lambda levels: levels / 255, tiff),
+    ],
+)
+def test_the_range_is_fitted_once_and_stored(tmp_path, convert, write, check_files):
+    images = scans(tmp_path, convert, write)
+    data = ImageFolderDataModule(tmp_path, 8, check_files=check_files)
+    data.setup("fit")
+    assert np.array_equal(data.prediction_batches()[0][0], images)
+
+    restored = ImageFolderDataModule("nowhere", 8)
+    restored.load_state_dict(data.state_dict())
+    for dark in (tmp_path / "00.tif", convert(images[:1])):
+        assert np.array_equal(restored.raw_batches(dark)[0], images[:1])
+    with pytest.raises(InputError, match=r"outside \[0, .*intensity_range"):
+        restored.raw_batches(convert(images) * 3)
+
+
+def test_held_out_images_do_not_set_the_range(tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / split).mkdir()
+    scans(tmp_path / "train", twelve_bits, tiff)
+    (tmp_path / "test/bright.tif").write_bytes(tiff(DEEP * 30))
+    with pytest.raises(InputError, match=r"bright\.tif has values .* outside \[0, 4095\]"):
+        ImageFolderDataModule(tmp_path, 8).setup("fit")
+
+
+@pytest.mark.parametrize("offset", [0, 30_000])
+def test_a_stuck_pixel_or_an_offset_does_not_flatten_the_images(tmp_path, offset):
+    scans(tmp_path, lambda levels: (levels + offset).astype(np.uint16), tiff)
+    (tmp_path / "stuck.tif").write_bytes(tiff(np.where(LEVELS > 250, 65535, DEEP + offset)))
+    with pytest.raises(InputError, match="intensity_range"):
+        ImageFolderDataModule(tmp_path, 8).setup("fit")
+
+
+def test_a_png_that_fails_its_checksum_is_refused(read):
+    file = io.BytesIO()
+    Image.fromarray(LEVELS.astype(np.uint8)).save(file, "PNG")
+    for content in (file.getvalue(), png(DEEP)):
+        with pytest.raises(InputError, match="damaged"):
+            read(content[:-16] + bytes(4) + content[-12:])
+
+
+def test_an_image_of_20_000_pixels_a_side_is_refused_unread(read):
+    header = b"IHDR" + struct.pack(">IIBBBBB", 20_000, 20_000, 16, 2, 0, 0, 0)
+    content = png(DEEP)
+    with pytest.raises(InputError, match="too many pixels"):
+        read(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
 
 
 @pytest.mark.parametrize(

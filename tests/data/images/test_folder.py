@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lightning_atlas.contracts import LabelledData, PairData
-from lightning_atlas.data.images.files import read_image
-from lightning_atlas.data.images.folder import ImageFolderDataModule
+from lightning_atlas.data import ImageFolderDataModule
+from lightning_atlas.data.images import folder as folder_module
+from lightning_atlas.data.images import squares
 from lightning_atlas.data.sampling import PairLoader
 from lightning_atlas.errors import AtlasWarning, InputError
 
@@ -29,7 +30,12 @@ def numbered(prefix, count):
 
 
 def names_in(data, split):
-    return {data.catalogue.names[image] for image in data.catalogue.splits[split]}
+    return set(data.source.units["name"][data.blocks(split)["unit"]])
+
+
+def read_image(path, size, channels=3, intensity_range=None):
+    data = ImageFolderDataModule(path.parent, size, 2, channels, intensity_range)
+    return data.raw_batches(path)[0][0].numpy()
 
 
 def reread(image, path, channels=3, intensity_range=None, **options):
@@ -91,12 +97,6 @@ def test_deep_images_take_an_intensity_range(tmp_path):
         reread(Image.new("F", (2, 2), float("nan")), tmp_path / "a.tif")
 
 
-def test_twelve_bits_in_a_16_bit_file_get_a_warning(tmp_path):
-    Image.new("I;16", (4, 4), 4095).save(tmp_path / "a.png")
-    with pytest.warns(AtlasWarning, match=r"intensity_range to \[0, 4095\]"):
-        ImageFolderDataModule(tmp_path).prepare_data()
-
-
 @pytest.mark.parametrize("suffix", ["png", "jpg", "bmp", "gif", "webp"])
 @pytest.mark.parametrize("kept", [0, 0.5, 0.9])
 def test_a_cut_off_image_is_named_before_training(tmp_path, suffix, kept):
@@ -148,7 +148,7 @@ def test_class_folders_give_labels_and_stratified_splits_that_ignore_the_seed(tm
 
     assert isinstance(data, LabelledData)
     assert isinstance(data, PairData)
-    assert data.catalogue.classes == ["ship", "train"]
+    assert data.label_variables()[0].classes == ("ship", "train")
     assert [len(data.pair_source(split)) for split in SPLITS] == [56, 7, 7]
     assert len(set.union(*(names_in(data, split) for split in SPLITS))) == 70
     for split, counts in zip(SPLITS, ([16, 32], [2, 4], [2, 4]), strict=True):
@@ -164,7 +164,7 @@ def test_split_folders_are_splits_and_not_classes(tmp_path):
     tests = ["Test/a/0.png", "Test/b/0.png"]
     fill(tmp_path, numbered("train/a/", 10) + numbered("train/b/", 10) + tests)
     data = ImageFolderDataModule(tmp_path)
-    assert data.catalogue.classes == ["a", "b"]
+    assert data.label_variables()[0].classes == ("a", "b")
     assert names_in(data, "test") == set(tests)
     assert [len(data.pair_source(split)) for split in SPLITS] == [18, 2, 2]
 
@@ -183,9 +183,9 @@ def test_processes_share_one_global_batch_and_decode_only_their_own(tmp_path, mo
     for number in range(10):
         Image.fromarray(RGB + np.uint8(20 * number)).save(tmp_path / f"{number}.png")
     data = ImageFolderDataModule(tmp_path, image_size=8, num_workers=0)
-    source, decoded, read = data.pair_source("train"), [], data.read
+    source, decoded, read = data.pair_source("train"), [], squares.decode
     whole = PairLoader(source, 6, [0]).batch(5)
-    monkeypatch.setattr(data, "read", lambda rows, size: decoded.extend(rows) or read(rows, size))
+    monkeypatch.setattr(squares, "decode", lambda *args: decoded.append(args) or read(*args))
 
     parts = [PairLoader(source, 2, [0], rank, 3).batch(5) for rank in range(3)]
 
@@ -211,7 +211,8 @@ def test_both_views_show_the_same_image(tmp_path):
         ({"image_size": 0}, "image_size"),
         ({"channels": 4}, "channels"),
         ({"intensity_range": (9, 1)}, "intensity_range"),
-        ({"val_fraction": 0.95}, "val_fraction=0.95"),
+        ({"val_fraction": 0.95}, "val_fraction"),
+        ({"split_by": "time"}, "split_by"),
     ],
 )
 def test_bad_arguments_are_named(tmp_path, options, message):
@@ -219,6 +220,31 @@ def test_bad_arguments_are_named(tmp_path, options, message):
         ImageFolderDataModule(**{"path": tmp_path} | options).prepare_data()
 
 
-def test_a_batch_that_cannot_fit_is_refused(tmp_path):
+def test_a_batch_that_cannot_fit_is_refused_before_any_file_is_opened():
     with pytest.raises(InputError, match=r"GB of memory.*Lower image_size"):
-        ImageFolderDataModule(fill(tmp_path, ["a.png"]), image_size=10**6).prepare_data()
+        ImageFolderDataModule("nowhere", image_size=10**6)
+
+
+def test_too_many_classes_are_refused_before_any_file_is_opened(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        folder_module, "find_images", lambda _: [f"{n}/a.png" for n in range(30_000)]
+    )
+    with pytest.raises(InputError, match=r"30,000 class folders.*use_labels"):
+        ImageFolderDataModule(tmp_path).prepare_data()
+
+
+def test_a_class_folder_named_minus_one_keeps_that_value(tmp_path):
+    fill(tmp_path, numbered("-1/", 10) + numbered("0/", 10) + numbered("1/", 10))
+    ((images, labels),) = ImageFolderDataModule(tmp_path).labelled_batches("train")
+    assert torch.equal(labels[:, 0], images[:, 0, 0, 0].long() // 10 - 1)
+
+
+def test_the_split_of_plain_names_is_pinned(tmp_path):
+    data = ImageFolderDataModule(fill(tmp_path, numbered("a/", 10) + numbered("b/", 10)))
+    assert names_in(data, "val") == {"a/08.png", "b/00.png"}
+    assert names_in(data, "test") == {"a/01.png", "b/07.png"}
+
+
+def test_image_sides_pass_over_damaged_files(tmp_path):
+    (fill(tmp_path, numbered("", 2)) / "empty.png").touch()
+    assert list(ImageFolderDataModule(tmp_path).image_sides(32)) == [(5, 20), (6, 19)]

@@ -29,6 +29,7 @@ def opened(tmp_path):
         np.savez_compressed(tmp_path / "images.npz", **arrays)
         data = ImageFolderDataModule(tmp_path / "images.npz", 8, 4, **options)
         data.prepare_data()
+        data.setup("fit")
         return data
 
     return opened
@@ -70,6 +71,8 @@ def test_missing_splits_come_from_train_and_the_test_split_stays(opened):
         ([[0, 1, 1], [0, 0, 0]], ["label_0", "label_1", "label_2"], [[0, 0, 0], [0, 1, 1]]),
         ([[0, 1], [1, 0]], ["class"], [[0], [1]]),
         ([2, 10], ["class"], [[2], [10]]),
+        ([-1, 1], ["class"], [[-1], [1]]),
+        ([np.nan, 1], ["class"], [[1]]),
         (["ill", "well"], ["class"], [[0], [1]]),
         ([0.5, 2.0], ["label_0"], [[0.5], [2.0]]),
     ],
@@ -82,9 +85,9 @@ def test_kinds_of_labels(row, variables, expected, opened):
 
 
 def test_nothing_is_left_out_in_silence(opened):
-    with pytest.warns(AtlasWarning, match="Not used in .*: patients"):
+    with pytest.warns(AtlasWarning, match="Not read as images or labels in .*: patients"):
         opened(medmnist() | {"patients": np.arange(3)})
-    with pytest.warns(AtlasWarning, match="no test_labels, so labels are not used"):
+    with pytest.warns(AtlasWarning, match="test split .* has no labels, so labels are not used"):
         data = opened({key: array for key, array in medmnist().items() if key != "test_labels"})
     assert data.label_variables() == []
 
@@ -96,10 +99,10 @@ def test_nothing_is_left_out_in_silence(opened):
         (medmnist((63,)), r"Give \[images, height, width\]"),
         ({"signal": np.zeros((9, 2))}, "no images in signal"),
         (medmnist() | {"val_labels": np.arange(3)}, r"val_labels .* shape \[3\], for 10 images"),
-        (medmnist() | {"val_labels": np.full(10, np.nan)}, "NaN"),
+        (medmnist() | {"val_images": PIXELS * np.nan}, "NaN"),
         (medmnist() | {"x_val": PIXELS}, "mean the same"),
         ({"images": np.array([None, 1])}, "Python objects"),
-        ({"images": PIXELS / 128 - 1}, "from -1 to .* black and white are unknown"),
+        ({"images": PIXELS / 128 - 1}, "from -1 to .*Set intensity_range"),
     ],
 )
 def test_what_cannot_be_read_is_refused(arrays, message, opened):
@@ -114,15 +117,49 @@ def test_a_cut_off_file_is_refused(opened):
         ImageFolderDataModule(path).prepare_data()
 
 
-def test_trained_images_are_known_under_other_keys_and_in_another_type(opened):
+def test_trained_images_are_known_under_other_keys(opened):
     arrays, trained = medmnist(), opened(medmnist())
     trained.train_dataloader()
     state = trained.state_dict()
     swapped = {"train": "test", "val": "val", "test": "train"}
-    data = opened({f"{new}_images": arrays[f"{old}_images"] / 255 for old, new in swapped.items()})
+    data = opened({f"{new}_images": arrays[f"{old}_images"] for old, new in swapped.items()})
     data.load_state_dict(state)
-    with pytest.warns(AtlasWarning, match="trained on 40 of the images"):
+    with pytest.warns(AtlasWarning, match="trained .*on 40 of the images"):
         assert len(data.pair_source("test")) == COUNTS["test"]
+
+
+def test_trained_images_are_known_in_another_type(opened):
+    images = medmnist()["train_images"]
+    (trained := opened({"images": images})).train_dataloader()
+    data = opened({"images": images.astype(np.int64)}, test_fraction=0.5)
+    data.load_state_dict(trained.state_dict())
+    with pytest.warns(AtlasWarning, match="keep the splits that they had"):
+        assert len(data.pair_source("test")) == 4
+
+
+def test_many_whole_numbers_are_classes_up_to_a_limit(opened):
+    def numbered(count, **options):
+        images = np.random.default_rng(0).integers(256, size=(count, 3, 3), dtype=np.uint8)
+        return opened({"images": images, "labels": np.arange(count)}, **options)
+
+    assert numbered(100).label_variables()[0].task == "classification"
+    assert (
+        numbered(100, label_tasks={"class": "regression"}).label_variables()[0].task == "regression"
+    )
+    with pytest.raises(InputError, match="10,001 classes"):
+        numbered(10_001)
+
+
+def test_an_array_can_name_the_groups(opened):
+    arrays = {"images": medmnist()["train_images"], "labels": np.arange(40) // 4}
+    arrays["scan"] = arrays["labels"]
+    with pytest.warns(AtlasWarning, match="scan"), pytest.raises(InputError, match="group_by"):
+        opened(arrays)
+    with pytest.warns(AtlasWarning, match="scan"):
+        data = opened(arrays, group_by="scan")
+    scans = [{label for _, (label,) in labelled(data, split)} for split in COUNTS]
+    assert list(map(len, scans)) == [8, 1, 1]
+    assert len(set.union(*scans)) == 10
 
 
 @pytest.mark.filterwarnings("default::lightning_atlas.errors.AtlasWarning")
@@ -154,7 +191,6 @@ def prepared(raw, **options):
     [
         lambda x: x / 255,
         lambda x: (x / 255).astype(np.float16),
-        lambda x: x.astype(np.float32),
         lambda x: x.astype(np.int64),
         lambda x: (x * np.uint16(257)).astype(">u2"),
         lambda x: x.transpose(0, 3, 1, 2),
@@ -194,9 +230,10 @@ def test_cifar10_takes_any_image_without_its_files(tmp_path):
     [
         (PIXELS[:3, ..., 0], {}, "one colour image or three grey"),
         (PIXELS[:, :3], {}, "first or last"),
-        (PIXELS / 60, {}, "black and white are unknown"),
-        (PIXELS * 16.0, {}, "black and white are unknown"),
-        (PIXELS / 255, {"intensity_range": (0, 4095)}, "Give values in those units"),
+        (PIXELS / 60, {}, r"outside \[0, 1\]"),
+        (PIXELS * 1.0, {}, r"outside \[0, 1\]"),
+        (PIXELS.astype(np.uint16), {}, "nearly blank"),
+        (PIXELS / 255, {"intensity_range": (0, 4095)}, "nearly blank"),
         (PIXELS * np.nan, {}, "NaN"),
         ({"pixels": PIXELS}, {}, "does not hold numbers"),
         ("missing.png", {}, "Cannot open missing.png"),
@@ -205,8 +242,3 @@ def test_cifar10_takes_any_image_without_its_files(tmp_path):
 def test_doubtful_raw_images_are_refused(raw, options, message):
     with pytest.raises(InputError, match=message):
         prepared(raw, **options)
-
-
-def test_bytes_held_in_16_bits_get_a_warning():
-    with pytest.warns(AtlasWarning, match="nearly black"):
-        prepared(PIXELS.astype(np.uint16))

@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import itertools
 import os
 import struct
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.ndimage import gaussian_filter
+from torchvision.datasets import MNIST
 
 from lightning_atlas.contracts import KnownSpectrum, LabelledData
 from lightning_atlas.data import MNISTDataModule
@@ -17,6 +19,7 @@ from lightning_atlas.data.sampling import PairLoader
 from lightning_atlas.errors import InputError
 from lightning_atlas.spectral.chain import FiniteChain
 from lightning_atlas.storage import load_tensors, save_tensors
+from tests.data.serving import serving
 
 
 def write_mnist(root):
@@ -37,10 +40,7 @@ def write_mnist(root):
 
 @pytest.fixture(autouse=True)
 def _no_network(monkeypatch):
-    def refuse(*args, **kwargs):
-        raise RuntimeError("Error downloading train-images-idx3-ubyte.gz:\nno network")
-
-    monkeypatch.setattr("torchvision.datasets.MNIST", refuse)
+    monkeypatch.setattr(MNIST, "mirrors", [f"{Path(__file__).with_name('none').as_uri()}/"])
 
 
 @pytest.fixture
@@ -188,22 +188,24 @@ def test_a_read_only_data_dir_is_left_alone(make_data, computations, tmp_path, m
 
 
 def test_a_failed_download_says_where_to_put_the_files(tmp_path):
-    with pytest.raises(InputError, match="no network") as error:
+    with pytest.raises(InputError, match="Cannot download") as error:
         MNISTDataModule(tmp_path).prepare_data()
     assert "t10k-labels-idx1-ubyte" in str(error.value)
     assert str(tmp_path / "MNIST" / "raw") in str(error.value)
     assert len(str(error.value).splitlines()) == 2
 
 
-def test_missing_files_are_downloaded_once(tmp_path, monkeypatch):
-    calls = []
-    monkeypatch.setattr(
-        "torchvision.datasets.MNIST", lambda root, download: calls.append(write_mnist(root))
-    )
-    for _ in range(2):
-        MNISTDataModule(tmp_path).prepare_data()
-    assert len(calls) == 1
-    assert len(list(tmp_path.rglob("*-ubyte"))) == len(list(tmp_path.glob("MNIST/raw/*"))) == 4
+def test_missing_files_are_downloaded_once_from_a_mirror_that_has_them(tmp_path, monkeypatch):
+    originals = {path.name: path.read_bytes() for path in write_mnist(tmp_path / "all").iterdir()}
+    files = {f"{name}.gz": gzip.compress(content) for name, content in originals.items()}
+    sums = [(name, hashlib.md5(content).hexdigest()) for name, content in files.items()]
+    monkeypatch.setattr(MNIST, "resources", sums)
+    with serving(files) as (address, requests):
+        monkeypatch.setattr(MNIST, "mirrors", [*MNIST.mirrors, address])
+        for _ in range(2):
+            MNISTDataModule(tmp_path).prepare_data()
+    assert sorted(requests) == sorted(files)
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("MNIST/raw/*")} == originals
 
 
 def test_gzipped_files_read_the_same(make_data, tmp_path):

@@ -1,0 +1,113 @@
+"""The splits and classes that folders state, and a stratified draw of the other splits."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lightning_atlas.errors import InputError
+
+SPLIT_FOLDERS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_PERSON = r"(?i)(?<![a-z])((?:patient|participant|person|subject|subj|sub|user|case)[-_ ]?\d+)"
+_WORD = r"(?i)^(?!img|image|dsc|photo|pic|download|screen|train|val|test)(\D+)[-_ .]\d"
+_MEANINGLESS = re.compile(
+    r"(?i)^.*/|\.\w+$"  # The folder and the suffix.
+    r"|(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d\D{0,4}\d\d[-_.:]?\d\d[-_.:]?\d\d+"  # A camera's time.
+    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![0-9a-z])(?=\d*[a-f])[0-9a-f]{10,}"  # A hash.
+)
+_LEAST_SHARE = 0.1
+"""Of the images. A few stray names such as "img_7 (1)" make no groups."""
+
+
+class Listing(NamedTuple):
+    """Images before any is decoded. Each table has a row for each image, as in `Source`."""
+
+    images: Sequence[Any]
+    units: pd.DataFrame
+    labels: pd.DataFrame
+    owners: pd.DataFrame = pd.DataFrame()
+    warnings: Sequence[str] = ()
+
+
+def read_layout(names: Sequence[str]) -> pd.DataFrame:
+    """The `name`, `split`, `folder` and `file` of each name of the form `[split/][folder/]file`."""
+    paths = [name.split("/") for name in names]
+    splits = [SPLIT_FOLDERS.get(path[0].lower()) for path in paths]
+    if all(splits) and "train" in splits:  # "train" can be a class name, like "car" and "ship".
+        paths = [path[1:] for path in paths]
+    elif "train" in splits and len(set(splits) - {None}) > 1:
+        raise InputError(
+            f"{names[splits.index(None)]} lies beside the folders of the splits. "
+            "Move it into one of them, or out of the data's folder."
+        )
+    else:
+        splits = ["train"] * len(names)
+    folders = [path[0] if len(path) > 1 else None for path in paths]
+    files = ["/".join(path[1:] or path) for path in paths]
+    return pd.DataFrame({"name": names, "split": splits, "folder": folders, "file": files})
+
+
+def draw_splits(
+    units: pd.DataFrame, classes: np.ndarray, owners: np.ndarray, shares: Mapping[str, float]
+) -> pd.Series:
+    """Each image's split, in an order of which any stretch has the data's mix of classes.
+
+    Each of `shares` is taken from the owners of the training images. Names alone decide the draw.
+    """
+    digests = b"".join(blake2b(os.fsencode(name), digest_size=8).digest() for name in units["name"])
+    lots = np.frombuffer(digests, dtype="<u4").reshape(-1, 2) / 2**32
+    stated = units.groupby("split").indices
+    order = np.concatenate([_interleaved(images, classes, lots) for images in stated.values()])
+    splits, pool = units["split"].to_numpy(object, copy=True), stated.get("train", order[:0])
+    firsts = pool[np.unique(owners[pool], return_index=True)[1]]
+    queue = owners[_interleaved(firsts, classes, lots)]
+    for split, share in shares.items():
+        taken, queue = np.split(queue, [max(round(share * len(firsts)), 1)])
+        splits[pool[np.isin(owners[pool], taken)]] = split
+    return pd.Series(splits[order], order)
+
+
+def _interleaved(images: np.ndarray, classes: np.ndarray, lots: np.ndarray) -> np.ndarray:
+    """`images` in the order of their lots, with each class spread evenly from first to last."""
+    images = images[np.lexsort((lots[images, 0], classes[images]))]
+    _, starts, counts = np.unique(classes[images], return_index=True, return_counts=True)
+    place_in_class = np.arange(len(images)) - starts.repeat(counts)
+    position = (place_in_class + lots[images, 1]) / counts.repeat(counts)
+    return images[position.argsort(kind="stable")]
+
+
+def refuse_suggested_groups(units: pd.DataFrame, owners: pd.DataFrame) -> None:
+    """Refuse images that fall into several sets by a subfolder, a part of the name or an array."""
+    for parts, scope in _possible_groups(units, owners):
+        rows = pd.DataFrame({"scope": scope, "part": parts}).dropna()
+        rows = rows[rows.duplicated(keep=False)]
+        rows = rows[rows.groupby("scope")["part"].transform("nunique") > 1]
+        if len(rows) >= _LEAST_SHARE * len(units):
+            first, second = units["name"][rows.index[(rows == rows.iloc[0]).all(axis=1)][:2]]
+            raise InputError(
+                f"{first} and {second} share {rows['part'].iloc[0].strip('-_. ')!r}, so they may "
+                "show one patient or scene. To keep such images in one split, set group_by to "
+                "'folder', to a pattern such as '^[^_]+', or to the name of an array. If each "
+                "image may be held out alone, set split_by='image'."
+            )
+
+
+def _possible_groups(units: pd.DataFrame, owners: pd.DataFrame) -> Iterator[tuple[pd.Series, Any]]:
+    """Each thing that could name a group, and the images among which it would have to repeat."""
+    yield from ((column[units.index], "") for _, column in owners.items())
+    if "folder" in units:
+        names, folders = units["name"].astype(object), units["folder"]
+        stems, scope = names.str.replace(_MEANINGLESS, "", regex=True), folders.fillna("")
+        yield names.str.extract(_PERSON, expand=False), ""
+        yield names.str.extract("(.*)/", expand=False), scope
+        yield stems.str.extract(_WORD, expand=False), folders  # Elsewhere it is the class.
+        for _, part in pd.DataFrame(stems.str.findall(r"\D*\d+").tolist(), units.index).items():
+            yield part.where(part != folders), scope
