@@ -13,7 +13,7 @@ import numpy as np
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.playing.observations import as_pixels, as_vectors, looks_like_image
-from lightning_atlas.playing.steps import FramePacker, Step, serve
+from lightning_atlas.playing.steps import Step, packed, serve
 from lightning_atlas.playing.true_state import plain, state_reader
 from lightning_atlas.playing.user_code import UserCode, action_number, as_numbers, start_episode
 
@@ -35,10 +35,7 @@ def play(
         env_seed, action_seed = np.random.default_rng(key).integers(2**31, size=2).tolist()
         env.action_space.seed(action_seed)
         act = policy.for_rollout(key) if policy else None
-        pack = FramePacker()
-        for episode, frame, notes in islice(_frames(env, env_seed, act, image_shape), steps):
-            fingerprint, packed_frame = pack(frame)
-            yield Step(episode, fingerprint, json.dumps(notes).encode(), packed_frame)
+        yield from packed(islice(_frames(env, env_seed, act, image_shape), steps))
 
 
 def observes_images(env: Any) -> bool:
@@ -47,31 +44,45 @@ def observes_images(env: Any) -> bool:
 
 def _frames(
     env: Any, seed: int, act: Callable[..., Any] | None, image_shape: Sequence[int] | None
-) -> Iterator[tuple[int, np.ndarray, dict[str, Any]]]:
+) -> Iterator[tuple[int, np.ndarray, bytes]]:
     from gymnasium.spaces import Discrete, flatten
 
     def frame_of(observation: Any) -> np.ndarray:
         if image_shape is None:
             return as_vectors([flatten(env.observation_space, observation)], "The environment")[0]
-        image = observation if observes_images(env) else _render(env)
-        return as_pixels(image, image_shape, "The environment's image")
+        space = env.observation_space if observes_images(env) else None
+        image = np.asarray(_render(env) if space is None else observation)
+        return as_pixels(_as_bytes(image, space), image_shape, "The environment's image")
 
     state_of, actions = state_reader(env), env.action_space
     for episode in count():
         observation, info = env.reset(seed=None if episode else seed)
         start_episode(act)
-        is_over = False
-        while True:
+        terminated = truncated = is_last = False
+        while not is_last:
             frame = frame_of(observation)
             notes = {"state": state_of(observation), "info": plain(info)}
-            if is_over:
-                yield episode, frame, notes
-                break
-            action = _as_action(act(observation), actions) if act else actions.sample()
-            notes["action"] = str(action) if isinstance(actions, Discrete) else plain(action)
-            observation, reward, terminated, truncated, info = env.step(action)
-            is_over = terminated or truncated
-            yield episode, frame, notes | {"reward": plain(reward)}
+            if not (is_last := terminated or truncated):
+                action = _as_action(act(observation), actions) if act else actions.sample()
+                notes["action"] = str(action) if isinstance(actions, Discrete) else plain(action)
+                observation, reward, terminated, truncated, info = env.step(action)
+                notes["reward"] = plain(reward)
+            yield episode, frame, json.dumps(notes).encode()
+
+
+def _as_bytes(image: np.ndarray, space: Any) -> np.ndarray:
+    """Floats and uint16 have the bounds that their space states."""
+    if image.dtype.kind != "f" and image.dtype.name != "uint16":
+        return image
+    is_stated = space is not None and (space.dtype.kind == "f" or space.dtype.name == "uint16")
+    low, high = (float(space.low.min()), float(space.high.max())) if is_stated else (0, np.inf)
+    levels = (image.astype(float) - low) * (255 / (high - low)) if high - low < 1e9 else None
+    if levels is None or not -0.5 < levels.min() <= levels.max() < 255.5:
+        raise InputError(
+            f"The environment's image has {image.dtype} from {image.min():.4g} to "
+            f"{image.max():.4g}. Give uint8, or state the range as observation_space's bounds."
+        )
+    return levels.round().astype(np.uint8)
 
 
 def _as_action(answer: Any, space: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Observations as they are stored: uint8 `[channels, height, width]`, or float32 `[values]`."""
+"""Observations as they are stored: images `[channels, height, width]`, or float32 `[values]`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from PIL import Image
 from lightning_atlas.errors import InputError
 
 _SMALLEST_GREY_IMAGE = 16
-_LARGEST_FRACTION = 4
+_LUMA = np.float32([0.299, 0.587, 0.114])
 
 
 def looks_like_image(shape: Sequence[int]) -> bool:
@@ -18,7 +18,8 @@ def looks_like_image(shape: Sequence[int]) -> bool:
 
 
 def as_pixels(image: Any, shape: Sequence[int], where: str) -> np.ndarray:
-    """An image in gymnasium's order, at any size, as uint8 of `shape`.
+    """An image in gymnasium's order, at any size, in `shape`. It is uint8, or float32 if its
+    range is not known yet, as for floats and uint16.
 
     Each new pixel is the mean of the area that it covers, so a thin rod fades but stays in place.
     """
@@ -32,9 +33,20 @@ def as_pixels(image: Any, shape: Sequence[int], where: str) -> np.ndarray:
             "single frames, not stacks."
         )
     channels, height, width = shape
-    picture = Image.fromarray(_as_bytes(values, where)).convert("L" if channels == 1 else "RGB")
-    resized = np.asarray(picture.resize((width, height), Image.Resampling.BOX))
-    return resized.reshape(height, width, channels).transpose(2, 0, 1)
+
+    def resized(picture: Image.Image) -> np.ndarray:
+        return np.asarray(picture.resize((width, height), Image.Resampling.BOX))
+
+    if values.dtype.kind != "f" and values.dtype.name != "uint16":
+        if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
+            raise InputError(f"{where} has whole numbers outside 0 to 255. Give uint16 or floats.")
+        values = (255 * values if values.dtype == bool else values).astype(np.uint8, copy=False)
+        picture = Image.fromarray(values).convert("L" if channels == 1 else "RGB")
+        return resized(picture).reshape(height, width, channels).transpose(2, 0, 1)
+    values = values.astype(np.float32)
+    values = values[..., :3] @ _LUMA if values.ndim == 3 and channels == 1 else values
+    planes = np.atleast_3d(values).transpose(2, 0, 1)[:3]
+    return np.broadcast_to(_finite([resized(Image.fromarray(p)) for p in planes], where), shape)
 
 
 def as_vectors(values: Any, where: str) -> np.ndarray:
@@ -47,23 +59,10 @@ def as_vectors(values: Any, where: str) -> np.ndarray:
             f"{where} must hold numbers of one shape. Use gymnasium.spaces.flatten on each "
             "observation."
         ) from None
-    if not np.isfinite(vectors).all():
-        raise InputError(f"{where} has an observation that is NaN or infinite. Mend or remove it.")
-    return vectors
+    return _finite(vectors, where)
 
 
-def _as_bytes(values: np.ndarray, where: str) -> np.ndarray:
-    if values.dtype == np.uint8:
-        return values
-    if not 0 <= values.min() <= values.max() <= 255:
-        raise InputError(
-            f"{where} has pixels from {values.min():.4g} to {values.max():.4g}. "
-            "Give them from 0 to 255, or as floats from 0 to 1."
-        )
-    is_fraction = values.dtype.kind in "bf" and values.max() < _LARGEST_FRACTION
-    if is_fraction and values.max() > 1.001:
-        raise InputError(
-            f"{where} has floats up to {values.max():.4g}, which as bytes would be black. "
-            "Clip them to 1, or give uint8 from 0 to 255."
-        )
-    return (values * (255.0 if is_fraction else 1.0)).round().astype(np.uint8)
+def _finite(values: Any, where: str) -> Any:
+    if not np.isfinite(values).all():
+        raise InputError(f"{where} has values that are missing, NaN or infinite. Mend or cut them.")
+    return values

@@ -10,7 +10,7 @@ import torch
 from lightning_atlas import load_run
 from lightning_atlas.cli import main
 from lightning_atlas.data import TrajectoryDataModule
-from lightning_atlas.data.episodes.frames import CachedFrames
+from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.data.episodes.rollout import Rollout
 from lightning_atlas.data.trajectories.played import notes_of
 from lightning_atlas.errors import AtlasWarning
@@ -39,7 +39,7 @@ def test_stored_probes_and_their_controls_score_other_data_as_they_did(tmp_path,
 
 
 def test_stored_frames_of_an_environment_agree_with_their_labels():
-    frames = CachedFrames([Rollout(SAMPLES / "pendulum.rollout", {})], (3,), np.float32)
+    frames = Frames([Rollout(SAMPLES / "pendulum.rollout", {})], (3,), np.float32)
     (notes,) = notes_of(frames)
     state = [notes[f"state/{name}"] for name in ("cos_angle", "sin_angle", "velocity")]
     np.testing.assert_allclose(frames.read(np.arange(12)).T, state, atol=1e-6)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from lightning import LightningModule
 
-from lightning_atlas.data.episodes.frames import CachedFrames
+from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.errors import AtlasWarning
 from lightning_atlas.gpu import FastPath, fast_path, resident
 from tests.gpu.small_data import KINDS, small_data
@@ -63,8 +63,8 @@ def test_the_batches_are_the_streamed_ones(kind, batches, tmp_path, atari_cache,
 
 
 def test_frames_are_decoded_once_and_let_go_afterwards(batches, atari_cache, monkeypatch):
-    data, decoded, read = small_data("atari", None, atari_cache), [], CachedFrames.read
-    monkeypatch.setattr(CachedFrames, "read", lambda s, i: decoded.append(len(i)) or read(s, i))
+    data, decoded, read = small_data("atari", None, atari_cache), [], Frames.read
+    monkeypatch.setattr(Frames, "read", lambda s, i: decoded.append(len(i)) or read(s, i))
     tables, take_rows = weakref.WeakSet(), resident.take_rows
     monkeypatch.setattr(
         resident, "take_rows", lambda t, i: tables.add(t.untyped_storage()) or take_rows(t, i)

@@ -2,48 +2,38 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from numbers import Integral
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import numpy as np
-import torch
+import pandas as pd
 from torch import Tensor
 
 from lightning_atlas.contracts import Benchmark, Split, Variable
+from lightning_atlas.data.atari import protocol
 from lightning_atlas.data.atari.annotations import categories_by_variable, game_annotations
-from lightning_atlas.data.atari.collection import (
-    MIN_EPISODE_FRAMES,
-    AtariFrames,
-    Purpose,
-    collection_of,
-)
-from lightning_atlas.data.atari.emulator import Emulator
+from lightning_atlas.data.atari.emulator import SCREEN_WIDTH, Emulator
 from lightning_atlas.data.atari.episode_lists import EpisodeList, read_lists
 from lightning_atlas.data.atari.games import plain_name
-from lightning_atlas.data.atari.probe_splits import ProbeSplits, drop_low_entropy
-from lightning_atlas.data.atari.published import atari_benchmark, published_f1
+from lightning_atlas.data.atari.protocol import MIN_EPISODE_FRAMES, EpisodeSet
+from lightning_atlas.data.atari.published import atari_benchmark
 from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.episodes import splits
-from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS, Collection, private_cache
-from lightning_atlas.data.episodes.frames import Frames
-from lightning_atlas.data.episodes.inventory import EpisodeInventory, Splits
-from lightning_atlas.data.episodes.raw import raw_frames
-from lightning_atlas.data.history.inventory import fingerprint
-from lightning_atlas.data.sampling import Batches, Pairs
-from lightning_atlas.data.shape_and_size import Outline
-from lightning_atlas.errors import InputError, require_at_least, require_choice
-from lightning_atlas.gpu.resident import Reader
-from lightning_atlas.limits import require_disk, require_memory
+from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS, Collection, require_room
+from lightning_atlas.data.episodes.frames import Frames, played_keys
+from lightning_atlas.data.episodes.module import EpisodeDataModule, require_counts
+from lightning_atlas.data.labels import Labels
+from lightning_atlas.data.sampling import Pairs
+from lightning_atlas.data.source import Lengths, Source, Starts
+from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
+from lightning_atlas.errors import InputError
 from lightning_atlas.playing.user_code import checked_policy
 from lightning_atlas.storage import data_folder
 
 _STEPS_FOR_ANY_GAME = 4_000
-_INDEX_BYTES_PER_STEP = 40
 
 
-class AtariARIDataModule(PairDataModule):
+class AtariARIDataModule(EpisodeDataModule):
     """Consecutive Atari frames, and frames labelled by the console's RAM.
 
     This is the benchmark of "Unsupervised State Representation Learning in Atari" (Anand et al.,
@@ -60,15 +50,12 @@ class AtariARIDataModule(PairDataModule):
         annotations: Your own table of variables: a CSV file with the columns variable, address
             and perhaps game and categories, or a mapping from variable to RAM address.
         num_workers: Processes that play while frames are collected. None is one for each core,
-            and 0 plays in this process. The frames do not depend on it.
+            up to 8, and 0 plays in this process. The frames do not depend on it.
         policy: A function, or its import path, from a uint8 `[210, 160]` frame to the number of
             an action in the game's minimal set. None plays at random.
         cache_name: Keeps the policy's frames in the cache under this name, so change it whenever
             the policy changes. None plays them afresh in every run.
     """
-
-    symmetric_pairs = False
-    _inventory: EpisodeInventory
 
     def __init__(
         self,
@@ -83,15 +70,20 @@ class AtariARIDataModule(PairDataModule):
         policy: str | Callable[..., Any] | None = None,
         cache_name: str | None = None,
     ) -> None:
-        super().__init__(batch_size, seed)
+        super().__init__(None, SplitRule("episode"), None, None, batch_size, seed)
         self.game, self._annotations = game_annotations(game, annotations)
-        self.data_dir = data_folder(data_dir)
-        self.pretrain_steps = _checked_steps("pretrain", pretrain_steps)
-        self.probe_steps = _checked_steps("probe", probe_steps)
-        self.num_workers = num_workers
-        require_at_least(0, num_workers=num_workers or 0)
-        self._was_given_episodes = False
+        self.data_dir, self.num_workers = data_folder(data_dir), num_workers
+        self.pretrain_steps, self.probe_steps = pretrain_steps, probe_steps
         self.policy, self.cache_name = checked_policy(policy), cache_name
+        self._steps = {"probe": probe_steps, "pretrain": pretrain_steps}
+        """What is played, by purpose. Empty if the episodes were given."""
+        self._sets: dict[str, EpisodeSet] = {}
+        """The source holds those that were needed so far, the probe's first."""
+        require_counts(0, pretrain_steps=pretrain_steps, probe_steps=probe_steps)
+        require_counts(0, num_workers=num_workers or 0)
+        for purpose, steps in self._steps.items():
+            if steps < NUM_ROLLOUTS * MIN_EPISODE_FRAMES:
+                raise _too_few(purpose, steps, "is too few for an episode in every emulator", steps)
 
     @classmethod
     def from_episodes(
@@ -113,189 +105,157 @@ class AtariARIDataModule(PairDataModule):
                 `episodes` or `train_episodes, val_episodes`.
             pretrain: `(episodes,)` or `(train_episodes, val_episodes)` to pretrain on. None
                 pretrains on the training and validation episodes of `lists`.
-            game: The name to report, beside the published scores if it has any.
+            game: The name to report.
             batch_size: Pairs in a batch, for each process.
             seed: Decides every batch. None follows `seed_everything`.
             annotations: A table that gives the variables' categories. None is the benchmark's.
         """
         data = cls(batch_size=batch_size, seed=seed)
-        data.game = plain_name(game or "unknown")
-        data._was_given_episodes = True
+        data.game, data._steps = plain_name(game or "unknown"), {}
         categories = categories_by_variable(annotations, data.game)
-        data._pretraining = given = read_lists(lists, categories)
-        data._probe = given if isinstance(given, ProbeSplits) else None
+        given = read_lists(lists, categories)
+        data._sets = {"probe" if given.labels else "pretrain": given}
         if pretrain is not None:
-            data._pretraining = read_lists(pretrain, categories)
-            if data._pretraining.frames.shape != (shape := given.frames.shape):
+            data._sets["pretrain"] = read_lists(pretrain, categories)
+            if data._sets["pretrain"].frames.shape != (shape := given.frames.shape):
                 raise InputError(f"pretrain must hold frames of shape {shape}, like the others.")
+        if given.labels:
+            data.labelled_rows("test")  # Refuses a test split of nothing but duplicates.
         return data
-
-    def outline(self) -> Outline:
-        if self._was_given_episodes:
-            items = len(self._pretraining.anchors["train"])
-            labelled = len(self._probe.indices["train"]) if self._probe else 0
-        else:
-            self._require_room()
-            items, labelled = self.pretrain_steps, self.probe_steps * 7 // 10
-        return Outline(self._frame_shape, torch.uint8, items, labelled, random_views=False)
 
     def prepare_data(self) -> None:
         """Collect what the cache lacks, and check that it is enough for every split."""
-        if not self._was_given_episodes:
-            self._require_room()
-        _ = self._probe, self._pretraining
+        if self._steps:
+            require_room(*map(self._collection, self._steps))
+        self._collect(*self._steps)
+
+    def setup(self, stage: str | None = None) -> None:
+        self._collect(*self._steps)
+        super().setup(stage)
+
+    def open_episodes(self) -> Source:
+        if not self._sets:
+            self._collect("probe")
+        sets = {name: self._sets[name] for name in ("probe", "pretrain") if name in self._sets}
+        rollouts = [rollout for own in sets.values() for rollout in own.frames.rollouts]
+        frames = Frames(rollouts, next(iter(sets.values())).frames.shape, np.uint8)
+        units = pd.DataFrame(
+            [
+                (f"{purpose} episode {number}", purpose, key, str(split))
+                for purpose, own in sets.items()
+                for number, (key, split) in enumerate(zip(own.keys, own.splits, strict=True))
+            ],
+            columns=["name", "purpose", "key", "split"],
+        ).assign(length=frames.episode_lengths)
+        hashes = None if self._steps else frames.row_hashes()  # Two plays often start alike.
+        return Source(self.game, units, frames.read, row_hashes=hashes)
+
+    @property
+    def lengths(self) -> Lengths:
+        return Lengths(lag=1)
+
+    @cached_property
+    def preparation(self) -> dict[str, Any]:
+        """The frames' shape, so that raw screens can be resized without collecting any."""
+        if self.trained:
+            return self.trained
+        if self._sets:
+            return {"frame_shape": list(next(iter(self._sets.values())).frames.shape)}
+        return {"frame_shape": [1, *Emulator(self.game, np.random.default_rng(0)).frame().shape]}
+
+    def plan_splits(self) -> Plan:
+        return Plan("episode", self.source.blocks().assign(split=self.source.units["split"]))
 
     def pair_source(self, split: Split) -> Pairs:
         """The benchmark has no test split for pretraining, so test pairs are the probe's."""
-        require_choice("split", split, get_args(Split))
-        source = self._labelled() if split == "test" else self._kept(self._pretraining)
-        pairs = partial(source.pairs, self._reader(source.frames), split)
-        return Pairs(len(source.anchors[split]), pairs, random_views=False)
+        if split != "test":
+            self._collect("pretrain")
+        is_pretraining = split != "test" and "pretrain" in self._sets
+        return self.pairs_of(self._blocks_for("pretrain" if is_pretraining else "probe", split))
 
-    def label_variables(self) -> Sequence[Variable]:
+    def read_labels(self) -> Labels:
         """The annotated variables whose entropy is at least 0.6 nats."""
-        return [] if self._probe is None else list(self._probe.variables)
+        self._collect("probe")
+        labels = self._sets["probe"].labels if "probe" in self._sets else None
+        return labels or Labels([], np.empty((0, 0)))
+
+    def labelled_rows(self, split: Split) -> np.ndarray:
+        """The test split keeps only the frames that the probe's other splits do not hold."""
+        rows = Starts(self._blocks_for("probe", split))[:]
+        if split == "test":
+            hashes = self._sets["probe"].frames.row_hashes()
+            rows = rows[~np.isin(hashes[rows], np.delete(hashes, rows))]
+        if not len(rows):
+            cure = "Raise probe_steps." if self._steps else "Give more episodes."
+            raise InputError(f"Every {split} frame of {self.game} is in an earlier split. {cure}")
+        return rows
 
     def labels(self, split: Split) -> Tensor:
         """int64 `[frames, variables]`: the labels of `labelled_batches`, without the frames."""
-        require_choice("split", split, get_args(Split))
-        return self._labelled().labels(split)
+        rows = self.labelled_rows(split)
+        return self.label_table.of_rows(rows)
 
-    def label_episodes(self, split: Split) -> list[int]:
-        """The episode of each frame of `labelled_batches`."""
-        require_choice("split", split, get_args(Split))
-        probe = self._labelled()
-        return probe.episodes_of(probe.indices[split])
-
-    def labelled_batches(self, split: Split) -> Batches[tuple[Tensor, Tensor]]:
-        """`(frames, labels)` for one of the probe's splits, in the order in which it was played."""
-        require_choice("split", split, get_args(Split))
-        probe = self._labelled()
-        make = partial(probe.batch, self._reader(probe.frames), split)
-        return Batches(len(probe.indices[split]), self.measuring_batch_size, make)
-
-    def raw_batches(self, raw: Any) -> Batches[Tensor]:
-        """For screens `[frames, height, width]`, grey or with their colours last, at any size."""
-        if getattr(raw, "shape", ())[1:] == self._frame_shape:  # As this module's batches are.
-            raw = np.moveaxis(np.asarray(raw), 1, -1)
-        frames = torch.from_numpy(raw_frames(raw, self._frame_shape))
-        return Batches(len(frames), self.measuring_batch_size, lambda i, j: frames[i:j])
+    def prediction_batches(self) -> Any:
+        """The test split's frames."""
+        return PairDataModule.prediction_batches(self)
 
     def budget(self) -> dict[str, Any]:
-        collected = not self._was_given_episodes
-        budget = super().budget() | {
-            "game": self.game,
-            "pretrain_steps": self.pretrain_steps if collected else None,
-            "probe_steps": self.probe_steps if collected else None,
-            "pretrain_frames": int(self._pretraining.frames.episode_lengths.sum()),
-            "published_f1": published_f1(self.game) if self.policy is None else None,
-        }
-        if not collected:  # Collected frames differ between the seeds of one experiment.
-            budget["fingerprint"] = fingerprint(self._inventory.keys)
-        if self._probe is not None:
-            budget["probe_frames"] = int(self._probe.frames.episode_lengths.sum())
-            indices = self._labelled().indices
-            budget |= {f"probe_{split}_frames": len(own) for split, own in indices.items()}
+        self._collect(*self._steps)
+        budget = super().budget() | {"game": self.game}
+        if self._steps:  # Played frames differ between the seeds of one experiment.
+            del budget["fingerprint"]
+        budget |= {f"{name}_steps": self._steps.get(name) for name in ("pretrain", "probe")}
+        budget |= {f"{name}_frames": len(s.frames.fingerprints) for name, s in self._sets.items()}
+        if "probe" in self._sets:
+            budget |= {f"probe_{split}_frames": len(self.labelled_rows(split)) for split in SPLITS}
         return budget
 
     def benchmark(self) -> Benchmark:
-        return atari_benchmark(self.game, is_comparable=self.policy is None)
+        """It has published scores only if the frames are played here, at random, as theirs were."""
+        return atari_benchmark(self.game, is_comparable=bool(self._steps) and self.policy is None)
 
-    def take_inventory(self) -> EpisodeInventory:
-        parts = {"pretraining": self._pretraining}
-        if self._probe is self._pretraining:
-            parts = {"given": self._pretraining}
-        elif self._probe is not None:
-            parts["probe"] = self._probe
-        play = {} if self._was_given_episodes else {"game": self.game, "seed": self.seed}
-        if self.policy is not None:  # Not its name: the same policy may come under another.
-            play["policy"] = "own"
-        steps = {"probe_steps": self.probe_steps}
-        if self._trainer_fn() != "test":  # The test reads no pretraining frames.
-            steps["pretrain_steps"] = self.pretrain_steps
-        return EpisodeInventory(parts, play, steps)
-
-    def _kept(self, planned: Splits) -> Splits:
-        places = self.kept_places()
-        return planned if places is None else self._inventory.kept(planned, places)
-
-    @cached_property
-    def _frame_shape(self) -> tuple[int, ...]:
-        if self._was_given_episodes:
-            return self._pretraining.frames.shape
-        return 1, *Emulator(self.game, np.random.default_rng(0)).frame().shape
-
-    @cached_property
-    def _pretraining(self) -> splits.PairSplits:
-        frames = self._collect("pretrain", self.pretrain_steps, min_episodes=2)
-        return splits.PairSplits(frames, splits.split_for_pretraining(len(frames.episode_lengths)))
-
-    @cached_property
-    def _probe(self) -> ProbeSplits | None:
-        frames = self._collect("probe", self.probe_steps, min_episodes=3)
-        variables, labels = drop_low_entropy(
-            [Variable(row.variable, row.categories) for row in self._annotations],
-            frames.ram([row.address for row in self._annotations]),
-        )
-        episodes = splits.split_for_probing(len(frames.episode_lengths))
-        probe = ProbeSplits(frames, episodes, variables, labels)
-        if not len(probe.indices["test"]):
-            raise InputError(
-                f"With probe_steps={self.probe_steps}, every test frame of {self.game} also occurs "
-                f"in an earlier split. {_ask_for('probe', 4 * self.probe_steps)}"
-            )
-        return probe
-
-    def _reader(self, frames: Frames) -> Reader:
-        return self.resident(frames, "frames", int(frames.episode_lengths.sum()), frames.read)
-
-    def _labelled(self) -> ProbeSplits:
-        if self._probe is None:
+    def _blocks_for(self, purpose: str, split: Split) -> pd.DataFrame:
+        self._collect(purpose)
+        if purpose not in self._sets:
             raise InputError(
                 "These episodes came without labels, so they have no probe or test split. "
                 "Give from_episodes the labels too."
             )
-        return self._kept(self._probe)
+        blocks = self.blocks(split)
+        return blocks[self.source.units["purpose"].to_numpy()[blocks["unit"]] == purpose]
 
-    def _require_room(self) -> None:
-        """For both purposes, before the first is played."""
-        steps: dict[Purpose, int] = {"pretrain": self.pretrain_steps, "probe": self.probe_steps}
-        job = f"Collecting pretrain_steps={self.pretrain_steps} and probe_steps={self.probe_steps}"
-        size = sum(
-            self._collection(self.data_dir, *item).bytes_to_collect() for item in steps.items()
-        )
-        require_disk(size, self.data_dir, job, "Ask for fewer steps, or choose another data_dir.")
-        require_memory(_INDEX_BYTES_PER_STEP * sum(steps.values()), job, "Ask for fewer steps.")
+    def _collection(self, purpose: str) -> Collection:
+        settings = self.game, purpose, self.seed, self._steps[purpose], self.policy, self.cache_name
+        return protocol.collection_of(self.data_dir, *settings)
 
-    def _collection(self, root: Path, purpose: Purpose, steps: int) -> Collection:
-        policy = self.policy, self.cache_name
-        return collection_of(root, self.game, purpose, self.seed, steps, *policy)
+    def _collect(self, *purposes: str) -> None:
+        for purpose in purposes:
+            if purpose in self._steps and purpose not in self._sets:
+                self._sets[purpose] = self._play(purpose)
+                self._forget()
 
-    def _collect(self, purpose: Purpose, steps: int, min_episodes: int) -> AtariFrames:
-        root = self.data_dir if self.policy is None or self.cache_name else private_cache(self)
-        rollouts = self._collection(root, purpose, steps).rollouts(self.num_workers)
-        found = sum(len(rollout.episode_lengths) for rollout in rollouts)
-        if found < min_episodes:
-            enough = 2 * steps * min_episodes / max(found, 1)  # Twice the estimate, to be safe.
-            raise InputError(
-                f"{purpose}_steps={steps} gives {found} episode(s) of {self.game} with at least "
-                f"{MIN_EPISODE_FRAMES} frames, and the splits need {min_episodes}. "
-                f"{_ask_for(purpose, enough)}"
+    def _play(self, purpose: str) -> EpisodeSet:
+        rollouts = self._collection(purpose).rollouts(self.num_workers)
+        play = {"game": self.game, "seed": self.seed} | ({"policy": "own"} if self.policy else {})
+        is_probed, steps, labels = purpose == "probe", self._steps[purpose], None
+        keys = played_keys(rollouts, play, "probe" if is_probed else "pretraining")
+        if len(keys) < (needed := 3 if is_probed else 2):
+            cause = f"gives {len(keys)} episode(s) of {self.game}, and the splits need {needed}"
+            raise _too_few(purpose, steps, cause, 2 * steps * needed / max(len(keys), 1))
+        if is_probed:
+            addresses = [row.address for row in self._annotations]
+            ram = np.concatenate(
+                [r.records["notes"][:, addresses] for r in rollouts if r.records.size]
             )
-        return AtariFrames(rollouts)
+            variables = [Variable(row.variable, row.categories) for row in self._annotations]
+            labels = protocol.drop_low_entropy(Labels(variables, ram))
+        frames = Frames(rollouts, (1, -1, SCREEN_WIDTH), np.uint8)
+        return EpisodeSet(frames, keys, protocol.ordered_splits(len(keys), is_probed), labels)
 
 
-def _checked_steps(purpose: Purpose, steps: int) -> int:
-    if not isinstance(steps, Integral) or isinstance(steps, bool):
-        raise InputError(f"{purpose}_steps must be a whole number, but it is {steps!r}.")
-    if steps < NUM_ROLLOUTS * MIN_EPISODE_FRAMES:
-        raise InputError(
-            f"{purpose}_steps={steps} is too few for {NUM_ROLLOUTS} emulators to play episodes of "
-            f"{MIN_EPISODE_FRAMES} frames. {_ask_for(purpose, steps)}"
-        )
-    return int(steps)
-
-
-def _ask_for(purpose: Purpose, steps: float) -> str:
-    rounded = max(1000 * math.ceil(steps / 1000), _STEPS_FOR_ANY_GAME)
-    return f"Ask for {purpose}_steps={rounded} or more."
+def _too_few(purpose: str, steps: int, cause: str, enough: float) -> InputError:
+    advice = max(1000 * math.ceil(enough / 1000), _STEPS_FOR_ANY_GAME)
+    return InputError(
+        f"{purpose}_steps={steps} {cause}. An episode counts from {MIN_EPISODE_FRAMES} frames. "
+        f"Ask for {purpose}_steps={advice} or more."
+    )

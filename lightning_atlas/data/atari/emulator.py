@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_atlas.playing.steps import FramePacker, Step, serve
+from lightning_atlas.playing.steps import Step, packed, serve
 from lightning_atlas.playing.user_code import UserCode, action_number, start_episode
 
 SCREEN_WIDTH = 160
@@ -115,11 +115,8 @@ def play(
     game: str, key: Sequence[int], steps: int, policy: UserCode | None = None
 ) -> Iterator[Step]:
     """The first `steps` frames of the rollout that `key` decides."""
-    pack = FramePacker()
     frames = played_frames(game, key, policy.for_rollout(key) if policy else None)
-    for episode, frame, ram in islice(frames, steps):
-        fingerprint, packed_frame = pack(frame)
-        yield Step(episode, fingerprint, ram.tobytes(), packed_frame)
+    return packed((episode, frame, ram.tobytes()) for episode, frame, ram in islice(frames, steps))
 
 
 if __name__ == "__main__":

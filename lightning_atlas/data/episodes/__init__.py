@@ -1,1 +1,1 @@
-"""What Atari and other trajectories share: the frame cache, its splits and its inventory."""
+"""What Atari and other trajectories share: the frame cache, and how frames become inputs."""

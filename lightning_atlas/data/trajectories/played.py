@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_atlas.data.episodes.collection import Collection, Job, folder_name, shares_of
-from lightning_atlas.data.episodes.frames import CachedFrames
+from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.data.trajectories.labels import Notes, flattened
 from lightning_atlas.errors import InputError
 from lightning_atlas.playing import environment
@@ -83,20 +83,21 @@ class Environment:
             )
             for index, share in enumerate(shares_of(steps))
         ]
+        folder = root / "trajectories" / name / f"seed{seed}-steps{steps}"
         return Collection(
-            root / "trajectories" / name / f"seed{seed}-steps{steps}",
+            folder if cache_name or (policy is None and self.identity) else None,
             jobs,
             environment,
-            title=self.name,
-            size_setting=f"steps={steps}",
+            title=f"{self.name} (steps={steps})",
             bytes_per_step=prod(self.frame_shape) * (1 if self.image_shape else 4) + _NOTES_BYTES,
             versions={"gymnasium": version("gymnasium")},
         )
 
 
-def notes_of(frames: CachedFrames) -> Iterator[Notes]:
+def notes_of(frames: Frames) -> Iterator[Notes]:
     """What was noted in each episode: for each name, a value or None at every frame."""
-    rows = (dict(flattened(json.loads(row.tobytes()))) for part in frames.notes() for row in part)
+    texts = (row.tobytes() for rollout in frames.rollouts for row in rollout.records["notes"])
+    rows = (dict(flattened(json.loads(text))) for text in texts)
     for length in frames.episode_lengths:
         episode = [next(rows) for _ in range(length)]
         names = dict.fromkeys(name for row in episode for name in row)
@@ -138,4 +139,6 @@ def _identity(made: Any, options: Mapping[str, Any]) -> str | None:
         digests = [sha256(Path(file).read_bytes()).hexdigest() for file in files]
     except (TypeError, ValueError, OSError):
         return None
+    if environment.observes_images(made) and made.observation_space.dtype != "uint8":
+        digests.append(str(made.observation_space))  # Its bounds decide what is black and white.
     return json.dumps([spec, digests, version("gymnasium")])

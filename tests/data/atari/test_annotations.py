@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_atlas.data.atari.annotations import game_annotations, read_table, shipped_table
+from lightning_atlas.data.atari.annotations import game_annotations, read_annotations, shipped_table
 from lightning_atlas.data.atari.emulator import rom_names
 from lightning_atlas.data.atari.published import published_f1
 from lightning_atlas.errors import InputError
@@ -87,20 +87,20 @@ def test_mappings_take_the_benchmarks_categories_unless_they_give_their_own():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "no header row"),
-        (b"variable,address\n", "lists no variable"),
+        (b"", "empty"),
+        (b"variable,address\n", "no rows"),
         (b"variable,address\nx,128\n", r"line 2 gives 'x' the address '128'.*0 to 127"),
         (b"variable,address\nx,1.5\n", "address '1.5'"),
-        (b"variable,address\nx\n", "address ''"),
+        (b"variable,address\nx,\ny,1\n", "address ''"),
         (b"variable,address\n,1\n", "line 2 names no variable"),
         (b"variable,address\nx,1\nx,2\n", "line 3 repeats 'x'"),
-        (b"variable,address,address\nx,1,2\n", "two columns"),
-        (b"variable,address,categories\nx,1,agent,misc\n", "more cells"),
-        (b'variable,address\n"x,1\n', "not CSV"),
+        (b"variable,address,address\nx,1,2\n", "no name twice"),
+        (b"variable,address,categories\nx,1,agent,misc\n", "has 4 cell"),
+        (b'variable,address\n"x,1\n', "stray quote"),
         (b"game,variable,address\nBoxing,x,1\n", "'Pong' is not in"),
         (b"game,variable,address\nPong,x,1\n,y,2\n", "line 3 names no game"),
         (b"game,variable,address\nPong,x,1\nPnog,y,2\n", "'pnog'.*Did you mean 'pong'"),
-        ("variable,address\nvitesse_é,1\n".encode("cp1252"), "CSV UTF-8"),
+        (b"name,byte\nx,1\n", "needs a header row"),
     ],
 )
 def test_bad_tables_are_refused_by_name(tmp_path, content, message):
@@ -115,4 +115,6 @@ def test_a_mangled_table_is_read_or_refused(tmp_path_factory, position, cut, noi
     path = tmp_path_factory.getbasetemp() / "mangled.csv"
     path.write_bytes(CLEAN[:position].encode() + noise + CLEAN[position + cut :].encode())
     with suppress(InputError):
-        assert all(0 <= row.address < 128 for rows in read_table(path).values() for row in rows)
+        assert all(
+            0 <= row.address < 128 for rows in read_annotations(path).values() for row in rows
+        )

@@ -2,6 +2,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -14,16 +15,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_atlas.data.atari import emulator
-from lightning_atlas.data.atari.collection import MIN_EPISODE_FRAMES, AtariFrames, collection_of
+from lightning_atlas.data.atari.protocol import MIN_EPISODE_FRAMES, collection_of
+from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.data.episodes.rollout import DamagedRollout, Rollout, write_rollout
-from lightning_atlas.errors import AtlasError, AtlasWarning, InputError, StorageError
-from lightning_atlas.playing.steps import receive_step
+from lightning_atlas.errors import AtlasError, InputError, StorageError
+from lightning_atlas.playing.steps import packed
+from lightning_atlas.playing.user_code import UserCode
+from lightning_atlas.storage import _host, exclusive
 
 SAMPLE = Path(__file__).with_name("format1.rollout")
 
 
 def collect(root, num_workers=0):
     return collection_of(root, "boxing", "probe", 3, 560).rollouts(num_workers)
+
+
+def screens(rollouts):
+    return Frames(rollouts, (1, -1, 160), np.uint8)
+
+
+def ram_of(frames):
+    return np.concatenate([r.records["notes"] for r in frames.rollouts if r.records.size])
 
 
 def files(root):
@@ -37,30 +49,29 @@ def drawn_frame(position):
 
 
 def drawn_steps(*episode_lengths):
-    pack = emulator.FramePacker()
-    episodes = np.repeat(range(len(episode_lengths)), episode_lengths)
-    for position, episode in enumerate(episodes.tolist()):
-        fingerprint, packed_frame = pack(drawn_frame(position))
-        ram = bytes((position + address) % 256 for address in range(128))
-        yield emulator.Step(episode, fingerprint, ram, packed_frame)
+    episodes = np.repeat(range(len(episode_lengths)), episode_lengths).tolist()
+    return packed(
+        (episode, drawn_frame(step), bytes((step + address) % 256 for address in range(128)))
+        for step, episode in enumerate(episodes)
+    )
 
 
 def test_the_stored_sample_of_format_1_still_reads():
     """It holds `drawn_steps(65)`."""
-    frames = AtariFrames([Rollout(SAMPLE, {"game": "pong"})])
+    frames = screens([Rollout(SAMPLE, {"game": "pong"})])
     assert frames.episode_lengths.tolist() == [65]
     assert np.array_equal(frames.read(np.arange(65))[:, 0], [drawn_frame(i) for i in range(65)])
-    assert frames.ram([0, 127]).tolist() == [[i, i + 127] for i in range(65)]
-    assert frames.fingerprints().tobytes() == b"".join(s.fingerprint for s in drawn_steps(65))
+    assert ram_of(frames)[:, [0, 127]].tolist() == [[i, i + 127] for i in range(65)]
+    assert frames.fingerprints.tobytes() == b"".join(s.fingerprint for s in drawn_steps(65))
 
 
 def test_episodes_of_64_frames_or_fewer_are_dropped(tmp_path):
     write_rollout(tmp_path / "some", {}, drawn_steps(3, 65, 64, 66, 9), MIN_EPISODE_FRAMES)
     write_rollout(tmp_path / "none", {}, drawn_steps(64), MIN_EPISODE_FRAMES)
-    frames = AtariFrames([Rollout(tmp_path / name, {}) for name in ("none", "some", "none")])
+    frames = screens([Rollout(tmp_path / name, {}) for name in ("none", "some", "none")])
     kept = [*range(3, 68), *range(132, 198)]
     assert frames.episode_lengths.tolist() == [65, 66]
-    assert frames.ram([0])[:, 0].tolist() == kept
+    assert ram_of(frames)[:, 0].tolist() == kept
     order = np.random.default_rng(0).permutation(len(kept))
     assert np.array_equal(frames.read(order)[:, 0], [drawn_frame(kept[i]) for i in order])
 
@@ -77,30 +88,29 @@ def test_any_flipped_bit_or_cut_is_found(tmp_path_factory, position, bit, cut):
 
 def test_the_cache_is_lossless_and_small(boxing):
     rollouts = collect(boxing.data_dir)
-    frames = AtariFrames(rollouts[5:6])
+    frames = screens(rollouts[5:6])
     _, played, ram = zip(*islice(emulator.played_frames("boxing", [1, 5, 3]), 70), strict=True)
     assert np.array_equal(frames.read(np.arange(70))[:, 0], played)
-    assert np.array_equal(frames.ram(range(128)), ram)
-    assert sum(rollout.path.stat().st_size for rollout in rollouts) < 560 * 210 * 160 / 10
+    assert np.array_equal(ram_of(frames), ram)
+    assert sum(rollout.store.stat().st_size for rollout in rollouts) < 560 * 210 * 160 / 10
 
 
-def test_only_damaged_or_missing_rollouts_are_played_again(boxing_cache):
+def test_only_damaged_or_missing_rollouts_are_played_again(boxing_cache, capsys):
     paths = files(boxing_cache)
     contents = [path.read_bytes() for path in paths]
     paths[0].write_bytes(contents[0][:-1])
     paths[1].write_bytes(contents[7])  # Whole, but another emulator's.
-    paths[2].rename(paths[2].with_name(".emulator2.0a1b2c3d.partial.rollout"))
+    paths[2].rename(paths[2].with_name(f".emulator2.{_host()}-{2**30}-0a1b2c3d.partial.rollout"))
     untouched = [path.stat().st_ino for path in paths[3:]]
-    with pytest.warns(AtlasWarning, match="damaged") as caught:
-        collect(boxing_cache, num_workers=0)  # Workers made the originals.
-    assert len(caught) == 2
+    collect(boxing_cache, num_workers=0)  # Workers made the originals.
+    assert capsys.readouterr().out.count("is damaged") == 2
     assert sorted(paths[0].parent.iterdir()) == paths
     assert [path.read_bytes() for path in paths] == contents
     assert [path.stat().st_ino for path in paths[3:]] == untouched
 
 
 def test_damage_during_a_run_is_never_read_as_a_frame(boxing_cache):
-    frames = AtariFrames(collect(boxing_cache))
+    frames = screens(collect(boxing_cache))
     with files(boxing_cache)[0].open("r+b") as file:
         file.seek(1000)
         file.write(b"damage")
@@ -147,22 +157,38 @@ def test_a_failing_worker_is_an_error_with_its_last_words(tmp_path):
 
 
 def test_a_job_that_cannot_fit_on_disk_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"probe_steps=10+ needs about [\d,.]+ GB"):
+    with pytest.raises(InputError, match=r"probe_steps=10+\) needs about [\d,.]+ GB"):
         collection_of(tmp_path, "pong", "probe", 0, 10**13).rollouts(1)
 
 
-@pytest.mark.parametrize("busy", [False, True])
-def test_a_worker_ends_when_its_parents_pipes_close(busy):
-    """The system closes them when the parent is killed."""
+def test_a_run_says_that_it_waits_for_another(tmp_path, capsys):
+    folder, said = tmp_path / "frames", ""
+
+    def wait():
+        with exclusive(folder):
+            return True
+
+    with ThreadPoolExecutor(1) as other:
+        with exclusive(folder):
+            waiting, deadline = other.submit(wait), time.monotonic() + 30
+            while not (said := capsys.readouterr().err) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        assert waiting.result()
+    assert f"Waiting for another run that is making {folder}" in said
+
+
+def test_a_worker_whose_policy_hangs_ends_with_its_parents_pipe(tmp_path):
+    """The system closes that when the parent is killed."""
+    playing = tmp_path / "playing"
+    policy = UserCode("policy", lambda _: playing.touch() or time.sleep(300))
     command = [sys.executable, "-P", emulator.__file__]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, **pipes) as worker:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as worker:
         try:
-            if busy:
-                os.write(worker.stdin.fileno(), pickle.dumps(["boxing", [0], 10**9]))
-                receive_step(worker.stdout)
+            os.write(worker.stdin.fileno(), pickle.dumps([("boxing", [0], 100, policy)]))
+            while not playing.exists():
+                assert worker.poll() is None
+                time.sleep(0.05)
             worker.stdin.close()
-            worker.stdout.close()
-            assert (worker.wait(timeout=120) != 0) == busy
+            assert worker.wait(timeout=30) == 1
         finally:
             worker.kill()

@@ -10,10 +10,10 @@ from lightning import LightningModule
 from scipy.stats import entropy
 
 from lightning_atlas.contracts import HasBudget, LabelledData, PairData, Split
-from lightning_atlas.data.atari import AtariARIDataModule, collection
+from lightning_atlas.data.atari import AtariARIDataModule
 from lightning_atlas.data.atari.annotations import shipped_table
-from lightning_atlas.data.atari.collection import AtariFrames
-from lightning_atlas.data.episodes.splits import split_for_pretraining, split_for_probing
+from lightning_atlas.data.atari.protocol import collection_of, ordered_splits
+from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.errors import InputError
 
 
@@ -22,9 +22,12 @@ def whole(batches):
 
 
 def cached(data, purpose):
-    return AtariFrames(
-        collection.collection_of(data.data_dir, "boxing", purpose, 3, 560).rollouts(0)
-    )
+    rollouts = collection_of(data.data_dir, "boxing", purpose, 3, 560).rollouts(0)
+    return Frames(rollouts, (1, 210, 160), np.uint8)
+
+
+def ram_of(frames):
+    return np.concatenate([rollout.records["notes"] for rollout in frames.rollouts])
 
 
 def as_bytes(*frames):
@@ -45,7 +48,7 @@ def test_pairs_are_consecutive_frames_of_one_episode(boxing):
 
 def test_labelled_splits_match_a_plain_reading_of_the_cache(boxing):
     frames = cached(boxing, "probe")
-    pixels, ram = frames.read(np.arange(560)), frames.ram(range(128))
+    pixels, ram = frames.read(np.arange(560)), ram_of(frames)
     table = shipped_table()["boxing"]
     kept = [row for row in table if entropy(np.bincount(ram[:, row.address])) >= 0.6]
     assert 0 < len(kept) < len(table)
@@ -62,11 +65,12 @@ def test_labelled_splits_match_a_plain_reading_of_the_cache(boxing):
 
 @pytest.mark.parametrize("episodes", range(3, 25))
 def test_splits_are_never_empty_and_are_the_benchmarks_where_it_has_any(episodes):
-    probing = split_for_probing(episodes)
-    assert all([*probing.values(), *split_for_pretraining(episodes - 1).values()])
-    assert [i for split in get_args(Split) for i in probing[split]] == list(range(episodes))
+    probing, splits = ordered_splits(episodes, True).tolist(), list(get_args(Split))
+    assert list(dict.fromkeys(probing)) == splits
+    assert probing == sorted(probing, key=splits.index)
+    assert set(ordered_splits(episodes - 1, False)) == {"train", "val"}
     if benchmarks := range(int(0.7 * episodes), int(0.8 * episodes)):
-        assert probing["val"] == benchmarks
+        assert [i for i in range(episodes) if probing[i] == "val"] == list(benchmarks)
 
 
 def test_it_trains_under_a_trainer_after_pickling(boxing, make_trainer):
@@ -87,8 +91,11 @@ def test_it_trains_under_a_trainer_after_pickling(boxing, make_trainer):
 
 def test_budget(boxing):
     budget = json.loads(json.dumps(boxing.budget()))
-    assert budget.pop("published_f1")["st_dim"] == 0.58
+    assert boxing.benchmark().scores["ST-DIM"] == 0.58
     assert budget == {
+        "title": "boxing",
+        "held_out": "episodes",
+        "split_by": "episode",
         "game": "boxing",
         "pretrain_steps": 560,
         "probe_steps": 560,
@@ -107,7 +114,9 @@ def test_other_spellings_and_tables_share_the_cache_and_probing_needs_no_pretrai
     data = AtariARIDataModule(
         "ALE/Boxing-v5", boxing.data_dir, probe_steps=560, seed=3, annotations=table
     )
-    assert data.labels("val").tolist() == cached(boxing, "probe").ram([32, 17])[350:420].tolist()
+    assert (
+        data.labels("val").tolist() == ram_of(cached(boxing, "probe"))[350:420, [32, 17]].tolist()
+    )
     assert sorted(boxing.data_dir.rglob("*")) == before
 
 

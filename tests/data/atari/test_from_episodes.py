@@ -38,6 +38,14 @@ def test_episodes_and_labels_follow_the_benchmarks_rules():
     assert values[:, 0].tolist() == [80, 83, 84, 90, 91, 92, 93, 94]
     assert frames[:, 0, 0, 0].tolist() == [80, 83, 84, 80, 91, 92, 93, 94]
     assert data.budget()["probe_steps"] is None
+    assert (data.benchmark().task, data.benchmark().scores) == ("pong", {})
+
+
+def test_raw_screens_get_the_size_of_the_given_frames_without_them():
+    later = AtariARIDataModule()
+    later.load_state_dict(from_episodes(*episodes_and_labels()).state_dict())
+    (inputs,) = later.raw_batches(np.full((2, 210, 160, 3), 7, np.uint8))
+    assert inputs.equal(torch.full((2, 1, 6, 4), 7, dtype=torch.uint8))
 
 
 def test_the_six_lists_keep_their_splits_and_pretraining_can_have_its_own():

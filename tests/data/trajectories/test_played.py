@@ -11,7 +11,7 @@ import torch
 from lightning_atlas.data import AtariARIDataModule, TrajectoryDataModule
 from lightning_atlas.data.episodes.collection import Collection
 from lightning_atlas.errors import AtlasError, AtlasWarning, InputError
-from lightning_atlas.playing.observations import as_pixels
+from lightning_atlas.probing.labels import NO_LABEL
 
 WEIGHTS = {"torque": 0.0}
 
@@ -62,17 +62,21 @@ def test_pendulums_pixels_show_the_labelled_angle(make):
 def test_resizing_takes_the_mean_of_each_area():
     image = np.random.default_rng(0).integers(256, size=(40, 60, 3), dtype=np.uint8)
     means = image.reshape(10, 4, 12, 5, 3).mean((1, 3)).transpose(2, 0, 1)
-    for given in (image, image / 255, image.astype(float)):
-        assert np.abs(as_pixels(given, (3, 10, 12), "") - means).max() <= 1
+    for given in (image, image / 255, image.astype(float), image.astype(int)):
+        data = TrajectoryDataModule.from_episodes([[given] * 40], image_size=(10, 12), grey=False)
+        assert np.abs(data.prediction_batches()[0][0][0].numpy() - means).max() <= 1
 
 
 def test_labels_belong_to_their_frames(make, capsys):
     data = make(Counter, labels=["state", "rewards", "action", "half", "info/side", "fixed"])
     with pytest.warns(AtlasWarning, match="never change.*fixed"):
         data.setup("fit")
-    assert "32 frames lack a label" in capsys.readouterr().out
+    assert "constant, so not probed: fixed" in capsys.readouterr().out
     found = labels(data)
-    assert found["state_1"].tolist() == [1, 2, 3, 4] * 11
+    assert found["state_1"].tolist() == [0, 1, 2, 3, 4, 5] * 11
+    assert (found["half"] == NO_LABEL).equal(found["state_1"] == 0)
+    assert (found["action"] == NO_LABEL).equal(found["state_1"] == 5)
+    found = {name: values.view(11, 6)[:, 1:5] for name, values in found.items()}
     assert found["reward"].equal(10 * (found["state_1"] + 1) + found["action"] + 0.5)
     assert found["half"].equal(found["state_1"] / 2)
     assert found["side"].equal(found["state_1"] % 2)
@@ -87,7 +91,7 @@ def test_workers_play_the_same_frames_and_the_cache_is_used_again(make, tmp_path
     assert here.labelled_batches("val")[0][0].equal(there.labelled_batches("val")[0][0])
     heavy = [labels(make("Pendulum-v1", env_kwargs={"g": g}))["velocity"] for g in (1, 9)]
     assert not heavy[0].equal(heavy[1])
-    monkeypatch.setattr(Collection, "_play_all", None)
+    monkeypatch.setattr(Collection, "_play", None)
     assert list(labels(make("CartPole-v1", labels="action", batch_size=2))) == ["action"]
 
 
@@ -122,9 +126,37 @@ def test_copies_of_a_policys_generator_do_not_repeat_its_actions(make):
     assert len(actions.unique()) == len(actions)
 
 
-def test_episodes_that_repeat_get_a_warning(make):
-    with pytest.warns(AtlasWarning, match="also in an earlier split"):
-        (data := make(partial(Counter, names=1))).train_dataloader(), data.state_dict()
+def test_copies_of_an_episode_share_a_split(make):
+    data = make(partial(Counter, names=6), labels="state", steps=192)
+    names = [labels(data, split)["state_0"].unique() for split in ("train", "val", "test")]
+    assert sorted(torch.cat(names).tolist()) == list(range(6))
+
+
+class Fading(Counter):
+    """Shows floats of `10 * step + 1`, so its first frame is nearly black."""
+
+    def __init__(self, white):
+        super().__init__()
+        self.observation_space = gymnasium.spaces.Box(0, white, (16, 16))
+
+    def reset(self, **options):
+        return np.ones((16, 16), np.float32), super().reset(**options)[1]
+
+    def step(self, action):
+        now, *rest = super().step(action)
+        return np.full((16, 16), 10 * now[1] + 1), *rest
+
+
+def test_float_pixels_have_the_range_that_their_space_states(make):
+    def first_episode(white):
+        data = make(partial(Fading, white), observation="pixels")
+        data.setup("predict")
+        return data.prediction_batches()[0][0][:6, 0, 0, 0].tolist()
+
+    assert first_episode(255) == [1, 11, 21, 31, 41, 51]
+    assert first_episode(51) == [5, 55, 105, 155, 205, 255]
+    with pytest.raises(InputError, match="observation_space's bounds"):
+        first_episode(np.inf)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +205,9 @@ def test_a_mujoco_gl_that_cannot_be_imported_is_named(make, monkeypatch):
         make("Reacher-v5").setup("fit")
 
 
-def test_atari_follows_a_policy_and_takes_raw_screens(tmp_path):
+def test_atari_follows_a_policy_and_takes_raw_screens(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
     def screens(policy):
         data = AtariARIDataModule("Boxing", tmp_path, 4, 520, 520, num_workers=0, policy=policy)
         return data, data.pair_batches("val", 8)[0].anchor
@@ -181,6 +215,7 @@ def test_atari_follows_a_policy_and_takes_raw_screens(tmp_path):
     (data, left), (_, right) = screens(lambda frame: 4), screens(lambda frame: 3)
     assert not left.equal(right)
     assert not list(tmp_path.rglob("*.rollout"))
+    assert not data.benchmark().scores
     assert data.raw_batches(left)[0].equal(left)
     ale = gymnasium.make("ale_py:ALE/Boxing-v5").unwrapped.ale
     (grey,) = data.raw_batches([ale.getScreenRGB()])

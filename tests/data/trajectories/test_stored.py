@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from lightning_atlas.data import TrajectoryDataModule
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.probing.labels import NO_LABEL
 
 LENGTHS = [5, 7, 4, 6]
 RNG = np.random.default_rng(0)
@@ -97,23 +98,9 @@ def test_a_minari_data_set_by_folder_or_id(tmp_path, monkeypatch):
     assert_same(TrajectoryDataModule(path="toy/dots-v0", observation="vectors", **OPTIONS), VECTORS)
     data = TrajectoryDataModule(path=tmp_path / "toy/dots-v0", **OPTIONS)
     assert_same(data, IMAGES)
-    expected = np.c_[VECTORS[3][:-1], VECTORS[3][1:, 0], REWARDS[3][:-1]]
+    after = np.r_[np.c_[VECTORS[3][1:, 0], REWARDS[3][:-1]], [[NO_LABEL] * 2]]
+    expected = np.c_[VECTORS[3], after]
     assert np.array_equal(data.labelled_batches("test")[0][1], expected)
-
-
-def test_a_folder_of_videos_in_natural_order(tmp_path):
-    av = pytest.importorskip("av")
-    for number, episode in enumerate(IMAGES, 8):
-        with av.open(tmp_path / f"take{number}.avi", "w") as video:
-            stream = video.add_stream("png", width=24, height=16, pix_fmt="rgb24")
-            for frame in [*map(av.VideoFrame.from_ndarray, episode), None]:
-                video.mux(stream.encode(frame))
-    (tmp_path / "notes.txt").touch()
-    with pytest.warns(AtlasWarning, match="notes.txt"):
-        assert_same(TrajectoryDataModule(path=tmp_path, **OPTIONS), IMAGES)
-    (tmp_path / "notes.txt").rename(tmp_path / "cut.mp4")
-    with pytest.raises(InputError, match=r"Cannot read .*cut\.mp4"):
-        TrajectoryDataModule(path=tmp_path).setup()
 
 
 @pytest.mark.parametrize("episodes", [VECTORS, IMAGES])
@@ -154,24 +141,25 @@ def test_episodes_that_were_trained_on_stay_out_of_the_test():
     assert now.unique(dim=0).equal(before.unique(dim=0))
 
 
-def test_a_gap_in_a_label_gets_a_warning():
+def test_an_empty_label_leaves_the_frame_to_the_others():
     rewards = [np.where(np.arange(len(r)) == 2, np.nan, r) for r in REWARDS]
-    with pytest.warns(AtlasWarning, match=r"no finite value of reward \(4\)"):
-        TrajectoryDataModule.from_episodes(VECTORS, {"reward": rewards}).setup()
+    data = TrajectoryDataModule.from_episodes(VECTORS, {"reward": rewards, "other": REWARDS})
+    expected = np.c_[np.nan_to_num(rewards[3], nan=NO_LABEL), REWARDS[3]]
+    assert np.array_equal(data.labelled_batches("test")[0][1], expected)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"observations": None}, "observation_key"),
-        ({"terminals": None, "timeouts": None}, "1 episode.*terminals"),
+        ({"next_observations": np.zeros((22, 3))}, "next_observations"),
         ({"terminals": np.zeros(9)}, "terminals .* 22 observations"),
         ({"rewards": np.zeros(21)}, "reward has 21 values"),
-        ({"rewards": np.array([{}] * 22)}, "pickles are not loaded"),
+        ({"rewards": np.array([{}] * 22)}, "Cannot read .*pickle"),
         ({"observations": np.full((22, 3), np.nan)}, "NaN"),
         ({"observations": np.zeros((22, 3, 32, 32))}, "channels last"),
-        ({"observations": -np.ones((22, 32, 32))}, "from 0 to 255"),
-        ({"observations": np.full((22, 32, 32), 1.05)}, "Clip them to 1"),
+        ({"observations": np.full((22, 32, 32), np.nan)}, "NaN"),
+        ({"observations": np.full((22, 32, 32), 256)}, "outside 0 to 255"),
     ],
 )
 def test_a_bad_file_names_its_cause(tmp_path, change, message):
@@ -188,7 +176,110 @@ def test_observation_key_takes_the_name_in_the_file(tmp_path):
     assert_same(data, VECTORS)
 
 
-def test_predict_scales_vectors_as_fit_does(monkeypatch):
-    fitted = everything(TrajectoryDataModule.from_episodes(VECTORS))
-    monkeypatch.setattr(TrajectoryDataModule, "_trainer_fn", lambda _: "predict")
-    assert everything(TrajectoryDataModule.from_episodes(VECTORS)).equal(fitted)
+def counting(**marks):
+    """Twelve rollouts of 20 steps, whose labels say where each frame is from."""
+    rollout, step = np.divmod(np.arange(240), 20)
+    observations = np.c_[rollout, step] + RNG.random((240, 2)) / 10
+    return {"observations": observations, "rollout": rollout, "step": step} | marks
+
+
+def held_out(data):
+    batches = (data.labelled_batches(split)[0][1] for split in ("train", "val", "test"))
+    return [labels[:, 0].unique().tolist() for labels in batches]
+
+
+STEP = np.arange(240) % 20
+
+
+@pytest.mark.parametrize(
+    ("marks", "pairs"),
+    [
+        ({"terminals": STEP >= 15}, 19),
+        ({"terminals": np.isin(STEP, [8, 9, 17, 18, 19]), "timeouts": STEP == 19}, 18),
+        ({"episode_starts": STEP == 0}, 19),
+        ({"episode_id": np.arange(240) // 20}, 19),
+        ({"timeouts": np.arange(240) % 40 == 39, "next_observations": None}, 19),
+    ],
+)
+def test_each_rollout_is_one_episode_however_it_is_marked(tmp_path, marks, pairs):
+    arrays = counting(**marks)
+    if "next_observations" in marks:
+        following = np.roll(arrays["observations"], -1, 0).astype(np.float32)
+        arrays["next_observations"] = np.where(STEP[:, None] == 19, 99, following)
+    np.savez(tmp_path / "maze.npz", **arrays)
+    data = TrajectoryDataModule(path=tmp_path / "maze.npz", labels="rollout")
+    assert held_out(data) == [list(range(8)), [8], [9, 10, 11]]
+    assert data.budget()["test_episodes"] == 3
+    ((anchor, positive),) = data.pair_batches("train", 999)
+    assert len(anchor) == 8 * pairs
+    assert (positive[:, 1] > anchor[:, 1]).all()
+
+
+def test_one_episode_is_split_by_time_and_no_stack_reaches_into_another_split():
+    frames = np.arange(200, dtype=np.uint8)[:, None, None].repeat(16, 1).repeat(16, 2)
+    data = TrajectoryDataModule.from_episodes([frames], frame_stack=4, image_size=1)
+    seen = [torch.cat(data.pair_batches(split, 999)[0]) for split in ("train", "val", "test")]
+    assert seen[0].max() < seen[1].min() < seen[1].max() < seen[2].min()
+    assert data.budget()["held_out"] == "time"
+
+
+def test_files_that_look_related_are_refused_until_they_are_grouped(tmp_path):
+    for user, take in np.ndindex(4, 2):
+        arrays = {"observations": RNG.random((6, 2)), "user": np.full(6, user)}
+        np.savez(tmp_path / f"user{user}_take{take}.npz", **arrays)
+    with pytest.raises(InputError, match="group_by"):
+        TrajectoryDataModule(path=tmp_path).setup()
+    for group_by in ("^[^_]+", "user"):
+        data = TrajectoryDataModule(path=tmp_path, labels="user", group_by=group_by)
+        assert held_out(data) == [[0, 1], [2], [3]]
+    data = TrajectoryDataModule(path=tmp_path, labels="user", split_by="episode")
+    assert held_out(data) == [[0, 1, 2], [2], [3]]
+
+
+def test_a_label_groups_episodes_from_python():
+    dogs = [np.full(5, number % 3) for number in range(9)]
+    data = TrajectoryDataModule.from_episodes(RNG.random((9, 5, 2)), {"dog": dogs}, group_by="dog")
+    assert held_out(data) == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize(("black", "white"), [(0, 1), (0, 255), (-1, 1), (0, 3), (0, 4095)])
+def test_one_range_from_training_serves_every_frame_and_raw_input(black, white):
+    levels = RNG.integers(256, size=(5, 6, 16, 16))
+    levels[:, 2] = 1
+    episodes = black + levels / 255 * (white - black)
+    data = TrajectoryDataModule.from_episodes(episodes, image_size=16)
+    assert np.array_equal(everything(data), levels.reshape(30, 1, 16, 16))
+    later = TrajectoryDataModule(path="gone.npz")
+    later.load_state_dict(data.state_dict())
+    assert later.raw_batches(episodes[0, 2:3])[0].equal(everything(data)[2:3])
+    with pytest.raises(InputError, match="far outside the range"):
+        later.raw_batches(255 * episodes[0])
+
+
+def test_hdf5_fill_values_and_sizes_are_taken_as_stated(tmp_path):
+    h5py, path = pytest.importorskip("h5py"), tmp_path / "data.h5"
+    with h5py.File(path, "w") as file:
+        file.update(d4rl(VECTORS))
+        file["rewards"][-1] = file["rewards"].attrs["_FillValue"] = -999.0
+    rewards = TrajectoryDataModule(path=path).labelled_batches("test")[0][1]
+    assert np.array_equal(rewards[:, 0], REWARDS[3][:-1])
+    with h5py.File(path, "a") as file:
+        file["observations"][3] = file["observations"].attrs["_FillValue"] = -999.0
+    with pytest.raises(InputError, match="missing"):
+        TrajectoryDataModule(path=path).setup()
+    with h5py.File(path, "w") as file:
+        file.create_dataset("observations", (10**11, 48, 48), "u1", chunks=(8, 48, 48))
+    with pytest.raises(InputError, match="of memory"):
+        TrajectoryDataModule(path=path).setup()
+    with pytest.raises(InputError, match="image_size=20000"):
+        TrajectoryDataModule(path=path, image_size=20_000)
+
+
+@pytest.mark.parametrize("episodes", [VECTORS, IMAGES])
+def test_a_batch_makes_no_tensor_of_a_list_which_would_wait_for_a_gpu(episodes, monkeypatch):
+    data = TrajectoryDataModule.from_episodes(episodes, subtract_background=True, batch_size=4)
+    loader = data.train_dataloader()
+    first = loader.batch(0)
+    monkeypatch.setattr(torch, "tensor", None)
+    monkeypatch.setattr(torch.Tensor, "new_tensor", None, raising=False)
+    assert loader.batch(0).anchor.equal(first.anchor)

@@ -1,0 +1,136 @@
+"""From stored frames to a model's inputs: scaled as in training, and stacked in their episode."""
+
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lightning_atlas.data.scaling import centre_and_scale
+from lightning_atlas.data.source import Source, at_most
+from lightning_atlas.errors import InputError
+from lightning_atlas.gpu.resident import Reader
+from lightning_atlas.playing.observations import as_pixels, as_vectors
+
+_MOST_SCALING_FRAMES = 100_000
+_BACKGROUND_FRAMES = _FRAMES_AT_ONCE = 1024
+_CLIP = 20.0
+_FEWEST_LEVELS = 16
+_ONE, _BYTE = 1.001, 255.5  # With room for rounding.
+
+
+class Inputs:
+    """Prepares a source's frames as `preparation` says.
+
+    That has `frame_shape`, and perhaps `frame_stack`; the `centre` and `scale` of vectors, or the
+    pixels' background as `centre`; and the `range` of pixels that are not bytes.
+    """
+
+    def __init__(self, source: Source, preparation: Mapping[str, Any]) -> None:
+        self._source, self._shape = source, preparation["frame_shape"]
+        example = source.read(np.zeros(1, np.int64))[0]
+        if list(example.shape) != self._shape:
+            raise InputError(
+                f"The checkpoint was trained on frames of shape {self._shape}, and these have "
+                f"{list(example.shape)}. Use the run's observation, image_size and grey."
+            )
+        self._earlier = np.arange(1 - preparation.get("frame_stack", 1), 1)
+        self._range = None
+        if example.ndim > 1 and example.is_floating_point():
+            self._range = _checked_range(source, preparation.get("range"))
+        dtype = torch.float32 if example.ndim == 1 else torch.uint8
+        lists = (preparation.get(name) for name in ("centre", "scale"))
+        self._fitted = [
+            torch.tensor(values, dtype=dtype).view_as(example) for values in lists if values
+        ]
+
+    def __call__(self, read: Reader, rows: np.ndarray) -> Tensor:
+        """Each frame after those before it. An episode's first stands in for earlier ones."""
+        firsts = self._source.starts[self._source.units_of(rows)]
+        frames = read(np.maximum(rows[:, None] + self._earlier, firsts[:, None]).ravel())
+        frames = _as_bytes(frames, self._range)
+        # They stay on the device, since a copy at every step would wait for it.
+        fitted = self._fitted = [values.to(frames.device) for values in self._fitted]
+        if frames.ndim == 2:
+            frames = ((frames - fitted[0]) / fitted[1]).clamp_(-_CLIP, _CLIP)
+        elif fitted:
+            frames = frames.maximum(fitted[0]) - frames.minimum(fitted[0])
+        return frames.reshape(len(rows), -1, *self._shape[1:])
+
+
+def fit_scaling(read: Reader, training: np.ndarray, subtract_background: bool) -> dict[str, Any]:
+    """What `Inputs` needs, from the `training` frames."""
+    example = read(training[:1])[0]
+    fitted: dict[str, Any] = {"frame_shape": list(example.shape), "centre": [], "scale": []}
+    if example.ndim == 1:
+        values = read(at_most(training, _MOST_SCALING_FRAMES)).numpy()
+        centre, scale = zip(*map(centre_and_scale, values.T), strict=True)
+        return fitted | {"centre": list(centre), "scale": list(scale)}
+    if example.is_floating_point():
+        low, high = _extent(read, training)
+        white = 1 if high <= _ONE else 255
+        is_usual = low >= 0 and white / _FEWEST_LEVELS <= high <= _BYTE
+        fitted["range"] = [0, white] if is_usual else [low, high if high > low else low + 1]
+    if subtract_background:
+        sample = _as_bytes(read(at_most(training, _BACKGROUND_FRAMES)), fitted.get("range"))
+        fitted["centre"] = sample.median(dim=0).values.flatten().tolist()
+    return fitted
+
+
+def raw_episode(raw: Any, shape: Sequence[int]) -> Source:
+    """A sequence of images at any size, or of vectors if `shape` has one side."""
+    if not (is_list(raw) and len(raw)):
+        raise InputError("Give one episode, as an array or a list with at least one frame.")
+    raw = raw.numpy(force=True) if isinstance(raw, Tensor) else raw
+    first, found = np.shape(raw[0]), f"the episode has shape {[len(raw), *np.shape(raw[0])]}"
+    if len(shape) == 1:
+        if (frames := as_vectors(raw, "The episode")).shape[1] != shape[0]:
+            raise InputError(
+                f"The model takes observations of {shape[0]} values, and {found}. Give [steps, "
+                f"{shape[0]}], flattened as by gymnasium.spaces.flatten."
+            )
+    elif first == tuple(shape):  # As the model's own batches are.
+        frames = np.array(raw, None if np.asarray(raw[0]).dtype == np.uint8 else np.float32)
+    elif len(first) < 2 or (len(first) == 2 and first[1] <= 4):
+        raise InputError(
+            f"The model takes images, and {found}. Give [steps, height, width, channels], as in "
+            "[env.render()] for one step."
+        )
+    else:
+        frames = np.stack([as_pixels(image, shape, f"Frame {i}") for i, image in enumerate(raw)])
+    units = pd.DataFrame({"name": ["episode 0"], "length": len(frames), "key": 0})
+    return Source("The episode", units, lambda rows: torch.from_numpy(frames[rows]))
+
+
+def is_list(value: Any) -> bool:
+    """Whether it is a list, an array or anything else with rows."""
+    is_sized = isinstance(value, Sized) and getattr(value, "ndim", 1) > 0
+    return is_sized and not isinstance(value, str | Mapping)
+
+
+def _checked_range(source: Source, trained: Sequence[float] | None) -> Sequence[float]:
+    """A model that was trained on bytes takes values from 0 to 255, or from 0 to 1."""
+    low, high = _extent(source.read, np.arange(source.num_rows))
+    black, white = trained or (0, 1 if high <= _ONE else 255)
+    room = white - black if trained else _BYTE - 255
+    if not (black - room <= low and high <= white + room):
+        raise InputError(
+            f"{source.title} has pixels from {low:.4g} to {high:.4g}, far outside the range of the "
+            f"training frames, {black:.4g} to {white:.4g}. Scale them alike, or give uint8."
+        )
+    return black, white
+
+
+def _extent(read: Reader, rows: np.ndarray) -> tuple[float, float]:
+    parts = np.array_split(rows, len(rows) // _FRAMES_AT_ONCE + 1)
+    ends = torch.stack([end for part in parts for end in read(part).aminmax()])
+    return ends.min().item(), ends.max().item()
+
+
+def _as_bytes(frames: Tensor, pixel_range: Sequence[float] | None) -> Tensor:
+    if pixel_range is None:
+        return frames
+    black, white = pixel_range
+    return ((frames - black) * (255 / (white - black))).round_().clamp_(0, 255).to(torch.uint8)

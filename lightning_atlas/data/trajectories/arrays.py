@@ -1,0 +1,129 @@
+"""Cutting arrays with a row for each step, as D4RL stores them, into episodes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lightning_atlas.data.episodes.collection import INDEX_BYTES_PER_STEP
+from lightning_atlas.data.trajectories.labels import Notes, usual_name, within
+from lightning_atlas.errors import InputError
+from lightning_atlas.limits import require_memory
+from lightning_atlas.playing.observations import looks_like_image
+from lightning_atlas.playing.true_state import MOST_LABEL_VALUES
+
+_OBSERVATIONS = ("observations", "observation", "obs", "pixels", "images", "image", "frames")
+_ENDS = (
+    *("terminals", "terminations", "terminated", "dones", "done", "is_terminal"),
+    *("timeouts", "truncations", "truncated", "is_last"),
+)
+_STARTS = ("episode_starts", "is_first")
+_NUMBERS = ("episode", "episode_id", "episode_index")
+_ROWS_AT_ONCE = 256
+
+
+class Episode(NamedTuple):
+    name: str
+    images: Mapping[str, Iterable[Any]]
+    """Each camera's frames. They can be read only until the next episode is asked for."""
+    vectors: Mapping[str, Any]
+    """The other observations."""
+    notes: Notes
+    breaks: list[int]
+    """The frames that do not follow on from the one before."""
+    file: str | None = None
+
+
+def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iterator[Episode]:
+    """`key` names the observations. Images are read only when they are needed."""
+    arrays = {name: array for name, array in arrays.items() if getattr(array, "shape", None)}
+    groups = [usual_name(key)] if key else _OBSERVATIONS
+    observed = {n: a for n, a in arrays.items() if any(within(n, group) for group in groups)}
+    if len(lengths := {array.shape[0] for array in observed.values()}) != 1:
+        raise InputError(
+            f"{source} needs arrays of one length named {groups[0]!r}, and has: "
+            f"{', '.join(list(arrays)[:12])}. Name the observations with observation_key."
+        )
+    (length,) = lengths
+    is_small = {n: prod(a.shape[1:]) <= MOST_LABEL_VALUES for n, a in arrays.items()}
+    is_image = {name: looks_like_image(array.shape[1:]) for name, array in arrays.items()}
+    loaded = (a for n, a in arrays.items() if not is_image[n] and (is_small[n] or n in observed))
+    size = length * INDEX_BYTES_PER_STEP + sum(8 * prod(array.shape) for array in loaded)
+    require_memory(size, f"Reading the {length:,} steps of {source}", "Give a part of them.")
+
+    images = {name: array for name, array in observed.items() if is_image[name]}
+    numeric = {n: a for n, a in observed.items() if n not in images and a.dtype.kind in "buif"}
+    vectors = {name: array[:] for name, array in numeric.items()}
+    notes = {
+        name: array[:]
+        for name, array in arrays.items()
+        if is_small[name]
+        and not (is_image[name] or name in (*observed, *_ENDS, *_STARTS))
+        and not name.startswith(("next_", "metadata/"))
+    }
+    ends, breaks = _flagged_ends(source, arrays, length)
+    ends |= _unflagged_ends(arrays, vectors or images, groups, length)
+    edges = [0, *(np.flatnonzero((ends if ends.any() else breaks)[:-1]) + 1).tolist(), length]
+    for number, (start, stop) in enumerate(pairwise(edges)):
+        yield Episode(
+            source if len(edges) == 2 else f"{source} episode {number}",
+            {name: _rows(array, start, stop) for name, array in images.items()},
+            {name: array[start:stop] for name, array in vectors.items()},
+            # An array of another length stays whole, so that it is refused if it is asked for.
+            {n: a[start:stop] if len(a) == length else a for n, a in notes.items()},
+            (np.flatnonzero(breaks[start : stop - 1]) + 1).tolist(),
+        )
+
+
+def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.ndarray:
+    """Two flags for each row: its episode ends there, and it ends a run of a held flag.
+
+    A flag that stays true, as at a maze's goal, may drop again within one episode.
+    """
+    marks = np.zeros((2, length), bool)
+    for name in filter(arrays.__contains__, (*_ENDS, *_STARTS)):
+        flags = np.asarray(arrays[name])
+        is_flat = flags.size == len(flags) and np.isin(flags, (0, 1)).all()
+        if is_flat and len(flags) == length - 1 and not flags[:-1].any():
+            continue  # One episode, with its last observation.
+        if not is_flat or len(flags) != length:
+            raise InputError(
+                f"{name} in {source} must be true or false for each of the {length:,} "
+                f"observations, and it has shape {list(flags.shape)} of {flags.dtype}. Store the "
+                "episodes one after another, with one row for each step."
+            )
+        flags = flags.ravel().astype(bool)
+        following = np.append(flags[1:], False)
+        is_held = name in _ENDS and (flags & following).any()
+        marks[int(is_held)] |= following if name in _STARTS else flags & ~following
+    for name in _NUMBERS:
+        if name in arrays and arrays[name].shape == (length,):
+            marks[0, :-1] |= (numbers := arrays[name][:])[1:] != numbers[:-1]
+    marks[:, -1:] = False
+    return marks
+
+
+def _unflagged_ends(
+    arrays: Mapping[str, Any], observed: Mapping[str, Any], groups: Iterable[str], length: int
+) -> np.ndarray:
+    """The rows whose stored next observation is not the observation of the next row."""
+    ends = np.zeros(length, bool)
+    for name, array in observed.items():
+        root = next(group for group in groups if within(name, group))
+        names = (f"next_{group}{s}{name[len(root) :]}" for group in groups for s in ("", "s"))
+        following = next((arrays[found] for found in names if found in arrays), None)
+        if following is None or following.shape != array.shape:
+            continue
+        step = max(2**22 // prod(array.shape[1:]), 1)
+        for start in range(0, length - 1, step):
+            rows = slice(start, min(start + step, length - 1))
+            is_same = np.isclose(following[rows], array[start + 1 : rows.stop + 1], 1e-4, 1e-6)
+            ends[rows] |= ~is_same.reshape(len(is_same), -1).all(1)
+    return ends
+
+
+def _rows(array: Any, start: int, stop: int) -> Iterator[np.ndarray]:
+    for first in range(start, stop, _ROWS_AT_ONCE):
+        yield from array[first : min(first + _ROWS_AT_ONCE, stop)]

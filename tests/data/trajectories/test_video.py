@@ -1,0 +1,107 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+
+from lightning_atlas.data import TrajectoryDataModule
+from lightning_atlas.errors import AtlasWarning, InputError
+
+av = pytest.importorskip("av")
+NOISE = np.random.default_rng(0).integers(256, size=(100, 32, 32, 3), dtype=np.uint8)
+
+
+def write(path, images, codec="ffv1", stored="gray", given="gray", ticks=None, shown=None):
+    with av.open(path, "w") as file:
+        stream = file.add_stream(codec, rate=25, pix_fmt=stored, gop_size=10)
+        stream.height, stream.width = images[0].shape[:2]
+        if shown:
+            stream.set_display_rotation(shown[0], hflip=shown[1], vflip=shown[2])
+        for tick, image in zip(ticks or range(len(images)), images, strict=True):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format=given)
+            frame.pts, frame.time_base = tick, Fraction(1, 25)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+def clock(ticks):
+    return [np.full((16, 16), tick, np.uint8) for tick in ticks]
+
+
+def everything(data):
+    data.setup("predict")
+    return torch.cat([inputs for inputs, _, _ in data.prediction_batches()]).numpy()
+
+
+def test_a_folder_of_videos_in_natural_order(tmp_path):
+    for number, episode in enumerate(NOISE.reshape(4, 25, 32, 32, 3), 8):
+        write(tmp_path / f"take{number}.avi", episode, "png", "rgb24", "rgb24")
+    (tmp_path / "notes.txt").touch()
+    with pytest.warns(AtlasWarning, match="notes.txt"):
+        frames = everything(TrajectoryDataModule(path=tmp_path, image_size=32, grey=False))
+    assert np.array_equal(frames, NOISE.transpose(0, 3, 1, 2))
+    (tmp_path / "notes.txt").rename(tmp_path / "cut.mp4")
+    with pytest.raises(InputError, match=r"Cannot read .*cut\.mp4"):
+        TrajectoryDataModule(path=tmp_path).setup()
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize(("hflip", "vflip"), [(False, False), (True, False), (False, True)])
+def test_a_video_is_turned_and_then_mirrored_as_it_states(tmp_path, turns, hflip, vflip):
+    stored = NOISE[0, :16, :, 0]
+    path = write(tmp_path / "a.mov", [stored], "png", shown=(90 * turns, hflip, vflip))
+    shown = np.rot90(stored, turns)[:: -1 if vflip else 1, :: -1 if hflip else 1]
+    data = TrajectoryDataModule(path=path, image_size=shown.shape)
+    assert np.array_equal(everything(data)[0, 0], shown)
+
+
+def test_ten_bits_in_sixteen_keep_their_levels(tmp_path):
+    ramp = np.arange(1024, dtype=np.uint16).reshape(32, 32)
+    path = write(tmp_path / "a.avi", [ramp], "ffv1", "gray16le", "gray16le")
+    frame = everything(TrajectoryDataModule(path=path, image_size=32))[0, 0]
+    assert np.abs(frame - ramp / 1023 * 255).max() < 0.6
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "avi"])
+def test_no_stack_or_pair_spans_a_stall(tmp_path, suffix):
+    ticks = [*range(60), *range(60, 80, 2), *range(120, 200)]
+    path = write(tmp_path / f"a.{suffix}", clock(ticks), ticks=ticks)
+    data = TrajectoryDataModule(path=path, frame_stack=2, image_size=1)
+    for split in ("train", "val", "test"):
+        anchor, positive = (view.int().squeeze() for view in data.pair_batches(split, 999)[0])
+        assert (positive[:, 1] - anchor[:, 1] == 2).all()
+        assert (anchor.diff() <= 1).all()
+    _, names, rows = data.prediction_batches()[0]
+    assert (set(names), rows.tolist()) == ({path.name}, list(range(len(ticks))))
+
+
+@pytest.mark.parametrize("hole", [False, True])
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mkv", "libx264"), ("a.webm", "libvpx"), ("a.avi", "mpeg4")]
+)
+def test_a_cut_or_holed_video_is_refused(tmp_path, name, codec, hole):
+    path = write(tmp_path / name, NOISE, codec, "yuv420p", "rgb24")
+    assert len(everything(TrajectoryDataModule(path=path))) == 100
+    whole = path.read_bytes()
+    half, tenth = len(whole) // 2, len(whole) // 10
+    path.write_bytes(whole[:half] + hole * (bytes(tenth) + whole[half + tenth :]))
+    with pytest.raises(InputError, match=f"Cannot read .*{name}"):
+        TrajectoryDataModule(path=path).setup()
+    assert av.logging.get_level() is None
+
+
+def test_a_video_takes_its_labels_from_the_table_beside_it(tmp_path):
+    path, table = write(tmp_path / "a.mkv", clock(range(100))), tmp_path / "a.csv"
+    rows = [f"{i + 1};{i},5;{['odd', '', 'even'][i % 3]}\n" for i in range(100)]
+    table.write_text("frame;height;kind\n" + "".join(rows))
+    data = TrajectoryDataModule(path=path, image_size=1)
+    variables = [(v.name, v.classes) for v in data.label_variables()]
+    assert variables == [("height", ()), ("kind", ("even", "odd"))]
+    frames, labels = data.labelled_batches("test")[0]
+    assert labels[:, 0].equal(frames.flatten().double() + 0.5)
+    assert (labels[:, 1] == 1).equal(frames.flatten() % 3 == 0)
+    for kept, message in [(rows[1:], "has 99 values"), (rows[::-1], "in the order of frame")]:
+        table.write_text("frame;height;kind\n" + "".join(kept))
+        with pytest.raises(InputError, match=message):
+            TrajectoryDataModule(path=path).setup()
