@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.groups import Groups, find_groups
 from lightning_atlas.data.history.hashes import fingerprint
 from lightning_atlas.data.history.held_out import HeldOut
-from lightning_atlas.data.history.record import HISTORY_KEY, Entry, require_same_counts
+from lightning_atlas.data.history.record import HISTORY_KEY, Entry
 from lightning_atlas.data.history.remembering import RememberingDataModule
 from lightning_atlas.data.labels import Labels, Task, encode_labels
 from lightning_atlas.data.sampling import Batches, Draw, Pairs
@@ -109,7 +110,9 @@ class SourceDataModule(RememberingDataModule):
     @cached_property
     def source(self) -> Source:
         self._is_provisional = self._predicting
-        return self.open(self.raw, self.trained, not self._predicting)
+        source = self.open(self.raw, self.trained, not self._predicting)
+        source.path = self.raw if isinstance(self.raw, Path) else None
+        return source
 
     @cached_property
     def groups(self) -> Groups | None:
@@ -141,8 +144,7 @@ class SourceDataModule(RememberingDataModule):
     def blocks(self, split: Split) -> pd.DataFrame:
         """A split's rows, as a table of `unit`, `start` and `stop`."""
         require_choice("split", split, SPLITS)
-        blocks = self._verdict().blocks
-        return blocks[blocks["split"] == split]
+        return self._verdict().by_split[split]
 
     def row_reader(self, source: Source) -> Reader:
         """`source.read`, from the device if `FastPath` keeps the rows there."""
@@ -159,9 +161,7 @@ class SourceDataModule(RememberingDataModule):
         if not self._predicting and lines:
             sizes = (f"{len(Starts(self.blocks(split))):,} {split}" for split in SPLITS)
             lines.append(f"split by {self.plan.by}: {', '.join(sizes)} rows")
-            lines += [
-                f"{s} groups: {listed(self._groups_in(s), 12)}" for s in SPLITS if self.groups
-            ]
+            lines += [f"{s} groups: {listed(own, 12)}" for s, own in self._split_groups().items()]
         if lines and not self._announced and (self.trainer is None or self.trainer.is_global_zero):
             show("\n  ".join(lines))
         self._announced = True
@@ -248,7 +248,7 @@ class SourceDataModule(RememberingDataModule):
             "fingerprint": fingerprint(keys, self.label_table.values),
             "split_by": self.plan.by,
         }
-        budget |= {f"{split}_groups": self._groups_in(split) for split in SPLITS if self.groups}
+        budget |= {f"{split}_groups": own for split, own in self._split_groups().items()}
         return budget | ({"not_held_out": verdict.pretrained} if verdict.pretrained else {})
 
     def state_dict(self) -> dict[str, Any]:
@@ -279,19 +279,14 @@ class SourceDataModule(RememberingDataModule):
     def _verdict(self) -> HeldOut:
         history = [] if self._predicting else self._earlier_history()
         scores_test = self._trainer_fn() != "validate"
-        question = scores_test, *(entry["id"] for entry in history)
+        trains_on_all = bool(self.pretrain_on_all and self._is_trained_on)
+        question = scores_test, trains_on_all, *(entry["id"] for entry in history)
         if question not in self._verdicts:
-            settings = self.plan, self.groups, self.lengths.span, bool(self.pretrain_on_all)
+            settings = self.plan, self.groups, self.lengths.span, trains_on_all
             verdict = HeldOut(self.source, self.kind, *settings)
-            verdict.leave_out_copies()
             verdict.keep_history(history, scores_test)
+            verdict.leave_out_copies()
             self._verdicts[question] = verdict
-            try:
-                for facts in (entry["facts"] for entry in history if "facts" in entry):
-                    require_same_counts(facts, {"seed": self.seed} | self.budget())
-            except InputError:
-                del self._verdicts[question]
-                raise
         for message in self._verdicts[question].warnings:
             warn(self, message)
         return self._verdicts[question]
@@ -299,22 +294,20 @@ class SourceDataModule(RememberingDataModule):
     def _own_entry(self) -> Entry:
         return self._verdict().entry
 
-    def _groups_in(self, split: Split) -> list[str]:
-        return (
-            pd.unique(self.groups.names[self.blocks(split)["unit"]]).tolist() if self.groups else []
-        )
+    def _split_groups(self) -> dict[Split, list[str]]:
+        if (groups := self.groups) is None:
+            return {}
+        return {s: pd.unique(groups.names[self.blocks(s)["unit"]]).tolist() for s in SPLITS}
 
     def _held_out(self) -> str:
         """The largest thing that the training split shares with no other."""
         units, blocks = self.source.units, self._verdict().blocks
         candidates = [(self.groups.noun, self.groups.names)] if self.groups else []
-        candidates.append((f"{self.rule.noun}s", units["session"].to_numpy()))
-        candidates.append(
-            ("epochs" if self.kind == "rows" else self.kind, units["name"].to_numpy())
-        )
+        parts = "epochs" if self.kind == "rows" else self.kind
+        candidates += [(f"{self.rule.noun}s", units["session"]), (parts, units["name"])]
         is_training = (blocks["split"] == "train").to_numpy()
         for noun, names in candidates:
-            owners = names[blocks["unit"]]
+            owners = np.asarray(names)[blocks["unit"]]
             if set(owners[is_training]).isdisjoint(owners[~is_training]):
                 return noun
         return "time"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ class Source:
         positions: Each row's index in its file. None counts from the start of its unit.
         row_hashes: A uint64 for each row, by which cut and joined data is recognised.
         row_changes: How many values of each row differ from the row before. None counts one.
+        path: The file or folder that was opened for training.
         facts: Whatever else the kind of data wants to keep of what it opened.
     """
 
@@ -56,6 +58,7 @@ class Source:
     positions: np.ndarray | None = None
     row_hashes: np.ndarray | None = None
     row_changes: np.ndarray | None = None
+    path: Path | None = None
     facts: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """The one rule: nothing that is in an earlier split, or that a model has seen, is held out."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,6 @@ TRAIN, VAL, TEST, LEFT_OUT = 1, 2, 4, 8
 """One bit for each place that a row can have, so that a row with copies can have several."""
 PLACES = {"train": TRAIN, "val": VAL, "test": TEST}
 
-_UNRECORDED = (
-    "The checkpoint has no record of the data that it was trained on, so only the names and "
-    "counts in its run's summary could be compared. Train again to be sure that nothing leaks."
-)
 _PRETRAINED = {
     TEST: "pretrained without labels on all recordings, the test split's too",
     VAL: "pretrained without labels on the validation split's recordings too",
@@ -59,9 +55,8 @@ class HeldOut:
     def leave_out_copies(self) -> None:
         """Splits that the files state stay as published, with a warning."""
         copied = self._copies()
-        stated = copied & self.source.units["split"].isin(["val", "test"]).to_numpy().repeat(
-            self.source.lengths
-        )
+        is_stated = self.source.units["split"].isin(["val", "test"]).to_numpy()
+        stated = copied & is_stated.repeat(self.source.lengths)
         cause = "are held out, but are also in an earlier split (train before val before test)"
         if stated.any():
             self.warnings.append(f"{self._count(stated)} {cause}, so scores may be too good.")
@@ -97,6 +92,10 @@ class HeldOut:
             self.warnings.append(f"The model was {self.pretrained}, so that data is not new to it.")
 
     @cached_property
+    def by_split(self) -> dict[str, pd.DataFrame]:
+        return {split: self.blocks[self.blocks["split"] == split] for split in PLACES}
+
+    @cached_property
     def entry(self) -> Entry:
         if self.trains_on_all:
             is_used = self._of_units(self.places & (TRAIN | VAL | TEST)) > 0
@@ -106,17 +105,13 @@ class HeldOut:
         return record.entry_of(self.source, self.kind, self.places) | groups
 
     def _note(self, entry: Entry) -> None:
-        if "facts" in entry:
-            self.warnings.append(_UNRECORDED)
         if ON_ALL_KEY in entry:
             used = self.places[record.places_in(entry, self.source, self.kind) & TRAIN > 0]
             labels = (label for place, label in _PRETRAINED.items() if (used == place).any())
             self.pretrained = self.pretrained or next(labels, None)
         before = dict(record.unpack_list(entry["groups"])) if "groups" in entry else {}
-        now = self._of_groups()
-        if moved := [
-            g for g in now if before.get(g, 0) & TRAIN and now[g] & (VAL | TEST) & ~before[g]
-        ]:
+        now = {group: places & (VAL | TEST) for group, places in self._of_groups().items()}
+        if moved := [g for g in now if before.get(g, 0) & TRAIN and now[g] & ~before[g]]:
             self.warnings.append(
                 f"The model was trained on other data of {listed(moved)}, which are held out here. "
                 "Unless only the names are the same, their scores are not those of new groups."
@@ -132,10 +127,8 @@ class HeldOut:
             starts, stops = runs["starts"].to_numpy(), runs["stops"].to_numpy()
             of_runs = pd.Series(_earliest(places[starts] | places[stops - 1]))
             later = of_runs > of_runs.groupby(runs["hashes"].to_numpy()).transform("min")
-            opened, closed = (
-                np.bincount(e[later], minlength=len(places) + 1) for e in (starts, stops)
-            )
-            copied |= (opened - closed).cumsum()[:-1] > 0
+            count = partial(np.bincount, minlength=len(places) + 1)
+            copied |= (count(starts[later]) - count(stops[later])).cumsum()[:-1] > 0
         return copied & (places & (VAL | TEST) > 0)
 
     def _with_owners(self, seen: np.ndarray) -> np.ndarray:

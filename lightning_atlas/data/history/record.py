@@ -48,6 +48,7 @@ def entry_of(source: Source, kind: str, places: np.ndarray) -> Entry:
         "keys": torch.tensor(keys),
         "lengths": pack(source.lengths.tolist()),
         "places": pack(places),
+        "path": _path_key(source),
         "largest_hash": f"{limit:x}",
         "hashes": torch.tensor(sample["hashes"].to_numpy().view(np.int64)),
         "rows": torch.tensor(sample["starts"].to_numpy()),
@@ -77,8 +78,11 @@ def places_in(entry: Entry, source: Source, kind: str) -> np.ndarray:
     earliest = earliest.assign(stem=pd.Series(unpack_list(entry["names"])).map(_stem))
     gone = earliest[~earliest["key"].isin(source.units["key"])].drop_duplicates("stem")
     edited = new.merge(gone, on="stem")
+    is_resized = edited["size"] != edited["stop"] - edited["start"]
+    if entry.get("path", _path_key(source)) != _path_key(source):
+        edited = edited[~is_resized]  # Elsewhere, a name alone is no sign of the same data.
     was_split = (edited["place"] & (edited["place"] - 1)) > 0
-    if len(lost := edited[was_split & (edited["size"] != edited["stop"] - edited["start"])]):
+    if len(lost := edited[was_split & is_resized[edited.index]]):
         raise InputError(
             f"{listed(source.units['name'][lost['unit']])} has changed since the model was trained "
             "on it, so its held-out rows are unknown. Restore it, or give new data a new name."
@@ -132,6 +136,10 @@ def _unpack(packed: Tensor) -> np.ndarray:
 def _sample(source: Source, limit: int) -> pd.DataFrame:
     chosen = source.runs.hashes <= np.uint64(limit)
     return source.distinctive(Runs(*(column[chosen] for column in source.runs)))
+
+
+def _path_key(source: Source) -> str:
+    return fingerprint(bytes(source.path.resolve())) if source.path else ""
 
 
 def _stem(name: str) -> str:

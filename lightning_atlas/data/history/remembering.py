@@ -4,11 +4,23 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any
 
-from lightning_atlas.contracts import RemembersData
-from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.data.history.record import FORMAT, HISTORY_KEY, Entry, history_in
+from lightning_atlas.contracts import RemembersData, Split
+from lightning_atlas.data.base import Loader, PairDataModule
+from lightning_atlas.data.history.record import (
+    FORMAT,
+    HISTORY_KEY,
+    Entry,
+    history_in,
+    require_same_counts,
+)
 from lightning_atlas.data.sampling import PairLoader
+from lightning_atlas.errors import warn
 from lightning_atlas.storage import check_format
+
+_UNRECORDED = (
+    "The checkpoint has no record of the data that it was trained on, so only the names and "
+    "counts in its run's summary could be compared. Train again to be sure that nothing leaks."
+)
 
 
 class RememberingDataModule(PairDataModule):
@@ -41,6 +53,12 @@ class RememberingDataModule(PairDataModule):
         if self._loaded_history is None and state_dict:
             trainer = self._own_trainer()
             self._loaded_history = history_in(trainer.ckpt_path if trainer else None)
+
+    def _loader(self, kind: type[Loader], split: Split, batch_size: int) -> Loader:
+        for facts in (entry["facts"] for entry in self._earlier_history() if "facts" in entry):
+            require_same_counts(facts, {"seed": self.seed} | self.budget())
+            warn(self, _UNRECORDED)
+        return super()._loader(kind, split, batch_size)
 
     def _history(self) -> list[Entry]:
         own = [self._own_entry()] if self._is_trained_on else []

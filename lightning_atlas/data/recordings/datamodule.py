@@ -17,6 +17,8 @@ from lightning_atlas.data.labels import Labels, encode_labels
 from lightning_atlas.data.module import SourceDataModule
 from lightning_atlas.data.recordings.durations import check_duration, in_rows
 from lightning_atlas.data.recordings.formats import Channels, ReadOptions, read_recordings
+from lightning_atlas.data.recordings.formats.names import folded
+from lightning_atlas.data.recordings.formats.options import as_list
 from lightning_atlas.data.recordings.opening import source_of
 from lightning_atlas.data.recordings.values import Signal
 from lightning_atlas.data.sampling import Pairs
@@ -258,6 +260,12 @@ class SequenceDataModule(SourceDataModule):
             raise InputError(
                 f"The checkpoint was trained with window = {self.trained['window']}, "
                 f"not {self.window}. Use that value."
+            )
+        asked, features = as_list(self._options.feature_columns), self.trained["features"]
+        if asked and "*" not in str(asked) and {*map(folded, asked)} != {*map(folded, features)}:
+            raise InputError(
+                f"feature_columns differs from the checkpoint's: {listed(features)}. "
+                "Leave it out, or train again."
             )
         if self.scale_by and not self.trained.get("is_by_recording"):
             raise InputError(

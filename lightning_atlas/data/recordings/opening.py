@@ -24,7 +24,9 @@ def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> S
         files.append(content)
         for piece in content.pieces:
             values.append(piece)
-    units = pd.concat([f.units.assign(file=None if _OBJECT.fullmatch(f.file) else f.file) for f in files])
+    units = pd.concat(
+        [f.units.assign(file=None if _OBJECT.fullmatch(f.file) else f.file) for f in files]
+    )
     channels, rates = files[0].channels, [file.rate for file in files]
     source = Source(
         title,
