@@ -7,6 +7,7 @@ import torch
 
 from lightning_atlas import load_run
 from lightning_atlas.cli import main
+from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.probing.patterns import Bands
 
 RATE, RHYTHMS = 128, (9, 27)
@@ -47,7 +48,8 @@ def test_the_recipe_finds_rhythms_that_it_was_not_told(tmp_path):
         summary["metrics"][f"test/{prefix}whitened_probe/accuracy"] for prefix in ("", "untrained/")
     )
     assert trained > max(0.9, untrained)
-    assert "pretrained without labels" in summary["data"]["not_held_out"]
+    assert "not_held_out" not in summary["data"]
+    assert summary["data"]["training_items"] <= summary["data"]["train_rows"] // 64
     saved = load_run(run)
     bands = Bands.of(saved.model.encoder.filters(), torch.eye(3).repeat(96, 1, 1))
     weight_at_each_hertz = bands.density(torch.arange(48).double())
@@ -59,3 +61,15 @@ def test_the_recipe_finds_rhythms_that_it_was_not_told(tmp_path):
     arguments = [f"--ckpt_path={checkpoint}", f"--data.path={file}", f"--output={output}"]
     assert main(["predict", *arguments]) == 0
     np.testing.assert_array_equal(saved.transform(file), np.load(output)["embeddings"])
+
+
+def test_real_subjects_are_held_out_whole_by_default(ssvep):
+    data = SequenceDataModule(ssvep / "subject0[1-4]" / "*_raw.fif", window="1s")
+    budget = data.budget()
+    people = [
+        {name.partition("/")[0] for name in budget[f"{split}_recordings"]}
+        for split in ("train", "val", "test")
+    ]
+    assert sorted(who for own in people for who in own) == [f"subject0{n}" for n in (1, 2, 3, 4)]
+    assert (budget["held_out"], budget["sampling_rate"]) == ("people", 256)
+    assert budget["label_classes"] == {"event": ["1", "2", "3", "4"]}

@@ -5,6 +5,7 @@ import pytest
 from scipy.signal import lfilter
 
 from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.history.record import entry_of, places_in
 
 ROWS = 20_000
 TIME = np.arange(ROWS)[:, None]
@@ -31,18 +32,19 @@ SIGNALS = {
 }
 
 
-def inventory(*recordings):
-    return SequenceDataModule.from_arrays(list(recordings), window=2).take_inventory()
+def source(*recordings):
+    return SequenceDataModule.from_arrays(list(recordings), window=2).source
 
 
 @pytest.mark.parametrize("kind", SIGNALS)
 def test_pieces_of_a_recording_are_found_among_new_rows(kind):
     old, new = (SIGNALS[kind](np.random.default_rng(seed)) for seed in (1, 2))
-    trained = inventory(old)
-    entry = trained.entry(trained.places)
-    assert not inventory(new).places_in(entry).any()
+    places = np.repeat(np.uint8([1, 2, 4]), [3_000, 15_000, 2_000])
+    entry = entry_of(source(old), "rows", places)
+    assert not places_in(entry, source(new), "rows").any()
+    assert source(old, new).shared_runs.empty
 
     rows = np.r_[17_000:19_000, 1_001:5_000]
-    found = inventory(np.concatenate([old[rows], new]).astype(np.float32)).places_in(entry)
-    assert (found[: len(rows)] & trained.places[rows] > 0).mean() > 0.995
+    found = places_in(entry, source(np.concatenate([old[rows], new]).astype(np.float32)), "rows")
+    assert (found[: len(rows)] & places[rows] > 0).all()
     assert (found[len(rows) :] > 0).mean() < 0.05

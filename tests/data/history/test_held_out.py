@@ -19,8 +19,7 @@ from lightning_atlas.data import (
     MNISTDataModule,
     SequenceDataModule,
 )
-from lightning_atlas.data.atari.emulator import FramePacker, Step
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import AtlasWarning, InputError, warnings_of
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
 SPLITS = ("train", "val", "test")
@@ -76,7 +75,7 @@ def score(data, checkpoint, command="test", model=None):
     return data
 
 
-def as_released(checkpoint, data, summary=True, **settings):
+def as_released(checkpoint, data, **settings):
     """Take the record out, and leave what a released run had."""
     content, key = torch.load(checkpoint), type(data).__qualname__
     del content[key]["data_history"]
@@ -85,10 +84,8 @@ def as_released(checkpoint, data, summary=True, **settings):
     torch.save(
         {k: v for k, v in content.items() if v != {}} | {"lightning_atlas_run": run}, checkpoint
     )
-    if summary:
-        sample = Path(__file__).parents[2] / "formats/format_1/run/summary.json"
-        stored = json.loads(sample.read_text()) | {"data": data.budget()}
-        (checkpoint.parents[1] / "summary.json").write_text(json.dumps(stored))
+    stored = {"seed": data.seed, "data": data.budget()}
+    (checkpoint.parents[1] / "summary.json").write_text(json.dumps(stored))
     return checkpoint
 
 
@@ -131,10 +128,15 @@ def rename_all():
         Path(f"data/s{source}.csv").rename(f"data/t{(source + 4) % 9}.csv")
 
 
-def export_all():
+def cut_all():
     shutil.rmtree("data")
     for source in range(9):
-        write(f"data/t{8 - source}.csv", source, slice(13, 280), digits=2)
+        write(f"data/t{8 - source}.csv", source, slice(13, 280))
+
+
+def round_all():
+    for source in range(9):
+        write(f"data/s{source}.csv", source, slice(13, 280), digits=2)
 
 
 def copy_all():
@@ -148,8 +150,8 @@ def copy_all():
         (lambda: write("data/s9.csv", 9), {}),
         (lambda: Path("data/s0.csv").unlink(), {}),
         (rename_all, {}),
-        (export_all, {}),
-        (copy_all, {}),
+        (cut_all, {}),
+        (round_all, {"test_fraction": 0.5}),
         (None, {"test_fraction": 0.5}),
         (None, {"test_fraction": 0.3}),  # Only the validation recording would be tested on.
         (None, {"split_by": "time"}),
@@ -167,14 +169,13 @@ def test_recordings_keep_their_splits(change, options):
     assert len(after["test"] & before["test"]) >= 300  # A whole recording.
 
 
-@pytest.mark.parametrize("digits", [8, 2])
 @pytest.mark.parametrize(
     ("rows", "options"), [(slice(800), {}), (slice(40, 820), {}), (slice(None), {"gap": 60})]
 )
-def test_one_recording_keeps_its_rows(rows, options, digits):
+def test_one_recording_keeps_its_rows(rows, options):
     write("data/a.csv", 1)
     checkpoint, before = fit(trained := recordings()), numbers(trained)
-    write("other/b.csv", 1, rows, digits)
+    write("other/b.csv", 1, rows)
     with pytest.warns(AtlasWarning, match=KEPT):
         after = numbers(score(recordings("other", **options), checkpoint))
     present = set(range(1000, 1900)[rows])
@@ -186,7 +187,7 @@ def test_the_first_half_of_a_recording_is_refused_by_name_but_predicted(command)
     write("data/a.csv", 1)
     checkpoint = fit(recordings())
     write("data/a.csv", 1, slice(450))
-    with pytest.raises(InputError, match=rf"trained on \d+ of the rows \(a.csv\).*{REFUSED}"):
+    with pytest.raises(InputError, match=rf"validated on \d+ of the rows \(a.csv\).*{REFUSED}"):
         score(recordings(), checkpoint, command)
     predicting = recordings()
     predicting.load_state_dict(torch.load(checkpoint)["SequenceDataModule"])
@@ -194,7 +195,7 @@ def test_the_first_half_of_a_recording_is_refused_by_name_but_predicted(command)
     assert predicting.prediction_batches().num_items == 450
 
 
-@pytest.mark.parametrize(("source", "rows"), [(1, 600), (1, 900), (2, 600), (2, 300)])
+@pytest.mark.parametrize(("source", "rows"), [(1, 600), (1, 900), (2, 600)])
 def test_unchanged_extended_and_new_recordings_are_split_as_ever(source, rows):
     write("data/a.csv", 1, slice(600))
     checkpoint, before = fit(trained := recordings()), numbers(trained)
@@ -204,6 +205,32 @@ def test_unchanged_extended_and_new_recordings_are_split_as_ever(source, rows):
     assert_held_out(numbers(tested), before)
     same = tested.budget()["fingerprint"] == trained.budget()["fingerprint"]
     assert same == ((source, rows) == (1, 600))
+
+
+def test_an_edited_recording_that_was_split_by_time_is_refused():
+    write("data/a.csv", 1)
+    checkpoint = fit(recordings())
+    write("data/a.csv", 1, slice(450), digits=2)
+    with pytest.raises(InputError, match=r"a\.csv has changed since"):
+        score(recordings(), checkpoint)
+
+
+def test_other_data_of_the_same_name_elsewhere_is_new():
+    write("data/a.csv", 1)
+    write("other/a.csv", 2, slice(450))
+    assert numbers(score(recordings("other"), fit(recordings()))) == numbers(recordings("other"))
+
+
+def test_a_record_of_format_1_knows_whole_recordings_under_any_name():
+    checkpoint, before = fit(trained := nine_recordings()), numbers(trained)
+    content = torch.load(checkpoint)
+    (entry,) = content["SequenceDataModule"]["data_history"]
+    entry["format"] = 1
+    del entry["hashes"], entry["rows"], entry["largest_hash"], entry["path"]
+    torch.save(content, checkpoint)
+    rename_all()
+    with pytest.warns(AtlasWarning, match=KEPT):
+        assert numbers(score(recordings(), checkpoint)) == before
 
 
 def test_the_record_grows_when_training_resumes_on_other_data():
@@ -226,7 +253,7 @@ def test_a_resumed_run_trains_on_none_of_its_old_test_recordings():
         fit(resumed := recordings(), resume=checkpoint, name="second")
     assert_held_out(numbers(resumed), before)
     assert not numbers(resumed)["train"] & before["test"]
-    assert KEPT in resumed.budget()["split_warnings"][0]
+    assert KEPT in warnings_of(resumed)[0]
 
 
 def test_a_model_that_carries_the_record_needs_no_ckpt_path():
@@ -252,20 +279,17 @@ def test_the_record_reaches_a_subclass_and_a_trainer_that_is_used_again():
         score(Subclass("data", feature_columns=["a", "b"], window=1), checkpoint)
 
 
-def test_copies_within_the_training_data_get_a_warning_and_the_usual_splits():
-    nine_recordings()
+def test_copies_that_are_added_follow_their_originals():
+    checkpoint, before = fit(trained := nine_recordings()), numbers(trained)
     copy_all()
-    with pytest.warns(AtlasWarning, match="also in an earlier split"):
-        checkpoint = fit(recordings())
-    with pytest.warns(AtlasWarning, match="also in an earlier split"):
-        assert numbers(score(recordings(), checkpoint)) == numbers(recordings())
+    assert numbers(score(recordings(split_by="recording"), checkpoint)) == before
 
 
 def test_a_record_from_a_later_release_is_refused():
     state = torch.load(fit(nine_recordings()))["SequenceDataModule"]
-    state["data_history"][0]["format"] = 2
+    state["data_history"][0]["format"] = 3
     (data := recordings()).load_state_dict(state)
-    with pytest.raises(InputError, match="training data has format 2"):
+    with pytest.raises(InputError, match="training data has format 3"):
         data.test_dataloader()
 
 
@@ -276,19 +300,15 @@ def test_a_released_run_is_held_to_the_names_in_its_summary():
         assert numbers(score(recordings(), checkpoint)) == before
     assert sum(warning.category is AtlasWarning for warning in shown) == 1
     write("data/s9.csv", 9)
-    with pytest.warns(AtlasWarning, match=f"has no record|{KEPT}"):
-        assert_held_out(numbers(score(recordings(), checkpoint)), before)
-    rename_all()
-    with pytest.raises(InputError, match="may be there under another name"):
+    with pytest.raises(InputError, match="not those of the training run"):
         score(recordings(), checkpoint)
 
 
-@pytest.mark.parametrize(("summary", "cause"), [(True, "train_rows is"), (False, "scaling")])
-def test_a_released_run_refuses_a_cut_recording(summary, cause):
+def test_a_released_run_refuses_a_cut_recording():
     write("data/a.csv", 1)
-    checkpoint = as_released(fit(trained := recordings()), trained, summary, path="data")
+    checkpoint = as_released(fit(trained := recordings()), trained, path="data")
     write("data/a.csv", 1, slice(450))
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match="train_rows is"):
         score(recordings(), checkpoint)
 
 
@@ -318,7 +338,7 @@ def paint(folder, count=30, first=0, suffix="png"):
 
 
 def images(**options):
-    return ImageFolderDataModule("data", 8, 2, num_workers=0, **options)
+    return ImageFolderDataModule("data", 8, 2, num_workers=0, split_by="image", **options)
 
 
 def image_numbers(data):
@@ -335,9 +355,9 @@ def convert():
     ("change", "options"),
     [
         (lambda: Path("data/cat").rename("data/kitten"), {}),
-        (lambda: shutil.copytree("data/cat", "data/dog/more"), {}),
+        (lambda: shutil.copytree("data/cat", "data/dog/more"), {"test_fraction": 0.2}),
         (lambda: paint("data/cat", first=30), {}),
-        (convert, {}),
+        (convert, {"test_fraction": 0.2}),
         (None, {"test_fraction": 0.2}),
     ],
 )
@@ -351,12 +371,12 @@ def test_images_keep_their_splits(change, options):
     assert {split: {n for n in after[split] if n < 30} for split in SPLITS} == before
 
 
-@pytest.mark.parametrize(("first", "count"), [(0, 30), (30, 26)])
-def test_unchanged_images_and_new_ones_with_the_old_names_are_split_as_ever(first, count):
+@pytest.mark.parametrize("first", [0, 30])
+def test_unchanged_images_and_new_ones_with_the_old_names_are_split_as_ever(first):
     paint("data")
     checkpoint = fit(trained := images())
     shutil.rmtree("data")
-    paint("data", count, first)
+    paint("data", first=first)
     tested = score(images(), checkpoint)
     assert image_numbers(tested) == image_numbers(images())
     assert (tested.budget()["fingerprint"] == trained.budget()["fingerprint"]) == (first == 0)
@@ -400,14 +420,13 @@ def test_given_episodes_keep_their_splits(frames):
 
 
 def test_other_steps_hold_out_no_collected_episode_that_was_used(monkeypatch):
-    def play(game, key, steps):
+    def played_frames(game, key, policy):
         """Episodes of 70 frames, and longer ones in the last two emulators."""
-        pack, rng = FramePacker(), np.random.default_rng(key)
-        for step in range(steps):
+        rng = np.random.default_rng(key)
+        for step in range(10**6):
             episode = step // (10**6 if key[1] >= 6 else 70)
-            ram = bytes([100 * key[2] + 10 * key[1] + episode] * 128)
-            digest, frame = pack(rng.integers(256, size=(1, 160), dtype=np.uint8))
-            yield Step(episode, digest, ram, frame)
+            ram = np.full(128, 100 * key[2] + 10 * key[1] + episode, np.uint8)
+            yield episode, rng.integers(256, size=(1, 160), dtype=np.uint8), ram
 
     def atari(steps, seed=0):
         return AtariARIDataModule("Pong", "cache", 4, steps, steps, seed, num_workers=0)
@@ -415,7 +434,7 @@ def test_other_steps_hold_out_no_collected_episode_that_was_used(monkeypatch):
     def anchors(data, split):
         return {frame.numpy().tobytes() for p in data.pair_batches(split, 10**6) for frame in p[0]}
 
-    monkeypatch.setattr("lightning_atlas.data.atari.emulator.play", play)
+    monkeypatch.setattr("lightning_atlas.data.atari.emulator.played_frames", played_frames)
     checkpoint, before = fit(trained := atari(560)), numbers(trained)
     assert anchors(atari(2240), "val") & anchors(trained, "train")
     with pytest.warns(AtlasWarning, match=KEPT):

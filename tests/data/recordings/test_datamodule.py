@@ -24,7 +24,9 @@ def write_csv(path, **columns):
 @pytest.fixture
 def recording(tmp_path):
     rows = np.arange(400)
-    return write_csv(tmp_path / "a.csv", t=rows / 10, x=NOISE[:, 0], y=NOISE[:, 1], phase=rows % 4)
+    return write_csv(
+        tmp_path / "a.csv", time_s=rows / 10, x=NOISE[:, 0], y=NOISE[:, 1], phase=rows % 4
+    )
 
 
 def unscaled(data, windows):
@@ -87,7 +89,7 @@ def test_a_window_has_the_labels_of_its_middle_row():
 
 
 def test_every_format_gives_the_same_batches(recording, tmp_path):
-    np.save(tmp_path / "a.npy", np.c_[np.arange(400) / 10, NOISE])
+    np.save(tmp_path / "a.npy", NOISE)
     np.savez(tmp_path / "a.npz", signal=NOISE)
     options = {"window": 5, "batch_size": 8}
     modules = [
@@ -108,11 +110,9 @@ def test_the_columns_are_printed_once_and_recorded(recording, capsys):
     data.setup("fit")
     data.setup("test")
     printed = capsys.readouterr().out
-    for line in ("features: x, y\n", "label: phase (4 classes)\n", "time, left out: t\n"):
+    for line in ("features: x, y\n", "label: phase (4 classes)\n", "time, left out: time_s\n"):
         assert printed.count(line) == 1
     assert json.loads(json.dumps(data.budget()))["feature_columns"] == ["x", "y"]
-    with pytest.warns(AtlasWarning, match="only a few whole values: phase"):
-        SequenceDataModule(recording, window=5).setup("fit")
 
 
 def test_a_folder_is_matched_by_column_name_and_predicted_in_order(tmp_path):
@@ -164,7 +164,7 @@ def test_data_that_differs_from_training_is_refused(recording, tmp_path):
     with pytest.raises(InputError, match="format 3"):
         load(SequenceDataModule(recording, window=5), state | {"format": 3})
     state = SequenceDataModule.from_arrays(NOISE, window=5).state_dict()
-    with pytest.raises(InputError, match="4 unnamed columns, and the training data had 2"):
+    with pytest.raises(InputError, match="4 channels, and the model was trained on 2"):
         load(SequenceDataModule.from_arrays(np.tile(NOISE, 2), window=5), state)
 
 
@@ -173,8 +173,8 @@ def test_data_that_differs_from_training_is_refused(recording, tmp_path):
     [
         ({"path": None}, "--data.path"),
         ({"window": 0}, "window must be at least 1"),
-        ({"window": 100}, "400 rows are too few.* = 200 rows"),
-        ({"split_by": "recording"}, "needs three recordings"),
+        ({"window": 100}, "too short for a pair, which covers 200"),
+        ({"split_by": "recording"}, "needs 3 different recordings"),
         ({"val_fraction": 0.5, "test_fraction": 0.5}, "no training data"),
         ({"time_column": "clock"}, "no column 'clock'"),
         ({"label_columns": ["x", "y", "phase"]}, "no column of numbers"),

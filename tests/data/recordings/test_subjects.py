@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import mne
 import numpy as np
 import pytest
 import torch
@@ -15,7 +16,7 @@ from lightning_atlas.cli import main
 from lightning_atlas.contracts import GroupedData
 from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.data.sampling import PairLoader, TrainingLoader
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import AtlasWarning, InputError, warnings_of
 from tests.data.history.test_held_out import fit, score
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
@@ -90,17 +91,15 @@ def test_a_group_stays_in_one_split(name, group_by, first):
         expected = [first[:-1] + str(subject // 10_000) for subject in subjects.tolist()]
         assert data.label_groups(split) == expected
         assert set(data.budget()[f"{split}_groups"]) == set(expected)
-    assert load(label_columns="y").label_groups("test") == []
+    assert load(label_columns="y", split_by="recording").label_groups("test") == []
 
 
-def test_named_splits_take_groups_files_and_wildcards(capsys):
+def test_named_splits_take_groups_files_and_wildcards():
     study()
     data = load(group_by="sub", splits={"val": ["02"], "test": ["sub-0[56]"]})
     assert owners(data) == {"train": {1, 3, 4}, "val": {2}, "test": {5, 6}}
     data = load(splits={"train": "sub-01", "val": ["sub-02_ses-1.csv"], "test": ["sub-03*ses-2*"]})
     assert owners(data, 1000) == {"train": {11, 12}, "val": {21}, "test": {32}}
-    data.setup("fit")
-    assert "left out, as splits does not name them: sub-02/sub-02_ses-2" in capsys.readouterr().out
     found = owners(load(group_by="folder", splits={"test": "sub-01"}))
     assert (found["test"], len(found["val"]), len(found["train"] - found["val"])) == ({1}, 1, 4)
     write("data/record-[2012.07].csv", **recording(9, 1))
@@ -110,14 +109,14 @@ def test_named_splits_take_groups_files_and_wildcards(capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"split_by": "group"}, "needs group_by"),
-        ({"negatives_from": "group"}, "needs group_by"),
+        ({"group_by": "(", "split_by": "group"}, "no regular expression"),
+        ({"negatives_from": "group", "split_by": "time"}, "needs group_by"),
         ({"group_by": "fodler"}, "Did you mean 'folder'"),
-        ({"group_by": "ses", "split_by": "group"}, "needs three groups.* there are 2"),
+        ({"group_by": "ses", "split_by": "group"}, "needs 3, and there are 2"),
         ({"group_by": "sub", "splits": {"test": [1]}}, "names '1', which data does not have"),
         ({"splits": {"train": "*", "test": "sub-01"}}, "in more than one split"),
         ({"splits": {"valid": "sub-01"}}, "Did you mean 'val'"),
-        ({"splits": {"test": "*"}}, "leaves train no recording"),
+        ({"splits": {"test": "*"}}, "the train split is too short"),
         ({"group_by": "sub", "split_by": "group", "splits": {"test": "*ses-2*"}}, "these groups"),
         ({"recording_columns": ["who"]}, "no column 'who'"),
         ({"negatives_from": "recording", "batch_size": 200}, "fewer pairs than a global batch"),
@@ -129,13 +128,73 @@ def test_what_cannot_be_split_is_refused(options, message):
         load(**options).train_dataloader()
 
 
-@pytest.mark.parametrize("name", ["sub-{0}_ses-{1}.csv", "S00{0}R0{1}.csv", "name{0}/{1}.csv"])
-def test_a_default_split_of_one_subject_is_doubted(name):
+@pytest.mark.parametrize("name", ["sub-{0}_ses-{1}.csv", "{1}/Patient{0}.csv", "subj_{0}/{1}.csv"])
+def test_subjects_that_the_names_state_stay_together_by_default(name):
     study(name)
-    with pytest.warns(AtlasWarning, match="one subject on both sides"):
-        (data := load()).setup("fit")
-    assert "group_by" in data.budget()["split_warnings"][0]
+    assert sorted(who for own in owners(load()).values() for who in own) == list(range(1, 7))
+    assert load().budget()["held_out"] == "people"
+    assert load(split_by="recording").budget()["held_out"] == "recordings"
+    assert load(split_by="time").budget()["held_out"] == "time"
+
+
+@pytest.mark.parametrize(
+    ("name", "group_by"),
+    [
+        ("user0{0}_exp0{1}.csv", r"user\d+"),
+        ("exp{0}{1}_user{0}.csv", "user"),
+        ("S00{0}R0{1}.csv", r"^S(\d+)"),
+        ("name{0}/{1}.csv", "folder"),
+    ],
+)
+def test_names_that_suggest_groups_are_refused_until_an_argument_settles_it(name, group_by):
+    study(name)
+    with pytest.raises(InputError, match=r"suggest groups.*group_by.*split_by='recording'"):
+        load().setup("fit")
+    load().setup("predict")
     load(split_by="recording").setup("fit")
+    found = owners(load(group_by=group_by))
+    assert sorted(who for own in found.values() for who in own) == list(range(1, 7))
+
+
+def test_two_subjects_are_refused_and_one_is_split_by_recording():
+    study(subjects=[1], sessions=[1, 2, 3])
+    assert load().budget()["held_out"] == "recordings"
+    study(subjects=[2])
+    with pytest.raises(InputError, match="needs 3, and there are 2: sub-01, sub-02"):
+        load().setup("fit")
+
+
+def test_exact_copies_share_a_split():
+    for number in range(24):
+        write(f"data/{number}.csv", **recording(number % 6, 1))
+    assert sorted(who for own in owners(load()).values() for who in own) == list(range(6))
+
+
+def test_the_part_of_a_recording_that_an_earlier_split_has_too_is_left_out():
+    whole = recording(1, 1, 900)
+    for name, rows in {"a": slice(400), "b": slice(300, 600), "c": slice(500, 900)}.items():
+        write(f"data/{name}.csv", **{column: values[rows] for column, values in whole.items()})
+    data = load(splits={"val": "b", "test": "c"})
+    with pytest.warns(AtlasWarning, match=r"200 of the rows \(b.csv, c.csv\).* left out"):
+        found = owners(data, 1)
+    ends = {"train": (0, 400), "val": (400, 600), "test": (600, 900)}
+    assert found == {split: set(range(11_000 + a, 11_000 + b)) for split, (a, b) in ends.items()}
+
+
+@pytest.mark.parametrize("baseline", [False, True])
+def test_overlapping_epochs_are_held_out_in_order_and_share_no_row(baseline):
+    signal = np.stack(list(recording(0, 0, 2000).values()))
+    starts = np.arange(0, 1930, 32)
+    epochs = np.stack([signal[:, start : start + 64] for start in starts])
+    if baseline:  # Their values then differ, and only the events show that they overlap.
+        epochs[:, 1] -= epochs[:, 1].mean(1, keepdims=True)
+        events = np.c_[starts, 0 * starts, 1 + 0 * starts]
+        epochs = mne.EpochsArray(epochs, mne.create_info(2, 100, "eeg"), events, verbose=False)
+    data = SequenceDataModule.from_arrays(epochs, window=1, clip=1e9)
+    with pytest.warns(AtlasWarning, match="They are left out"):
+        found = owners(data, 1)
+    assert max(found["train"]) < min(found["val"]) < max(found["val"]) < min(found["test"])
+    assert data.budget()["held_out"] == "epochs"
 
 
 def test_a_new_session_of_a_subject_that_was_trained_on_is_doubted():
@@ -144,7 +203,7 @@ def test_a_new_session_of_a_subject_that_was_trained_on_is_doubted():
     for file in Path("data").glob("sub-01/*"):
         file.unlink()
     study(subjects=[1], sessions=[2])
-    with pytest.warns(AtlasWarning, match="trained on other recordings of sub-01"):
+    with pytest.warns(AtlasWarning, match="trained on other data of sub-01"):
         score(load(group_by="sub", splits={"val": "05", "test": "01"}), checkpoint)
 
 
@@ -155,7 +214,7 @@ def long_table(order):
     parts = [(who, trial) for who in (1, 2, 3, 4) for trial in (1, 2)]
     columns = {key: np.concatenate([recording(*p, 60)[key] for p in parts]) for key in ("n", "x")}
     n = columns["n"]
-    columns |= {"Subject ID": n // 10_000, "trial": n // 1000 % 10, "time": n % 1000 / 50}
+    columns |= {"Subject ID": n // 10_000, "trial": n // 1000 % 10, "time_s": n % 1000 / 50}
     rows = np.argsort(n % 10_000, kind="stable") if order == "by time" else slice(None)
     write("long.csv", **{name: column[rows] for name, column in columns.items()})
     return n[rows]
@@ -186,12 +245,12 @@ def test_a_trial_number_that_comes_again_is_another_recording():
 
 def test_a_column_that_is_a_label_or_was_a_feature_cuts_nothing():
     long_table("by subject")
-    labelled = load("long.csv", label_columns=["Subject ID", "trial"])
+    labelled = load("long.csv", label_columns=["Subject ID", "trial"], time_column="")
     assert labelled.budget()["train_recordings"] == ["long.csv"]
-    whole = load("long.csv", feature_columns=None, time_column="n", recording_columns=[])
-    assert whole.channel_names == ["x", "Subject ID", "trial"]
+    names = ["x", "Subject ID", "trial"]
+    whole = load("long.csv", feature_columns=names, time_column="", recording_columns=[])
     released = {k: v for k, v in whole.state_dict().items() if k != "recording_columns"}
-    (data := load("long.csv", feature_columns=None, time_column="n")).load_state_dict(released)
+    (data := load("long.csv", feature_columns=None, time_column="")).load_state_dict(released)
     assert torch.equal(data.prediction_batches()[0][0], whole.prediction_batches()[0][0])
 
 
@@ -240,7 +299,7 @@ def test_a_recording_with_too_few_pairs_for_a_batch_is_left_out_with_a_warning()
     with pytest.warns(AtlasWarning, match="1 of the 5 in the train loader"):
         rows = paired_rows(data, data.train_dataloader())
     assert set((rows // 10_000).flatten().tolist()) == {3, 4, 5, 6}
-    assert "leaves them out" in data.budget()["split_warnings"][0]
+    assert "leaves them out" in warnings_of(data)[0]
 
 
 # Pretraining on everything
@@ -258,9 +317,9 @@ def test_pretraining_covers_every_row_and_is_labelled_ever_after(subjects):
     for options in ({}, {"pretrain_on_all": True}, {"test_fraction": 0.5}):
         with pytest.warns(AtlasWarning, match=ON_ALL):
             tested = score(load(**options), checkpoint)
-        assert ON_ALL in tested.budget()["split_warnings"][0]
+        assert tested.budget()["not_held_out"] == ON_ALL
     write("new/a.csv", **recording(9, 1))
-    assert "split_warnings" not in score(load("new", pretrain_on_all=True), checkpoint).budget()
+    assert "not_held_out" not in score(load("new", pretrain_on_all=True), checkpoint).budget()
 
 
 def test_pretraining_skips_what_splits_leaves_out_and_that_is_then_held_out():
@@ -273,7 +332,7 @@ def test_pretraining_skips_what_splits_leaves_out_and_that_is_then_held_out():
         2,
         3,
     }
-    with pytest.warns(AtlasWarning, match="The test split is new"):
+    with pytest.warns(AtlasWarning, match="the validation split's recordings too"):
         score(load(splits=named | {"test": "sub-06"}), checkpoint)
 
 
@@ -302,19 +361,19 @@ def test_the_command_line_labels_pretrained_scores_everywhere(capsys):
         assert ON_ALL.partition(",")[0] in (run / "report.html").read_text()
 
 
-def test_a_subject_column_with_two_spellings_or_none_is_pointed_out():
+def test_a_subject_column_may_differ_in_case_but_not_be_empty():
     write("a.csv", **recording(1, 1), subject=np.repeat(["ann", "bo", "cy", "Ann"], 30))
-    with pytest.warns(AtlasWarning, match="'ann' and 'Ann' of 'subject' count as two groups"):
-        load("a.csv", group_by="subject").setup("fit")
+    budget = load("a.csv", group_by="subject").budget()
+    assert sorted(who for s in SPLITS for who in budget[f"{s}_groups"]) == ["ann", "bo", "cy"]
     write("a.csv", subject=[""] * 120, **recording(1, 1))
-    with pytest.raises(InputError, match="have no subject"):
+    with pytest.raises(InputError, match="gives these no group"):
         load("a.csv", group_by="subject").setup("fit")
 
 
 # One folder, as `eeg.yaml` groups it
 
 
-@pytest.mark.parametrize("name", ["S00{0}R0{1}.csv", "sub-{0}_ses-{1}.csv"])
+@pytest.mark.parametrize("name", ["patient{0}_{1}.csv", "sub-{0}_ses-{1}.csv"])
 def test_the_files_of_one_folder_are_grouped_by_the_subjects_in_their_names(name):
     study(name)
     (data := load(group_by="folder", split_by="group")).setup("fit")
@@ -328,16 +387,15 @@ def test_one_long_table_is_grouped_by_its_subject_column():
     assert sum(map(len, owners(data).values())) == 4
 
 
-def test_one_folder_or_file_is_not_taken_for_one_subject():
-    study("night{0}.csv", sessions=[1])
-    for path in ("data", "data/night1.csv"):
-        load(path, group_by="folder").setup("fit")
-    with pytest.raises(InputError, match="Set group_by to what tells the subjects apart"):
-        load(group_by="folder", split_by="group").setup("fit")
+def test_a_group_by_that_finds_one_group_is_refused_unless_there_is_one_file():
+    study("SC40{0}{1}E0.csv")  # As Sleep-EDF names a person's nights.
+    with pytest.raises(InputError, match="there are 1.*Set group_by"):
+        load(group_by="folder").setup("fit")
+    assert sum(map(len, owners(load(group_by=r"SC4(\d\d)")).values())) == 6
+    load("data/SC4011E0.csv", group_by="folder").setup("fit")
 
 
-def test_epochs_too_short_for_a_pair_are_refused_with_a_window_that_fits():
+def test_epochs_too_short_for_a_pair_are_refused():
     epochs = np.random.default_rng(0).normal(size=(12, 2, 128))
-    with pytest.raises(InputError, match=r"epoch has 128 rows.* each to 32"):
-        SequenceDataModule.from_arrays(epochs, window=128).outline()
-    assert SequenceDataModule.from_arrays(epochs, window=32).outline().input_shape == (2, 32)
+    with pytest.raises(InputError, match=r"covers 256 unbroken rows.* has 128\. Lower window"):
+        SequenceDataModule.from_arrays(epochs, window=128).setup("fit")

@@ -3,19 +3,18 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_atlas.data import SequenceDataModule
-from lightning_atlas.data.recordings import spill
-from lightning_atlas.data.recordings.windows import signal
-from lightning_atlas.data.recordings.windows.starts import Starts
+from lightning_atlas.data.source import Starts
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.probing.labels import has_label
 from tests.data.history.test_held_out import fit
-from tests.data.recordings.test_subjects import SPLITS, numbers, recording, write
+from tests.data.recordings.test_subjects import SPLITS, numbers, paired_rows, recording, write
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
 NOISE = np.random.default_rng(0).normal(size=(600, 3))
@@ -47,7 +46,8 @@ def eeg(rate=100.0, onsets=(), names=(), values=NOISE):
 def test_starts_are_those_of_a_plain_loop(lengths, span, stride):
     blocks = [range(50 * index, 50 * index + length) for index, length in enumerate(lengths)]
     expected = [row for rows in blocks for row in rows[::stride] if row + span <= rows.stop]
-    assert Starts(blocks, span, stride)[:].tolist() == expected
+    table = pd.DataFrame([(rows.start, rows.stop) for rows in blocks], columns=["start", "stop"])
+    assert Starts(table, span, stride)[:].tolist() == expected
 
 
 # Seconds
@@ -57,7 +57,7 @@ def test_starts_are_those_of_a_plain_loop(lengths, span, stride):
     ("clock", "options"),
     [
         ({}, {"sampling_rate": 360}),
-        ({"time": (np.arange(600) / 360).round(3)}, {}),
+        ({"time_s": (np.arange(600) / 360).round(3)}, {}),
         ({"Time (ms)": np.arange(600) / 0.36}, {}),
         ({"date": np.datetime64("2024-01-01", "us") + np.arange(600) * 10**6 // 360}, {}),
     ],
@@ -85,21 +85,19 @@ def test_seconds_give_the_batches_of_as_many_rows(clock, options):
 def test_a_time_that_cannot_be_counted_in_rows_is_refused(options, message):
     write("a.csv", time=np.arange(600), **CHANNELS)  # These could be milliseconds.
     with pytest.raises(InputError, match=message):
-        SequenceDataModule("a.csv", **options).outline()
+        SequenceDataModule("a.csv", **options).setup("fit")
 
 
 def test_rates_that_differ_are_refused():
     with pytest.raises(InputError, match=r"100 Hz \(recording_0\) and 128 Hz \(recording_1\)"):
-        SequenceDataModule.from_arrays([eeg(), eeg(128)]).outline()
+        SequenceDataModule.from_arrays([eeg(), eeg(128)]).setup("fit")
     with pytest.raises(InputError, match=r"50 Hz \(sampling_rate\) and 100 Hz"):
-        SequenceDataModule.from_arrays(eeg(), sampling_rate=50).outline()
+        SequenceDataModule.from_arrays(eeg(), sampling_rate=50).setup("fit")
     with pytest.raises(InputError, match=r"100 Hz \(the checkpoint\) and 128 Hz"):
         restored(SequenceDataModule.from_arrays(eeg(), window=4), window=4).raw_batches(eeg(128))
     for rate in (10, 20):
-        write(f"data/{rate}.csv", time=np.arange(600) / rate, **CHANNELS)
+        write(f"data/{rate}.csv", time_s=np.arange(600) / rate, **CHANNELS)
     with pytest.raises(InputError, match="rates differ"):
-        SequenceDataModule("data", window="1s").outline()
-    with pytest.warns(AtlasWarning, match="rates differ"):
         SequenceDataModule("data", window=4).setup("fit")
 
 
@@ -120,7 +118,6 @@ def test_each_recording_is_scaled_by_itself_also_when_it_is_new():
     new = restored(data, "new.npy", **options)
     torch.testing.assert_close(predicted(new)[..., 0], by_quartiles(NOISE[:50]))
     pooled = SequenceDataModule.from_arrays(arrays, **options)
-    assert (pooled.state_dict()["format"], data.state_dict()["format"]) == (1, 2)
     with pytest.raises(InputError, match="one scaling for all recordings"):
         restored(pooled, scale_by="recording", **options)
 
@@ -130,7 +127,7 @@ def test_a_lone_window_that_would_be_scaled_by_itself_gets_a_warning():
     windows = NOISE.reshape(30, 20, 3).swapaxes(1, 2)
     for piece in (NOISE[:20], windows[:1], list(windows.swapaxes(1, 2))):
         with pytest.warns(AtlasWarning, match="other outputs than it would within its recording"):
-            data.raw_batches(piece)
+            copy.deepcopy(data).raw_batches(piece)
     assert len(data.raw_batches(windows)[0]) == 30
 
 
@@ -169,7 +166,7 @@ def test_events_are_the_label_and_the_rows_between_them_only_train(capsys):
     data = SequenceDataModule.from_arrays(raws, window=10, clip=1e9)
     data.setup("fit")
     printed = capsys.readouterr().out
-    assert "label: event (3 classes), since label_columns names none" in printed
+    assert "label: event (3 classes)" in printed
     assert "no event in 3,300 rows" in printed
     assert len(data.pair_source("train")) == 4 * (600 - 19)
     found = {}
@@ -186,9 +183,9 @@ def test_events_are_the_label_and_the_rows_between_them_only_train(capsys):
 
 def test_a_split_without_labels_is_refused_if_they_were_asked_for():
     with pytest.raises(InputError, match="No window of the val split has a label"):
-        SequenceDataModule.from_arrays(
-            eeg(100, [1], "a"), label_columns="event", window=4
-        ).outline()
+        SequenceDataModule.from_arrays(eeg(100, [1], "a"), label_columns="event", window=4).setup(
+            "fit"
+        )
     data = SequenceDataModule.from_arrays(eeg(100, [1], "a"), window=4)
     with pytest.warns(AtlasWarning, match="no probe can be fitted"):
         data.setup("fit")
@@ -213,19 +210,18 @@ def test_a_row_may_lack_some_of_its_labels():
 
 
 def test_a_signal_on_disk_gives_the_same_batches(monkeypatch, tmp_path):
-    in_memory = SequenceDataModule.from_arrays([NOISE, NOISE[:333]], window=7, clip=2)
+    in_memory = SequenceDataModule.from_arrays([NOISE, -NOISE[:333]], window=7, clip=2)
     expected = predicted(in_memory), in_memory.pair_batches("train", 99)[0]
-    monkeypatch.setattr(signal, "MOST_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(signal, "_VALUES_A_BLOCK", 100)
-    monkeypatch.setattr(spill, "MEMORY_BYTES", 0)
+    monkeypatch.setattr("lightning_atlas.data.recordings.values.MOST_BYTES_IN_MEMORY", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    data = SequenceDataModule.from_arrays([NOISE, NOISE[:333]], window=7, clip=2)
+    data = SequenceDataModule.from_arrays([NOISE, -NOISE[:333]], window=7, clip=2)
     assert torch.equal(predicted(data), expected[0])
     assert torch.equal(torch.cat(data.pair_batches("train", 99)[0]), torch.cat(expected[1]))
     assert torch.equal(predicted(copy.deepcopy(data)), expected[0])
     rows = np.array([5, 6, 7, 900, 2, 3])
-    assert isinstance(data._signal._store.values, spill.DiskColumn)
-    assert torch.equal(data._signal.rows(rows), in_memory._signal.rows(rows))
+    on_disk, held = (own.source.facts["signal"].rows(rows) for own in (data, in_memory))
+    assert torch.equal(on_disk, held)
+    assert (tmp_path / "lightning-atlas").is_dir()
 
 
 # Raw inputs
@@ -233,12 +229,11 @@ def test_a_signal_on_disk_gives_the_same_batches(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("scale_by", [None, "recording"])
 def test_raw_inputs_of_every_kind_give_the_windows_of_predict(scale_by):
-    pandas = pytest.importorskip("pandas")
-    write("a.csv", time=np.arange(600) / 100, **CHANNELS, y=np.arange(600) % 2)
+    write("a.csv", time_s=np.arange(600) / 100, **CHANNELS, y=np.arange(600) % 2)
     options = {"label_columns": "y", "window": "50ms", "stride": 2, "scale_by": scale_by}
     trained = SequenceDataModule("a.csv", **options)
     new = 2 * NOISE[:90] + 1
-    frame = pandas.DataFrame(new, columns=list("abc"))[list("cab")].assign(note="x")
+    frame = pd.DataFrame(new, columns=list("abc"))[list("cab")].assign(note="x")
     write("new.csv", **frame)
     (expected := restored(trained, "new.csv", **options)).setup("predict")
     data = restored(trained, "gone", **options)
@@ -258,7 +253,7 @@ def test_raw_inputs_of_every_kind_give_the_windows_of_predict(scale_by):
 
 def test_a_raw_array_may_have_the_training_files_columns_or_only_the_features():
     np.save("a.npy", np.c_[np.arange(600) / 10, NOISE])
-    data = SequenceDataModule("a.npy", window=4)
+    data = SequenceDataModule("a.npy", window=4, time_column="column_0")
     for raw in (np.load("a.npy"), NOISE):
         assert torch.equal(torch.cat(list(data.raw_batches(raw))), predicted(data))
 
@@ -272,12 +267,17 @@ def test_bfloat16_is_read_and_objects_in_the_wrong_argument_are_refused():
         SequenceDataModule.from_arrays(NOISE, np.arange(600) % 2)
 
 
-def test_a_table_of_events_is_read_in_any_order_of_columns_or_gets_a_warning(tmp_path):
-    np.save("a.npy", NOISE)
-    rows = ["trial_type\tonset", *(f"{'ab'[i % 2]}\t{i / 4}" for i in range(24))]
-    (tmp_path / "a_events.tsv").write_text("\n".join(rows))
-    (label,) = SequenceDataModule(".", window=4, sampling_rate=100).label_variables()
-    assert label.classes == ("a", "b")
-    (tmp_path / "a_events.tsv").write_text("\n".join(rows).replace("\t", ";"))
-    with pytest.warns(AtlasWarning, match="gives no labels.* tabs"):
-        SequenceDataModule("a.npy", window=4, sampling_rate=100).setup("fit")
+def test_raw_inputs_follow_time_axis_whatever_their_shape():
+    data = SequenceDataModule.from_arrays(NOISE.T, window=2, time_axis=1)
+    for rows in (3, 50):  # Three rows of three channels look the same either way.
+        assert torch.equal(data.raw_batches(NOISE[:rows].T)[0], predicted(data)[: rows - 1])
+
+
+def test_a_recording_with_a_gap_is_split_by_time_as_one_and_no_pair_crosses_it():
+    columns = recording(0, 0, 600)
+    write("a.csv", time_s=(columns["n"] + 50 * (columns["n"] // 100)) / 10, **columns)
+    data = SequenceDataModule("a.csv", feature_columns=["n", "x"], window=2, gap=0)
+    rows = {s: paired_rows(data, data.pair_batches(s, 999)) for s in SPLITS}
+    assert all((own // 100 == own[:, :1] // 100).all() for own in rows.values())
+    assert [(own.min(), own.max()) for own in rows.values()] == [(0, 419), (420, 479), (480, 599)]
+    assert data.budget()["held_out"] == "time"
