@@ -25,8 +25,8 @@ def images_in(array: Any, name: str) -> list[Pixels]:
     """The images of `[images, height, width]`, with a channel axis first, last or absent."""
     array = as_numbers(array, name)
     found = f"{name} has shape {list(array.shape)}"
-    array = array[..., None] if array.ndim == 3 else array
-    choices = ([axis for axis in (1, 3) if array.shape[axis] in bands] for bands in _BANDS)
+    array, ends = (array[..., None], [3]) if array.ndim == 3 else (array, [1, 3])
+    choices = ([axis for axis in ends if array.shape[axis] in bands] for bands in _BANDS)
     if array.ndim != 4 or not (axes := next(filter(None, choices), None)):
         raise InputError(
             f"{found}. Give [images, height, width], with or without an axis of grey or RGB "
@@ -35,11 +35,9 @@ def images_in(array: Any, name: str) -> list[Pixels]:
     if len(axes) > 1:
         raise InputError(f"{found}, so its channels could be first or last. Give image files.")
     array = np.moveaxis(array, axes[0], 3)
-    mode, opaque = "L" if array.shape[3] < 3 else "RGB", array.dtype.name == "uint16"
-    return [
-        Pixels(f"{name}/{row}", values, mode, opaque=2**16 - 1 if opaque else None)
-        for row, values in enumerate(array)
-    ]
+    mode = "L" if array.shape[3] < 3 else "RGB"
+    opaque = 2**16 - 1 if array.dtype.name == "uint16" else None
+    return [Pixels(f"{name}/{r}", values, mode, opaque=opaque) for r, values in enumerate(array)]
 
 
 def is_archive(path: Path) -> bool:
@@ -48,47 +46,42 @@ def is_archive(path: Path) -> bool:
 
 def list_archive(path: Path, use_labels: bool) -> Listing:
     """In the order train, val, test. Other arrays with a value for each image are its owners."""
-    by_split, unused = _by_split(path), []
-    images, tables = list[Any](), list[pd.DataFrame]()
-    for split in SPLITS:
-        key, array = by_split[split].pop("images", ("", np.empty(0)))
+    images, units, labels, owners, unused = [], [], [], [], []
+    for split, arrays in _by_split(path).items():
+        unused += [key for role, (key, _) in arrays.items() if role not in ("images", "labels")]
+        key, array = arrays.pop("images", ("", np.empty(0)))
         if not array.size:
-            unused += [key for key, _ in by_split[split].values()]
             continue
         images += images_in(array, f"{path}: {key}")
-        table = pd.DataFrame({"name": [f"{key}/{r}" for r in range(len(array))], "split": split})
-        for role, (key, values) in by_split[split].items():
-            is_a_column = values.shape[:1] == (len(table),) and values.ndim <= 2
-            if role != "labels":
-                unused.append(key)
-                if is_a_column and values.size == len(table):
-                    table[f"owner:{role}"] = values.ravel().astype(str)
-            elif use_labels and is_a_column:
-                values = values.astype(str) if values.dtype.kind == "S" else values
-                table = table.join(pd.DataFrame(values).add_prefix("label_"))
-            elif use_labels:
-                raise InputError(
-                    f"{key} of {path} has shape {list(values.shape)}, for {len(table):,} images. "
-                    "Give [images] or [images, labels], or set use_labels to false."
-                )
-        tables.append(table)
+        count, names = len(array), [f"{key}/{row}" for row in range(len(array))]
+        units.append(pd.DataFrame({"name": names, "file": names, "split": split}))
+        key, values = arrays.pop("labels", ("", None))
+        values = values if use_labels and values is not None else np.empty((count, 0))
+        if values.shape[:1] != (count,) or values.ndim > 2:
+            raise InputError(
+                f"{key} of {path} has shape {list(values.shape)}, for {count:,} images. "
+                "Give [images] or [images, labels], or set use_labels to false."
+            )
+        labels.append(pd.DataFrame(values.astype(float if values.dtype.kind in "biuf" else str)))
+        columns = {r: a.ravel().astype(str) for r, (_, a) in arrays.items() if a.size == count}
+        owners.append(pd.DataFrame(columns, range(count)))
     if not images:
         raise InputError(f"{path} has no images in {', '.join(unused)}. Name its arrays {_KEYS}.")
-    table = pd.concat(tables, ignore_index=True)
-    owners = table.filter(regex="^owner:").rename(columns=lambda c: c.removeprefix("owner:"))
-    notes = [f"Not read as images or labels in {path}: {', '.join(unused)}. Those are {_KEYS}."]
-    units = table[["name", "split"]].assign(file=table["name"])
-    labels = _labels(table.filter(regex="^label_"))
-    return Listing(images, units, labels, owners, notes if unused else [])
+    if len({table.shape[1] for table in labels} - {0}) > 1:
+        raise InputError(f"The splits of {path} differ in their number of labels. Make them alike.")
+    tables = [pd.concat(parts, ignore_index=True) for parts in (units, labels, owners)]
+    note = f"Not read as images or labels in {path}: {', '.join(unused)}. Those are {_KEYS}."
+    return Listing(images, tables[0], _named(tables[1]), tables[2], note if unused else None)
 
 
-def _labels(table: pd.DataFrame) -> pd.DataFrame:
+def _named(table: pd.DataFrame) -> pd.DataFrame:
     """One column of text or whole numbers, or one-hot columns, are the variable "class"."""
     known = table.dropna()
     if table.shape[1] > 1 and known.isin([0, 1]).all(axis=None) and known.sum(axis=1).eq(1).all():
         return pd.DataFrame({"class": known.to_numpy().argmax(1)}, known.index).reindex(table.index)
     is_whole = (known.select_dtypes("float") % 1 == 0).all(axis=None)
-    return table.set_axis(["class"], axis=1) if table.shape[1] == 1 and is_whole else table
+    is_class = table.shape[1] == 1 and is_whole
+    return table.set_axis(["class"], axis=1) if is_class else table.add_prefix("label_")
 
 
 def _by_split(path: Path) -> dict[str, dict[str, tuple[str, np.ndarray]]]:

@@ -82,25 +82,24 @@ class ImageDataModule(SourceDataModule):
 
     def setup(self, stage: str | None = None) -> None:
         super().setup(stage)
-        if stage == "fit":
+        if stage == "fit":  # Refuse labels, groups and ranges before anything is trained.
+            self.label_variables()
+            self.blocks("train")
             self.input_reader(self.source)
 
     # Reading
 
     def fit_preparation(self, training: pd.DataFrame) -> dict[str, Any]:
         extents = self.source.facts.get("extents", {})
-        ours = (
-            [] if self.intensity_range else [extents[u] for u in training["unit"] if u in extents]
-        )
+        is_fitted = extents and not self.intensity_range
+        ours = [extents[unit] for unit in training["unit"] if unit in extents] if is_fitted else []
         return {"intensity_range": self.intensity_range, "whites": fit_whites(ours)}
 
     def raw_batches(self, raw: Any) -> Batches[Tensor]:
         """Before any training, black and white are those of each type of number."""
         source = self.open(raw, self.trained, with_labels=False)
-        read = self.input_reader(source)
-        return Batches(
-            source.num_rows, self.measuring_batch_size, lambda *ends: read(np.arange(*ends))
-        )
+        rows, read = np.arange(source.num_rows), self.input_reader(source)
+        return Batches(len(rows), self.measuring_batch_size, lambda i, j: read(rows[i:j]))
 
     def input_reader(self, source: Source) -> Reader:
         self._levels().require_to_suit(list(source.facts.get("extents", {}).values()))
@@ -140,11 +139,8 @@ class ImageDataModule(SourceDataModule):
         shares = {"test": self.rule.test_fraction, "val": self.rule.val_fraction}
         shares = {s: share for s, share in shares.items() if not (units["split"] == s).any()}
         pool = np.flatnonzero(units["split"] == "train")
-        groups = (
-            self.groups
-            if self.rule.keeps_groups(source, self.groups, pool, len(shares) + 1)
-            else None
-        )
+        is_by_group = self.rule.keeps_groups(source, self.groups, pool, len(shares) + 1)
+        groups = self.groups if is_by_group else None
         if shares and len(pool) and not (groups or self.rule.split_by):
             refuse_suggested_groups(units.iloc[pool], source.owners)
         classes = pd.factorize(source.labels.get("class", units["length"]))[0]
@@ -152,7 +148,7 @@ class ImageDataModule(SourceDataModule):
         splits = draw_splits(units, classes, owners, shares)
         if groups and (counts := splits.groupby(groups.names[splits.index]).nunique()).max() > 1:
             raise InputError(
-                f"{source.title} has images of {listed(counts.index[counts > 1])} in several of its "
+                f"{source.title} has images of {listed(counts.index[counts > 1])} in several "
                 "splits. Move each group into one. To keep these splits, set split_by='image'."
             )
         splits = splits if self.trained.get("kept_copies") else self._without_copies(splits)
@@ -183,9 +179,15 @@ class ImageDataModule(SourceDataModule):
     def labelled_rows(self, split: Split) -> np.ndarray:
         return super().labelled_rows(split)[: self.max_probe_images if split == "train" else None]
 
+    def label_units(self, split: Split) -> tuple[str, list[Any]]:
+        """Groups, or else images, of which exact copies count as one."""
+        if self.groups:
+            return super().label_units(split)
+        return "images", self.source.units["content"].to_numpy()[self.labelled_rows(split)].tolist()
+
     def located_batches(self, source: Source, blocks: pd.DataFrame) -> Batches[tuple[Any, ...]]:
         """Images and their names."""
-        rows, read = blocks["unit"].to_numpy(), self.input_reader(source)
+        rows, read = Starts(blocks)[:], self.input_reader(source)
 
         def make(start: int, stop: int) -> tuple[Any, ...]:
             return read(rows[start:stop]), source.locate(rows[start:stop])[0]

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import ChunkStream
 
 from lightning_atlas.data.images.levels import Pixels
 from lightning_atlas.errors import InputError
@@ -18,6 +19,7 @@ _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
 _SUFFIX = re.compile(r"\.(jpe?g|jfif|png|tiff?|bmp|gif|webp|p[bgpn]m)$", re.IGNORECASE)
 _TIFF_MODES = {0: "L", 1: "L", 2: "RGB", 5: "CMYK"}
 _PREMULTIPLIED = 1
+_PNG_SIGNATURE_BYTES = 8
 
 
 def find_images(folder: Path) -> list[str]:
@@ -90,8 +92,9 @@ def _read_other(file: BinaryIO, name: str, enough: int) -> Image.Image | Pixels:
     image.draft(None, (enough, enough))
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
-    if image.format == "PNG":
-        Image.open(file, formats=["PNG"]).verify()  # Decoding does not look at the checksums.
+    if image.format == "PNG":  # Decoding does not look at the checksums.
+        file.seek(_PNG_SIGNATURE_BYTES)
+        ChunkStream(file).verify()
     return of_pillow(image, name)
 
 
@@ -124,7 +127,10 @@ def _read_tiff(file: BinaryIO, name: str) -> Pixels | None:
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # [planes, height, width, bands]
         values = _upright(np.concatenate(planes, axis=2), page.tags.valueof("Orientation", 1))
     opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
-    return Pixels(name, values, mode, None, opaque, page.photometric == 0, alpha == _PREMULTIPLIED)
+    if alpha == _PREMULTIPLIED:
+        restored = values[..., :-1] / np.maximum(values[..., -1:] / opaque, 1e-9)
+        values[..., :-1] = np.minimum(restored, opaque)
+    return Pixels(name, values, mode, opaque=opaque, is_negative=page.photometric == 0)
 
 
 def _upright(values: np.ndarray, orientation: int) -> np.ndarray:

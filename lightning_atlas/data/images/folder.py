@@ -14,7 +14,7 @@ from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule, sample_extents
 from lightning_atlas.data.images.files import decode, find_images
 from lightning_atlas.data.images.levels import Pixels
-from lightning_atlas.data.images.splits import Listing, read_layout
+from lightning_atlas.data.images.splits import Listing, folders_are_groups, read_layout
 from lightning_atlas.data.images.squares import AnyImage, file_key, inspect, raw_images
 from lightning_atlas.data.labels import MOST_CLASSES, Labels, Task, encode_labels
 from lightning_atlas.data.source import Source
@@ -106,13 +106,10 @@ class ImageFolderDataModule(ImageDataModule):
         self._require_room_to_augment(2)
 
     def open_own(self) -> Source:
-        listing = (
-            list_archive(self.path, self.use_labels) if is_archive(self.path) else self._list()
-        )
-        images, units, labels, owners, warnings = listing
+        images, units, labels, owners, warning = self._list()
         self._require_room_to_augment(min(max(self.batch_size, _FILES_AT_ONCE), len(images)))
-        for message in warnings:
-            warn(self, message)
+        if warning:
+            warn(self, warning)
         is_labelled = labels.notna().any(axis=1).groupby(units["split"]).any()
         if is_labelled.any() and not is_labelled.all():
             cause = f"The {is_labelled.idxmin()} split of {self.path} has no labels"
@@ -121,14 +118,8 @@ class ImageFolderDataModule(ImageDataModule):
         hashes, extents = self._survey(images)
         read = partial(self.read_squares, images, self.image_size)
         facts = {"images": images, "extents": extents}
-        return Source(
-            self.path.name or str(self.path),
-            units.assign(length=1, **hashes),
-            read,
-            labels,
-            owners,
-            facts=facts,
-        )
+        units = units.assign(length=1, **hashes)
+        return Source(self.path.resolve().name, units, read, labels, owners, facts=facts)
 
     def view_reader(self) -> Reader:
         source, size = self.source, 2 * self.image_size  # So that a small crop still has detail.
@@ -157,15 +148,18 @@ class ImageFolderDataModule(ImageDataModule):
                 yield image.values.shape[1::-1] if isinstance(image, Pixels) else image.size
 
     def _list(self) -> Listing:
+        if is_archive(self.path):
+            return list_archive(self.path, self.use_labels)
         if not self.path.is_dir():
             raise InputError(
                 f"There is no folder {self.path}. Set path to a folder of images or a .npz file."
             )
         units = read_layout(find_images(self.path))
-        classes, is_nested = units["folder"], units["file"].str.contains("/").any()
-        if not self.use_labels or (self.rule.group_by == "folder" and not is_nested):
-            classes, units["file"] = classes[:0], (classes + "/").fillna("") + units["file"]
-        if (count := classes.nunique()) > MOST_CLASSES:
+        classes, group_by = units["folder"], self.rule.group_by
+        if not self.use_labels or (group_by and folders_are_groups(units, group_by)):
+            classes = units["file"].str.extract("(.*?)/", expand=False)
+            units["file"] = (units["folder"] + "/").fillna("") + units["file"]
+        if (count := classes.nunique() if self.use_labels else 0) > MOST_CLASSES:
             raise InputError(
                 f"{self.path} has {count:,} class folders, and a probe takes at most "
                 f"{MOST_CLASSES:,} classes. If they are no classes, set use_labels to false."

@@ -40,18 +40,15 @@ class Pixels:
     opaque: float | None = None
     """The largest alpha. None is the value of white."""
     is_negative: bool = False
-    is_premultiplied: bool = False
 
     def extent(self) -> Extent:
         values = self.values[..., : len(self.mode)]
         low, high = float(values.min()), float(values.max())
         if not np.isfinite([low, high]).all():
             raise InputError(f"{self.name} has pixels that are NaN or infinite. Fill them in.")
-        if values.dtype.kind == "f":
-            return Extent(self.name, "float", low, high, 1)
-        return Extent(
-            self.name, "integer", low, high, 65535 if values.dtype.name == "uint16" else 255
-        )
+        kind = "float" if values.dtype.kind == "f" else "integer"
+        usual_white = 1 if kind == "float" else 65535 if values.dtype.name == "uint16" else 255
+        return Extent(self.name, kind, low, high, usual_white)
 
 
 @dataclass(frozen=True)
@@ -65,14 +62,11 @@ class Levels:
     def to_8_bits(self, image: Pixels) -> Image.Image:
         """The image in 256 levels, laid over white."""
         values = image.values
-        is_plain = image.mode != "CMYK" and not (image.is_negative or image.is_premultiplied)
-        if values.dtype == np.uint8 and is_plain:
+        if values.dtype == np.uint8 and image.mode != "CMYK" and not image.is_negative:
             return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
         black, white = self._range_of(image)
         values, alpha = np.split(values.astype(np.float32), [len(image.mode)], axis=2)
         alpha = np.nan_to_num(alpha / (image.opaque or white)).clip(0, 1)
-        if image.is_premultiplied:
-            values = values / np.maximum(alpha, 1e-9)
         levels = ((values - black) * (255 / (white - black))).clip(0, 255)
         levels = 255 - levels if image.is_negative else levels
         if alpha.size:  # White, in CMYK, is no ink.

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -34,7 +35,7 @@ class Listing(NamedTuple):
     units: pd.DataFrame
     labels: pd.DataFrame
     owners: pd.DataFrame = pd.DataFrame()
-    warnings: Sequence[str] = ()
+    warning: str | None = None
 
 
 def read_layout(names: Sequence[str]) -> pd.DataFrame:
@@ -53,6 +54,17 @@ def read_layout(names: Sequence[str]) -> pd.DataFrame:
     folders = [path[0] if len(path) > 1 else None for path in paths]
     files = ["/".join(path[1:] or path) for path in paths]
     return pd.DataFrame({"name": names, "split": splits, "folder": folders, "file": files})
+
+
+def folders_are_groups(layout: pd.DataFrame, group_by: str) -> bool:
+    """Whether `group_by` means the first level of folders, which otherwise holds the classes."""
+    folders, files = layout["folder"].fillna("").unique(), layout["file"]
+    if all(re.search(_PERSON, folder) for folder in folders):
+        return True
+    with suppress(re.error):  # Finding the groups reports it.
+        finds = re.compile("/" if group_by == "folder" else group_by).search
+        return all(finds(f"{folder}/") for folder in folders) and not any(map(finds, files))
+    return False
 
 
 def draw_splits(
@@ -86,28 +98,32 @@ def _interleaved(images: np.ndarray, classes: np.ndarray, lots: np.ndarray) -> n
 
 def refuse_suggested_groups(units: pd.DataFrame, owners: pd.DataFrame) -> None:
     """Refuse images that fall into several sets by a subfolder, a part of the name or an array."""
-    for parts, scope in _possible_groups(units, owners):
+    for parts, scope, group_by in _possible_groups(units, owners):
         rows = pd.DataFrame({"scope": scope, "part": parts}).dropna()
         rows = rows[rows.duplicated(keep=False)]
         rows = rows[rows.groupby("scope")["part"].transform("nunique") > 1]
         if len(rows) >= _LEAST_SHARE * len(units):
             first, second = units["name"][rows.index[(rows == rows.iloc[0]).all(axis=1)][:2]]
+            part = rows["part"].iloc[0]
+            group_by = group_by or re.sub(r"\d+", r"\\d+", re.escape(part))
             raise InputError(
-                f"{first} and {second} share {rows['part'].iloc[0].strip('-_. ')!r}, so they may "
-                "show one patient or scene. To keep such images in one split, set group_by to "
-                "'folder', to a pattern such as '^[^_]+', or to the name of an array. If each "
-                "image may be held out alone, set split_by='image'."
+                f"{first} and {second} share '{part}', so they may show one patient or scene. "
+                f"To keep such images in one split, set group_by, for example to '{group_by}'. "
+                "If each image may be held out alone, set split_by='image'."
             )
 
 
-def _possible_groups(units: pd.DataFrame, owners: pd.DataFrame) -> Iterator[tuple[pd.Series, Any]]:
-    """Each thing that could name a group, and the images among which it would have to repeat."""
-    yield from ((column[units.index], "") for _, column in owners.items())
+def _possible_groups(
+    units: pd.DataFrame, owners: pd.DataFrame
+) -> Iterator[tuple[pd.Series, pd.Series | str, str | None]]:
+    """What could name a group, the images among which it would repeat, and its `group_by`."""
+    yield from ((column[units.index], "", str(name)) for name, column in owners.items())
     if "folder" in units:
         names, folders = units["name"].astype(object), units["folder"]
         stems, scope = names.str.replace(_MEANINGLESS, "", regex=True), folders.fillna("")
-        yield names.str.extract(_PERSON, expand=False), ""
-        yield names.str.extract("(.*)/", expand=False), scope
-        yield stems.str.extract(_WORD, expand=False), folders  # Elsewhere it is the class.
-        for _, part in pd.DataFrame(stems.str.findall(r"\D*\d+").tolist(), units.index).items():
-            yield part.where(part != folders), scope
+        yield names.str.extract(_PERSON, expand=False), "", None
+        yield names.str.extract("(.*)/", expand=False), scope, "folder"
+        yield stems.str.extract(_WORD, expand=False), folders, r"^\D+"  # Elsewhere, a class.
+        numbered = stems.str.findall(r"\D*\d+")
+        for place in range(numbered.str.len().max()):
+            yield numbered.str[place].where(lambda part: part != folders), scope, None

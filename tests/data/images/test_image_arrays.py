@@ -100,6 +100,7 @@ def test_nothing_is_left_out_in_silence(opened):
         ({"signal": np.zeros((9, 2))}, "no images in signal"),
         (medmnist() | {"val_labels": np.arange(3)}, r"val_labels .* shape \[3\], for 10 images"),
         (medmnist() | {"val_images": PIXELS * np.nan}, "NaN"),
+        (medmnist() | {"val_labels": np.eye(10)}, "number of labels"),
         (medmnist() | {"x_val": PIXELS}, "mean the same"),
         ({"images": np.array([None, 1])}, "Python objects"),
         ({"images": PIXELS / 128 - 1}, "from -1 to .*Set intensity_range"),

@@ -68,6 +68,7 @@ def test_ordinary_names_just_work(tmp_path, pattern):
         ("{c}/P{p}/{k}.png", "folder", r"P\d"),
         ("train/{c}/P{p}/{k}.png", "folder", r"P\d"),
         ("user{p}/{k}.png", "folder", r"user\d"),
+        ("patient{p}/{c}/{k}.png", "folder", r"patient\d"),
         ("{c}/user0{p}_exp0{k}.png", "^[^_]+", r"user\d+"),
         ("{k}/user{p}.png", r"user\d+", r"user\d"),
         ("{c}/p{p}s{k}.png", r"p\d", r"p\d"),
@@ -78,11 +79,12 @@ def test_ordinary_names_just_work(tmp_path, pattern):
 )
 def test_suggested_groups_are_refused_until_they_are_settled(tmp_path, pattern, group_by, person):
     fill(tmp_path, pattern)
-    with pytest.raises(InputError, match=r"group_by.*split_by='image'"):
+    with pytest.raises(InputError, match=r"group_by.*split_by='image'") as refusal:
         splits(tmp_path)
-    people = [{re.search(person, n)[0] for n in s} for s in splits(tmp_path, group_by=group_by)]
-    assert list(map(len, people)) == [8, 1, 1]
-    assert are_apart(people)
+    for setting in (group_by, re.search("for example to '(.*?)'", str(refusal.value))[1]):
+        people = [{re.search(person, n)[0] for n in s} for s in splits(tmp_path, group_by=setting)]
+        assert list(map(len, people)) == [8, 1, 1]
+        assert are_apart(people)
     assert list(map(len, splits(tmp_path, split_by="image"))) == [24, 3, 3]
 
 
@@ -94,6 +96,17 @@ def test_named_patients_are_held_out_by_default(tmp_path):
     data = ImageFolderDataModule(tmp_path, 4)
     assert data.budget()["held_out"] == "people"
     assert set(data.label_groups("test")) == {name.removesuffix(".png") for name in people[2]}
+
+
+@pytest.mark.parametrize("group_by", ["folder", r"patient\d"])
+def test_classes_may_lie_inside_the_folders_of_groups(tmp_path, group_by):
+    data = ImageFolderDataModule(fill(tmp_path, "patient{p}/{c}/{k}.png"), group_by=group_by)
+    assert data.label_variables()[0].classes == ("cat", "dog")
+
+
+def test_a_pattern_that_is_no_regular_expression_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no regular expression"):
+        splits(fill(tmp_path, "{c}/{n}.png"), group_by="*_")
 
 
 def test_stated_splits_stand_unless_they_share_a_patient(tmp_path):
@@ -117,6 +130,7 @@ def test_exact_copies_share_a_split_whatever_their_format(tmp_path):
     originals = [{int(re.search(r"\d+", name)[0]) // 3 for name in s} for s in splits(tmp_path)]
     assert list(map(len, originals)) == [16, 2, 2]
     assert are_apart(originals)
+    assert len(set(ImageFolderDataModule(tmp_path).label_units("test")[1])) == 2
 
 
 def test_a_copy_of_a_stated_test_image_is_not_trained_on(tmp_path):
