@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import nn
@@ -191,4 +192,4 @@ def set_option_types(parser: Any, prefix: str, typehint: Any) -> None:
 
 def rate_of_events(epochs: Any) -> float:
     """The rate at which MNE's `Epochs.events` count samples, even after resampling."""
-    return float(getattr(epochs, "_raw_sfreq", epochs.info["sfreq"]))
+    return float(np.ravel(epochs._raw_sfreq)[0])

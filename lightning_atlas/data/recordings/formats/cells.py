@@ -13,6 +13,10 @@ from lightning_atlas.errors import InputError
 
 is_number = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.I).fullmatch
 is_missing = re.compile(r"|nan|n/?a|null|#n/a|#[a-z/0]+[!?]", re.I).fullmatch
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+is_date_or_time = re.compile(
+    rf"^\W*(\d+[-/.]\w+[-/.]\d+|\d{{8}}T\d|\d{{4}}-\d\d$)|\d:\d\d|\b({_MONTH})[a-z]*\W+\d", re.I
+).search
 MOST_NUMBERED_CLASSES = 32
 
 
@@ -22,7 +26,7 @@ def typed(values: Any, decimal: str | None = None) -> Any:
     With `decimal`, text that spells a number with that mark is a number.
     """
     if values.dtype.kind in "biufmM":
-        is_swapped = not getattr(values.dtype, "isnative", True)
+        is_swapped = isinstance(values.dtype, np.dtype) and not values.dtype.isnative
         return values.astype(values.dtype.newbyteorder()) if is_swapped else values
     codes, distinct = pd.factorize(values.astype(object))
     cells = np.array([*(_cell(cell, decimal) for cell in distinct.tolist()), np.nan], object)
@@ -57,11 +61,10 @@ def as_text(column: Any) -> pd.Categorical:
     return pd.Categorical(texts).take(codes, allow_fill=True)
 
 
-def without(column: pd.Series, marks: Sequence[str | float]) -> pd.Series:
-    """A column with no value where it held one of the marks."""
+def holds(column: pd.Series, marks: Sequence[str | float]) -> pd.Series:
+    """Which cells hold one of the marks. A file may have stored a number in single precision."""
     cells = [*map(str, marks), *(_cell(str(mark).replace(",", "."), ".") for mark in marks)]
-    cells += [float(np.float32(cell)) for cell in cells if isinstance(cell, float)]
-    return pd.Series(typed(column.mask(column.isin(cells))), column.index) if marks else column
+    return column.isin(cells + [float(np.float32(c)) for c in cells if isinstance(c, float)])
 
 
 def bad_cell(place: str, cell: Any) -> InputError:
@@ -69,7 +72,7 @@ def bad_cell(place: str, cell: Any) -> InputError:
     if pd.isna(cell) or is_missing(str(cell)):
         cause, cure = "the value is missing", "Fill it in, or empty the whole row to make a break"
     elif not isinstance(cell, str):
-        cause, cure = f"the value is {cell}", "Replace it with a number"
+        cause, cure = "the value is infinite", "Replace it with a number"
     else:
         cause = f"{cell[:40]!r} is not a plain number"
         cure = "Correct it, or set `decimal`, `comment`, header_rows or missing_values"

@@ -1,4 +1,4 @@
-"""Deciding which columns are features, and which only tell the time."""
+"""Deciding which columns are features, which are labels, and which only tell the time."""
 
 import re
 from collections.abc import Collection
@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.recordings.formats.cells import MOST_NUMBERED_CLASSES, as_numbers
-from lightning_atlas.data.recordings.formats.clocks import CLOCK_WORD, has_clock_name, holds_dates
+from lightning_atlas.data.recordings.formats.clocks import CLOCK_WORD, FEWEST_ROWS, is_sure_clock
+from lightning_atlas.data.recordings.formats.long_tables import usual_columns
 from lightning_atlas.data.recordings.formats.names import find_column, folded, listed
+from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.data.recordings.formats.table import Role, Table
 from lightning_atlas.errors import InputError
-
-FEWEST_ROWS_OF_A_CLOCK = 16
 
 
 class Channels(NamedTuple):
@@ -23,11 +23,53 @@ class Channels(NamedTuple):
     """Columns without names are matched by position, so each file must have equally many."""
 
 
+class Columns:
+    """The roles that the user or a trained model gives. `judge_other_columns` adds the rest.
+
+    Args:
+        need_labels: Without it no label is read, and only the features have to be there.
+    """
+
+    def __init__(
+        self, table: Table, options: ReadOptions, trained: Channels | None, need_labels: bool
+    ) -> None:
+        def named(argument: str) -> list[str]:
+            names = filter(None, as_list(getattr(options, argument)))
+            wanted = (name for name in names if need_labels or find_column(name, table.names))
+            return [table.require(name, argument) for name in wanted]
+
+        self.need_labels, self.times = need_labels, named("time_column")
+        self.clocks = None if options.time_column is None else list(self.times)
+        self.labels = {n: find_column(n, table.names) for n in as_list(options.label_columns)}
+        taken = [*filter(None, self.labels.values()), *self.times]
+        self.features = _trained_features(table, trained) if trained else []
+        if options.feature_columns and (need_labels or not trained):
+            asked = _matching(table, as_list(options.feature_columns), taken)
+            if trained and set(asked) != set(self.features):
+                raise InputError(
+                    f"feature_columns differs from the checkpoint's: {listed(trained.names)}. "
+                    "Leave it out, or train again."
+                )
+            self.features = self.features or asked
+        taken += self.features
+        for name in (name for name in taken if taken.count(name) > 1):
+            raise InputError(
+                f"The column {name!r} is named twice among the features, label_columns and "
+                "time_column. Give it one role."
+            )
+        cutting = [find_column(options.group_by or "", table.names), *named("recording_columns")]
+        if options.recording_columns is None:
+            cutting += [name for name in usual_columns(table) if name not in taken]
+        self.cutting = list(dict.fromkeys(filter(None, cutting)))
+        self.unused = [name for name in table.names if name not in taken]
+        table.require_distinct(taken + self.cutting)
+
+
 def count_unnamed(names: Collection[str]) -> int:
     return sum(re.fullmatch(r"column_\d+", name) is not None for name in names)
 
 
-def named_features(table: Table, patterns: list[str], taken: Collection[str]) -> list[str]:
+def _matching(table: Table, patterns: list[str], taken: list[str]) -> list[str]:
     """A wildcard passes over the columns in `taken`, and what the file says is no signal."""
     features = []
     for pattern in patterns:
@@ -38,76 +80,94 @@ def named_features(table: Table, patterns: list[str], taken: Collection[str]) ->
     return list(dict.fromkeys(features))
 
 
-def trained_features(table: Table, trained: Channels) -> list[str]:
-    """What this table calls the features that a model was trained on."""
-    found = {name: find_column(name, table.names) for name in trained.names}
-    if missing := [name for name, column in found.items() if column is None]:
+def _trained_features(table: Table, trained: Channels) -> list[str]:
+    if missing := [name for name in trained.names if not find_column(name, table.names)]:
         raise InputError(
             f"{table.source} lacks {listed(missing)}, which the checkpoint was trained on. "
             f"Its columns are {listed(table.names)}. Rename them, or use another recording."
         )
-    count = count_unnamed(table.names)
-    if (
-        count_unnamed(trained.names)
-        and count != trained.num_unnamed
-        and table.names != trained.names
-    ):
+    count, has_features_alone = count_unnamed(table.names), table.signal.names == trained.names
+    is_array_of_features = has_features_alone and not table.is_file
+    if count_unnamed(trained.names) and count != trained.num_unnamed and not is_array_of_features:
         raise InputError(
             f"{table.source} has {count} unnamed columns, and the training data had "
             f"{trained.num_unnamed}. Give the same columns in the same order."
         )
-    return list(filter(None, found.values()))
+    return [table.require(name, "a feature") for name in trained.names]
 
 
 @np.errstate(all="ignore")
-def role_of(name: str, column: pd.Series, recording: np.ndarray) -> Role | None:
+def judge_other_columns(
+    table: Table,
+    columns: Columns,
+    rows: np.ndarray,
+    recording: np.ndarray,
+    earlier: Channels | None,
+) -> Channels:
+    """Find the clocks, and the features unless they are named. Those must be the `earlier` ones."""
+    others = [name for name in dict.fromkeys(columns.unused) if name not in columns.cutting]
+    judged = [name for name in others if name not in table.roles]
+    stop = table.rows_at_once if table.signal.names else None  # It may not fit in memory.
+    sample = table.take(judged, rows[:stop])
+    roles = table.roles | {n: _role(n, own, recording[:stop]) for n, own in sample.items()}
+    columns.times += [name for name in others if roles[name] == "time"]
+    if not columns.features:
+        if unsure := [name for name in others if roles[name] is None]:
+            raise InputError(
+                f"{table.source}: {listed(unsure)} could be a clock or a row index as well as a "
+                "signal. Name it in time_column, or name the signals in feature_columns."
+            )
+        columns.features = [name for name in others if roles[name] == "feature"]
+        table.require_distinct(columns.features + columns.times)
+        few = [n for n in columns.features if n in judged and _is_few_whole_numbers(sample[n])]
+        if few and not earlier and 2 * len(few) <= len(columns.features):
+            table.warnings.append(
+                f"These features hold only a few whole numbers, as a label does: {listed(few)}. "
+                "Name them in label_columns, or set feature_columns."
+            )
+    if not columns.features:
+        raise InputError(
+            f"{table.source} has no column of numbers besides time and labels. "
+            "Name the columns to learn from in feature_columns."
+        )
+    channels = earlier or Channels(columns.features, count_unnamed(table.names))
+    differing = set(map(folded, channels.names)) ^ set(map(folded, columns.features))
+    if odd := [name for name in channels.names + columns.features if folded(name) in differing]:
+        raise InputError(
+            f"{table.source} and the recordings before it differ in the feature columns "
+            f"{listed(odd)}. Name the columns that all files share in feature_columns."
+        )
+    columns.features = [table.require(name, "a feature") for name in channels.names]
+    columns.unused = [n for n in columns.unused if n not in columns.features + columns.times]
+    return channels
+
+
+def _is_few_whole_numbers(column: pd.Series) -> bool:
+    return not (as_numbers(column) % 1).any() and 1 < column.nunique() <= MOST_NUMBERED_CLASSES
+
+
+def _role(name: str, column: pd.Series, recording: np.ndarray) -> Role | None:
     """By its name and values. None if it could as well be a clock as a signal."""
-    if holds_dates(column) or (has_clock_name(name) and column.nunique() > 1):
+    if not column.count():
+        return "other"
+    if is_sure_clock(name, column):
         return "time"
     values = as_numbers(column)
-    if column.dtype == "category" and 10 * np.isfinite(values).sum() <= column.count():
-        # A damaged channel stays a feature, so that it is reported and not dropped.
-        is_damaged = column.astype(object).str.match(r"\W*\d", na=False).mean() > 0.5
-        return "feature" if is_damaged else "other"
     known = np.isfinite(values)
+    if column.dtype == "category" and 10 * known.sum() <= column.count():
+        # A damaged channel stays a feature, so that it is reported and not dropped.
+        is_damaged = column.str.match(r"\W*\d", na=False).mean() > 0.5
+        return "feature" if is_damaged else "other"
     values, steps = values[known], np.diff(values[known])[np.diff(recording[known]) == 0]
-    if not (moves := steps[steps != 0]).size:
-        return "feature" if values.size and not has_clock_name(name) else "other"
-    if CLOCK_WORD.search(folded(name)) and abs(np.sign(moves).mean()) >= 0.8:
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    if CLOCK_WORD.search(folded(name)) and abs(rises - falls) > 0.8 * (rises + falls):
         return "time"
-    if len(values) < FEWEST_ROWS_OF_A_CLOCK:
+    if len(steps) < FEWEST_ROWS:
         return "feature"
-    if max((steps > 0).mean(), (steps < 0).mean()) < 0.99:
-        is_shuffled_count = (
-            np.ptp(values) == len(values) - 1 and (np.diff(np.sort(values)) == 1).all()
-        )
-        return None if is_shuffled_count else "feature"
-    usual = np.median(moves)
+    if max(rises, falls) < 0.99 * len(steps):
+        spans_a_count = np.ptp(values) == len(values) - 1
+        return None if spans_a_count and (np.diff(np.sort(values)) == 1).all() else "feature"
+    usual = np.median(steps)
     # Rounding makes a clock's steps uneven, but keeps it within a step of a straight line.
     is_straight = np.abs(np.cumsum(steps - steps.mean())).max() <= usual
     return "time" if is_straight or (np.abs(steps - usual) <= usual / 4).mean() >= 0.99 else None
-
-
-def require_no_twin(labels: pd.DataFrame, features: pd.DataFrame) -> None:
-    """Refuse a feature that is a label in other terms, going by the same sample of rows of both."""
-    for label, target in labels.items():
-        known = target.notna().to_numpy()
-        classes, ranks = (
-            pd.factorize(target[known])[0],
-            pd.to_numeric(target[known], errors="coerce").rank(),
-        )
-        for name, column in features[known].items():
-            codes = pd.factorize(column)[0]
-            counts = len(set(classes)), len(set(codes))
-            if min(counts) < 2:
-                continue
-            pairs = len(set(zip(classes, codes, strict=True)))
-            is_code = pairs == counts[0] or pairs == counts[1] <= MOST_NUMBERED_CLASSES
-            is_rescaled = (
-                ranks.nunique() > MOST_NUMBERED_CLASSES and abs(ranks.corr(column.rank())) > 0.9999
-            )
-            if is_rescaled or (is_code and 4 * pairs <= len(codes)):
-                raise InputError(
-                    f"The column {name!r} gives away the label {label!r}: one follows from the other. "
-                    "Name the columns to learn from in feature_columns."
-                )

@@ -87,12 +87,10 @@ def table_of_array(
     names: Sequence[str] = (),
 ) -> Table:
     """A recording or trials, with the rate, the channels' names and the labels found `near` it."""
-    if array.dtype.names or (len(array.shape) == 1 and array.dtype.kind in "biuf"):
-        return (
-            table_of_array(np.asarray(array)[:, None], near, source, 0, names)
-            if not array.dtype.names
-            else Table(source, frame_of({"": array}, source))
-        )
+    if array.dtype.names:
+        return Table(source, frame_of({"": array}, source))
+    if len(array.shape) == 1:
+        array, time_axis = np.asarray(array)[:, None], 0
     if len(array.shape) not in (2, 3) or not prod(array.shape) or array.dtype.kind not in "biuf":
         raise InputError(
             f"{source} holds no recording: it is {array.dtype} of shape {list(array.shape)}. "

@@ -78,7 +78,7 @@ def table_of_mne(
         table = _of_raw(mne, given, source, path)
     types = pd.Series(given.get_channel_types(), given.ch_names)
     if path and suffix_of(path) in (".edf", ".bdf") and types.index.str.contains(" ").any():
-        # A label such as "EOG left" states its type, but MNE renames the channel when it reads that.
+        # A label such as "EOG left" states its type. MNE renames the channel when it reads that.
         types[:] = mne.io.read_raw(path, infer_types=True, verbose="error").get_channel_types()
     is_bad = types.index.isin(given.info["bads"])
     if listing := path and bids_table(path, "channels"):

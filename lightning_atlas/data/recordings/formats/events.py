@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.recordings.formats.cells import as_numbers, as_text, typed
+from lightning_atlas.data.recordings.formats.cells import as_numbers, typed
 from lightning_atlas.data.recordings.formats.names import folded, listed
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.data.recordings.formats.text import read_table
@@ -77,44 +77,47 @@ def class_column(table: Table) -> str | None:
         return column
     if column is None or (counts[column] == 1 and varied) or counts[column] == len(described) > 12:
         raise InputError(
-            f"{table.source}: {table.events.attrs['origin']} does not show which column holds the "
-            f"class. Name it in label_columns. Choose from: {listed(list(described))}."
+            f"{table.source}: {table.events.attrs['origin']} does not show which column holds "
+            f"the class. Name it in label_columns. Choose from: {listed(list(described))}."
         )
     return column
 
 
 def paint(
-    table: Table, column: str, seconds: np.ndarray, span: tuple[float, float] | None
-) -> pd.Categorical:
-    """Each row's label by a column of the events. `seconds` is when each row ends."""
-    assert table.events is not None and table.rate is not None
-    events, origin = table.events, table.events.attrs["origin"]
+    table: Table, name: str, values: Any, seconds: np.ndarray, span: tuple[float, float] | None
+) -> Any:
+    """Each row's label, from the events' `values`. `seconds` is the middle of each row."""
+    assert table.events is not None
+    events, origin, end = table.events, table.events.attrs["origin"], seconds[-1]
     onsets, durations = events.onset.to_numpy(float), events.duration.to_numpy(float)
-    outside = np.count_nonzero((onsets + durations < 0) | (onsets > seconds[-1]))
-    if outside:
+    if outside := np.count_nonzero((onsets + durations < 0) | (onsets > end)):
         message = (
-            f"{table.source}: {outside:,} of the {len(events):,} events in {origin} lie outside its "
-            f"{seconds[-1]:.0f} s. Check that they belong to it, and that they are in seconds."
+            f"{table.source}: {outside:,} of the {len(events):,} events in {origin} lie outside "
+            f"its {end:.0f} s. Check that they belong to it, and that they are in seconds."
         )
         if 2 * outside > len(events):
             raise InputError(message)
         table.warnings.append(message)
-    starts, stops, rule = _stretches(onsets, durations * (durations > 1.5 / table.rate), span)
+    if table.trial_length:  # The reader of epochs has applied the span.
+        starts, stops, rule = onsets, onsets + durations, "each for its epoch or for event_span"
+    else:  # Some formats give a marker one sample.
+        lasts = durations > 1.5 / (table.rate or 1)
+        starts, stops, rule = _stretches(onsets, durations * lasts, span)
     starts, stops = seconds.searchsorted(starts), seconds.searchsorted(stops)
-    classes = as_text(events[column])
-    codes, overlaps = np.full(len(seconds), -1, classes.codes.dtype), 0
-    for event in np.lexsort((-stops, starts)):  # Painted in this order, an inner event shows.
-        rows, code = codes[starts[event] : stops[event]], classes.codes[event]
-        if code >= 0:
-            overlaps += ((rows >= 0) & (rows != code)).any()
-            rows[:] = code
+    classes, distinct = pd.factorize(values)
+    codes, overlaps = np.full(len(seconds), -1, np.int32), 0
+    order = np.lexsort((-stops, starts))  # Painted in this order, an inner event shows.
+    for event in order[classes[order] >= 0]:
+        rows = codes[starts[event] : stops[event]]
+        overlaps += ((rows >= 0) & (rows != classes[event])).any()
+        rows[:] = classes[event]
     if overlaps:
         table.warnings.append(
-            f"{table.source}: {overlaps:,} event(s) overlap one of another class, and the later one "
-            "labels those rows. Shorten event_span, or remove the events that are no class."
+            f"{table.source}: {overlaps:,} event(s) overlap one of another class, and the later "
+            "one labels those rows. Shorten event_span, or remove the events that are no class."
         )
-    table.notes.append(f"{column}: from {origin}, {rule}")
-    return pd.Categorical.from_codes(codes, classes.categories)
+    table.notes.append(f"{name}: from {origin}, {rule}")
+    return pd.api.extensions.take(distinct, codes, allow_fill=True)
 
 
 def _stretches(

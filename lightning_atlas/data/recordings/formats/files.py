@@ -137,7 +137,7 @@ def _of_one_kind(found: dict[str, Path], folder: Path) -> dict[str, Path]:
     plain = [name for name, file in found.items() if suffix_of(file) in _PLAIN]
     if plain and (others := [name for name in found if name not in plain]):
         raise InputError(
-            f"{folder} has files of several kinds: {listed(plain, 2)}, and {listed(others, 2)}. To "
-            f"choose, give `path` as a pattern, such as '{folder}/**/*{suffix_of(Path(others[0]))}'."
+            f"{folder} has files of several kinds: {listed(plain, 2)}, and {listed(others, 2)}. "
+            f"Give `path` as a pattern, such as '{folder}/**/*{suffix_of(Path(others[0]))}'."
         )
     return found

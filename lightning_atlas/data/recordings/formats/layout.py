@@ -8,8 +8,7 @@ from statistics import mode
 
 import numpy as np
 
-from lightning_atlas.data.recordings.formats.cells import is_missing, is_number
-from lightning_atlas.data.recordings.formats.clocks import is_date_or_time
+from lightning_atlas.data.recordings.formats.cells import is_date_or_time, is_missing, is_number
 from lightning_atlas.data.recordings.formats.names import clean_text, unnamed
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.errors import InputError
@@ -17,6 +16,7 @@ from lightning_atlas.errors import InputError
 Rows = dict[int, list[str]]
 """Cells by the number of their line."""
 
+_THOUSANDS = r"(?<=\d)[.,\xa0](?=\d{3}[.,])"
 _UNIT = re.compile(
     r"|[\[(].*[\])]|[mµμunkhMc]?(s|V|A|g|Pa|Hz|W|N|Nm|J|T|S|[lL]|m|mol|bar|Ohm|Ω)|sec|seconds|%|-"
     r"|a\.u\.|mmHg|cmH2O|[br]pm|ppm|dB|K|°[CF]?|[dD]eg ?[CF]?|rad|min|h|lu?x|psi|px|counts|.+/.+"
@@ -78,18 +78,17 @@ def find_layout(head: list[str], source: str, options: ReadOptions) -> Layout:
             raise InputError(f"{source}: header_rows names a blank row. Rows count from 1.")
         header = list(map(uncommented, header_rows))
     elif start:
-        header = _header({number: rows[number] for number in numbers[:start]}, source)
+        header = _header({number: rows[number] for number in numbers[:start]}, layout, source)
     else:  # numpy.savetxt comments its header out.
         comments = [uncommented(n) for n in lines if n < numbers[0] and not options.comment]
         header = [row for row in comments if len(row) == layout.usual_cells][-1:]
         if not header:
             _require_ordinary_first_row(list(rows.values()), source)
     layout.names = _names(header) or list(map(unnamed, range(layout.usual_cells)))
-    filled = mode(max((i + 1 for i, cell in enumerate(row) if cell), default=0) for row in cells)
-    trailing = max(map(len, cells)) if filled <= len(layout.names) else 0
-    layout.most_cells = max(len(layout.names), trailing)
+    width = len(layout.names)  # Rows may have more separators at their end.
+    layout.most_cells = max([width, *(len(row) for row in cells if not any(row[width:]))])
     is_aligned = layout.separator == " "  # Spaces cannot mark an empty cell.
-    layout.fewest_cells = len(layout.names) if is_aligned else max(numeric, default=0) + 1
+    layout.fewest_cells = width if is_aligned else max(numeric, default=0) + 1
     return layout
 
 
@@ -107,7 +106,7 @@ def _separator(lines: list[str], decimal: str | None) -> str:
 
     def numbers_found(separator: str) -> int:
         cells = (cell for line in lines for cell in Layout(separator, None).split(line))
-        return sum(bool(is_number(cell)) for cell in cells)
+        return sum(bool(is_number(re.sub(_THOUSANDS, "", cell))) for cell in cells)
 
     marks = "\t;|" if decimal == "," and bare == lines else "\t;|,"
     found = [mark for mark in marks if 2 * sum(mark in line for line in bare) > len(lines)]
@@ -145,15 +144,16 @@ def _require_ordinary_first_row(rows: list[list[str]], source: str) -> None:
     """With no names, nothing shows that the first row is a time step, unless it is like others."""
     table = [[c.replace(",", ".").replace("−", "-") for c in row if is_number(c)] for row in rows]
     values = np.array([row for row in table[:100] if len(row) == len(table[0])], float)
-    if len(values) > 20 and values.size and np.isfinite(values).all():
-        if (np.abs(values[0] - values[2]) > 100 * np.ptp(values[2:], axis=0)).all():
-            raise InputError(
-                f"{source} has no column names, and its first row is far from all that follow. Set "
-                "header_rows to the rows that are no time steps, such as [1, 2], or to [] if none."
-            )
+    if len(values) < 20 or not values.size or not np.isfinite(values).all():
+        return
+    if (np.abs(values[0] - values[2]) > 100 * np.ptp(values[2:], axis=0)).all():
+        raise InputError(
+            f"{source} has no column names, and its first row is far from all that follow. Set "
+            "header_rows to the rows that are no time steps, such as [1, 2], or to [] if none."
+        )
 
 
-def _header(above: Rows, source: str) -> list[list[str]]:
+def _header(above: Rows, layout: Layout, source: str) -> list[list[str]]:
     """The rows that hold the names. Titles come before them, and units after them."""
 
     def count_names(row: list[str]) -> int:
@@ -169,11 +169,13 @@ def _header(above: Rows, source: str) -> list[list[str]]:
     numbers = list(takewhile(is_no_row_of_units, above))
     adjacent = [n for i, n in enumerate(numbers) if numbers[-1] - n == len(numbers) - 1 - i]
     last = above[adjacent[-1]]
-    levels = [above[n] for n in adjacent if len(above[n]) == len(last)]
+    levels = [
+        above[n] for n in adjacent if len(above[n]) == len(last) and len(set(above[n][1:])) > 1
+    ]
     if len(set(_names([last]))) < len(_names([last])) and len(set(_names(levels))) == len(last):
         return levels  # DeepLabCut and pandas spread names over rows.
-    most = max(count_names(above[number]) for number in adjacent)
-    *rivals, best = [number for number in adjacent if count_names(above[number]) == most]
+    fits = {n: (len(above[n]) == layout.usual_cells, count_names(above[n])) for n in adjacent}
+    *rivals, best = [number for number in adjacent if fits[number] == max(fits.values())]
     if rivals:
         raise InputError(
             f"{source}: rows {rivals[-1]} and {best} both look like column names. "
@@ -183,8 +185,8 @@ def _header(above: Rows, source: str) -> list[list[str]]:
 
 
 def _names(header: list[list[str]]) -> list[str]:
-    """Each column's cells, joined. Of several rows, one that never varies adds nothing."""
-    levels = [row for row in header if len(header) == 1 or len(set(row[1:])) > 1]
+    """Each column's cells, joined. One number repeated, such as a rate, names nothing."""
+    levels = [row for row in header if len(set(row)) > 1 or not is_number(row[0])]
     columns = zip_longest(*levels, fillvalue="")
     joined = ["_".join(filter(None, (clean_text(c.strip("'")) for c in own))) for own in columns]
     return [name or unnamed(position) for position, name in enumerate(joined)]

@@ -1,7 +1,7 @@
 """Arrays, DataFrames and MNE's objects from Python, and DataFrames from Parquet files."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,40 +21,33 @@ from lightning_atlas.errors import InputError, optional_import
 from lightning_atlas.limits import require_memory
 
 
-def table_of_object(
-    given: Any,
-    source: str,
-    options: ReadOptions,
-    labels: Mapping[str, Any],
-    trained: Channels | None,
-) -> Table:
-    """One recording or one set of trials. A label is for each row, each trial, or all of them."""
+def table_of_object(given: Any, name: str, options: ReadOptions, trained: Channels | None) -> Table:
+    """One recording or one set of trials."""
     mne = sys.modules.get("mne")  # Whoever holds one of its objects has imported it.
     if mne and isinstance(given, mne.io.BaseRaw | mne.BaseEpochs):
-        with reading(source), mne.use_log_level("error"):
-            table = table_of_mne(mne, given, source, options, None)
+        with reading(name), mne.use_log_level("error"):
+            table = table_of_mne(mne, given, name, options, None)
     elif isinstance(given, pd.DataFrame):
-        table = _table_of_frame(given.T if options.time_axis else given, source)
+        table = _table_of_frame(given.T if options.time_axis else given, name)
     else:
-        table = _table_of_array(_as_array(given, source), source, options.time_axis, trained)
-    table.is_file, rows, length = False, len(table.frame), table.trial_length
-    for name, label in labels.items():
-        values = _as_array(label, f"The label {name!r}")
-        sizes = {1, rows, rows // (length or rows)}
-        if values.size not in sizes or (
-            length and values.ndim == 2 and len(values) * length != rows
-        ):
-            raise InputError(
-                f"{source} has {rows // (length or 1):,} {'trials' if length else 'time steps'}, and its label "
-                f"{name!r} has shape {list(values.shape)}. Give one label for each {'trial' if length else 'time step'}."
-            )
-        if name in table.signal.names:
-            raise InputError(f"{source} has a channel named {name!r}. Give the label another name.")
-        table.frame[name], table.roles[name] = (
-            typed(values.ravel()).repeat(rows // values.size),
-            "other",
-        )
+        table = _table_of_array(_as_array(given, name), name, options.time_axis, trained)
+    table.is_file = False
     return table
+
+
+def add_label(table: Table, name: str, label: Any) -> None:
+    """A label has a value for each row, for each trial, or for all of them."""
+    values, rows = _as_array(label, f"The label {name!r}"), len(table.frame)
+    length, each = table.trial_length or 1, "trial" if table.trial_length else "time step"
+    if values.shape not in ((), (rows // length,), (rows // length, 1), (rows // length, length)):
+        raise InputError(
+            f"{table.source} has {rows // length:,} {each}s, and its label {name!r} has shape "
+            f"{list(values.shape)}. Give one label for each {each}."
+        )
+    if name in table.signal.names:
+        raise InputError(f"{table.source} has a channel {name!r}. Give the label another name.")
+    table.frame[name] = typed(values.ravel()).repeat(rows // values.size)
+    table.roles[name] = "other"
 
 
 def _as_array(given: Any, what: str) -> np.ndarray:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from lightning_atlas.data.recordings.formats.names import folded
 from lightning_atlas.errors import InputError
 
 
@@ -45,13 +44,6 @@ class ReadOptions:
         ):
             if (value := getattr(self, name)) is not None and not is_valid:
                 raise InputError(f"{name} must be {rule}, but it is {value!r}.")
-
-    def marks_of(self, column: str) -> list[str | float] | None:
-        """What stands for no value in a column. None if the user has not said."""
-        marks = self.missing_values
-        if isinstance(marks, Mapping):
-            marks = {folded(name): own for name, own in marks.items()}.get(folded(column))
-        return None if marks is None else as_list(marks)
 
 
 def as_list(values: Any) -> list[Any]:

@@ -31,6 +31,7 @@ def suffix_of(path: Path) -> str:
 def beside(recording: Path, *endings: str) -> Path | None:
     """The first file that has the recording's name with one of these endings."""
     stem = recording.name.removesuffix(recording.name[-len(suffix_of(recording)) :])
+    endings += tuple(ending.replace(".tsv", ".TSV") for ending in endings)
     names = [own + end for own in (stem, _ENDING_OF_A_RECORDING.sub("", stem)) for end in endings]
     sides = list(map(recording.with_name, names))
     if "-Hypnogram.edf" in endings and stem.endswith("-PSG"):
@@ -55,7 +56,9 @@ def bids_table(recording: Path, kind: str) -> Path | None:
 
 def is_side_file(path: Path) -> bool:
     """Whether a file with a recording's suffix holds events, a listing or a result."""
-    if _BIDS_TABLE.search(path.name):  # The name could be a recording's, so the header must agree.
+    if _BIDS_TABLE.search(
+        path.name.lower()
+    ):  # The name could be a recording's, so the header must agree.
         with suppress(OSError), open_text(path) as file:
             return bool(_KEY_OF_A_BIDS_TABLE.search(file.read(1000)))
     return bool(_MNE_SIDE_FILE.search(path.name))

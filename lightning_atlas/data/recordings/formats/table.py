@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.recordings.formats.cells import as_numbers, bad_cell, holds, typed
 from lightning_atlas.data.recordings.formats.names import find_column
 from lightning_atlas.errors import AtlasError, InputError, did_you_mean
 
@@ -42,6 +43,8 @@ class Table:
     """`onset` and `duration`, in seconds from the first row, and columns that describe them."""
     breaks: list[tuple[float, float]] = field(default_factory=list)
     """The start and end of each bad stretch, in seconds. A join has no length."""
+    marks: dict[str, list[str | float]] = field(default_factory=dict)
+    """By column, what the user says stands for no value."""
     is_file: bool = True
     suffix: str = ""
     """What follows the file's name in the table's, if the file has several."""
@@ -56,20 +59,37 @@ class Table:
     def rows_at_once(self) -> int:
         return max(VALUES_AT_ONCE // len(self.names), 1)
 
-    def take(self, names: Sequence[str], rows: np.ndarray | None = None) -> pd.DataFrame:
+    def take(self, names: list[str], rows: np.ndarray | None = None) -> pd.DataFrame:
         """These columns at these rows, or at all rows."""
-        rows = np.arange(len(self.frame)) if rows is None else rows
         position = {name: index for index, name in enumerate(self.signal.names)}
-        taken = self.frame[[name for name in names if name not in position]].iloc[rows]
-        if not (stored := [name for name in names if name in position]):
-            return taken
-        parts, channels = [], [position[name] for name in stored]
-        for part in np.split(rows, np.flatnonzero(np.diff(rows // self.rows_at_once)) + 1):
-            with reading(self.source):
-                block = self.signal.read(channels, int(part.min()), int(part.max()) + 1)
-            parts.append(block[part - part.min()])
-        values = pd.DataFrame(np.concatenate(parts, dtype=float), taken.index, stored, copy=False)
-        return values if taken.columns.empty else pd.concat([values, taken], axis=1)[list(names)]
+        taken = self.frame[[name for name in names if name not in position]]
+        taken = taken if rows is None else taken.iloc[rows]
+        if stored := [name for name in names if name in position]:
+            rows = np.arange(len(taken)) if rows is None else rows
+            parts = np.split(rows, np.flatnonzero(np.diff(rows // self.rows_at_once)) + 1)
+            blocks = [self._read([position[name] for name in stored], part) for part in parts]
+            read = pd.DataFrame(
+                np.concatenate(blocks, dtype=float), taken.index, stored, copy=False
+            )
+            taken = pd.concat([read, taken], axis=1)[names] if len(stored) < len(names) else read
+        for name in (name for name in names if self.marks.get(name)):
+            taken[name] = typed(taken[name].mask(holds(taken[name], self.marks[name])))
+        return taken
+
+    def _read(self, channels: list[int], rows: np.ndarray) -> np.ndarray:
+        with reading(self.source):
+            block = self.signal.read(channels, int(rows.min()), int(rows.max()) + 1)
+        return block if (np.diff(rows) == 1).all() else block[rows - rows.min()]
+
+    def numbers(self, names: list[str], rows: np.ndarray) -> np.ndarray:
+        """Finite float64 `[rows, columns]`, or a refusal that names the first cell that isn't."""
+        frame = self.take(names, rows)
+        is_plain = (frame.dtypes == np.float64).all()
+        values = frame.to_numpy() if is_plain else np.array([as_numbers(frame[n]) for n in names]).T
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
+            raise bad_cell(self.place(rows[row], names[column]), frame.iloc[row, column])
+        return values
 
     def place(self, row: int, column: str) -> str:
         where = f"row {self.frame.index[row]}" if self.frame.index.name == "row" else f"index {row}"
@@ -77,13 +97,23 @@ class Table:
 
     def require(self, name: str, argument: str) -> str:
         """The column that `name` means."""
-        if (found := find_column(name, self.names)) is None:
-            others = [] if self.events is None else list(self.events.columns[2:])
-            cure = did_you_mean(name, [*self.names[:50], *others])
-            if self.frame.index.name == "row" and not cure.startswith("Did"):
-                cure += " If those are not its names, set header_rows, or save it as UTF-8."
-            raise InputError(f"{self.source} has no column {name!r} ({argument}). {cure}")
-        return found
+        if found := find_column(name, self.names):
+            return found
+        raise self.no_column(name, argument)
+
+    def no_column(self, name: str, argument: str) -> InputError:
+        others = [] if self.events is None else ["event", *self.events.columns[2:]]
+        cure = did_you_mean(name, dict.fromkeys([*self.names[:50], *others]))
+        if self.frame.index.name == "row" and not cure.startswith("Did"):
+            cure += " If those are not its names, set header_rows, or save it as UTF-8."
+        return InputError(f"{self.source} has no column {name!r} ({argument}). {cure}")
+
+    def require_distinct(self, names: list[str]) -> None:
+        for name in self.frame.columns[self.frame.columns.duplicated()].intersection(names):
+            raise InputError(
+                f"{self.source}: two columns are named {name[:40]!r}. Rename one, leave them out "
+                "of feature_columns, or set header_rows to the rows that hold the names."
+            )
 
 
 @contextmanager

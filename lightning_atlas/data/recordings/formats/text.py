@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.recordings.formats.cells import is_number, typed
@@ -26,7 +27,10 @@ _could_be_thousands = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
 
 def read_text(path: Path, options: ReadOptions) -> Iterator[Table]:
     frame = read_table(path, options=options)
-    table = Table(str(path), frame)
+    table, numbers = Table(str(path), frame), frame.select_dtypes("number").dropna(axis=1)
+    last, others = numbers.iloc[-1], numbers.iloc[:-1]
+    if (last.abs() > 2 * others.abs().max()).any() and np.allclose(last, others.sum(), 1e-4, 0):
+        raise InputError(f"{path}, row {frame.index[-1]} holds totals. Delete it.")
     if frame.index[0] > 2:
         table.notes.append(f"the data starts in row {frame.index[0]}")
     yield table
@@ -102,8 +106,8 @@ def _rows_of_data(
                 raise _wrong_width(path, number, cells, layout)
         numbers.append(number)
         body.write(line.replace("\0", " ").encode())
-    if cells < layout.usual_cells and not (has_lone_quote or line.endswith(("\n", "\r"))):
-        raise _wrong_width(path, number, cells, layout)
+    if cells < layout.usual_cells and not has_lone_quote:
+        raise _wrong_width(path, numbers[-1], cells, layout)
     body.seek(0)
     return body, numbers, has_lone_quote
 

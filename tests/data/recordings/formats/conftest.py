@@ -1,13 +1,9 @@
 import pytest
 
-from lightning_atlas.data.recordings import spill
-from lightning_atlas.data.recordings.formats import signals, text
+from lightning_atlas.data.recordings.formats import table
 
 
 @pytest.fixture(autouse=True)
-def _as_if_large(monkeypatch, tmp_path_factory):
-    """Small files take the route of large ones: read in many pieces, and kept on disk."""
-    monkeypatch.setattr(spill, "MEMORY_BYTES", 0)
-    monkeypatch.setattr(spill, "data_folder", lambda _: tmp_path_factory.getbasetemp())
-    for module in (signals, text):
-        monkeypatch.setattr(module, "VALUES_AT_ONCE", 1000)
+def _as_if_large(monkeypatch):
+    """Small files take the route of large ones, and are read in many pieces."""
+    monkeypatch.setattr(table, "VALUES_AT_ONCE", 1000)

@@ -1,28 +1,38 @@
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
-from lightning_atlas.data.recordings.columns import assign_roles
-from lightning_atlas.data.recordings.files import read_recordings
-from lightning_atlas.data.recordings.formats.options import ReadOptions
-
-
-def read(path, **options):
-    return list(read_recordings(path, ReadOptions(**options)).values())
+from lightning_atlas.data.recordings.formats import ReadOptions, read_recordings
 
 
-def features(table):
-    return assign_roles(table, (), None, None).features
+def read_all(raw, labels=None, trained=None, **options):
+    """Each file's content, with its `signal` as `[channels, time]`."""
+    found = []
+    for content in read_recordings(raw, ReadOptions(**options), labels, trained):
+        content.signal = np.concatenate(list(content.pieces)).T
+        found.append(content)
+    return found
 
 
-def signal(table):
-    """`[channels, time]` of the features."""
-    return np.stack([table.numbers(name) for name in features(table)])
+def read(raw, **options):
+    (content,) = read_all(raw, **options)
+    return content
 
 
-def stretches(table, name="event"):
-    """Each run of labelled rows as (class, start, stop)."""
-    codes = table.columns[name]
-    edges = [0, *(np.flatnonzero(np.diff(codes)) + 1).tolist(), len(codes)]
-    runs = pairwise(edges)
-    return [(table.classes[name][codes[a]], a, b) for a, b in runs if codes[a] >= 0]
+def trials(content):
+    """The signal of each unit."""
+    return np.split(content.signal, content.units.length.cumsum()[:-1], axis=1)
+
+
+def lengths(content):
+    return content.units.length.tolist()
+
+
+def stretches(content, name="event"):
+    """Each run of labelled rows as (class, start, stop), by the rows' places in the file."""
+    codes, classes = pd.factorize(content.labels[name])
+    rows = content.positions
+    edges = [0, *np.flatnonzero((np.diff(codes) != 0) | (np.diff(rows) != 1)) + 1, len(codes)]
+    runs = [(a, b) for a, b in pairwise(edges) if codes[a] >= 0]
+    return [(classes[codes[a]], rows[a], rows[b - 1] + 1) for a, b in runs]

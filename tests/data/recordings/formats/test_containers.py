@@ -7,10 +7,8 @@ import pynwb
 import pytest
 import scipy.io
 
-from lightning_atlas.data.recordings.arrays import tables_of_arrays
-from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.errors import InputError
-from tests.data.recordings.formats.reading import features, read, signal, stretches
+from tests.data.recordings.formats.reading import lengths, read, read_all, stretches, trials
 
 NAMES = ["Fz", "Cz", "Pz"]
 SIGNAL = np.random.default_rng(0).normal(size=(3, 900))
@@ -61,11 +59,10 @@ WRITERS = [("a.h5", save_hdf5), ("a.mat", scipy.io.savemat), ("a.mat", save_mat7
 def test_a_signal_with_its_rate_names_and_labels(tmp_path, name, save):
     content = {"eeg": SIGNAL, "Fs": 250, "ch_names": NAMES, "stage": STAGES, "xyz": np.eye(3)}
     save(tmp_path / name, content)
-    (table,) = read(tmp_path / name)
-    assert (features(table), table.sampling_rate) == (NAMES, 250)
-    np.testing.assert_array_equal(signal(table), SIGNAL)
-    np.testing.assert_array_equal(table.numbers("stage"), STAGES)
-    assert "xyz" in table.notes[0]
+    found = read(tmp_path / name, label_columns="stage")
+    assert (found.channels.names, found.rate) == (NAMES, 250)
+    np.testing.assert_array_equal(found.signal, SIGNAL)
+    np.testing.assert_array_equal(found.labels.stage, STAGES)
 
 
 @pytest.mark.parametrize(("name", "save"), WRITERS)
@@ -74,47 +71,66 @@ def test_several_candidates_are_listed_and_one_is_chosen(tmp_path, name, save):
     for dataset in (None, "row"):
         with pytest.raises(InputError, match=r"(?=.*raw \[900, 3\])(?=.*clean \[900, 2\])"):
             read(tmp_path / name, dataset=dataset)
-    np.testing.assert_array_equal(signal(read(tmp_path / name, dataset="clean")[0]), SIGNAL[:2])
+    np.testing.assert_array_equal(read(tmp_path / name, dataset="clean").signal, SIGNAL[:2])
 
 
 @pytest.mark.parametrize(("name", "save"), [*WRITERS, ("a.npz", save_npz)])
-@pytest.mark.parametrize("trials", [TRIALS, TRIALS[:, :1]], ids=["three channels", "one"])
-def test_each_trial_is_a_recording(tmp_path, name, save, trials):
-    save(tmp_path / name, {"X": trials, "y": np.arange(12) % 4, "sfreq": 128.0})
-    tables = read(tmp_path / name)
-    np.testing.assert_array_equal(list(map(signal, tables)), trials)
-    assert [set(table.numbers("y")) for table in tables] == [{i % 4} for i in range(12)]
-    assert tables[7].sampling_rate == 128
-    assert tables[7].place(4, "y") == f"{tmp_path / name}#7, index 4, column 'y'"
+@pytest.mark.parametrize("array", [TRIALS, TRIALS[:, :1]], ids=["three channels", "one"])
+def test_each_trial_is_a_recording(tmp_path, name, save, array):
+    save(tmp_path / name, {"X": array, "y": np.arange(12) % 4, "sfreq": 128.0})
+    found = read(tmp_path / name, label_columns="y")
+    np.testing.assert_array_equal(trials(found), array)
+    np.testing.assert_array_equal(found.labels.y, (np.arange(12) % 4).repeat(50))
+    assert (found.rate, found.units.name[7], found.units.session[7]) == (128, f"{name}#7", name)
 
 
 @pytest.mark.parametrize("save", [scipy.io.savemat, save_mat73])
 def test_a_struct_with_a_cell_array_of_trials(tmp_path, save):
-    trials = [SIGNAL[:, :400], SIGNAL[:, 400:]]
-    cells = trials if save is save_mat73 else np.array([*trials, None], object)[:2]
+    parts = [SIGNAL[:, :400], SIGNAL[:, 400:]]
+    cells = parts if save is save_mat73 else np.array([*parts, None], object)[:2]
     save(path := tmp_path / "a.mat", {"data": {"trial": cells, "label": NAMES, "fsample": 500}})
-    tables, expected = read(path), pymatreader.read_mat(path)["data"]
-    for table, trial in zip(tables, expected["trial"], strict=True):
-        np.testing.assert_array_equal(signal(table), trial)
-        assert (features(table), table.sampling_rate) == (NAMES, 500)
-    assert len(read(path, dataset="data.trial.2")[0]) == 500
+    for found, part in zip(
+        read_all(path), pymatreader.read_mat(path)["data"]["trial"], strict=True
+    ):
+        np.testing.assert_array_equal(found.signal, part)
+        assert (found.channels.names, found.rate) == (NAMES, 500)
+    assert lengths(read(path, dataset="data.trial.2")) == [500]
 
 
 def test_groups_keep_their_own_labels_and_attributes(tmp_path):
     with h5py.File(path := tmp_path / "a.hdf5", "w") as file:
         for subject in (1, 2):
             file[f"s{subject}/eeg"], file[f"s{subject}/y"] = SIGNAL.T * subject, STAGES + subject
-            file[f"s{subject}/eeg"].attrs["sampling_rate"] = 100 * subject
-    for tables in (read(path, dataset="*/eeg")[1:], read(path, dataset="/s2")):
-        assert [(t.sampling_rate, t.columns["y"][0], len(t.columns)) for t in tables] == [
-            (200, 2, 4)
-        ]
-        np.testing.assert_array_equal(signal(tables[0]), 2 * SIGNAL)
+            file[f"s{subject}/eeg"].attrs["sampling_rate"] = 100 + subject / 10
+    for dataset in ("*/eeg", "/s2"):
+        found = read_all(path, dataset=dataset, label_columns="y")[-1]
+        assert (found.rate, found.labels.y[0], found.unused_columns) == (100.2, 2, [])
+        np.testing.assert_array_equal(found.signal, 2 * SIGNAL)
+
+
+@pytest.mark.parametrize("how", ["attribute", "creation"])
+def test_fill_values_are_no_data_and_the_scale_is_applied(tmp_path, how):
+    counts = (1000 * SIGNAL.T).astype(np.int16)
+    counts[300:400] = -32767
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        stored = file.create_dataset("x", data=counts, fillvalue=-32767 * (how == "creation"))
+        stored.attrs.update({"scale_factor": 0.5, "add_offset": 3})
+        stored.attrs.update({"_FillValue": -32767} if how == "attribute" else {})
+    found = read(path)
+    assert lengths(found) == [300, 500]
+    np.testing.assert_array_equal(found.signal.T, np.delete(counts, np.s_[300:400], 0) / 2 + 3)
+
+
+def test_rows_that_were_never_written_are_refused(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (2000, 3), float, chunks=(100, 3))[:900] = SIGNAL.T
+    with pytest.raises(InputError, match="never written"):
+        read(path)
 
 
 def test_vectors_are_columns_and_a_long_one_rivals_a_matrix(tmp_path):
     save_hdf5(path := tmp_path / "a.h5", {"x": SIGNAL[0], "y": SIGNAL[1], "fs": 5})
-    np.testing.assert_array_equal(signal(read(path)[0]), SIGNAL[:2])
+    np.testing.assert_array_equal(read(path).signal, SIGNAL[:2])
     save_hdf5(path, {"ecg": SIGNAL[0], "beats": np.ones((40, 2))})
     with pytest.raises(InputError, match="more than one array"):
         read(path)
@@ -122,17 +138,15 @@ def test_vectors_are_columns_and_a_long_one_rivals_a_matrix(tmp_path):
 
 def test_trials_from_python_and_from_npy(tmp_path):
     labels = {"side": list("lr") * 6}
-    tables = list(tables_of_arrays(TRIALS, labels, ReadOptions()).values())
-    assert [table.columns["side"].tolist() for table in tables] == [
-        [s] * 50 for s in labels["side"]
-    ]
+    given = read(TRIALS, labels=labels, label_columns="side")
+    assert given.labels.side.tolist() == np.repeat(labels["side"], 50).tolist()
     np.save(tmp_path / "a.npy", TRIALS.swapaxes(1, 2))
-    for found in (tables, read(tmp_path / "a.npy", time_axis=0)):
-        np.testing.assert_array_equal(list(map(signal, found)), TRIALS)
+    for found in (given, read(tmp_path / "a.npy", time_axis=0)):
+        np.testing.assert_array_equal(trials(found), TRIALS)
     with pytest.raises(InputError, match="Set time_axis"):
         read(tmp_path / "a.npy")
     with pytest.raises(InputError, match="one label for each trial"):
-        tables_of_arrays(TRIALS, {"side": [0, 1]}, ReadOptions())
+        read(TRIALS, labels={"side": [0, 1]})
 
 
 @pytest.mark.parametrize(
@@ -159,12 +173,12 @@ def test_nwb(tmp_path, timing):
         io.write(file)
     with pytest.raises(InputError, match=r"acquisition/lfp \[900, 3\], acquisition/speed"):
         read(path)
-    (table,) = read(path, dataset="lfp")
+    found = read(path, dataset="lfp", label_columns=["event", "side", "speed"])
+    valid = np.r_[:550, 700:900]
     with pynwb.NWBHDF5IO(path) as io:
-        np.testing.assert_allclose(
-            signal(table).T, io.read().acquisition["lfp"].get_data_in_units()
-        )
-    assert features(table) == ["electrode_3", "electrode_0", "electrode_1"]
-    assert table.sampling_rate == 100
-    assert stretches(table) == stretches(table, "side") == [("left", 100, 200), ("right", 400, 550)]
-    np.testing.assert_array_equal(table.numbers("speed"), SIGNAL[0])
+        expected = io.read().acquisition["lfp"].get_data_in_units()
+    np.testing.assert_allclose(found.signal.T, expected[valid])
+    assert found.channels.names == ["electrode_3", "electrode_0", "electrode_1"]
+    assert (found.rate, lengths(found)) == (100, [550, 200])
+    assert stretches(found) == stretches(found, "side") == [("left", 100, 200), ("right", 400, 550)]
+    np.testing.assert_array_equal(found.labels.speed, SIGNAL[0, valid])

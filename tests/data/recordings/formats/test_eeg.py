@@ -5,12 +5,9 @@ import pandas as pd
 import pytest
 import scipy.io
 
-from lightning_atlas.data.recordings.arrays import tables_of_arrays
-from lightning_atlas.data.recordings.columns import assign_roles
-from lightning_atlas.data.recordings.files import find_recordings
-from lightning_atlas.data.recordings.formats.options import ReadOptions
+from lightning_atlas.data.recordings.formats.files import find_recordings
 from lightning_atlas.errors import InputError
-from tests.data.recordings.formats.reading import features, read, signal, stretches
+from tests.data.recordings.formats.reading import lengths, read, read_all, stretches, trials
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 NAMES = ["Fz", "Cz", "Pz"]
@@ -36,20 +33,16 @@ def annotated(raw, *annotations):
     return raw.set_annotations(mne.Annotations(*zip(*annotations, strict=True)))
 
 
-def of_object(recording, **options):
-    return list(tables_of_arrays(recording, {}, ReadOptions(**options)).values())
-
-
 @pytest.mark.parametrize("name", ["a.edf", "a.bdf", "a.vhdr", "a.fif", "a[1]_raw.fif.gz"])
 def test_a_file_gives_what_mne_reads(tmp_path, name):
     raw, path = annotated(make_raw(), (1, 2, "rest"), (5, 1.5, "move")), tmp_path / name
     raw.save(path) if ".fif" in name else raw.export(path)
     assert list(find_recordings(tmp_path)) == [name]
-    (table,) = read(path)
-    assert (features(table), table.sampling_rate, table.doubts) == (NAMES, 100, [])
-    np.testing.assert_array_equal(signal(table), mne.io.read_raw(path, preload=True).get_data())
-    found = [(label.removeprefix("Comment/"), a, b) for label, a, b in stretches(table)]
-    assert found == [("rest", 100, 300), ("move", 500, 650)]
+    found = read(path)
+    assert (found.channels.names, found.rate, found.warnings) == (NAMES, 100, [])
+    np.testing.assert_array_equal(found.signal, mne.io.read_raw(path, preload=True).get_data())
+    runs = [(label.removeprefix("Comment/"), a, b) for label, a, b in stretches(found)]
+    assert runs == [("rest", 100, 300), ("move", 500, 650)]
 
 
 def test_eeglab_with_its_data_in_a_second_file(tmp_path):
@@ -62,9 +55,9 @@ def test_eeglab_with_its_data_in_a_second_file(tmp_path):
     eeg |= {"chanlocs": np.rec.fromarrays([NAMES], names="labels"), "event": events}
     scipy.io.savemat(tmp_path / "a.set", {"EEG": eeg}, appendmat=False)
     assert list(find_recordings(tmp_path)) == ["a.set"]
-    (table,) = read(tmp_path / "a.set")
-    np.testing.assert_allclose(signal(table), data * 1e-6, rtol=1e-6)
-    assert stretches(table) == [("go", 100, 300), ("stop", 300, 500)]
+    found = read(tmp_path / "a.set")
+    np.testing.assert_allclose(found.signal, data * 1e-6, rtol=1e-6)
+    assert stretches(found) == [("go", 100, 300), ("stop", 300, 500)]
     with pytest.raises(InputError, match=r"Name .*a\.set instead"):
         find_recordings(tmp_path / "a.fdt")
 
@@ -78,9 +71,9 @@ def test_an_edf_with_mixed_rates_has_no_seams_and_finds_its_hypnogram(tmp_path):
     stages = [edfio.EdfAnnotation(0, 12, "W"), edfio.EdfAnnotation(12, 30, "N1")]
     edfio.Edf([], annotations=stages).write(tmp_path / "SC4001EC-Hypnogram.edf")
     assert list(find_recordings(tmp_path).values()) == [path]
-    (table,) = read(path)
-    np.testing.assert_array_equal(signal(table), mne.io.read_raw(path, preload=True).get_data())
-    assert stretches(table) == [("W", 0, 1200), ("N1", 1200, 2000)]
+    found = read(path)
+    np.testing.assert_array_equal(found.signal, mne.io.read_raw(path, preload=True).get_data())
+    assert stretches(found) == [("W", 0, 1200), ("N1", 1200, 2000)]
 
 
 def test_a_split_fif_is_one_recording_and_a_numbered_one_is_its_own(tmp_path):
@@ -90,19 +83,22 @@ def test_a_split_fif_is_one_recording_and_a_numbered_one_is_its_own(tmp_path):
     for name in ("run.fif", "run-1.fif"):
         make_raw().save(tmp_path / name)
     assert (tmp_path / "a_raw-1.fif").exists()
-    found = find_recordings(tmp_path)
-    assert list(found) == ["a_raw.fif", "run-1.fif", "run.fif", "sub-01_split-01_meg.fif"]
-    assert len(read(found["a_raw.fif"])[0]) == 20_000
+    assert {found.file: lengths(found) for found in read_all(tmp_path)} == {
+        "a_raw.fif": [20_000],
+        "run-1.fif": [2000],
+        "run.fif": [2000],
+        "sub-01_split-01_meg.fif": [20_000],
+    }
 
 
 @pytest.mark.parametrize("date", [None, 1e9])
 def test_events_count_from_the_first_sample(tmp_path, date):
     raw = annotated(make_raw(first_samp=700).set_meas_date(date), (3, 1, "rest"))
     raw.save(path := tmp_path / "x-[1.2]_raw.fif")
-    assert stretches(read(path)[0]) == stretches(of_object(raw)[0]) == [("rest", 300, 400)]
+    assert stretches(read(path)) == stretches(read(raw)) == [("rest", 300, 400)]
     mne.write_events(tmp_path / "x-[1.2]-eve.fif", np.array([[800, 0, 7], [1700, 0, 2]]))
     assert list(find_recordings(tmp_path)) == [path.name]
-    assert stretches(read(path, event_span=(2, 4))[0]) == [("7", 300, 500), ("2", 1200, 1400)]
+    assert stretches(read(path, event_span=(2, 4))) == [("7", 300, 500), ("2", 1200, 1400)]
     with pytest.raises(InputError, match="Name the recording itself"):
         find_recordings(tmp_path / "x-[1.2]-eve.fif")
 
@@ -110,23 +106,62 @@ def test_events_count_from_the_first_sample(tmp_path, date):
 def test_stim_and_bad_channels_are_no_features_and_triggers_are_events():
     raw = make_raw(first_samp=50, triggers={100: 1, 300: 2, 500: 1, 1500: 2})
     raw.info["bads"] = ["Cz"]
-    (table,) = of_object(raw)
-    assert features(table) == assign_roles(table, (), None, ["*"]).features == ["Fz", "Pz"]
-    assert assign_roles(table, (), None, ["Cz"]).features == ["Cz"]
-    assert all(name in " ".join(table.notes) for name in ("STI 014", "Cz", "median gap"))
+    found = read(raw)
+    assert found.channels.names == read(raw, feature_columns="*").channels.names == ["Fz", "Pz"]
+    assert read(raw, feature_columns="Cz").channels.names == ["Cz"]
+    assert all(name in " ".join(found.notes) for name in ("STI 014", "Cz", "median gap"))
     expected = [("1", 100, 300), ("2", 300, 500), ("1", 500, 700), ("2", 1500, 1700)]
-    assert stretches(table) == expected
-    with pytest.raises(InputError, match="holds events"):
-        assign_roles(table, (), None, ["event"])
+    assert stretches(found) == expected
 
 
-def test_bad_stretches_joins_and_overlaps_are_reported():
-    marks = (0, 8, "block"), (2, 1, "inner"), (6, 1, "BAD_blink"), (9, 0, "EDGE boundary")
-    (table,) = of_object(annotated(make_raw(), *marks))
+PULSES = np.where(np.arange(2000) % 500 < 3, np.repeat([0, 1, 2, 1], 500), 0)
+AFTER_PULSES = [(500, 1000), (1000, 1500), (1500, 2000)]
+
+
+@pytest.mark.parametrize(
+    ("line", "classes", "rows"),
+    [
+        (PULSES * 0.99999995, ["1", "2", "1"], AFTER_PULSES),
+        (PULSES - 32768, ["-32767", "-32766", "-32767"], AFTER_PULSES),
+        (np.where(PULSES == 2, -1, PULSES), ["1", "-1", "1"], AFTER_PULSES),
+        (np.where(np.arange(2000) == 503, 4, PULSES), ["1", "2", "1"], AFTER_PULSES),
+        (np.repeat([3, 1, 2], [1500, 200, 300]), "312", [(0, 1500), (1500, 1700), (1700, 2000)]),
+    ],
+    ids=["calibrated", "top bit", "negative", "bits apart", "held"],
+)
+def test_each_trigger_keeps_its_class(line, classes, rows):
+    info = mne.create_info(["Cz", "STI"], 100.0, ["eeg", "stim"])
+    found = read(mne.io.RawArray([np.sin(np.arange(2000)), line], info))
+    assert stretches(found) == [(name, *own) for name, own in zip(classes, rows, strict=True)]
+
+
+def test_brain_channels_are_the_features_if_there_are_any(tmp_path):
+    raw = make_raw().set_channel_types({"Cz": "eog", "Pz": "misc"})
+    assert read(raw).channels.names == ["Fz"]
+    assert read(raw.pick(["Cz", "Pz"])).channels.names == ["Cz"]
+    raw = make_raw().rename_channels({"Fz": "EEG Fpz-Cz", "Cz": "EOG left", "Pz": "Resp nasal"})
+    raw.export(tmp_path / "a.edf")
+    assert read(tmp_path / "a.edf").channels.names == ["EEG Fpz-Cz"]
+
+
+def test_bad_stretches_and_joins_are_breaks_and_overlaps_are_reported():
+    marks = (0, 8, "block"), (2, 1, "inner"), (6, 1, "badblink"), (9, 5, "boundary")
+    found = read(annotated(make_raw(), *marks))
     expected = [("block", 0, 200), ("inner", 200, 300), ("block", 300, 600), ("block", 700, 800)]
-    assert stretches(table) == expected
-    assert "overlap" in table.doubts[0]
-    assert "joined from pieces at 9 s" in table.doubts[1]
+    assert (stretches(found), lengths(found)) == (expected, [600, 200, 1100])
+    assert "overlap" in found.warnings[0]
+    assert lengths(read(mne.concatenate_raws([make_raw(), make_raw(length=700)]))) == [2000, 700]
+
+
+def test_a_pause_in_an_edf_is_a_break_and_events_keep_the_clocks_time(tmp_path):
+    signal = edfio.EdfSignal(np.sin(np.arange(800)), 100, label="Cz")
+    edf = edfio.Edf([signal], annotations=[edfio.EdfAnnotation(7, 1, "late")]).to_bytes()
+    edf = edf.replace(b"EDF+C", b"EDF+D").replace(b"+7\x15", b"+9\x15")
+    for second in (7, 6, 5):
+        edf = edf.replace(b"+%d\x14\x14" % second, b"+%d\x14\x14" % (second + 2))
+    (tmp_path / "a.edf").write_bytes(edf)
+    found = read(tmp_path / "a.edf")
+    assert (lengths(found), stretches(found)) == ([500, 300], [("late", 700, 800)])
 
 
 def test_a_bids_folder(tmp_path):
@@ -142,47 +177,56 @@ def test_a_bids_folder(tmp_path):
         "1\t0.5\tgo\tleft\n2\tn/a\tpress\tn/a\n4\t1\tstop\tright\n99\t1\tgo\tleft\n",
     }.items():
         (tmp_path / name).write_text(content)
-    ((name, path),) = find_recordings(tmp_path).items()
-    (table,) = read(path)
-    assert (name, features(table)) == ("sub-01/eeg/sub-01_task-a_eeg.edf", ["Cz", "Pz"])
-    assert stretches(table) == [("go", 100, 150), ("stop", 400, 500)]
-    assert stretches(table, "hand") == [("left", 100, 150), ("right", 400, 500)]
-    assert "1 of the 4 events" in table.doubts[0]
+    found = read(tmp_path, label_columns=["event", "hand"])
+    assert (found.file, found.channels.names) == ("sub-01/eeg/sub-01_task-a_eeg.edf", ["Cz", "Pz"])
+    assert stretches(found) == [("go", 100, 150), ("stop", 400, 500)]
+    assert stretches(found, "hand") == [("left", 100, 150), ("right", 400, 500)]
+    assert "1 of the 4 events" in found.warnings[0]
+
+
+def test_bids_tables_are_inherited_from_the_folders_above(tmp_path):
+    (folder := tmp_path / "sub-01/eeg").mkdir(parents=True)
+    make_raw().save(folder / "sub-01_task-a_eeg.fif")
+    (folder.parent / "sub-01_channels.tsv").write_text("name\ttype\nFz\tEEG\nCz\tMISC\nPz\tEEG\n")
+    (tmp_path / "task-a_events.tsv").write_text("onset\tduration\ttrial_type\n1\t2\tgo\n")
+    found = read(tmp_path)
+    assert (found.channels.names, stretches(found)) == (["Fz", "Pz"], [("go", 100, 300)])
 
 
 def test_each_epoch_is_a_recording(tmp_path):
     events = np.array([[10, 0, 1], [300, 0, 2], [600, 0, 1], [900, 0, 2]])
     metadata = pd.DataFrame({"subject": list("abcd")})
     epochs = mne.Epochs(make_raw(), events, {"go": 1, "stop": 2}, -0.2, 1, metadata=metadata)
-    from_python = of_object(epochs)
+    from_python = read(epochs, recording_columns="subject")
     assert len(epochs.events) == 4  # The first starts too early, and only a copy drops it.
     epochs.save(tmp_path / "a-epo.fif", fmt="double")
-    for tables in (from_python, read(tmp_path / "a-epo.fif")):
-        np.testing.assert_allclose(list(map(signal, tables)), epochs.get_data(), atol=1e-18)
-        assert [stretches(t) for t in tables] == [[(c, 0, 121)] for c in ("stop", "go", "stop")]
-        assert [table.columns["subject"][5] for table in tables] == list("bcd")
-    assert stretches(of_object(epochs, event_span=(0, 0.5))[0]) == [("stop", 20, 70)]
+    for found in (from_python, read(tmp_path / "a-epo.fif", recording_columns="subject")):
+        np.testing.assert_allclose(trials(found), epochs.get_data(), atol=1e-18)
+        assert stretches(found) == [(name, 0, 121) for name in ("stop", "go", "stop")]
+        assert found.owners.subject.tolist() == list("bcd")
+    assert stretches(read(epochs, event_span=(0, 0.5)))[0] == ("stop", 20, 70)
     with pytest.raises(InputError, match="Choose a span within them"):
-        of_object(epochs, event_span=(2, 4))
-    overlapping = mne.make_fixed_length_epochs(make_raw(), 2, overlap=1)
-    assert "overlap the next" in of_object(overlapping)[0].doubts[0]
+        read(epochs, event_span=(2, 4))
 
 
-def test_a_cut_off_edf_is_reported(tmp_path):
-    make_raw().export(path := tmp_path / "a.edf")
-    path.write_bytes(path.read_bytes()[:-3000])
-    assert "does not match the file size" in read(path)[0].doubts[0]
+def test_damage_that_the_file_itself_shows_is_refused(tmp_path):
+    make_raw().export(edf := tmp_path / "a.edf")
+    for name in ("a_raw.fif", "a_raw.fif.gz"):
+        make_raw().save(tmp_path / name)
+    for path in (edf, tmp_path / "a_raw.fif"):
+        path.write_bytes(path.read_bytes()[:-3000])
+    packed = (path := tmp_path / "a_raw.fif.gz").read_bytes()
+    path.write_bytes(packed[:-8] + bytes(4) + packed[-4:])
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match="CRC" if path.suffix == ".gz" else "cut off"):
+            read(path)
 
 
-def test_real_ssvep_recordings_agree_with_mnes_epochs(real_data):
-    if not (real_data / "ssvep").is_dir():
-        pytest.skip("LIGHTNING_ATLAS_TEST_DATA has no ssvep folder")
-    path = next(iter(find_recordings(real_data / "ssvep").values()))
-    (table,) = read(path, event_span=(2, 4))
+def test_real_ssvep_recordings_agree_with_mnes_epochs(ssvep):
+    path = next(iter(find_recordings(ssvep).values()))
+    found = read(path, event_span=(2, 4))
     events = mne.read_events(str(path).replace("_raw", "-eve"))
     epochs = mne.Epochs(mne.io.read_raw(path), events, None, 2, 4 - 1 / 256, None, proj=False)
-    ours = signal(table)
-    np.testing.assert_array_equal(
-        [ours[:, a:b] for _, a, b in stretches(table)], epochs.get_data("eeg")
-    )
-    assert [int(label) for label, _, _ in stretches(table)] == events[:, 2].tolist()
+    ours = [found.signal[:, a:b] for _, a, b in stretches(found)]
+    np.testing.assert_array_equal(ours, epochs.get_data("eeg"))
+    assert [int(label) for label, _, _ in stretches(found)] == events[:, 2].tolist()

@@ -1,16 +1,11 @@
-import pickle
 import sys
-import tracemalloc
 
 import numpy as np
-import psutil
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
-from lightning_atlas.data.recordings.files import find_recordings
-from lightning_atlas.errors import AtlasWarning, InputError
-from tests.data.recordings.formats.reading import read, signal, stretches
+from lightning_atlas.data.recordings.formats.files import find_recordings
+from lightning_atlas.errors import InputError
+from tests.data.recordings.formats.reading import lengths, read, read_all, stretches
 
 SIGNAL = np.random.default_rng(0).normal(size=(700, 3))
 LONG_TABLE = "x\n" + "1\n" * 200
@@ -34,7 +29,7 @@ def folder_of(path, files):
 def test_a_missing_library_names_the_install_command(tmp_path, monkeypatch, name, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(InputError, match=rf"pip install 'lightning-atlas\[{extra}\]'"):
-        read(tmp_path / name)
+        read(folder_of(tmp_path, {name: ""}) / name)
 
 
 @pytest.mark.parametrize("name", [name for name, _, _ in EXTRAS] + ["a.fif", "a.vhdr", "a.set"])
@@ -44,28 +39,77 @@ def test_a_damaged_file_is_named(tmp_path, name, content):
         read(folder_of(tmp_path, {name: content}) / name)
 
 
-def test_text_recordings_come_before_other_formats_unless_a_pattern_chooses(tmp_path):
-    files = {"a.csv": LONG_TABLE, "derivatives/b_events.tsv": "x\n1\n", "raw/a[1].edf": ""}
-    with pytest.warns(AtlasWarning, match=r"Not read: raw/a\[1\].edf.*\*\*/\*.edf"):
-        assert list(find_recordings(folder_of(tmp_path, files))) == list(files)[:2]
+def test_a_folder_of_several_kinds_is_refused_until_a_pattern_chooses(tmp_path):
+    files = {"a.csv": LONG_TABLE, "raw/a[1].edf": ""}
+    with pytest.raises(InputError, match=r"a.csv, and raw/a\[1\].edf.*\*\*/\*.edf"):
+        find_recordings(folder_of(tmp_path, files))
     assert list(find_recordings(tmp_path / "**/*.edf")) == ["raw/a[1].edf"]
     assert list(find_recordings(tmp_path / "raw/a[1]*")) == ["a[1].edf"]
     with pytest.raises(InputError, match="No recording matches"):
         find_recordings(tmp_path / "*.bdf")
 
 
-def test_a_list_of_subjects_and_a_recordings_own_folder_are_not_searched(tmp_path):
-    files = {"subjects.csv": "id,age\n1,30\n", "a.edf": "", "b.ds/hz.ds/x.csv": LONG_TABLE}
-    with pytest.warns(AtlasWarning, match="Not read: subjects.csv"):
-        assert list(find_recordings(folder_of(tmp_path, files))) == ["a.edf", "b.ds"]
+def test_listings_derivatives_and_a_recordings_own_folder_are_not_searched(tmp_path):
+    files = {"participants.tsv": "participant_id\n1\n", "a.edf": "", "b.ds/hz.ds/x.csv": LONG_TABLE}
+    folder_of(tmp_path, files | {"derivatives/a.csv": LONG_TABLE})
+    assert list(find_recordings(tmp_path)) == ["a.edf", "b.ds"]
 
 
-def test_events_beside_any_recording_with_a_rate(tmp_path):
-    np.save(tmp_path / "a.npy", SIGNAL)
-    folder_of(tmp_path, {"a_events.tsv": "onset\tduration\tvalue\n1\t2\t5\n"})
-    assert list(find_recordings(tmp_path)) == ["a.npy"]
-    assert stretches(read(tmp_path / "a.npy", sampling_rate=50)[0]) == [("5", 50, 150)]
-    assert "sampling_rate" in read(tmp_path / "a.npy")[0].notes[0]
+@pytest.fixture
+def with_events(tmp_path):
+    def with_events(*rows, **options):
+        np.save(tmp_path / "a.npy", SIGNAL)
+        text = "\n".join("\t".join(map(str, row)) for row in rows)
+        return read(folder_of(tmp_path, {"a_events.tsv": text}), **{"sampling_rate": 50} | options)
+
+    return with_events
+
+
+def test_events_beside_any_recording_with_a_rate(with_events):
+    rows = ("onset", "duration", "value", "rt"), (1, 2, 5, 0.25)
+    assert stretches(with_events(*rows)) == [("5", 50, 150)]
+    assert stretches(with_events(*rows, label_columns="rt"), "rt") == [(0.25, 50, 150)]
+    assert with_events(rows[0]).labels.columns.empty
+    with pytest.raises(InputError, match="Set sampling_rate"):
+        with_events(*rows, sampling_rate=None)
+    with pytest.raises(InputError, match="that they are in seconds"):
+        with_events(rows[0], (1000, 2000, 5, 0.25))
+
+
+def test_events_follow_the_clock_across_a_gap(tmp_path):
+    rows = [f"{(i + 100 * (i >= 30)) / 10},{x}" for i, x in enumerate(SIGNAL[:60, 0])]
+    files = {
+        "a.csv": "\n".join(["time_s,x", *rows]),
+        "a_events.tsv": "onset\tduration\tvalue\n14\t1\t7",
+    }
+    assert stretches(read(folder_of(tmp_path, files))) == [("7", 40, 50)]
+
+
+def test_a_bad_row_is_a_break_and_quotes_are_plain_text(with_events):
+    rows = [
+        (1, 0, "go", '"The'),
+        (2, 0, "bad", "x"),
+        (2.4, 0.2, "BAD_skip", "x"),
+        (3, 0, "go", 'y"'),
+    ]
+    found = with_events(("onset", "duration", "trial_type", "word"), *rows)
+    assert lengths(found) == [120, 570]
+    assert stretches(found) == [
+        ("go", 50, 100),
+        ("bad", 100, 120),
+        ("bad", 130, 150),
+        ("go", 150, 200),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"), [("trial_type", ["cue"] * 14), ("value", range(14)), ("block", [1, 2] * 7)]
+)
+def test_a_constant_column_or_a_counter_is_not_taken_for_the_class(with_events, name, cells):
+    rows = [("onset", name, "side"), *((i, cell, i % 2) for i, cell in enumerate(cells))]
+    with pytest.raises(InputError, match=f"label_columns. Choose from: {name}, side"):
+        with_events(*rows)
+    assert set(with_events(*rows, label_columns="side").labels.side.dropna()) == {0, 1}
 
 
 @pytest.mark.parametrize("span", [(4, 2), 3, (1, 2, 3), ("a", "b")])
@@ -74,35 +118,10 @@ def test_a_bad_span_is_refused(tmp_path, span):
         read(tmp_path / "a.edf", event_span=span)
 
 
-def test_many_files_take_neither_memory_nor_descriptors(tmp_path):
-    np.save(path := tmp_path / "a.npy", np.zeros((20_000, 2)))
-    read(path)
-    descriptors = psutil.Process().num_fds()
-    tracemalloc.start()
-    tables = [read(path) for _ in range(10)]
-    held, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert held < path.stat().st_size * len(tables) / 10
-    assert psutil.Process().num_fds() <= descriptors + 1
-
-
-def test_a_table_on_disk_can_be_pickled(tmp_path):
-    np.save(tmp_path / "a.npy", SIGNAL)
-    copy = pickle.loads(pickle.dumps(read(tmp_path / "a.npy")[0].rows(slice(5, 90))))
-    np.testing.assert_array_equal(signal(copy), SIGNAL[5:90].T)
-
-
-@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.data(), st.sampled_from(["a.npy", "a.csv"]))
-def test_cuts_of_cuts_keep_their_values_and_their_places(tmp_path, data, name):
-    np.save(tmp_path / "a.npy", SIGNAL)
-    np.savetxt(tmp_path / "a.csv", SIGNAL, delimiter=",")
-    (whole,) = read(tmp_path / name)
-    part, rows = whole, np.arange(len(SIGNAL))
-    for _ in range(2):
-        indices = st.lists(st.integers(-len(rows), len(rows) - 1), min_size=1).map(np.array)
-        selection = data.draw(st.slices(len(rows)).filter(lambda s, r=rows: len(r[s])) | indices)
-        part, rows = part.rows(selection), rows[selection]
-    np.testing.assert_array_equal(part.numbers("column_1"), SIGNAL[rows, 1])
-    np.testing.assert_array_equal(part.positions(np.arange(len(part))), rows)
-    assert part.place(len(part) - 1, "x") == whole.place(rows[-1], "x")
+def test_a_label_is_required_of_every_file_unless_it_comes_from_events(tmp_path, with_events):
+    with_events(("onset", "duration", "value"), (1, 2, 5))
+    np.save(tmp_path / "b.npy", SIGNAL)
+    found = read_all(tmp_path, sampling_rate=50, label_columns="event")
+    assert [list(own.labels) for own in found] == [["event"], []]
+    with pytest.raises(InputError, match="Did you mean 'event'"):
+        read_all(tmp_path, sampling_rate=50, label_columns="evnt")

@@ -2,27 +2,24 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lightning_atlas.data.recordings.arrays import tables_of_arrays
-from lightning_atlas.data.recordings.columns import assign_roles
-from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.errors import InputError
-from tests.data.recordings.formats.reading import features, read
+from tests.data.recordings.formats.reading import lengths, read
 
 NOISE = np.random.default_rng(0).normal(size=(60, 2))
 
 
 @pytest.fixture(params=["DataFrame", "Parquet"])
-def table_of(request, tmp_path):
-    def table_of(frame):
+def load(request, tmp_path):
+    def load(frame, **options):
         if request.param == "DataFrame":
-            return tables_of_arrays(frame, {}, ReadOptions())["recording_0"]
+            return read(frame, **options)
         frame.to_parquet(tmp_path / "a.parquet", row_group_size=25)
-        return read(tmp_path / "a.parquet")[0]
+        return read(tmp_path / "a.parquet", **options)
 
-    return table_of
+    return load
 
 
-def test_typed_columns_keep_their_values_and_get_their_roles(table_of):
+def test_typed_columns_keep_their_values_and_get_their_roles(load):
     frame = pd.DataFrame(
         {
             "x": NOISE[:, 0],
@@ -33,22 +30,32 @@ def test_typed_columns_keep_their_values_and_get_their_roles(table_of):
         pd.date_range("2024-01-01", periods=60, freq="10ms", tz="Europe/Paris", name="when"),
     )
     frame.attrs["sfreq"] = 100
-    table = table_of(frame)
-    roles = assign_roles(table, ["stage"], None, None)
-    assert (roles.features, roles.time, roles.unused) == (["x", "count"], ["when"], ["remark"])
-    assert table.sampling_rate == 100
-    np.testing.assert_array_equal(table.numbers("x"), frame["x"])
-    assert table.columns["stage"].tolist() == frame["stage"].tolist()
-    assert table.columns["remark"][:2].tolist() == ["ok", ""]
+    found = load(frame, label_columns=["stage", "count"])
+    assert (found.time_columns, found.unused_columns, found.rate) == (["when"], ["remark"], 100)
+    np.testing.assert_array_equal(found.signal, [frame["x"]])
+    assert found.labels.stage.tolist() == frame["stage"].tolist()
+    np.testing.assert_array_equal(found.labels["count"][:3], [1, 7, np.nan])
     with pytest.raises(InputError, match="index 2, column 'count': the value is missing"):
-        table.numbers("count")
+        load(frame)
 
 
-def test_a_shuffled_index_is_no_feature_and_numbered_columns_are_unnamed(table_of):
+def test_a_shuffled_index_is_no_feature_and_numbered_columns_are_unnamed(load):
     frame = pd.DataFrame(NOISE, np.random.default_rng(0).permutation(60))
-    assert features(table_of(frame)) == ["column_0", "column_1"]
+    assert load(frame).channels.names == ["column_0", "column_1"]
 
 
-def test_an_empty_table_is_refused(table_of):
+def test_rows_that_were_dropped_from_a_frame_leave_a_break(load):
+    assert lengths(load(pd.DataFrame(NOISE).drop(range(20, 25)))) == [20, 35]
+
+
+def test_an_empty_table_is_refused(load):
     with pytest.raises(InputError, match="holds no recording"):
-        table_of(pd.DataFrame({"x": []}))
+        load(pd.DataFrame({"x": []}))
+
+
+def test_a_parquet_page_that_fails_its_checksum_is_refused(tmp_path):
+    frame = pd.DataFrame(NOISE, columns=["a", "b"])
+    frame.to_parquet(path := tmp_path / "a.parquet", write_page_checksum=True, compression=None)
+    path.write_bytes(path.read_bytes().replace(NOISE[7, 0].tobytes(), bytes(8), 1))
+    with pytest.raises(InputError, match="checksum"):
+        read(path)

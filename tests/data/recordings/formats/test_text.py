@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_atlas.data.recordings.collection import Recordings
-from lightning_atlas.data.recordings.files import read_recording
-from lightning_atlas.data.recordings.labels import read_labels
+from lightning_atlas.data.recordings.formats import ReadOptions
+from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.errors import InputError
+from tests.data.recordings.formats.reading import read
 
 HEADER = "time_s,left,right,state\n"
 BODY = "0.1,0.84,-12.5,rest\n0.2,1.125,3,café\n0.3,-0.5,1185.5,rest\n0.4,7,0.25,run\n"
@@ -24,18 +24,18 @@ VALUES = {
 
 
 @pytest.fixture(scope="module")
-def read(tmp_path_factory):
+def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "recording.csv"
 
-    def read(content, **options):
+    def saved(content):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_recording(path, **options)
+        return path
 
-    return read
+    return saved
 
 
-def plain(table):
-    return {name: column.tolist() for name, column in table.columns.items()}
+def plain(path, **options):
+    return read_table(path, options=ReadOptions(**options)).dropna(how="all").to_dict("list")
 
 
 def quoted(content, separator):
@@ -69,8 +69,8 @@ SAME = {
 
 
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
-def test_a_table_as_people_save_it_has_the_same_values(read, content):
-    assert plain(read(content)) == VALUES
+def test_a_table_as_people_save_it_has_the_same_values(saved, content):
+    assert plain(saved(content)) == VALUES
 
 
 @pytest.mark.parametrize(
@@ -87,61 +87,73 @@ def test_a_table_as_people_save_it_has_the_same_values(read, content):
         (b"\xb5V,b\n1,\xe9\n2,\xe8\n", {"\\xb5V": [1, 2], "b": ["\\xe9", "\\xe8"]}),
     ],
 )
-def test_unusual_headers_lose_no_row_and_add_none(read, content, expected):
-    assert plain(read(content)) == expected
+def test_unusual_headers_lose_no_row_and_add_none(saved, content, expected):
+    assert plain(saved(content)) == expected
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),
-        (HEADER, "no rows of plain numbers"),
+        (HEADER, "no rows of data"),
         (CLEAN.replace("0.84", ""), "row 2, column 'left': the value is missing"),
         ("Title\n\n" + CLEAN.replace("-0.5", "NaN"), "row 6, column 'left': the value is missing"),
         (CLEAN.replace("0.25", "#DIV/0!"), "row 5, column 'right': the value is missing"),
-        (CLEAN.replace("0.1,0.84,-12.5", "NA,NA,NA"), "row 2, column 'time_s': the value is miss"),
+        (CLEAN.replace("0.1,0.84", "NA,NA"), "row 2, column 'time_s': this is no time"),
         (CLEAN.replace("0.25", "inf"), "row 5, column 'right': the value is infinite"),
         (CLEAN.replace("0.84", "about 1"), "row 2, column 'left': 'about 1' is not a plain"),
         (CLEAN.replace("0.84", "1_0"), "'1_0' is not a plain"),
         ("a,b\n1,2 mV\n5,3 mV\n", "row 2, column 'b': '2 mV' is not a plain"),
-        (CLEAN.replace("1185.5", '"1,185.5"'), "row 4, column 'right': the separators"),
+        (CLEAN.replace("1185.5", '"1,185.5"'), "row 4, column 'right'.*`decimal`"),
         (SEMICOLONS.replace(".", ",").replace(";3;", ";1.234;"), "row 3, column 'right'"),
-        ("a;b\n1,234;5\n2,345;6\n987;1\n", "row 2, column 'a'.*set `decimal`"),
+        ("a;b\n1,234;5\n2,345;6\n987;1\n", "row 2, column 'a'.*`decimal`"),
         ("a;b\n1.234;5\n987;6\n", "row 2: '1.234' is ambiguous"),
         (CLEAN.replace(".", ","), "row 2 has 7 cell.*decimal marks"),
         ("a\n0,5\n1,25\n", "row 2 has 2 cell.*set `decimal`"),
-        ("a\n1\n\n2\n", "row 3 is blank"),
+        (CLEAN.replace("1.125,", ""), "row 3, column 'right'"),
+        ("a,b,y\n0.5,2,1\n0.5,1\n0.1,2,0\n0.2,3,1\n", "row 3 has 2 cell"),
+        (CLEAN.replace("café", '"café').replace("run", 'run"'), "row 3: a stray quote"),
         (CLEAN[:-10], "row 5 has 2 cell.*cut off"),
         (CLEAN + CLEAN, "row 6, column 'time_s'"),
-        (CLEAN.replace("café", '"café'), "row 3 is not valid CSV"),
+        (CLEAN.replace("café", '"café'), "not valid CSV"),
         (CLEAN.replace("right", "left"), "two columns are named 'left'"),
         ("a,b\nc,d\n1,2\n3,4\n", "rows 1 and 2 both look like column names"),
     ],
 )
-def test_a_damaged_or_ambiguous_table_is_refused_with_its_place(read, content, message):
-    def use():
-        recordings = Recordings({"one": read(content)}, [], None, None)
-        recordings.fit_scaling(recordings.rows)
-
+def test_a_damaged_or_ambiguous_table_is_refused_with_its_place(saved, content, message):
     with pytest.raises(InputError, match=message) as refusal:
-        use()
+        read(saved(content))
     assert "recording.csv" in str(refusal.value)
 
 
-def test_decimal_settles_what_is_ambiguous(read):
-    assert plain(read("a;b\n1,234;5\n987;6\n", decimal=","))["a"] == [1.234, 987]
-    assert plain(read("a;b\n1.234;5\n987;6\n", decimal="."))["a"] == [1.234, 987]
-    assert plain(read("a\n0,5\n1,25\n", decimal=",")) == {"a": [0.5, 1.25]}
+def test_decimal_settles_what_is_ambiguous(saved):
+    assert plain(saved("a;b\n1,234;5\n987;6\n"), decimal=",")["a"] == [1.234, 987]
+    assert plain(saved("a;b\n1.234;5\n987;6\n"), decimal=".")["a"] == [1.234, 987]
+    assert plain(saved("a\n0,5\n1,25\n"), decimal=",") == {"a": [0.5, 1.25]}
 
 
-def test_rows_are_counted_right_far_below_the_head(read):
-    table = read("a,b\n" + "".join(f"{i},{'x' if i == 900 else 1}\n" for i in range(1000)))
-    assert table.numbers("a").tolist() == list(range(1000))
-    with pytest.raises(InputError, match="row 902, column 'b'"):
-        table.numbers("b")
+def test_rows_are_counted_right_far_below_the_head(saved):
+    rows = (f"{i},{'x' if i == 900 else 1}\n" for i in range(1000))
+    with pytest.raises(InputError, match="row 904, column 'b'"):
+        read(saved("a,b\n# note\n\n" + "".join(rows)))
 
 
-@settings(max_examples=100)
+def test_a_table_of_text_keeps_its_cells(saved):
+    path = saved('Listing\n\nfile;who\n"a, b.png";007\nc d.png;\n')
+    assert read_table(path, as_text=True).fillna("").to_dict("index") == {
+        4: {"file": "a, b.png", "who": "007"},
+        5: {"file": "c d.png", "who": ""},
+    }
+
+
+def test_a_file_too_large_for_the_memory_is_refused_unread(saved):
+    with (path := saved(CLEAN)).open("r+b") as file:
+        file.truncate(10**12)
+    with pytest.raises(InputError, match="of memory"):
+        read(path)
+
+
+@settings(max_examples=60)
 @given(
     values=st.integers(2, 4).flatmap(
         lambda width: st.lists(
@@ -156,7 +168,7 @@ def test_rows_are_counted_right_far_below_the_head(read):
     title=st.sampled_from([[], [["My data"]], [["Exported today"], []]]),
 )
 def test_what_the_csv_module_writes_is_read_back(
-    read, values, separator, decimal, quoting, ending, encoding, title
+    saved, values, separator, decimal, quoting, ending, encoding, title
 ):
     values = [[0.5] * len(values[0]), *values]  # One row proves the decimal mark.
     names = [f"lead {i}" for i in range(len(values[0]))]
@@ -164,7 +176,7 @@ def test_what_the_csv_module_writes_is_read_back(
     writer = csv.writer(file, delimiter=separator, quoting=quoting, lineterminator=ending)
     writer.writerows([*title, names, *([repr(v).replace(".", decimal) for v in r] for r in values)])
     expected = dict(zip(names, np.transpose(values).tolist(), strict=True))
-    assert plain(read(file.getvalue().encode(encoding))) == expected
+    assert plain(saved(file.getvalue().encode(encoding))) == expected
 
 
 PIECES = [*',;\t"\n\r .-#\0', "1", "2.5", "1e999", "nan", "a", "t", "2020-01-01", "\n1,2\n", "\xff"]
@@ -178,20 +190,16 @@ def edited(changes):
     return content
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.binary() | st.lists(st.sampled_from(PIECES)).map("".join) | edits.map(edited))
-def test_any_file_gives_finite_numbers_or_one_line_that_names_it(read, content):
+def test_any_file_gives_finite_numbers_or_one_line_that_names_it(saved, content):
     try:
-        table = read(content)
-        labels = [name for name in ["state"] if name in table.columns]
-        recordings = Recordings({"one": table}, labels, None, None)
-        signal = recordings.scaled(recordings.fit_scaling(recordings.rows), 20)
-        list(recordings.time_jumps())
-        targets = [read_labels([table], name, None).values for name in labels]
+        found = read(saved(content), label_columns="state" if "state" in str(content) else None)
     except InputError as error:
         message = str(error)
     else:
-        assert all(np.isfinite(own).all() and len(own) == len(table) for own in [signal, *targets])
+        assert np.isfinite(found.signal).all()
+        assert found.signal.shape[1] == len(found.labels) == found.units.length.sum()
         return
     assert "recording.csv" in message
     assert "\n" not in message

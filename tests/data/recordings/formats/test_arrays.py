@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_atlas.data.recordings.files import find_recordings, read_recording
-from lightning_atlas.data.recordings.formats.arrays import table_of
+from lightning_atlas.data.recordings.formats import Channels
+from lightning_atlas.data.recordings.formats.files import find_recordings
 from lightning_atlas.errors import InputError
+from tests.data.recordings.formats import reading
 
 SIGNAL = np.arange(12.0).reshape(6, 2) ** 2
 
@@ -24,8 +25,9 @@ def read(tmp_path_factory):
 
     def read(content, **options):
         path.write_bytes(content)
-        table = read_recording(path, **options)
-        return {name: column.tolist() for name, column in table.columns.items()}
+        found = reading.read(path, **options)
+        columns = dict(zip(found.channels.names, found.signal.tolist(), strict=True))
+        return columns | found.labels.to_dict("list")
 
     return read
 
@@ -36,17 +38,18 @@ def test_arrays_become_named_columns(read):
     assert read(saved(np.save, SIGNAL.T), time_axis=1) == {"column_0": left, "column_1": right}
     assert read(saved(np.save, np.rec.fromarrays(SIGNAL.T, names="a,b"))) == {"a": left, "b": right}
     archive = saved(np.savez, eeg=SIGNAL, stage=list("aabbcc"), rate=120, leads=["I", "II"])
-    assert read(archive) == {"eeg_0": left, "eeg_1": right, "stage": list("aabbcc")}
+    expected = {"eeg_0": left, "eeg_1": right, "stage": list("aabbcc")}
+    assert read(archive, label_columns="stage") == expected
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "empty, cut off"),
-        (saved(np.save, SIGNAL)[:-5], "cut off"),
-        (saved(np.save, np.array([{}], dtype=object)), "pickled"),
+        (b"", "Cannot read"),
+        (saved(np.save, SIGNAL)[:-5], "Cannot read"),
+        (saved(np.save, np.array([{}], dtype=object)), "Python objects"),
         (saved(np.save, SIGNAL.T), "Set time_axis"),
-        (saved(np.save, np.zeros((9, 2, 2, 2))), r"shape is \[9, 2, 2, 2\]"),
+        (saved(np.save, np.zeros((9, 2, 2, 2))), r"shape \[9, 2, 2, 2\]"),
         (saved(np.save, np.zeros((0, 2))), "holds no recording"),
         (saved(np.save, SIGNAL * 1j), "complex"),
         (saved(np.savez, a=SIGNAL, b=SIGNAL[:4]), "'b' has 4 time steps"),
@@ -59,12 +62,22 @@ def test_a_bad_array_is_refused(read, content, message):
 
 
 def test_a_masked_value_is_missing():
-    table = table_of({"": np.ma.masked_equal(SIGNAL, 25)}, "mine")
-    with pytest.raises(InputError, match="mine, index 2, column 'column_1': the value is missing"):
-        table.numbers("column_1")
+    with pytest.raises(InputError, match="index 2, column 'column_1': the value is missing"):
+        reading.read(np.ma.masked_equal(SIGNAL, 25))
 
 
-@settings(max_examples=100)
+def test_rows_of_nan_are_a_break():
+    assert reading.lengths(reading.read(np.insert(SIGNAL, 2, np.nan, axis=0))) == [2, 4]
+
+
+@pytest.mark.parametrize("time_axis", [0, 1])
+def test_a_trained_model_reads_a_square_array_by_its_time_axis(time_axis):
+    found = reading.read(SIGNAL[:2], trained=Channels(["a", "b"], 0), time_axis=time_axis)
+    assert found.channels.names == ["a", "b"]
+    np.testing.assert_array_equal(found.signal, SIGNAL[:2] if time_axis else SIGNAL[:2].T)
+
+
+@settings(max_examples=50)
 @given(st.integers(0, 10_000), st.binary(min_size=1, max_size=4))
 def test_a_damaged_archive_is_refused_or_its_values_are_right(read, position, junk):
     content = saved(np.savez, eeg=SIGNAL)

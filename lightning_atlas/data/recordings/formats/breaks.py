@@ -1,0 +1,151 @@
+"""Where a table's rows break: at empty rows, gaps in time, joins and bad stretches."""
+
+from math import isclose
+
+import numpy as np
+import pandas as pd
+
+from lightning_atlas.data.recordings.formats.clocks import FEWEST_ROWS, is_sure_clock, read_clock
+from lightning_atlas.data.recordings.formats.columns import Columns
+from lightning_atlas.data.recordings.formats.table import Table
+from lightning_atlas.errors import InputError
+
+_ROWS_TO_CATCH_UP = 32
+_DRIFT_OF_A_CLOCK = 0.05
+
+
+class Timeline:
+    """Which rows are left out and which follow a break. Settles the table's rate as well.
+
+    Args:
+        rows: The table's rows, with each recording's together.
+        recording: The recording of each of those. Time may start again in each.
+        rate: The user's `sampling_rate`.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        columns: Columns,
+        rows: np.ndarray,
+        recording: np.ndarray,
+        rate: float | None,
+    ) -> None:
+        require_same_rate((rate, "sampling_rate"), (table.rate, table.source), 1e-3)
+        self.table, table.rate = table, table.rate or rate
+        self._rate_origin = "sampling_rate" if rate else table.source
+        self._seconds: np.ndarray | None = None
+        self._has_gaps = False
+        clocks = table.take(columns.times if columns.clocks is None else columns.clocks)
+        self.is_left_out = np.zeros(len(rows), bool)
+        if table.signal.may_have_holes or table.marks or not table.signal.names:
+            for part in np.array_split(rows, len(rows) // table.rows_at_once + 1):
+                self.is_left_out[part] = table.take(columns.features, part).isna().all(axis=1)
+        # A row with a time and a rare remark is an event, and the clock shows if time passed there.
+        remarks = table.frame.loc[:, table.frame.columns.isin(columns.unused)].notna()
+        is_event = remarks.loc[:, remarks.mean() < 0.5].any(axis=1) & clocks.notna().any(axis=1)
+        self.is_break = self.is_left_out & ~is_event.to_numpy()
+        has_values = ~self.is_left_out[rows]
+        self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
+        is_fine = not has_values.any()
+        for name in sorted(clocks, key=lambda name: not is_sure_clock(name, clocks[name])):
+            if has_values.any() and (not is_fine or is_sure_clock(name, clocks[name])):
+                is_fine |= self._follow(name, clocks[name])
+        for start, stop in table.breaks:
+            first, last = self.seconds().searchsorted([start, stop])
+            self.is_left_out[first:last] = self.is_break[first : first + 1] = True
+
+    def seconds(self) -> np.ndarray:
+        """The middle of each row, in seconds from the start of the first."""
+        if not self.table.rate or (self._has_gaps and self._seconds is None):
+            raise InputError(
+                f"{self.table.source} has events, and nothing says when its rows are. Set "
+                "sampling_rate, or give its time column a unit, as in `time_s`."
+            )
+        if self._seconds is None:
+            self._seconds = (np.arange(len(self.is_break)) + 0.499) / self.table.rate
+        return self._seconds
+
+    def _follow(self, name: str, column: pd.Series) -> bool:
+        """Break at a clock's gaps, and take its rate. False if it is coarser than the rows."""
+        table, (times, is_in_seconds) = self.table, read_clock(name, column)
+        is_unread = ~np.isfinite(times) & column.notna().to_numpy()
+        filled = pd.Series(times).interpolate(limit_area="inside")
+        times = filled.to_numpy()[self._rows]
+        self._refuse(
+            name,
+            np.isnan(times) | is_unread[self._rows],
+            "this is no time. Correct or delete the row",
+        )
+        steps = self._steps(name, times, is_sure_clock(name, column) or name == "t")
+        is_tick = steps > 0
+        is_gap = np.zeros(len(steps), bool)
+        stated = 1 / table.rate if table.rate and is_in_seconds else 0
+        is_gap[is_tick] = _are_gaps(steps[is_tick], stated) if is_tick.any() else False
+        if is_gap.sum() > max(len(steps) / 8, 2):
+            self._refuse(name, is_gap, "time has a gap here and every few rows. Resample the rows")
+        self.is_break[self._rows[is_gap | (steps < 0)]] = True
+        self._has_gaps |= is_gap.any()
+        if np.count_nonzero(steps == 0) > 0.01 * len(steps) or not is_tick.any():
+            self._require_not_interleaved(name, steps == 0)
+            return False
+        if is_in_seconds and len(steps) >= FEWEST_ROWS:
+            rate = float(1 / steps[is_tick & ~is_gap].mean())
+            rate = float(round(rate)) if isclose(rate, round(rate), rel_tol=1e-3) else rate
+            own = rate, f"the times of {table.source}"
+            require_same_rate((table.rate, self._rate_origin), own, _DRIFT_OF_A_CLOCK)
+            table.rate, filled = table.rate or rate, filled.ffill().bfill()
+            if filled.is_monotonic_increasing:
+                self._seconds = (filled - filled[0]).to_numpy() + 0.499 / table.rate
+        return True
+
+    def _steps(self, name: str, times: np.ndarray, is_clock: bool) -> np.ndarray:
+        """The step to each row. Only a counter may start again, and so step back."""
+        steps = np.r_[np.nan, np.where(self._is_same, np.diff(times), np.nan)]
+        restarts, top = (steps < 0) & (times == times.min()) & (not is_clock), times.max()
+        if top >= 127 and np.log2(top + 1) % 1 == 0:  # A packet counter goes from 255 to 0.
+            steps[restarts & (steps == -top)] = 1
+        self._refuse(
+            name,
+            (steps < 0) & ~restarts,
+            "time steps back, so the rows are out of order. Sort them, or name the column that "
+            "tells recordings apart in recording_columns",
+        )
+        return steps
+
+    def _require_not_interleaved(self, clock: str, repeats: np.ndarray) -> None:
+        """Times repeat if the clock is coarse, or if a column goes through its values at each."""
+        rows_a_time = len(repeats) / np.count_nonzero(~repeats)
+        for name, column in self.table.frame.iloc[self._rows].items():
+            codes = pd.factorize(column)[0]
+            is_few = codes.max() < 1.5 * rows_a_time < len(repeats) / 5
+            if is_few and np.diff(codes, prepend=0)[repeats].all():
+                cure = "Give each channel its own column, or name recordings in recording_columns"
+                self._refuse(clock, repeats, f"the rows are interleaved by {name!r}. {cure}")
+
+    def _refuse(self, clock: str, is_wrong: np.ndarray, fault: str) -> None:
+        if is_wrong.any():
+            raise InputError(
+                f"{self.table.place(self._rows[is_wrong.argmax()], clock)}: {fault}. "
+                "To take the rows as evenly spaced and in order, set time_column to ''."
+            )
+
+
+def _are_gaps(steps: np.ndarray, stated: float) -> np.ndarray:
+    """Long steps, but for late stamps that the next rows make up for."""
+    is_long = steps > 1.75 * max(stated, np.quantile(steps, 0.5, method="lower"))
+    usual = max(stated, steps[~is_long].mean())
+    delay = np.cumsum(steps - usual)
+    lasting = pd.Series(delay[::-1]).rolling(_ROWS_TO_CATCH_UP, 1).min().to_numpy()[::-1]
+    return is_long & (lasting - np.r_[0, delay[:-1]] > usual / 2)
+
+
+def require_same_rate(
+    one: tuple[float | None, str], other: tuple[float | None, str], tolerance: float
+) -> None:
+    """Each is a rate, if it is known, and what says so."""
+    if one[0] and other[0] and not isclose(one[0], other[0], rel_tol=tolerance):
+        raise InputError(
+            f"The sampling rates differ: {one[0]:g} Hz ({one[1]}) and {other[0]:g} Hz "
+            f"({other[1]}). Resample the recordings to one rate, or correct sampling_rate."
+        )

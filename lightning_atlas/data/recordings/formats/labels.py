@@ -1,0 +1,102 @@
+"""A table's labels, from its columns or its events, and keeping them out of the features."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightning_atlas.data.recordings.formats import cells
+from lightning_atlas.data.recordings.formats.breaks import Timeline
+from lightning_atlas.data.recordings.formats.cells import MOST_NUMBERED_CLASSES
+from lightning_atlas.data.recordings.formats.columns import Columns
+from lightning_atlas.data.recordings.formats.events import EVENT, class_column, paint
+from lightning_atlas.data.recordings.formats.names import find_column, folded
+from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
+from lightning_atlas.data.recordings.formats.table import Table
+from lightning_atlas.errors import InputError
+
+
+def mark_missing_values(table: Table, columns: Columns, options: ReadOptions) -> None:
+    """A listed number that a label holds, such as 0, is a value in a signal that comes near it."""
+    given = options.missing_values
+    if isinstance(given, Mapping):
+        named = (name for name in given if columns.need_labels or find_column(name, table.names))
+        table.marks = {table.require(n, "missing_values"): as_list(given[n]) for n in named}
+    elif given is not None:
+        labels = table.take(list(filter(None, columns.labels.values())))
+        signals = table.take(columns.features, np.arange(min(len(labels), table.rows_at_once)))
+        table.marks = {name: as_list(given) for name in table.names if name not in columns.times}
+        for mark in as_list(given):
+            if any(cells.holds(own, [mark]).any() for _, own in labels.items()):
+                for name, own in signals.select_dtypes("number").astype(float).items():
+                    others = own[~cells.holds(own, [mark])]
+                    if not own.max() - own.min() > 3 * (others.max() - others.min()):
+                        table.marks[name].remove(mark)
+
+
+def labels_of(
+    table: Table, columns: Columns, timeline: Timeline, span: tuple[float, float] | None
+) -> dict[str, Any]:
+    """For all rows, as numbers or a Categorical of text. A label that it lacks is left out."""
+    labels = {}
+    for name, column in (columns.labels or {EVENT: None}).items() if columns.need_labels else ():
+        if column:
+            labels[name] = _of_column(table, column)
+        elif table.events is not None:
+            is_class = folded(name) == EVENT
+            described = class_column(table) if is_class else find_column(name, table.events.columns)
+            if described:
+                values = table.events[described]
+                values = values if is_class else pd.Series(cells.typed(values, "."))
+                is_text = is_class or values.dtype == "category"
+                values = cells.as_text(values) if is_text else values.to_numpy(float)
+                labels[name] = paint(table, described, values, timeline.seconds(), span)
+        spellings: dict[str, str] = {}
+        for text in getattr(labels.get(name), "categories", ()):
+            if (first := spellings.setdefault(folded(text).rstrip("."), text)) != text:
+                table.warnings.append(
+                    f"The labels {first!r} and {text!r} of {name!r} count as two classes. "
+                    "Spell them alike if they are one."
+                )
+    return labels
+
+
+def _of_column(table: Table, name: str) -> Any:
+    column = table.take([name])[name]
+    if column.dtype.kind in "biuf":
+        values = cells.as_numbers(column)
+        for row in np.flatnonzero(np.isinf(values)):
+            raise cells.bad_cell(table.place(row, name), values[row])
+        return values
+    distinct = list(column.dropna().unique())
+    words = [cell for cell in distinct if isinstance(cell, str)]
+    fractions = [word for word in words if cells.is_number(word) and not word.isdigit()]
+    if words and len(distinct) - len(words) + len(fractions) > MOST_NUMBERED_CLASSES:
+        raise cells.bad_cell(table.place((column == words[0]).argmax(), name), words[0])
+    for word in filter(cells.is_missing, words if name not in table.marks else ()):
+        message = (
+            f"{table.place((column == word).argmax(), name)}: {word!r} could be a class or no "
+            f"label. Set missing_values to [] for a class, or to [{word!r}] for no label."
+        )
+        if word.lower() != "null":  # That is what activity data sets call their class of rest.
+            raise InputError(message)
+        table.warnings.append(f"{message} It counts as a class.")
+    return cells.as_text(column)
+
+
+def require_no_twin(labels: pd.DataFrame, features: pd.DataFrame) -> None:
+    """Refuse a feature that is a label in other terms, going by the same sample of rows of both."""
+    for label, target in labels.items():
+        for name, column in features[target.notna()].items():
+            both = pd.DataFrame({"label": target.dropna(), "feature": column})
+            (classes, values), pairs = both.nunique(), len(both.drop_duplicates())
+            is_code = pairs == classes or pairs == values <= MOST_NUMBERED_CLASSES
+            is_twin = is_code and min(classes, values) > 1 and 4 * pairs <= len(both)
+            if classes > MOST_NUMBERED_CLASSES and target.dtype.kind == "f":  # In another unit.
+                is_twin |= abs(both.corr("spearman").iloc[0, 1]) > 0.9999
+            if is_twin:
+                raise InputError(
+                    f"The column {name!r} gives away the label {label!r}, as one follows from the "
+                    "other. Name the columns to learn from in feature_columns."
+                )

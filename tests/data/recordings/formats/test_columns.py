@@ -1,0 +1,93 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lightning_atlas.errors import InputError
+from tests.data.recordings.formats.reading import lengths, read
+
+NOISE = np.random.default_rng(0).normal(size=100)
+COUNT = np.arange(100)
+DATES = np.datetime64("2024-01-01T00:00:00") + COUNT
+STAGES = COUNT // 10 % 3
+
+
+def frame(**columns):
+    return pd.DataFrame({"signal": NOISE, **columns})
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "role"),
+    [
+        ("aika", (COUNT / 120).round(4), "time"),
+        ("aika", (COUNT / 360).round(3), "time"),
+        ("timestamp", COUNT // 10, "time"),
+        ("trial_time", COUNT % 50, "time"),
+        ("when", DATES, "time"),
+        ("when", DATES.astype(str), "time"),
+        ("reaction_time", abs(NOISE), "feature"),
+        ("T", 37 + NOISE, "feature"),
+        ("note", ["fine"] * 100, "unused"),
+        ("note", [""] * 100, "unused"),
+    ],
+)
+def test_clocks_and_text_are_left_out_and_lookalikes_are_kept(name, values, role):
+    found = read(frame(**{name: values}))
+    names = {"time": found.time_columns, "unused": found.unused_columns}
+    assert name in names.get(role, found.channels.names)
+
+
+def test_named_columns_win_and_are_matched_loosely():
+    mine = frame(eeg_0=NOISE[::-1], eeg_1=COUNT, beat_phase=COUNT % 8)
+    found = read(mine, label_columns="Beat Phase", feature_columns="eeg_*")
+    assert (found.channels.names, list(found.labels)) == (["eeg_0", "eeg_1"], ["Beat Phase"])
+    assert found.unused_columns == ["signal"]
+    assert "as a label does: beat_phase" in read(mine).warnings[0]
+    with pytest.raises(InputError, match="Did you mean 'beat_phase'"):
+        read(mine, label_columns="beat_fase")
+    with pytest.raises(InputError, match="named twice"):
+        read(mine, label_columns="signal", feature_columns="signal")
+
+
+@pytest.mark.parametrize("clock", [COUNT / 3, COUNT.astype("uint8"), DATES, DATES.astype(str)])
+def test_a_gap_is_a_break_and_a_step_back_is_refused(clock):
+    whole = frame(t=clock)
+    assert lengths(read(whole)) == [100]
+    assert lengths(read(whole.drop(40).reset_index(drop=True))) == [40, 59]
+    with pytest.raises(InputError, match="index 100, column 't': time steps back"):
+        read(pd.concat([whole, whole]))
+
+
+@settings(max_examples=20)
+@given(st.lists(st.tuples(st.integers(10, 60), st.integers(1, 10**6)), min_size=2, max_size=5))
+def test_the_units_are_the_bursts_of_a_rounded_clock(bursts):
+    sizes, pauses = map(np.array, zip(*bursts, strict=True))
+    times = ((np.arange(sizes.sum()) + pauses.cumsum().repeat(sizes)) / 120).round(4)
+    assert lengths(
+        read(pd.DataFrame({"time_s": times, "x": np.resize(NOISE, len(times))}))
+    ) == list(sizes)
+
+
+@pytest.mark.parametrize(
+    ("label", "twin"),
+    [
+        (np.array(["wake", "light", "deep"])[STAGES], 0.5 * STAGES),
+        (STAGES, STAGES == 1),
+        (STAGES, COUNT // 10 * 7 % 10),
+        (NOISE[::-1], (2.54 * NOISE[::-1]).round(4)),
+    ],
+    ids=["code", "one-hot", "finer code", "other unit"],
+)
+def test_a_labels_twin_is_a_feature_only_by_name(label, twin):
+    mine = frame(y=label, twin=twin)
+    for features in (None, "*"):
+        with pytest.raises(InputError, match="'twin' gives away the label 'y'"):
+            read(mine, label_columns="y", feature_columns=features)
+    assert read(mine, label_columns="y", feature_columns="twin").channels.names == ["twin"]
+
+
+def test_text_among_the_numbers_of_a_label_is_a_class_only_among_few():
+    assert set(read(frame(y=["W", 2] * 50), label_columns="y").labels.y) == {"W", "2"}
+    with pytest.raises(InputError, match="index 0, column 'y': 'oops' is not a plain number"):
+        read(frame(y=["oops", *NOISE[1:]]), label_columns="y")
