@@ -9,7 +9,7 @@ from PIL import Image
 from lightning_atlas.errors import InputError
 
 _SMALLEST_GREY_IMAGE = 16
-_LUMA = np.float32([0.299, 0.587, 0.114])
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def looks_like_image(shape: Sequence[int]) -> bool:
@@ -43,7 +43,7 @@ def as_pixels(image: Any, shape: Sequence[int], where: str) -> np.ndarray:
         values = (255 * values if values.dtype == bool else values).astype(np.uint8, copy=False)
         picture = Image.fromarray(values).convert("L" if channels == 1 else "RGB")
         return resized(picture).reshape(height, width, channels).transpose(2, 0, 1)
-    values = values.astype(np.float32)
+    values = values.astype(np.float32, copy=False)
     values = values[..., :3] @ _LUMA if values.ndim == 3 and channels == 1 else values
     planes = np.atleast_3d(values).transpose(2, 0, 1)[:3]
     return np.broadcast_to(_finite([resized(Image.fromarray(p)) for p in planes], where), shape)

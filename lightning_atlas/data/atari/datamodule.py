@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,12 +21,13 @@ from lightning_atlas.data.atari.published import atari_benchmark
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS, Collection, require_room
 from lightning_atlas.data.episodes.frames import Frames, played_keys
-from lightning_atlas.data.episodes.module import EpisodeDataModule, require_counts
+from lightning_atlas.data.episodes.module import EpisodeDataModule, draw_pairs, require_counts
 from lightning_atlas.data.labels import Labels
 from lightning_atlas.data.sampling import Pairs
 from lightning_atlas.data.source import Lengths, Source, Starts
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
 from lightning_atlas.errors import InputError
+from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.playing.user_code import checked_policy
 from lightning_atlas.storage import data_folder
 
@@ -72,6 +73,7 @@ class AtariARIDataModule(EpisodeDataModule):
     ) -> None:
         super().__init__(None, SplitRule("episode"), None, None, batch_size, seed)
         self.game, self._annotations = game_annotations(game, annotations)
+        self.annotations = annotations
         self.data_dir, self.num_workers = data_folder(data_dir), num_workers
         self.pretrain_steps, self.probe_steps = pretrain_steps, probe_steps
         self.policy, self.cache_name = checked_policy(policy), cache_name
@@ -133,7 +135,7 @@ class AtariARIDataModule(EpisodeDataModule):
         self._collect(*self._steps)
         super().setup(stage)
 
-    def open_episodes(self) -> Source:
+    def open(self, raw: None, preparation: Mapping[str, Any], with_labels: bool) -> Source:
         if not self._sets:
             self._collect("probe")
         sets = {name: self._sets[name] for name in ("probe", "pretrain") if name in self._sets}
@@ -170,8 +172,12 @@ class AtariARIDataModule(EpisodeDataModule):
         """The benchmark has no test split for pretraining, so test pairs are the probe's."""
         if split != "test":
             self._collect("pretrain")
-        is_pretraining = split != "test" and "pretrain" in self._sets
-        return self.pairs_of(self._blocks_for("pretrain" if is_pretraining else "probe", split))
+        purpose = "pretrain" if split != "test" and "pretrain" in self._sets else "probe"
+        anchors = Starts(self._blocks_for(purpose, split), 2)
+        return Pairs(len(anchors), partial(draw_pairs, self._reader(purpose), anchors, 1), False)
+
+    def row_reader(self, source: Source) -> Reader:
+        return self._reader("probe")
 
     def read_labels(self) -> Labels:
         """The annotated variables whose entropy is at least 0.6 nats."""
@@ -214,15 +220,21 @@ class AtariARIDataModule(EpisodeDataModule):
         """It has published scores only if the frames are played here, at random, as theirs were."""
         return atari_benchmark(self.game, is_comparable=bool(self._steps) and self.policy is None)
 
+    def _reader(self, purpose: str) -> Reader:
+        """`FastPath` keeps each set apart, so that pretraining's can fit where both would not."""
+        frames = self._sets[purpose].frames
+        return self.resident(frames, "frames", len(frames.fingerprints), frames.read)
+
     def _blocks_for(self, purpose: str, split: Split) -> pd.DataFrame:
+        """In rows of that purpose's own frames."""
         self._collect(purpose)
         if purpose not in self._sets:
             raise InputError(
                 "These episodes came without labels, so they have no probe or test split. "
                 "Give from_episodes the labels too."
             )
-        blocks = self.blocks(split)
-        return blocks[self.source.units["purpose"].to_numpy()[blocks["unit"]] == purpose]
+        blocks, is_own = self.blocks(split), self.source.units["purpose"].to_numpy() == purpose
+        return blocks.loc[is_own[blocks["unit"]], ["start", "stop"]] - self.source.starts[is_own][0]
 
     def _collection(self, purpose: str) -> Collection:
         settings = self.game, purpose, self.seed, self._steps[purpose], self.policy, self.cache_name
@@ -236,7 +248,8 @@ class AtariARIDataModule(EpisodeDataModule):
 
     def _play(self, purpose: str) -> EpisodeSet:
         rollouts = self._collection(purpose).rollouts(self.num_workers)
-        play = {"game": self.game, "seed": self.seed} | ({"policy": "own"} if self.policy else {})
+        play = {"game": self.game, "seed": self.seed}
+        play |= {} if self.policy is None else {"policy": "own"}
         is_probed, steps, labels = purpose == "probe", self._steps[purpose], None
         keys = played_keys(rollouts, play, "probe" if is_probed else "pretraining")
         if len(keys) < (needed := 3 if is_probed else 2):

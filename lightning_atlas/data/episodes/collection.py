@@ -97,8 +97,8 @@ class Collection:
         def record(share: Sequence[Job], steps: Iterator[Step]) -> None:
             for job in share:
                 header, least = job.settings | self.versions, self.min_episode_frames
-                own = counted(islice(steps, header["steps"]))
-                played[header["emulator"]] = write_rollout(self.path(job), header, own, least)
+                own = counted(islice(steps, job.settings["steps"]))
+                played[job.settings["emulator"]] = write_rollout(self.path(job), header, own, least)
 
         pace = 0.1 if sys.stderr.isatty() else 10  # Seconds between lines of a log file.
         progress = tqdm(desc=f"Collecting {self.title}", total=total, unit="step", mininterval=pace)

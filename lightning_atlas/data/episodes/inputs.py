@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from lightning_atlas.data.scaling import centre_and_scale
-from lightning_atlas.data.source import Source, at_most
+from lightning_atlas.data.source import at_most
 from lightning_atlas.errors import InputError
 from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.playing.observations import as_pixels, as_vectors
@@ -22,15 +21,15 @@ _ONE, _BYTE = 1.001, 255.5  # With room for rounding.
 
 
 class Inputs:
-    """Prepares a source's frames as `preparation` says.
+    """Prepares the frames of unbroken stretches of these `lengths` as `preparation` says.
 
     That has `frame_shape`, and perhaps `frame_stack`; the `centre` and `scale` of vectors, or the
     pixels' background as `centre`; and the `range` of pixels that are not bytes.
     """
 
-    def __init__(self, source: Source, preparation: Mapping[str, Any]) -> None:
-        self._source, self._shape = source, preparation["frame_shape"]
-        example = source.read(np.zeros(1, np.int64))[0]
+    def __init__(self, read: Reader, lengths: np.ndarray, preparation: Mapping[str, Any]) -> None:
+        self._starts, self._shape = lengths.cumsum() - lengths, preparation["frame_shape"]
+        example = read(np.zeros(1, np.int64))[0]
         if list(example.shape) != self._shape:
             raise InputError(
                 f"The checkpoint was trained on frames of shape {self._shape}, and these have "
@@ -39,7 +38,7 @@ class Inputs:
         self._earlier = np.arange(1 - preparation.get("frame_stack", 1), 1)
         self._range = None
         if example.ndim > 1 and example.is_floating_point():
-            self._range = _checked_range(source, preparation.get("range"))
+            self._range = _checked_range(read, lengths.sum(), preparation.get("range"))
         dtype = torch.float32 if example.ndim == 1 else torch.uint8
         lists = (preparation.get(name) for name in ("centre", "scale"))
         self._fitted = [
@@ -48,7 +47,7 @@ class Inputs:
 
     def __call__(self, read: Reader, rows: np.ndarray) -> Tensor:
         """Each frame after those before it. An episode's first stands in for earlier ones."""
-        firsts = self._source.starts[self._source.units_of(rows)]
+        firsts = self._starts[self._starts.searchsorted(rows, side="right") - 1]
         frames = read(np.maximum(rows[:, None] + self._earlier, firsts[:, None]).ravel())
         frames = _as_bytes(frames, self._range)
         # They stay on the device, since a copy at every step would wait for it.
@@ -79,7 +78,7 @@ def fit_scaling(read: Reader, training: np.ndarray, subtract_background: bool) -
     return fitted
 
 
-def raw_episode(raw: Any, shape: Sequence[int]) -> Source:
+def raw_frames(raw: Any, shape: Sequence[int]) -> np.ndarray:
     """A sequence of images at any size, or of vectors if `shape` has one side."""
     if not (is_list(raw) and len(raw)):
         raise InputError("Give one episode, as an array or a list with at least one frame.")
@@ -91,17 +90,16 @@ def raw_episode(raw: Any, shape: Sequence[int]) -> Source:
                 f"The model takes observations of {shape[0]} values, and {found}. Give [steps, "
                 f"{shape[0]}], flattened as by gymnasium.spaces.flatten."
             )
-    elif first == tuple(shape):  # As the model's own batches are.
-        frames = np.array(raw, None if np.asarray(raw[0]).dtype == np.uint8 else np.float32)
-    elif len(first) < 2 or (len(first) == 2 and first[1] <= 4):
+        return frames
+    if first == tuple(shape):  # As the model's own batches are. Each channel is an image.
+        planes = [as_pixels(plane, (1, *shape[1:]), "A frame") for image in raw for plane in image]
+        return np.reshape(planes, (len(raw), *shape))
+    if len(first) < 2 or (len(first) == 2 and first[1] <= 4):
         raise InputError(
             f"The model takes images, and {found}. Give [steps, height, width, channels], as in "
             "[env.render()] for one step."
         )
-    else:
-        frames = np.stack([as_pixels(image, shape, f"Frame {i}") for i, image in enumerate(raw)])
-    units = pd.DataFrame({"name": ["episode 0"], "length": len(frames), "key": 0})
-    return Source("The episode", units, lambda rows: torch.from_numpy(frames[rows]))
+    return np.stack([as_pixels(image, shape, f"Frame {i}") for i, image in enumerate(raw)])
 
 
 def is_list(value: Any) -> bool:
@@ -110,14 +108,14 @@ def is_list(value: Any) -> bool:
     return is_sized and not isinstance(value, str | Mapping)
 
 
-def _checked_range(source: Source, trained: Sequence[float] | None) -> Sequence[float]:
+def _checked_range(read: Reader, count: int, trained: Sequence[float] | None) -> Sequence[float]:
     """A model that was trained on bytes takes values from 0 to 255, or from 0 to 1."""
-    low, high = _extent(source.read, np.arange(source.num_rows))
+    low, high = _extent(read, np.arange(count))
     black, white = trained or (0, 1 if high <= _ONE else 255)
     room = white - black if trained else _BYTE - 255
     if not (black - room <= low and high <= white + room):
         raise InputError(
-            f"{source.title} has pixels from {low:.4g} to {high:.4g}, far outside the range of the "
+            f"These frames have pixels from {low:.4g} to {high:.4g}, far outside the range of the "
             f"training frames, {black:.4g} to {white:.4g}. Scale them alike, or give uint8."
         )
     return black, white

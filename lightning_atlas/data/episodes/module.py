@@ -1,19 +1,22 @@
 """What the DataModules of episodes share."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
-from lightning_atlas.contracts import Split
-from lightning_atlas.data.episodes.inputs import Inputs, raw_episode
+from lightning_atlas.contracts import PairBatch, Split
+from lightning_atlas.data.episodes.inputs import Inputs, raw_frames
 from lightning_atlas.data.module import SourceDataModule
-from lightning_atlas.data.source import Source
+from lightning_atlas.data.sampling import Batches, Draw
+from lightning_atlas.data.source import Source, Starts
 from lightning_atlas.errors import InputError, require_at_least
-from lightning_atlas.gpu.resident import Reader
+from lightning_atlas.gpu.resident import Reader, take_rows
 
 
 class EpisodeDataModule(SourceDataModule):
@@ -22,22 +25,33 @@ class EpisodeDataModule(SourceDataModule):
     kind = "episodes"
     symmetric_pairs = False
 
-    @abstractmethod
-    def open_episodes(self) -> Source:
-        """Those that the settings name. They are kept, since a policy may not play alike twice."""
-
-    def open(self, raw: Any, preparation: Mapping[str, Any], with_labels: bool) -> Source:
-        return self.open_episodes() if raw is None else raw_episode(raw, preparation["frame_shape"])
-
     def input_reader(self, source: Source) -> Reader:
         if "inputs" not in source.facts:
-            source.facts["inputs"] = Inputs(source, self.preparation)
+            source.facts["inputs"] = Inputs(source.read, source.lengths, self.preparation)
         return partial(source.facts["inputs"], self.row_reader(source))
+
+    def pair_maker(self, anchors: Starts) -> Callable[[Draw], PairBatch]:
+        return partial(draw_pairs, self.input_reader(self.source), anchors, self.lengths.lag)
+
+    def raw_batches(self, raw: Any) -> Batches[Tensor]:
+        """One input for each frame of an episode of vectors, or of images in gymnasium's order.
+
+        It builds no tables, since a policy may call it at every step.
+        """
+        read = partial(take_rows, torch.tensor(raw_frames(raw, self.preparation["frame_shape"])))
+        inputs = partial(Inputs(read, np.array([len(raw)]), self.preparation), read)
+        return Batches(len(raw), self.measuring_batch_size, lambda i, j: inputs(np.arange(i, j)))
 
     def label_episodes(self, split: Split) -> list[int]:
         """The episode of each frame of `labelled_batches`."""
         episodes = pd.factorize(self.source.units["name"])[0]
         return episodes[self.source.units_of(self.labelled_rows(split))].tolist()
+
+
+def draw_pairs(read: Reader, anchors: Starts, lag: int, draw: Draw) -> PairBatch:
+    """Both views come from one read, which on a GPU halves the launches."""
+    rows = anchors[draw.indices[draw.share]]
+    return PairBatch(*read(np.concatenate([rows, rows + lag])).chunk(2))
 
 
 def require_counts(minimum: int, **counts: Any) -> None:

@@ -106,6 +106,8 @@ class TrajectoryDataModule(EpisodeDataModule):
     ) -> None:
         rule = SplitRule("episode", group_by, split_by, named=splits, in_order=True)
         super().__init__(None, rule, label_tasks, max_probe_frames, batch_size, seed)
+        self.group_by, self.split_by, self.splits = group_by, split_by, splits
+        self.max_probe_frames = max_probe_frames
         self.env, self.env_kwargs = env, dict(env_kwargs or {})
         self.path = None if path is None else Path(path).expanduser()
         self.observation, self.observation_key = observation, observation_key
@@ -150,7 +152,7 @@ class TrajectoryDataModule(EpisodeDataModule):
         if self.env is not None:
             self._episodes()
 
-    def open_episodes(self) -> Source:
+    def open(self, raw: None, preparation: Mapping[str, Any], with_labels: bool) -> Source:
         frames, episodes = self._episodes()
         counts = frames.episode_lengths
         edges = [[0, *episode.breaks, n] for episode, n in zip(episodes, counts, strict=True)]
@@ -184,6 +186,13 @@ class TrajectoryDataModule(EpisodeDataModule):
                 "order, and agree with any next_observations."
             )
         return super().plan_splits()
+
+    @cached_property
+    def preparation(self) -> dict[str, Any]:
+        """Bytes that keep their background have nothing to fit, and so need no splits."""
+        if self.trained or self.subtract_background or self._episodes()[0].dtype != np.uint8:
+            return super().preparation
+        return self.fit_preparation(self.source.blocks())
 
     def fit_preparation(self, training: pd.DataFrame) -> dict[str, Any]:
         fitted = fit_scaling(self.source.read, Starts(training)[:], self.subtract_background)
@@ -254,7 +263,7 @@ class TrajectoryDataModule(EpisodeDataModule):
         for side in self._image_shape[1:]:
             require_counts(1, image_size=side)
         require_counts(1, frame_stack=self.frame_stack, lag=self.lag)
-        require_counts(1, max_probe_frames=self.max_labelled)
+        require_counts(1, max_probe_frames=self.max_probe_frames)
         require_counts(NUM_ROLLOUTS * (self.lag + 1), steps=self.steps)
         require_counts(0, num_workers=self.num_workers or 0)
         if self.observation != "vectors":

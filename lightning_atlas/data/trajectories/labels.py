@@ -91,8 +91,10 @@ def _table(source: str, episodes: Episodes) -> pd.DataFrame:
             parts.append(values)
             places.append(start + rows)
         start += length
+    if not parts:
+        return pd.DataFrame({0: []})
     try:
-        known = np.concatenate([np.reshape(part, (len(part), -1)) for part in parts] or [[]])
+        known = np.concatenate([np.reshape(part, (len(part), -1)) for part in parts])
         known = np.char.decode(known) if known.dtype.kind == "S" else known
         known = known if known.dtype.kind == "U" else known.astype(float)
     except (TypeError, ValueError):
@@ -100,5 +102,5 @@ def _table(source: str, episodes: Episodes) -> pd.DataFrame:
             f"The label {source} must be text, or numbers of one shape, at every frame. "
             "Mend it, or choose other labels."
         ) from None
-    table = pd.DataFrame(known, np.concatenate(places or [[]]))
+    table = pd.DataFrame(known, np.concatenate(places))
     return table.mask(table.isin(["", np.inf, -np.inf]))

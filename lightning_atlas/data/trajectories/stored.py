@@ -54,7 +54,7 @@ def store(
                 f"{name} has several images at each step: {', '.join(images)}. "
                 "Choose one with observation_key."
             )
-        frames = enumerate(*images.values())
+        frames = enumerate(next(iter(images.values())))
         return name, (as_pixels(x, image_shape, f"Frame {i} of {name}") for i, x in frames)
 
     return frames_in_memory(map(frames_of, episodes)), kept

@@ -14,7 +14,8 @@ VIDEOS = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ogv
 
 def video_frames(file: Path, breaks: list[int]) -> Iterator[np.ndarray]:
     """After the last frame, `breaks` has those that come too early or too late to be paired."""
-    av, times = optional_import("av", "video", f"Reading {file}"), []
+    av = optional_import("av", "video", f"Reading {file}")
+    times: list[Any] = []
     with _ffmpeg_errors(av) as errors, file.open("rb") as content, av.open(content) as container:
         stream = container.streams.video[0]
         stream.codec_context.options = {"err_detect": "crccheck+explode"}

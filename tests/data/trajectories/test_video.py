@@ -53,7 +53,7 @@ def test_a_video_is_turned_and_then_mirrored_as_it_states(tmp_path, turns, hflip
     path = write(tmp_path / "a.mov", [stored], "png", shown=(90 * turns, hflip, vflip))
     shown = np.rot90(stored, turns)[:: -1 if vflip else 1, :: -1 if hflip else 1]
     data = TrajectoryDataModule(path=path, image_size=shown.shape)
-    assert np.array_equal(everything(data)[0, 0], shown)
+    assert np.array_equal(data.prediction_batches()[0][0][0, 0], shown)
 
 
 def test_ten_bits_in_sixteen_keep_their_levels(tmp_path):
