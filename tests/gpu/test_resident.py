@@ -71,7 +71,7 @@ def test_frames_are_decoded_once_and_let_go_afterwards(batches, atari_cache, mon
     )
     batches(data, only_data())
     budget = data.budget()
-    assert sum(decoded) == budget["pretrain_frames"] + budget["probe_frames"] + 2  # Two for sizes.
+    assert sum(decoded) == budget["pretrain_frames"] + budget["probe_frames"] + 3  # For shapes.
     assert not tables
     assert len(next(iter(data.trainer.train_dataloader)).anchor) == 8
     assert data.labelled_batches("val")[0][0].is_cpu
