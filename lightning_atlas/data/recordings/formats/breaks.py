@@ -37,14 +37,12 @@ class Timeline:
         self._seconds: np.ndarray | None = None
         self._has_gaps = False
         clocks = table.take(columns.times if columns.clocks is None else columns.clocks)
-        self.is_left_out = np.zeros(len(rows), bool)
-        if table.signal.may_have_holes or table.marks or not table.signal.names:
-            for part in np.array_split(rows, len(rows) // table.rows_at_once + 1):
-                self.is_left_out[part] = table.take(columns.features, part).isna().all(axis=1)
-        # A row with a time and a rare remark is an event, and the clock shows if time passed there.
-        remarks = table.frame.loc[:, table.frame.columns.isin(columns.unused)].notna()
-        is_event = remarks.loc[:, remarks.mean() < 0.5].any(axis=1) & clocks.notna().any(axis=1)
-        self.is_break = self.is_left_out & ~is_event.to_numpy()
+        self.is_left_out = self._empty_rows(columns.features)
+        self.is_break = self.is_left_out.copy()
+        if self.is_break.any():  # A row with a time and a rare remark is an event, and no hole.
+            remarks = table.frame.loc[:, table.frame.columns.isin(columns.unused)].notna()
+            has_remark = remarks.loc[:, remarks.mean() < 0.5].any(axis=1)
+            self.is_break &= ~(has_remark & clocks.notna().any(axis=1)).to_numpy()
         has_values = ~self.is_left_out[rows]
         self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
         is_fine = not has_values.any()
@@ -66,11 +64,24 @@ class Timeline:
             self._seconds = (np.arange(len(self.is_break)) + 0.499) / self.table.rate
         return self._seconds
 
+    def _empty_rows(self, features: list[str]) -> np.ndarray:
+        table = self.table
+        if table.signal.names and not (table.signal.may_have_holes or table.marks):
+            return np.zeros(len(table.frame), bool)
+        is_empty = table.take(features[:1]).isna().to_numpy()[:, 0].copy()
+        rows = np.flatnonzero(is_empty)
+        for part in (
+            rows[i : i + table.rows_at_once] for i in range(0, len(rows), table.rows_at_once)
+        ):
+            is_empty[part] = table.take(features, part).isna().all(axis=1)
+        return is_empty
+
     def _follow(self, name: str, column: pd.Series) -> bool:
         """Break at a clock's gaps, and take its rate. False if it is coarser than the rows."""
         table, (times, is_in_seconds) = self.table, read_clock(name, column)
         is_unread = ~np.isfinite(times) & column.notna().to_numpy()
-        filled = pd.Series(times).interpolate(limit_area="inside")
+        filled = pd.Series(times)
+        filled = filled.interpolate(limit_area="inside") if filled.hasnans else filled
         times = filled.to_numpy()[self._rows]
         self._refuse(
             name,
@@ -94,8 +105,8 @@ class Timeline:
             rate = float(round(rate)) if isclose(rate, round(rate), rel_tol=1e-3) else rate
             own = rate, f"the times of {table.source}"
             require_same_rate((table.rate, self._rate_origin), own, _DRIFT_OF_A_CLOCK)
-            table.rate, filled = table.rate or rate, filled.ffill().bfill()
-            if filled.is_monotonic_increasing:
+            table.rate = table.rate or rate
+            if (filled := filled.ffill().bfill()).is_monotonic_increasing:
                 self._seconds = (filled - filled[0]).to_numpy() + 0.499 / table.rate
         return True
 
@@ -134,6 +145,8 @@ class Timeline:
 def _are_gaps(steps: np.ndarray, stated: float) -> np.ndarray:
     """Long steps, but for late stamps that the next rows make up for."""
     is_long = steps > 1.75 * max(stated, np.quantile(steps, 0.5, method="lower"))
+    if not is_long.any():
+        return is_long
     usual = max(stated, steps[~is_long].mean())
     delay = np.cumsum(steps - usual)
     lasting = pd.Series(delay[::-1]).rolling(_ROWS_TO_CATCH_UP, 1).min().to_numpy()[::-1]

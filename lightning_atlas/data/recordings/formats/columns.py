@@ -119,8 +119,9 @@ def judge_other_columns(
             )
         columns.features = [name for name in others if roles[name] == "feature"]
         table.require_distinct(columns.features + columns.times)
-        few = [n for n in columns.features if n in judged and _is_few_whole_numbers(sample[n])]
-        if few and not earlier and 2 * len(few) <= len(columns.features):
+        guessed = [] if earlier else [name for name in columns.features if name in judged]
+        few = [name for name in guessed if _is_few_whole_numbers(sample[name])]
+        if few and 2 * len(few) <= len(columns.features):
             table.warnings.append(
                 f"These features hold only a few whole numbers, as a label does: {listed(few)}. "
                 "Name them in label_columns, or set feature_columns."
@@ -143,15 +144,14 @@ def judge_other_columns(
 
 
 def _is_few_whole_numbers(column: pd.Series) -> bool:
-    return not (as_numbers(column) % 1).any() and 1 < column.nunique() <= MOST_NUMBERED_CLASSES
+    values = as_numbers(column)
+    return (values == values.round()).all() and 1 < column.nunique() <= MOST_NUMBERED_CLASSES
 
 
 def _role(name: str, column: pd.Series, recording: np.ndarray) -> Role | None:
     """By its name and values. None if it could as well be a clock as a signal."""
-    if not column.count():
-        return "other"
     if is_sure_clock(name, column):
-        return "time"
+        return "time" if column.count() else "other"
     values = as_numbers(column)
     known = np.isfinite(values)
     if column.dtype == "category" and 10 * known.sum() <= column.count():
@@ -163,7 +163,7 @@ def _role(name: str, column: pd.Series, recording: np.ndarray) -> Role | None:
     if CLOCK_WORD.search(folded(name)) and abs(rises - falls) > 0.8 * (rises + falls):
         return "time"
     if len(steps) < FEWEST_ROWS:
-        return "feature"
+        return "feature" if len(values) else "other"
     if max(rises, falls) < 0.99 * len(steps):
         spans_a_count = np.ptp(values) == len(values) - 1
         return None if spans_a_count and (np.diff(np.sort(values)) == 1).all() else "feature"

@@ -108,7 +108,11 @@ def table_of_array(
     is_time_last, is_named = bool(trials if time_axis is None else time_axis), len(names) == width
 
     def read(channels: list[int], start: int, stop: int) -> np.ndarray:
-        return (array[:, start:stop].T if is_time_last else array[start:stop])[:, channels]
+        return (
+            array[:, start:stop][channels].T
+            if is_time_last
+            else array[start:stop].take(channels, 1)
+        )
 
     if trials:
         read = end_to_end(

@@ -43,7 +43,7 @@ def content_of(
     file: str, table: Table, columns: Columns, options: ReadOptions, earlier: Channels | None
 ) -> tuple[FileContent, np.ndarray]:
     """The content, with the channels of an `earlier` file in their order, and its rows."""
-    rows, recording, owners = cut(table, columns.cutting, file + table.suffix)
+    rows, recording, recordings, owners = cut(table, columns.cutting, file + table.suffix)
     channels = judge_other_columns(table, columns, rows, recording, earlier)
     mark_missing_values(table, columns, options)
     timeline = Timeline(table, columns, rows, recording, options.sampling_rate)
@@ -53,12 +53,13 @@ def content_of(
         raise InputError(f"{table.source} has no row that holds values and is not marked bad.")
     stretch = (recording + timeline.is_break[rows].cumsum(dtype=np.int32))[is_kept]
     rows, firsts = rows[is_kept], np.flatnonzero(np.diff(stretch, prepend=-1))
-    owners = owners.iloc[recording[is_kept][firsts]]
-    units = owners.index.to_frame(index=False).assign(length=np.diff(firsts, append=len(rows)))
+    of_units = recording[is_kept][firsts]
+    units = recordings.take(of_units).reset_index(drop=True)
+    units["length"] = np.diff(firsts, append=len(rows))
     trial_length, step = table.trial_length or len(is_kept), table.rows_at_once
     if table.trial_onsets is not None:
         units["onset"] = table.trial_onsets[rows[firsts] // trial_length]
-    if (breaks := units.name.duplicated().sum()) or not is_kept.all():
+    if (breaks := len(of_units) - len(set(of_units))) or not is_kept.all():
         left_out = f"{len(is_kept) - len(rows):,} empty or bad rows left out"
         table.notes.append(f"{file}: {breaks:,} break(s) that no window crosses, {left_out}")
     content = FileContent(
@@ -67,7 +68,7 @@ def content_of(
         channels,
         table.rate,
         units,
-        owners.reset_index(drop=True),
+        owners.take(of_units).reset_index(drop=True),
         pd.DataFrame({name: own[rows] for name, own in labels.items()}, range(len(rows))),
         rows % trial_length,
         (table.numbers(columns.features, rows[i : i + step]) for i in range(0, len(rows), step)),

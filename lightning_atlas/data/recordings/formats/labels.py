@@ -88,13 +88,15 @@ def _of_column(table: Table, name: str) -> Any:
 def require_no_twin(labels: pd.DataFrame, features: pd.DataFrame) -> None:
     """Refuse a feature that is a label in other terms, going by the same sample of rows of both."""
     for label, target in labels.items():
-        for name, column in features[target.notna()].items():
-            both = pd.DataFrame({"label": target.dropna(), "feature": column})
-            (classes, values), pairs = both.nunique(), len(both.drop_duplicates())
-            is_code = pairs == classes or pairs == values <= MOST_NUMBERED_CLASSES
-            is_twin = is_code and min(classes, values) > 1 and 4 * pairs <= len(both)
-            if classes > MOST_NUMBERED_CLASSES and target.dtype.kind == "f":  # In another unit.
-                is_twin |= abs(both.corr("spearman").iloc[0, 1]) > 0.9999
+        target = target.dropna()
+        classes = target.nunique()
+        for name, column in features.loc[target.index].items():
+            values, is_twin = column.nunique(), False
+            if classes > MOST_NUMBERED_CLASSES and target.dtype.kind == "f" and values > 1:
+                is_twin = abs(target.rank().corr(column.rank())) > 0.9999  # In another unit.
+            if classes > 1 and 1 < values <= max(classes, MOST_NUMBERED_CLASSES):
+                pairs = len(set(zip(target, column, strict=True)))
+                is_twin |= pairs in (classes, values) and 4 * pairs <= len(target)
             if is_twin:
                 raise InputError(
                     f"The column {name!r} gives away the label {label!r}, as one follows from the "

@@ -3,7 +3,7 @@
 import csv
 import re
 from dataclasses import dataclass, field
-from itertools import takewhile, zip_longest
+from itertools import compress, count, takewhile, zip_longest
 from statistics import mode
 
 import numpy as np
@@ -38,8 +38,10 @@ class Layout:
 
     def split(self, line: str) -> list[str]:
         line = " ".join(line.split()) if self.separator == " " else line
-        cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
-        return [cell.strip() for cell in cells]
+        cells = line.split(self.separator)
+        if '"' in line:
+            cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+        return list(map(str.strip, cells))
 
     def is_comment(self, line: str) -> bool:
         """Without `comment`, a full row that starts with #N/A or #1 is data."""
@@ -93,7 +95,7 @@ def find_layout(head: list[str], source: str, options: ReadOptions) -> Layout:
 
 
 def _well_below_any_title(lines: list[str]) -> list[str]:
-    return lines[len(lines) // 2 :][-50:]
+    return lines[len(lines) // 2 :][-20:]
 
 
 def _is_value(cell: str) -> bool:
@@ -110,8 +112,9 @@ def _separator(lines: list[str], decimal: str | None) -> str:
 
     marks = "\t;|" if decimal == "," and bare == lines else "\t;|,"
     found = [mark for mark in marks if 2 * sum(mark in line for line in bare) > len(lines)]
-    is_aligned = not found and all(" " in line.strip() for line in bare) and numbers_found(" ")
-    return " " if is_aligned else max(found or "\t", key=numbers_found)
+    if found:
+        return max(found, key=numbers_found) if len(found) > 1 else found[0]
+    return " " if all(" " in line.strip() for line in bare) and numbers_found(" ") else "\t"
 
 
 def _first_row_of_data(rows: list[list[str]], numeric: list[int], options: ReadOptions) -> int:
@@ -120,13 +123,16 @@ def _first_row_of_data(rows: list[list[str]], numeric: list[int], options: ReadO
     if not numeric:  # All is text, so the names are the first row that is full.
         counts = [sum(map(bool, row)) for row in rows]
         return counts.index(max(counts)) + 1 if rows and has_header else 0
-    cells = [[row[index] for index in numeric if index < len(row)] for row in rows]
-    counts = [sum(map(_is_value, row)) for row in cells]
-    start, marks = counts.index(max(counts)) if rows else 0, as_list(options.missing_values)
-    while start and (
-        counts[start - 1]
-        or (start > has_header and all(is_missing(c) or c in marks for c in cells[start - 1]))
-    ):
+    marks = as_list(options.missing_values)
+
+    def is_data(row: list[str], may_be_empty: bool) -> bool:
+        cells = [row[index] for index in numeric if index < len(row)]
+        is_empty = all(is_missing(cell) or cell in marks for cell in cells)
+        return any(map(_is_value, cells)) or (is_empty and may_be_empty)
+
+    are_full = (len(row) > numeric[-1] and all(_is_value(row[i]) for i in numeric) for row in rows)
+    start = next(compress(count(), are_full), len(rows) // 2)
+    while start and is_data(rows[start - 1], start > has_header):
         start -= 1
     return start or int(has_header and len(rows) > 1 and _names_are_numbers(rows[0], rows[1]))
 
@@ -142,8 +148,10 @@ def _names_are_numbers(first: list[str], second: list[str]) -> bool:
 
 def _require_ordinary_first_row(rows: list[list[str]], source: str) -> None:
     """With no names, nothing shows that the first row is a time step, unless it is like others."""
-    table = [[c.replace(",", ".").replace("−", "-") for c in row if is_number(c)] for row in rows]
-    values = np.array([row for row in table[:100] if len(row) == len(table[0])], float)
+    table = [
+        [c.replace(",", ".").replace("−", "-") for c in row if is_number(c)] for row in rows[:100]
+    ]
+    values = np.array([row for row in table if len(row) == len(table[0])], float)
     if len(values) < 20 or not values.size or not np.isfinite(values).all():
         return
     if (np.abs(values[0] - values[2]) > 100 * np.ptp(values[2:], axis=0)).all():

@@ -1,6 +1,8 @@
 """Cutting a table with a subject, trial or episode column into its recordings."""
 
 import re
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,15 +31,25 @@ def usual_columns(table: Table) -> list[str]:
     ]
 
 
-def cut(table: Table, columns: list[str], name: str) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
-    """The rows with each recording's together, each one's recording, and who the recordings are.
+class Cut(NamedTuple):
+    rows: np.ndarray
+    """The table's rows, with each recording's together."""
+    recording: np.ndarray
+    """The recording of each of those rows."""
+    recordings: pd.DataFrame
+    """The `name` and `session` of each recording."""
+    owners: pd.DataFrame
+    """Each recording's values in the columns that cut, as text."""
 
-    A recording is a trial, or a run of rows with the same values in `columns`. Where those
-    alternate from row to row, as in a table that is sorted by time, all such rows are gathered.
-    The last result has the columns' values, and each recording's name and session as its index.
+
+def cut(table: Table, columns: list[str], name: str) -> Cut:
+    """A recording is a trial, or a run of rows with the same values in `columns`.
+
+    Where those alternate from row to row, as in a table that is sorted by time, they are gathered.
     """
     rows, keys = np.arange(len(table.frame)), table.take(columns)
-    is_first = rows % (table.trial_length or len(rows)) == 0
+    is_first = np.zeros(len(rows), bool)
+    is_first[:: table.trial_length or len(rows)] = True
     if columns:
         owner = keys.groupby(columns, sort=False, dropna=False, observed=True).ngroup().to_numpy()
         runs = np.diff(np.flatnonzero(np.diff(owner, prepend=-1, append=-1)))
@@ -51,16 +63,19 @@ def cut(table: Table, columns: list[str], name: str) -> tuple[np.ndarray, np.nda
     firsts = rows[is_first]
     texts = {column: as_text(keys[column].iloc[firsts]) for column in columns}
     owners = pd.DataFrame(texts, range(len(firsts)), dtype=object).fillna("")
-    names = sessions = pd.Series(name, owners.index)
-    if table.trial_length:
-        names = names + [f"#{trial}" for trial in firsts // table.trial_length]
-    elif len(firsts) > 1:
-        parts = [f"{column}=" + owners[column] for column in columns]
-        names = sessions = names + ["#" + ",".join(own) for own in zip(*parts, strict=True)]
-    repeats = names.groupby(names).cumcount()
-    names = names + [f" ({count + 1})" * bool(count) for count in repeats]
-    sessions = sessions if table.trial_length else names
-    for column in (column for column in columns if _LASTING_COLUMN.fullmatch(folded(column))):
-        sessions = sessions + "/" + owners[column]
-    owners.index = pd.MultiIndex.from_arrays([names, sessions], names=["name", "session"])
-    return rows, is_first.cumsum(dtype=np.int32) - 1, owners
+    values, names, repeats = owners.to_numpy(), [], Counter[str]()
+    for first, own in zip(firsts, values, strict=True):
+        suffix = ",".join(f"{column}={value}" for column, value in zip(columns, own, strict=True))
+        repeats[suffix] += 1
+        suffix += f" ({repeats[suffix]})" * (repeats[suffix] > 1)
+        if table.trial_length:
+            names.append(f"{name}#{first // table.trial_length}")
+        else:
+            names.append(f"{name}#{suffix}" if len(firsts) > 1 else name)
+    lasting = values[:, [bool(_LASTING_COLUMN.fullmatch(folded(column))) for column in columns]]
+    sessions = [
+        "/".join([name if table.trial_length else own, *whose])
+        for own, whose in zip(names, lasting, strict=True)
+    ]
+    recordings = pd.DataFrame({"name": names, "session": sessions})
+    return Cut(rows, is_first.cumsum(dtype=np.int32) - 1, recordings, owners)

@@ -53,7 +53,7 @@ def read_recordings(
             lacking.setdefault(name, table.no_column(name, "label_columns"))
         stated = set(map(folded, [*as_list(options.feature_columns), *table.roles]))
         guessed = [name for name in channels.names if folded(name) not in stated]
-        if guessed and content.labels.notna().any(axis=None):
+        if guessed and not content.labels.empty:
             chosen = _sample(content.labels, _ROWS_TO_COMPARE // (len(samples) + 1))
             values = pd.DataFrame(
                 table.numbers(columns.features, rows[chosen]), None, channels.names
@@ -68,9 +68,12 @@ def read_recordings(
 
 def _sample(labels: pd.DataFrame, count: int) -> np.ndarray:
     """Labelled rows from all over a file, and the first of each class."""
-    labelled, count = labels.dropna(how="all"), max(count, _FEWEST_ROWS_TO_COMPARE)
-    spread = labelled.sample(min(count, len(labelled)), random_state=0)
-    return np.union1d(spread.index, labelled.drop_duplicates().index[:count])
+    labelled = np.flatnonzero(labels.notna().to_numpy().any(axis=1))
+    count = min(max(count, _FEWEST_ROWS_TO_COMPARE), len(labelled))
+    firsts = [own.drop_duplicates().index[:count] for _, own in labels.items()]
+    return np.unique(
+        np.concatenate([np.random.default_rng(0).choice(labelled, count, False), *firsts])
+    )
 
 
 def _tables(

@@ -63,7 +63,7 @@ class Table:
         """These columns at these rows, or at all rows."""
         position = {name: index for index, name in enumerate(self.signal.names)}
         taken = self.frame[[name for name in names if name not in position]]
-        taken = taken if rows is None else taken.iloc[rows]
+        taken = taken if rows is None else taken.take(rows)
         if stored := [name for name in names if name in position]:
             rows = np.arange(len(taken)) if rows is None else rows
             parts = np.split(rows, np.flatnonzero(np.diff(rows // self.rows_at_once)) + 1)
@@ -84,8 +84,8 @@ class Table:
     def numbers(self, names: list[str], rows: np.ndarray) -> np.ndarray:
         """Finite float64 `[rows, columns]`, or a refusal that names the first cell that isn't."""
         frame = self.take(names, rows)
-        is_plain = (frame.dtypes == np.float64).all()
-        values = frame.to_numpy() if is_plain else np.array([as_numbers(frame[n]) for n in names]).T
+        is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
+        values = (frame if is_numeric else frame.apply(as_numbers)).to_numpy(float, na_value=np.nan)
         if not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
             raise bad_cell(self.place(rows[row], names[column]), frame.iloc[row, column])

@@ -6,7 +6,8 @@ import re
 import warnings
 from array import array
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
+from math import isclose
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +28,10 @@ _could_be_thousands = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
 
 def read_text(path: Path, options: ReadOptions) -> Iterator[Table]:
     frame = read_table(path, options=options)
-    table, numbers = Table(str(path), frame), frame.select_dtypes("number").dropna(axis=1)
-    last, others = numbers.iloc[-1], numbers.iloc[:-1]
-    if (last.abs() > 2 * others.abs().max()).any() and np.allclose(last, others.sum(), 1e-4, 0):
+    table, columns = Table(str(path), frame), frame.select_dtypes("number").items()
+    numbers = [own for own in (column.to_numpy() for _, column in columns) if np.isfinite(own[-1])]
+    are_sums = len(frame) > 10 and all(isclose(n[-1], n[:-1].sum(), rel_tol=1e-4) for n in numbers)
+    if are_sums and any(abs(own[-1]) > 2 * np.abs(own[:-1]).max() for own in numbers):
         raise InputError(f"{path}, row {frame.index[-1]} holds totals. Delete it.")
     if frame.index[0] > 2:
         table.notes.append(f"the data starts in row {frame.index[0]}")
@@ -79,9 +81,8 @@ def read_table(
         frame[position] = pd.Series(values, frame.index, object if as_text else None)
     frame.columns = [*layout.names, *map(unnamed, range(len(layout.names), layout.most_cells))]
     # Separators at the ends of the rows leave columns with neither a name nor a value.
-    return frame.loc[
-        :, [n != unnamed(i) or c.notna().any() for i, (n, c) in enumerate(frame.items())]
-    ]
+    nameless = [name for position, name in enumerate(frame) if name == unnamed(position)]
+    return frame.drop(columns=[name for name in nameless if frame[name].isna().all(axis=None)])
 
 
 def _rows_of_data(
@@ -95,7 +96,7 @@ def _rows_of_data(
     separator, fewest, most = layout.separator, layout.fewest_cells, layout.most_cells
     for number, line in islice(enumerate(lines, 1), layout.lines_above, None):
         # In a table of one column, a blank line is a row without a value.
-        if layout.is_comment(line) or (most > 1 and not line.strip(" \r\n")):
+        if (most > 1 and not line.strip(" \r\n")) or layout.is_comment(line):
             continue
         if '"' in line and line.count('"') % 2:
             has_lone_quote, is_quoted = True, not is_quoted and separator != "\t"
@@ -130,13 +131,12 @@ def _require_no_swallowed_rows(column: pd.Series, layout: Layout, path: Path) ->
 
 def _decimal_mark(layout: Layout, path: Path) -> str:
     """The mark that the first rows prove. 1,234 proves none, and is refused if it is used."""
-    columns = [(n, i, cell) for n, row in layout.sample.items() for i, cell in enumerate(row)]
-    marked = [(n, i, c) for n, i, c in columns if ("." in c or "," in c) and is_number(c)]
-    if proofs := [cell for *_, cell in marked if not _could_be_thousands(cell)]:
+    cells = (cell for row in layout.sample.values() for cell in row if "." in cell or "," in cell)
+    if proofs := list(islice(filterfalse(_could_be_thousands, filter(is_number, cells)), 100)):
         return "," if 2 * sum("," in cell for cell in proofs) > len(proofs) else "."
-    whole = {position for _, position, cell in columns if cell.lstrip("-").isdigit()}
-    for row, position, cell in marked:
-        if layout.separator != "," and "." in cell and position in whole:
+    whole = {i for row in layout.sample.values() for i, c in enumerate(row) if c.isdigit()}
+    for row, cell in ((n, own[i]) for n, own in layout.sample.items() for i in whole if own[i:]):
+        if layout.separator != "," and "." in cell and is_number(cell):
             raise InputError(
                 f"{path}, row {row}: {cell!r} is ambiguous, as its point may separate thousands. "
                 "Remove thousands separators, or set `decimal` to '.'."
