@@ -12,7 +12,9 @@ def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
     A channel that mostly rests at one value, as spike counts do, has no interquartile range.
     Its scale is the median size of its departures from that value. A constant's scale is 1.
     """
-    low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
+    ordered = np.sort(values)  # Faster than `quantile` of them all.
+    places = [divmod(share * (len(ordered) - 1), 1) for share in (0.25, 0.5, 0.75)]
+    low, centre, high = (np.quantile(ordered[int(i) :][:2], [part])[0] for i, part in places)
     if high > low:
         return float(centre), float((high - low) / _NORMAL_IQR)
     departures = np.abs(values[values != centre] - centre)

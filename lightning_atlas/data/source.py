@@ -75,9 +75,10 @@ class Source:
     @cached_property
     def shared_runs(self) -> pd.DataFrame:
         """The runs that several units have, by their content or by their `onset`."""
-        runs, ordered = self.runs, np.sort(self.runs.hashes)
-        is_shared = pd.Series(runs.hashes).isin(ordered[1:][ordered[1:] == ordered[:-1]])
-        runs = Runs(*(column[is_shared.to_numpy()] for column in runs))
+        ordered = np.sort(self.runs.hashes)
+        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+        is_shared = pd.Index(self.runs.hashes, copy=False).isin(repeated)
+        runs = Runs(*(column[is_shared] for column in self.runs))
         if "onset" in self.units:
             timed = self.units["onset"].notna().to_numpy()
             rows = Starts(self.blocks(np.flatnonzero(timed)))[:]
@@ -125,6 +126,10 @@ class Starts:
         return int(self.counts.sum())
 
     def __getitem__(self, items: slice | np.ndarray) -> np.ndarray:
+        if isinstance(items, slice) and items == slice(None):
+            rows = self._offsets.repeat(self.counts)
+            rows += np.arange(0, self._stride * len(rows), self._stride)
+            return rows
         numbers = np.arange(*items.indices(len(self))) if isinstance(items, slice) else items
         return self._offsets[self._ends.searchsorted(numbers, "right")] + self._stride * numbers
 

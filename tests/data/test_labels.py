@@ -31,7 +31,7 @@ def test_text_is_numbered_in_natural_order_and_minus_one_stays():
 
 def test_a_recording_keeps_its_minus_one():
     cue = np.tile([-1, 0, 3, -1], 100)
-    data = SequenceDataModule.from_arrays(np.random.rand(400), {"cue": cue}, window=1)
+    data = SequenceDataModule.from_arrays(np.sin(np.arange(400)), {"cue": cue}, window=1)
     assert data.labelled_batches("train")[0][1][:8, 0].tolist() == cue[:8].tolist()
     assert data.budget()["label_classes"] == {"cue": ["-1", "0", "3"]}
 

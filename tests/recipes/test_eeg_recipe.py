@@ -64,12 +64,12 @@ def test_the_recipe_finds_rhythms_that_it_was_not_told(tmp_path):
 
 
 def test_real_subjects_are_held_out_whole_by_default(ssvep):
-    data = SequenceDataModule(ssvep / "subject0[1-4]" / "*_raw.fif", window="1s")
+    data = SequenceDataModule(ssvep / "subject1*" / "*_raw.fif", window="1s")
     budget = data.budget()
     people = [
         {name.partition("/")[0] for name in budget[f"{split}_recordings"]}
         for split in ("train", "val", "test")
     ]
-    assert sorted(who for own in people for who in own) == [f"subject0{n}" for n in (1, 2, 3, 4)]
+    assert sorted(who for own in people for who in own) == ["subject10", "subject11", "subject12"]
     assert (budget["held_out"], budget["sampling_rate"]) == ("people", 256)
     assert budget["label_classes"] == {"event": ["1", "2", "3", "4"]}

@@ -45,7 +45,8 @@ def mixed(values: np.ndarray) -> np.ndarray:
 
 def find_runs(hashes: np.ndarray | None, changes: np.ndarray | None, lengths: np.ndarray) -> Runs:
     """A run starts before every change, and goes on within its unit until enough has changed."""
-    found = [Runs(np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0, np.int64))]
+    row_type = np.int32 if lengths.sum() < 2**31 else np.int64
+    found = [Runs(np.empty(0, np.uint64), np.empty(0, row_type), np.empty(0, row_type))]
     if hashes is None:
         return found[0]
     if changes is None:
@@ -60,7 +61,7 @@ def find_runs(hashes: np.ndarray | None, changes: np.ndarray | None, lengths: np
         )
         limits = ends[ends.searchsorted(first + starts, "right")] - first
         fits = stops <= limits.clip(max=len(total))
-        starts, stops = starts[fits], stops[fits]
+        starts, stops = starts[fits].astype(row_type), stops[fits].astype(row_type)
         found.append(Runs(_rolling(hashes[part], starts, stops), first + starts, first + stops))
     return Runs(*map(np.concatenate, zip(*found, strict=True)))
 

@@ -74,7 +74,7 @@ def decode(path: Path, enough: int) -> Image.Image | Pixels:
 
 def _read_other(file: BinaryIO, name: str, enough: int) -> Image.Image | Pixels:
     image: Any = Image.open(file, formats=_FORMATS)
-    decoder, _, offset, arguments = image.tile[0] if image.tile else (None,) * 4
+    decoder, _, offset, arguments = (image.tile or [("",) * 4])[0]
     if image.format == "PNG" and ";16" in arguments:  # Pillow would keep 8 bits of each colour.
         from imagecodecs import png_decode
 
@@ -86,7 +86,8 @@ def _read_other(file: BinaryIO, name: str, enough: int) -> Image.Image | Pixels:
     if is_scaled:  # Pillow would rescale the values by the largest that the file allows.
         file.seek(offset)
         mode, text = "L" if image.mode == "I" else "RGB", decoder == "ppm_plain"
-        values = np.fromfile(file, int, sep=" ") if text else np.fromfile(file, ">u2")
+        count = image.height * image.width * len(mode)
+        values = np.fromfile(file, int, count, " ") if text else np.fromfile(file, ">u2", count)
         values = values.reshape(image.height, image.width, len(mode)).astype(np.uint16)
         return Pixels(name, values, mode, arguments[-1] if arguments[-1] < 2**16 - 1 else None)
     image.draft(None, (enough, enough))
@@ -103,7 +104,8 @@ def of_pillow(image: Image.Image, name: str) -> Image.Image | Pixels:
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.asarray(image)[..., None]
-    return Pixels(name, values.astype(np.uint16) if image.format == "PPM" else values, "L")
+    is_widened = (image.format, image.mode) == ("PPM", "I")
+    return Pixels(name, values.astype(np.uint16) if is_widened else values, "L")
 
 
 def _read_tiff(file: BinaryIO, name: str) -> Pixels | None:

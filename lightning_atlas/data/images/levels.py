@@ -99,7 +99,7 @@ class Levels:
 
 def fit_whites(extents: Sequence[Extent]) -> dict[str, float]:
     """For each kind of number, the top of the smallest usual range that holds these images."""
-    whites = {}
+    whites: dict[str, float] = {}
     for whole, alike in _by_kind(extents):
         usual = (1, *_WHITES) if whole.kind == "float" else _WHITES
         white = whites[whole.kind] = next((w for w in usual if _holds(whole, w)), usual[-1])

@@ -389,7 +389,7 @@ def test_one_long_table_is_grouped_by_its_subject_column():
 
 def test_a_group_by_that_finds_one_group_is_refused_unless_there_is_one_file():
     study("SC40{0}{1}E0.csv")  # As Sleep-EDF names a person's nights.
-    with pytest.raises(InputError, match="there are 1.*Set group_by"):
+    with pytest.raises(InputError, match=r"there are 1.*Set group_by"):
         load(group_by="folder").setup("fit")
     assert sum(map(len, owners(load(group_by=r"SC4(\d\d)")).values())) == 6
     load("data/SC4011E0.csv", group_by="folder").setup("fit")
