@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import nn
@@ -201,3 +202,8 @@ def set_option_types(parser: Any, prefix: str, typehint: Any) -> None:
 def parse_incomplete(parser: Any, words: list[str]) -> Any:
     """The settings so far, though a required argument may be missing."""
     return parser.parse_args(words, _skip_validation=True)
+
+
+def rate_of_events(epochs: Any) -> float:
+    """The rate at which MNE's `Epochs.events` count samples, even after resampling."""
+    return float(np.ravel(epochs._raw_sfreq)[0])

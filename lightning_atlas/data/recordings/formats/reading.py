@@ -1,0 +1,106 @@
+"""Reading all the recordings of a data set, which must agree in channels and rate."""
+
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightning_atlas.data.recordings.formats.breaks import require_same_rate
+from lightning_atlas.data.recordings.formats.columns import Channels, Columns
+from lightning_atlas.data.recordings.formats.content import FileContent, content_of
+from lightning_atlas.data.recordings.formats.files import tables_of_path
+from lightning_atlas.data.recordings.formats.labels import require_no_twin
+from lightning_atlas.data.recordings.formats.names import folded
+from lightning_atlas.data.recordings.formats.objects import add_label, table_of_object
+from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
+from lightning_atlas.data.recordings.formats.table import Table, share_unusable_channels
+from lightning_atlas.errors import InputError
+from lightning_atlas.limits import require_memory
+
+_BYTES_A_ROW = 64
+_ROWS_TO_COMPARE, _FEWEST_ROWS_TO_COMPARE = 2000, 20
+
+
+def read_recordings(
+    raw: Any,
+    options: ReadOptions,
+    labels: Mapping[str, Any] | None = None,
+    trained: Channels | None = None,
+    need_labels: bool = True,
+) -> Iterator[FileContent]:
+    """The content of each file or Python object, read when it is asked for.
+
+    Args:
+        raw: A file, folder or pattern, an array, a DataFrame or an MNE object, or a list of those.
+        labels: By name, the labels of a Python object, or a list of them for a list.
+        trained: The features of a trained model, which every recording must have.
+        need_labels: False reads no labels, and asks for no column but the features.
+    """
+    channels, of_events, samples = trained, set(), []
+    rate: tuple[float | None, str] = None, ""
+    lacking: dict[str, InputError] = {}
+    for file, table in _tables(raw, options, labels or {}, trained):
+        require_memory(_BYTES_A_ROW * len(table.frame), f"Reading {table.source}", "Shorten it.")
+        columns = Columns(table, options, trained, need_labels)
+        content, rows = content_of(file, table, columns, options, channels)
+        require_same_rate(rate, (content.rate, table.source), 0.01)
+        channels, rate = content.channels, rate if rate[0] else (content.rate, table.source)
+        of_events |= {name for name in content.labels if not columns.labels.get(name)}
+        for name in (name for name in columns.labels if need_labels and name not in content.labels):
+            lacking.setdefault(name, table.no_column(name, "label_columns"))
+        stated = set(map(folded, [*as_list(options.feature_columns), *table.roles]))
+        guessed = [name for name in channels.names if folded(name) not in stated]
+        if guessed and not content.labels.empty:
+            chosen = _sample(content.labels, _ROWS_TO_COMPARE // (len(samples) + 1))
+            values = pd.DataFrame(
+                table.numbers(columns.features, rows[chosen]), None, channels.names
+            )
+            samples.append((content.labels.iloc[chosen], values[guessed]))
+        yield content
+    for name in lacking.keys() - of_events:  # A file without events has no labels.
+        raise lacking[name]
+    if samples:
+        require_no_twin(*(pd.concat(own, ignore_index=True) for own in zip(*samples, strict=True)))
+
+
+def _sample(labels: pd.DataFrame, count: int) -> np.ndarray:
+    """Labelled rows from all over a file, and the first of each class."""
+    labelled = np.flatnonzero(labels.notna().to_numpy().any(axis=1))
+    count = min(max(count, _FEWEST_ROWS_TO_COMPARE), len(labelled))
+    firsts = [own.drop_duplicates().index[:count] for _, own in labels.items()]
+    return np.unique(
+        np.concatenate([np.random.default_rng(0).choice(labelled, count, False), *firsts])
+    )
+
+
+def _tables(
+    raw: Any, options: ReadOptions, labels: Mapping[str, Any], trained: Channels | None
+) -> Iterator[tuple[str, Table]]:
+    """Each table, with the name of its file."""
+    is_list = isinstance(raw, list | tuple) and not any(map(_is_row, raw))
+    items = raw if is_list else [raw]
+    each = {name: list(own) if is_list else [own] for name, own in labels.items()}
+    if not items or any(len(own) != len(items) for own in each.values()):
+        raise InputError("Give at least one recording, and for each label one array a recording.")
+    objects = {}
+    for index, item in enumerate(items):
+        if not isinstance(item, str | PathLike):
+            objects[index] = table_of_object(item, f"recording_{index}", options, trained)
+            for name, own in each.items():
+                add_label(objects[index], name, own[index])
+    share_unusable_channels(objects.values())
+    for index, item in enumerate(items):
+        if index in objects:
+            yield objects[index].source, objects.pop(index)
+        else:
+            for file, table in tables_of_path(Path(item).expanduser(), options):
+                yield f"{index}/{file}" if is_list else file, table
+
+
+def _is_row(item: object) -> bool:
+    return isinstance(item, int | float | np.number) or (
+        isinstance(item, list | tuple) and all(map(np.isscalar, item))
+    )
