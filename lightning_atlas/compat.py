@@ -58,6 +58,15 @@ def trains_in_copies(strategy: Any) -> bool:
     return getattr(strategy, "_start_method", "popen") != "popen"
 
 
+def layer_sync(trainer: Trainer) -> Any:
+    """The plugin with which DDP will synchronise BatchNorm, or None."""
+    return getattr(trainer.strategy, "_layer_sync", None)
+
+
+def set_layer_sync(trainer: Trainer, plugin: Any) -> None:
+    vars(trainer.strategy)["_layer_sync"] = plugin
+
+
 def _data_source(trainer: Trainer) -> Any:
     loops: dict[Any, Any] = {
         TrainerFn.FITTING: trainer.fit_loop,

@@ -58,7 +58,9 @@ def hashed_uniform(key: Tensor, count: int) -> Tensor:
     This is SplitMix64 (Steele, Lea and Flood, 2014). Unlike a `torch.Generator`, it gives the same
     numbers on every device, and `torch.compile` can trace it.
     """
-    steps = torch.arange(1, count + 1, device=key.device)
+    # Adding a zero that is data stops the compiler from folding the 64-bit product below into a
+    # 32-bit index, which Triton refuses.
+    steps = torch.arange(1, count + 1, device=key.device) + (key & 0)
     bits = _mix(_mix(key) + steps * _signed(0x9E3779B97F4A7C15))
     return (_shift_right(bits, 41) + 0.5).float() / 2**23
 

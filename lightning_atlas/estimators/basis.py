@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_atlas.estimators.pairs import Pairs, Split, Windows
 from lightning_atlas.methods.base import PairMethod
+from lightning_atlas.precision import without_tf32
 from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
 from lightning_atlas.spectral.spectrum import Spectrum, leading_directions
 
@@ -29,7 +30,8 @@ def features(model: PairMethod, windows: Windows, starts: Tensor) -> Tensor:
     # Rounding depends on the batch's size. With one size, a row's features depend on it alone.
     padded = torch.cat([starts, starts[-1:].expand(-len(starts) % size)])
     model.eval()
-    batches = [model(windows[batch].to(model.device)).cpu() for batch in padded.split(size)]
+    with without_tf32():
+        batches = [model(windows[batch].to(model.device)).cpu() for batch in padded.split(size)]
     return torch.cat(batches)[: len(starts)]
 
 

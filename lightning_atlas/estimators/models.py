@@ -17,7 +17,7 @@ from lightning_atlas.losses.kernel import spectral_loss
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod
 from lightning_atlas.methods.base.eigenfunction_method import EigenfunctionMethod
 from lightning_atlas.methods.base.patch_contrast import PatchContrast
-from lightning_atlas.methods.base.shapes import feature_width
+from lightning_atlas.networks.encoders import feature_width
 from lightning_atlas.networks.patch_encoder import PatchEncoder, patch_encoder_for
 
 _SPARE_OUTPUTS = 4

@@ -1,7 +1,7 @@
 """From pairs to eigenfunctions in one scikit-learn transformer."""
 
-import warnings
 from numbers import Integral, Real
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from lightning_atlas import distributed
-from lightning_atlas.errors import AtlasWarning, InputError, require_positive
+from lightning_atlas.errors import InputError, require_positive, warn
 from lightning_atlas.estimators.basis import Fit
 from lightning_atlas.estimators.doubts import memory_doubts, spectrum_doubts
 from lightning_atlas.estimators.inputs import (
@@ -268,4 +268,4 @@ def _timescales(eigenvalues: np.ndarray, lag: float) -> np.ndarray:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, AtlasWarning, stacklevel=3)
+    warn(SimpleNamespace(), message)  # It is about one call, so the next call warns again.

@@ -1,5 +1,6 @@
-"""Training at a GPU's speed."""
+"""Trainer plugins for GPUs."""
 
 from lightning_atlas.gpu.fast_path import FastPath
+from lightning_atlas.gpu.sync_batchnorm import SyncBatchNorm
 
-__all__ = ["FastPath"]
+__all__ = ["FastPath", "SyncBatchNorm"]

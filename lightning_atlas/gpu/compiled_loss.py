@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.errors import AtlasError
+from lightning_atlas.precision import float64_device
 from lightning_atlas.randomness import seeded
 
 Terms = dict[str, Tensor]
@@ -21,10 +22,6 @@ _WARM_UP_CALLS = 2  # torch runs a graph once, records it at the second call, an
 # The compiled step may be this much further from float32 than the eager step is, plus a share of
 # the tensor's norm, plus a share of the largest norm for gradients that are zero but for rounding.
 _ROUNDING_FACTOR, _OWN_SHARE, _LARGEST_SHARE = 4, 1e-2, 1e-4
-
-
-class Disagreement(AtlasError):
-    """The compiled step does not compute what the eager step does."""
 
 
 def autocast(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
@@ -41,7 +38,7 @@ class CompiledLoss:
     """`method.loss_terms` and its backward pass, for batches of one shape.
 
     Making it compiles and checks the loss, and leaves weights, gradients, buffers and random
-    streams as they were. It raises whatever stops that, such as a `Disagreement`.
+    streams as they were. It raises whatever stops that, such as a disagreement.
     """
 
     def __init__(
@@ -115,14 +112,17 @@ def _outcome(method: Any, loss: Loss, anchor: Tensor, positive: Tensor) -> Outco
 
 def require_agreement(compiled: Outcome, eager: Outcome, exact: Outcome) -> None:
     """`exact` is the eager step without bf16. It shows how much of a difference is rounding."""
-    norms = {name: float(value.double().norm()) for name, value in exact.items()}
+    norms = {name: float(_in_float64(value).norm()) for name, value in exact.items()}
     largest = max(norm for name, norm in norms.items() if "gradient" in name)
     for name, value in exact.items():
-        error, rounding = (
-            float((other[name].double() - value.double()).norm()) for other in (compiled, eager)
-        )
+        differences = (_in_float64(other[name]) - _in_float64(value) for other in (compiled, eager))
+        error, rounding = (float(difference.norm()) for difference in differences)
         allowed = _ROUNDING_FACTOR * rounding + _OWN_SHARE * norms[name]
         if not error <= allowed + _LARGEST_SHARE * largest * ("gradient" in name):
-            raise Disagreement(
+            raise AtlasError(
                 f"the compiled step is off by {error:.2g} in {name}, of norm {norms[name]:.2g}"
             )
+
+
+def _in_float64(tensor: Tensor) -> Tensor:
+    return tensor.to(float64_device(tensor.device)).double()

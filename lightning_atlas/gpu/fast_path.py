@@ -1,6 +1,5 @@
 """The plugin that turns on everything that makes training fast on a GPU."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from textwrap import shorten
@@ -9,27 +8,30 @@ from typing import Any
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.plugins import Precision
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
 from lightning_atlas.compat import trainer_of
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import InputError, warn
 from lightning_atlas.gpu.compiled_loss import CompiledLoss, Terms, autocast
 from lightning_atlas.gpu.resident import ResidentTables, free_bytes
+from lightning_atlas.precision import tf32, without_tf32
 
 _AMPERE = (8, 0)  # The first GPUs with bf16 and TF32.
+_OVERWRITES = "a replay would overwrite gradients that are kept from one batch to the next"
 
 
 class FastPath(Precision):
     """Fast training on a GPU: `Trainer(plugins=FastPath())`. See docs/reference/fast-path.md.
 
     It takes the place of the Trainer's `precision`. Only training steps use bf16 and TF32, so
-    validation and callbacks score the weights as they would without it. It warns once about each
-    part that it has to leave off, and adds nothing to a checkpoint.
+    validation, testing and prediction are in exact float32. It warns once about each part that it
+    has to leave off, and adds nothing to a checkpoint.
 
     Args:
         bf16: Run training steps under bf16 autocast.
-        tf32: Let the float32 matrix products of training steps use TF32.
+        tf32: Let the float32 matrix products and convolutions of training steps use TF32.
         memory_share: Keep the data on the device if it fits in this share of the free memory.
             0 streams all data.
         compile: Compile the loss of our methods, and replay it as a CUDA graph.
@@ -57,7 +59,6 @@ class FastPath(Precision):
         self._device = torch.device("cpu")
         self._tables: ResidentTables | None = None
         self._loss: CompiledLoss | None = None
-        self._warned: set[str] = set()
 
     # For DataModules and methods
 
@@ -72,6 +73,9 @@ class FastPath(Precision):
     def loss_terms(self, method: Any, anchor: Tensor, positive: Tensor) -> Terms:
         """The terms of a training step, from the compiled loss wherever that can be used."""
         if "the compiled step" in self.in_use and not torch.compiler.is_compiling():
+            # Asked at every step, since a callback may start the accumulation in any epoch.
+            if "CUDA graphs" in self.in_use and method.trainer.accumulate_grad_batches > 1:
+                self._leave_off(["CUDA graphs"], _OVERWRITES)
             try:
                 self._loss = self._loss or self._compile(method, anchor, positive)
                 if self._loss.fits(anchor, positive):  # A loader's last batch may be smaller.
@@ -81,7 +85,6 @@ class FastPath(Precision):
                 if self._loss is not None:
                     reason = f"the loss has changed since it was compiled ({reason})"
                 self._leave_off(["the compiled step", "CUDA graphs"], reason)
-                self._loss = None
         return method.loss_terms(anchor, positive)
 
     def _compile(self, method: Any, anchor: Tensor, positive: Tensor) -> CompiledLoss:
@@ -100,11 +103,15 @@ class FastPath(Precision):
     @contextmanager
     def train_step_context(self) -> Iterator[None]:
         bf16 = autocast(self._device, True) if "bf16" in self.in_use else nullcontext()
-        with bf16, self._matrix_products():
+        with bf16, tf32("TF32" in self.in_use):
             yield
 
+    def forward_context(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """For the steps that validate, test and predict."""
+        return without_tf32()
+
     def backward(self, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
-        with self._matrix_products():
+        with tf32("TF32" in self.in_use):
             super().backward(*args, **kwargs)
 
     def teardown(self) -> None:
@@ -128,35 +135,22 @@ class FastPath(Precision):
             self._leave_off(["the compiled step"], "the loss gathers from the other processes")
         if device.type == "cuda" and "the compiled step" in self.in_use:
             self.in_use.add("CUDA graphs")
-        if trainer.accumulate_grad_batches > 1:
-            self._leave_off(["CUDA graphs"], "a replay would overwrite accumulated gradients")
+        if not module.automatic_optimization or is_overridden("optimizer_zero_grad", module):
+            self._leave_off(["CUDA graphs"], _OVERWRITES)
         self.precision = "bf16-mixed" if "bf16" in self.in_use else "32-true"
 
     def _leave_off(self, parts: list[str], reason: str) -> None:
         if dropped := [part for part in parts if part in self.in_use]:
             self.in_use -= set(dropped)
+            self._loss = None
             names = " and ".join(filter(None, [", ".join(dropped[:-1]), dropped[-1]]))
             self._warn(f"FastPath leaves off {names}: {reason.rstrip('.')}.")
 
     def _warn(self, message: str) -> None:
-        if message not in self._warned and distributed.rank() == 0:
-            self._warned.add(message)
-            warnings.warn(message, AtlasWarning, stacklevel=2)
-
-    def _matrix_products(self) -> AbstractContextManager[None]:
-        return _tf32() if "TF32" in self.in_use else nullcontext()
+        if distributed.rank() == 0:
+            warn(self, message)
 
 
 def fast_path_of(trainer: Trainer | None) -> FastPath | None:
     plugin = None if trainer is None else trainer.precision_plugin
     return plugin if isinstance(plugin, FastPath) else None
-
-
-@contextmanager
-def _tf32() -> Iterator[None]:
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before)

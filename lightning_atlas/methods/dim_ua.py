@@ -2,21 +2,19 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.limits import require_room_for_atlas
 from lightning_atlas.losses.atlas import membership_spread
+from lightning_atlas.losses.infonce import global_local_infonce, local_local_infonce
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
-from lightning_atlas.methods.base.atlas_options import (
-    atlas_kind,
-    chart_summary,
-    summary_and_optional_terms,
-)
-from lightning_atlas.methods.base.patch_contrast import PatchContrast
+from lightning_atlas.methods.base.atlas_options import chart_summary, pieces_term, uniform_prior_mmd
+from lightning_atlas.methods.base.patch_contrast import PatchContrast, global_targets
 from lightning_atlas.methods.base.shared_updates import updates_follow_gradients_alone
-from lightning_atlas.networks.atlas import AtlasHead
+from lightning_atlas.networks.atlas import AtlasHead, SpecialisedAtlasHead
 
 
 class DIMUA(PatchContrast):
@@ -69,17 +67,25 @@ class DIMUA(PatchContrast):
         channels, trunk_dim = self.encoded_widths(encoded)
         require_room_for_atlas(trunk_dim, self.num_charts, self.chart_dim)
         self.build_scores(channels, self.chart_dim)
-        self.head = atlas_kind(self.specialise)(trunk_dim, self.num_charts, self.chart_dim)
+        kind = SpecialisedAtlasHead if self.specialise else AtlasHead
+        self.head = kind(trunk_dim, self.num_charts, self.chart_dim)
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
-        (patches, later_patches), (trunk, later_trunk) = self.encode_pair(anchor, positive)
-        summary, optional_terms = summary_and_optional_terms(self, DIMUA, trunk, later_trunk)
-        memberships = map(self.head.membership, (trunk, later_trunk))
-        return {
-            **self.patch_terms(summary, patches, later_patches),  # global_local and local_local
+        now, later = self.encode_pair(anchor, positive)
+        summary, targets = self.summarise(now.trunk), global_targets(later.patches)
+        memberships = self.head.membership(now.trunk), self.head.membership(later.trunk)
+        terms = {
+            "global_local": global_local_infonce(self.global_score(summary), *targets),
+            "local_local": local_local_infonce(self.local_score(now.patches), *targets),
             "membership": -self.membership_weight * membership_spread(*memberships),
-            **optional_terms,  # The paper's setting has none.
         }
+        if self.uniform_prior_weight:
+            view = self.head.view(torch.cat([now.trunk, later.trunk]))
+            mmd = uniform_prior_mmd(self, view.membership, view.charts)
+            terms["uniform_prior"] = self.uniform_prior_weight * mmd
+        if self.specialise:
+            terms["pieces"] = pieces_term(self.head, now.trunk, later.trunk)
+        return terms
 
     def summarise(self, trunk: Tensor) -> Tensor:
         """What the global-local term scores. In the paper it is the mean of the charts."""

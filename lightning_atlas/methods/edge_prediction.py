@@ -12,9 +12,9 @@ from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.limits import require_room_for_layer
 from lightning_atlas.losses.presence import presence_loss
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
-from lightning_atlas.methods.base.shapes import feature_width
-from lightning_atlas.methods.base.training_inputs import training_anchors
+from lightning_atlas.methods.base.peeking import training_anchors
 from lightning_atlas.networks.edge_counts import EdgeCounts, as_bytes
+from lightning_atlas.networks.encoders import feature_width
 from lightning_atlas.networks.running_whitening import RunningWhitening, moment_sums
 
 _BACKGROUND_FRAMES = 1024

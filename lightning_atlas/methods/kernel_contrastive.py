@@ -11,7 +11,7 @@ from lightning_atlas import distributed
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 from lightning_atlas.losses.kernel import nt_logistic_loss, nt_xent_loss, spectral_loss
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
-from lightning_atlas.methods.base.shapes import feature_width
+from lightning_atlas.networks.encoders import feature_width
 from lightning_atlas.networks.kernel_heads import (
     GaussianHead,
     HypersphereHead,

@@ -11,9 +11,9 @@ from lightning_atlas.limits import require_room_for_atlas
 from lightning_atlas.losses.atlas import membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
 from lightning_atlas.methods.base.atlas_options import uniform_prior_mmd
-from lightning_atlas.methods.base.shapes import feature_width
 from lightning_atlas.methods.base.view_contrast import ViewContrast
 from lightning_atlas.networks.atlas import AtlasHead
+from lightning_atlas.networks.encoders import feature_width
 from lightning_atlas.networks.projection import Projection
 
 LOGIT_LIMIT = 10
@@ -45,6 +45,7 @@ class MSimCLR(ViewContrast):
     """
 
     needs_probe_per_chart = True
+    head: AtlasHead
 
     def __init__(
         self,
@@ -85,8 +86,7 @@ class MSimCLR(ViewContrast):
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        trunk = self.encode(inputs)
-        return self.head(trunk).clamp(-LOGIT_LIMIT, LOGIT_LIMIT).sigmoid()
+        return super().forward(inputs).clamp(-LOGIT_LIMIT, LOGIT_LIMIT).sigmoid()
 
     def project(self, trunk: Tensor) -> Tensor:
         return self._mix_projections(*self._membership_and_logits(trunk))

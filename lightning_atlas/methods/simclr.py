@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
-from lightning_atlas.methods.base.shapes import feature_width
 from lightning_atlas.methods.base.view_contrast import ViewContrast
+from lightning_atlas.networks.encoders import feature_width
 from lightning_atlas.networks.projection import Projection
 
 
@@ -60,10 +60,6 @@ class SimCLR(ViewContrast):
         width = feature_width(encoded)
         self.head = nn.Linear(width, self.feature_dim) if self.feature_dim else nn.Identity()
         self.projection = Projection(self.feature_dim or width, self.projection_dim)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        trunk = self.encode(inputs)
-        return self.head(trunk)
 
     def project(self, trunk: Tensor) -> Tensor:
         return self.projection(self.head(trunk))

@@ -9,9 +9,10 @@ from lightning_atlas.errors import require_at_least
 from lightning_atlas.limits import require_room_for_atlas
 from lightning_atlas.losses.atlas import membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
-from lightning_atlas.methods.base.atlas_options import atlas_kind, chart_summary, pieces_term
-from lightning_atlas.methods.base.shapes import feature_width
+from lightning_atlas.methods.base.atlas_options import chart_summary, pieces_term
 from lightning_atlas.methods.base.view_contrast import ViewContrast
+from lightning_atlas.networks.atlas import AtlasHead, SpecialisedAtlasHead
+from lightning_atlas.networks.encoders import feature_width
 from lightning_atlas.networks.projection import Projection
 
 
@@ -41,6 +42,8 @@ class SimCLRUA(ViewContrast):
         backbone_image_size: The side of the square that a pretrained backbone gets. None is the
             model's own.
     """
+
+    head: AtlasHead
 
     def __init__(
         self,
@@ -75,13 +78,9 @@ class SimCLRUA(ViewContrast):
     def build_heads(self, encoded: Any) -> None:
         width = feature_width(encoded)
         require_room_for_atlas(width, self.num_charts, self.chart_dim)
-        kind = atlas_kind(self.specialise)
+        kind = SpecialisedAtlasHead if self.specialise else AtlasHead
         self.head = kind(width, self.num_charts, self.chart_dim, initialise=None)
         self.projection = Projection(self.chart_dim, self.projection_dim)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        trunk = self.encode(inputs)
-        return self.head(trunk)
 
     def project(self, trunk: Tensor) -> Tensor:
         return self.projection(chart_summary(self, trunk))

@@ -6,8 +6,9 @@ from torch import Tensor, nn
 
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.limits import require_room_for_layer
+from lightning_atlas.losses.infonce import global_local_infonce, local_local_infonce
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
-from lightning_atlas.methods.base.patch_contrast import PatchContrast
+from lightning_atlas.methods.base.patch_contrast import PatchContrast, global_targets
 from lightning_atlas.networks.initialisation import orthogonal
 
 
@@ -46,5 +47,9 @@ class STDIM(PatchContrast):
         self.head = orthogonal(nn.Linear(trunk_dim, self.feature_dim))
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
-        patches, (trunk, _) = self.encode_pair(anchor, positive)
-        return self.patch_terms(self.head(trunk), *patches)
+        now, later = self.encode_pair(anchor, positive)
+        summary, targets = self.head(now.trunk), global_targets(later.patches)
+        return {
+            "global_local": global_local_infonce(self.global_score(summary), *targets),
+            "local_local": local_local_infonce(self.local_score(now.patches), *targets),
+        }

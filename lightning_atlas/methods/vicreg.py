@@ -10,8 +10,7 @@ from lightning_atlas import distributed
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.losses.vicreg import vicreg_terms
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
-from lightning_atlas.methods.base.shapes import feature_width
-from lightning_atlas.networks.encoders import MLP
+from lightning_atlas.networks.encoders import MLP, feature_width
 
 
 class VICReg(PairMethod):

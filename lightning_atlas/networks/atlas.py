@@ -74,7 +74,8 @@ class AtlasHead(nn.Module):
 
     def weighted_chart(self, features: Tensor) -> Tensor:
         """Σ_k q_k chart_k, `[batch, chart_dim]`."""
-        return weighted_sum(self.view(features))
+        membership, charts = self.membership(features), self.charts(features)
+        return (membership[:, :, None] * charts).sum(dim=1).to(charts.dtype)
 
     def view(self, features: Tensor) -> AtlasView:
         return AtlasView(features, self.membership(features), self.charts(features))
@@ -148,10 +149,6 @@ class SpecialisedAtlasHead(AtlasHead):
 
     def choose(self, features: Tensor) -> Tensor:
         return self.gate(features).abs().argmax(dim=1)
-
-
-def weighted_sum(view: AtlasView) -> Tensor:
-    return (view.membership[:, :, None] * view.charts).sum(dim=1).to(view.charts.dtype)
 
 
 def _scale_gradient(tensor: Tensor, factor: float) -> Tensor:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from lightning_atlas.errors import InputError
 
@@ -43,3 +44,14 @@ def encoder_for(input_shape: Sequence[int]) -> nn.Module:
     raise InputError(
         f"There is no default encoder for inputs of shape {list(input_shape)}. Pass `encoder`."
     )
+
+
+def feature_width(encoded: Any) -> int:
+    """The width of an encoder's `[batch, features]` output."""
+    if not isinstance(encoded, Tensor) or encoded.ndim != 2:
+        found = list(encoded.shape) if isinstance(encoded, Tensor) else type(encoded).__name__
+        raise InputError(
+            f"The encoder must return [batch, features], but it returned {found}. "
+            "End it with nn.Flatten() or a pooling layer."
+        )
+    return encoded.shape[1]

@@ -38,11 +38,13 @@ def parts(rehearse, folder):
         tests += ["-m", "gpu", f"--numprocesses={min(os.cpu_count(), 8)}", *_files_with_gpu_tests()]
         benchmark = ["--device=cuda"]
         game += ["--data.game=Pong", "--trainer.accelerator=cuda"]
+    # On a GPU the tests compile the real kernels.
+    kernels = {"kernels": ([sys.executable, "-m", "tests.gpu.triton_kernels"], TIME_LIMIT)}
     return {
         "tests": (tests, 150),
         "benchmark": ([*_PROGRAM, "benchmark", *benchmark], 150),
         "game": (game, TIME_LIMIT),
-    }
+    } | (kernels if rehearse else {})
 
 
 def _files_with_gpu_tests():
@@ -78,6 +80,8 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     if not (options.rehearse or torch.cuda.is_available()):
         parser.error("torch finds no GPU. Check the driver, or try the parts with --rehearse.")
+    if not options.rehearse and "kernels" in (options.only or ()):
+        parser.error("The part `kernels` needs --rehearse. On a GPU, `tests` compiles them.")
     if find_spec("lightning_atlas.configs") is None:
         parser.error("Install the project first: scripts/install dev, or pip install -e '.[dev]'.")
     results = {

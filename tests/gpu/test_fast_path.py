@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 from lightning import Callback
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from lightning.pytorch.loggers import CSVLogger
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 from torch.optim.lr_scheduler import StepLR
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -111,6 +113,60 @@ def test_the_compiled_graph_is_what_trains(fit):
 
     fit(CASES["STDIM"](), traced(counting), max_steps=5)
     assert len(calls) == 5 + 3  # Three belong to the check.
+
+
+class AsOnAGPU(FastPath):
+    """Chooses its parts as for an H100, and then runs them on the CPU."""
+
+    backend = "eager"
+
+    def convert_module(self, module):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(module.trainer.strategy, "_root_device", torch.device("cuda", 0))
+            patch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+            return super().convert_module(module)
+
+
+class KeepsGradients(KernelContrastive):
+    def optimizer_zero_grad(self, epoch, batch_idx, optimizer):
+        optimizer.zero_grad(set_to_none=False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "replayed_batches"),
+    [
+        (KernelContrastive, {}, 8),
+        (KernelContrastive, {"accumulate_grad_batches": 2}, 0),
+        (KernelContrastive, {"callbacks": [GradientAccumulationScheduler({0: 2})]}, 0),
+        (KernelContrastive, {"callbacks": [GradientAccumulationScheduler({1: 2})]}, 4),
+        (KeepsGradients, {}, 0),
+    ],
+)
+def test_no_graph_is_replayed_over_kept_gradients(
+    kind, options, replayed_batches, fit, monkeypatch
+):
+    replays, model = [], kind(MLP(400, [8]), embedding_dim=4)
+    monkeypatch.setattr(torch.compiler, "cudagraph_mark_step_begin", lambda: replays.append(1))
+    options = options | {"max_steps": -1, "max_epochs": 2}
+    plugin = AsOnAGPU(bf16=False, tf32=False, memory_share=0)
+    fast, said = fit(model, plugin, **options)
+    assert len(replays) == replayed_batches + (3 if replayed_batches else 0)  # The check's three.
+    assert ["leaves off CUDA graphs" in each for each in said] == [True] * (replayed_batches < 8)
+    assert COMPILED in plugin.in_use
+    assert_same_weights(fast, fit(model, **options)[0])
+
+
+def test_static_inputs_keep_their_address(fit):
+    """At a new address, torch would record the CUDA graphs again."""
+    seen = []
+
+    def forward(graph, _):
+        static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        return lambda *inputs: seen.append([inputs[index] for index in static]) or graph(*inputs)
+
+    fit(CASES["MSimCLR"](), traced(aot_autograd(fw_compiler=forward, bw_compiler=lambda g, _: g)))
+    assert torch.int64 in {tensor.dtype for tensor in seen[0]}  # The key of the noise.
+    assert len({tuple(tensor.data_ptr() for tensor in step) for step in seen}) == 1
 
 
 def off_by(factor):
@@ -239,6 +295,29 @@ def test_only_training_steps_lose_precision(accelerator, fit):
     in_training = "high" if accelerator == "cuda" else "highest"
     assert seen == {True: (True, in_training), False: (False, "highest")}
     assert torch.get_float32_matmul_precision() == "highest"
+
+
+@pytest.mark.parametrize("tf32", [True, False, None])
+def test_only_training_may_use_tf32(tf32, make_trainer):
+    seen = {}
+
+    def note(*_):
+        backends = torch.backends
+        seen[trainer.state.stage.value] = {
+            backends.cudnn.allow_tf32,
+            backends.cuda.matmul.allow_tf32,
+        }
+
+    plugin = None if tf32 is None else AsOnAGPU(False, tf32, memory_share=0, compile=False)
+    model, trainer = CASES["VICReg"](), make_trainer(plugins=plugin, max_epochs=1)
+    model.encoder.register_forward_hook(note)
+    trainer.fit(model, pairs(8), pairs(8))
+    trainer.test(model, pairs(8), verbose=False)
+    trainer.predict(model, pairs(8))
+    # Without the plugin, training has torch's defaults: TF32 in convolutions alone.
+    assert seen.pop("train") == ({True, False} if tf32 is None else {tf32})
+    assert seen == {"validate": {False}, "test": {False}, "predict": {False}}
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_a_share_must_be_a_share():

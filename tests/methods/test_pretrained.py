@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -14,8 +15,17 @@ from lightning_atlas.data import ImageFolderDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.methods import MSimCLR, Pretrained, SimCLR, SimCLRUA
 from lightning_atlas.networks.pretrained.encoder import PretrainedEncoder
+from lightning_atlas.networks.pretrained.files import ModelFiles
 from tests import tiny
-from tests.pretrained_models import IN_TIMM, IN_TRANSFORMERS, TEXT, save, transformers
+from tests.pretrained_models import (
+    IN_TIMM,
+    IN_TRANSFORMERS,
+    TEXT,
+    disturbed,
+    save,
+    timm,
+    transformers,
+)
 
 KINDS = [*IN_TRANSFORMERS, *IN_TIMM]
 
@@ -177,13 +187,45 @@ def test_names_on_the_hub(saved, monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     for name in ("timm/resnet18.a1_in1k", "hf-hub:timm/resnet18.a1_in1k", "resnet18"):
-        assert "timm/resnet18.a1_in1k on the Hugging Face Hub" in Pretrained(name).findings.notes[0]
+        assert "timm/resnet18.a1_in1k on the Hugging Face Hub" in Pretrained(name).notes[0]
     assert set(asked) == {"timm/resnet18.a1_in1k"}
     for name in ("timm/resnet18.a1_in1", "resnet18.a1_in1"):
         with pytest.raises(InputError, match=r"Did you mean 'timm/resnet18\.a1_in1k'"):
             Pretrained(name)
     with pytest.raises(InputError, match=r"No connection.*the network"):
         Pretrained("far/away")
+
+
+def test_a_bare_name_is_what_timm_takes_it_for(own_copy, monkeypatch):
+    folder, asked = own_copy("timm_resnet"), []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or folder
+    )
+    for name in timm.list_pretrained():
+        if (defaults := timm.get_pretrained_cfg(name)).hf_hub_id is None:
+            with pytest.raises(InputError, match="only as a pickle"):
+                ModelFiles(name)
+        elif defaults.hf_hub_id != f"timm/{name}":
+            config = ModelFiles(name).config()
+            assert asked.pop() == defaults.hf_hub_id
+            assert config["architecture"] == name.partition(".")[0]
+            assert config["pretrained_cfg"]["mean"] == defaults.mean
+
+
+def test_a_borrowed_repository_gives_weights_and_not_its_architecture(own_copy, monkeypatch):
+    """As for timm's QuickGELU models, whose weights lie in the repositories of those with GELU."""
+    from safetensors.torch import save_file
+
+    folder, network = own_copy("timm_resnet"), disturbed(timm.create_model("test_resnet"))
+    save_file(network.state_dict(), folder / "model.safetensors")
+    defaults = replace(timm.get_pretrained_cfg("test_resnet"), hf_hub_id="someone/else")
+    monkeypatch.setattr(timm, "get_pretrained_cfg", lambda _: defaults)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: folder)
+    pixels = noise(1, 3, 200, 200)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    network.reset_classifier(0)
+    expected = network(transform(Image.fromarray(pixels[0].movedim(0, -1).numpy()))[None])
+    torch.testing.assert_close(Pretrained("test_resnet")(pixels), expected, atol=2e-3, rtol=2e-3)
 
 
 @pytest.mark.parametrize(("kind", "module"), [("vit", "transformers"), ("timm_resnet", "timm")])

@@ -2,19 +2,14 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lightning_atlas import distributed
-from lightning_atlas.contracts import AtlasView
 from lightning_atlas.losses.atlas import atlas_mmd
 from lightning_atlas.losses.kernel import spectral_loss
-from lightning_atlas.networks.atlas import AtlasHead, SpecialisedAtlasHead, weighted_sum
+from lightning_atlas.methods.base.pair_method import PairMethod
+from lightning_atlas.networks.atlas import AtlasHead
 from lightning_atlas.networks.kernel_heads import precise_product
-
-
-def atlas_kind(specialise: bool) -> type[AtlasHead]:
-    return SpecialisedAtlasHead if specialise else AtlasHead
 
 
 def chart_summary(method: Any, trunk: Tensor) -> Tensor:
@@ -24,29 +19,7 @@ def chart_summary(method: Any, trunk: Tensor) -> Tensor:
     return (method.head.mean_chart if method.dilated_targets else method.head.weighted_chart)(trunk)
 
 
-def summary_and_optional_terms(
-    method: Any, stock: Any, now: Tensor, later: Tensor
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """`method.summarise(now)`, and the terms that DIM-UA's options add to the loss.
-
-    Each pass through all charts makes a gradient as large as they are. So the uniform prior makes
-    one pass for both frames, and the weighted sum reuses it, unless a subclass of `stock` has its
-    own `summarise`.
-    """
-    summary, terms = None, {}
-    if method.uniform_prior_weight:
-        view = method.head.view(torch.cat([now, later]))
-        mmd = uniform_prior_mmd(method, view.membership, view.charts)
-        terms["uniform_prior"] = method.uniform_prior_weight * mmd
-        is_weighted_sum = not (method.dilated_targets or method.specialise)
-        if is_weighted_sum and type(method).summarise is stock.summarise:
-            summary = weighted_sum(AtlasView(*(part[: len(now)] for part in view)))
-    if method.specialise:
-        terms["pieces"] = pieces_term(method.head, now, later)
-    return method.summarise(now) if summary is None else summary, terms
-
-
-def uniform_prior_mmd(method: Any, membership: Tensor, charts: Tensor) -> Tensor:
+def uniform_prior_mmd(method: PairMethod, membership: Tensor, charts: Tensor) -> Tensor:
     """The mean of the two views' MMDs over the global batch. The anchors' rows come first."""
     values = []
     for stream, view in enumerate(zip(membership.chunk(2), charts.chunk(2), strict=True)):

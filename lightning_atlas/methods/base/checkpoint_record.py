@@ -1,16 +1,16 @@
 """What a method adds to Lightning's checkpoint, and the checkpoints that it refuses."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from torch import nn
 
+from lightning_atlas.compat import trainer_of
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY, require_same_global_batch
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import InputError, warn
 from lightning_atlas.storage import check_format
 
 
@@ -60,12 +60,13 @@ def require_same_sizes(checkpoint: Mapping[str, Any], model: nn.Module, input_sh
         )
 
 
-def warn_of_other_jobs_weights(record: Mapping[str, Any], trainer: Trainer | None) -> None:
+def warn_of_other_jobs_weights(record: Mapping[str, Any], module: LightningModule) -> None:
     """Under SLURM, Lightning loads the newest hpc_ckpt file of `default_root_dir` unasked."""
+    trainer = trainer_of(module)
     path, job = Path(trainer.ckpt_path or "" if trainer else ""), os.environ.get("SLURM_JOB_ID")
     if job and path.name.startswith("hpc_ckpt_") and record.get("slurm_job") != job:
-        message = (
+        warn(
+            module,
             f"Lightning is loading {path}, which this SLURM job may not have written. If you did "
-            "not ask for it, give each job its own default_root_dir."
+            "not ask for it, give each job its own default_root_dir.",
         )
-        warnings.warn(message, AtlasWarning, stacklevel=2)

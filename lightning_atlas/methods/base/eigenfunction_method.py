@@ -10,7 +10,7 @@ from lightning_atlas import distributed
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.losses.eigenfunctions import batch_moments
 from lightning_atlas.methods.base.pair_method import PairMethod
-from lightning_atlas.methods.base.shapes import feature_width
+from lightning_atlas.networks.encoders import feature_width
 from lightning_atlas.networks.kernel_heads import EigenfunctionHead
 
 

@@ -3,7 +3,6 @@
 import inspect
 import os
 import sys
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
@@ -25,9 +24,10 @@ from lightning_atlas.contracts import (
     inputs_of,
 )
 from lightning_atlas.copies import copy_of, forget_training
-from lightning_atlas.errors import AtlasWarning, InputError, require_positive
+from lightning_atlas.errors import InputError, require_positive, warn
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
+from lightning_atlas.gpu.sync_batchnorm import keep_activations
 from lightning_atlas.methods.base.checkpoint_record import (
     batch_record,
     read_record,
@@ -37,10 +37,10 @@ from lightning_atlas.methods.base.checkpoint_record import (
 )
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
-from lightning_atlas.methods.base.plain_defaults import plain_defaults
+from lightning_atlas.methods.base.peeking import peek_input_shape, plain_defaults
 from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, scale_rates
-from lightning_atlas.methods.base.shapes import peek_input_shape
 from lightning_atlas.networks.encoders import encoder_for
+from lightning_atlas.precision import without_tf32
 from lightning_atlas.randomness import (
     branch_torch_streams,
     hashed_uniform,
@@ -94,9 +94,8 @@ class PairMethod(LightningModule, ABC):
         self.init_seed = int(torch.randint(2**31, (), device="cpu"))
         self.data_history: list[dict[str, Any]] | None = []
         """What the weights were trained on. Our DataModules never hold that data out."""
-        self._noise_key = torch.tensor(0)
+        self._noise_key = torch.tensor([0])
         self._loss_watch = LossWatch()
-        self._has_skipped_a_pair = False
         self._resumed: tuple[int, list[dict[str, Tensor]]] = 0, []
 
         self._optimizer_factory = _from_checkpoint(optimizer)
@@ -154,6 +153,7 @@ class PairMethod(LightningModule, ABC):
         """Lightning calls this before DDP wraps the model, and before it loads a checkpoint."""
         if trainer_of(self) is None:
             return
+        keep_activations(self.trainer)
         self._rate_search = RateSearch(self.trainer)
         # DDP sends the first process's weights to the others, so they need its seed too.
         self.init_seed = distributed.first_value(self.init_seed)
@@ -237,19 +237,28 @@ class PairMethod(LightningModule, ABC):
         return self._step(batch, "train")
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
-        return self._step(batch, "val")
+        with without_tf32():
+            return self._step(batch, "val")
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
-        return self._step(batch, "test")
+        with without_tf32():
+            return self._step(batch, "test")
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """The representation of a batch of inputs, or of the first item of a tuple."""
-        return self(inputs_of(batch))
+        with without_tf32():
+            return self(inputs_of(batch))
 
     def uniform_noise(self, rows: int, columns: int, stream: int = 0) -> Tensor:
         """Draws from (0, 1) that depend on the seed, the step and `stream`, not on the process."""
         key = self._noise_key.to(self.device) + (self.init_seed << 31) + (stream << 28)
         return hashed_uniform(key, rows * columns).view(rows, columns)
+
+    def _set_noise_step(self, step: int) -> None:
+        """In place, since a CUDA graph is recorded again whenever this tensor's address changes."""
+        with torch.inference_mode(False):
+            self._noise_key = self._noise_key.to(self.device)
+        self._noise_key.fill_(step)
 
     def _step(self, batch: Any, stage: str) -> Tensor | None:
         anchor, positive = as_pair(batch)
@@ -257,7 +266,7 @@ class PairMethod(LightningModule, ABC):
             self._skip_single_pair(stage)
             return None
         step = self.global_step
-        self._noise_key = torch.full((), step, device=anchor.device)
+        self._set_noise_step(step)
         fast_path = fast_path_of(trainer_of(self)) if stage == "train" else None
         if fast_path:
             terms = fast_path.loss_terms(self, anchor, positive)
@@ -281,10 +290,7 @@ class PairMethod(LightningModule, ABC):
         problem = f"{type(self).__name__} compares the pairs in a batch, and a {stage} batch of one"
         if stage == "train" and getattr(self.trainer.train_dataloader, "batch_size", None) == 1:
             raise InputError(f"{problem} has no others. Set batch_size to 2 or more.")
-        if not self._has_skipped_a_pair:
-            self._has_skipped_a_pair = True
-            message = f"{problem} is skipped. If it is the last, give the loader drop_last=True."
-            warnings.warn(message, AtlasWarning, stacklevel=2)
+        warn(self, f"{problem} is skipped. If it is the last, give the loader drop_last=True.")
 
     def on_fit_start(self) -> None:
         """Dropout draws other masks in each process, and goes on where a checkpoint left off."""
@@ -343,7 +349,7 @@ class PairMethod(LightningModule, ABC):
 
     def loss_at(self, step: int, anchor: Tensor, positive: Tensor) -> Tensor:
         """The loss of a training step, with no logging."""
-        self._noise_key = torch.full((), step, device=anchor.device)
+        self._set_noise_step(step)
         return torch.stack(list(self.loss_terms(anchor, positive).values())).sum()
 
     # Optimising
@@ -438,13 +444,13 @@ class PairMethod(LightningModule, ABC):
             require_same_batch(record, self.trainer, getattr(self.trainer, "datamodule", None))
             self._resumed = checkpoint["global_step"], record.get("random_streams", [])
         self.init_seed, self.data_history = record["init_seed"], record.get("data_history")
-        warn_of_other_jobs_weights(record, trainer_of(self))
+        warn_of_other_jobs_weights(record, self)
         for argument in record["not_stored"]:
             if not self._given()[argument]:
                 message = f"The checkpoint cannot rebuild your own {argument}. Pass `{argument}=`"
                 if argument == "encoder":
                     raise InputError(f"{message} again.")
-                warnings.warn(f"{message} again to train on.", AtlasWarning, stacklevel=2)
+                warn(self, f"{message} again to train on.")
         if self.input_shape is None:
             self.build(checkpoint["hyper_parameters"].get("input_shape"))
         if trainer_of(self) is not None and self.trainer.precision == "64-true":

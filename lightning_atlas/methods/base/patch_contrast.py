@@ -1,15 +1,31 @@
-"""What ST-DIM and DIM-UA share: an encoder with patches, and the two terms that predict them."""
+"""What ST-DIM and DIM-UA share: an encoder with patches, and the maps that predict them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
 from lightning_atlas.errors import InputError
-from lightning_atlas.losses.infonce import global_local_infonce, local_local_infonce
 from lightning_atlas.methods.base.pair_method import PairMethod
 from lightning_atlas.networks.patch_encoder import PatchEncoder, patch_encoder_for
+
+
+class Frames(NamedTuple):
+    patches: Tensor
+    trunk: Tensor
+
+
+class PatchLinear(nn.Linear):
+    """One linear map of the channels, for every position of `[batch, channels, height, width]`."""
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return super().forward(patches.movedim(1, -1)).movedim(-1, 1)
+
+
+def global_targets(patches: Tensor) -> tuple[Tensor, int]:
+    """The patches of every process, and the row at which this one's start."""
+    return distributed.gather(patches), distributed.first_row(len(patches))
 
 
 class PatchContrast(PairMethod):
@@ -43,19 +59,10 @@ class PatchContrast(PairMethod):
 
     def build_scores(self, channels: int, summary_dim: int) -> None:
         self.global_score = nn.Linear(summary_dim, channels)
-        self.local_score = nn.Linear(channels, channels)
+        self.local_score = PatchLinear(channels, channels)
 
-    def encode_pair(self, anchor: Tensor, positive: Tensor) -> tuple[Any, Any]:
-        """`(anchor's patches, positive's patches), (anchor's trunk, positive's trunk)`."""
+    def encode_pair(self, anchor: Tensor, positive: Tensor) -> tuple[Frames, Frames]:
+        """The earlier and the later frames, from one pass through the encoder."""
         patches, trunk = self.encode(torch.cat([anchor, positive]))
-        return patches.chunk(2), trunk.chunk(2)
-
-    def patch_terms(self, summary: Tensor, now: Tensor, later: Tensor) -> dict[str, Tensor]:
-        """Both InfoNCE terms, with the patches of every process as negatives."""
-        first_row = distributed.first_row(len(now))
-        later = distributed.gather(later)
-        prediction = self.local_score(now.movedim(1, -1)).movedim(-1, 1)
-        return {
-            "global_local": global_local_infonce(self.global_score(summary), later, first_row),
-            "local_local": local_local_infonce(prediction, later, first_row),
-        }
+        now, later = map(Frames, patches.chunk(2), trunk.chunk(2))
+        return now, later

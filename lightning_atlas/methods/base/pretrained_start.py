@@ -7,7 +7,6 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.methods.base.pair_method import PairMethod
 from lightning_atlas.networks.pretrained.encoder import Blueprint, PretrainedEncoder
 from lightning_atlas.randomness import seeded
-from lightning_atlas.reporting.findings import Findings
 from lightning_atlas.storage import check_format
 
 SAVED_START = "_saved_start"
@@ -35,10 +34,10 @@ class PretrainedStart(PairMethod):
         return encoder
 
     @property
-    def findings(self) -> Findings:
+    def notes(self) -> list[str]:
         """For the report: where the weights came from, and what the control is."""
         if self._start is None:
-            return Findings()
+            return []
         blueprint = self._start.blueprint
         shapes = self.input_shape or (), blueprint.preprocessing.crop
         given, resized = ("×".join(map(str, shape[-2:])) for shape in shapes)
@@ -47,7 +46,7 @@ class PretrainedStart(PairMethod):
             f"{blueprint.sha256[:12]}). We cannot know what they were trained on, so they may "
             f"have seen the held-out images. Images of {given} reach the network at {resized}."
         )
-        return Findings(notes=[source, f"The `untrained` control is {self._control_in_words}."])
+        return [source, f"The `untrained` control is {self._control_in_words}."]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -31,6 +31,7 @@ class ViewContrast(PretrainedStart):
     compares_pairs = True
     kernel_has_scale = False
     _control_in_words = "the pretrained backbone before fine-tuning, with the heads' first weights"
+    head: nn.Module
 
     def set_contrast(
         self,
@@ -70,6 +71,10 @@ class ViewContrast(PretrainedStart):
         if self.backbone == "small":
             return SmallConvNet(channels)
         return ResNet(self.backbone, channels, max(sides) <= LARGEST_SIDE_FOR_CIFAR_STEM)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        trunk = self.encode(inputs)
+        return self.head(trunk)
 
     def encode_pair(self, anchor: Tensor, positive: Tensor) -> Tensor:
         """`[2 * batch, features]`, anchors first. One pass gives both the same batch statistics."""

@@ -37,8 +37,10 @@ class ModelFiles:
 
     def __init__(self, name: str) -> None:
         self.name, self.folder = name, Path(name).expanduser()
-        self.repository = None if name and self.folder.is_dir() else _repository(name)
-        if self.repository:
+        self.repository: str | None = None
+        self._config_from_timm: dict[str, Any] | None = None
+        if not (name and self.folder.is_dir()):
+            self.repository, self._config_from_timm = _repository(name)
             self.folder = self._download(_SETTINGS)
 
     @property
@@ -49,7 +51,8 @@ class ModelFiles:
 
     def config(self) -> dict[str, Any]:
         try:
-            return dict(json.loads((self.folder / "config.json").read_bytes()))
+            path = self.folder / "config.json"
+            return self._config_from_timm or dict(json.loads(path.read_bytes()))
         except (OSError, ValueError, TypeError) as error:
             raise InputError(
                 f"{self.name} has no readable config.json. Name a model that transformers' "
@@ -99,25 +102,36 @@ class ModelFiles:
             ) from error
 
 
-def _repository(name: str) -> str:
+def _repository(name: str) -> tuple[str, dict[str, Any] | None]:
+    """Where the weights are, and timm's config for them if the one there may be another's."""
     if Path(name).is_file():
         raise InputError(f"{name} is a file. Name the folder that holds it and its config.json.")
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if not name or name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"There is no folder {name!r}. Name a model's folder, or `owner/model`.")
     if "/" in repository:
-        return repository
+        return repository, None
     timm = library("timm")
     if not timm.is_model_pretrained(repository):
         raise _no_such_model(name)
-    defaults = timm.get_pretrained_cfg(repository)
-    return f"timm/{repository.partition('.')[0]}.{defaults.tag}"
+    architecture, defaults = repository.partition(".")[0], timm.get_pretrained_cfg(repository)
+    if not defaults.hf_hub_id:
+        raise InputError(
+            f"timm has the weights of {name} only as a pickle, which is not loaded. Load it with "
+            "timm yourself, save it with timm's save_for_hf, and name that folder."
+        )
+    # A QuickGELU model, for one, borrows the repository of an architecture with GELU.
+    is_borrowed = defaults.hf_hub_id != f"timm/{architecture}.{defaults.tag}"
+    config = {"architecture": architecture, "pretrained_cfg": defaults.to_dict()}
+    return defaults.hf_hub_id, config if is_borrowed else None
 
 
 def _nearest_in_timm(name: str) -> str | None:
-    known = {tagged: f"timm/{tagged}" for tagged in library("timm").list_pretrained()}
-    name = name.removeprefix("timm/")
-    return None if name in known else nearest(name, known, cutoff=0.8)
+    timm = library("timm")
+    places = {each: timm.get_pretrained_cfg(each).hf_hub_id for each in timm.list_pretrained()}
+    offers = {each: place if place == f"timm/{each}" else each for each, place in places.items()}
+    is_known = name in offers or name in offers.values()
+    return None if is_known else nearest(name.removeprefix("timm/"), offers, cutoff=0.8)
 
 
 def _no_such_model(name: str) -> InputError:

@@ -1,0 +1,118 @@
+"""Looking at the inputs that a Trainer is about to load, without disturbing its loaders."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.utilities import CombinedLoader
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor
+
+from lightning_atlas import distributed
+from lightning_atlas.compat import upcoming_loader
+from lightning_atlas.contracts import PairData, as_pair, inputs_of
+from lightning_atlas.errors import InputError, warn
+from lightning_atlas.randomness import seeded
+
+
+def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
+    """The shape of one input of the loader that is about to run."""
+    loader, module = upcoming_loader(trainer), trainer.lightning_module
+    if loader is None:
+        return None
+    combined = loader if isinstance(loader, CombinedLoader) else CombinedLoader(loader)
+    # Reading a batch from an iterator would take it from training.
+    if any(isinstance(each, Iterator) for each in combined.flattened):
+        if module.input_shape is None:
+            raise InputError(
+                "The loader can be read only once, so pass `input_shape`, or a DataLoader."
+            )
+        return None
+    batches = [_first_batch(each) for each in combined.flattened]
+    batch, nested = next(iter(batches), None), combined.iterables
+    if trains_on_several := trainer.state.fn == "fit" and len(batches) > 1:
+        batch = dict(zip(nested, batches, strict=False)) if isinstance(nested, dict) else batches
+    # A hook may need what is not built yet. The shape is then that of the loader's own batch.
+    with suppress(Exception), seeded(0):
+        batch = _as_steps_see(batch, trainer)
+    with suppress(InputError):
+        if trains_on_several and isinstance(batch, list) and len(list(map(as_pair, batch))) > 1:
+            warn(
+                module,
+                "There are several training loaders of pairs, and the stock training_step reads "
+                "only the first. Join their data sets with ConcatDataset.",
+            )
+    with suppress(InputError):  # A subclass may read batches of another form in its own steps.
+        return tuple(inputs_of(batch).shape[1:])
+    return None
+
+
+def training_anchors(trainer: Trainer, count: int) -> Iterator[Tensor]:
+    """Batches of this process's share of about `count` training anchors, the same at each call."""
+    data = getattr(trainer, "datamodule", None)
+    if isinstance(data, PairData):
+        for batch in distributed.share(data.pair_batches("train", count)):
+            yield as_pair(_as_steps_see(batch, trainer)).anchor
+        return
+    loader = upcoming_loader(trainer)
+    if isinstance(loader, Iterator):
+        raise InputError(
+            f"{type(trainer.lightning_module).__name__} reads its data before training, and this "
+            "loader can be read only once. Pass a DataLoader."
+        )
+    with _rewound(loader):
+        for batch in loader:
+            anchor = as_pair(_as_steps_see(batch, trainer)).anchor
+            yield anchor
+            count -= len(anchor) * distributed.world_size()
+            if count <= 0:
+                return
+
+
+@contextmanager
+def plain_defaults() -> Iterator[None]:
+    """Make new tensors on the CPU and in float32, whatever the Trainer's device and precision.
+
+    A loader that shuffles or augments fails under other defaults, and layers would start from
+    other weights than their untrained control. Lightning moves and casts the model afterwards.
+    """
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.device("cpu"):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
+def _first_batch(loader: Any) -> Any:
+    with _rewound(loader):
+        return next(iter(loader), None)
+
+
+@contextmanager
+def _rewound(loader: Any) -> Iterator[None]:
+    """Afterwards the loader and the random streams are where they were."""
+    state = loader.state_dict() if hasattr(loader, "state_dict") else None
+    try:
+        with seeded(0):
+            yield
+    finally:
+        if state is not None:
+            loader.load_state_dict(state)
+
+
+def _as_steps_see(batch: Any, trainer: Trainer) -> Any:
+    """A batch after the user's batch-transfer hooks. The DataModule's replace the module's."""
+    module, data = trainer.lightning_module, getattr(trainer, "datamodule", None)
+    hooks = {
+        "on_before_batch_transfer": (0,),
+        "transfer_batch_to_device": (module.device, 0),
+        "on_after_batch_transfer": (0,),
+    }
+    if any(is_overridden(name, owner) for name in hooks for owner in (module, data)):
+        for name, arguments in hooks.items():
+            batch = getattr(data if is_overridden(name, data) else module, name)(batch, *arguments)
+    return batch

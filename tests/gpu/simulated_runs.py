@@ -1,0 +1,160 @@
+"""Tiny recipes on the simulated device: python -m tests.gpu.simulated_runs FOLDER [RECIPE ...]
+
+It writes each run's test scores, or its error, to FOLDER/outcomes.json.
+"""
+
+import inspect
+import json
+import logging
+import sys
+import traceback
+import warnings
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+
+import torch
+import yaml
+from lightning import Trainer, seed_everything
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from matplotlib.figure import Figure
+
+from lightning_atlas.data import AtariARIDataModule
+from lightning_atlas.gpu import FastPath
+from lightning_atlas.methods import KernelContrastive, Pretrained
+from lightning_atlas.recipes.finding import is_recipe, shipped_configs
+from tests import pretrained_models, tiny
+from tests.gpu import simulated_device
+
+SMALL = {"chart_dim": 8, "feature_dim": 8, "embedding_dim": 8, "num_fitted_frames": 32}
+SMALL |= {"num_edges": 32, "num_shapes": 16, "num_cells": 16, "T_max": 2, "batch_size": 8}
+SMALL |= {"max_epochs": 1, "whitened_max_epochs": 1, "eigenfunctions": 3, "num_components": 4}
+SMALL |= {"num_pairs": 64, "num_held_out_pairs": 64, "num_landmarks": 16, "compare_top": [2]}
+ALWAYS_SMALL = {"num_pairs": 64, "num_held_out_pairs": 64, "num_samples": 64, "bank_size": 64}
+ALWAYS_SMALL |= {"num_fitted_frames": 32, "num_workers": 0, "max_probe_windows": 128}
+
+
+class SmallFrames(AtariARIDataModule):
+    def on_before_batch_transfer(self, batch, dataloader_idx):
+        if torch.is_tensor(batch):
+            return batch[..., ::8, ::8] if batch.ndim == 4 else batch
+        return [self.on_before_batch_transfer(part, dataloader_idx) for part in batch]
+
+
+class MixesDevices(KernelContrastive):
+    def kernel(self, left, right):
+        return super().kernel(left, right) * torch.ones(len(right))
+
+
+class NeedsFloat64(KernelContrastive):
+    def predict_step(self, *arguments):
+        return super().predict_step(*arguments).double()
+
+
+class MakesAnArray(KernelContrastive):
+    def test_step(self, batch, batch_idx):
+        batch[0].numpy()
+
+
+def stand_ins(folder):
+    """By class, the arguments that put small local files in the place of real ones."""
+    images = tiny.write_images(folder / "images", ["train/a", "train/b", "test/a", "test/b"], 20)
+    for subject in "abcd":
+        (folder / "recordings" / subject).mkdir(parents=True)
+        tiny.write_heartbeats(folder / "recordings" / subject / "ecg.csv", 400 + ord(subject))
+    regions = [[0, 3, 0, 3], [2, 5, 0, 3], [0, 3, 2, 5], [2, 5, 2, 5], [1, 4, 1, 4]]
+    (layout := folder / "a.json").write_text(
+        json.dumps({"grid_size": [5, 5], "rectangles": regions})
+    )
+    pretrained_models.save("timm_resnet", folder / "model")
+    recordings = {"path": folder / "recordings", "label_columns": ["beat_phase"], "window": 16}
+    return {
+        "AtariARIDataModule": {"data_dir": folder, **tiny.BOXING},
+        "CIFAR10DataModule": {"data_dir": images},
+        "ImageFolderDataModule": {"path": images},
+        "MNISTDataModule": {"data_dir": tiny.write_mnist(folder), "num_images": 64},
+        "RegionsDataModule": {"layout": layout},
+        "SequenceDataModule": recordings,
+        "TrajectoryDataModule": {"path": tiny.write_episodes(folder / "e.npz"), "image_size": 24},
+        "Pretrained": {"name": folder / "model"},
+    }
+
+
+def build(entry, files, classes):
+    """What a recipe's `{class_path, init_args}` describes, but small."""
+    if not (isinstance(entry, dict) and "class_path" in entry):
+        return entry
+    kind = resolve_name(entry["class_path"])
+    given = entry.get("init_args", {}).items()
+    arguments = {name: SMALL.get(name, build(value, files, classes)) for name, value in given}
+    accepted = inspect.signature(kind).parameters
+    arguments |= {name: value for name, value in ALWAYS_SMALL.items() if name in accepted}
+    arguments |= files.get(kind.__name__, {})
+    if issubclass(kind, torch.optim.lr_scheduler.LRScheduler):
+        return partial(kind, **arguments)
+    return classes.get(kind, kind)(**arguments)
+
+
+def run(recipe, files, folder, has_float64, method=KernelContrastive):
+    """With float64 the data is kept on the device, and without it the data is streamed."""
+    seed_everything(0, verbose=False)
+    config = yaml.safe_load(shipped_configs()[recipe].read_bytes())
+    classes = {AtariARIDataModule: SmallFrames, KernelContrastive: method}
+    entries = config["model"], config["data"], *config["trainer"]["callbacks"]
+    model, data, *callbacks = (build(entry, files, classes) for entry in entries)
+    trainer = Trainer(
+        strategy=SingleDeviceStrategy(
+            simulated_device.DEVICE, simulated_device.SimulatedAccelerator()
+        ),
+        plugins=FastPath() if has_float64 else None,
+        callbacks=callbacks,
+        max_steps=2,
+        val_check_interval=2,
+        check_val_every_n_epoch=None,
+        limit_val_batches=1,
+        limit_test_batches=1,
+        limit_predict_batches=1,
+        num_sanity_val_steps=0,
+        logger=False,
+        enable_checkpointing=False,
+        enable_model_summary=False,
+        enable_progress_bar=False,
+        default_root_dir=folder,
+    )
+    with simulated_device.float64(has_float64):
+        if not isinstance(model, Pretrained):
+            trainer.fit(model, data)
+        (scores,) = trainer.test(model, data, verbose=False)
+        (features,) = trainer.predict(model, data)
+    assert trainer.strategy.root_device == simulated_device.DEVICE
+    return scores | {"predicted": float(features.abs().mean())}
+
+
+def outcome(*arguments):
+    try:
+        return run(*arguments)
+    except Exception:
+        return traceback.format_exc()
+
+
+def main(folder, *recipes):
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    # Figures are built from the device's tensors as usual, but rendering them takes seconds.
+    Figure.savefig = lambda figure, file, **_: hasattr(file, "write") or Path(file).touch()
+    files = stand_ins(folder := Path(folder))
+    recipes = recipes or [name for name, path in shipped_configs().items() if is_recipe(path)]
+    cases = {recipe: (recipe, KernelContrastive) for recipe in recipes}
+    for fault in (MixesDevices, NeedsFloat64, MakesAnArray):
+        cases[fault.__name__] = "regions_spectral.yaml", fault
+    outcomes = {
+        name: [
+            outcome(recipe, files, folder / f"{name}-{has}", has, method) for has in (True, False)
+        ]
+        for name, (recipe, method) in cases.items()
+    }
+    (folder / "outcomes.json").write_text(json.dumps(outcomes, indent=1), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
