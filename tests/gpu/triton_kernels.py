@@ -77,7 +77,9 @@ def compile_for_h100(kernels, folder):
         imports, body = source.split("@triton_heuristics")[0], source.split("@triton.jit")[-1]
         helpers = imports.replace("triton_helpers.set_driver_to_cpu()", "")
         path = Path(folder, f"kernel_{abs(hash(source))}.py")
-        path.write_text(f"{helpers}@triton.jit{body}".replace("KERNEL_NAME", "kernel"), "utf-8")
+        path.write_text(
+            f"{helpers}@triton.jit{body}".replace("Placeholder.KERNEL_NAME", "kernel"), "utf-8"
+        )
         blocks = {name: 16 for name in types if name.endswith("BLOCK")}
         kernel = runpy.run_path(str(path))["kernel"]
         triton.compile(triton.compiler.ASTSource(kernel, types, constants | blocks), H100)
