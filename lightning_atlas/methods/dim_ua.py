@@ -14,7 +14,7 @@ from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
 from lightning_atlas.methods.base.atlas_options import chart_summary, pieces_term, uniform_prior_mmd
 from lightning_atlas.methods.base.patch_contrast import PatchContrast, global_targets
 from lightning_atlas.methods.base.shared_updates import updates_follow_gradients_alone
-from lightning_atlas.networks.atlas import AtlasHead, SpecialisedAtlasHead
+from lightning_atlas.networks.atlas import AtlasHead, SpecialisedAtlasHead, weighted_sum
 
 
 class DIMUA(PatchContrast):
@@ -72,16 +72,16 @@ class DIMUA(PatchContrast):
 
     def loss_terms(self, anchor: Tensor, positive: Tensor) -> dict[str, Tensor]:
         now, later = self.encode_pair(anchor, positive)
-        summary, targets = self.summarise(now.trunk), global_targets(later.patches)
+        atlas = self._atlas_for_prior(now.trunk, later.trunk)  # None in the paper's setting.
+        summary, targets = self._summary(now.trunk, atlas), global_targets(later.patches)
         memberships = self.head.membership(now.trunk), self.head.membership(later.trunk)
         terms = {
             "global_local": global_local_infonce(self.global_score(summary), *targets),
             "local_local": local_local_infonce(self.local_score(now.patches), *targets),
             "membership": -self.membership_weight * membership_spread(*memberships),
         }
-        if self.uniform_prior_weight:
-            view = self.head.view(torch.cat([now.trunk, later.trunk]))
-            mmd = uniform_prior_mmd(self, view.membership, view.charts)
+        if atlas:
+            mmd = uniform_prior_mmd(self, atlas.membership, atlas.charts)
             terms["uniform_prior"] = self.uniform_prior_weight * mmd
         if self.specialise:
             terms["pieces"] = pieces_term(self.head, now.trunk, later.trunk)
@@ -94,6 +94,17 @@ class DIMUA(PatchContrast):
     def atlas_view(self, inputs: Tensor) -> AtlasView:
         _, trunk = self.encode(inputs)
         return self.head.view(trunk)
+
+    # A pass through all charts makes a gradient as large as they are, so a step makes only one.
+
+    def _atlas_for_prior(self, *trunks: Tensor) -> AtlasView | None:
+        return self.head.view(torch.cat(trunks)) if self.uniform_prior_weight else None
+
+    def _summary(self, trunk: Tensor, atlas: AtlasView | None) -> Tensor:
+        is_weighted_sum = not (self.dilated_targets or self.specialise)
+        if atlas and is_weighted_sum and type(self).summarise is DIMUA.summarise:
+            return weighted_sum(atlas.membership[: len(trunk)], atlas.charts[: len(trunk)])
+        return self.summarise(trunk)
 
     # To save work, train one shared chart whenever all charts would get the same update.
 

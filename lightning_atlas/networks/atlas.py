@@ -74,8 +74,7 @@ class AtlasHead(nn.Module):
 
     def weighted_chart(self, features: Tensor) -> Tensor:
         """Σ_k q_k chart_k, `[batch, chart_dim]`."""
-        membership, charts = self.membership(features), self.charts(features)
-        return (membership[:, :, None] * charts).sum(dim=1).to(charts.dtype)
+        return weighted_sum(self.membership(features), self.charts(features))
 
     def view(self, features: Tensor) -> AtlasView:
         return AtlasView(features, self.membership(features), self.charts(features))
@@ -149,6 +148,10 @@ class SpecialisedAtlasHead(AtlasHead):
 
     def choose(self, features: Tensor) -> Tensor:
         return self.gate(features).abs().argmax(dim=1)
+
+
+def weighted_sum(membership: Tensor, charts: Tensor) -> Tensor:
+    return (membership[:, :, None] * charts).sum(dim=1).to(charts.dtype)
 
 
 def _scale_gradient(tensor: Tensor, factor: float) -> Tensor:
