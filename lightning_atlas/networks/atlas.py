@@ -74,7 +74,7 @@ class AtlasHead(nn.Module):
 
     def weighted_chart(self, features: Tensor) -> Tensor:
         """Σ_k q_k chart_k, `[batch, chart_dim]`."""
-        return weighted_sum(self.view(features))
+        return weighted_sum(self.membership(features), self.charts(features))
 
     def view(self, features: Tensor) -> AtlasView:
         return AtlasView(features, self.membership(features), self.charts(features))
@@ -150,8 +150,8 @@ class SpecialisedAtlasHead(AtlasHead):
         return self.gate(features).abs().argmax(dim=1)
 
 
-def weighted_sum(view: AtlasView) -> Tensor:
-    return (view.membership[:, :, None] * view.charts).sum(dim=1).to(view.charts.dtype)
+def weighted_sum(membership: Tensor, charts: Tensor) -> Tensor:
+    return (membership[:, :, None] * charts).sum(dim=1).to(charts.dtype)
 
 
 def _scale_gradient(tensor: Tensor, factor: float) -> Tensor:
