@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 
 import yaml
 from lightning import Trainer, seed_everything
+from lightning_atlas.reporting.summary import read_summary
 
 from lightning_atlas.callbacks import Eigenbasis, KernelPCA
 from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.contracts import HasKernel
 from lightning_atlas.evaluation.memory import memory_of
 from lightning_atlas.evaluation.subject import held_still
-from lightning_atlas.reporting.summary import read_summary
 from lightning_atlas.storage import atomic_path
 
 TABLE = Path(__file__).parent.parent / "docs" / "results" / "stability.csv"

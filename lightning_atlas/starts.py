@@ -23,6 +23,8 @@ class Start:
     """Where the fit's callbacks saved their probes and bases."""
     trainer: int | None = None
     """The `id` of the Trainer that saw these weights."""
+    is_from_seed: bool = False
+    """Whether a checkpoint can do without the weights."""
 
 
 _starts: WeakKeyDictionary[nn.Module, Start] = WeakKeyDictionary()
@@ -41,12 +43,12 @@ def remember_start(module: nn.Module, trainer: Trainer) -> None:
     state = module.state_dict()
     if not any(map(nn.parameter.is_lazy, state.values())):
         weights = {name: _copied(value) for name, value in state.items()}
-        _starts[module] = Start(weights, trainer=id(trainer))
+        _starts[module] = Start(weights, None, id(trainer), getattr(module, "is_from_seed", False))
 
 
 def save_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
     if start := _starts.get(module):
-        weights = None if getattr(module, "starts_from_seed", False) else start.weights
+        weights = None if start.is_from_seed else start.weights
         checkpoint[_KEY] = {"format": _FORMAT, "weights": weights, "folder": start.folder}
 
 

@@ -1,6 +1,7 @@
 """The atlas head: several linear charts, and a membership that says which one an input is in."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -96,6 +97,23 @@ class AtlasHead(nn.Module):
             parameters = self._with_shared(weights[chart], biases[chart])
             output[rows] = F.linear(features[rows], *parameters).to(output.dtype)
         return output
+
+    def projected(self, directions: Tensor) -> Callable[[Tensor], Tensor]:
+        """Gives `self(features) @ directions`. A chart is projected when it is first needed."""
+
+        @cache
+        def narrow(chart: int) -> tuple[Tensor, Tensor]:
+            weight, bias = self.chart_parameters(chart)
+            return directions.T @ weight, bias @ directions
+
+        def apply(features: Tensor) -> Tensor:
+            chosen = self.choose(features)
+            output = features.new_empty(len(features), directions.shape[1])
+            for chart in chosen.unique().tolist():
+                output[chosen == chart] = F.linear(features[chosen == chart], *narrow(chart))
+            return output
+
+        return apply
 
     def chart_parameters(self, chart: int) -> tuple[Tensor, Tensor]:
         """One chart's whole weight and bias, however they are stored."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, reduce
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch.nn.functional import cosine_similarity
 
 from lightning_atlas.probing.readout import Readout
 
-RIDGES = (10.0, 1.0, 0.1, 0.01, 1e-3, 1e-4)
+_RIDGE_POWERS = range(-4, 2)
 _ROWS, _COLUMNS = 2048, 512
 
 
@@ -82,10 +83,11 @@ def best_ridge(
     (features, targets), (val_features, val_targets) = train, val
     centred = (rows - whitening.mean for rows in features.split(_ROWS))
     chunks = zip(centred, torch.cat(targets, dim=1).split(_ROWS), strict=True)
-    cross = torch.stack([rows.T @ values for rows, values in chunks]).sum(0).double()
+    cross = reduce(torch.add, (rows.T @ values for rows, values in chunks)).double()
 
-    def explained(ridge: float) -> float:
-        weights = torch.cholesky_solve(cross, whitening.factor(ridge)).to(features)
+    @cache
+    def explained(power: int) -> float:
+        weights = torch.cholesky_solve(cross, whitening.factor(10.0**power)).to(features)
         predictions = ((val_features - whitening.mean) @ weights).double()
         blocks = predictions.split([values.shape[1] for values in targets], dim=1)
         cosines = (
@@ -94,4 +96,10 @@ def best_ridge(
         )
         return round(sum(float(cosine * cosine.abs()) for cosine in cosines), 6)
 
-    return max(RIDGES, key=explained)
+    best = -2
+    for step in (1, -1):  # Each trial is costly, so climb from the usual ridge.
+        while best + step in _RIDGE_POWERS and explained(best + step) > explained(best):
+            best += step
+        if best != -2:
+            break
+    return 10.0**best

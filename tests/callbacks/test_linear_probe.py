@@ -258,7 +258,7 @@ def test_ignored_rows_change_no_score(score):
     expected = score(model, LinearProbe(max_epochs=3), data=Labelled())
     assert score(model, probe, data=padded) == pytest.approx(expected, abs=1e-6)
     assert not probe.findings.warnings
-    with pytest.raises(InputError, match="-1 of class .* ignore_label=-1"):
+    with pytest.raises(InputError, match=r"-1 of class .* ignore_label=-1"):
         score(model, LinearProbe(max_epochs=1), data=padded)
 
 

@@ -5,7 +5,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from lightning_atlas.callbacks import LinearProbe, RunReport
 from lightning_atlas.data import AtariARIDataModule
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import InputError
 from lightning_atlas.probing.classifiers import Schedule, fit_classifiers
 from lightning_atlas.probing.readout import Labelled as Rows
 from tests.callbacks.strangers import Episodes, Labelled, Transparent, TwoCharts

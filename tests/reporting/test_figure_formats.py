@@ -1,9 +1,9 @@
 from xml.etree import ElementTree
 
 import pytest
-from lightning_atlas.callbacks.base import Measurement
 
 from lightning_atlas.callbacks import RunReport
+from lightning_atlas.callbacks.base import Measurement
 from lightning_atlas.cli import main
 from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.experiment_keys import is_incidental

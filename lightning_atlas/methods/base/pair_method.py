@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from lightning_atlas import distributed
+from lightning_atlas import distributed, starts
 from lightning_atlas.compat import trainer_of
 from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
@@ -89,7 +89,8 @@ class PairMethod(LightningModule, ABC):
         self._rate_before_search: float | None = None
         self._rate_search = RateSearch()
         self.input_shape: tuple[int, ...] | None = None
-        self._shape_is_fixed = False
+        self._shape_is_fixed = self.is_from_seed = False
+        self._first_sums: list[float] = []
         # One draw decides all initial weights, so the untrained control can be made again later.
         self.init_seed = int(torch.randint(2**31, (), device="cpu"))
         self.data_history: list[dict[str, Any]] | None = []
@@ -165,6 +166,8 @@ class PairMethod(LightningModule, ABC):
             self.build(shape)
         elif shape != self.input_shape:
             self.check_fits(shape)
+        # Then `untrained_copy` gives the start, and checkpoints need not hold it.
+        self.is_from_seed = self._has_default_encoder and self._first_sums == self._sums()
 
     def untrained_copy(self) -> Self:
         """This model before training. An encoder that was passed in gets new random weights."""
@@ -196,8 +199,11 @@ class PairMethod(LightningModule, ABC):
                 if layer is not self.encoder or self._has_default_encoder:
                     layer.train(self.training)
             self.to(self.device, self.dtype)
-        self.input_shape = input_shape
+        self.input_shape, self._first_sums = input_shape, self._sums()
         self.hparams["input_shape"] = list(input_shape)
+
+    def _sums(self) -> list[float]:
+        return [float(p.detach().sum()) for p in self.parameters() if not p.is_meta]
 
     def _encode_example(self, input_shape: tuple[int, ...]) -> Any:
         modes = {layer: layer.training for layer in self.encoder.modules()}
@@ -304,6 +310,9 @@ class PairMethod(LightningModule, ABC):
             restore_torch_streams(streams[distributed.rank()], self.device)
         elif streams or distributed.rank() > 0:
             branch_torch_streams(self.init_seed, distributed.rank(), step or self.global_step)
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        starts.remember_start(self, self.trainer)
 
     def on_train_batch_end(self, *_: Any) -> None:
         trainer, latest = self.trainer, self._loss_watch.latest
@@ -422,6 +431,7 @@ class PairMethod(LightningModule, ABC):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._require_finite()  # Never replace the last good checkpoint with a diverged one.
+        starts.save_start(self, checkpoint)
         record = checkpoint[CHECKPOINT_KEY] = {
             "format": CHECKPOINT_FORMAT,
             "class_path": class_path(self),
@@ -443,6 +453,7 @@ class PairMethod(LightningModule, ABC):
         if self._is_fitting() and checkpoint["global_step"]:
             require_same_batch(record, self.trainer, getattr(self.trainer, "datamodule", None))
             self._resumed = checkpoint["global_step"], record.get("random_streams", [])
+        starts.load_start(self, checkpoint)
         self.init_seed, self.data_history = record["init_seed"], record.get("data_history")
         warn_of_other_jobs_weights(record, self)
         for argument in record["not_stored"]:

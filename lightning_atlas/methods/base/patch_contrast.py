@@ -1,5 +1,6 @@
 """What ST-DIM and DIM-UA share: an encoder with patches, and the maps that predict them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +9,9 @@ from torch import Tensor, nn
 from lightning_atlas import distributed
 from lightning_atlas.errors import InputError
 from lightning_atlas.methods.base.pair_method import PairMethod
+from lightning_atlas.networks.atlas import AtlasHead
 from lightning_atlas.networks.patch_encoder import PatchEncoder, patch_encoder_for
+from lightning_atlas.precision import full_precision
 
 
 class Frames(NamedTuple):
@@ -46,6 +49,14 @@ class PatchContrast(PairMethod):
     def forward(self, inputs: Tensor) -> Tensor:
         _, trunk = self.encode(inputs)
         return self.head(trunk)
+
+    def projected(self, directions: Tensor) -> Callable[[Tensor], Tensor] | None:
+        """Gives `self(x) @ directions` with a far narrower head, unless `forward` was changed."""
+        is_plain = getattr(self.forward, "__func__", None) is PatchContrast.forward
+        if not (is_plain and self.dtype == directions.dtype and isinstance(self.head, AtlasHead)):
+            return None
+        head = full_precision(self.head.projected(directions.to(self.device)))
+        return lambda inputs: head(self.encode(inputs)[1])
 
     def encoded_widths(self, encoded: Any) -> tuple[int, int]:
         """The channels of the patches, and the width of the trunk."""
