@@ -73,7 +73,7 @@ class AtariARIDataModule(EpisodeDataModule):
     ) -> None:
         super().__init__(None, SplitRule("episode"), None, None, batch_size, seed)
         self.game, self._annotations = game_annotations(game, annotations)
-        self.annotations = annotations
+        self.annotations, self._title = annotations, self.game
         self.data_dir, self.num_workers = data_folder(data_dir), num_workers
         self.pretrain_steps, self.probe_steps = pretrain_steps, probe_steps
         self.policy, self.cache_name = checked_policy(policy), cache_name
@@ -113,8 +113,9 @@ class AtariARIDataModule(EpisodeDataModule):
             annotations: A table that gives the variables' categories. None is the benchmark's.
         """
         data = cls(batch_size=batch_size, seed=seed)
-        data.game, data._steps = plain_name(game or "unknown"), {}
-        categories = categories_by_variable(annotations, data.game)
+        del data.game, data.pretrain_steps, data.probe_steps  # A run would record them as true.
+        data._title, data._steps = plain_name(game or "unknown"), {}
+        categories = categories_by_variable(annotations, data._title)
         given = read_lists(lists, categories)
         data._sets = {"probe" if given.labels else "pretrain": given}
         if pretrain is not None:
@@ -150,7 +151,7 @@ class AtariARIDataModule(EpisodeDataModule):
             columns=["name", "purpose", "key", "split"],
         ).assign(length=frames.episode_lengths)
         hashes = None if self._steps else frames.row_hashes()  # Two plays often start alike.
-        return Source(self.game, units, frames.read, row_hashes=hashes)
+        return Source(self._title, units, frames.read, row_hashes=hashes)
 
     @property
     def lengths(self) -> Lengths:
@@ -193,7 +194,7 @@ class AtariARIDataModule(EpisodeDataModule):
             rows = rows[~np.isin(hashes[rows], np.delete(hashes, rows))]
         if not len(rows):
             cure = "Raise probe_steps." if self._steps else "Give more episodes."
-            raise InputError(f"Every {split} frame of {self.game} is in an earlier split. {cure}")
+            raise InputError(f"Every {split} frame of {self._title} is in an earlier split. {cure}")
         return rows
 
     def labels(self, split: Split) -> Tensor:
@@ -207,7 +208,7 @@ class AtariARIDataModule(EpisodeDataModule):
 
     def budget(self) -> dict[str, Any]:
         self._collect(*self._steps)
-        budget = super().budget() | {"game": self.game}
+        budget = super().budget() | {"game": self._title}
         if self._steps:  # Played frames differ between the seeds of one experiment.
             del budget["fingerprint"]
         budget |= {f"{name}_steps": self._steps.get(name) for name in ("pretrain", "probe")}
@@ -218,7 +219,7 @@ class AtariARIDataModule(EpisodeDataModule):
 
     def benchmark(self) -> Benchmark:
         """It has published scores only if the frames are played here, at random, as theirs were."""
-        return atari_benchmark(self.game, is_comparable=bool(self._steps) and self.policy is None)
+        return atari_benchmark(self._title, bool(self._steps) and self.policy is None)
 
     def _reader(self, purpose: str) -> Reader:
         """`FastPath` keeps each set apart, so that pretraining's can fit where both would not."""

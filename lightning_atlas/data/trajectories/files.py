@@ -99,13 +99,7 @@ def _minari_dataset(path: Path) -> Any:
     if not (folder or is_id):
         return None
     minari = optional_import("minari", "minari", f"Reading {path} as a Minari data set")
-    try:
-        return minari.MinariDataset(folder) if folder else minari.load_dataset(path.as_posix())
-    except FileNotFoundError:
-        raise InputError(
-            f"{path} is no file, folder or downloaded Minari data set. To download it, run: "
-            f"minari download {path.as_posix()}"
-        ) from None
+    return minari.MinariDataset(folder) if folder else minari.load_dataset(path.as_posix())
 
 
 def _read(file: Path, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

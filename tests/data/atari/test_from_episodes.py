@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from lightning_atlas import load_run
+from lightning_atlas.callbacks import RunReport
 from lightning_atlas.contracts import Variable
 from lightning_atlas.data.atari import AtariARIDataModule
 from lightning_atlas.errors import InputError
+from lightning_atlas.methods import KernelContrastive
 
 from_episodes = AtariARIDataModule.from_episodes
 
@@ -46,6 +49,17 @@ def test_raw_screens_get_the_size_of_the_given_frames_without_them():
     later.load_state_dict(from_episodes(*episodes_and_labels()).state_dict())
     (inputs,) = later.raw_batches(np.full((2, 210, 160, 3), 7, np.uint8))
     assert inputs.equal(torch.full((2, 1, 6, 4), 7, dtype=torch.uint8))
+
+
+def test_a_run_on_frames_of_any_game_is_loaded_for_raw_screens(make_trainer, tmp_path):
+    episodes = torch.randint(256, (4, 6, 1, 32, 32))
+    data = from_episodes(episodes, game="My own game", batch_size=4)
+    model = KernelContrastive()
+    trainer = make_trainer(max_steps=1, limit_val_batches=0, callbacks=[RunReport()])
+    trainer.fit(model, data)
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    screens = np.zeros((2, 210, 160), np.uint8)
+    assert len(load_run(tmp_path / "last.ckpt").transform(screens)) == 2
 
 
 def test_the_six_lists_keep_their_splits_and_pretraining_can_have_its_own():
