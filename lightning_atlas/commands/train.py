@@ -24,6 +24,7 @@ from lightning_atlas.commands.refusals import explaining_constructors, refusing_
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.errors import InputError, StorageError, warn
 from lightning_atlas.methods import Pretrained
+from lightning_atlas.gpu.sync_batchnorm import keep_activations
 from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
 from lightning_atlas.recipes.command_line import read_options
@@ -187,6 +188,7 @@ class TrainerCLI(LightningCLI):
 
     def _fit(self, arguments: dict[str, Any]) -> None:
         trainer, resumed = self.trainer, self.resumed
+        keep_activations(trainer)
         launch.warn_of_batch_norm(trainer, self.model, self.settings.trainer.sync_batchnorm)
         if resumed:
             require_same_batch(resumed.method, trainer, self.datamodule)
