@@ -23,8 +23,8 @@ from lightning_atlas.commands.progress import StepProgressBar
 from lightning_atlas.commands.refusals import explaining_constructors, refusing_huge_layers
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.errors import InputError, StorageError, warn
-from lightning_atlas.methods import Pretrained
 from lightning_atlas.gpu.sync_batchnorm import keep_activations
+from lightning_atlas.methods import Pretrained
 from lightning_atlas.methods.base.checkpoint_record import require_same_batch
 from lightning_atlas.methods.base.divergence import Diverged
 from lightning_atlas.recipes.command_line import read_options
