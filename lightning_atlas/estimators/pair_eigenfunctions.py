@@ -41,7 +41,7 @@ class PairEigenfunctions(
     Args:
         n_components: How many eigenfunctions to find, counting the constant one, which is first.
         window: Rows in one input. With more than 1, the encoder gets `[batch, channels, window]`.
-        lag: Rows from the anchor's start to the positive's.
+        lag: Rows from the anchor's start to the positive's. None means `window`: no overlap.
         method: The name of a method, or an instance, which is copied. None is the spectral loss.
         encoder: The name of an encoder, or any `nn.Module`, which is copied. None leaves the
             choice to the method.
@@ -76,7 +76,7 @@ class PairEigenfunctions(
         self,
         n_components: int = 4,
         window: int = 1,
-        lag: int = 1,
+        lag: int | None = None,
         *,
         method: str | PairMethod | None = None,
         encoder: str | nn.Module | None = None,
@@ -118,7 +118,7 @@ class PairEigenfunctions(
         if positives is None and getattr(y, "shape", None) == parts[0].shape:
             _warn("y is ignored. If it holds the positives of X, call fit(X, positives=y).")
         self._row_shape, self._has_explicit_pairs = parts[0].shape[1:], positives is not None
-        self._window, self._lag = self.window, self.lag
+        self._window, self._lag = self.window, self.lag or self.window
         self._scaling = Scaling.of(np.concatenate(parts))
         with torch.inference_mode(False), seeded(self._seed()):
             pairs = self._pairs(parts, self._has_explicit_pairs)
@@ -134,7 +134,7 @@ class PairEigenfunctions(
         validation_share = len(split.validation) / len(pairs)
         self.standard_errors_ = self._fit.validation.standard_errors.numpy() * validation_share**0.5
         self.eigenvalues_ = self._fit.spectrum.eigenvalues.numpy().copy()
-        self.timescales_ = _timescales(self.eigenvalues_, self.lag / (self.sampling_rate or 1))
+        self.timescales_ = _timescales(self.eigenvalues_, self._lag / (self.sampling_rate or 1))
         doubts = list(spectrum_doubts(self._fit, self.cca, len(split.validation), has_settled))
         if not self.cca:
             doubts += memory_doubts(self._fit, pairs)
@@ -225,14 +225,16 @@ class PairEigenfunctions(
         return pairs
 
     def _check_settings(self, positives: Any) -> None:
+        lag = self.window if self.lag is None else self.lag
         for name, smallest in _SMALLEST_INTEGERS.items():
-            check_scalar(getattr(self, name), name, Integral, min_val=smallest)
+            value = lag if name == "lag" else getattr(self, name)
+            check_scalar(value, name, Integral, min_val=smallest)
         bounds = {"min_val": 0, "max_val": 1, "include_boundaries": "neither"}
         check_scalar(self.validation_fraction, "validation_fraction", Real, **bounds)
         check_scalar(self.cca, "cca", (bool, np.bool_))
         rates = {"learning_rate": self.learning_rate, "sampling_rate": self.sampling_rate}
         require_positive(**{name: rate for name, rate in rates.items() if rate is not None})
-        _require_single_rows(positives, self.window, self.lag)
+        _require_single_rows(positives, self.window, lag)
         try:
             torch.empty(0, device=self.device)
         except (RuntimeError, AssertionError) as error:
@@ -242,7 +244,7 @@ class PairEigenfunctions(
                 "PairEigenfunctions trains in one process, and the methods would exchange batches "
                 "with the rest of this process group. Fit it before or after distributed training."
             )
-        if self.lag < self.window:
+        if lag < self.window:
             _warn(
                 f"With lag={self.lag} and window={self.window}, a pair's windows share rows, so "
                 f"even white noise has high eigenvalues. Set lag to {self.window} or more."

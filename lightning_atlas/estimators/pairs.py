@@ -10,6 +10,7 @@ from torch import Tensor
 
 _MOST_VALIDATION_BLOCKS = 50
 _SPANS_PER_BLOCK = 50
+_RARE_SHARE = 0.001
 
 
 @dataclass(frozen=True)
@@ -18,20 +19,25 @@ class Scaling:
 
     origin: np.ndarray
     unit: np.ndarray
+    limits: tuple[np.ndarray, np.ndarray] | None = None
+    """Values are clipped to these first, so that a glitch cannot flatten its channel."""
 
     @classmethod
     def of(cls, rows: np.ndarray) -> Self:
         if rows.ndim == 4:
             low, high = (0, 255) if rows.dtype == np.uint8 else (rows.min(), rows.max())
             return cls(np.array(float(low)), np.array(float(high) - float(low) or 1.0))
-        axes = (0, *range(2, rows.ndim))
-        mean = rows.mean(axes, np.float64, keepdims=True)
-        spread = rows.std(axes, np.float64, keepdims=True)
-        return cls(mean, np.where(spread > 1e-12 * np.abs(mean), spread, 1))
+        axes, rare = (0, *range(2, rows.ndim)), min(max(_RARE_SHARE, 1 / len(rows)), 0.25)
+        low, high = np.quantile(rows, [rare, 1 - rare], axes, keepdims=True, method="nearest")
+        margin = np.where(high > low, high.astype(np.float64) - low, np.inf)
+        rows = rows.clip(*(limits := (low - margin, high + margin)))
+        mean, spread = rows.mean(axes, keepdims=True), rows.std(axes, keepdims=True)
+        return cls(mean, np.where(spread > 1e-12 * np.abs(mean), spread, 1), limits)
 
     def __call__(self, rows: np.ndarray) -> Tensor:
         if rows.dtype == np.uint8 and rows.ndim == 4 and (self.origin, self.unit) == (0, 255):
             return torch.from_numpy(rows.copy())  # The method divides each batch by 255.
+        rows = rows.clip(*self.limits) if self.limits else rows
         return torch.from_numpy(((rows - self.origin) / self.unit).astype(np.float32, order="C"))
 
 

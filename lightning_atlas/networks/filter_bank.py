@@ -183,11 +183,24 @@ def _relative_powers(spectra: Tensor) -> Tensor:
     _, channels, _, count = spectra.shape
     places = torch.linspace(0, _BACKGROUNDS - 1, count, device=spectra.device).to(spectra)
     knots = torch.arange(_BACKGROUNDS, device=spectra.device).to(spectra)
-    backgrounds = _covariances(spectra, _gaussians(places, knots, torch.full_like(knots, 0.8)))
-    ridge = _RIDGE * backgrounds.diagonal(0, -1, -2).mean(-1) + _LEAST_POWER
-    identity = torch.eye(channels, device=spectra.device).to(spectra)
-    factors = torch.linalg.cholesky_ex(backgrounds + ridge[..., None, None] * identity).L
-    whitening = torch.linalg.solve_triangular(factors, identity, upper=False).flatten(1, 2)
-    squares = (whitening @ spectra.flatten(2)).square()
-    powers = squares.view(len(spectra), _BACKGROUNDS, -1, count).sum(2)
+    weights = _gaussians(places, knots, torch.full_like(knots, 0.8))
+    rows, shares = spectra.flatten(2), weights.repeat(1, 2)
+    ridge = _RIDGE * (rows.square().mean(1) @ shares.T) + _LEAST_POWER
+    if channels <= 2 * count:
+        whitening = _inverse_factors(_covariances(spectra, weights), ridge)
+        squares = (whitening.flatten(1, 2) @ rows).square()
+        powers = squares.view(len(spectra), _BACKGROUNDS, -1, count).sum(2)
+    else:  # The same by Woodbury's identity, at a cost that is linear in the channels.
+        roots = shares.sqrt()
+        grams = roots[:, :, None] * (rows.mT @ rows)[:, None] * roots[:, None]
+        whitening = _inverse_factors(grams, ridge)
+        leverages = ((whitening @ grams) * whitening).sum(2)
+        powers = (leverages / shares).unflatten(2, (2, count)).sum(2)
     return (powers * (1 - (places - knots[:, None]).abs()).clamp(min=0)).sum(1)
+
+
+def _inverse_factors(matrices: Tensor, ridge: Tensor) -> Tensor:
+    """L⁻¹, where L Lᵀ is each matrix plus its ridge."""
+    identity = torch.eye(matrices.shape[-1], device=matrices.device).to(matrices)
+    factors = torch.linalg.cholesky_ex(matrices + ridge[..., None, None] * identity).L
+    return torch.linalg.solve_triangular(factors, identity, upper=False)

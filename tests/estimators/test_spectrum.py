@@ -127,7 +127,7 @@ def test_a_cycle_without_cca_warns_and_its_negative_eigenvalue_has_no_timescale(
     [
         (linear(6), drift(4000), "Only 4 of 6"),
         (linear(), drift(100), "Too few pairs"),
-        (linear(window=4), drift(4000), "share rows"),
+        (linear(window=4, lag=1), drift(4000), "share rows"),
         (linear(), [drift(4000), drift(1)], r"X\[1\]"),
         (PairEigenfunctions(3, max_steps=10), hidden(walk(STICKY, 4000)), "still rising"),
     ],
@@ -135,3 +135,15 @@ def test_a_cycle_without_cca_warns_and_its_negative_eigenvalue_has_no_timescale(
 def test_doubts_are_said(pairs, X, message):
     with warnings.catch_warnings(action="ignore"), pytest.warns(AtlasWarning, match=message):
         pairs.fit(X)
+
+
+def test_one_wild_value_does_not_hide_a_slow_function():
+    X = drift(4000, 1)
+    clean = linear(2).fit(X).eigenvalues_[1]
+    X[1000] = 99_999
+    assert linear(2).fit(X).eigenvalues_[1] == pytest.approx(clean, abs=0.04)
+
+
+def test_the_lag_follows_the_window():
+    noise = np.random.default_rng(0).normal(size=(4000, 1))
+    assert linear(2, window=10).fit(noise).eigenvalues_[1] < 0.2

@@ -10,6 +10,7 @@ from lightning_atlas import methods
 from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.networks import FilterBank, TemporalConvNet
+from lightning_atlas.networks.filter_bank import _relative_powers
 from lightning_atlas.networks.kernel_heads import GaussianHead
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
@@ -130,3 +131,17 @@ def test_the_gaussian_head_gives_squared_distances():
     torch.testing.assert_close(
         head.log_kernel(head(left), head(right)), expected, atol=1e-6, rtol=0
     )
+
+
+@pytest.mark.parametrize("channels", [3, 40])
+def test_relative_powers_are_a_plain_solve_with_few_channels_or_many(channels):
+    spectra, count = torch.randn(2, channels, 2, 11, dtype=torch.float64), 11
+    expected = torch.zeros(2, count, dtype=torch.float64)
+    for frequency in range(count):  # With 11 frequencies, each has a background of its own.
+        weights = (-0.5 * ((torch.arange(count) - frequency) / 0.8).double() ** 2).softmax(0)
+        background = torch.einsum("bipf,f,bjpf->bij", spectra, weights, spectra)
+        ridge = 1e-4 * background.diagonal(0, 1, 2).mean(1) + 1e-8
+        own = spectra[..., frequency]
+        solved = torch.linalg.solve(background + ridge[:, None, None] * torch.eye(channels), own)
+        expected[:, frequency] = (own * solved).sum((1, 2))
+    torch.testing.assert_close(_relative_powers(spectra), expected, rtol=1e-5, atol=0)
