@@ -42,9 +42,7 @@ nav:
       - guides/write-a-datamodule.md
       - guides/evaluate-your-own-model.md
       - guides/gpus-and-clusters.md
-  - Results:
-      - results.md
-      - atari-results.md
+  - results.md
   - Reference:
       - reference/recipes.md
       - reference/sweeps.md

@@ -1,4 +1,4 @@
-"""The figures and tables of docs/atari-results.md, from the files in docs/results.
+"""The figures and tables of docs/results.md, from the files in docs/results.
 
     python experiments/atari_claims.py [FOLDER_OF_LONG_RUNS]
 
@@ -8,7 +8,7 @@ scores of those runs into docs/results/atari_curve.csv.
 
 import csv
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,22 +23,9 @@ DOCS = Path(__file__).parent.parent / "docs"
 RUNS, CURVE = DOCS / "results" / "atari.csv", DOCS / "results" / "atari_curve.csv"
 TUNED_ON = ("boxing", "mspacman", "pong", "spaceinvaders")
 BY_EPISODE = "f1_by_episode"
-COMPARED_ON = ("pong", "boxing", "freeway")
 PAPERS = ("dim_ua", "st_dim")
 UNCAPPED = ("atari_best", "atari_fast")
 """Only these have the benchmark's full probe, and may stand beside published scores."""
-SEEDS = (0, 1, 2)
-EQUAL_BUDGET = {
-    "DIM-UA 4×4096": ("dim_ua", ""),
-    "ST-DIM 256": ("st_dim", ""),
-    "ST-DIM 4,096": ("st_dim", "model.feature_dim=4096"),
-    "ST-DIM 16,384": ("st_dim_wide", ""),
-    "No dilated targets": ("dim_ua_no_dilation", ""),
-    "Uniform prior": ("dim_ua_uniform_prior", ""),
-}
-DEFAULT_SIZES = {"dim_ua": (4, 4096), "st_dim": (1, 256), "st_dim_wide": (1, 16384)}
-SCALING_UNITS = (512, 2048, 16384)
-PROBES = {BY_EPISODE: "The benchmark's probe, capped", f"whitened_{BY_EPISODE}": "Whitened, capped"}
 
 Row = dict[str, Any]
 
@@ -151,26 +138,6 @@ def games_table(
     return tables.Table(title, ["Game", *columns, *(f"published {m}" for m in methods)], rows)
 
 
-def equal_budget_table() -> tables.Table:
-    rows = []
-    for name, experiment in EQUAL_BUDGET.items():
-        runs = by_game(*experiment)
-        rows.append([name, *(with_control(rows_of(runs, [game]), "f1") for game in COMPARED_ON)])
-    return tables.Table("One budget", ["Model", *COMPARED_ON], rows)
-
-
-def seeds_table() -> tables.Table:
-    """The means of the compared games, for the models that have them in every seed."""
-    header = ["Model", *(f"Seed {seed}" for seed in SEEDS), "All seeds"]
-    rows = []
-    for name, experiment in EQUAL_BUDGET.items():
-        each = [rows_of(by_game(*experiment, seed), COMPARED_ON) for seed in SEEDS]
-        if all(each):
-            pooled = [row for own in each for row in own]
-            rows.append([name, *(with_control(own, "f1") for own in (*each, pooled))])
-    return tables.Table("Three seeds", header, rows)
-
-
 def plot_games(axes: Any, recipe: str, score: str) -> None:
     """A line for each game, in the order of the recipe's F1."""
     runs = sorted(by_game(recipe).values(), key=lambda row: float(row[BY_EPISODE]))
@@ -193,45 +160,6 @@ def games_figure() -> Any:
     axes.plot([published([game], "supervised") for game in games], games, "x", color=COLOURS[2])
     axes.set(xlabel="Test F1 by episode under the benchmark's full probe", xlim=(None, 1.005))
     games_legend(figure, "atari_best", "Published ST-DIM", "Published supervised")
-    return figure
-
-
-def dim_ua_figure() -> Any:
-    figure, panels = new_figure(1, 2, size=(8.4, 5.4), sharex=True, sharey=True)
-    for axes, (score, title) in zip(panels, PROBES.items(), strict=True):
-        plot_games(axes, "dim_ua", score)
-        axes.set(xlabel="Test F1 by episode", xlim=(0.1, 1.02), title=title)
-    games_legend(figure, "DIM-UA")
-    return figure
-
-
-def sized_runs() -> Iterator[tuple[int, int, Row]]:
-    """Pong's runs that differ from their recipe in size at most, with their charts and units."""
-    for row in read(RUNS):
-        if row["game"] != "pong" or row["seed"] != "0" or row["recipe"] not in DEFAULT_SIZES:
-            continue
-        flags = dict(word.partition("=")[::2] for word in row["overrides"].split())
-        charts, width = DEFAULT_SIZES[row["recipe"]]
-        charts = int(flags.pop("model.num_charts", charts))
-        width = int(flags.pop("model.chart_dim", flags.pop("model.feature_dim", width)))
-        if not flags:
-            yield charts, charts * width, row
-
-
-def scaling_figure() -> Any:
-    figure, axes = new_figure(size=(6.4, 3.9))
-    runs = sorted((own for own in sized_runs() if own[1] in SCALING_UNITS), key=lambda own: own[1])
-    for charts, colour, marker in zip((1, 2, 4, 8), COLOURS, "os^D", strict=False):
-        units, rows = zip(*((n, row) for count, n, row in runs if count == charts), strict=True)
-        label = "ST-DIM" if charts == 1 else f"{charts} charts"
-        trained, untrained = ([float(row[name]) for row in rows] for name in ("f1", "untrained_f1"))
-        axes.plot(units, trained, f"{marker}-", color=colour, ms=5, label=label)
-        axes.plot(units, untrained, f"{marker}:", color=colour, mfc="none", ms=5)
-    axes.set(xscale="log", xlabel="Units in all charts")
-    axes.set_xticks(SCALING_UNITS, [f"{units:,}" for units in SCALING_UNITS])
-    axes.set_xticks([], minor=True)
-    axes.set_ylabel("Test F1 by frame on Pong (dotted: untrained)")
-    figure.legend(loc="outside right center", frameon=False)
     return figure
 
 
@@ -269,20 +197,12 @@ def curve_figure() -> Any:
 def main(*long_runs: str) -> None:
     for folder in long_runs:
         update_curve(Path(folder))
-    for name, draw in {
-        "games": games_figure,
-        "dim_ua": dim_ua_figure,
-        "scaling": scaling_figure,
-        "curve": curve_figure,
-    }.items():
+    for name, draw in {"games": games_figure, "curve": curve_figure}.items():
         (DOCS / "figures" / f"atari_{name}.png").write_bytes(png_bytes(draw()))
     found = [
         headline_table(),
         games_table("The full probe", UNCAPPED, [BY_EPISODE], ["st_dim", "supervised"]),
         papers_table(),
-        games_table("Capped probes", PAPERS, PROBES),
-        equal_budget_table(),
-        seeds_table(),
     ]
     print(tables.as_markdown(found))
 

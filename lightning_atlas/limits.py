@@ -73,14 +73,3 @@ def require_room_for_atlas(in_features: int, num_charts: int, chart_dim: int) ->
     require_room_for_layer(in_features, num_charts=num_charts, chart_dim=chart_dim)
     if num_charts > MAX_CHARTS:
         raise InputError(f"num_charts must be at most {MAX_CHARTS:,}, but it is {num_charts}.")
-
-
-def probe_bytes(samples: int, width: int, whiten: bool) -> int:
-    """Two copies of the features in float32, and the covariance matrices that whitening needs."""
-    return 2 * 4 * samples * width + whiten * 20 * width**2
-
-
-def require_room_for_probe(samples: int, width: int, whiten: bool) -> None:
-    job = f"A probe of {width:,} features on {samples:,} samples"
-    cure = "Use fewer labelled samples or narrower features."
-    require_memory(probe_bytes(samples, width, whiten), job, cure)
