@@ -57,6 +57,7 @@ class ImageDataModule(SourceDataModule):
         if max_probe_images is not None:
             require_at_least(1, max_probe_images=max_probe_images)
         self.augmentation, self.max_probe_images = augmentation, max_probe_images
+        vars(self).update(asdict(augmentation))  # A run records each argument from its attribute.
         self._own: Source | None = None
 
     @abstractmethod

@@ -100,15 +100,12 @@ def _read_class_folders(folder: Path, cache: Path) -> CIFAR10Files:
 
 def _decoded_once(folder: Path, names: list[str], cache: Path) -> Tensor:
     fingerprint = _fingerprint(folder, names)
-    pixels = _read_cache(cache, fingerprint)
-    if pixels is not None:
-        return pixels
-    with suppress(StorageError), exclusive(cache):  # A read-only folder only costs time.
-        pixels = _read_cache(cache, fingerprint)
-        if pixels is None:
-            pixels = _decode(folder, names)
-            record = {"format": CACHE_FORMAT, "files": fingerprint, "checksum": _checksum(pixels)}
-            save_tensors(record | {"pixels": pixels}, cache)
+    if (pixels := _read_cache(cache, fingerprint)) is None:
+        with suppress(StorageError), exclusive(cache):  # A read-only folder only costs time.
+            if (pixels := _read_cache(cache, fingerprint)) is None:
+                pixels = _decode(folder, names)
+                record = {"format": CACHE_FORMAT, "files": fingerprint, "pixels": pixels}
+                save_tensors(record | {"checksum": zlib.crc32(pixels.numpy().data)}, cache)
     return _decode(folder, names) if pixels is None else pixels
 
 
@@ -131,19 +128,14 @@ def _fingerprint(folder: Path, names: list[str]) -> str:
     return digest.hexdigest()
 
 
-def _checksum(pixels: Tensor) -> int:
-    return zlib.crc32(pixels.contiguous().numpy().data)
-
-
 def _read_cache(cache: Path, fingerprint: str) -> Tensor | None:
     """The stored pixels, or None if they are missing, damaged or of other files."""
     try:
         record = load_tensors(cache, mmap=True)  # Mapped, so processes share one copy.
     except InputError:
         return None
-    version, pixels = record.get("format"), record.get("pixels")
-    if not isinstance(version, int) or version < 1:
-        return None
-    check_format(version, CACHE_FORMAT, cache)
-    is_current = isinstance(pixels, Tensor) and record.get("files") == fingerprint
-    return pixels if is_current and record.get("checksum") == _checksum(record["pixels"]) else None
+    if version := record.get("format"):
+        check_format(version, CACHE_FORMAT, cache)
+    pixels = record.get("pixels") if record.get("files") == fingerprint else None
+    is_whole = isinstance(pixels, Tensor) and zlib.crc32(pixels.numpy().data) == record["checksum"]
+    return pixels if is_whole else None

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
@@ -15,7 +16,7 @@ from lightning_atlas.data.images.base import ImageDataModule, sample_extents
 from lightning_atlas.data.images.files import decode, find_images
 from lightning_atlas.data.images.levels import Pixels
 from lightning_atlas.data.images.splits import Listing, folders_are_groups, read_layout
-from lightning_atlas.data.images.squares import AnyImage, file_key, inspect, raw_images
+from lightning_atlas.data.images.squares import inspect, key_of, raw_images
 from lightning_atlas.data.labels import MOST_CLASSES, Labels, Task, encode_labels
 from lightning_atlas.data.source import Source
 from lightning_atlas.data.splits import SplitRule
@@ -101,7 +102,8 @@ class ImageFolderDataModule(ImageDataModule):
             raise InputError(f"intensity_range must be [black, white], rising: {intensity_range}.")
         self.path, self.use_labels = Path(path).expanduser(), use_labels
         self.image_size, self.channels, self.square = image_size, channels, square
-        self.intensity_range = intensity_range
+        self.intensity_range, self.group_by, self.split_by = intensity_range, group_by, split_by
+        self.val_fraction, self.test_fraction = val_fraction, test_fraction
         self.check_files, self.num_workers = check_files, num_workers
         self._require_room_to_augment(2)
 
@@ -167,19 +169,19 @@ class ImageFolderDataModule(ImageDataModule):
         labels = pd.DataFrame({"class": classes} if count > 1 else {}, units.index)
         return Listing([self.path / name for name in units["name"]], units, labels)
 
-    def _survey(self, images: Sequence[AnyImage]) -> tuple[dict[str, list[int]], dict[int, Any]]:
+    def _survey(self, images: Sequence[Any]) -> tuple[dict[str, list[int]], dict[int, Any]]:
         """Each image's `key` and `content`, and the extents of the deep ones."""
-        keys = [file_key(image) for image in images if isinstance(image, Path)]
-        if keys and not self.check_files:
+        keys = list(map(key_of, images))
+        if not self.check_files:
             return {"key": keys, "content": keys}, sample_extents(images)
         found = []
         with tqdm(desc="Checking images", total=len(images), delay=2, disable=None) as progress:
             for start in range(0, len(images), _FILES_AT_ONCE):
                 found += self.for_each(inspect, images[start : start + _FILES_AT_ONCE])
                 progress.update(len(found) - start)
-        contents = [content for content, _ in found]
+        contents = pd.factorize(np.array([content for content, _ in found]))[0].tolist()
         extents = {row: extent for row, (_, extent) in enumerate(found) if extent}
-        return {"key": keys or contents, "content": contents}, extents
+        return {"key": keys, "content": contents}, extents
 
     def _require_room_to_augment(self, count: int) -> None:
         size = count * self.channels * (2 * self.image_size) ** 2 * _BYTES_PER_VALUE

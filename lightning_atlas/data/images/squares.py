@@ -36,18 +36,20 @@ def as_square(image: AnyImage, size: int, channels: int, levels: Levels, crop: b
 
 
 def inspect(image: AnyImage) -> tuple[int, Extent | None]:
-    """A hash of the pixels, and their extent if black and white are not known from the file."""
+    """A hash of the pixels within this process, and their extent unless the file states one."""
     image = decode(image, _COMPARED_SIDE) if isinstance(image, Path) else image
     if isinstance(image, Pixels):
         is_known = image.white or image.values.dtype in (np.uint8, np.bool_)
-        return content_key(image.values), None if is_known else image.extent()
-    return content_key((image.convert("RGB") if image.mode == "P" else image).tobytes()), None
+        return hash(image.values.tobytes()), None if is_known else image.extent()
+    return hash((image.convert("RGB") if image.mode == "P" else image).tobytes()), None
 
 
-def file_key(path: Path) -> int:
-    """Of a large file, only the size and eight evenly spaced parts are read."""
+def key_of(image: Path | Pixels) -> int:
+    """What checkpoints record. Of a large file, the size and eight evenly spaced parts are read."""
+    if isinstance(image, Pixels):
+        return content_key(image.values)
     try:
-        with path.open("rb", buffering=0) as file:
+        with image.open("rb", buffering=0) as file:
             if (size := os.fstat(file.fileno()).st_size) <= _PARTS * _PART_BYTES:
                 return content_key(file.read())
             parts = [str(size).encode()]
@@ -56,7 +58,7 @@ def file_key(path: Path) -> int:
                 parts.append(file.read(_PART_BYTES))
             return content_key(*parts)
     except OSError as error:
-        raise InputError(f"Cannot open {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot open {image}: {error.strerror}.") from error
 
 
 def raw_images(raw: Any, is_listed: bool = False) -> Iterator[AnyImage]:

@@ -15,7 +15,10 @@ MAX_SIDE = 256
 MAX_REGIONS = 1_024
 MAX_FILE_BYTES = 10_000_000
 
-_FORM = '{"grid_size": [rows, columns], "rectangles": [[row0, row1, col0, col1], ...]}'
+_FORM = (
+    'Write {"grid_size": [rows, columns], "rectangles": [[row0, row1, col0, col1], ...]} in whole '
+    f"numbers, with sides from 1 to {MAX_SIDE} and 1 to {MAX_REGIONS:,} rectangles."
+)
 
 
 @dataclass(frozen=True)
@@ -35,47 +38,24 @@ class Layout:
 
 def read_layout(path: Path) -> Layout:
     text = read_small_file(path, MAX_FILE_BYTES, "a layout")
-    if not text.strip():
-        raise InputError(f"{path} is empty. Write the layout as {_FORM}.")
     try:
         content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Write it as {_FORM}.") from error
-    if not isinstance(content, dict) or not {"grid_size", "rectangles"} <= content.keys():
-        raise InputError(f"{path} is not a layout. Write it as {_FORM}.")
-
-    size, rectangles = content["grid_size"], content["rectangles"]
-    if not _are_whole_numbers(size, 2) or not all(1 <= side <= MAX_SIDE for side in size):
-        raise InputError(
-            f"{path}: grid_size is {_shown(size)}. "
-            f"Give [rows, columns], each a whole number from 1 to {MAX_SIDE}."
-        )
-    if not isinstance(rectangles, list) or not 1 <= len(rectangles) <= MAX_REGIONS:
-        raise InputError(f"{path}: rectangles must be a list of 1 to {MAX_REGIONS:,} regions.")
-
-    rows, columns = map(int, size)
-    for number, rectangle in enumerate(rectangles, 1):
-        if not _are_whole_numbers(rectangle, 4):
-            raise InputError(
-                f"{path}: rectangle {number} is {_shown(rectangle)}. "
-                "Give four whole numbers, [row0, row1, col0, col1]."
-            )
-        row0, row1, col0, col1 = rectangle
+        rows, columns = _whole_numbers(content["grid_size"], 2)
+        rectangles = [_whole_numbers(corners, 4) for corners in content["rectangles"]]
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is not a layout ({error}). {_FORM}") from error
+    if max(rows, columns) > MAX_SIDE or not 1 <= len(rectangles) <= MAX_REGIONS:
+        raise InputError(f"{path} has too large a grid_size, or too few or many regions. {_FORM}")
+    for number, (row0, row1, col0, col1) in enumerate(rectangles, 1):
         if not (0 <= row0 < row1 <= rows and 0 <= col0 < col1 <= columns):
-            fault = "empty" if row0 >= row1 or col0 >= col1 else "outside the grid"
             raise InputError(
-                f"{path}: rectangle {number}, {_shown(rectangle)}, is {fault}. "
+                f"{path}: rectangle {number} is empty or outside the grid. "
                 f"It needs 0 <= row0 < row1 <= {rows} and 0 <= col0 < col1 <= {columns}."
             )
     return Layout(rows, columns, np.array(rectangles, dtype=np.int64))
 
 
-def _are_whole_numbers(values: Any, count: int) -> bool:
-    if not isinstance(values, list) or len(values) != count:
-        return False
-    return all(type(value) in (int, float) and value % 1 == 0 for value in values)
-
-
-def _shown(value: Any) -> str:
-    text = json.dumps(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+def _whole_numbers(values: Any, count: int) -> list[int]:
+    if len(values) != count or not all(type(v) in (int, float) and v % 1 == 0 for v in values):
+        raise ValueError(f"{json.dumps(values):.60} is not {count} whole numbers")
+    return list(map(int, values))

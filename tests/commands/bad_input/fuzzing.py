@@ -19,10 +19,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from lightning_atlas.data import RegionsDataModule, SequenceDataModule
+from lightning_atlas.data import ImageFolderDataModule, RegionsDataModule, SequenceDataModule
 from lightning_atlas.data.atari.annotations import game_annotations
 from lightning_atlas.data.episodes.rollout import Rollout
-from lightning_atlas.data.images.files import check_image, read_image
 from lightning_atlas.data.mnist.files import _read_idx
 from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.config_files import config_text
@@ -89,8 +88,7 @@ def read_annotations(path):
 
 
 def read_picture(path):
-    check_image(path)
-    assert read_image(path, 4).shape == (3, 4, 4)
+    assert ImageFolderDataModule(path.parent, 4).raw_batches(path)[0].shape == (1, 3, 4, 4)
 
 
 class Reader(NamedTuple):

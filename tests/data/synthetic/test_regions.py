@@ -73,13 +73,13 @@ def test_layouts_saved_on_windows_read_the_same(from_file, encoding):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "is empty"),
-        (b'{"grid_size": [2, 4], "rect', "not valid JSON.*line 1"),
-        pytest.param(b"[" * 100_000, "not valid JSON", id="deep"),
+        (b"", "not a layout"),
+        (b'{"grid_size": [2, 4], "rect', "not a layout.*line 1"),
+        pytest.param(b"[" * 100_000, "not a layout", id="deep"),
         ([1, 2], "not a layout"),
         ({"grid_size": [2, 4]}, "not a layout"),
         (SMALL | {"grid_size": [2, 10**6]}, "grid_size.*1 to 256"),
-        (SMALL | {"grid_size": [True, 4]}, "grid_size"),
+        (SMALL | {"grid_size": [True, 4]}, "true, 4.*whole numbers"),
         (SMALL | {"rectangles": []}, "1 to 1,024"),
         (SMALL | {"rectangles": [[0, 1, 0, 1], [0, 3, 0, 1]]}, "rectangle 2.*outside the grid"),
         (SMALL | {"rectangles": [[-1, 1, 0, 1]]}, "outside the grid"),
