@@ -143,6 +143,7 @@ class PairMethod(LightningModule, ABC):
 
     def build(self, input_shape: Sequence[int] | None) -> None:
         """Make the encoder and heads for one input's shape. None waits for the data if it must."""
+        require_positive(input_shape=min(input_shape or [1]))
         self._shape_is_fixed = input_shape is not None
         if input_shape is None and self._has_default_encoder:
             input_shape = self.default_input_shape
