@@ -22,7 +22,6 @@ trainer:
         whitened_ridge: 10 # There are few images for so many features.
     - class_path: lightning_atlas.callbacks.FeatureMonitor
     - class_path: lightning_atlas.callbacks.Discrepancy
-    # It is last, so that flags such as --trainer.callbacks.num_pairs 6000 reach it.
     - class_path: lightning_atlas.callbacks.KernelPCA
       init_args:
         solver: rayleigh_ritz
