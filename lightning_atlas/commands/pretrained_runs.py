@@ -33,8 +33,11 @@ def prepare(settings: Namespace, options: list[Option], trains: bool) -> list[st
         return []
     wanted = (saved or Blueprint.read(ModelFiles(name), size)).preprocessing
     enough, side_of = max(wanted.resize), min if wanted.keeps_proportions else max
-    sides = ImageFolderDataModule(data.path).image_sides(enough)
-    useful = min(enough, max(map(side_of, sides), default=data.image_size))
+    largest = 0
+    for sides in ImageFolderDataModule(data.path).image_sides(enough):
+        if (largest := max(largest, side_of(sides))) >= enough:
+            break
+    useful = min(largest, enough) or data.image_size
     chosen = {key for option in options if not option.is_shipped for key in option.settings}
     if "data.square" not in chosen:
         data.square = "crop" if wanted.keeps_proportions else "stretch"

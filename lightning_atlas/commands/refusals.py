@@ -5,13 +5,12 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
 
 from torch import nn
 
-from lightning_atlas.errors import InputError, causes, did_you_mean, nearest, our_error_behind
+from lightning_atlas.errors import InputError, causes, nearest, our_error_behind
 from lightning_atlas.limits import BYTES_PER_WEIGHT, require_memory
 from lightning_atlas.recipes.command_line import Option
 from lightning_atlas.recipes.config_files import place, read_config
@@ -31,9 +30,6 @@ _TYPE_NAMES = {
     "dict": "a mapping, such as {a: b}",
     "list": "a list, such as [a, b]",
 }
-_PACKAGES = """lightning_atlas.methods lightning_atlas.data lightning_atlas.callbacks
-    lightning_atlas.networks lightning.pytorch.callbacks lightning.pytorch.loggers torch.optim
-    torch.optim.lr_scheduler"""
 
 
 @contextmanager
@@ -82,9 +78,10 @@ def parser_refusal(text: str, options: list[Option], flags: list[str]) -> InputE
         message = f"There is no setting {key!r}. {_nearest_flag(key, flags, classes)}"
         key = re.findall(r"full_key: (\S+)|$", text)[0].replace("init_args.", "") or key
     elif match := _UNKNOWN_CLASS.search(text):
-        name = match[1] or match[2]
-        cure = _nearest_class(name) or "Give its full path, and put your own code on PYTHONPATH."
-        message = f"{key}: {name!r} is not a class that can be imported. {cure}"
+        message = (
+            f"{key}: {match[1] or match[2]!r} is not a class that can be imported. `fit --help` "
+            "lists ours. Give your own by its full path, with its folder on PYTHONPATH."
+        )
     else:
         message = _wrong_value(key, text)
     return InputError(_line_of(key, options) + message)
@@ -93,11 +90,7 @@ def parser_refusal(text: str, options: list[Option], flags: list[str]) -> InputE
 def _wrong_value(key: str, text: str) -> str:
     value = re.findall(r"(?:Got|Given) value: (.{0,80})|$", text)[0].partition(". Got")[0]
     if literals := re.findall(r"Expected an? typing\.Literal\[(.*?)\]", text):
-        choices = ", ".join(literals).replace("'", "").split(", ")
-        # The nearest match to fp16 is bf16, a different type.
-        is_risky = key == "trainer.precision"
-        cure = "Use 32-true, bf16-mixed or 16-mixed." if is_risky else did_you_mean(value, choices)
-        return f"{key} cannot be {value!r}. {cure}"
+        return f"{key} cannot be {value!r}. Choose from: {', '.join(literals)}."
     if kinds := [words for name, words in _TYPE_NAMES.items() if f"a <class '{name}'>" in text]:
         return f"{key} must be {' or '.join(kinds)}, but it is {value!r}."
     # Each cause is indented under the error that wraps it.
@@ -121,16 +114,6 @@ def _nearest_flag(key: str, flags: list[str], classes: list[tuple[str, str]]) ->
             flags = [*flags, *(f"{owner}.{name}" for name in names)]
     others = {_short_name(flag): flag for flag in flags if flag != key}
     return nearest(_short_name(key), others, 0.7) or "Add --print_config to see all settings."
-
-
-def _nearest_class(name: str) -> str | None:
-    paths = {
-        own.removesuffix("DataModule"): f"{package}.{own}"
-        for package in _PACKAGES.split()
-        for own in dir(import_module(package))
-        if own[0].isupper()
-    }
-    return nearest(_short_name(name).removesuffix("DataModule"), paths)
 
 
 def _line_of(key: str, options: list[Option]) -> str:

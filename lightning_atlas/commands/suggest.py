@@ -1,7 +1,6 @@
 """`lightning-atlas suggest`"""
 
 from argparse import ArgumentParser
-from collections.abc import Iterator
 from textwrap import fill
 from typing import Any
 
@@ -27,12 +26,10 @@ def main(arguments: list[str]) -> None:
     options, others = _parser().parse_known_args(arguments[1:])
     require_at_least(_FEWEST_PAIRS, num_pairs=options.num_pairs)
     set_up_process()
-    settings, data = _read_recipe(others)
-    anchors, positives = _sample(data, options.num_pairs)
+    anchors, positives = _sample(_data_module(others), options.num_pairs)
     suggestion = Suggestion.of(anchors, positives)
 
     points = suggestion.dimension.points
-    doubts = [*suggestion.doubts(), *_conflicts(settings, suggestion.chart_dim)]
     lines = [
         f"Read {len(anchors):,} training pairs. The dimension is that of {len(points):,} distinct "
         f"inputs, as {points.shape[1]:,} values each.",
@@ -40,7 +37,7 @@ def main(arguments: list[str]) -> None:
         "",
         f"Suggestion: {_flags(suggestion)}",
         *(f"- {reason}" for reason in suggestion.reasons()),
-        *(f"Warning: {doubt}" for doubt in doubts),
+        *(f"Warning: {doubt}" for doubt in suggestion.doubts()),
     ]
     print("\n".join(fill(line, _WIDTH, subsequent_indent="  ") for line in lines))
 
@@ -57,17 +54,17 @@ def _parser() -> ArgumentParser:
     return parser
 
 
-def _read_recipe(flags: list[str]) -> tuple[Namespace, Any]:
-    """The settings, checked as `fit` checks them, and the DataModule. Nothing else is built."""
+def _data_module(flags: list[str]) -> Any:
+    """The settings are checked as `fit` checks them, but nothing else is built."""
     parser = make_parser("fit")
     settings = parse_settings(parser, read_options(flags))
     if (seed := settings.seed_everything) is not False:
-        settings.seed_everything = seed_everything(None if seed is True else seed, workers=True)
+        seed_everything(None if seed is True else seed, workers=True)
     if settings.get("data") is None:
         raise InputError("The config names no data. Add --data with a DataModule.")
     with explaining_constructors(settings):
         built = parser.instantiate_classes(Namespace(data=settings.data), instantiate_groups=False)
-    return settings, built.data
+    return built.data
 
 
 def _sample(data: Any, num_pairs: int) -> tuple[Tensor, Tensor]:
@@ -88,20 +85,6 @@ def _sample(data: Any, num_pairs: int) -> tuple[Tensor, Tensor]:
     order = torch.randperm(found, generator=torch.Generator().manual_seed(0))
     anchors, positives = (torch.cat([pairs[:, i] for pairs in batches])[order] for i in (0, 1))
     return anchors, positives
-
-
-def _conflicts(settings: Namespace, chart_dim: int) -> Iterator[str]:
-    """What would make `fit` refuse the suggested size."""
-    for callback in settings.get("trainer.callbacks") or ():
-        arguments = callback.get("init_args", {})
-        wanted = arguments.get("num_components") or 0
-        # For an atlas, "auto" is Rayleigh-Ritz. The other solvers read the projection instead.
-        is_ritz = arguments.get("solver") in ("auto", "rayleigh_ritz")
-        if is_ritz and arguments.get("features") == "representation" and wanted > chart_dim + 1:
-            yield (
-                f"The recipe measures {wanted} eigenfunctions, which needs {wanted - 1} features. "
-                "Use a chart that wide, or add --config per_chart.yaml, which measures none."
-            )
 
 
 def _flags(suggestion: Suggestion) -> str:

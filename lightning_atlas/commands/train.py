@@ -84,7 +84,6 @@ class TrainerCLI(LightningCLI):
         requeued = slurm.earlier_run(self.root, settings.run_name, self.suffix, plain)
         self.requeued = requeued if self.trains else None
         if self.requeued and (self.requeued / LAST_CHECKPOINT).exists():
-            print(f"This job was requeued, so it resumes {self.requeued}.", file=sys.stderr)
             settings.ckpt_path = str(self.requeued / LAST_CHECKPOINT)
         if settings.ckpt_path is not None:
             settings.ckpt_path = str(Path(settings.ckpt_path).expanduser())
@@ -190,6 +189,8 @@ class TrainerCLI(LightningCLI):
         trainer, resumed = self.trainer, self.resumed
         keep_activations(trainer)
         launch.warn_of_batch_norm(trainer, self.model, self.settings.trainer.sync_batchnorm)
+        if resumed and self.requeued:
+            print(f"This job was requeued, so it resumes {self.requeued}.", file=sys.stderr)
         if resumed:
             require_same_batch(resumed.method, trainer, self.datamodule)
         trainer.fit(**arguments)
@@ -207,7 +208,7 @@ class TrainerCLI(LightningCLI):
             # No `fit` has saved these weights, and `predict` and `load_run` need them.
             self.report.record.training.is_final = True
             if isinstance(self.datamodule, PairDataModule):
-                self.datamodule._record_training()  # The saved probes and basis have seen it.
+                self.datamodule.record_training()  # The saved probes and basis have seen it.
             self.trainer.save_checkpoint(self.latest.path, weights_only=False)
 
     @contextmanager
@@ -238,7 +239,9 @@ class TrainerCLI(LightningCLI):
         if self.latest and self.latest.saved_step is not None:
             command = resume_command(self.latest.path)
             return f"Step {self.latest.saved_step} is saved. Resume with: {command}"
-        return self.resumed and f"Step {self.resumed.steps} is saved. Resume with: {self.typed}"
+        if self.resumed:
+            return f"Step {self.resumed.steps} is saved. Resume with: {self.typed}"
+        return None
 
 
 def _listed(value: Any) -> list[Any]:

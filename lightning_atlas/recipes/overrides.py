@@ -19,7 +19,8 @@ _NAMING_KEYS = (GAME, "data.path", "data.k")  # These say what the task is, and 
 
 def overrides_of(commands: Iterable[str]) -> list[str]:
     """The overlays, and then the flags as `key=value`. Of a repeated flag, the last counts."""
-    overlays, flags = [], {}
+    overlays: list[str] = []
+    flags: dict[str, str] = {}
     for command in commands:
         options = [option for option in split_options(shlex.split(command)) if option.value]
         configs = [str(option.value) for option in options if option.flag == "--config"]

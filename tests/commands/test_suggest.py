@@ -90,28 +90,6 @@ def test_the_command_reads_game_frames(capsys, atari_cache):
     assert "as 2,080 values each" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("asked", "fits"),
-    [
-        ("num_components: 6", True),
-        ("num_components: 7", False),
-        ("num_components: 7, solver: rayleigh_ritz", False),
-        ("num_components: 7, solver: nystrom", True),
-        ("num_components: 7, features: kernel_embedding", True),
-    ],
-)
-def test_a_size_that_fit_would_refuse_is_named(asked, fits, capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    spectrum = f"{asked}, num_pairs: 500, num_held_out_pairs: 500"
-    callback = f"{{class_path: lightning_atlas.callbacks.KernelPCA, init_args: {{{spectrum}}}}}"
-    flags = ["-c", "manifolds.yaml", "--data.dimensions=[2]", f"--trainer.callbacks=[{callback}]"]
-    assert main(["suggest", *flags, "--num_pairs=3000"]) == 0
-    printed = capsys.readouterr().out
-    assert ("eigenfunctions, which needs" not in printed) == fits
-    suggested = printed.partition("Suggestion:")[2].splitlines()[0].split()
-    assert (main(["fit", *flags, *suggested, "--trainer.max_steps=2"]) == 0) == fits
-
-
 class TwoSquares(LightningDataModule):
     def __init__(self, count: int = 3000):
         super().__init__()

@@ -60,7 +60,7 @@ def _grids(content: Any, outer: Grid, folder: Path) -> Iterator[Grid]:
         is_beside = (folder / str(name)).is_file() and folder != shipped_folder() / "sweeps"
         return str(folder / str(name) if is_beside else name)
 
-    readers = {"recipes": config, "overlays": config, "games": str, "seeds": as_seed}
+    readers: Any = {"recipes": config, "overlays": config, "games": str, "seeds": as_seed}
     axes: dict[str, Any] = {
         key: tuple(map(read, _values(key, content[key])))
         for key, read in readers.items()

@@ -62,7 +62,7 @@ CALLBACK = "trainer:\n  callbacks:\n  - class_path: KernelPCA\n"
         ("trainer:\n  devices: 1\n  max_step: 3", 3, "Did you mean 'trainer.max_steps'"),
         ("trainer:\n  max_steps: many", 2, "must be a whole number"),
         ("trainer:\n  max_epochs: ${trainer.max_stpes}", 2, "Did you mean 'trainer.max_steps'"),
-        ("data:\n  class_path: lightning_atlas.data.MNIST", 2, "data.MNISTDataModule'"),
+        ("data:\n  class_path: lightning_atlas.data.MNIST", 2, "`fit --help` lists ours"),
         (CALLBACK + "    init_args:\n      num_component: 3", 5, "KernelPCA.num_components'"),
         (CALLBACK + "    num_components: 3", 3, "under init_args"),
     ],

@@ -36,8 +36,8 @@ MISTAKES = {
     f"{REGIONS} --trainer.max_step 3": "Did you mean 'trainer.max_steps'",
     f"{REGIONS} --model.embeding_dim 3": "Did you mean 'model.embedding_dim'",
     f"{REGIONS} --model.batch_size 3": "Did you mean 'data.batch_size'",
-    f"{REGIONS} --model.head linaer": "model.head cannot be 'linaer'. Did you mean 'linear'",
-    f"{REGIONS} --model DIMAU": "Did you mean 'lightning_atlas.methods.DIMUA'",
+    f"{REGIONS} --model.head linaer": "model.head cannot be 'linaer'. Choose from: 'linear'",
+    f"{REGIONS} --model DIMAU": "'DIMAU' is not a class that can be imported",
     f"{REGIONS} --model torch.nn.Linear": "subclass of LightningModule",
     f"{REGIONS} --model.optimizer SGD --model.optimizer.momentun 1": "optimizer.momentum'?",
     f"{REGIONS} --trainer.callbacks.num_pairs 9": "callbacks.KernelPCA.num_pairs'",
@@ -58,6 +58,7 @@ MISTAKES = {
     f"{REGIONS} --data.layout ''": "data.layout is empty",
     f"{ATARI} --data.data_dir ~no_such_user/x": "data.data_dir",
     f"{REGIONS} {MLP} 60 --model.encoder.widths [0]": "widths must be at least 1",
+    f"{REGIONS} --model.input_shape [0]": "input_shape must be above 0",
     f"{REGIONS} --model.optimizer SGD --model.optimizer.lr -1": "SGD: Invalid learning rate",
     # The Trainer
     f"{REGIONS} --trainer.precision fp16": "16-mixed",
