@@ -53,6 +53,7 @@ class RunReport(Callback):
         self.record = RunRecord()
         self.folder: Path | None = None
         self._is_of_command = self._has_started = self._has_trained = False
+        self._loaded: RunRecord | None = None
         self._callbacks: list[dict[str, Any]] | None = None
         self._counted_until = perf_counter()
 
@@ -126,7 +127,7 @@ class RunReport(Callback):
         begin_call(trainer)
         self._is_skipped = stage == "predict" or getattr(trainer, "fast_dev_run", False)
         self._has_started = self._has_trained = False
-        self._loaded: RunRecord | None = None
+        self._loaded = None
         self._counted_until = self._counted_until if self._is_of_command else perf_counter()
         if self._callbacks is None:  # Describe them once, before they hold any results.
             others = [other for other in getattr(trainer, "callbacks", []) if other is not self]

@@ -1,7 +1,6 @@
 """`lightning-atlas predict`: a checkpoint's outputs for a data set, in one `.npz` file."""
 
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +48,9 @@ def predict(
     saved = Path(ckpt_path).absolute().parent.parent / basis_file(next(iter(names), "spectrum"))
     has_basis = names or saved.exists()
     basis = matching_basis(saved, model, "No eigenfunctions are written.") if has_basis else None
-    far = FarInputs(Path(ckpt_path), model)
+    far = FarInputs(Path(ckpt_path))
     with held_still(model, trainer, data) as subject:
-        write_predictions(subject, _batches(data), path, basis, partial(far.see, subject))
+        write_predictions(subject, _batches(data), path, basis, lambda x, _: far.see(x))
     for doubt in far.doubts():
         warn(model, doubt)
     print(f"Wrote {path}")

@@ -7,10 +7,11 @@ from functools import partial
 from numbers import Real
 from pathlib import Path
 from statistics import median_low
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar, cast, get_args
 
 import torch
 from lightning import LightningDataModule, Trainer
+from lightning.pytorch.utilities.parsing import collect_init_args
 
 from lightning_atlas import distributed
 from lightning_atlas.contracts import LabelledData, PairBatch, Split, require_global_batch
@@ -48,6 +49,9 @@ class PairDataModule(LightningDataModule, ABC):
 
     def __init__(self, batch_size: int, seed: int | None) -> None:
         super().__init__()
+        # A run from Python has no config, so its record keeps these, for `load_run` and `report`.
+        calls = collect_init_args(cast(Any, inspect.currentframe()), [], classes=(PairDataModule,))
+        self.init_args = calls[-1]
         self.batch_size = batch_size
         self.seed = run_seed(seed)
         require_at_least(1, batch_size=batch_size)

@@ -19,17 +19,12 @@ from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis, basis_file
 from lightning_atlas.randomness import seeded
+from lightning_atlas.runs import restoring
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
 from lightning_atlas.runs.far_inputs import FarInputs
 from lightning_atlas.runs.provenance import PLAIN_LOADERS
 from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in
-from lightning_atlas.runs.restoring import (
-    matching_basis,
-    quiet_trainer,
-    restore_data,
-    restore_model,
-)
 from lightning_atlas.runs.saved_run import RawModel, SavedRun
 from lightning_atlas.storage import check_format, load_tensors
 
@@ -59,14 +54,10 @@ def load_run(
         device: Where to compute.
     """
     folder = Path(folder).expanduser()
-    if not folder.is_dir():
-        raise InputError(f"There is no folder {folder}. Name a run's folder, such as runs/NAME.")
     if model is not None and encoder is not None:
         raise InputError("Pass `model=` or `encoder=`, not both: a model has its encoder already.")
     finished = load_record(folder) if (folder / SUMMARY_NAME).is_file() else RunRecord()
-    path = (
-        _find_checkpoint(folder, finished) if checkpoint is None else Path(checkpoint).expanduser()
-    )
+    path = Path(checkpoint or _find_checkpoint(folder, finished)).expanduser()
     content = load_tensors(path)
     saved = record_in(content, path)
     record, hardware = saved if saved.config else finished, finished.hardware | saved.hardware
@@ -77,10 +68,10 @@ def load_run(
     with seeded(0), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* again to train on", AtlasWarning)
         model = _rebuilt_model(content, encoder, path) if model is None else model
-        trainer = quiet_trainer(torch.device(device), precision)
-        restore_model(model, content, trainer, path, _MODEL_CURE)
+        trainer = restoring.quiet_trainer(torch.device(device), precision)
+        restoring.restore_model(model, content, trainer, path, _MODEL_CURE)
         prepares = _rebuilt_data(record, path) if data is None else data
-        restore_data(prepares, content)
+        restoring.restore_data(prepares, content)
 
     scored_step, step = finished.budget.steps, saved.budget.steps
     if None not in (scored_step, step) and scored_step != step:
@@ -89,33 +80,25 @@ def load_run(
             "Pass the scored weights as `checkpoint=`, or run `test` on these."
         )
         warnings.warn(message, AtlasWarning, stacklevel=2)
-    raw_model = RawModel(model, prepares, precision, FarInputs(path, model)).eval()
+    raw_model = RawModel(model, prepares, precision, FarInputs(path)).eval()
     basis_path = _find_basis(folder, finished if finished.config else saved)
-    basis = matching_basis(basis_path, model, "The run gets no basis.") if basis_path else None
+    basis = basis_path and restoring.matching_basis(basis_path, model, "The run gets no basis.")
     raw_basis = Eigenbasis(raw_model, basis.spectrum, basis.features).eval() if basis else None
     return SavedRun(folder, raw_model, raw_basis, finished.metrics)
 
 
 def _find_checkpoint(folder: Path, record: RunRecord) -> Path:
+    """The record's may be anywhere: a logger can choose its place, and `test` keeps no copy."""
     last = folder / LAST_CHECKPOINT
-    if record.commands and last.is_file():
+    if last.is_file() and (record.commands or not record.checkpoint):
         return last
-    if record.checkpoint:  # A logger may choose its place, and `test` keeps no copy.
-        if not (scored := folder / record.checkpoint).is_file():
-            raise InputError(
-                f"{folder} names {scored}, which is not there. Pass it as `checkpoint=`."
-            )
-        return scored
-    found = [last] if last.is_file() else sorted(last.parent.glob("[!.]*.ckpt"))
-    if len(found) > 1:
-        names = ", ".join(path.name for path in found)
-        raise InputError(f"{folder} has several checkpoints: {names}. Pass one as `checkpoint=`.")
-    if found:
-        return found[0]
-    cure = "Name a run's folder, or pass weights that were saved elsewhere as `checkpoint=`."
-    if inner := sorted(folder.glob(f"*/{LAST_CHECKPOINT.parent}")):
-        cure = f"Name one of the runs in it, such as {inner[-1].parent}."
-    raise InputError(f"{folder} has no checkpoint. {cure}")
+    found = [folder / record.checkpoint] if record.checkpoint else [*last.parent.glob("[!.]*.ckpt")]
+    if len(found) != 1 or not found[0].is_file():
+        raise InputError(
+            f"Cannot find the checkpoint of {folder} at {' or '.join(map(str, found or [last]))}. "
+            "Name one run's folder, such as runs/NAME, or pass the file as `checkpoint=`."
+        )
+    return found[0]
 
 
 def _find_basis(folder: Path, record: RunRecord) -> Path | None:
@@ -144,16 +127,13 @@ def _rebuilt_model(content: Mapping[str, Any], encoder: nn.Module | None, path: 
 
 def _rebuilt_data(record: RunRecord, path: Path) -> Any:
     """The DataModule, or None for plain loaders. An error is kept until raw data needs it."""
-    if record.scored_on.data == PLAIN_LOADERS:
+    if (record.training.stages or [record.scored_on])[-1].data == PLAIN_LOADERS:
         return None
     described = record.config.get("data") or {}
     class_path, arguments = described.get("class_path"), described.get("init_args")
     kind = _our_class(class_path, "data", LightningDataModule)
     if kind is None or not isinstance(arguments, dict):
-        problem = f"{class_path} is not rebuilt from a file"
-        if class_path is None:
-            problem = f"{path} does not record how its inputs were prepared"
-        return InputError(f"{problem}. {_DATA_CURE}")
+        return InputError(f"{class_path or 'The data'} is not rebuilt from {path}. {_DATA_CURE}")
     arguments = {name: value for name, value in arguments.items() if name not in _READ_WHEN_BUILT}
     if arguments.get("seed") is None and "seed" in inspect.signature(kind).parameters:
         arguments["seed"] = record.seed or 0

@@ -107,9 +107,10 @@ def _of_run(old: Stored, config: Stored, steps: int | None) -> Stored:
 
     def stage(stored: Stored) -> Stage:
         settings = stored.get("settings", {})  # It left out those that were null, or were added.
-        if "arguments" in stored:  # From Python. What was not a number is a digest there.
-            given, scored = stored["arguments"], old["scored_on"]["arguments"]
-            settings = given | present.settings | dict(given.items() - scored.items())
+        if "arguments" in stored:  # From Python. A digest compares only with another digest.
+            settings = {k: v for k, v in present.settings.items() if not k.startswith("data.")}
+            for key, word in stored["arguments"].items():
+                settings[f"{key}_digest" if re.fullmatch("[0-9a-f]{8}", word) else key] = word
         elif settings:
             blank = {k: "false" if k == "model.specialise" else "null" for k in present.settings}
             settings = blank | with_current_classes(settings)

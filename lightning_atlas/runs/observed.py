@@ -73,9 +73,10 @@ def described(value: object, only_arguments: bool = False) -> dict[str, Any]:
     is_ours, attributes = _is_ours(type(value)), dict(getattr(value, "__dict__", {}))
     if only_arguments or any(map(_is_ours, type(value).__mro__)):
         names = inspect.signature(type(value).__init__).parameters
-        given = dict(getattr(value, "hparams", {})) | attributes
+        given = {**getattr(value, "hparams", {}), **attributes.get("init_args", {}), **attributes}
         attributes = {name: given[name] for name in names if name in given}
-    shown, others = {}, {}
+    shown: dict[str, Any] = {}
+    others: dict[str, Any] = {}
     for name, attribute in attributes.items():
         if is_ours and _is_plain(attribute) and (only_arguments or _matters(name)):
             shown[name] = plain(attribute)

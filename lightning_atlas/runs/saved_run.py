@@ -64,9 +64,7 @@ class RawModel(nn.Module):
                 if is_our_method(module):
                     module.check_fits(tuple(inputs.shape[1:]))
                 outputs.append(function(subject, inputs).cpu())
-                self._far.see(
-                    subject, inputs, outputs[-1] if function is Subject.features else None
-                )
+                self._far.see(inputs)
         if not outputs:
             raise InputError("The input is empty. Give at least one sample.")
         for doubt in self._far.doubts():

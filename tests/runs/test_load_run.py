@@ -1,4 +1,5 @@
 import copy
+import inspect
 import pickle
 import random
 import shutil
@@ -16,6 +17,7 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader
 
+from lightning_atlas import data as data_modules
 from lightning_atlas import load_run
 from lightning_atlas.callbacks import KernelPCA, RunReport
 from lightning_atlas.cli import main
@@ -28,6 +30,7 @@ from lightning_atlas.data import (
 from lightning_atlas.data.mnist.files import read_mnist
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import KernelContrastive, SimCLR
+from lightning_atlas.runs.observed import described
 from lightning_atlas.runs.record_files import load_record
 from tests import tiny
 
@@ -187,10 +190,10 @@ def test_a_folder_of_test_scores_uses_the_checkpoint_that_it_scored(tmp_path):
     np.testing.assert_array_equal(run.transform(points), expected)
     with pytest.raises(InputError, match=r"Give \[samples, 32\]"):
         run.transform(points.T)
-    with pytest.raises(InputError, match=r"such as .*moved"):
+    with pytest.raises(InputError, match="Name one run's folder"):
         load_run(tmp_path)
     shutil.rmtree(folder)
-    with pytest.raises(InputError, match="which is not there"):
+    with pytest.raises(InputError, match=r"Cannot find the checkpoint .* at .*moved"):
         load_run(tmp_path / "scored")
 
 
@@ -241,6 +244,16 @@ def test_a_python_run_keeps_its_datas_settings(fit, tmp_path):
     np.testing.assert_allclose(run.basis(SIGNAL), run.eigenfunctions(SIGNAL), atol=1e-5)
 
 
+@pytest.mark.parametrize("name", data_modules.__all__)
+def test_a_record_has_every_argument_of_our_datamodules(name):
+    """One that it lacked would become its default in `load_run`."""
+    kind = getattr(data_modules, name)
+    needed = {"ImageFolderDataModule": ["images"], "AtariARIDataModule": ["Pong"]}
+    recorded = described(kind(*needed.get(name, [])), only_arguments=True)["init_args"]
+    assert recorded.keys() == inspect.signature(kind).parameters.keys()
+    assert described(kind(**recorded), only_arguments=True)["init_args"] == recorded
+
+
 def test_a_python_run_keeps_its_intensity_range(fit, tmp_path):
     images = np.random.default_rng(0).integers(4096, size=(40, 8, 8), dtype=np.uint16)
     np.savez(tmp_path / "scans.npz", images=images)
@@ -269,7 +282,7 @@ def test_your_own_encoder_is_passed_again(fit, tmp_path):
     with pytest.warns(AtlasWarning, match="are of step 2, and .* is of step 0"):
         load_run(tmp_path, encoder=nn.Linear(5, 7), checkpoint=other)
     (tmp_path / "summary.json").unlink()  # It says which of the two is the run's.
-    with pytest.raises(InputError, match="several checkpoints"):
+    with pytest.raises(InputError, match=r"\.ckpt or .*\.ckpt"):
         load_run(tmp_path)
 
 

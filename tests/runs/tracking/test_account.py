@@ -1,10 +1,11 @@
+import re
 from urllib.parse import urlsplit
 
 import pytest
 import wandb
+from lightning_utilities.core.imports import RequirementCache
 
 from lightning_atlas.cli import main
-from lightning_atlas.commands import train
 from lightning_atlas.runs import wandb_account
 
 MADE_UP_KEY = "0" * 40
@@ -31,17 +32,22 @@ def test_a_key_in_netrc(is_for_wandb, tmp_path):
     ("command", "cure"),
     [
         ("dashboard --dry-run", "pip install wandb"),
-        ("fit --config regions_spectral.yaml --config wandb.yaml", "pip install wandb"),
+        ("fit --config regions_spectral.yaml --config wandb.yaml", "pip install.*wandb"),
         (
             "fit --config regions_spectral.yaml --trainer.logger TensorBoardLogger "
             "--trainer.logger.save_dir .",
-            "pip install tensorboard",
+            "pip install.*tensorboard",
         ),
     ],
 )
 def test_a_missing_package_is_named_before_any_work(command, cure, monkeypatch, capsys, tmp_path):
-    for module in (wandb_account, train):
-        monkeypatch.setattr(module, "find_spec", lambda name: None)
+    monkeypatch.setattr(wandb_account, "find_spec", lambda name: None)
+    for module, name in [
+        ("pytorch.loggers.wandb", "wandb"),
+        ("fabric.loggers.tensorboard", "tensorboard"),
+    ]:
+        missing = RequirementCache(f"{name}>=999")
+        monkeypatch.setattr(f"lightning.{module}._{name.upper()}_AVAILABLE", missing)
     assert main(command.split()) == 2
-    assert cure in capsys.readouterr().err
+    assert re.search(cure, capsys.readouterr().err)
     assert not (tmp_path / "runs").exists()
