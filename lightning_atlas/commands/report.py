@@ -38,7 +38,10 @@ def main(arguments: list[str]) -> None:
     options = _parser().parse_intermixed_args(arguments[1:])
     targets = {kind: name for kind in _EXPORTS if (name := getattr(options, kind)) is not None}
     _check_targets(list(targets.values()))
-    _check_figures(options.figures, options.figure_format)
+    if options.figure_format and options.figures is None:
+        raise InputError("--figure-format needs a place for the files. Add --figures FOLDER.")
+    if options.figures and Path(options.figures).suffix[1:] in FIGURE_FORMATS:
+        raise InputError("--figures takes a folder. --figure-format sets the format.")
     earlier = _earlier_rows(options.runs_csv) if options.keep_rows else []
     runs = find_runs(_path(name) for name in options.runs)
     if options.list_metrics:
@@ -69,10 +72,10 @@ def main(arguments: list[str]) -> None:
         "html": lambda: comparison_page(sections, shown, _path(options.html).parent),
     }
     if _STANDARD_OUTPUT not in targets.values():
-        _print(tables.as_plain_text(flat))
+        sys.stdout.write(tables.as_plain_text(flat))
     for kind, name in targets.items():
         if name == _STANDARD_OUTPUT:
-            _print(makers[kind]())
+            sys.stdout.write(makers[kind]())
             continue
         with atomic_path(_path(name)) as temporary:
             temporary.write_text(makers[kind](), encoding="utf-8", errors="backslashreplace")
@@ -171,27 +174,5 @@ def _check_targets(names: list[str]) -> None:
             raise InputError(f"{name} belongs to a run. Export to another name.")
 
 
-def _check_figures(folder: str | None, suffix: str | None) -> None:
-    if folder is None:
-        if suffix:
-            raise InputError("--figure-format needs a place for the files. Add --figures FOLDER.")
-    elif (
-        folder == _STANDARD_OUTPUT
-        or _path(folder).is_file()
-        or Path(folder).suffix[1:] in FIGURE_FORMATS
-    ):
-        raise InputError(
-            f"--figures takes a folder, not {folder}. --figure-format sets the format."
-        )
-
-
 def _path(name: str) -> Path:
     return expand_home("A path", name)
-
-
-def _print(text: str) -> None:
-    """Print, with plain signs if standard output has no ±. `cli.main` has it escape the rest."""
-    encoding = sys.stdout.encoding or "utf-8"
-    if "±".encode(encoding, "ignore") == b"":
-        text = text.replace("±", "+-").replace("–", "-")
-    sys.stdout.write(text)

@@ -1,7 +1,6 @@
 """`report.html`: one page that says what a run learned, made from its record and its figures."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
@@ -95,7 +94,6 @@ def write_report(record: RunRecord, folder: Path, figure_format: str | None = No
         interval=interval_note(scores.values()),
         published=_published_table(record),
         sections=[part for part in sections if part.pictures or part.tables or part.folded],
-        commands=_reproducing(record.commands),
         config=yaml.safe_dump(record.stored()["config"], sort_keys=False, allow_unicode=True),
         metrics=Table("Every metric", ["metric", "last value"], metrics),
     )
@@ -152,20 +150,3 @@ def _measurement(name: str, result: Result, main: list[str], figures: _Figures) 
             section.folded.append(part.table())
     section.folded += [plain_table(title, rows) for title, rows in result.tables.items() if rows]
     return section
-
-
-def _reproducing(commands: list[str]) -> list[str]:
-    """The commands to type again, without `--run_name` (now taken) and those that only resumed."""
-    kept: list[list[str]] = []
-    for command in filter(None, commands):
-        words = _without("--run_name", shlex.split(command))
-        anew = _without("--ckpt_path", words)
-        only_resumes = kept and words[1] == "fit" and anew in (kept[-1], words[:2])
-        if not only_resumes:
-            kept.append(words)
-    return [shlex.join(words) for words in kept]
-
-
-def _without(flag: str, words: list[str]) -> list[str]:
-    pairs = zip(["", *words], words, strict=False)
-    return [word for before, word in pairs if flag not in (before, word.partition("=")[0])]

@@ -3,17 +3,12 @@ import io
 import os
 import subprocess
 import sys
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from lightning_atlas.cli import main
-from lightning_atlas.reporting.compare.figures import figures_of
-from lightning_atlas.reporting.compare.groups import group_runs
-from lightning_atlas.reporting.compare.runs import find_runs
-from lightning_atlas.reporting.compare.sections import sections_of
 from tests.reporting.stored_runs import HOSTILE, Page, stored_run
 
 pytestmark = pytest.mark.filterwarnings("always::lightning_atlas.errors.AtlasWarning")
@@ -142,7 +137,7 @@ def test_a_seed_counts_once_and_what_is_left_out_is_named(rows):
     stored_run(RUNS / "newer", f1=0.2)
     (stored_run(RUNS / "killed", 1) / "summary.json").unlink()
     (RUNS / "circle").symlink_to(".")
-    (row,) = rows("--csv", "runs/newer", "runs/newer/summary.json")
+    (row,) = rows("--csv", "runs/newer")
     assert (row["f1_mean"], row["runs"]) == ("0.2", "1")
     assert "older" in rows.warnings
     assert "killed" in rows.warnings
@@ -183,26 +178,6 @@ def test_the_wide_table_has_games_down_and_recipes_across(capsys):
     ]
 
 
-def test_a_sweep_over_widths_is_drawn_against_the_units_of_all_charts():
-    for charts, units in product((2, 8), (2048, 512, 1024)):
-        model = {"num_charts": charts, "chart_dim": units // charts}
-        stored_run(RUNS / f"{charts}-{units}", f1=charts / 100 + units / 1e4, model=model)
-
-    def drawn(groups):
-        ((_, figure, _),) = figures_of(*sections_of(groups, ["probe/f1"]))
-        return figure.axes[0]
-
-    groups = group_runs(find_runs([RUNS]))
-    axes = drawn(groups)
-    lines = sorted(axes.containers, key=lambda bars: bars.get_label())
-    for bars, charts in zip(lines, (2, 8), strict=True):
-        units, scores = bars.lines[0].get_data()
-        assert list(units) == [512, 1024, 2048]
-        assert list(scores) == pytest.approx([charts / 100 + own / 1e4 for own in units])
-        assert f"model.num_charts={charts}" in bars.get_label()
-    assert drawn(groups[1:]).get_xlabel() == "probe/f1"
-
-
 def test_every_export_keeps_a_users_text_and_needs_no_torch():
     folder = stored_run(RUNS / "a #1", recipe=f"={HOSTILE}", warnings=[HOSTILE])
     (folder / "report.html").touch()
@@ -235,7 +210,7 @@ def test_every_export_keeps_a_users_text_and_needs_no_torch():
         ("nowhere", "There is no folder nowhere"),
         ("empty", "There is no run in empty"),
         ("runs --metrics probe/f2", "Did you mean 'probe/f1'"),
-        ("runs --metrics val/probe/f1", "write 'probe/f1'"),
+        ("runs --metrics val/probe/f1", "Did you mean 'probe/f1'"),
         ("runs --csv runs", "is a folder"),
         ("runs --csv t --latex ./t", "Two exports"),
         ("runs --csv runs/a/metrics.csv", "belongs to a run"),

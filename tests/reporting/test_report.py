@@ -112,21 +112,6 @@ def test_a_users_text_stays_text(tmp_path):
     assert len(embedded(page)) == 1
 
 
-@pytest.mark.parametrize(
-    ("commands", "expected"),
-    [
-        (["fit -c a --run_name x --seed_everything 1"], ["fit -c a --seed_everything 1"]),
-        (["fit -c a --run_name=x", "fit --ckpt_path p"], ["fit -c a"]),
-        (["fit -c a --run_name x", "fit -c a --run_name x --ckpt_path p"], ["fit -c a"]),
-        (["fit -c a", "fit --ckpt_path p --x 9"], ["fit -c a", "fit --ckpt_path p --x 9"]),
-        (["fit -c a", "test --ckpt_path p"], ["fit -c a", "test --ckpt_path p"]),
-    ],
-)
-def test_the_commands_can_be_typed_again(tmp_path, commands, expected):
-    record = record_of({}, commands=[f"lightning-atlas {command}" for command in commands])
-    assert report_of(record, tmp_path).code == [f"lightning-atlas {line}" for line in expected]
-
-
 def test_an_empty_record_and_a_broken_figure_still_give_a_page(tmp_path):
     (tmp_path / "figures").mkdir()
     (tmp_path / "figures" / "chart_usage.png").touch()
@@ -168,9 +153,8 @@ def test_real_runs_are_reported_reproduced_and_compared(tmp_path, monkeypatch, c
     assert "More figures" not in page.headings, "A figure has no caption."
     assert len(embedded(page)) == len(list(Path("runs/first/figures").iterdir()))
 
-    assert main(shlex.split(page.code[0])[1:]) == 0
-    (again,) = Path("runs").glob("regions_spectral-*")
-    assert load_record(again).metrics == load_record(Path("runs/first")).metrics
+    assert main(shlex.split(page.code[0].replace("=first", "=again"))[1:]) == 0
+    assert load_record(Path("runs/again")).metrics == load_record(Path("runs/first")).metrics
 
     assert main(["validate", "--ckpt_path=runs/first/checkpoints/last.ckpt", "--run_name=v"]) == 0
     validated = Page(Path("runs/v/report.html"))

@@ -107,12 +107,7 @@ def matching_metrics(patterns: Sequence[str], runs: Sequence[Run]) -> list[str]:
     chosen: list[str] = []
     for typed in patterns:
         split, _, rest = typed.partition("/")
-        if split in ("train", "val", "test") and splits != {split}:
-            raise InputError(
-                f"Runs are compared on the split that they scored last, so write {rest!r} for "
-                f"{typed!r}."
-            )
-        pattern = (rest if split in splits else typed).removeprefix(f"{CONTROL}/")
+        pattern = (rest if splits == {split} else typed).removeprefix(f"{CONTROL}/")
         found = [pattern] if pattern in known else [n for n in known if fnmatchcase(n, pattern)]
         if not found:
             cure = nearest(pattern, known) or "--list-metrics shows those that they have."

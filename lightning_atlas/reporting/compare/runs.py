@@ -22,7 +22,6 @@ _OF_TRAINING = (
     *("trainer.limit_train_", "trainer.val_check_", "trainer.check_val_", "trainer.sync_batchnorm"),
 )
 _RELEASE = "scored_by"
-_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +54,10 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
             raise InputError(f"There is no run in {path}. Name a folder that `fit` wrote to.")
         folders |= {folder.resolve(): folder for folder in found}
     records = {f: load_record(f) for f in folders.values() if (f / SUMMARY_NAME).is_file()}
-    if unfinished := [str(folder) for folder in folders.values() if folder not in records]:
-        more = len(unfinished) - _MOST_NAMED
-        named = ", ".join(unfinished[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    if unfinished := ", ".join(str(folder) for folder in folders.values() if folder not in records):
         if not records:
-            raise InputError(f"No run has finished: there is no {SUMMARY_NAME} in {named}.")
-        warnings.warn(f"Not finished, and left out: {named}.", AtlasWarning, stacklevel=2)
+            raise InputError(f"No run has finished: there is no {SUMMARY_NAME} in {unfinished}.")
+        warnings.warn(f"Not finished, and left out: {unfinished}.", AtlasWarning, stacklevel=2)
     contents: dict[Hashable, set[str | None]] = {}
     for record in records.values():
         contents.setdefault(_source(record), set()).add(record.scored_on.fingerprint)
@@ -72,9 +69,7 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
 
 
 def _run_folders(path: Path) -> Iterator[Path]:
-    if path.is_file() and (path.parent / SUMMARY_NAME).is_file():
-        yield path.parent  # As in `runs/*/summary.json`.
-    elif not path.is_dir():
+    if not path.is_dir():
         raise InputError(f"There is no folder {path}. Name a run's folder, or a folder of runs.")
     seen: set[Path] = set()
     for name, inner, files in os.walk(path, followlinks=True):
