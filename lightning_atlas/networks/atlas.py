@@ -85,18 +85,12 @@ class AtlasHead(nn.Module):
         return self.gate(features).argmax(dim=1)
 
     def forward(self, features: Tensor) -> Tensor:
-        chosen = self.choose(features)
         if not features.is_cpu or torch.compiler.is_compiling():  # Keep the shapes fixed.
-            index = chosen[:, None, None].expand(-1, 1, self.chart_dim)
+            index = self.choose(features)[:, None, None].expand(-1, 1, self.chart_dim)
             return self.charts(features).gather(1, index).squeeze(1)
-        output = features.new_empty(len(features), self.chart_dim)
         # Indexing the weight would give each chart a gradient as large as all charts together.
-        weights, biases = self.weight.unbind(), self.bias.unbind()
-        for chart in chosen.unique().tolist():
-            rows = chosen == chart
-            parameters = self._with_shared(weights[chart], biases[chart])
-            output[rows] = F.linear(features[rows], *parameters).to(output.dtype)
-        return output
+        charts = list(zip(self.weight.unbind(), self.bias.unbind(), strict=True))
+        return self._by_chart(lambda k: self._with_shared(*charts[k]), self.chart_dim, features)
 
     def projected(self, directions: Tensor) -> Callable[[Tensor], Tensor]:
         """Gives `self(features) @ directions`. A chart is projected when it is first needed."""
@@ -106,14 +100,17 @@ class AtlasHead(nn.Module):
             weight, bias = self.chart_parameters(chart)
             return directions.T @ weight, bias @ directions
 
-        def apply(features: Tensor) -> Tensor:
-            chosen = self.choose(features)
-            output = features.new_empty(len(features), directions.shape[1])
-            for chart in chosen.unique().tolist():
-                output[chosen == chart] = F.linear(features[chosen == chart], *narrow(chart))
-            return output
+        return lambda features: self._by_chart(narrow, directions.shape[1], features)
 
-        return apply
+    def _by_chart(
+        self, parameters: Callable[[int], tuple[Tensor, Tensor]], width: int, features: Tensor
+    ) -> Tensor:
+        """Each row through the weight and bias of its most probable chart."""
+        chosen, output = self.choose(features), features.new_empty(len(features), width)
+        for chart in chosen.unique().tolist():
+            rows = chosen == chart
+            output[rows] = F.linear(features[rows], *parameters(chart)).to(output.dtype)
+        return output
 
     def chart_parameters(self, chart: int) -> tuple[Tensor, Tensor]:
         """One chart's whole weight and bias, however they are stored."""

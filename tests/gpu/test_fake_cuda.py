@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from lightning_atlas.evaluation.representations import ChartNumber, ChartSlots
+from lightning_atlas.evaluation.readers import chart_number, chart_slots
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from lightning_atlas.commands.check_ddp.cases import CASES, GPU_CASES
@@ -54,7 +54,7 @@ def test_every_forward_pass_and_loss(name):
         terms = model.to(CUDA).loss_terms(inputs, inputs)
         outputs = [model.eval()(inputs)]
         if hasattr(model, "atlas_view"):
-            outputs += [ChartSlots(model)(inputs), ChartNumber(model)(inputs)]
+            outputs += [chart_slots(model)(inputs), chart_number(model)(inputs)]
         if hasattr(model, "kernel"):
             outputs.append(model.kernel(*[model.kernel_embedding(inputs)] * 2))
     assert {(term.shape, term.dtype, term.device) for term in terms.values()} == {
