@@ -63,6 +63,7 @@ class FeatureMonitor(ViewMeasurement):
                 "FeatureMonitor found no inputs. Pass it train_loader and val_loader, or use a "
                 "DataModule with labelled_batches or pair_batches."
             )
+        self.data.check_labels()
 
     def assess(self, view: View, split: Split) -> Outcome:
         data, found = view.data, Outcome()

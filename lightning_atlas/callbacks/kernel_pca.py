@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from lightning import LightningModule, Trainer
@@ -12,15 +11,15 @@ from lightning_atlas.callbacks.base.fitted import FittedMeasurement
 from lightning_atlas.callbacks.base.measurement import Metrics, setting_of
 from lightning_atlas.callbacks.base.outcome import Outcome
 from lightning_atlas.callbacks.drawings.spectrum import meaning_drawings, spectrum_drawings
-from lightning_atlas.contracts import GridData, Split
+from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.digests import weights_digest
-from lightning_atlas.evaluation.eigenbasis import Eigenbasis, Features, basis_file, kernel_of
+from lightning_atlas.evaluation.eigenbasis import Eigenbasis, Features, basis_file
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.memory import memory_of
 from lightning_atlas.evaluation.saved_fits import Content
 from lightning_atlas.evaluation.spectrum.doubts import spectrum_doubts
-from lightning_atlas.evaluation.spectrum.fit import Basis, example_features, fit_basis
+from lightning_atlas.evaluation.spectrum.fit import Basis, fit_basis
 from lightning_atlas.evaluation.spectrum.meaning import meaning_of
 from lightning_atlas.evaluation.spectrum.plan import Plan, Solver, automatic_solver
 from lightning_atlas.evaluation.spectrum.scores import (
@@ -30,7 +29,7 @@ from lightning_atlas.evaluation.spectrum.scores import (
     true_spectrum,
 )
 from lightning_atlas.evaluation.splits import Splits, loaders_by_split
-from lightning_atlas.evaluation.subject import Subject, held_still
+from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.results import Score
 from lightning_atlas.spectral.comparison import alignment, orthonormality_error
@@ -110,11 +109,11 @@ class KernelPCA(FittedMeasurement[Basis]):
         self._saved_weights: str | None = None
 
     def fit(self, view: View) -> Basis:
-        plan = self.plan
-        if plan.solver == "exact" and not isinstance(view.data.datamodule, GridData):
-            plan = replace(plan, solver="nystrom")  # Other data need not be on the grid.
-        self._check_sizes(view, plan)
-        return fit_basis(view, plan)
+        self.check(view)
+        return fit_basis(view, self.plan.for_data(view.data.datamodule))
+
+    def check(self, view: View) -> None:
+        self.plan.for_data(view.data.datamodule).check_sizes(view)
 
     def score(self, fit: Basis, view: View, split: Split) -> Outcome:
         held_out, count = self.held_out(fit, view, split), self.num_held_out_pairs
@@ -211,10 +210,6 @@ class KernelPCA(FittedMeasurement[Basis]):
             self.history |= {0: first} | earlier | {step: metrics[name].value}
         return metrics
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        with held_still(pl_module, trainer) as subject:
-            self._check_sizes(View(subject, self.data), self.plan)
-
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save_basis(trainer, pl_module)  # The last validation was some steps ago, or never.
         super().on_train_end(trainer, pl_module)
@@ -237,12 +232,6 @@ class KernelPCA(FittedMeasurement[Basis]):
         with self.measuring(trainer, module) as subject:
             self.fits(View(subject, self.data))
         self._saved_weights = weights_digest(module)
-
-    def _check_sizes(self, view: View, plan: Plan) -> None:
-        reads_kernel = plan.solver != "rayleigh_ritz"
-        kernel = kernel_of(view.module, view.subject.device) if reads_kernel else None
-        example = example_features(view, plan).to(view.maths_device)
-        plan.check_sizes(kernel, view.data.datamodule, example)
 
     def _meaning(self, basis: Basis, view: View, split: Split) -> Outcome:
         """Relate the functions to the labels, unless a later measurement will."""

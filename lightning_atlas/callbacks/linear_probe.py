@@ -21,7 +21,13 @@ from lightning_atlas.contracts import (
 )
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 from lightning_atlas.evaluation.label_notes import label_findings
-from lightning_atlas.evaluation.probes import FittedProbe, Inputs, probe_file
+from lightning_atlas.evaluation.probes import (
+    FittedProbe,
+    Inputs,
+    probe_file,
+    require_room_for_probe,
+)
+from lightning_atlas.evaluation.readers import chart_slots, representation
 from lightning_atlas.evaluation.saved_fits import Content
 from lightning_atlas.evaluation.splits import Splits, Task, loaders_by_split
 from lightning_atlas.evaluation.view import View
@@ -163,6 +169,13 @@ class LinearProbe(FittedMeasurement[Probes]):
         }
         self.data.check_labels()
 
+    def check(self, view: View) -> None:
+        if view.data.variables:
+            read = chart_slots if self._inputs.per_chart else representation
+            width = view.subject.encoder(read)(view.data.example()).shape[1]
+            for choice in self._chosen.values():
+                require_room_for_probe(len(view.data.labels("train")), width, self._known[choice])
+
     def assess(self, view: View, split: Split) -> Outcome:
         if not view.data.variables:
             return Outcome(notes=["The data has no labels, so no probe was fitted."])
@@ -253,9 +266,9 @@ class LinearProbe(FittedMeasurement[Probes]):
     def _score(self, kind: str, name: str, value: float, is_own: bool) -> Score:
         meaning, place = _KINDS[kind]
         main = self._benchmark.metric.rpartition("/")[2] or "accuracy"
-        delay = (
-            {main: 0, "r2": 4, "auc": 10}.get(name) if kind != "majority" or name == main else None
-        )
+        delay = {main: 0, "r2": 4, "auc": 10}.get(name)
+        if name.startswith("r2/") and kind != "mean_predictor":
+            delay = 70  # A label's own R² is shown if there is room.
         choice = self._chosen.get(kind)
         is_whole = self._known["benchmark"].schedule == Schedule() and not self._inputs.per_chart
         is_published = f"{kind}/{name}" == self._benchmark.metric and choice == "benchmark"

@@ -133,9 +133,9 @@ class Splits:
 
     def check_labels(self) -> None:
         """Refuse, before any training, labels that would make a score wrong."""
-        if self.variables:
-            labels: dict[Split, Tensor] = {"train": self.labels("train"), "val": self.labels("val")}
-            refuse_minus_one(labels, self.variables, self.ignore_label)
+        splits: list[Split] = ["train", "val"] if self.variables else []
+        ending = (split for split in splits if sized_len(self._labelled_loader(split)) is not None)
+        refuse_minus_one({s: self.labels(s) for s in ending}, self.variables, self.ignore_label)
 
     def labelled_digest(self, *splits: Split) -> str:
         """A hash of every input and label of these splits."""
@@ -221,6 +221,17 @@ class Splits:
         if self.loaders:
             return self._sample(self.loaders[split], split, lambda b: (inputs_of(b),), count)[0]
         return self.pairs(split, count)[0]
+
+    def example(self) -> Tensor:
+        """A few inputs, to try a model on before it trains."""
+        if self.loaders:
+            split, loader = next(iter(self.loaders.items()))
+        else:
+            split = "train"
+            loader = self._labelled_loader(split) if self.variables else self.pairs(split, 2)[0]
+        for batch in one_pass(loader, split):
+            return inputs_of(batch)[:2]
+        raise InputError(f"The {split} split is empty. Give it more data.")
 
     def pairs_digest(self, count: int) -> str:
         """A hash of the first batch of each part of the training pairs."""

@@ -71,7 +71,8 @@ def test_a_capped_bank_covers_a_split_sorted_by_class(make_trainer):
     (metrics,) = make_trainer(callbacks=monitor).validate(model, pairs(), verbose=False)
     assert metrics["val/knn/accuracy"] == 1
     assert metrics["val/effective_rank"] == pytest.approx(6)
-    assert sum(seen) == 2 * (30 + 60)  # The model and its control.
+    checks = 40  # A few inputs tell whether the model has changed, and its control is one.
+    assert 0 <= sum(seen) - 2 * (30 + 60) <= checks
 
 
 def test_without_class_labels_there_is_only_a_rank(make_trainer):

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from functools import partial
 
 from lightning import LightningModule, Trainer
+from torch import nn
 
 from lightning_atlas import compat
 from lightning_atlas.callbacks.base.measurement import (
@@ -18,7 +19,7 @@ from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.splits import Loaders, Splits, Task
-from lightning_atlas.evaluation.subject import Subject
+from lightning_atlas.evaluation.subject import Subject, held_still
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.randomness import run_seed, seeded
 
@@ -64,6 +65,10 @@ class ViewMeasurement(Measurement):
     def prepare(self, trainer: Trainer, module: LightningModule) -> None:
         """Settle what depends on the model and on `data`, and refuse what cannot be measured."""
 
+    def check(self, view: View) -> None:
+        """Try the model on the data before any training, and refuse what would fail after it."""
+        view.subject.prepare(view.data.example())
+
     def splits(self, trainer: Trainer) -> Splits:
         if not self.loaders and (earlier := compat.leftover_datamodule(trainer)) is not None:
             raise InputError(
@@ -85,6 +90,12 @@ class ViewMeasurement(Measurement):
             )
         self.data = self.splits(trainer)
         self.prepare(trainer, pl_module)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        has_inputs = self.data.loaders or self.data.has_pairs or self.data.variables
+        if has_inputs and not any(map(nn.parameter.is_lazy, pl_module.parameters())):
+            with held_still(pl_module, trainer) as subject:
+                self.check(View(subject, self.data))
 
     def measure(self, subject: Subject, split: Split) -> Metrics:
         if split == "val" and not self.at_validation:

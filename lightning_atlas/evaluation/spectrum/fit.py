@@ -8,7 +8,6 @@ from torch import Tensor
 
 from lightning_atlas import distributed
 from lightning_atlas.contracts import Split, inputs_of
-from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.eigenbasis import basis_content, function_values, kernel_of
 from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.readers import READERS, Projection, Reader
@@ -132,7 +131,7 @@ def _reductions(view: View, plan: Plan) -> Projection | None:
     The two estimates that are compared then share nothing.
     """
     encode = view.subject.encoder(read := READERS[plan.features])
-    if example_features(view, plan).shape[1] <= plan.max_features:
+    if encode(view.data.example()).shape[1] <= plan.max_features:
         return None
     count = min(NUM_PARTS * max(4 * plan.max_features, 1024), plan.num_pairs)
     streams = view.data.pairs("train", count, NUM_PARTS)
@@ -174,14 +173,6 @@ def _kernel_pca(view: View, plan: Plan) -> Basis:
         method += f", scaled by {scale:.3g} to fit Eq. 4"
     shape = kernel_shape(kernel, _evenly_spaced(anchor, _CHUNK))
     return replace(_basis(spectrum, plan, by_part, len(anchor), method), shape=shape)
-
-
-def example_features(view: View, plan: Plan) -> Tensor:
-    """The features of a few training inputs."""
-    for stream in view.data.pairs("train", 2):
-        for batch in stream:
-            return view.subject.encoder(READERS[plan.features])(inputs_of(batch))
-    raise InputError("The train split has no pairs. Give KernelPCA more data.")
 
 
 def _parts(plan: Plan, part: Tensor) -> list[int]:

@@ -28,7 +28,7 @@ Curves = dict[str, dict[int, Scores]]
 
 def meaning_of(basis: Basis, view: View, split: Split, plan: Plan) -> Result:
     """Fitted on a sample of the labelled training rows, and scored on one of `split`."""
-    read, count = READERS[basis.features], basis.spectrum.num_found - 1
+    read, count = READERS[basis.features], plan.num_components - 1
     variables, ignored = view.data.variables, view.data.ignore_label
     train = view.sample("train", plan.num_pairs, read)[0]
     held_out = view.sample(split, plan.num_held_out_pairs, read)[0]

@@ -1,13 +1,13 @@
 """Which solver KernelPCA uses on which features, and the checks of that before training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
-
-from torch import Tensor
 
 from lightning_atlas.contracts import GridData, HasKernel
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.eigenbasis import Features
+from lightning_atlas.evaluation.eigenbasis import Features, kernel_of
+from lightning_atlas.evaluation.readers import READERS
+from lightning_atlas.evaluation.view import View
 from lightning_atlas.limits import require_memory
 from lightning_atlas.spectral.kernel_pca import rank_is_at_most_width
 
@@ -42,8 +42,13 @@ class Plan:
                 'Use solver="nystrom".'
             )
 
-    def check_sizes(self, kernel: Any, data: Any, example: Tensor) -> None:
-        """`example` holds the features or embeddings of a few inputs."""
+    def for_data(self, data: Any) -> "Plan":
+        """Other data than the run's need not be on a grid."""
+        is_off_grid = self.solver == "exact" and not isinstance(data, GridData)
+        return replace(self, solver="nystrom") if is_off_grid else self
+
+    def check_sizes(self, view: View) -> None:
+        example = view.subject.encoder(READERS[self.features])(view.data.example())
         width = example.shape[1]
         if self.solver == "rayleigh_ritz":
             self._check_rank(width + 1, f"{width} features and the constant", "use a wider model")
@@ -52,10 +57,14 @@ class Plan:
             side, cure = min(width, self.max_features), "Lower max_features."
             width = min(width, 3 * side)
         else:
-            if self.num_components > width and rank_is_at_most_width(kernel, example):
+            kernel, like = (
+                kernel_of(view.module, view.subject.device),
+                example.to(view.maths_device),
+            )
+            if self.num_components > width and rank_is_at_most_width(kernel, like):
                 self._check_rank(width, f"a kernel of {width} features", "use a wider head")
             if self.solver == "exact":
-                side, cure = _num_cells(data), 'Use solver="nystrom".'
+                side, cure = _num_cells(view.data.datamodule), 'Use solver="nystrom".'
                 self._check_rank(side, f"{side} distinct views", "use a larger grid")
             else:
                 side, cure = self.num_landmarks, "Lower num_landmarks."
