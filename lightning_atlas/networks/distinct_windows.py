@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 # Odd 64-bit multipliers. Two different windows share a hash about once in 2⁶⁴ comparisons.
 _MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=(3, 64), dtype=np.uint64) | 1
+_FRAMES_AT_ONCE = 32
 
 
 class TableMap(NamedTuple):
@@ -38,7 +39,10 @@ def convolve_pixels(frames: Tensor, layer: nn.Conv2d, max_share: float) -> Table
     pixels = frames[:, 0].contiguous()
     word = gcd(size, stride, pixels.shape[2], 8)  # Hash several pixels at a time.
     words = pixels.numpy().view(f"u{word}")
-    hashes = _hash_along(_hash_along(words, 2, size // word, stride // word), 1, size, stride)
+    # Rows first, since that shrinks the array most, and a few frames at a time, to stay in cache.
+    parts = np.array_split(words, -(-len(words) // _FRAMES_AT_ONCE))
+    columns = (_hash_along(part, 1, size, stride) for part in parts)
+    hashes = np.concatenate([_hash_along(c, 2, size // word, stride // word) for c in columns])
     examples, rows = _distinct(hashes)
     if len(examples[0]) > max_share * rows.numel():
         return None
