@@ -71,9 +71,7 @@ class PairDataModule(LightningDataModule, ABC):
 
     def __str__(self) -> str:
         """The plain settings. Lightning's version would load the data, and expects DataLoaders."""
-        names = inspect.signature(type(self)).parameters
-        values = {name: getattr(self, name, None) for name in names}
-        plain = (f"{k}={v}" for k, v in values.items() if isinstance(v, str | Real | Path))
+        plain = (f"{k}={v}" for k, v in self.init_args.items() if isinstance(v, str | Real | Path))
         return f"{type(self).__name__}({', '.join(plain)})"
 
     @abstractmethod

@@ -46,20 +46,22 @@ def encode_labels(
     variables, values = [], np.empty((num_rows, table.shape[1]))
     for index, (name, column) in enumerate(table.items()):
         codes, distinct = pd.factorize(column)
-        variable, targets = _encoded(str(name), list(distinct), tasks.get(str(name)), name_numbers)
+        variable, targets = _encoded(
+            str(name), np.asarray(distinct), tasks.get(str(name)), name_numbers
+        )
         values[:, index] = np.append(targets, np.nan)[codes]
         variables.append(variable)
     return Labels(variables, values)
 
 
 def _encoded(
-    name: str, distinct: list[Any], task: Task | None, name_numbers: bool
+    name: str, distinct: np.ndarray, task: Task | None, name_numbers: bool
 ) -> tuple[Variable, np.ndarray]:
     """A column's variable, and the target for each of its distinct values."""
-    if not distinct:
+    if not len(distinct):
         raise InputError(f"The label {name!r} is empty in every row. Fill it in, or leave it out.")
-    numbers = pd.to_numeric(np.array(distinct, object), errors="coerce").astype(float)
-    is_text = any(isinstance(value, str) for value in distinct) or np.isnan(numbers).any()
+    numbers = pd.to_numeric(distinct, errors="coerce").astype(float)
+    is_text = distinct.dtype.kind not in "biuf" and not all(isinstance(v, Real) for v in distinct)
     is_whole = not is_text and bool((numbers == numbers.round()).all())
     is_few = is_whole and len(distinct) <= MOST_NUMBERED_CLASSES
     # Many fractions are a measurement, even with a damaged cell of text among them.
@@ -67,7 +69,7 @@ def _encoded(
     if task == "regression" or (task is None and (is_measured or not (is_text or is_few))):
         if (wrong := np.flatnonzero(~np.isfinite(numbers))).size:
             raise InputError(
-                f"The label {name!r} should hold numbers, and {distinct[wrong[0]]!r} is none. "
+                f"The label {name!r} needs numbers, and {distinct.item(wrong[0])!r} is none. "
                 "Mend it, empty the cell, or set label_tasks to 'classification' for it."
             )
         return Variable(name, task="regression"), numbers
@@ -79,7 +81,9 @@ def _encoded(
     if is_whole and np.abs(numbers).max() < (MOST_CLASSES if name_numbers else -NO_LABEL):
         named = range(max(int(numbers.max()), 0) + 1) if name_numbers else ()
         return Variable(name, classes=tuple(map(str, named))), numbers
-    texts = [f"{value:.15g}" if isinstance(value, Real) else str(value) for value in distinct]
+    texts = [
+        f"{value:.15g}" if isinstance(value, Real) else str(value) for value in distinct.tolist()
+    ]
     order = natural_order if is_text else float
     classes = sorted(set(texts) - {"-1"}, key=order)
     places = {text: place for place, text in enumerate(classes)} | {"-1": -1}

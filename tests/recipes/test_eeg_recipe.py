@@ -28,7 +28,7 @@ def write_subject(folder, seed):
 
 @pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
 def test_the_recipe_finds_rhythms_that_it_was_not_told(tmp_path):
-    for subject in range(3):
+    for subject in range(4):
         write_subject(tmp_path / f"eeg/s{subject}", subject)
     run, file = tmp_path / "run", tmp_path / "eeg/s1/a_raw.fif"
     small = [

@@ -1,6 +1,5 @@
 """Hashes of content: one for each unit, and one for each short run of rows."""
 
-from collections.abc import Iterable
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -22,11 +21,6 @@ class Runs(NamedTuple):
 
 def content_key(*parts: bytes | np.ndarray) -> int:
     """A fingerprint of 63 bits."""
-    return key_of_all(parts)
-
-
-def key_of_all(parts: Iterable[bytes | np.ndarray]) -> int:
-    """The same, for parts that are too large to hold at once."""
     digest = sha256()
     for part in parts:
         digest.update(part if isinstance(part, bytes) else part.tobytes())

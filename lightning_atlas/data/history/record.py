@@ -169,9 +169,7 @@ def _by_runs(entry: Entry, source: Source, places: np.ndarray, lengths: np.ndarr
     for index in np.flatnonzero(matches >= 0):
         row = rows[matches[index]]
         shift, unit = starts[index] - row, edges.searchsorted(row, "right")
-        low, high = (
-            max(lows[index], edges[unit - 1] + shift),
-            min(highs[index], edges[unit] + shift),
-        )
+        low = max(lows[index], edges[unit - 1] + shift)
+        high = min(highs[index], edges[unit] + shift)
         found[low:high] |= places[low - shift : high - shift]
     return found

@@ -39,8 +39,10 @@ class SequenceDataModule(SourceDataModule):
             any, the files' events are the label.
         window: Rows in a window, or a time such as "2s" or "500ms". So are lag, stride and gap.
         lag: Rows from the anchor's start to the positive's. None means `window`: no overlap.
-        time_column: A column that is neither feature nor label. None recognises such columns.
-        feature_columns: Columns to learn from, with `*` as a wildcard. None takes all the rest.
+        time_column: A column that is neither feature nor label. None recognises such columns,
+            and "" takes the rows as evenly spaced, whatever the clocks say.
+        feature_columns: Columns to learn from, with `*` as a wildcard. None takes the brain
+            channels of EEG, and in other data all other numbers.
         batch_size: Pairs in a batch, for each process.
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
         stride: Rows between the starts of neighbouring windows.
@@ -282,9 +284,8 @@ class SequenceDataModule(SourceDataModule):
         signal, window = self._signal(source), self.lengths.window
         if self._resident_tables() is None or source.row_hashes is None:
             return partial(signal.windows, window)
-        return partial(
-            _windows, self.resident(signal, "rows", signal.num_rows, signal.rows), window
-        )
+        rows = self.resident(signal, "rows", signal.num_rows, signal.rows)
+        return partial(_windows, rows, window)
 
     def _signal(self, source: Source) -> Signal:
         if "signal" not in source.facts:
@@ -375,7 +376,7 @@ class SequenceDataModule(SourceDataModule):
         found = {}
         for index, variable in enumerate(self.label_variables()):
             names = dict(enumerate(variable.classes))
-            numbers = np.sort(pd.unique(self.label_table.values[:, index])) if names else []
+            numbers = np.sort(pd.unique(self.label_table.values[:, index])) if names else ()
             found[variable.name] = [names.get(n, f"{n:g}") for n in numbers if not np.isnan(n)]
         return found
 

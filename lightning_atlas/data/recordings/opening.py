@@ -1,6 +1,5 @@
 """Recordings as a source: what the readers give, laid end to end and hashed."""
 
-import re
 from collections.abc import Iterable
 from hashlib import sha256
 
@@ -14,8 +13,6 @@ from lightning_atlas.data.recordings.formats.names import folded
 from lightning_atlas.data.recordings.values import Values
 from lightning_atlas.data.source import Source
 
-_OBJECT = re.compile(r"recording_\d+")  # What a Python object is called, in place of a file.
-
 
 def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> Source:
     """Its facts are the `values`, the `channels`, the `rate` and what was read of the `files`."""
@@ -24,9 +21,7 @@ def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> S
         files.append(content)
         for piece in content.pieces:
             values.append(piece)
-    units = pd.concat(
-        [f.units.assign(file=None if _OBJECT.fullmatch(f.file) else f.file) for f in files]
-    )
+    units = pd.concat([f.units.assign(file=f.file if f.is_file else None) for f in files])
     channels, rates = files[0].channels, [file.rate for file in files]
     source = Source(
         title,

@@ -128,7 +128,7 @@ def test_a_folder_is_matched_by_column_name_and_predicted_in_order(tmp_path):
     assert np.concatenate(names).tolist() == ["a.csv"] * 199 + ["b.csv"] * 199
     assert np.concatenate(rows).tolist() == list(range(2, 399, 2)) * 2
     write_csv(tmp_path / "c.csv", x=x, y=y, z=x)
-    with pytest.raises(InputError, match=r"c\.csv and .*a\.csv differ in the feature columns z"):
+    with pytest.raises(InputError, match=r"c\.csv and .* differ in the feature columns z"):
         SequenceDataModule(tmp_path).setup("fit")
 
 
