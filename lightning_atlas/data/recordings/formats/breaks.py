@@ -96,12 +96,19 @@ class Timeline:
         if is_gap.sum() > max(len(steps) / 8, 2):
             self._refuse(name, is_gap, "time has a gap here and every few rows. Resample the rows")
         self.is_break[self._rows[is_gap | (steps < 0)]] = True
-        self._has_gaps |= is_gap.any()
+        self._has_gaps |= bool(is_gap.any())
         if np.count_nonzero(steps == 0) > 0.01 * len(steps) or not is_tick.any():
             self._require_not_interleaved(name, steps == 0)
             return False
+        even = steps[is_tick & ~is_gap]
+        pace = pd.Series(even).rolling(2 * _ROWS_TO_CATCH_UP).mean()
+        if not stated and pace.max() > 1.5 * pace.min():
+            is_fastest = self._rows == self._rows[is_tick & ~is_gap][pace.idxmin()]
+            self._refuse(
+                name, is_fastest, "the rows come faster here than elsewhere. Resample them"
+            )
         if is_in_seconds and len(steps) >= FEWEST_ROWS:
-            rate = float(1 / steps[is_tick & ~is_gap].mean())
+            rate = float(1 / even.mean())
             rate = float(round(rate)) if isclose(rate, round(rate), rel_tol=1e-3) else rate
             own = rate, f"the times of {table.source}"
             require_same_rate((table.rate, self._rate_origin), own, _DRIFT_OF_A_CLOCK)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from numbers import Number
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from lightning_atlas.errors import InputError
 
 is_number = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.I).fullmatch
 is_missing = re.compile(r"|nan|n/?a|null|#n/a|#[a-z/0]+[!?]", re.I).fullmatch
-_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_MONTH = r"(jan|febr?|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)(uary|ch|il|e|y|ust|ember|ober)?"
 is_date_or_time = re.compile(
-    rf"^\W*(\d+[-/.]\w+[-/.]\d+|\d{{8}}T\d|\d{{4}}-\d\d$)|\d:\d\d|\b({_MONTH})[a-z]*\W+\d", re.I
+    rf"^\W*(\d+[-/.]\w+[-/.]\d+|\d{{8}}T\d|\d{{4}}-\d\d$)|\b\d+:\d\d|\b({_MONTH})\W+\d", re.I
 ).search
 MOST_NUMBERED_CLASSES = 32
 
@@ -38,8 +38,8 @@ def typed(values: Any, decimal: str | None = None) -> Any:
 
 
 def _cell(cell: Any, decimal: str | None) -> float | str:
-    if isinstance(cell, Number):
-        return float(cell)  # type: ignore[arg-type]
+    if not isinstance(cell, str) and isinstance(cell, Real):
+        return float(cell)
     text = clean_text(cell.decode(errors="backslashreplace") if type(cell) is bytes else str(cell))
     if decimal and is_number(text) and {".": ",", ",": "."}[decimal] not in text:
         return float(text.replace(decimal, ".").replace("−", "-"))

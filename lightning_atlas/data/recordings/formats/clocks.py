@@ -25,7 +25,11 @@ _CLOCK = r"(date ?|unix ?)?time ?(stamp)?|date|elapsed|clock|millis|micros|zeit(
 _CLOCK_NAME = re.compile(rf"({_CLOCK})(\W+({_UNIT})\W*)?|t\W+({_UNIT})\W*")
 CLOCK_WORD = re.compile(rf"time|\b({_CLOCK}|t|ts|ms|secs?|seconds|samples?|frames?|index|step)\b")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
-_AROUND_MINUTES = r"^\W*(.*?\d):(\d\d?)(?::(\d\d?(?:[.,:]\d+)?))?(?: [A-Z]{1,3}T\b)?(.*?)\W*$"
+_WITH_COLONS = {
+    r"[ _T](\d\d)[-.](\d\d)[-.](\d\d)\b": r" \1:\2:\3",
+    r"^(\d+:\d\d[.,]\d+)$": r"0:\1",  # A stopwatch's 2:30.5.
+}
+_AROUND_MINUTES = r"^\W*([^:]*\d):(\d\d?)(?::(\d\d?(?:[.,:]\d+)?))?(?: [A-Z]{1,3}T\b)?(.*?)\W*$"
 
 
 def has_clock_name(name: str) -> bool:
@@ -61,8 +65,9 @@ def read_clock(name: str, column: pd.Series) -> tuple[np.ndarray, bool]:
 
 def _read_spelled(cells: pd.Series) -> tuple[np.ndarray, bool]:
     """Free spellings are slow to parse, so each distinct hour is parsed only once."""
-    cells = cells.str.replace(r"[ _T](\d\d)[-.](\d\d)[-.](\d\d)\b", r" \1:\2:\3", regex=True)
-    cells = cells.str.replace(r"^(\d+:\d\d[.,]\d+)$", r"0:\1", regex=True)  # A stopwatch's 2:30.5.
+    for spelling, with_colons in _WITH_COLONS.items():
+        if re.search(spelling, cells.dropna().iloc[0]):
+            cells = cells.str.replace(spelling, with_colons, regex=True)
     hour, minute, second, rest = (own for _, own in cells.str.extract(_AROUND_MINUTES).items())
     seconds = second.fillna("0").str.replace("[,:]", ".", regex=True).astype(float)
     within = (60 * minute.astype(float) + seconds).fillna(0).to_numpy()

@@ -33,9 +33,8 @@ def tables_of_container(
     arrays: Mapping[str, Any], source: str, options: ReadOptions
 ) -> Iterator[Table]:
     """The recordings in the array that `options.dataset` names, or in the only one that fits."""
-    shapes = {
-        n: a.shape for n, a in arrays.items() if prod(a.shape) > 1 and a.dtype.kind in "biufV"
-    }
+    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "biufV"}
+    shapes = {name: array.shape for name, array in numeric.items() if prod(array.shape) > 1}
     likely, dataset = _signals(shapes), options.dataset
     if dataset is None and len({dirname(name) for name in likely}) == 1:
         if len(distinct := {shapes[name] for name in likely}) == len(min(distinct)) == 1:
@@ -68,13 +67,9 @@ def choose(
     if len(found) == 1 or (found and "*" in wanted):
         return found
     offer = listed([f"{name} {list(shapes[name])}" for name in found or likely or shapes])
-    fault = (
-        f"more than one {what} that could be"
-        if found
-        else f"no {what} {dataset or 'of numbers'} for"
-    )
+    fault = f"more than one {what}" if found else f"no {what} {dataset or 'of numbers'}"
     raise InputError(
-        f"{source} has {fault} the recording. Name one in `dataset`, or several with *. "
+        f"{source} has {fault} to read. Name one in `dataset`, or several with *. "
         f"It has: {offer or 'none'}."
     )
 
@@ -100,32 +95,28 @@ def table_of_array(
     names = names or _channel_names(near, {first, second})
     if time_axis is None and names and first != second:
         time_axis = int(len(names) == first)
-    length, width = (
-        (second, first) if (time_axis is None and trials) or time_axis else (first, second)
-    )
+    is_time_last = bool(trials if time_axis is None else time_axis)
+    length, width = (second, first) if is_time_last else (first, second)
     if time_axis is None:
         require_time_longest(array.shape, length, width, source)
-    is_time_last, is_named = bool(trials if time_axis is None else time_axis), len(names) == width
+    is_named = len(names) == width
 
-    def read(channels: list[int], start: int, stop: int) -> np.ndarray:
-        return (
-            array[:, start:stop][channels].T
-            if is_time_last
-            else array[start:stop].take(channels, 1)
-        )
+    def read_rows(channels: list[int], start: int, stop: int) -> np.ndarray:
+        if is_time_last:
+            return array[:, start:stop][channels].T
+        return array[start:stop].take(channels, axis=1)
 
-    if trials:
-        read = end_to_end(
-            lambda own: array[own] if is_time_last else array[own].swapaxes(1, 2), length
-        )
-    signal = Signal(
-        names if is_named else list(map(unnamed, range(width))), read, array.dtype.kind == "f"
-    )
+    def read_trials(which: slice) -> np.ndarray:
+        return array[which] if is_time_last else array[which].swapaxes(1, 2)
+
+    names = names if is_named else list(map(unnamed, range(width)))
+    read = end_to_end(read_trials, length) if trials else read_rows
+    signal = Signal(names, read, may_have_holes=array.dtype.kind == "f")
     aligned = {name: along_rows(name, own, length, *trials) for name, own in near.items()}
     aligned = {name: own for name, own in aligned.items() if own is not None}
     frame = frame_of(aligned, source).reindex(range(length * prod(trials)))
     table = Table(source, frame, signal, stated_rate(near), trial_length=length if trials else None)
-    table.roles = {name: "time" if has_clock_name(basename(name)) else "other" for name in frame}
+    table.roles = {name: "time" if _is_clock(name) else "other" for name in frame}
     if trials or is_named:
         table.roles |= {name: "feature" for name in signal.names if not has_clock_name(name)}
     return table
@@ -157,17 +148,18 @@ def along_rows(name: str, array: Any, length: int, num_trials: int | None = None
     if array.dtype.kind == "c" or size > MOST_CHANNELS_OF_A_LABEL * length * (num_trials or 1):
         return None
     if num_trials is None:
-        fits = length in array.shape and len(array.shape) <= 2
-        return (
-            (np.asarray(array) if array.shape[0] == length else np.asarray(array).T)
-            if fits
-            else None
-        )
-    if shape == (length,) and has_clock_name(basename(name).removesuffix("s")):
+        if length not in array.shape or len(array.shape) > 2:
+            return None
+        return np.asarray(array) if array.shape[0] == length else np.asarray(array).T
+    if shape == (length,) and _is_clock(name):
         return np.tile(np.ravel(array), num_trials)
     if size == num_trials and len(shape) <= 1 and not array.dtype.names:
         return typed(np.ravel(array)).repeat(length)
     return np.ravel(array) if array.shape == (num_trials, length) else None
+
+
+def _is_clock(path: str) -> bool:
+    return basename(path) in ("t", "times", "timestamps") or has_clock_name(basename(path))
 
 
 def frame_of(arrays: Mapping[str, Any], source: str) -> pd.DataFrame:
@@ -180,16 +172,13 @@ def frame_of(arrays: Mapping[str, Any], source: str) -> pd.DataFrame:
         elif array.ndim == 1 or array.shape[1] == 1:
             columns.append((name, array.reshape(-1)))
         else:
-            columns += [
-                (f"{name}_{index}" if name else unnamed(index), own)
-                for index, own in enumerate(array.T)
-            ]
+            columns += [(f"{name}_{index}", own) for index, own in enumerate(array.T)]
     for name in (name for name, own in columns if own.ndim != 1 or own.dtype.kind == "c"):
         raise InputError(
             f"{source}: {name!r} must hold one real number or label for each time step."
         )
     frame = pd.DataFrame({index: typed(own) for index, (_, own) in enumerate(columns)}, copy=False)
-    return frame.set_axis([name or unnamed(0) for name, _ in columns], axis=1)
+    return frame.set_axis([name for name, _ in columns], axis=1)
 
 
 def stated_rate(metadata: Mapping[Any, Any]) -> float | None:

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,9 @@ from lightning_atlas.errors import InputError, optional_import
 _HARMLESS = re.compile(
     r"naming conventions|mixed sampling|(high|low)pass|measurement date|preloaded|head radius", re.I
 )
-_BRAIN = re.compile(
-    r"s?eeg|ecog|dbs|csd|mag|grad|meg(mag|grad).*|hb[or]|f?nirs.*"
-)  # MNE's and BIDS's.
+_BRAIN = r"s?eeg|ecog|dbs|csd|mag|grad|meg(mag|grad).*|hb[or]|f?nirs.*"  # MNE's and BIDS's types.
 _EPOCH_READERS = {".fif": "read_epochs", ".fif.gz": "read_epochs", ".set": "read_epochs_eeglab"}
-_BIOSEMI_TRIGGER_BITS = 2**16 - 1
+_BIOSEMI_TRIGGER_LEVELS = 2**16  # The higher bits tell the state of the amplifier.
 _SECONDS_OF_A_PULSE = 0.25
 
 
@@ -150,8 +148,11 @@ def _signal(raw: Any, slow: Collection[int]) -> Signal:
 def _triggers(table: Table, line: str, is_biosemi: bool, prefix: str) -> pd.DataFrame:
     """An event at each step of a stim channel, up or down, to a level that is not its rest."""
     assert table.rate is not None
-    levels = np.nan_to_num(table.take([line]).to_numpy()[:, 0]).round().astype(np.int64)
-    levels &= _BIOSEMI_TRIGGER_BITS if is_biosemi else -1
+    levels = np.nan_to_num(table.take([line]).to_numpy()[:, 0]).round(2) + 0  # -0 + 0 is 0.
+    levels = levels.round() % _BIOSEMI_TRIGGER_LEVELS if is_biosemi else levels
+    if np.count_nonzero(np.diff(levels)) > len(levels) / 2:
+        table.notes.append(f"{line} is analogue or noisy, and gives no events")
+        levels = np.zeros(1)
     starts = np.flatnonzero(np.diff(levels, prepend=levels[0] + 1))
     codes, lengths = levels[starts], np.diff(starts, append=len(levels))
     usual = pd.Series(lengths).groupby(codes).sum().idxmax()
@@ -162,9 +163,8 @@ def _triggers(table: Table, line: str, is_biosemi: bool, prefix: str) -> pd.Data
     is_held = np.pad(is_event & (lengths > 1), 1)
     durations = lengths / table.rate * is_event.all()
     is_event &= ~((lengths == 1) & (is_held[:-2] | is_held[2:]))
-    return events.events_of(starts / table.rate, durations, [f"{prefix}{c}" for c in codes])[
-        is_event
-    ]
+    classes = [f"{prefix}{code:.15g}" for code in codes]
+    return events.events_of(starts / table.rate, durations, classes)[is_event]
 
 
 def _of_epochs(epochs: Any, source: str, options: ReadOptions) -> Table:
@@ -178,27 +178,21 @@ def _of_epochs(epochs: Any, source: str, options: ReadOptions) -> Table:
             f"event_span is {list(span or ())}, and the epochs of {source} run from "
             f"{epochs.tmin:g} to {epochs.tmax:g} s. Choose a span within them."
         )
-    metadata = {} if epochs.metadata is None else epochs.metadata.reset_index(drop=True)
-    about = {
-        str(n): typed(own)
-        for n, own in metadata.items()
-        if n not in (*epochs.ch_names, events.EVENT)
-    }
+    about = pd.DataFrame() if epochs.metadata is None else epochs.metadata.reset_index(drop=True)
+    about = about.rename(columns=str).drop(
+        columns=[*epochs.ch_names, events.EVENT], errors="ignore"
+    )
     trials = np.arange(len(epochs))
-    frame = pd.DataFrame(about, trials).take(trials.repeat(length)).reset_index(drop=True)
-    read = end_to_end(
-        lambda items: epochs.get_data(epochs.ch_names, items, verbose="error"), length
-    )
+    frame = pd.DataFrame({name: typed(own) for name, own in about.items()}, trials)
+    frame = frame.take(trials.repeat(length)).reset_index(drop=True)
+    read = end_to_end(partial(epochs.get_data, epochs.ch_names, verbose="error"), length)
     table = Table(source, frame, Signal(epochs.ch_names, read), rate, trial_length=length)
-    table.roles = dict.fromkeys(epochs.ch_names, "feature") | dict.fromkeys(about, "other")
+    table.roles |= dict.fromkeys(epochs.ch_names, "feature")
+    table.roles |= dict.fromkeys(about, "other")
     if (np.diff(np.sort(epochs.events[:, 0])) > 1).any():  # Else MNE made the onsets up.
-        table.trial_onsets = (
-            (epochs.events[:, 0] * rate / rate_of_events(epochs)).round().astype(int)
-        )
+        table.trial_onsets = (epochs.events[:, 0] * rate // rate_of_events(epochs)).astype(int)
     names = {code: name for name, code in epochs.event_id.items()}
-    classes = [names[code] for code in epochs.events[:, 2]]
-    table.events = events.events_of(
-        (trials * length + first) / rate, (last - first) / rate, classes
-    )
+    classes, onsets = [names[code] for code in epochs.events[:, 2]], trials * length + first
+    table.events = events.events_of(onsets / rate, (last - first) / rate, classes)
     table.events.attrs["origin"] = "the epochs' conditions"
     return table

@@ -55,6 +55,9 @@ class Layout:
 def find_layout(head: list[str], source: str, options: ReadOptions) -> Layout:
     """From the file's first lines."""
     lines = {number: line for number, line in enumerate(head, 1) if line.strip(",;| \t\r\n")}
+    for number in list(lines):  # A name in quotes may go on in the next line.
+        if lines.get(number - 1, "").count('"') % 2 and lines[number].count('"') % 2:
+            lines[number] = f"{lines.pop(number - 1).rstrip()} {lines[number]}"
     header_rows, marks = as_list(options.header_rows), options.comment or ("#", "%")
     below = {number: line for number, line in lines.items() if number > max([0, *header_rows])}
     plain = [line for line in below.values() if not line.lstrip().startswith(marks)]
@@ -168,11 +171,9 @@ def _header(above: Rows, layout: Layout, source: str) -> list[list[str]]:
         return len({cell for cell in row if cell and not _is_value(cell)})
 
     def is_no_row_of_units(number: int) -> bool:
-        row, earlier = above[number], [n for n in above if n < number]
-        are_units = 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row) > len(row)
-        return not (
-            are_units and earlier and count_names(above[earlier[-1]]) >= max(len(row) - 1, 2)
-        )
+        row, earlier = above[number], [above[n] for n in above if n < number]
+        are_units = sum(bool(_UNIT.fullmatch(cell)) for cell in row) >= max(len(row) / 2, 2)
+        return not (are_units and earlier and count_names(earlier[-1]) >= max(len(row) - 1, 2))
 
     numbers = list(takewhile(is_no_row_of_units, above))
     adjacent = [n for i, n in enumerate(numbers) if numbers[-1] - n == len(numbers) - 1 - i]

@@ -23,9 +23,9 @@ def usual_columns(table: Table) -> list[str]:
     """The columns whose names and values say that they tell recordings apart."""
     return [
         name
-        for name, column in table.frame.items()
+        for position, name in enumerate(table.frame.columns)
         if _USUAL_COLUMN.fullmatch(folded(name))
-        and column.dtype.kind not in "mM"
+        and (column := table.frame.iloc[:, position]).dtype.kind not in "mM"
         and not (as_numbers(column) % 1 > 0).any()
         and 2 * column.nunique() <= len(column)
     ]
@@ -47,7 +47,7 @@ def cut(table: Table, columns: list[str], name: str) -> Cut:
 
     Where those alternate from row to row, as in a table that is sorted by time, they are gathered.
     """
-    rows, keys = np.arange(len(table.frame)), table.take(columns)
+    rows, keys = np.arange(len(table.frame), dtype=np.int32), table.take(columns)
     is_first = np.zeros(len(rows), bool)
     is_first[:: table.trial_length or len(rows)] = True
     if columns:

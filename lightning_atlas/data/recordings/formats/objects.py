@@ -54,7 +54,7 @@ def _as_array(given: Any, what: str) -> np.ndarray:
     if isinstance(given, torch.Tensor):
         given = given.detach().to("cpu", torch.float32 if given.dtype == torch.bfloat16 else None)
     if isinstance(given, np.ma.MaskedArray):
-        given = given.astype(float if given.dtype.kind in "biuf" else object).filled(np.nan)
+        given = np.ma.filled(given.astype(float if given.dtype.kind in "biuf" else object), np.nan)
     try:
         return np.asarray(given)
     except (TypeError, ValueError) as error:

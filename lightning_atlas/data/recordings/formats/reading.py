@@ -39,7 +39,8 @@ def read_recordings(
         trained: The features of a trained model, which every recording must have.
         need_labels: False reads no labels, and asks for no column but the features.
     """
-    channels, of_events, samples = trained, set(), []
+    channels, of_events = trained, set()
+    samples: list[tuple[pd.DataFrame, pd.DataFrame]] = []
     rate: tuple[float | None, str] = None, ""
     lacking: dict[str, InputError] = {}
     for file, table in _tables(raw, options, labels or {}, trained):

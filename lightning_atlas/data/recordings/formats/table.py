@@ -1,5 +1,6 @@
 """What each format's reader gives: named columns of one length, and what the file states."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -53,7 +54,7 @@ class Table:
 
     @property
     def names(self) -> list[str]:
-        return [*self.signal.names, *self.frame.columns]
+        return [*self.signal.names, *self.frame.columns.tolist()]
 
     @property
     def rows_at_once(self) -> int:
@@ -61,10 +62,12 @@ class Table:
 
     def take(self, names: list[str], rows: np.ndarray | None = None) -> pd.DataFrame:
         """These columns at these rows, or at all rows."""
-        position = {name: index for index, name in enumerate(self.signal.names)}
-        taken = self.frame[[name for name in names if name not in position]]
+        position = {name: index for index, name in enumerate(self.names)}
+        width = len(self.signal.names)
+        in_memory = [position[name] - width for name in names if position[name] >= width]
+        taken = self.frame.take(in_memory, axis=1)
         taken = taken if rows is None else taken.take(rows)
-        if stored := [name for name in names if name in position]:
+        if stored := [name for name in names if position[name] < width]:
             rows = np.arange(len(taken)) if rows is None else rows
             parts = np.split(rows, np.flatnonzero(np.diff(rows // self.rows_at_once)) + 1)
             blocks = [self._read([position[name] for name in stored], part) for part in parts]
@@ -91,7 +94,7 @@ class Table:
             raise bad_cell(self.place(rows[row], names[column]), frame.iloc[row, column])
         return values
 
-    def place(self, row: int, column: str) -> str:
+    def place(self, row: int | np.integer, column: str) -> str:
         where = f"row {self.frame.index[row]}" if self.frame.index.name == "row" else f"index {row}"
         return f"{self.source}, {where}, column {column!r}"
 
@@ -109,7 +112,8 @@ class Table:
         return InputError(f"{self.source} has no column {name!r} ({argument}). {cure}")
 
     def require_distinct(self, names: list[str]) -> None:
-        for name in self.frame.columns[self.frame.columns.duplicated()].intersection(names):
+        counts = Counter(self.names)
+        for name in (name for name in names if counts[name] > 1):
             raise InputError(
                 f"{self.source}: two columns are named {name[:40]!r}. Rename one, leave them out "
                 "of feature_columns, or set header_rows to the rows that hold the names."

@@ -74,15 +74,16 @@ def read_table(
         raise InputError(f"{path} is not valid CSV. Look for a stray quote: {cause}") from error
     frame.index = pd.Index(lines[: len(frame)], name="row")
     for position in frame.select_dtypes(exclude="number"):
-        column = frame[position].dropna().astype(str).reindex(frame.index)
+        column = frame[position]
         if len(frame) < len(lines):
             _require_no_swallowed_rows(column, layout, path)
-        values = typed(column, decimal)
+        is_yes_or_no = pd.api.types.infer_dtype(column) == "boolean"  # Those are words too.
+        values = typed(column.map(str, na_action="ignore") if is_yes_or_no else column, decimal)
         frame[position] = pd.Series(values, frame.index, object if as_text else None)
-    frame.columns = [*layout.names, *map(unnamed, range(len(layout.names), layout.most_cells))]
+    names = [*layout.names, *map(unnamed, range(len(layout.names), layout.most_cells))]
     # Separators at the ends of the rows leave columns with neither a name nor a value.
-    nameless = [name for position, name in enumerate(frame) if name == unnamed(position)]
-    return frame.drop(columns=[name for name in nameless if frame[name].isna().all(axis=None)])
+    kept = [i for i, name in enumerate(names) if name != unnamed(i) or frame[i].count()]
+    return frame.set_axis(pd.Index(names, dtype=object), axis=1).take(kept, axis=1)
 
 
 def _rows_of_data(
@@ -124,7 +125,7 @@ def _wrong_width(path: Path, row: int, cells: int, layout: Layout) -> InputError
 
 
 def _require_no_swallowed_rows(column: pd.Series, layout: Layout, path: Path) -> None:
-    for row, cell in column.dropna().items():
+    for row, cell in column.dropna().astype(str).items():
         if re.search("[\r\n]", cell) and cell.count(layout.separator) >= layout.fewest_cells - 1:
             raise InputError(f"{path}, row {row}: a stray quote joins the rows below. Remove it.")
 

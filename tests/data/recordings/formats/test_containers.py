@@ -121,6 +121,11 @@ def test_fill_values_are_no_data_and_the_scale_is_applied(tmp_path, how):
     np.testing.assert_array_equal(found.signal.T, np.delete(counts, np.s_[300:400], 0) / 2 + 3)
 
 
+def test_a_gap_in_the_times_beside_a_signal_is_a_break(tmp_path):
+    save_hdf5(tmp_path / "a.h5", {"x": SIGNAL.T, "t": np.arange(900) + 50 * STAGES})
+    assert lengths(read(tmp_path / "a.h5")) == [300] * 3
+
+
 def test_rows_that_were_never_written_are_refused(tmp_path):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", (2000, 3), float, chunks=(100, 3))[:900] = SIGNAL.T

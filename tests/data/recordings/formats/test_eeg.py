@@ -135,6 +135,11 @@ def test_each_trigger_keeps_its_class(line, classes, rows):
     assert stretches(found) == [(name, *own) for name, own in zip(classes, rows, strict=True)]
 
 
+def test_an_analogue_stim_channel_gives_no_events():
+    found = read(make_raw().apply_function(lambda x: 1e5 * x).set_channel_types({"Pz": "stim"}))
+    assert (list(found.labels), found.channels.names) == ([], ["Fz", "Cz"])
+
+
 def test_brain_channels_are_the_features_if_there_are_any(tmp_path):
     raw = make_raw().set_channel_types({"Cz": "eog", "Pz": "misc"})
     assert read(raw).channels.names == ["Fz"]

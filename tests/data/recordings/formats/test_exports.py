@@ -31,7 +31,7 @@ def inserted(*lines):
     return ["time,a,b", *rows()[:70], *lines, *rows()[70:]]
 
 
-TOA5 = ['"TOA5","site","CR300","7"', '"TIMESTAMP","a","b"', '"TS","Deg C","%"', '"","Avg","Smp"']
+TOA5 = ['"TOA5","site","CR300","7"', "TIMESTAMP,RECORD,a,b", 'TS,RN,"Deg C",%', ",,Avg,Smp"]
 AB, NUMBERED = ["a", "b"], ["column_1", "column_2"]
 POSES = ["scorer,net,net,net,net", "bodyparts,ear,ear,paw,paw", "coords,x,y,x,y"]
 EXPORTS = {
@@ -40,7 +40,9 @@ EXPORTS = {
     "percent comments": (["%Raw", "%Rate = 10, nominal", *rows()], {}, NUMBERED),
     "units": (["time,a,b", "s,mmHg,l/min", *rows()], {}, AB),
     "units and kinds": (["time,a,b", "s,kPa,rpm", "x,mean,last", *rows()], {}, AB),
-    "campbell": ([*TOA5, *rows()], {}, AB),
+    "like a month": (["time,Marker 1,Marker 2", *rows()], {}, ["Marker 1", "Marker 2"]),
+    "campbell": ([*TOA5, *rows(f"{i / 10},{i}" for i in COUNT)], {}, AB),
+    "wrapped name": (['time,"a', '(mV)",b', *rows()], {}, ["a (mV)", "b"]),
     "poses": (
         [*POSES, *rows(COUNT, ",1.5,2.5")],
         {"feature_columns": ["ear*"]},
@@ -127,6 +129,7 @@ def test_only_a_stated_unit_gives_a_rate(load, name, times, rate):
     ("name", "values", "message"),
     [
         ("Zeit", UNEVEN, "every few rows"),
+        ("time", np.minimum(COUNT, 56 + COUNT / 9), "faster here"),
         ("time", SHUFFLED, "out of order"),
         ("time", np.roll(COUNT, 60), "row 62, column 'time': time steps back"),
         ("time", [*COUNT[:-1], "Total"], "row 121, column 'time': this is no time"),
