@@ -48,7 +48,7 @@ def test_the_papers_overlay_trains_by_epochs_and_probes_once(tmp_path, capsys):
     names = ["probe/f1", "untrained/probe/f1", "whitened_probe/f1", "majority/f1", "atlas/entropy"]
     names += ["spectrum/eigenvalue_02", "discrepancy/max_residual", "loss/membership"]
     assert {f"test/{name}" for name in names} <= set(summary["metrics"])
-    assert "of the paper's training" in capsys.readouterr().out
+    assert "of the paper's)" in capsys.readouterr().out
 
     table = tmp_path / "runs.csv"
     assert main(["report", str(tmp_path / "run"), "--runs-csv", str(table)]) == 0

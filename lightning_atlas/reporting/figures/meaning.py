@@ -49,8 +49,8 @@ def shares_figure(rows: list[Row], share: str) -> Figure:
     size = 5.8 if is_numbered else 7.5, 1.0 + height
     figure, panels = new_figure(len(maps), 1, size, sharex=True, squeeze=False)
     top = max(0.01, *(values.max() for values in maps.values()))
-    extent = 1.5, count + 1.5, len(labels) - 0.5, -0.5
     for (axes,), (title, values) in zip(panels, maps.items(), strict=True):
+        extent = 1.5, values.shape[1] + 1.5, len(labels) - 0.5, -0.5
         image = axes.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto", extent=extent)
         axes.set_yticks(range(len(labels)), map(as_tick, labels), fontsize="small")
         axes.set_title(title, loc="left", fontsize="medium")
@@ -60,6 +60,7 @@ def shares_figure(rows: list[Row], share: str) -> Figure:
             text = f"{value:z.2f}"
             axes.text(column + 2, row, text, ha="center", va="center", color=colour, size="small")
     axes.set(xticks=range(2, count + 2, 1 if count <= 16 else 2), xlabel="Eigenfunction $i$")
+    axes.set_xlim(1.5, count + 1.5)
     figure.colorbar(image, ax=panels, aspect=12 * height / 1.4, fraction=0.04)
     left_out = len(models["Trained"]) - len(labels)
     remark = f" (first {len(labels)} labels)" if left_out else ""
@@ -75,8 +76,9 @@ def curve_figure(rows: list[Row]) -> Figure:
         constant, *points = (row for row in rows if row["score"] == score)
         sizes = [row["functions"] for row in points]
         for column, (label, style) in _CURVES.items():
-            if column in constant:
-                axes.plot(sizes, [row[column] for row in points], label=label, ms=5, **style)
+            if column in constant:  # The control may have fewer functions.
+                values = [row.get(column, np.nan) for row in points]
+                axes.plot(sizes, values, label=label, ms=5, **style)
         guess = constant["eigenfunctions"]
         axes.axhline(guess, color="grey", linestyle=":", linewidth=1, label="Constant guess")
         axes.set_xscale("log", base=2)
