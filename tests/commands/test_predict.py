@@ -103,7 +103,7 @@ def test_what_does_not_fit_is_refused(run, make_trainer, tmp_path):
         ({"output": tmp_path / "p.csv"}, "must name a .npz"),
         ({"data": SequenceDataModule(tmp_path / "p.npz")}, "would be overwritten"),
         ({"model": KernelContrastive(embedding_dim=3)}, "do not fit this KernelContrastive"),
-        ({"data": windows(SIGNAL[:, 0])}, "lacks column_1"),
+        ({"data": windows(SIGNAL[:, 0])}, "has 1 channels, and the model was trained on 2"),
         ({"data": RegionsDataModule()}, "does not fit inputs"),
     ]:
         with pytest.raises(InputError, match=message):

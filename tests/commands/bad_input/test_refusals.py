@@ -111,10 +111,10 @@ RECORDING, LAYOUT = "fit --config sequence.yaml --data.path", f"{REGIONS} --data
     ("start", "name", "content", "cause"),
     [
         (RECORDING, "my data.csv", b"", "is empty"),
-        (RECORDING, "a.npy", saved(lambda file: np.save(file, PIXELS[0]))[:-9], "cut off"),
+        (RECORDING, "a.npy", saved(lambda file: np.save(file, PIXELS[0]))[:-9], "whole"),
         (LAYOUT, "a.json", b'{"grid_size": [3, 3], "rectangles": [[0, 4, 0, 2]]}', "outside"),
         (LAYOUT, "a.json", b'{"grid_size": [9999, 9], "rectangles": [[0, 4, 0, 2]]}', "1 to 256"),
-        (f"{ATARI} --data.annotations", "a.csv", b"", "no header"),
+        (f"{ATARI} --data.annotations", "a.csv", b"", "is empty"),
     ],
     ids=["empty", "cut off", "outside", "large grid", "annotations"],
 )
@@ -161,7 +161,7 @@ def test_every_recipe_is_accepted_with_one_step(name, command, tmp_path):
     elif name == "trajectories.yaml":
         flags = f"--data.path {tiny.write_episodes(tmp_path / 'a.npz')} --data.batch_size 4"
     elif name == "images.yaml":
-        for number in range(20):
-            (tmp_path / f"{number}.png").write_bytes(PNG)
-        flags = "--data.path . --data.batch_size 4"
+        flags = f"--data.path {tiny.write_images(tmp_path, count=10)} --data.batch_size 4"
+    elif name.startswith(("dim_ua", "st_dim")):  # Their heads take seconds to initialise.
+        flags = f"--model.{'chart_dim' if name.startswith('dim_ua') else 'feature_dim'} 32"
     assert command(f"fit --config {name} --trainer.max_steps 1 {flags}") == "accepted"
