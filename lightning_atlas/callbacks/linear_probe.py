@@ -142,8 +142,8 @@ class LinearProbe(FittedMeasurement[Probes]):
                 "test_loader, or use a DataModule with label_variables and labelled_batches."
             )
         needs = getattr(module, "needs_probe_per_chart", False)
-        self._inputs = Inputs(per_chart=needs if self.per_chart is None else self.per_chart)
-        if self._inputs.per_chart and not isinstance(module, HasAtlas):
+        self.inputs = Inputs(per_chart=needs if self.per_chart is None else self.per_chart)
+        if self.inputs.per_chart and not isinstance(module, HasAtlas):
             raise InputError(
                 f"per_chart needs a model with charts, and {type(module).__name__} has no "
                 "atlas_view. Leave per_chart out."
@@ -171,7 +171,7 @@ class LinearProbe(FittedMeasurement[Probes]):
 
     def check(self, view: View) -> None:
         if view.data.variables:
-            read = chart_slots if self._inputs.per_chart else representation
+            read = chart_slots if self.inputs.per_chart else representation
             width = view.subject.encoder(read)(view.data.example()).shape[1]
             for choice in self._chosen.values():
                 require_room_for_probe(len(view.data.labels("train")), width, self._known[choice])
@@ -183,7 +183,7 @@ class LinearProbe(FittedMeasurement[Probes]):
 
     def fit(self, view: View) -> Probes:
         probes = {
-            kind: FittedProbe.fit(view, self._inputs, self._known[choice])
+            kind: FittedProbe.fit(view, self.inputs, self._known[choice])
             for kind, choice in self._chosen.items()
         }
         if self.eigenfunctions is None or self._spectrum is None:
@@ -232,7 +232,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         protocols = tuple(self._known[choice] for choice in self._chosen.values())
         spectrum = self.eigenfunctions and self._spectrum
         of_basis = spectrum and (spectrum.settings(), spectrum.digest(spectrum.data))
-        return protocols, self._inputs.per_chart, self.ignore_label, *self.data.variables, of_basis
+        return protocols, self.inputs.per_chart, self.ignore_label, *self.data.variables, of_basis
 
     def contents(self, fit: Probes) -> dict[str, Content]:
         kept = (kind for kind in self._kinds() if kind in fit)
@@ -270,7 +270,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         if name.startswith("r2/") and kind != "mean_predictor":
             delay = 70  # A label's own R² is shown if there is room.
         choice = self._chosen.get(kind)
-        is_whole = self._known["benchmark"].schedule == Schedule() and not self._inputs.per_chart
+        is_whole = self._known["benchmark"].schedule == Schedule() and not self.inputs.per_chart
         is_published = f"{kind}/{name}" == self._benchmark.metric and choice == "benchmark"
         return Score(
             value,

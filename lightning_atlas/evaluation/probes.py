@@ -8,8 +8,9 @@ from urllib.parse import quote
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import Split, Variable, inputs_of
+from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.evaluation.gathering import gathered
+from lightning_atlas.evaluation.loaders import inputs_and_labels
 from lightning_atlas.evaluation.readers import READERS, chart_slots, representation
 from lightning_atlas.evaluation.spectrum.fit import Basis, values_of
 from lightning_atlas.evaluation.view import View
@@ -41,10 +42,9 @@ class Inputs:
 
     def rows(self, view: View, split: Split) -> Labelled:
         if self.is_truth:
-            true = view.data.datamodule.true_eigenfunctions
-            batches = view.data.labelled(split)[0]
-            (values,) = gathered(batches, lambda batch: [true(inputs_of(batch))[:, : self.count]])
-            return Labelled(values, view.data.labels(split))
+            true, batches = view.data.datamodule.true_eigenfunctions, view.data.labelled(split)[0]
+            found = gathered(map(inputs_and_labels, batches), lambda b: (true(b[0]), b[1]))
+            return Labelled(found[0][:, : self.count], found[1])
         if self.basis is None:
             return view.labelled(split, chart_slots if self.per_chart else representation)
         features, labels = view.labelled(split, READERS[self.basis.features])

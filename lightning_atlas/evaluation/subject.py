@@ -115,20 +115,23 @@ def held_still(
 
 
 @contextmanager
-def _like_rank_0(module: nn.Module) -> Iterator[None]:
-    """Take the first process's seed and BatchNorm statistics, so that all measure one model.
-
-    Many scripts seed each process differently, and only SyncBatchNorm keeps statistics alike.
-    """
+def first_seed() -> Iterator[None]:
+    """Take the first process's seed, since many scripts seed each process differently."""
+    own, first = run_seed(), distributed.first_value(run_seed())
     with ExitStack() as restore:
-        if distributed.world_size() > 1:
-            local_seed, first_seed = run_seed(), distributed.first_value(run_seed())
-            if local_seed != first_seed:
-                restore.callback(os.environ.update, PL_GLOBAL_SEED=str(local_seed))
-                os.environ["PL_GLOBAL_SEED"] = str(first_seed)
-            for layer in module.modules():
-                if getattr(layer, "track_running_stats", False):
-                    for name, buffer in list(layer.named_buffers(recurse=False)):
-                        restore.callback(setattr, layer, name, buffer)
-                        setattr(layer, name, distributed.first_tensor(buffer))
+        if own != first:
+            restore.callback(os.environ.update, PL_GLOBAL_SEED=str(own))
+            os.environ["PL_GLOBAL_SEED"] = str(first)
+        yield
+
+
+@contextmanager
+def _like_rank_0(module: nn.Module) -> Iterator[None]:
+    """All processes measure one model, though only SyncBatchNorm keeps their statistics alike."""
+    with first_seed(), ExitStack() as restore:
+        for layer in module.modules() if distributed.world_size() > 1 else ():
+            if getattr(layer, "track_running_stats", False):
+                for name, buffer in list(layer.named_buffers(recurse=False)):
+                    restore.callback(setattr, layer, name, buffer)
+                    setattr(layer, name, distributed.first_tensor(buffer))
         yield

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
@@ -66,29 +67,24 @@ class View:
 
     def labelled(self, split: Split, read: Reader = representation) -> Labelled:
         """The whole split. It is kept for other callbacks, unless it is very large."""
-        labels, key = self.data.labels(split), (self.data.labelled_digest(split), read)
-        if (features := self._store.lasting.get(key)) is None:
-            features = self._encode_labelled(self.data.labelled(split)[0], read)[0]
-            if features.numel() <= _MOST_KEPT_VALUES:
-                self._store.lasting[key] = features
-        return Labelled(features, labels)
+        key = self.data.labelled_digest(split), read
+        if (rows := self.known(key)) is None:
+            rows = self._encode_labelled(self.data.labelled(split)[0], split, read)
+            if rows.features.numel() <= _MOST_KEPT_VALUES:
+                self._store.lasting[key] = rows
+        return rows
 
     def sample(
         self, split: Split, limit: int, read: Reader = representation
     ) -> tuple[Labelled, Tensor]:
         """Up to `limit` labelled rows, and their positions in the split."""
         batches, rows = self.data.labelled(split, limit)
-
-        def encode() -> Labelled:
-            features, labels = self._encode_labelled(batches, read)
-            variables, ignored = self.data.variables, self.data.ignore_label
-            return Labelled(features, check_labels(labels, split, variables, ignored))
-
+        encode = partial(self._encode_labelled, batches, split, read)
         if not self.data.is_scanned(split):
             return self.once(("sample", split, limit, read), encode), rows
         key = self.data.labelled_digest(split), read
-        if (features := self.known(key)) is not None:
-            return Labelled(features[rows], self.data.labels(split)[rows]), rows
+        if (whole := self.known(key)) is not None:
+            return Labelled(whole.features[rows], whole.labels[rows]), rows
         return self.once((key, limit, self.data.ignore_label), encode, lasting=True), rows
 
     def pairs(self, split: Split, count: int, parts: int, read: Reader = representation) -> Pairs:
@@ -120,7 +116,8 @@ class View:
     def _store(self) -> Store:
         return memory_of(self.subject.trainer).store(self.subject)
 
-    def _encode_labelled(self, batches: Any, read: Reader) -> tuple[Tensor, Tensor]:
+    def _encode_labelled(self, batches: Any, split: Split, read: Reader) -> Labelled:
+        """The labels are of the same pass as the features, whatever order a loader takes."""
         encode = self.subject.encoder(read)
 
         def compute(batch: Any) -> tuple[Tensor, Tensor]:
@@ -129,7 +126,8 @@ class View:
 
         if not (found := gathered(batches, compute)):
             raise InputError("A labelled split is empty. Give it at least one sample.")
-        return _finite(found[0]), found[1]
+        labels = check_labels(found[1], split, self.data.variables, self.data.ignore_label)
+        return Labelled(_finite(found[0]), labels)
 
 
 def _finite(features: Tensor) -> Tensor:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from sklearn.metrics import f1_score
@@ -334,3 +335,16 @@ def test_a_weak_signal_of_a_rare_class_is_not_lost_to_the_constant_guess(score, 
         splits = {"train_loader": rows(2000), "val_loader": rows(200), "test_loader": rows(2000)}
         metrics = score(Transparent(), LinearProbe(protocol, 5, **splits))
         assert next(value for name, value in metrics.items() if name.endswith("auc")) > 0.58
+
+
+def test_a_loader_with_a_new_order_at_every_pass_keeps_its_labels(score):
+    class Reshuffled:
+        def __init__(self, seed):
+            self.rows, self.random = samples(300, seed)[:2], np.random.default_rng(seed)
+
+        def __iter__(self):
+            order = self.random.permutation(300)
+            yield tuple(part[order] for part in self.rows)
+
+    own = {name: Reshuffled(seed) for seed, name in enumerate(loaders())}
+    assert score(Transparent(), LinearProbe("converged", **own))["probe/accuracy"] > 0.9

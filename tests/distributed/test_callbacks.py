@@ -22,6 +22,7 @@ from lightning_atlas.callbacks import (
     LinearProbe,
 )
 from lightning_atlas.callbacks.base import Measurement
+from lightning_atlas.callbacks.base.ddp_spawn_metrics import fit_metrics_into_pipe
 from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import SimCLRUA
@@ -301,4 +302,4 @@ def test_the_loss_of_detail_is_announced(make_trainer):
     trainer = make_trainer(strategy="ddp_spawn", devices=2)
     trainer.callback_metrics.update({f"val/value_{i}": torch.tensor(0.0) for i in range(500)})
     with pytest.warns(AtlasWarning, match="Read the loggers"):
-        Talkative().teardown(trainer, Table(), "fit")
+        fit_metrics_into_pipe(trainer, "fit")

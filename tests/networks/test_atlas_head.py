@@ -54,3 +54,11 @@ def test_the_exported_head_picks_the_same_charts():
 def test_zero_charts_are_refused():
     with pytest.raises(InputError, match="num_charts must be at least 1"):
         AtlasHead(5, 0, 4)
+
+
+@pytest.mark.parametrize("share", [False, True])
+def test_a_projection_of_the_head_is_the_head_projected(share):
+    head, features, directions = AtlasHead(6, 3, 20), torch.randn(50, 6), torch.randn(20, 4)
+    head.share_updates(share)
+    assert len(head.choose(features).unique()) == 3
+    torch.testing.assert_close(head.projected(directions)(features), head(features) @ directions)

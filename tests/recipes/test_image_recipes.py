@@ -53,7 +53,7 @@ def test_the_papers_measurements_suit_each_model(tmp_path, monkeypatch, recipe, 
     (probe,) = (own for own in cli.trainer.callbacks if isinstance(own, LinearProbe))
     cli.trainer.datamodule = cli.datamodule
     probe.setup(cli.trainer, cli.model, "fit")
-    assert probe.per_chart is per_chart
+    assert probe.inputs.per_chart is per_chart
 
 
 @pytest.mark.parametrize(("recipe", "width"), [("simclr", "feature_dim"), ("msimclr", "chart_dim")])

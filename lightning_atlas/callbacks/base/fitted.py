@@ -16,6 +16,7 @@ from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.saved_fits import Content, Saved, save_fits, saved_fits
 from lightning_atlas.evaluation.splits import Splits
+from lightning_atlas.evaluation.subject import first_seed
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.runs.folder import folder_of_weights
 from lightning_atlas.starts import start_of
@@ -112,7 +113,8 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         return found
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.digest(self.data)  # While the training data is sure to be set up.
+        with first_seed():
+            self.digest(self.data)  # While the training data is sure to be set up.
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_end(trainer, pl_module)

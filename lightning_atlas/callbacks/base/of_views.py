@@ -19,7 +19,7 @@ from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.splits import Loaders, Splits, Task
-from lightning_atlas.evaluation.subject import Subject, held_still
+from lightning_atlas.evaluation.subject import Subject, first_seed, held_still
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.randomness import run_seed, seeded
 
@@ -88,8 +88,9 @@ class ViewMeasurement(Measurement):
             raise InputError(
                 f"Two {type(self).__name__}s would log the same metrics. Give one a `name`."
             )
-        self.data = self.splits(trainer)
-        self.prepare(trainer, pl_module)
+        with first_seed():
+            self.data = self.splits(trainer)
+            self.prepare(trainer, pl_module)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         has_inputs = self.data.loaders or self.data.has_pairs or self.data.variables
