@@ -4,15 +4,18 @@ Our methods and our callbacks both call these functions, so any one of them is e
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from lightning import Trainer
 from torch import Tensor, nn
 
-from lightning_atlas.storage import check_format
+from lightning_atlas import distributed
+from lightning_atlas.storage import check_format, load_tensors, save_tensors
 
 _KEY, _FORMAT = "lightning_atlas_start", 1
+_FILE = "untrained/start.pt"
 
 
 @dataclass(eq=False)
@@ -57,6 +60,18 @@ def load_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
     if stored := checkpoint.get(_KEY):
         check_format(stored.get("format"), _FORMAT, "The checkpoint's starting weights")
         _starts[module] = Start(stored["weights"], stored["folder"])
+
+
+def write_start(module: nn.Module, folder: Path) -> None:
+    content: dict[str, Any] = {}
+    save_start(module, content)
+    save_tensors(content, folder / _FILE)
+
+
+def read_start(module: nn.Module, folder: Path | None) -> None:
+    """Call it on every process. The first one's `folder` counts."""
+    content = load_tensors(folder / _FILE) if folder and (folder / _FILE).is_file() else {}
+    load_start(module, distributed.first_value(content))
 
 
 def _copied(value: Any) -> Any:

@@ -70,7 +70,7 @@ class FilterMonitor(ViewMeasurement):
         return Outcome(tables=tables, drawings={self.name: drawing})
 
     def _bands(self, view: View, split: Split) -> Bands | None:
-        layer = next((m for m in view.module.modules() if isinstance(m, HasFilters)), None)
+        layer: Any = next((m for m in view.module.modules() if isinstance(m, HasFilters)), None)
         if layer is None:
             return None
         if not view.data.has_pairs:

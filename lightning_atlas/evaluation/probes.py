@@ -63,7 +63,7 @@ class FittedProbe:
     def fit(cls, view: View, inputs: Inputs, protocol: Protocol) -> Self:
         train, val = (inputs.rows(view, split) for split in ("train", "val"))
         variables, ignored = view.data.variables, view.data.ignore_label
-        device = _device_with_room(view, *train.features.shape, protocol)
+        device = _device_with_room(view, len(train.features), train.features.shape[1], protocol)
         splits = (Labelled(*(part.to(device) for part in split)) for split in (train, val))
         probe = fit_probe(next(splits), next(splits), variables, protocol, run_seed(), ignored)
         return cls(

@@ -76,7 +76,7 @@ class Splits:
         loaders_have_pairs: bool = True,
     ) -> None:
         self.loaders = loaders or {}
-        self.datamodule = None if loaders else datamodule
+        self.datamodule: Any = None if loaders else datamodule
         self.task, self.ignore_label = task, ignore_label
         self.loaders_have_pairs = loaders_have_pairs
         self.key = tuple(map(id, self.loaders.values() or [datamodule]))

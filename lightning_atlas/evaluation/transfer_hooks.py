@@ -9,7 +9,7 @@ import torch
 from lightning import Trainer
 from lightning.fabric.utilities.apply_func import apply_to_collection
 from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_atlas import compat
 from lightning_atlas.contracts import PairBatch, PairData
@@ -31,7 +31,7 @@ class TransferHooks:
     one of those. A `prepare_inputs` of the module or the DataModule replaces all this.
     """
 
-    def __init__(self, module: nn.Module, trainer: Trainer, data: Any) -> None:
+    def __init__(self, module: Any, trainer: Trainer, data: Any) -> None:
         self.module, self.trainer, self.data = module, trainer, data
         self.device = trainer.strategy.root_device
         # As in Lightning, a DataModule's hook replaces the module's.

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 from lightning_atlas.callbacks import (
     AtlasMonitor,
@@ -16,6 +17,8 @@ from lightning_atlas.callbacks import (
 )
 from lightning_atlas.copies import forget_training
 from lightning_atlas.errors import AtlasWarning
+from lightning_atlas.methods import VICReg
+from lightning_atlas.networks.encoders import MLP
 from tests.callbacks.strangers import Labelled, Stranger, loaders, pairs
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
@@ -140,3 +143,27 @@ def test_the_control_is_the_model_that_the_fit_started_from(make_trainer, tmp_pa
     assert unknown["test/untrained/knn/accuracy"] < 0.75
     assert monitor.findings.control == "random weights"
     assert later.test(twin, pairs(), path, verbose=False) == [after_fit]
+
+
+@pytest.mark.parametrize("encoder", [None, MLP(6, [4])])
+def test_a_method_carries_its_start_and_stores_it_only_if_no_seed_gives_it(
+    make_trainer, tmp_path, encoder
+):
+    def first_rank(model):
+        trainer = make_trainer(callbacks=(monitor := FeatureMonitor(**loaders())))
+        trainer.test(model, DataLoader(views, batch_size=None), verbose=False)
+        return monitor.findings
+
+    views = [(batch, batch + 0.1) for batch, _ in pairs()]
+    model = VICReg(encoder=encoder, input_shape=[6])
+    for generation in ("from the seed", "from a trained model"):
+        before = first_rank(model).scores["effective_rank"].value
+        trainer = make_trainer(max_steps=3, limit_val_batches=0)
+        trainer.fit(model, DataLoader(views, batch_size=None))
+        trainer.save_checkpoint(path := tmp_path / "last.ckpt")
+        after = first_rank(model := VICReg.load_from_checkpoint(path))
+        assert after.control == "starting weights"
+        assert after.scores["effective_rank"].control == before
+        assert after.scores["effective_rank"].value != before
+        is_stored = torch.load(path)["lightning_atlas_start"]["weights"] is not None
+        assert is_stored == (encoder is not None or generation == "from a trained model")

@@ -38,6 +38,7 @@ from tests.callbacks.strangers import (
     loaders,
     pairs,
 )
+from tests.callbacks.test_controls import Slow, trained
 
 
 @contextmanager
@@ -303,3 +304,20 @@ def test_the_loss_of_detail_is_announced(make_trainer):
     trainer.callback_metrics.update({f"val/value_{i}": torch.tensor(0.0) for i in range(500)})
     with pytest.warns(AtlasWarning, match="Read the loggers"):
         fit_metrics_into_pipe(trainer, "fit")
+
+
+def fork_fit_then_test(folder):
+    del os.environ["LOCAL_RANK"]
+    options = {"strategy": "ddp_fork", "devices": 2, "max_steps": 1, "limit_val_batches": 0}
+    with trainer_here(folder, [FeatureMonitor(**loaders())], **options) as trainer:
+        trainer.fit(model := trained(Slow), pairs())
+        return trainer.test(model, pairs(), verbose=False)[0]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_the_starting_weights_outlive_forked_processes(tmp_path):
+    (found,) = on_processes(1, fork_fit_then_test, tmp_path, accelerator=None)
+    assert found["test/untrained/knn/accuracy"] == pytest.approx(
+        found["test/knn/accuracy"], abs=0.03
+    )
+    assert found["test/knn/accuracy"] > 0.85

@@ -142,8 +142,9 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
             return Fits(own)
         if saved.contents:
             return Fits(own, True, self.restored(saved.contents))
-        is_at_hand = training is not None and training.key != view.data.key
-        return Fits(own, True, self.fitted(View(subject, training)) if is_at_hand else None)
+        if training is None or training.key == view.data.key:
+            return Fits(own, True)
+        return Fits(own, True, self.fitted(View(subject, training)))
 
     def _training_data(self, view: View) -> Splits | None:
         """That of this callback's last `fit`, if it trained the module being measured."""
@@ -155,7 +156,7 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         if trainer.is_global_zero:
             runs = [Path(trainer.ckpt_path).absolute().parent.parent] if trainer.ckpt_path else []
             start = None if self.loaders else start_of(trainer.lightning_module)
-            others = [start and start.folder, folder_of_weights(trainer), self.folder]
+            others = [start.folder if start else None, folder_of_weights(trainer), self.folder]
             try:
                 found = saved_fits(files, runs, map(Path, filter(None, others)), view.subject)
             except InputError as error:

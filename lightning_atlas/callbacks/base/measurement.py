@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from lightning import Callback, LightningModule, Trainer
 
-from lightning_atlas import distributed, starts
+from lightning_atlas import compat, distributed, starts
 from lightning_atlas.callbacks.base.ddp_spawn_metrics import fit_metrics_into_pipe
 from lightning_atlas.callbacks.base.outcome import scores_beside
 from lightning_atlas.contracts import Split
@@ -22,7 +22,7 @@ from lightning_atlas.reporting.figures.saving import save_figure
 from lightning_atlas.reporting.loggers import log_figure
 from lightning_atlas.results import RANDOM_WEIGHTS, Result, Score
 from lightning_atlas.runs.checkpoints import is_last_step
-from lightning_atlas.runs.folder import begin_call, end_call, results_folder
+from lightning_atlas.runs.folder import begin_call, end_call, folder_of_weights, results_folder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -136,9 +136,12 @@ class Measurement(Callback, ABC):
         self.conclude(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.folder = results_folder(trainer) if trainer.is_global_zero else None
         self.conclude(trainer)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "fit" and self.folder and compat.trains_in_copies(trainer.strategy):
+            starts.write_start(pl_module, self.folder)  # This process ends, and its memory with it.
         end_call(trainer)
         fit_metrics_into_pipe(trainer, stage)
         if stage == "test":
@@ -157,6 +160,8 @@ class Measurement(Callback, ABC):
     @contextmanager
     def measuring(self, trainer: Trainer, module: LightningModule) -> Iterator[Subject]:
         self.folder = results_folder(trainer) if trainer.is_global_zero else None
+        if compat.trains_in_copies(trainer.strategy) and not starts.start_of(module):
+            starts.read_start(module, folder_of_weights(trainer) if self.folder else None)
         with held_still(module, trainer) as subject, memory_of(trainer).following(subject):
             yield subject
 

@@ -119,9 +119,9 @@ class ViewMeasurement(Measurement):
         self.findings.notes += found.notes
         for message in found.warnings:
             self.warn(message)
-        for part, rows in self.data.cut_short.items():
+        for part, count in self.data.cut_short.items():
             self.warn(
-                f"{type(self).__name__} read only the first {rows:,} rows of the {part} split, "
+                f"{type(self).__name__} read only the first {count:,} rows of the {part} split, "
                 "whose loader has no length. If it is sorted, the scores are wrong. Give it one."
             )
         shared = (name for name in found.scores if name in control.scores)
