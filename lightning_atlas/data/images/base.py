@@ -15,7 +15,7 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split
 from lightning_atlas.data.images.augmentation import Augmentation, augment
-from lightning_atlas.data.images.levels import Extent, Levels, fit_whites
+from lightning_atlas.data.images.levels import Extent, Levels, evident_whites, fit_whites
 from lightning_atlas.data.images.splits import draw_splits, refuse_suggested_groups
 from lightning_atlas.data.images.squares import AnyImage, as_square, inspect, raw_images
 from lightning_atlas.data.labels import Task
@@ -57,7 +57,6 @@ class ImageDataModule(SourceDataModule):
         if max_probe_images is not None:
             require_at_least(1, max_probe_images=max_probe_images)
         self.augmentation, self.max_probe_images = augmentation, max_probe_images
-        vars(self).update(asdict(augmentation))  # A run records each argument from its attribute.
         self._own: Source | None = None
 
     @abstractmethod
@@ -75,8 +74,21 @@ class ImageDataModule(SourceDataModule):
             return self._own
         images = list(raw_images(raw))
         units = pd.DataFrame({"name": range(len(images)), "length": 1, "key": 0})
-        read = partial(self.read_squares, images, self.image_size)
-        return Source("The input", units, read, facts={"extents": sample_extents(images)})
+        return self.source_of("The input", units, images, sample_extents(images))
+
+    def source_of(
+        self,
+        title: str,
+        units: pd.DataFrame,
+        images: Sequence[AnyImage],
+        extents: Mapping[int, Extent],
+        **tables: Any,
+    ) -> Source:
+        """Its images are decoded when they are read. `facts["read"]` also takes their size."""
+        whites = evident_whites(extents.values())
+        read = partial(self._read_squares, images, whites)
+        facts = {"read": read, "extents": extents, "whites": whites}
+        return Source(title, units, partial(read, self.image_size), facts=facts, **tables)
 
     def prepare_data(self) -> None:
         _ = self.source
@@ -103,12 +115,15 @@ class ImageDataModule(SourceDataModule):
         return Batches(len(rows), self.measuring_batch_size, lambda i, j: read(rows[i:j]))
 
     def input_reader(self, source: Source) -> Reader:
-        self._levels().require_to_suit(list(source.facts.get("extents", {}).values()))
+        if extents := source.facts.get("extents"):
+            self._levels(source.facts["whites"]).require_to_suit(list(extents.values()))
         return self.row_reader(source)
 
-    def read_squares(self, images: Sequence[AnyImage], size: int, rows: np.ndarray) -> Tensor:
+    def _read_squares(
+        self, images: Sequence[AnyImage], whites: dict[str, float], size: int, rows: np.ndarray
+    ) -> Tensor:
         distinct, places = np.unique(rows, return_inverse=True)  # A small split repeats images.
-        settings = size, self.channels, self._levels(), self.square == "crop"
+        settings = size, self.channels, self._levels(whites), self.square == "crop"
         squares = self.for_each(lambda i: as_square(i, *settings), [images[r] for r in distinct])
         return torch.from_numpy(np.stack(squares)[places]).contiguous()
 
@@ -121,10 +136,11 @@ class ImageDataModule(SourceDataModule):
         with ThreadPoolExecutor(self.num_workers) as pool:
             return [x for part in pool.map(lambda p: list(map(job, p)), parts) for x in part]
 
-    def _levels(self) -> Levels:
+    def _levels(self, evident: dict[str, float]) -> Levels:
         has_deep = self._own and self._own.facts.get("extents")
         known = self.preparation if has_deep else self.trained
-        return Levels(self.intensity_range or known.get("intensity_range"), known.get("whites", {}))
+        given = self.intensity_range or known.get("intensity_range")
+        return Levels(given, evident | known.get("whites", {}))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """A state without a format is from a run that fitted no range, and kept all copies."""
@@ -153,6 +169,11 @@ class ImageDataModule(SourceDataModule):
                 "splits. Move each group into one. To keep these splits, set split_by='image'."
             )
         splits = splits if self.trained.get("kept_copies") else self._without_copies(splits)
+        if len(pool) and not (splits == "train").any():
+            raise InputError(
+                f"{source.title} has too few different images to leave any for training. Exact "
+                "copies count as one. Add images, or lower val_fraction and test_fraction."
+            )
         blocks = source.blocks(splits.index.to_numpy()).assign(split=splits.to_numpy())
         return Plan("group" if groups else "image" if shares else "name", blocks)
 

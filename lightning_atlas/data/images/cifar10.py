@@ -55,7 +55,7 @@ class CIFAR10DataModule(ImageDataModule):
         # The test split is the official one, so its fraction is never used.
         rule = SplitRule("image", None, "image", val_fraction, test_fraction=1e-9)
         super().__init__(rule, None, views, max_probe_images, batch_size, seed)
-        self.data_dir, self.val_fraction = data_folder(data_dir), val_fraction
+        self.data_dir = data_folder(data_dir)
 
     def open_own(self) -> Source:
         origin, pixels, layout = load_cifar10(self.data_dir)

@@ -102,8 +102,7 @@ class ImageFolderDataModule(ImageDataModule):
             raise InputError(f"intensity_range must be [black, white], rising: {intensity_range}.")
         self.path, self.use_labels = Path(path).expanduser(), use_labels
         self.image_size, self.channels, self.square = image_size, channels, square
-        self.intensity_range, self.group_by, self.split_by = intensity_range, group_by, split_by
-        self.val_fraction, self.test_fraction = val_fraction, test_fraction
+        self.intensity_range = intensity_range
         self.check_files, self.num_workers = check_files, num_workers
         self._require_room_to_augment(2)
 
@@ -118,14 +117,12 @@ class ImageFolderDataModule(ImageDataModule):
             warn(self, f"{cause}, so labels are not used. Add some, or set use_labels to false.")
         labels = labels if is_labelled.all() else labels[[]]
         hashes, extents = self._survey(images)
-        read = partial(self.read_squares, images, self.image_size)
-        facts = {"images": images, "extents": extents}
-        units = units.assign(length=1, **hashes)
-        return Source(self.path.resolve().name, units, read, labels, owners, facts=facts)
+        title, units = self.path.resolve().name, units.assign(length=1, **hashes)
+        return self.source_of(title, units, images, extents, labels=labels, owners=owners)
 
     def view_reader(self) -> Reader:
         source, size = self.source, 2 * self.image_size  # So that a small crop still has detail.
-        read = partial(self.read_squares, source.facts["images"], size)
+        read = partial(source.facts["read"], size)
         return self.resident(source, f"images of {size}×{size}", source.num_rows, read)
 
     def read_labels(self) -> Labels:

@@ -1,6 +1,6 @@
 """Mapping values of more than 8 bits to 256 levels, by one range for a whole data set."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Extent(NamedTuple):
     low: float
     high: float
     usual_white: float
-    """That of its type."""
+    """That of its type. 0 for floats that are all 0 or 1, which may be dark bytes or fractions."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,10 @@ class Pixels:
         low, high = float(values.min()), float(values.max())
         if not np.isfinite([low, high]).all():
             raise InputError(f"{self.name} has pixels that are NaN or infinite. Fill them in.")
-        kind = "float" if values.dtype.kind == "f" else "integer"
-        usual_white = 1 if kind == "float" else 65535 if values.dtype.name == "uint16" else 255
-        return Extent(self.name, kind, low, high, usual_white)
+        if values.dtype.kind == "f":
+            return Extent(self.name, "float", low, high, float(high > 1 or (values % 1).any()))
+        usual_white = 2**16 - 1 if values.dtype.name == "uint16" else 255
+        return Extent(self.name, "integer", low, high, usual_white)
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,19 @@ class Levels:
     def require_to_suit(self, extents: Sequence[Extent]) -> None:
         """Refuse images that are beyond a range that nobody chose, or that would all be blank."""
         for whole, alike in _by_kind(extents):
-            black, white = self.given or (0, self.fitted.get(whole.kind, whole.usual_white))
+            is_unfitted = not self.given and whole.kind not in self.fitted
+            if is_unfitted and whole.high and not whole.usual_white:
+                raise _refusal(whole, "and nothing between, so 1 could be white or nearly black")
+            black, white = self.given or (0, self._white_of(whole))
             if not self.given:
                 _require_within(max(alike, key=lambda e: max(e.high - white, -e.low)), white)
             is_blank = whole.high <= black + (white - black) / 255 or whole.low >= white
             is_dim = white > 255 and 0 < whole.high < white / _FEWEST_LEVELS
-            is_unfitted = not self.given and whole.kind not in self.fitted
             if (self.given and is_blank and whole.low < whole.high) or (is_unfitted and is_dim):
                 raise _refusal(whole, f"which is nearly blank in a range of [{black:g}, {white:g}]")
+
+    def _white_of(self, extent: Extent) -> float:
+        return self.fitted.get(extent.kind, extent.usual_white or 1)
 
     def _range_of(self, image: Pixels) -> tuple[float, float]:
         extent = image.extent()
@@ -92,7 +98,7 @@ class Levels:
             return 0, 255 if image.values.dtype == np.uint8 else 1
         if self.given:
             return self.given
-        white = image.white or self.fitted.get(extent.kind, extent.usual_white)
+        white = image.white or self._white_of(extent)
         _require_within(extent, white)
         return 0, white
 
@@ -109,6 +115,12 @@ def fit_whites(extents: Sequence[Extent]) -> dict[str, float]:
         if white > usual[0] and 0 < span < white / _FEWEST_LEVELS:
             raise _refusal(whole, f"and most images would keep under {_FEWEST_LEVELS} levels")
     return whites
+
+
+def evident_whites(extents: Iterable[Extent]) -> dict[str, float]:
+    """Floats far above 1 are no fractions, so they are bytes, even where training had no floats."""
+    are_bytes = any(e.kind == "float" and e.high >= _FEWEST_LEVELS for e in extents)
+    return {"float": 255} if are_bytes else {}
 
 
 def _by_kind(extents: Sequence[Extent]) -> Iterator[tuple[Extent, list[Extent]]]:

@@ -192,6 +192,7 @@ def prepared(raw, **options):
     [
         lambda x: x / 255,
         lambda x: (x / 255).astype(np.float16),
+        lambda x: x.astype(np.float32),
         lambda x: x.astype(np.int64),
         lambda x: (x * np.uint16(257)).astype(">u2"),
         lambda x: x.transpose(0, 3, 1, 2),
@@ -232,7 +233,8 @@ def test_cifar10_takes_any_image_without_its_files(tmp_path):
         (PIXELS[:3, ..., 0], {}, "one colour image or three grey"),
         (PIXELS[:, :3], {}, "first or last"),
         (PIXELS / 60, {}, r"outside \[0, 1\]"),
-        (PIXELS * 1.0, {}, r"outside \[0, 1\]"),
+        (PIXELS * 16.0, {}, r"outside \[0, 255\]"),
+        (PIXELS % 2 * 1.0, {}, "white or nearly black"),
         (PIXELS.astype(np.uint16), {}, "nearly blank"),
         (PIXELS / 255, {"intensity_range": (0, 4095)}, "nearly blank"),
         (PIXELS * np.nan, {}, "NaN"),

@@ -133,6 +133,13 @@ def test_exact_copies_share_a_split_whatever_their_format(tmp_path):
     assert len(set(ImageFolderDataModule(tmp_path).label_units("test")[1])) == 2
 
 
+def test_a_folder_of_nothing_but_copies_is_refused(tmp_path):
+    for n in range(20):
+        save(tmp_path / f"{n}.png", 0)
+    with pytest.raises(InputError, match="too few different images"):
+        splits(tmp_path)
+
+
 def test_a_copy_of_a_stated_test_image_is_not_trained_on(tmp_path):
     fill(tmp_path, "train/{n}.png")
     save(tmp_path / "val/new.png", 99)
