@@ -35,8 +35,9 @@ def test_the_wrapper_equals_predict(name, capsys):
     flags = [f"--data.{key}={value}" for key, value in (FEW_FRAMES | {"batch_size": 8}).items()]
     fit = ["fit", "--config=trajectories.yaml", "--data.env=Pendulum-v1", "--run_name=pendulum"]
     assert not main([*fit, *flags, *tiny.FEW_STEPS])
-    assert "whitened_probe/r2/velocity" in capsys.readouterr().out
+    assert "whitened_probe/r2" in capsys.readouterr().out
     metrics = json.loads(Path("runs/pendulum/summary.json").read_text())["metrics"]
+    assert "test/whitened_probe/r2/velocity" in metrics
     assert "test/untrained/whitened_probe/r2/cos_angle" in metrics
 
     env = run(name)["env"]
