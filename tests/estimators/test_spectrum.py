@@ -145,5 +145,5 @@ def test_one_wild_value_does_not_hide_a_slow_function():
 
 
 def test_the_lag_follows_the_window():
-    noise = np.random.default_rng(0).normal(size=(4000, 1))
+    noise = np.random.default_rng(0).normal(size=(40_000, 1))
     assert linear(2, window=10).fit(noise).eigenvalues_[1] < 0.2
