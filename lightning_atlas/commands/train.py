@@ -23,6 +23,7 @@ from lightning_atlas.commands.progress import StepProgressBar
 from lightning_atlas.commands.refusals import explaining_constructors, refusing_huge_layers
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.errors import InputError, StorageError, warn
+from lightning_atlas.gpu import FastPath
 from lightning_atlas.gpu.sync_batchnorm import keep_activations
 from lightning_atlas.methods import Pretrained
 from lightning_atlas.methods.base.checkpoint_record import require_same_batch
@@ -119,6 +120,11 @@ class TrainerCLI(LightningCLI):
         loggers = [logger for logger in _listed(given.logger) if isinstance(logger, Logger)]
         self.wandb = self._wandb_run(loggers)
         plugins = _listed(given.plugins)
+        if given.precision is not None and any(isinstance(each, FastPath) for each in plugins):
+            raise InputError(
+                "gpu.yaml (FastPath) sets the precision itself, so leave trainer.precision out. "
+                "To train in float32, add --trainer.plugins.bf16 false."
+            )
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins.append(AtomicCheckpointIO())
         self.requeue_signal = slurm.requeue_signal(plugins)

@@ -23,7 +23,7 @@ from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS, Collection, r
 from lightning_atlas.data.episodes.frames import Frames, played_keys
 from lightning_atlas.data.episodes.module import EpisodeDataModule, draw_pairs, require_counts
 from lightning_atlas.data.labels import Labels
-from lightning_atlas.data.sampling import Pairs
+from lightning_atlas.data.sampling import Batches, Pairs
 from lightning_atlas.data.source import Lengths, Source, Starts
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
 from lightning_atlas.errors import InputError
@@ -202,9 +202,11 @@ class AtariARIDataModule(EpisodeDataModule):
         rows = self.labelled_rows(split)
         return self.label_table.of_rows(rows)
 
-    def prediction_batches(self) -> Any:
+    def prediction_batches(self) -> Batches[tuple[Any, ...]]:
         """The test split's frames."""
-        return PairDataModule.prediction_batches(self)
+        batches = list(PairDataModule.prediction_batches(self))
+        # Lightning would take a list for several loaders.
+        return Batches(len(batches), 1, lambda index, _: batches[index])
 
     def budget(self) -> dict[str, Any]:
         self._collect(*self._steps)
