@@ -36,7 +36,7 @@ def closing_table(record: RunRecord, report: Path = Path(REPORT_NAME)) -> str:
     lines += _warning_lines(record.warnings, _LINES - 1 - len(lines))
     with suppress(ValueError, OSError):
         report = report.relative_to(Path.cwd())
-    lines.append(shortened(one_line(f"Report: {report}"), _WIDTH))
+    lines.append(one_line(f"Report: {report}"))  # Never shortened, so that it can be opened.
     return "\n".join([*aligned_lines(table), "", *lines])
 
 

@@ -96,7 +96,7 @@ def test_five_short_lines_at_most_and_no_warning_is_lost(warnings, name, is_tran
     rows, lines = parts(record, Path(name, "report.html"))
     assert len(rows) == 4
     assert len(lines) <= 5
-    assert max(map(len, lines)) <= 100
+    assert max(map(len, lines[:-1])) <= 100
     assert lines[-1].endswith("report.html")
     letters = "".join("".join(lines).split())
     is_whole = all("".join(message.split()) in letters for message in warnings)
