@@ -7,6 +7,7 @@ large one can stay in its file.
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import filter as matching
+from itertools import starmap
 from math import prod
 from posixpath import basename, dirname
 from typing import Any
@@ -58,12 +59,9 @@ def choose(
     """The names that `dataset` means: a path, its end, a group, or several by a `*`."""
     found, wanted = likely, (dataset or "").strip("/").replace("[", "[[]")
     if dataset is not None:
-        paths = [wanted, wanted.replace(".", "/")]  # MATLAB writes `EEG.data`.
-        searches = [
-            matching(likely, wanted),
-            *(matching(shapes, p) for p in (*paths, f"*/{wanted}")),
-        ]
-        found = next(filter(None, searches + [matching(likely, f"{p}/*") for p in paths]), [])
+        path = wanted.replace(".", "/")  # MATLAB writes `EEG.data`.
+        searches = [(likely, wanted), (shapes, wanted), (shapes, path), (shapes, f"*/{wanted}")]
+        found = next(filter(None, starmap(matching, [*searches, (likely, f"{path}/*")])), [])
     if len(found) == 1 or (found and "*" in wanted):
         return found
     offer = listed([f"{name} {list(shapes[name])}" for name in found or likely or shapes])

@@ -18,35 +18,12 @@ from lightning_atlas.errors import InputError, nearest
 
 _PLAIN = (".csv", ".tsv", ".npy", ".npz")
 _MNE_FOLDERS = (".ds", ".mff", ".mefd")
-# Many programs use these suffixes, so in a folder they count only beside their format's other file.
-_COMPANION_OF = {".eeg": ".21e", ".data": ".head", ".dat": ".dap", ".hdr": ".wl1"}
-_ONLY_BY_NAME = (".txt", ".bin", ".asc", ".dap", ".rs3", ".cef", ".dpa")
 _MNE = (
-    *(
-        ".edf",
-        ".bdf",
-        ".gdf",
-        ".fif",
-        ".fif.gz",
-        ".vhdr",
-        ".ahdr",
-        ".set",
-        ".cnt",
-        ".nxe",
-        ".snirf",
-    ),
-    *(
-        ".sqd",
-        ".con",
-        ".cdt",
-        ".nedf",
-        ".ns3",
-        ".lay",
-        *_MNE_FOLDERS,
-        *_COMPANION_OF,
-        *_ONLY_BY_NAME[1:],
-    ),
+    *(".edf", ".bdf", ".gdf", ".fif", ".fif.gz", ".vhdr", ".ahdr", ".set", ".cnt", ".nxe"),
+    *(".snirf", ".sqd", ".con", ".cdt", ".nedf", ".ns3", ".lay", *_MNE_FOLDERS),
 )
+# Many programs use these suffixes, so they are read only if `path` names them.
+_MNE_BY_NAME = (".eeg", ".data", ".dat", ".hdr", ".bin", ".asc", ".dap", ".rs3", ".cef", ".dpa")
 _READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Table]]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), read_text),
     **dict.fromkeys((".npy", ".npz"), read_numpy),
@@ -55,14 +32,16 @@ _READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Table]]] = {
     ".mat": read_matlab,
     ".nwb": read_nwb,
 }
-_HEADER_OF = {".vmrk": ".vhdr", ".eeg": ".vhdr", ".amrk": ".ahdr", ".fdt": ".set"}
+_IN_A_FOLDER = {*_READERS, *_MNE} - {".txt"}
+_HIDDEN_OR_A_PART = r"(^|/)(\.|~\$)|\.(ds|mff|mefd)/"
 _KINDS = "a CSV, TSV, NumPy, EDF, BDF, FIF, BrainVision, EEGLAB, NWB, HDF5, MAT or Parquet file"
 
 
 def tables_of_path(path: Path, options: ReadOptions) -> Iterator[tuple[str, Table]]:
     """Each table, with the name of its file. A file is open only until the next is asked for."""
     files = find_recordings(path)
-    opened = {name: read_eeg(f, options) for name, f in files.items() if suffix_of(f) in _MNE}
+    of_mne = {name: file for name, file in files.items() if suffix_of(file) not in _READERS}
+    opened = {name: read_eeg(file, options) for name, file in of_mne.items()}
     later_parts = {part for _, parts in opened.values() for part in parts}
     share_unusable_channels([table for table, _ in opened.values()])
     for name, file in files.items():
@@ -73,9 +52,8 @@ def tables_of_path(path: Path, options: ReadOptions) -> Iterator[tuple[str, Tabl
             continue
         with reading(file):
             for table in _READERS[suffix_of(file)](file, options):
-                if (events := beside(file, "_events.tsv")) and not (
-                    table.trial_length or table.suffix
-                ):
+                events = beside(file, "_events.tsv")
+                if events and not (table.trial_length or table.suffix):
                     add_bids_events(table, events)
                 yield name, table
 
@@ -83,46 +61,33 @@ def tables_of_path(path: Path, options: ReadOptions) -> Iterator[tuple[str, Tabl
 def find_recordings(path: Path) -> dict[str, Path]:
     """One file, or those of a folder or of a pattern with `*`, in order of relative name."""
     suffix = suffix_of(path)
-    is_known = suffix in _READERS or suffix in _MNE
+    is_known = suffix in (*_READERS, *_MNE, *_MNE_BY_NAME)
     if path.is_dir() and suffix not in _MNE_FOLDERS:
-        if found := _of_one_kind(_recordings_among(path.rglob("*"), path), path):
+        if found := _of_one_kind(_recordings_among(path.rglob("*"), path, _IN_A_FOLDER), path):
             return found
         raise InputError(f"The folder {path} has no recording. Put {_KINDS} in it.")
     if not path.exists() and "*" in str(path):
         folder = next(parent for parent in path.parents if "*" not in str(parent))
         with reading(path):
             matches = folder.glob(path.relative_to(folder).as_posix().replace("[", "[[]"))
-            if found := _recordings_among(matches, folder, is_known):
+            if found := _recordings_among(matches, folder, {suffix} if is_known else _IN_A_FOLDER):
                 return found
         raise InputError(f"No recording matches {path}. Check `path`.")
     if not path.exists():
         hint = nearest(path.name, [file.name for file in path.parent.glob("*")])
         raise InputError(f"There is no file or folder {path}. {hint or 'Check `path`.'}")
-    if suffix in _HEADER_OF and (header := beside(path, _HEADER_OF[suffix])):
-        raise InputError(f"{path} is one part of a recording. Name {header} instead.")
-    if not is_known:
-        raise InputError(f"{path} is not {_KINDS}. Export it as one.")
-    if suffix != ".tsv" and is_side_file(path):
-        raise InputError(f"By its name, {path} holds events or results. Name the recording itself.")
+    if not is_known or (suffix != ".tsv" and is_side_file(path)):
+        raise InputError(f"By its name, {path} is no recording. Name {_KINDS}.")
     return {path.name: path}
 
 
-def _recordings_among(
-    paths: Iterable[Path], folder: Path, any_suffix: bool = False
-) -> dict[str, Path]:
-    def has_suffix_of_a_recording(file: Path) -> bool:
-        if companion := _COMPANION_OF.get(suffix := suffix_of(file)):
-            return beside(file, companion, companion.upper()) is not None
-        return suffix in (*_READERS, *_MNE) and suffix not in _ONLY_BY_NAME
-
+def _recordings_among(paths: Iterable[Path], folder: Path, suffixes: set[str]) -> dict[str, Path]:
     return {
         name: file
         for name, file in sorted((file.relative_to(folder).as_posix(), file) for file in paths)
-        if (any_suffix or has_suffix_of_a_recording(file))
+        if suffix_of(file) in suffixes
         and file.is_dir() == (suffix_of(file) in _MNE_FOLDERS)
-        and not re.search(
-            r"(^|/)(\.|~\$)|\.(ds|mff|mefd)/", name
-        )  # Hidden, or part of a recording.
+        and not re.search(_HIDDEN_OR_A_PART, name)
         and not is_side_file(file)
     }
 

@@ -66,7 +66,7 @@ def _table_of_array(
 ) -> Table:
     """For a trained model, an array has the columns of training, or just its features in order."""
     names: list[str] = []
-    if array.dtype == object and array.ndim == 2:
+    if array.dtype == object and array.ndim == 2:  # As a DataFrame of mixed types gives.
         return _table_of_frame(pd.DataFrame(array.T if time_axis else array), source)
     if trained and not array.dtype.names and array.ndim in (1, 2, 3):
         array = array[:, None] if array.ndim == 1 else array

@@ -115,12 +115,10 @@ def _rows_of_data(
 
 
 def _wrong_width(path: Path, row: int, cells: int, layout: Layout) -> InputError:
-    cure = "If commas are decimal marks, set `decimal`."
-    if cells < layout.most_cells:
-        cure = "Complete or delete the row: the file may be cut off, or have a footer."
     return InputError(
-        f"{path}, row {row} has {cells} cell(s), and the header has {len(layout.names)}. {cure} "
-        "If the row is a comment, set `comment`. If the names are elsewhere, set header_rows."
+        f"{path}, row {row} has {cells} cell(s), and the header has {len(layout.names)}. Correct "
+        "it: the file may be cut off, or have a footer. Or set `decimal` for commas that are "
+        "decimal marks, `comment` for comments, or header_rows if the names are elsewhere."
     )
 
 

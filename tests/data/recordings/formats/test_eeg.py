@@ -58,7 +58,7 @@ def test_eeglab_with_its_data_in_a_second_file(tmp_path):
     found = read(tmp_path / "a.set")
     np.testing.assert_allclose(found.signal, data * 1e-6, rtol=1e-6)
     assert stretches(found) == [("go", 100, 300), ("stop", 300, 500)]
-    with pytest.raises(InputError, match=r"Name .*a\.set instead"):
+    with pytest.raises(InputError, match="is no recording"):
         find_recordings(tmp_path / "a.fdt")
 
 
@@ -99,7 +99,7 @@ def test_events_count_from_the_first_sample(tmp_path, date):
     mne.write_events(tmp_path / "x-[1.2]-eve.fif", np.array([[800, 0, 7], [1700, 0, 2]]))
     assert list(find_recordings(tmp_path)) == [path.name]
     assert stretches(read(path, event_span=(2, 4))) == [("7", 300, 500), ("2", 1200, 1400)]
-    with pytest.raises(InputError, match="Name the recording itself"):
+    with pytest.raises(InputError, match="is no recording"):
         find_recordings(tmp_path / "x-[1.2]-eve.fif")
 
 

@@ -211,7 +211,7 @@ def test_a_label_that_each_file_has_once_is_no_feature_as_a_code(tmp_path):
     ("lines", "options", "message"),
     [
         (inserted("7,-999.0,1"), {"missing_values": [-999]}, "row 72, column 'a'.* is missing"),
-        (inserted("// marker"), {}, "row 72 .*set `comment`"),
+        (inserted("// marker"), {}, "row 72 .*`comment`"),
         (["time,a,b", "x,y,z", *rows()], {}, "Set header_rows"),
         (["1.6e9,1.6e9,1.6e9", "4,4,4", *rows()], {}, "Set header_rows"),
         (["time,a,a", *rows()], {}, "two columns are named 'a'.*header_rows"),
