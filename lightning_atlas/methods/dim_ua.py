@@ -29,6 +29,8 @@ class DIMUA(PatchContrast):
         specialise: Not in the paper. Give each nearly separate piece of the data a chart, and train
             each chart on its own inputs alone, in place of dilated targets.
             See docs/reference/charts.md.
+        foreground: Not in the paper. Read only what differs from the training frames' still
+            background, with close greys spread apart. Games are learned far sooner.
         encoder: Returns (patches [batch, channels, height, width], trunk [batch, features]).
             None is the paper's for images, and an MLP for vectors.
         optimizer: Makes an optimizer from parameters. None is Adam with eps 1e-5.
@@ -48,6 +50,7 @@ class DIMUA(PatchContrast):
         membership_weight: float = 0.1,
         uniform_prior_weight: float = 0.0,
         specialise: bool = False,
+        foreground: bool = False,
         encoder: nn.Module | None = None,
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
@@ -61,6 +64,7 @@ class DIMUA(PatchContrast):
         self.dilated_targets, self.specialise = dilated_targets, specialise
         self.membership_weight = membership_weight
         self.uniform_prior_weight = uniform_prior_weight
+        self.read_foreground(foreground)
         self.build(input_shape)
 
     def build_heads(self, encoded: Any) -> None:

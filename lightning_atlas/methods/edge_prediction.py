@@ -1,23 +1,20 @@
 """Our own method for game frames: predict the next frame's edges through a narrow layer."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
-from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.errors import require_at_least
 from lightning_atlas.limits import require_room_for_layer
 from lightning_atlas.losses.presence import presence_loss
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
-from lightning_atlas.methods.base.peeking import training_anchors
-from lightning_atlas.networks.edge_counts import EdgeCounts, as_bytes
+from lightning_atlas.methods.base.background import training_background
+from lightning_atlas.networks.edge_counts import EdgeCounts
 from lightning_atlas.networks.encoders import feature_width
 from lightning_atlas.networks.running_whitening import RunningWhitening, moment_sums
-
-_BACKGROUND_FRAMES = 1024
 
 
 class EdgePrediction(PairMethod):
@@ -102,15 +99,6 @@ class EdgePrediction(PairMethod):
 
     # What is fitted without labels or gradients
 
-    def on_fit_start(self) -> None:
-        super().on_fit_start()
-        self.fit_statistics(partial(training_anchors, self.trainer))
-
-    def on_train_start(self) -> None:
-        """Lightning's Tuner trains before `on_fit_start` is called."""
-        super().on_train_start()
-        self.fit_statistics(partial(training_anchors, self.trainer))
-
     def fit_statistics(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
         if not self.is_fitted:
             self._fit_edges(anchors)
@@ -118,11 +106,7 @@ class EdgePrediction(PairMethod):
             self.is_fitted.fill_(True)
 
     def _fit_edges(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
-        batches = [as_bytes(frames) for frames in anchors(_BACKGROUND_FRAMES)]
-        sample = distributed.gather_rows(torch.cat(batches) if batches else None)
-        if sample is None:
-            raise InputError("The training split has no pairs. Give EdgePrediction more data.")
-        self.edges.background.copy_(sample.median(dim=0).values)
+        self.edges.background.copy_(training_background(anchors))
         tally = self.edges.tally(anchors(self.num_fitted_frames))
         self.edges.keep_commonest(distributed.sum_across(tally))
 

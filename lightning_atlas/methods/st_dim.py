@@ -17,6 +17,8 @@ class STDIM(PatchContrast):
 
     Args:
         feature_dim: The width of the representation.
+        foreground: Not in the paper. Read only what differs from the training frames' still
+            background, with close greys spread apart. Games are learned far sooner.
         encoder: Returns (patches [batch, channels, height, width], trunk [batch, features]).
             None is the paper's for images, and an MLP for vectors.
         optimizer: Makes an optimizer from parameters. None is Adam with eps 1e-5.
@@ -29,6 +31,7 @@ class STDIM(PatchContrast):
         self,
         feature_dim: int = 256,
         *,
+        foreground: bool = False,
         encoder: nn.Module | None = None,
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
@@ -38,6 +41,7 @@ class STDIM(PatchContrast):
         super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
         require_at_least(1, feature_dim=feature_dim)
         self.feature_dim = feature_dim
+        self.read_foreground(foreground)
         self.build(input_shape)
 
     def build_heads(self, encoded: Any) -> None:

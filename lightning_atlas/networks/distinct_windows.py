@@ -30,8 +30,10 @@ class TableMap(NamedTuple):
         return vectors.unflatten(0, self.rows.shape).permute(0, 3, 1, 2)
 
 
-def convolve_pixels(frames: Tensor, layer: nn.Conv2d, max_share: float) -> TableMap | None:
-    """`relu(layer(frames / 255))` for one-channel uint8 frames on the CPU.
+def convolve_pixels(
+    frames: Tensor, layer: nn.Conv2d, max_share: float, shades: Tensor | None = None
+) -> TableMap | None:
+    """`relu(layer(frames / 255))`, or of `shades[frames]`, for one-channel uint8 frames on the CPU.
 
     None if more than `max_share` of the windows are distinct, when a plain convolution is faster.
     """
@@ -46,8 +48,9 @@ def convolve_pixels(frames: Tensor, layer: nn.Conv2d, max_share: float) -> Table
     examples, rows = _distinct(hashes)
     if len(examples[0]) > max_share * rows.numel():
         return None
-    windows = _windows(pixels, layer)[examples].flatten(1).to(layer.weight.dtype) / 255
-    return TableMap(_apply(layer, windows), rows)
+    windows = _windows(pixels, layer)[examples].flatten(1)
+    values = windows.to(layer.weight.dtype) / 255 if shades is None else shades[windows.long()]
+    return TableMap(_apply(layer, values), rows)
 
 
 def convolve(inputs: TableMap, layer: nn.Conv2d) -> TableMap:

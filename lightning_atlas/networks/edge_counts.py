@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.networks.corner_kinds import NUM_KINDS, corner_kinds, is_corner
+from lightning_atlas.networks.foreground import NUM_LEVELS, foreground_levels
 
-_SHADES, _SIDES = 256, 2
+_SIDES = 2
 _VARIANCE_FLOOR = 0.1
 """As a share of the mean variance. Without it a very rare edge would outweigh the rest."""
 _RAREST = 1e-4
@@ -53,7 +54,7 @@ class EdgeCounts(nn.Module):
             )
         self.input_shape, self.num_edges = list(input_shape), num_edges
         channels, height, width = input_shape
-        self._edge_kinds = _SIDES * _SHADES * channels * (height + width)
+        self._edge_kinds = _SIDES * NUM_LEVELS * channels * (height + width)
         self._families = [(self._edge_kinds, num_edges)]
         """The numbers of kinds and of outputs: of edges, and perhaps of shapes and of cells."""
         if num_shapes or num_cells:
@@ -68,7 +69,7 @@ class EdgeCounts(nn.Module):
 
     def forward(self, images: Tensor, edges_only: bool = False) -> Tensor:
         """Images are uint8, or floats in [0, 1]. The counts are int32."""
-        shades = _shades(images, self.background)
+        shades = foreground_levels(images, self.background)
         corners = self.num_counts > self.num_edges and not edges_only
         counts = shades.new_zeros(shades.shape[0], self.num_counts + 1, dtype=torch.int32)
         if shades.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
@@ -90,7 +91,7 @@ class EdgeCounts(nn.Module):
         sums = torch.zeros(4, len(self.slots), dtype=torch.float64, device="cpu")
         count = 0
         for images in batches:
-            shades = _shades(images.cpu(), self.background.cpu())
+            shades = foreground_levels(images.cpu(), self.background.cpu())
             rows, kinds = self._found(shades, corners=self.num_counts > self.num_edges)
             places, counts = np.unique((rows * len(self.slots) + kinds).numpy(), return_counts=True)
             powers = torch.from_numpy(np.stack([np.sign(counts), np.sqrt(counts), counts]))
@@ -147,20 +148,10 @@ class EdgeCounts(nn.Module):
         return [*shapes.unbind(), *(cells + NUM_KINDS).unbind()]
 
 
-def as_bytes(images: Tensor) -> Tensor:
-    return images if images.dtype == torch.uint8 else (255 * images).round().clamp(0, 255).byte()
-
-
-def _shades(images: Tensor, background: Tensor) -> Tensor:
-    """0 for the background, and else the value plus 1. The two brightest values share a shade."""
-    pixels = as_bytes(images)
-    return (pixels.clamp(max=_SHADES - 2) + 1) * (pixels != background)
-
-
 def _kinds(side: int, shade: Any, channel: Any, place: Any, shape: torch.Size) -> Any:
     """For int64 tensors or arrays."""
     _, channels, height, width = shape
-    return ((side * _SHADES + shade) * channels + channel) * (height + width) + place
+    return ((side * NUM_LEVELS + shade) * channels + channel) * (height + width) + place
 
 
 def _edges(shades: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.networks.distinct_windows import convolve, convolve_pixels
 from lightning_atlas.networks.encoders import MLP
+from lightning_atlas.networks.foreground import Foreground
 from lightning_atlas.networks.initialisation import orthogonal
 
 ATARI_LAYERS = ((32, 8, 4), (64, 4, 2), (128, 4, 2), (64, 3, 1))
@@ -30,6 +31,8 @@ class PatchEncoder(nn.Module):
         reuse_windows: On the CPU, compute repeated windows of uint8 frames once, and in a compiled
             step fold the first stride into channels. The result is the same to rounding, but hooks
             on the convolutions are not called.
+        foreground_shape: A frame's `[channels, height, width]`, to read only its `Foreground`.
+            A method fits the background before it trains. None reads the raw frame.
     """
 
     def __init__(
@@ -37,6 +40,7 @@ class PatchEncoder(nn.Module):
         in_channels: int = 1,
         layers: Sequence[Sequence[int]] = ATARI_LAYERS,
         reuse_windows: bool = True,
+        foreground_shape: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         if len(layers) < 2 or any(len(layer) != 3 for layer in layers):
@@ -44,6 +48,8 @@ class PatchEncoder(nn.Module):
         require_at_least(1, in_channels=in_channels, layers=min(map(min, layers)))
         self.in_channels, self.reuse_windows = in_channels, reuse_windows
         self.layers = [list(layer) for layer in layers]
+        self.foreground_shape = foreground_shape and list(foreground_shape)
+        self.foreground = Foreground(foreground_shape) if foreground_shape else None
         fan_ins = [in_channels, *(layer[0] for layer in layers[:-1])]
         self.convolutions = nn.ModuleList(
             orthogonal(nn.Conv2d(fan_in, channels, size, stride))
@@ -51,13 +57,16 @@ class PatchEncoder(nn.Module):
         )
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        frames = frames if self.foreground is None else self.foreground(frames)
         maps = self._distinct_maps(frames) if self._can_reuse_windows(frames) else None
         patches, last = maps or self._dense_maps(frames)
         return patches, last.flatten(1)
 
     def _dense_maps(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         first, *others = self._layers()
-        if frames.dtype == torch.uint8:
+        if self.foreground is not None:
+            frames = self.foreground.shades[frames.long()]
+        elif frames.dtype == torch.uint8:
             frames = frames.to(first.weight.dtype).div_(255)
         size, stride = self.layers[0][1:]
         if self.reuse_windows and torch.compiler.is_compiling() and size % stride == 0:
@@ -71,7 +80,8 @@ class PatchEncoder(nn.Module):
 
     def _distinct_maps(self, frames: Tensor) -> tuple[Tensor, Tensor] | None:
         first, *others = self._layers()
-        patches = last = convolve_pixels(frames, first, _MAX_DISTINCT_SHARE)
+        shades = None if self.foreground is None else self.foreground.shades
+        patches = last = convolve_pixels(frames, first, _MAX_DISTINCT_SHARE, shades)
         if patches is None or last is None:
             return None
         for layer in others:
@@ -122,8 +132,14 @@ def convolve_folded(frames: Tensor, layer: nn.Conv2d) -> Tensor:
     return F.conv2d(folded, F.pixel_unshuffle(layer.weight, stride), layer.bias)
 
 
-def patch_encoder_for(input_shape: Sequence[int]) -> PatchEncoder | VectorPatchEncoder:
+def patch_encoder_for(
+    input_shape: Sequence[int], foreground: bool = False
+) -> PatchEncoder | VectorPatchEncoder:
     """The paper's encoder for Atari-sized images, shorter strides for small ones, or an MLP."""
+    if foreground and len(input_shape) != 3:
+        raise InputError(
+            f"foreground needs frames, and the data has shape {list(input_shape)}. Set it to false."
+        )
     if len(input_shape) == 1:
         return VectorPatchEncoder(input_shape[0])
     if len(input_shape) != 3 or min(input_shape[1:]) < 20:
@@ -133,4 +149,7 @@ def patch_encoder_for(input_shape: Sequence[int]) -> PatchEncoder | VectorPatchE
             "KernelContrastive."
         )
     is_large = min(input_shape[1:]) >= 84
-    return PatchEncoder(input_shape[0], ATARI_LAYERS if is_large else SMALL_IMAGE_LAYERS)
+    layers = ATARI_LAYERS if is_large else SMALL_IMAGE_LAYERS
+    return PatchEncoder(
+        input_shape[0], layers, foreground_shape=input_shape if foreground else None
+    )

@@ -11,10 +11,11 @@ from lightning_atlas.data.scaling import centre_and_scale
 from lightning_atlas.data.source import at_most
 from lightning_atlas.errors import InputError
 from lightning_atlas.gpu.resident import Reader
+from lightning_atlas.networks.foreground import BACKGROUND_FRAMES, background_of
 from lightning_atlas.playing.observations import as_pixels, as_vectors
 
 _MOST_SCALING_FRAMES = 100_000
-_BACKGROUND_FRAMES = _FRAMES_AT_ONCE = 1024
+_FRAMES_AT_ONCE = 1024
 _CLIP = 20.0
 _FEWEST_LEVELS = 16
 _ONE, _BYTE = 1.001, 255.5  # With room for rounding.
@@ -73,8 +74,8 @@ def fit_scaling(read: Reader, training: np.ndarray, subtract_background: bool) -
         is_usual = low >= 0 and white / _FEWEST_LEVELS <= high <= _BYTE
         fitted["range"] = [0, white] if is_usual else [low, high if high > low else low + 1]
     if subtract_background:
-        sample = _as_bytes(read(at_most(training, _BACKGROUND_FRAMES)), fitted.get("range"))
-        fitted["centre"] = sample.median(dim=0).values.flatten().tolist()
+        sample = _as_bytes(read(at_most(training, BACKGROUND_FRAMES)), fitted.get("range"))
+        fitted["centre"] = background_of(sample).flatten().tolist()
     return fitted
 
 

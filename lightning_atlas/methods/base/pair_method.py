@@ -5,6 +5,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -37,7 +38,7 @@ from lightning_atlas.methods.base.checkpoint_record import (
 )
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
-from lightning_atlas.methods.base.peeking import peek_input_shape, plain_defaults
+from lightning_atlas.methods.base.peeking import peek_input_shape, plain_defaults, training_anchors
 from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, scale_rates
 from lightning_atlas.networks.encoders import encoder_for
 from lightning_atlas.precision import without_tf32
@@ -311,6 +312,11 @@ class PairMethod(LightningModule, ABC):
             restore_torch_streams(streams[distributed.rank()], self.device)
         elif streams or distributed.rank() > 0:
             branch_torch_streams(self.init_seed, distributed.rank(), step or self.global_step)
+        self.fit_statistics(partial(training_anchors, self.trainer))
+
+    def on_train_start(self) -> None:
+        """Lightning's Tuner trains before `on_fit_start` is called."""
+        self.fit_statistics(partial(training_anchors, self.trainer))
 
     def on_train_batch_start(self, *_: Any) -> None:
         starts.remember_start(self, self.trainer)
@@ -355,7 +361,10 @@ class PairMethod(LightningModule, ABC):
         return twin
 
     def fit_statistics(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
-        """Fit what needs no gradients. `anchors(n)` gives batches of about n training inputs."""
+        """Fit what needs no gradients. `anchors(n)` gives batches of about n training inputs.
+
+        It is called more than once, and must keep what it has fitted.
+        """
 
     def loss_at(self, step: int, anchor: Tensor, positive: Tensor) -> Tensor:
         """The loss of a training step, with no logging."""

@@ -1,15 +1,18 @@
 """What ST-DIM and DIM-UA share: an encoder with patches, and the maps that predict them."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
 from lightning_atlas.errors import InputError
+from lightning_atlas.methods.base.background import training_background
 from lightning_atlas.methods.base.pair_method import PairMethod
 from lightning_atlas.networks.atlas import AtlasHead
+from lightning_atlas.networks.foreground import Foreground
 from lightning_atlas.networks.patch_encoder import PatchEncoder, patch_encoder_for
 from lightning_atlas.precision import full_precision
 
@@ -39,9 +42,43 @@ class PatchContrast(PairMethod):
     compares_pairs = True
 
     head: nn.Module
+    foreground = False
+
+    def read_foreground(self, foreground: bool) -> None:
+        if foreground and not self._has_default_encoder:
+            raise InputError(
+                "foreground changes the default encoder, and you gave your own. Set it to false, "
+                "or give a PatchEncoder with a foreground_shape."
+            )
+        self.foreground = foreground
 
     def default_encoder(self, input_shape: tuple[int, ...]) -> nn.Module:
-        return patch_encoder_for(input_shape)
+        return patch_encoder_for(input_shape, self.foreground)
+
+    def fit_statistics(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
+        for layer in _foregrounds(self):
+            if not layer.is_fitted:
+                layer.background.copy_(training_background(anchors))
+                layer.is_fitted.fill_(True)
+
+    def untrained_copy(self) -> Self:
+        """The background is not learned, so the control has it too."""
+        twin = super().untrained_copy()
+        for ours, theirs in zip(_foregrounds(self), _foregrounds(twin), strict=True):
+            theirs.load_state_dict(ours.state_dict())
+        return twin
+
+    @property
+    def notes(self) -> list[str]:
+        """For the report: how the model and its optimizer differ from the paper's."""
+        defaults = inspect.signature(type(self)).parameters
+        changed = [
+            name if isinstance(value, Mapping) else f"{name}={value}"
+            for name, value in self.hparams.items()
+            if name != "input_shape" and name in defaults and value != defaults[name].default
+        ]
+        changed += [name for name, given in self._given().items() if given and name not in changed]
+        return [f"Differs from the paper in {', '.join(changed)}."] if changed else []
 
     def encoder_takes_uint8(self) -> bool:
         return isinstance(self.encoder, PatchEncoder)
@@ -77,3 +114,7 @@ class PatchContrast(PairMethod):
         patches, trunk = self.encode(torch.cat([anchor, positive]))
         now, later = map(Frames, patches.chunk(2), trunk.chunk(2))
         return now, later
+
+
+def _foregrounds(model: nn.Module) -> list[Foreground]:
+    return [layer for layer in model.modules() if isinstance(layer, Foreground)]
