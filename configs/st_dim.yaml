@@ -1,19 +1,30 @@
 # ST-DIM in its original size.
-# Data, budget and measurements are those of dim_ua.yaml.
+# Inputs, schedule, data and measurements are those of dim_ua.yaml.
 seed_everything: 0
 model:
   class_path: lightning_atlas.methods.STDIM
   init_args:
     feature_dim: 256
+    foreground: true
+    learning_rate: 0.001
+    lr_scheduler:
+      class_path: torch.optim.lr_scheduler.CosineAnnealingLR
+      init_args:
+        T_max: ${trainer.max_steps}
+# The overlays under paper/ put these back.
+paper_model:
+  foreground: false
+  learning_rate: 0.0003
+  lr_scheduler: null
 data:
   class_path: lightning_atlas.data.AtariARIDataModule
   init_args:
     game: Pong
     batch_size: 64
     pretrain_steps: 30000
-    probe_steps: 20000
+    probe_steps: 50000
 trainer:
-  max_steps: 800
+  max_steps: 1200
   # Validate once, at the last step. A number here validates every so many steps.
   val_check_interval: ${trainer.max_steps}
   check_val_every_n_epoch: null
@@ -22,13 +33,11 @@ trainer:
   callbacks:
     - class_path: lightning_atlas.callbacks.LinearProbe
       init_args:
-        max_epochs: 12
         whitened_max_epochs: 4
     - class_path: lightning_atlas.callbacks.AtlasMonitor
     - class_path: lightning_atlas.callbacks.KernelPCA
       init_args:
         num_components: 32
-        ridge: 0.003
         num_pairs: 16000
         num_held_out_pairs: 4000
     - class_path: lightning_atlas.callbacks.Discrepancy

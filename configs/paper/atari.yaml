@@ -1,5 +1,6 @@
-# The papers' budget, over any Atari recipe: up to 100 epochs on 100,000 steps of play, stopping
+# The papers' model and budget, over any Atari recipe: up to 100 epochs on 100,000 steps of play, stopping
 # after 15 epochs without a better validation loss, and the full probe on another 50,000.
+use_paper_model: true
 data:
   init_args:
     pretrain_steps: 100000
@@ -23,6 +24,5 @@ trainer:
     - class_path: lightning_atlas.callbacks.KernelPCA
       init_args:
         num_components: 32
-        ridge: 0.003
         num_pairs: 40000
     - class_path: lightning_atlas.callbacks.Discrepancy

@@ -1,5 +1,6 @@
 # The paper's data, over any Atari recipe, for 10,000 of its 125,000 steps at most.
 # The benchmark's whole probe is fitted once, at the end.
+use_paper_model: true
 data:
   init_args:
     pretrain_steps: 100000

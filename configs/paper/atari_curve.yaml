@@ -1,5 +1,6 @@
 # The papers' data and full probe, over any Atari recipe, for 10,000 of their 125,000 steps at most.
 # The probe is fitted at every validation, which gives the score against steps.
+use_paper_model: true
 data:
   init_args:
     pretrain_steps: 100000

@@ -10,6 +10,7 @@ from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.errors import InputError
 
 _JOBS = ("step", "overhead", "probe", "eigenfunctions", "estimator", "augmentation")
+_SLOW_JOBS = ("time_to_score",)
 
 
 def main(arguments: list[str]) -> None:
@@ -17,7 +18,13 @@ def main(arguments: list[str]) -> None:
         "lightning-atlas benchmark", description="Time our code against plain code, in one run."
     )
     parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1, ...")
-    parser.add_argument("--only", nargs="+", choices=_JOBS, default=_JOBS, help="jobs to time")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=_JOBS + _SLOW_JOBS,
+        default=_JOBS,
+        help="jobs to time. time_to_score takes long, and runs only when named",
+    )
     options = parser.parse_args(arguments[1:])
     device = _usable_device(options.device)
     set_up_process()

@@ -35,6 +35,8 @@ _OUR_OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "--checkpoint_every_seconds": (float, EVERY_SECONDS, "How often fit rewrites last.ckpt."),
     "--checkpoint_every_n_steps": (int | None, None, "Also rewrite it every so many steps."),
     "--run_name": (str | None, None, "The run's folder. Default: the recipe and the time."),
+    "--paper_model": (dict[str, Any] | None, None, "In a recipe: the paper's model arguments."),
+    "--use_paper_model": (bool, False, "Put paper_model in place of the recipe's own arguments."),
     "--figure_format": (str | None, None, "pdf or svg: also save every figure in this format."),
 }
 _CALLBACKS = "trainer.callbacks"
@@ -70,8 +72,9 @@ def make_parser(command: str) -> LightningArgumentParser:
 
 def parse_settings(parser: LightningArgumentParser, options: list[Option]) -> Namespace:
     """Parse and check the settings, or raise InputError. No model, data or Trainer is built."""
+    options = with_one_limit(_with_paper_model(options))
     try:
-        settings = parser.parse_args(_words(_with_callbacks_named(parser, with_one_limit(options))))
+        settings = parser.parse_args(_words(_with_callbacks_named(parser, options)))
     except (ArgumentError, OmegaConfBaseException) as error:
         if any({"model", "model.help"} & option.settings.keys() for option in options):
             flags = [*parser.get_defaults().keys(), "print_config"]
@@ -89,13 +92,29 @@ def settings_to_save(
     parser: LightningArgumentParser, settings: Namespace, command: str
 ) -> dict[str, Any]:
     """The contents of `config.yaml`. A `fit` from that file trains anew, in a new folder."""
-    dropped = {"run_name", "verbose"} | ({"ckpt_path"} if command == "fit" else set())
+    dropped = {"run_name", "verbose", "paper_model", "use_paper_model"}
+    dropped |= {"ckpt_path"} if command == "fit" else set()
     plain = yaml.safe_load(parser.dump(settings, skip_none=False))
     return {key: value for key, value in plain.items() if value is not None and key not in dropped}
 
 
 def _words(options: list[Option]) -> list[str]:
     return [with_current_classes(word) for option in options for word in option.for_parser()]
+
+
+def _with_paper_model(options: list[Option]) -> list[Option]:
+    """Put the paper's arguments right after their recipe, so that the user's flags still win."""
+    is_wanted = False
+    for option in options:
+        flag = option.value in ("true", "True") if option.flag == "--use_paper_model" else is_wanted
+        is_wanted = option.content.get("use_paper_model", flag)
+    if not is_wanted:
+        return options
+    expanded = []
+    for option in options:
+        arguments = option.content.get("paper_model") or {}
+        expanded += [option, *(Option(f"--model.{k}", json.dumps(v)) for k, v in arguments.items())]
+    return expanded
 
 
 def _with_callbacks_named(parser: LightningArgumentParser, options: list[Option]) -> list[Option]:

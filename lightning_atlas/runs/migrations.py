@@ -26,6 +26,8 @@ Stored = dict[str, Any]
 _MOVED_CLASS = re.compile(
     r"\b(lightning_atlas\.data)\.(cifar10|image_folder|manifolds|regions|sequence)(?=\.[A-Z])"
 )
+_LATER_SWITCHES = {"specialise": (".DIMUA", ".SimCLRUA"), "foreground": (".DIMUA", ".STDIM")}
+"""Arguments that older runs lack. They were off."""
 _RESUMED = re.compile(r"After step (\d+): (.*)\.", re.DOTALL)
 _CHANGE = re.compile(r"([\w.]+) = .*? in place of (.*?)(?:; (?=[\w.]+ = )|$)", re.DOTALL)
 _HIGHER_IS_BETTER = re.compile(
@@ -101,8 +103,9 @@ def _of_run(old: Stored, config: Stored, steps: int | None) -> Stored:
     """What summaries and checkpoints have in common."""
     config = with_current_classes(config if old["commands"] else _python_config(old))
     model = config.get("model") or {}
-    if old["commands"] and model.get("class_path", "").endswith((".DIMUA", ".SimCLRUA")):
-        model["init_args"].setdefault("specialise", False)
+    for switch, classes in _LATER_SWITCHES.items():
+        if old["commands"] and model.get("class_path", "").endswith(classes):
+            model["init_args"].setdefault(switch, False)
     present = Stage.of(config, _game(Stage.of(config).settings.get("data.game")))
 
     def stage(stored: Stored) -> Stage:
@@ -112,7 +115,8 @@ def _of_run(old: Stored, config: Stored, steps: int | None) -> Stored:
             for key, word in stored["arguments"].items():
                 settings[f"{key}_digest" if re.fullmatch("[0-9a-f]{8}", word) else key] = word
         elif settings:
-            blank = {k: "false" if k == "model.specialise" else "null" for k in present.settings}
+            off = {f"model.{switch}" for switch in _LATER_SWITCHES}
+            blank = {key: "false" if key in off else "null" for key in present.settings}
             settings = blank | with_current_classes(settings)
         return Stage(stored["data"], stored["fingerprint"], settings, stored.get("until_step"))
 
