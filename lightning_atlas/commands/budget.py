@@ -51,7 +51,7 @@ def with_one_limit(options: list[Option]) -> list[Option]:
             raise InputError(f"{key} follows {_STEPS}, and cannot follow epochs. Give it a number.")
         # A run's own config holds what followed max_steps as plain numbers.
         is_saved = option.config and option.config.name == "config.yaml" and _can_follow(key)
-        if is_saved and _is_limit(value) and value == option.settings.get(_STEPS):
+        if is_saved and type(value) is int and 0 < value == option.settings.get(_STEPS):
             changes[key] = changes.get(_STEPS, last[_STEPS].settings[_STEPS])
     return [*options, *(Option(f"--{key}", str(value)) for key, value in changes.items())]
 

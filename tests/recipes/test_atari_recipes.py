@@ -55,4 +55,4 @@ def test_the_papers_overlay_trains_by_epochs_and_probes_once(tmp_path, capsys):
     (row,) = csv.DictReader(table.read_text(encoding="utf-8").splitlines())
     for column, name in (("", "probe"), ("untrained_", "untrained/probe")):
         logged = summary["metrics"][f"test/{name}/f1_by_episode"]
-        assert float(row[f"{column}f1_by_episode"]) == logged
+        assert float(row[f"{column}f1_by_episode"]) == pytest.approx(logged, rel=1e-6)

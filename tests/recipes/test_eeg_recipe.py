@@ -51,7 +51,9 @@ def test_the_recipe_finds_rhythms_that_it_was_not_told(tmp_path):
     assert "not_held_out" not in summary["data"]
     assert summary["data"]["training_items"] <= summary["data"]["train_rows"] // 64
     saved = load_run(run)
-    bands = Bands.of(saved.model.encoder.filters(), torch.eye(3).repeat(96, 1, 1))
+    bands = Bands.of(
+        saved.model.for_prepared_inputs.encoder.filters(), torch.eye(3).repeat(96, 1, 1)
+    )
     weight_at_each_hertz = bands.density(torch.arange(48).double())
     assert weight_at_each_hertz.argmax() in RHYTHMS
     assert weight_at_each_hertz[list(RHYTHMS)].min() > 1.15 * weight_at_each_hertz.median()

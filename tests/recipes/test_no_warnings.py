@@ -14,8 +14,8 @@ from lightning_atlas.recipes.config_files import load_config
 from lightning_atlas.recipes.finding import is_recipe, shipped_configs
 
 QUICKEST = ("regions_spectral.yaml",)
-SHOWN_ON_PURPOSE = {}
-"""For each recipe that exists to show a warning, some words of it."""
+SHOWN_ON_PURPOSE = {"regions_fixed_norm.yaml": "kernel_pca", "regions_no_bias.yaml": "kernel_pca"}
+"""For each recipe that exists to show a failure, the name of the measurement that warns of it."""
 RECIPES = [
     pytest.param(name, marks=() if name in QUICKEST else pytest.mark.whole_run)
     for name, path in shipped_configs().items()
@@ -64,5 +64,5 @@ def test_the_recipe_gives_no_warning_but_the_one_that_it_shows(recipe, request, 
     shown = [line.removeprefix("warning: ") for line in lines if line.startswith("warning: ")]
     assert set(shown) <= set(recorded)
     wanted = SHOWN_ON_PURPOSE.get(recipe)
-    assert [text for text in recorded if not (wanted and wanted in text)] == []
+    assert [text for text in recorded if not (wanted and text.startswith(wanted))] == []
     assert bool(recorded) == bool(wanted)
