@@ -210,8 +210,11 @@ class SequenceDataModule(SourceDataModule):
         return source
 
     def read_labels(self) -> Labels:
-        source = self.source
-        return encode_labels(source.labels, source.num_rows, self.label_tasks, name_numbers=True)
+        table, num_rows = self.source.labels, self.source.num_rows
+        try:
+            return encode_labels(table, num_rows, self.label_tasks, name_numbers=True)
+        except InputError as error:
+            raise InputError(f"{self.source.title}: {error}") from None
 
     def label_variables(self) -> list[Variable]:
         """Events that nobody asked for are no label if a split has none."""
@@ -376,7 +379,8 @@ class SequenceDataModule(SourceDataModule):
         found = {}
         for index, variable in enumerate(self.label_variables()):
             names = dict(enumerate(variable.classes))
-            numbers = np.sort(pd.unique(self.label_table.values[:, index])) if names else ()
+            numbers: np.ndarray = self.label_table.values[:, index] if names else np.empty(0)
+            numbers = np.sort(pd.unique(numbers))
             found[variable.name] = [names.get(n, f"{n:g}") for n in numbers if not np.isnan(n)]
         return found
 
