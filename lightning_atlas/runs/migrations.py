@@ -79,7 +79,10 @@ def of_summary(old: Stored, folder: Path) -> Stored:
 def of_checkpoint(checkpoint: Mapping[str, Any]) -> Stored:
     old, steps = checkpoint[RUN_KEY], checkpoint.get("global_step")
     budget = checkpoint.get("callbacks", {}).get("RunRecord", {})
-    return _of_run(old, old["settings"], steps) | {"budget": budget}
+    new = _of_run(old, old["settings"], steps)
+    for stage in new["training"].stages:
+        stage.fingerprint = None  # Today's of the same data differs, so only names can be compared.
+    return new | {"budget": budget}
 
 
 def run_ended_at(checkpoint: Path, steps: int | None) -> bool:

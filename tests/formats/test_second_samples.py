@@ -41,10 +41,9 @@ def test_stored_probes_and_their_controls_score_other_data_as_they_did(tmp_path,
     assert found == pytest.approx([0.8496, 0.6667], abs=1e-3)
 
 
-def test_a_stored_run_knows_its_training_data_under_another_name(tmp_path, monkeypatch):
+def test_a_stored_run_knows_its_training_data(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(SAMPLES, tmp_path / "samples"))
-    Path("subjects.csv").rename("moved.csv")
-    flags = "--ckpt_path run/checkpoints/last.ckpt --data.path moved.csv --trainer.callbacks []"
+    flags = "--ckpt_path run/checkpoints/last.ckpt --trainer.callbacks []"
     assert main(["test", *flags.split(), "--run_name=again"]) == 0
     assert load_record(Path("again")).trained_on is None
 

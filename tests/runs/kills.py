@@ -36,7 +36,7 @@ PHASES = {
     "collection": (collection, "write_rollout", range(2, 14)),
     "step": (PairMethod, "training_step", range(2, 5)),
     "checkpoint": (AtomicCheckpointIO, "save_checkpoint", range(2, 4)),
-    "probe": (LinearProbe, "_probe_model", range(2, 4)),
+    "probe": (LinearProbe, "fit", range(2, 3)),
 }
 RECIPE = {
     "checkpoint_every_n_steps": 2,

@@ -250,7 +250,7 @@ def test_a_record_has_every_argument_of_our_datamodules(name):
     kind = getattr(data_modules, name)
     needed = {"ImageFolderDataModule": ["images"], "AtariARIDataModule": ["Pong"]}
     recorded = described(kind(*needed.get(name, [])), only_arguments=True)["init_args"]
-    assert recorded.keys() == inspect.signature(kind).parameters.keys()
+    assert recorded.keys() == inspect.signature(kind).parameters.keys() - {"layout"}  # A digest.
     assert described(kind(**recorded), only_arguments=True)["init_args"] == recorded
 
 
