@@ -186,7 +186,7 @@ def models(folder: Path, control: bool) -> Iterator[tuple[str, Any]]:
     run = load_run(folder)
     yield "trained", run
     if control:
-        run.model = run.model.untrained_copy().eval()  # type: ignore[operator]
+        run.model.for_prepared_inputs = run.model.for_prepared_inputs.untrained_copy().eval()
         yield "untrained", run
 
 
@@ -246,9 +246,10 @@ def eeg(run: Path, path: Path | None, functions: int, control: bool) -> Iterator
         }
 
     for label, loaded in models(run, control):
+        model = loaded.model.for_prepared_inputs
         sessions = {
             name: [
-                kept(run, f"{label} {name} {i}", partial(encode, loaded.model, file))
+                kept(run, f"{label} {name} {i}", partial(encode, model, file))
                 for i, file in enumerate(own, 1)
             ]
             for name, own in subjects.items()

@@ -58,7 +58,7 @@ def embeddings(run: Path, trials: Trials) -> dict[str, np.ndarray]:
     """Those of the trained model and of its control, by the prefix of their scores."""
     if settings_of(run)["data"]["init_args"].get("scale_by") != "recording":
         raise SystemExit(f"{run} did not scale each recording by itself. Fit it with eeg.yaml.")
-    model = load_run(run).model
+    model = load_run(run).model.for_prepared_inputs
     models = {"": model, "untrained_": model.untrained_copy().eval()}
     return {prefix: each(trials.windows).double().numpy() for prefix, each in models.items()}
 

@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 
 import yaml
 from lightning import Trainer, seed_everything
-from lightning_atlas.reporting.summary import read_summary
 
 from lightning_atlas.callbacks import Eigenbasis, KernelPCA
 from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.contracts import HasKernel
 from lightning_atlas.evaluation.memory import memory_of
 from lightning_atlas.evaluation.subject import held_still
+from lightning_atlas.runs.record_files import load_record
 from lightning_atlas.storage import atomic_path
 
 TABLE = Path(__file__).parent.parent / "docs" / "results" / "stability.csv"
@@ -72,7 +72,7 @@ def rows(runs: list[Path]) -> Iterator[dict[str, Any]]:
     settings = next(c["init_args"] for c in callbacks if c["class_path"].endswith(".KernelPCA"))
     both = [measure(run, settings) for run in runs]
     for run, own, other in zip(runs, both, reversed(both), strict=True):
-        summary = read_summary(run)
+        record = load_record(run)
         inputs = [batch.anchor for batch in own.data.pair_batches("test", COMPARED_INPUTS)]
         for (solver, weights), basis in own.bases.items():
             prefix = f"test/{solver}" if weights == "trained" else f"test/untrained/{solver}"
@@ -84,9 +84,9 @@ def rows(runs: list[Path]) -> Iterator[dict[str, Any]]:
                 "other_seed_alignment": basis.alignment(other.bases[solver, weights], inputs, cut),
             }
             yield {
-                "recipe": summary["recipe"],
-                "steps": summary["budget"]["steps"],
-                "seed": summary["seed"],
+                "recipe": record.recipe,
+                "steps": record.budget.steps,
+                "seed": record.seed,
                 "solver": solver,
                 "weights": weights,
                 "cut": cut,

@@ -3,7 +3,7 @@
 Our methods and our callbacks both call these functions, so any one of them is enough.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -28,6 +28,8 @@ class Start:
     """The `id` of the Trainer that saw these weights."""
     is_from_seed: bool = False
     """Whether a checkpoint can do without the weights."""
+    data: dict[str, str] = field(default_factory=dict)
+    """By callback, the identity of the data that the fit ended on."""
 
 
 _starts: WeakKeyDictionary[nn.Module, Start] = WeakKeyDictionary()
@@ -52,14 +54,17 @@ def remember_start(module: nn.Module, trainer: Trainer) -> None:
 def save_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
     if start := _starts.get(module):
         weights = None if start.is_from_seed else start.weights
-        checkpoint[_KEY] = {"format": _FORMAT, "weights": weights, "folder": start.folder}
+        facts = {"folder": start.folder, "data": dict(start.data)}
+        checkpoint[_KEY] = {"format": _FORMAT, "weights": weights, **facts}
 
 
 def load_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
     _starts.pop(module, None)
     if stored := checkpoint.get(_KEY):
         check_format(stored.get("format"), _FORMAT, "The checkpoint's starting weights")
-        _starts[module] = Start(stored["weights"], stored["folder"])
+        _starts[module] = Start(stored["weights"], stored["folder"], data=stored.get("data", {}))
+    elif checkpoint.get("global_step") and getattr(module, "_has_default_encoder", False):
+        _starts[module] = Start(None)  # One of our methods, saved before starts were.
 
 
 def write_start(module: nn.Module, folder: Path) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 from itertools import chain
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,11 +13,28 @@ def digest_of(tensors: Iterable[Tensor]) -> str:
     digest = sha256()
     for tensor in tensors:
         digest.update(f"{tensor.shape}{tensor.dtype}".encode())
-        flat = tensor.detach().to_dense().cpu().flatten()
-        if flat.stride() != (1,):
-            flat = flat.clone(memory_format=torch.contiguous_format)
-        digest.update(flat.view(torch.uint8).numpy().data)
+        digest.update(_bytes(tensor).data)
     return digest.hexdigest()
+
+
+def row_hashes(inputs: Tensor, labels: Tensor) -> np.ndarray:
+    """An int64 for each row, whatever batch it is in."""
+    form = sha256(f"{inputs.shape[1:]}{inputs.dtype}{labels.dtype}".encode())
+    hashes = bytearray()
+    if len(inputs):
+        parts = (_bytes(tensor).reshape(len(tensor), -1) for tensor in (inputs, labels))
+        for values, label in zip(*parts, strict=False):
+            (digest := form.copy()).update(values)
+            digest.update(label)
+            hashes += digest.digest()[:8]
+    return np.frombuffer(hashes, np.int64)
+
+
+def _bytes(tensor: Tensor) -> np.ndarray:
+    flat = tensor.detach().to_dense().cpu().flatten()
+    if flat.stride() != (1,):
+        flat = flat.clone(memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8).numpy()
 
 
 def weights_digest(module: nn.Module) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cached_property
-from hashlib import sha256
 from itertools import islice
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -26,7 +25,7 @@ from lightning_atlas.contracts import (
     inputs_of,
 )
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.digests import digest_of
+from lightning_atlas.evaluation.digests import digest_of, row_hashes
 from lightning_atlas.evaluation.gathering import dealt
 from lightning_atlas.evaluation.loaders import check_loader, inputs_and_labels, one_pass
 from lightning_atlas.evaluation.sample import Read, batch_sizes, chosen_rows, drawn, sizes_of_start
@@ -51,7 +50,8 @@ class _Scan(NamedTuple):
     """What one pass over a labelled split shows."""
 
     labels: list[Tensor]
-    digests: list[str]
+    rows: np.ndarray
+    """A hash of each row's input and labels."""
 
 
 class Splits:
@@ -138,9 +138,12 @@ class Splits:
         refuse_minus_one({s: self.labels(s) for s in ending}, self.variables, self.ignore_label)
 
     def labelled_digest(self, *splits: Split) -> str:
-        """A hash of every input and label of these splits."""
-        digests = (digest for split in splits for digest in self._scan(split).digests)
-        return sha256("".join(digests).encode()).hexdigest()
+        """A hash of every input and label of these splits, in their order."""
+        return digest_of(torch.from_numpy(self._scan(split).rows) for split in splits)
+
+    def labelled_identity(self, *splits: Split) -> str:
+        """The same in any order of the rows."""
+        return digest_of(torch.from_numpy(np.sort(self._scan(split).rows)) for split in splits)
 
     def is_scanned(self, split: Split) -> bool:
         """Whether the whole labelled split has been read, so that its digest costs nothing."""
@@ -190,9 +193,10 @@ class Splits:
             with seeded(run_seed()):
                 for position, batch in dealt(_again(self._labelled_loader(split), split)):
                     inputs, labels = inputs_and_labels(batch)
-                    own.append((position, labels.cpu().clone(), digest_of([inputs, labels])))
+                    own.append((position, labels.cpu().clone(), row_hashes(inputs, labels)))
             found = sorted(batch for part in distributed.gather_objects(own) for batch in part)
-            self._scans[split] = _Scan([b[1] for b in found], [b[2] for b in found])
+            rows = np.concatenate([np.empty(0, np.int64), *(batch[2] for batch in found)])
+            self._scans[split] = _Scan([batch[1] for batch in found], rows)
         return self._scans[split]
 
     # Pairs and inputs

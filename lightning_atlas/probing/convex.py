@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from lightning_atlas.probing.classifiers import class_indices
 from lightning_atlas.probing.readout import Labelled, Readout, brier_scores
-from lightning_atlas.probing.whitening import covariance, feature_mean, mean_variance
+from lightning_atlas.probing.whitening import covariance, feature_mean
 
 # Strongest first, so that a tie goes to the simpler model.
 RIDGE_PENALTIES = (1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
@@ -17,18 +17,18 @@ _CURVATURE = 0.1  # About that of the cross-entropy in a logit. It only affects 
 
 
 def fit_ridge(train: Labelled, val: Labelled) -> list[Readout]:
-    """For each column, minimise `mean (w·x + b − y)² + penalty × mean feature variance × ‖w‖²`."""
+    """For each column, minimise `mean (w·x + b − y)² + penalty × ‖w‖²`, on standardised x."""
     mean, targets = feature_mean(train.features), train.labels.double()
     target_mean = targets.mean(0)
     gram = covariance(train.features, mean)
-    variances, scale = gram.diagonal().clone(), mean_variance(gram)
+    variances, scales = gram.diagonal().clone(), _squared_scales(gram, mean)
     cross = gram.new_zeros(len(mean), len(target_mean))
     for rows, values in zip(train.features.split(2048), targets.split(2048), strict=True):
         cross += (rows - mean).T @ (values - target_mean) / len(targets)
 
     solutions = []
     for penalty in RIDGE_PENALTIES:
-        gram.diagonal().copy_(variances + penalty * scale)
+        gram.diagonal().copy_(variances + penalty * scales)
         solutions.append(torch.cholesky_solve(cross, torch.linalg.cholesky(gram)))
     weights = torch.stack(solutions)  # [penalties, features, variables]
     errors = (val.features - mean) @ weights + target_mean - val.labels
@@ -46,7 +46,7 @@ def fit_logistic(train: Labelled, val: Labelled) -> list[Readout]:
     """
     mean = feature_mean(train.features).to(train.features)
     gram = covariance(train.features, mean)
-    scale = (gram.diagonal() + 1e-12 * mean_variance(gram)).rsqrt()
+    scale = _squared_scales(gram, mean).rsqrt()
     correlation = gram.mul_(scale).mul_(scale[:, None])
     scale = scale.to(train.features)
     scaled = (Labelled((split.features - mean).mul_(scale), split.labels) for split in (train, val))
@@ -114,3 +114,9 @@ def _minimise(
 
     optimizer.step(objective)
     return Readout(weight().detach(), bias.detach(), start.classes)
+
+
+def _squared_scales(gram: Tensor, mean: Tensor) -> Tensor:
+    """Each feature's variance, with a floor so that a constant's rounding is not magnified."""
+    scales = gram.diagonal() + 1e-12 * mean.to(gram).square()
+    return scales.where(scales > 0, 1.0)

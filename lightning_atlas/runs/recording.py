@@ -75,6 +75,7 @@ def add_findings(record: RunRecord, trainer: Any) -> None:
     record.metrics = dict(sorted(_finite(metrics).items()))
     module, data = trainer.lightning_module, datamodule_of(trainer)
     parts = [data, *module.modules(), trainer, trainer.precision_plugin, *trainer.callbacks]
+    parts += [getattr(callback, "other", None) for callback in trainer.callbacks]  # Shifted data.
     warnings = [message for part in parts for message in warnings_of(part)]
     record.run_warnings = list(dict.fromkeys(record.run_warnings + warnings))
     if isinstance(notes := getattr(module, "notes", None), list):

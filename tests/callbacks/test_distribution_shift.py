@@ -156,3 +156,10 @@ def test_what_cannot_be_measured_is_refused_before_training(make_trainer):
     for shift, message in ((DistributionShift(**loaders()), "Add KernelPCA"), (mixed, "kinds")):
         with pytest.raises(InputError, match=message):
             make_trainer(callbacks=shift, max_steps=1).fit(Stranger(), pairs(), pairs())
+
+
+def test_labelled_loaders_need_no_validation_split(score):
+    own, other = loaders(), loaders()
+    del other["val_loader"]
+    probe, shift = LinearProbe("whitened", **own), DistributionShift(**other)
+    assert "transfer/whitened_probe/accuracy" in score(Stranger(), Ring(), probe, shift)

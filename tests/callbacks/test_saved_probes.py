@@ -103,3 +103,28 @@ def test_a_file_of_a_later_release_is_left_alone(make_trainer, tmp_path):
     with pytest.raises(InputError, match="has format 2"):
         make_trainer(callbacks=LinearProbe("whitened", 1)).test(Stranger(), Named(), verbose=False)
     assert torch.load(path) == {"format": 2}
+
+
+@pytest.mark.parametrize("from_checkpoint", [False, True])
+def test_a_refit_is_named_even_if_the_fit_saved_no_probe(make_trainer, tmp_path, from_checkpoint):
+    model, path = Stranger(), tmp_path / "last.ckpt" if from_checkpoint else None
+    trainer = make_trainer(max_epochs=1, limit_val_batches=0, callbacks=[LinearProbe("whitened")])
+    trainer.fit(model, Named())
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    tester = make_trainer(callbacks=[LinearProbe("whitened")])
+    (metrics,) = tester.test(Stranger() if path else model, Named(sign=-1), path, verbose=False)
+    assert f"test/refitted/{ACCURACY}" in metrics
+    assert f"test/{ACCURACY}" not in metrics
+
+
+def test_the_training_rows_in_another_order_and_batching_are_no_other_data(make_trainer):
+    class Rearranged(Named):
+        def labelled_batches(self, split):
+            inputs, labels = (part.flip(0).split(7) for part in self.splits[split])
+            return list(zip(inputs, labels, strict=True))
+
+    model = Stranger()
+    make_trainer(max_epochs=1, callbacks=[LinearProbe("whitened")]).fit(model, Named())
+    (metrics,) = make_trainer(callbacks=[LinearProbe("whitened")]).test(model, Rearranged())
+    assert f"test/{ACCURACY}" in metrics
+    assert not any("refitted" in name for name in metrics)

@@ -49,15 +49,27 @@ def test_ridge_is_scikit_learns_at_each_variables_best_validation_penalty():
     signal = features @ torch.randn(30, dtype=torch.float64)
     labels = signal[:, None] + torch.randn(140, 2) * torch.tensor([1.0, 50.0])
     train, val = Labelled(features[:40], labels[:40]), Labelled(features[40:], labels[40:])
-    scale = 40 * train.features.var(0, correction=0).mean().item()
+    standard = features / train.features.std(0, correction=0)
     chosen = set()
     for column, readout in enumerate(fit_ridge(train, val)):
-        peers = [Ridge(p * scale).fit(train.features, labels[:40, column]) for p in RIDGE_PENALTIES]
-        best = max(peers, key=lambda peer: peer.score(val.features, labels[40:, column]))
-        expected = torch.as_tensor(best.predict(val.features))
+        peers = [Ridge(p * 40).fit(standard[:40], labels[:40, column]) for p in RIDGE_PENALTIES]
+        best = max(peers, key=lambda peer: peer.score(standard[40:], labels[40:, column]))
+        expected = torch.as_tensor(best.predict(standard[40:]))
         torch.testing.assert_close(readout.predict(val.features), expected)
         chosen.add(best.alpha)
     assert len(chosen) == 2
+
+
+@pytest.mark.parametrize("fit", [fit_ridge, fit_logistic])
+def test_the_unit_of_one_feature_changes_no_prediction(fit):
+    features = torch.randn(200, 6, dtype=torch.float64)
+    labels = features[:, :1] if fit is fit_ridge else (features[:, :1] > 0).long()
+    predictions = []
+    for unit in (1, 1e8):
+        rows = features * torch.tensor([1, 1, 1, 1, 1, unit])
+        (readout,) = fit(Labelled(rows[:100], labels[:100]), Labelled(rows[100:], labels[100:]))
+        predictions.append(readout.predict(rows[100:]))
+    torch.testing.assert_close(*predictions)
 
 
 def test_logistic_regression_reaches_scikit_learns_optimum_at_the_best_brier_score():

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from lightning import LightningModule, Trainer
 
@@ -52,6 +52,7 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
     """A subclass defines `fit` and `score`, and how its fit is stored."""
 
     _training: tuple[Splits, int] | None = None
+    _identity = ""
     _is_other_data = _is_training_data = False
 
     @abstractmethod
@@ -65,6 +66,10 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
     @abstractmethod
     def digest(self, data: Splits) -> str:
         """Identifies what `fit` reads of the data."""
+
+    def identity(self, data: Splits) -> str:
+        """Tells this data from other data. Unlike `digest`, it may ignore the order of rows."""
+        return self.digest(data)
 
     @abstractmethod
     def settings(self) -> Hashable:
@@ -114,26 +119,35 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         with first_seed():
-            self.digest(self.data)  # While the training data is sure to be set up.
+            self._identity = self.identity(self.data)  # While the data is sure to be set up.
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        super().on_train_batch_start(trainer, pl_module)
+        if start := start_of(pl_module):
+            start.data[self._label] = self._identity
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_end(trainer, pl_module)
         self._training = self.data, id(pl_module)
 
+    @property
+    def _label(self) -> str:
+        return f"{type(self).__name__} {self.name}"
+
     def _key(self, view: View) -> Hashable:
         return self, self.settings(), self.digest(view.data)
 
     def _fit_and_save(self, view: View) -> Fits[Fit]:
-        subject, own, digest = view.subject, self.fitted(view), self.digest(view.data)
+        subject, own, digest = view.subject, self.fitted(view), self.identity(view.data)
         is_fitting, contents = subject.trainer.state.fn == "fit", self.contents(own)
         saved = Saved({}, digest) if is_fitting else self._saved(view, list(contents))
         training = self._training_data(view)
         if not subject.is_control:
-            known = saved.data or (training and self.digest(training))
-            record = None if self.loaders else setting_of(subject.trainer, "record")
-            record_says = record and record.ended_on_other_data
-            self._is_other_data = known != digest if known else bool(record_says)
+            start = None if self.loaders else start_of(subject.trainer.lightning_module)
+            known = saved.data or (training and self.identity(training))
+            known = known or (start and start.data.get(self._label))
             self._is_training_data = known == digest
+            self._is_other_data = not self._is_training_data and self._is_other(view, bool(known))
         if self.folder is not None:
             save_fits(contents, self.folder, subject, digest, self._is_training_data)
             if is_fitting and (start := start_of(subject.module)):
@@ -145,6 +159,15 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         if training is None or training.key == view.data.key:
             return Fits(own, True)
         return Fits(own, True, self.fitted(View(subject, training)))
+
+    def _is_other(self, view: View, differs: bool) -> bool:
+        """The record knows our own data, of which another seed only draws another sample."""
+        record = None if self.loaders else setting_of(view.subject.trainer, "record")
+        if record and (record.ended_on_other_data or not differs):
+            return bool(record.ended_on_other_data)
+        stages = record.training.stages if record else []
+        is_ours = type(view.data.datamodule).__module__.startswith("lightning_atlas.")
+        return differs and not (is_ours and stages and stages[-1].data == record.scored_on.data)
 
     def _training_data(self, view: View) -> Splits | None:
         """That of this callback's last `fit`, if it trained the module being measured."""
