@@ -1,5 +1,5 @@
-# The papers' model and budget, over any Atari recipe: up to 100 epochs on 100,000 steps of play, stopping
-# after 15 epochs without a better validation loss, and the full probe on another 50,000.
+# The papers' model and budget, over any Atari recipe: up to 100 epochs on 100,000 steps of play,
+# stopping after 15 epochs without a better validation loss, and the full probe on another 50,000.
 use_paper_model: true
 data:
   init_args:

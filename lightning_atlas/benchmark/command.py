@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> None:
         nargs="+",
         choices=_JOBS + _SLOW_JOBS,
         default=_JOBS,
-        help="jobs to time. time_to_score takes long, and runs only when named",
+        help="jobs to time. time_to_score is slow, and runs only when named",
     )
     options = parser.parse_args(arguments[1:])
     device = _usable_device(options.device)

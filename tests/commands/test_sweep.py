@@ -314,13 +314,12 @@ def test_the_arguments_of_every_shipped_grid_parse(plan):
     counts = {name.removesuffix(".yaml"): len(plan(name)) for name in shipped_grids()}
     assert counts == {
         "atari": 19 * 3 * 3,
+        "atari_19_games": 19 * 2,
         "atari_ablations": 19 * 3 * 6 * 3,
         "atari_charts": 3 * 2,
-        "atari_dim_ua": 19,
-        "atari_equal_budget": 3 * 6 + 2,
+        "atari_dim_ua": 19 * 2,
         "atari_headline": 19 * 2,
         "atari_long": 2,
-        "atari_scaling": 3 * 4 + 2,
         "atari_width": 19 * 4 * 6 * 3,
         "cifar10": 3 * 3,
         "cifar10_charts": 2,

@@ -6,6 +6,8 @@ import yaml
 
 from lightning_atlas.cli import main
 
+PAPER = dict.fromkeys(["encoder", "optimizer", "lr_scheduler"])
+PAPER |= {"foreground": False, "learning_rate": 3e-4}
 RECIPES = {
     "dim_ua": {"num_charts": 4, "chart_dim": 4096, "dilated_targets": True},
     "dim_ua_no_dilation": {"dilated_targets": False, "uniform_prior_weight": 0},
@@ -21,11 +23,27 @@ def resolved(capsys, *configs):
     return yaml.safe_load(capsys.readouterr().out)
 
 
-def test_the_recipes_differ_only_in_their_models(capsys):
+def test_the_recipes_differ_only_in_their_heads_and_losses(capsys):
     configs = [resolved(capsys, recipe) for recipe in RECIPES]
-    for config, expected in zip(configs, RECIPES.values(), strict=True):
-        assert config.pop("model")["init_args"].items() >= expected.items()
+    for config in configs:
+        del config["paper_model"]
+        config["model"] = {name: config["model"]["init_args"][name] for name in PAPER}
     assert all(config == configs[0] for config in configs)
+
+
+@pytest.mark.parametrize("overlay", ["atari", "atari_10k", "atari_curve"])
+def test_under_a_papers_overlay_each_recipe_is_its_papers_model(overlay, capsys):
+    for recipe, own in RECIPES.items():
+        arguments = resolved(capsys, recipe, f"paper/{overlay}")["model"]["init_args"]
+        assert arguments.items() >= (PAPER | own).items()
+
+
+def test_a_flag_wins_over_the_papers_model_wherever_it_stands(capsys):
+    flags = ["--config=dim_ua.yaml", "--model.chart_dim=64", "--config=paper/atari.yaml"]
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", *flags, "--print_config"])
+    arguments = yaml.safe_load(capsys.readouterr().out)["model"]["init_args"]
+    assert (arguments["chart_dim"], arguments["foreground"]) == (64, False)
 
 
 @pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
