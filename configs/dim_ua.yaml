@@ -9,7 +9,7 @@ model:
     foreground: true
     learning_rate: 0.001
     lr_scheduler:
-      class_path: torch.optim.lr_scheduler.CosineAnnealingLR
+      class_path: lightning_atlas.schedules.WarmupCosine
       init_args:
         T_max: ${trainer.max_steps}
 # The overlays under paper/ put these back.

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from lightning_atlas.benchmark.timing import Row, now
 from lightning_atlas.data import AtariARIDataModule
@@ -21,6 +20,7 @@ from lightning_atlas.probing.probe import Protocol
 from lightning_atlas.probing.scores import average_scores
 from lightning_atlas.recipes.config_files import load_config
 from lightning_atlas.recipes.finding import find_config
+from lightning_atlas.schedules import WarmupCosine
 
 _PAPER_STEPS, _PAPER_INTERVAL, _PAPER_FRAMES = 125_000, 2_500, 100_000
 
@@ -53,7 +53,7 @@ class _UntilScore(Callback):
 def run(device: torch.device) -> list[Row]:
     recipe = load_config(find_config("dim_ua.yaml"))
     steps, sizes = recipe["trainer"]["max_steps"], recipe["data"]["init_args"] | {"game": "Boxing"}
-    schedule = {"lr_scheduler": partial(CosineAnnealingLR, T_max=steps)}
+    schedule = {"lr_scheduler": partial(WarmupCosine, T_max=steps)}
     model = DIMUA(**recipe["model"]["init_args"] | schedule)
     ours, our_text = _train(model, sizes, steps, steps // 2, device)
     sizes |= {"pretrain_steps": _PAPER_FRAMES}

@@ -1,7 +1,7 @@
 """Encoders, optimizers and schedulers as plain data, so that checkpoints hold no pickles.
 
-Only our own networks and torch's optimizers are rebuilt: a checkpoint that could name any class
-could run any code.
+Only our own networks and schedules, and torch's optimizers, are rebuilt: a checkpoint that could
+name any class could run any code.
 """
 
 import inspect
@@ -16,7 +16,11 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from lightning_atlas.errors import InputError
 
-_TRUSTED = {"lightning_atlas.networks.": nn.Module, "torch.optim.": (Optimizer, LRScheduler)}
+_TRUSTED = {
+    "lightning_atlas.networks.": nn.Module,
+    "lightning_atlas.schedules.": LRScheduler,
+    "torch.optim.": (Optimizer, LRScheduler),
+}
 _SUPPLIED_LATER = ("params", "optimizer", "last_epoch")
 
 
