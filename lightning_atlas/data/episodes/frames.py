@@ -30,12 +30,13 @@ class Frames:
         frames = np.empty((len(indices), *self.shape), self.dtype)
         owners = np.searchsorted(self._starts, indices, side="right") - 1
         decompress = zstandard.ZstdDecompressor().decompress
+        target, size = frames.reshape(-1).view(np.uint8).data, frames[:1].nbytes
         for owner in np.unique(owners):
             rollout, rows = self.rollouts[owner], np.flatnonzero(owners == owner)
             contents = rollout.packed_frames(indices[rows] - self._starts[owner])
             try:
-                for row, content in zip(rows, contents, strict=True):
-                    frames[row] = np.frombuffer(decompress(content), self.dtype).reshape(self.shape)
+                for start, content in zip((rows * size).tolist(), contents, strict=True):
+                    target[start : start + size] = decompress(content)
             except zstandard.ZstdError as error:
                 raise DamagedRollout(rollout.store) from error
         return torch.from_numpy(frames)

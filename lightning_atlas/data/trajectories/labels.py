@@ -102,5 +102,5 @@ def _table(source: str, episodes: Episodes) -> pd.DataFrame:
             f"The label {source} must be text, or numbers of one shape, at every frame. "
             "Mend it, or choose other labels."
         ) from None
-    table = pd.DataFrame(known, np.concatenate(places))
-    return table.mask(table.isin(["", np.inf, -np.inf]))
+    is_empty = known == "" if known.dtype.kind == "U" else np.isinf(known)
+    return pd.DataFrame(known, np.concatenate(places)).mask(is_empty)

@@ -59,7 +59,7 @@ def test_a_run_on_frames_of_any_game_is_loaded_for_raw_screens(make_trainer, tmp
     trainer.fit(model, data)
     trainer.save_checkpoint(tmp_path / "last.ckpt")
     screens = np.zeros((2, 210, 160), np.uint8)
-    assert len(load_run(tmp_path / "last.ckpt").transform(screens)) == 2
+    assert len(load_run(tmp_path, checkpoint=tmp_path / "last.ckpt").transform(screens)) == 2
 
 
 def test_the_six_lists_keep_their_splits_and_pretraining_can_have_its_own():
