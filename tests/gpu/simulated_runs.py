@@ -9,7 +9,7 @@ import logging
 import sys
 import traceback
 import warnings
-from functools import partial
+from functools import partial, partialmethod
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -17,8 +17,9 @@ import torch
 import yaml
 from lightning import Trainer, seed_everything
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from matplotlib.figure import Figure
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from lightning_atlas.callbacks.base import Measurement
 from lightning_atlas.data import AtariARIDataModule
 from lightning_atlas.gpu import FastPath
 from lightning_atlas.methods import KernelContrastive, Pretrained
@@ -26,12 +27,12 @@ from lightning_atlas.recipes.finding import is_recipe, shipped_configs
 from tests import pretrained_models, tiny
 from tests.gpu import simulated_device
 
-SMALL = {"chart_dim": 8, "feature_dim": 8, "embedding_dim": 8, "num_fitted_frames": 32}
-SMALL |= {"num_edges": 32, "num_shapes": 16, "num_cells": 16, "T_max": 2, "batch_size": 8}
-SMALL |= {"max_epochs": 1, "whitened_max_epochs": 1, "eigenfunctions": 3, "num_components": 4}
-SMALL |= {"num_pairs": 64, "num_held_out_pairs": 64, "num_landmarks": 16, "compare_top": [2]}
-ALWAYS_SMALL = {"num_pairs": 64, "num_held_out_pairs": 64, "num_samples": 64, "bank_size": 64}
-ALWAYS_SMALL |= {"num_fitted_frames": 32, "num_workers": 0, "max_probe_windows": 128}
+WHERE_SET = {"embedding_dim": 8, "num_edges": 32, "num_shapes": 16, "num_cells": 16, "T_max": 2}
+WHERE_SET |= {"eigenfunctions": 3, "num_components": 4, "num_landmarks": 16, "compare_top": [2]}
+EVERYWHERE = {"num_charts": 2, "chart_dim": 8, "feature_dim": 8, "num_fitted_frames": 32}
+EVERYWHERE |= {"num_pairs": 48, "num_held_out_pairs": 32, "num_samples": 32, "bank_size": 32}
+EVERYWHERE |= {"max_epochs": 1, "whitened_max_epochs": 1, "max_probe_windows": 64}
+EVERYWHERE |= {"batch_size": 32, "max_probe_images": 32, "num_workers": 0}
 
 
 class SmallFrames(AtariARIDataModule):
@@ -39,6 +40,13 @@ class SmallFrames(AtariARIDataModule):
         if torch.is_tensor(batch):
             return batch[..., ::8, ::8] if batch.ndim == 4 else batch
         return [self.on_before_batch_transfer(part, dataloader_idx) for part in batch]
+
+
+class BriefLBFGS(torch.optim.LBFGS):
+    """A probe's thousands of small steps would be slow on this device."""
+
+    def __init__(self, weights, **options):
+        super().__init__(weights, **options | {"max_iter": 2})
 
 
 class MixesDevices(KernelContrastive):
@@ -59,9 +67,10 @@ class MakesAnArray(KernelContrastive):
 def stand_ins(folder):
     """By class, the arguments that put small local files in the place of real ones."""
     images = tiny.write_images(folder / "images", ["train/a", "train/b", "test/a", "test/b"], 20)
-    for subject in "abcd":
-        (folder / "recordings" / subject).mkdir(parents=True)
-        tiny.write_heartbeats(folder / "recordings" / subject / "ecg.csv", 400 + ord(subject))
+    header, *rows = tiny.write_heartbeats(folder / "ecg.csv", 1600).read_text().splitlines()
+    for start in range(0, len(rows), 400):
+        (subject := folder / "recordings" / f"subject{start}").mkdir(parents=True)
+        (subject / "ecg.csv").write_text("\n".join([header, *rows[start : start + 400]]))
     regions = [[0, 3, 0, 3], [2, 5, 0, 3], [0, 3, 2, 5], [2, 5, 2, 5], [1, 4, 1, 4]]
     (layout := folder / "a.json").write_text(
         json.dumps({"grid_size": [5, 5], "rectangles": regions})
@@ -75,7 +84,10 @@ def stand_ins(folder):
         "MNISTDataModule": {"data_dir": tiny.write_mnist(folder), "num_images": 64},
         "RegionsDataModule": {"layout": layout},
         "SequenceDataModule": recordings,
-        "TrajectoryDataModule": {"path": tiny.write_episodes(folder / "e.npz"), "image_size": 24},
+        "TrajectoryDataModule": {
+            "path": tiny.write_episodes(folder / "e.npz", 20),
+            "image_size": 24,
+        },
         "Pretrained": {"name": folder / "model"},
     }
 
@@ -86,9 +98,9 @@ def build(entry, files, classes):
         return entry
     kind = resolve_name(entry["class_path"])
     given = entry.get("init_args", {}).items()
-    arguments = {name: SMALL.get(name, build(value, files, classes)) for name, value in given}
+    arguments = {name: WHERE_SET.get(name, build(value, files, classes)) for name, value in given}
     accepted = inspect.signature(kind).parameters
-    arguments |= {name: value for name, value in ALWAYS_SMALL.items() if name in accepted}
+    arguments |= {name: value for name, value in EVERYWHERE.items() if name in accepted}
     arguments |= files.get(kind.__name__, {})
     if issubclass(kind, torch.optim.lr_scheduler.LRScheduler):
         return partial(kind, **arguments)
@@ -111,7 +123,7 @@ def run(recipe, files, folder, has_float64, method=KernelContrastive):
         max_steps=2,
         val_check_interval=2,
         check_val_every_n_epoch=None,
-        limit_val_batches=1,
+        limit_val_batches=0 if has_float64 else 1,  # Testing runs the same code.
         limit_test_batches=1,
         limit_predict_batches=1,
         num_sanity_val_steps=0,
@@ -125,9 +137,17 @@ def run(recipe, files, folder, has_float64, method=KernelContrastive):
         if not isinstance(model, Pretrained):
             trainer.fit(model, data)
         (scores,) = trainer.test(model, data, verbose=False)
-        (features,) = trainer.predict(model, data)
+        has_loader = is_overridden("predict_dataloader", data)  # The toy tasks have none.
+        (features,) = trainer.predict(model, data if has_loader else data.test_dataloader())
     assert trainer.strategy.root_device == simulated_device.DEVICE
     return scores | {"predicted": float(features.abs().mean())}
+
+
+def draw_once(callback, drawn, trainer, name, make, caption=""):
+    """Figures would take most of the time, so each is built once for each kind of data."""
+    if (key := (type(trainer.datamodule), name)) not in drawn:
+        drawn.add(key)
+        make()
 
 
 def outcome(*arguments):
@@ -140,8 +160,8 @@ def outcome(*arguments):
 def main(folder, *recipes):
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    # Figures are built from the device's tensors as usual, but rendering them takes seconds.
-    Figure.savefig = lambda figure, file, **_: hasattr(file, "write") or Path(file).touch()
+    Measurement.draw = partialmethod(draw_once, set())
+    torch.optim.LBFGS = BriefLBFGS
     files = stand_ins(folder := Path(folder))
     recipes = recipes or [name for name, path in shipped_configs().items() if is_recipe(path)]
     cases = {recipe: (recipe, KernelContrastive) for recipe in recipes}

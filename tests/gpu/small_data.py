@@ -10,8 +10,8 @@ def small_data(kind, folder, atari_cache):
     if kind == "atari":
         return data.AtariARIDataModule(**tiny.BOXING, data_dir=atari_cache, batch_size=8)
     if kind == "cifar10":
-        for split in ("train", "test"):
-            tiny.write_images(folder / split, names="abcdefghij", count=10)
+        names = [f"{split}/{name}" for split in ("train", "test") for name in "abcdefghij"]
+        tiny.write_images(folder, names, count=10)
         return data.CIFAR10DataModule(folder, batch_size=8)
     if kind == "folder":
         return data.ImageFolderDataModule(tiny.write_images(folder), 16, batch_size=8)

@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from lightning_atlas.evaluation.readers import chart_number, chart_slots
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from lightning_atlas.commands.check_ddp.cases import CASES, GPU_CASES
 from lightning_atlas.data.sampling import Draw
+from lightning_atlas.evaluation.readers import chart_number, chart_slots
 from lightning_atlas.gpu.compiled_loss import autocast
 from lightning_atlas.gpu.resident import ResidentTables
 from lightning_atlas.methods import DIMUA, STDIM

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,7 +18,9 @@ from lightning_atlas.methods import SimCLR, SimCLRUA
 from lightning_atlas.methods.base.atlas_options import pieces_term
 from lightning_atlas.networks.atlas import SpecialisedAtlasHead
 from lightning_atlas.probing.atlas_statistics import adjusted_rand_index
+from lightning_atlas.runs.record import RUN_KEY
 from lightning_atlas.runs.resume import Origin
+from lightning_atlas.storage import load_tensors
 
 
 def labelled(data, split="test"):
@@ -74,9 +77,14 @@ def test_a_chart_learns_from_its_own_inputs_alone(name, make_trainer):
 
 def test_a_checkpoint_from_before_the_option_is_not_taken_for_a_specialised_one(tmp_path):
     def config(**arguments):
-        return {"model": {"class_path": "DIMUA", "init_args": arguments}}
+        return {"model": {"class_path": "lightning_atlas.methods.DIMUA", "init_args": arguments}}
 
-    origin = Origin(tmp_path, 1, 0, True, False, {}, config())
+    checkpoint = load_tensors(
+        Path(__file__).parents[1] / "formats/format_1/run/checkpoints/last.ckpt"
+    )
+    checkpoint[RUN_KEY]["settings"] = config()
+    torch.save(checkpoint, tmp_path / "old.ckpt")
+    origin = Origin.read(tmp_path / "old.ckpt")
     assert origin.require_same_model(config(specialise=False)) == []
     with pytest.raises(InputError, match=r"model\.specialise = false, not true"):
         origin.require_same_model(config(specialise=True))
