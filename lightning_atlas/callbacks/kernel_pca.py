@@ -18,7 +18,7 @@ from lightning_atlas.evaluation.eigenbasis import Eigenbasis, Features, basis_fi
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.memory import memory_of
 from lightning_atlas.evaluation.saved_fits import Content
-from lightning_atlas.evaluation.spectrum.doubts import spectrum_doubts
+from lightning_atlas.evaluation.spectrum.doubts import note_on_other_groups, spectrum_doubts
 from lightning_atlas.evaluation.spectrum.fit import Basis, fit_basis
 from lightning_atlas.evaluation.spectrum.meaning import meaning_of
 from lightning_atlas.evaluation.spectrum.plan import Plan, Solver, automatic_solver
@@ -128,7 +128,8 @@ class KernelPCA(FittedMeasurement[Basis]):
         found.drawings = spectrum_drawings(held_out, truth, self.history, view.data, split, count)
         if self.is_own(fit, view):
             found.notes.append(f"{fit.method}; {len(held_out.anchor):,} held-out pairs.")
-            found.warnings += spectrum_doubts(held_out, self.plan)
+            found.warnings += spectrum_doubts(held_out, self.plan, view.data.holds_out_groups)
+            found.notes += note_on_other_groups(held_out) * view.data.holds_out_groups
             found.add(self._meaning(fit, view, split))
         return Outcome(
             scores={f"{self.name}/{name}": score for name, score in found.scores.items()},

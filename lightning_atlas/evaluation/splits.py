@@ -16,6 +16,7 @@ from lightning_atlas import distributed
 from lightning_atlas.contracts import (
     EpisodicData,
     GroupedData,
+    HasBudget,
     HasUnits,
     LabelledData,
     PairData,
@@ -88,6 +89,12 @@ class Splits:
 
     def has(self, *splits: Split) -> bool:
         return not self.loaders or all(split in self.loaders for split in splits)
+
+    @cached_property
+    def holds_out_groups(self) -> bool:
+        """Whether the data says that its splits share no person, or no other group."""
+        facts = self.datamodule.budget() if isinstance(self.datamodule, HasBudget) else {}
+        return facts.get("held_out") in ("people", "groups")
 
     # Labelled rows
 

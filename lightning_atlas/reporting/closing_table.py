@@ -23,7 +23,8 @@ _MOST_FACTS = _LINES - 2  # One line is the report's path, and one at least is f
 def closing_table(record: RunRecord, report: Path = Path(REPORT_NAME)) -> str:
     """At most eight rows and five lines, of which the last gives the path of the `report`."""
     scores = headline_scores(record)
-    title = f"{shortened(subject(record), _TITLE_WIDTH)}, {record.split} split"
+    name = subject(record) if len(subject(record)) <= _TITLE_WIDTH else _data_name(record)
+    title = f"{shortened(name, _TITLE_WIDTH)}, {record.split} split"
     rows: Rows = {(f"  {name}",): score for name, score in scores.items()}
     table = score_table(title, [title], rows, control_name(record))
     facts = [
@@ -41,7 +42,11 @@ def closing_table(record: RunRecord, report: Path = Path(REPORT_NAME)) -> str:
 
 
 def subject(record: RunRecord) -> str:
-    return f"{record.method} on {record.data.get('title') or record.scored_on.data}"
+    return f"{record.method} on {_data_name(record)}"
+
+
+def _data_name(record: RunRecord) -> str:
+    return str(record.data.get("title") or record.scored_on.data)
 
 
 def transfer_note(record: RunRecord) -> str:

@@ -157,6 +157,20 @@ def test_overfitting_gets_a_warning_even_when_the_pairs_are_many(score):
         score(Table(), Ring(), pca)
 
 
+def test_lower_eigenvalues_on_other_people_are_not_blamed_on_the_number_of_pairs(score):
+    class People(Ring):
+        def pair_batches(self, split, num_pairs, part=(0, 1)):
+            joint = torch.ones(SIZE, SIZE) if split == "test" else CHAIN.p_positive
+            return draw_pairs(num_pairs, part[0], joint)
+
+        def budget(self):
+            return {"held_out": "people"}
+
+    score(Table(), People(), pca := small())
+    assert not pca.findings.warnings
+    assert any("lower on the held-out groups" in note for note in pca.findings.notes)
+
+
 def test_an_eigenvalue_just_over_1_is_reported_without_a_warning(score):
     metrics = score(KernelTable(factors=1.01), GridRing(), small())
     assert metrics["spectrum/eigenvalue_01"] == pytest.approx(1.01)

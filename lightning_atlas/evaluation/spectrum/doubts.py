@@ -12,9 +12,17 @@ _LARGEST_NEGATIVE_SHARE = 0.02
 _USE_RAYLEIGH_RITZ = 'use solver="rayleigh_ritz", which needs no kernel'
 
 
-def spectrum_doubts(held_out: HeldOut, plan: Plan) -> Iterator[str]:
-    basis, fitted = held_out.basis, held_out.basis.spectrum.eigenvalues
-    excess = float((fitted - held_out.eigenvalues)[1:].mean())
+def note_on_other_groups(held_out: HeldOut) -> list[str]:
+    """Where whole groups are held out, lower eigenvalues are a finding that no more pairs cure."""
+    note = (
+        f"The eigenvalues are {_excess(held_out):.2f} lower on the held-out groups, on average, so "
+        "the functions partly describe the training groups. Quote the held-out ones."
+    )
+    return [note] if _excess(held_out) > 2 * _TOLERANCE else []
+
+
+def spectrum_doubts(held_out: HeldOut, plan: Plan, has_other_groups: bool) -> Iterator[str]:
+    basis, fitted, excess = held_out.basis, held_out.basis.spectrum.eigenvalues, _excess(held_out)
     if basis.shape and basis.shape.negative_share > _LARGEST_NEGATIVE_SHARE:
         yield (
             f"The kernel is indefinite: an eigenvalue is −{basis.shape.negative_share:.2f} times "
@@ -38,15 +46,20 @@ def spectrum_doubts(held_out: HeldOut, plan: Plan) -> Iterator[str]:
             "Lower num_components, or check whether the model has collapsed."
         )
     error = held_out.mean.error() * (1 + len(held_out.anchor) / basis.num_pairs) ** 0.5
+    is_overfitted = not has_other_groups and excess > max(2 * _TOLERANCE, 3 * error)
     if len(held_out.anchor) < _FEWEST_HELD_OUT_PAIRS:
         cure = _more_pairs("num_held_out_pairs", plan.num_held_out_pairs, len(held_out.anchor))
         yield f"Only {len(held_out.anchor)} pairs are held out, so the scores are rough. {cure}"
-    elif plan.solver == "rayleigh_ritz" and excess > max(2 * _TOLERANCE, 3 * error):
+    elif plan.solver == "rayleigh_ritz" and is_overfitted:
         yield (
             f"Too few pairs: the eigenvalues are {excess:.2f} lower on held-out pairs than on the "
             f"{basis.num_pairs:,} that they were fitted to, on average. Quote the held-out ones. "
             f"{_more_pairs('num_pairs', plan.num_pairs, basis.num_pairs)}"
         )
+
+
+def _excess(held_out: HeldOut) -> float:
+    return float((held_out.basis.spectrum.eigenvalues - held_out.eigenvalues)[1:].mean())
 
 
 def _more_pairs(argument: str, limit: int, used: int) -> str:
