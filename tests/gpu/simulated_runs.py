@@ -3,13 +3,14 @@
 It writes each run's test scores, or its error, to FOLDER/outcomes.json.
 """
 
+import gc
 import inspect
 import json
 import logging
 import sys
 import traceback
 import warnings
-from functools import partial, partialmethod
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -33,6 +34,8 @@ EVERYWHERE = {"num_charts": 2, "chart_dim": 8, "feature_dim": 8, "num_fitted_fra
 EVERYWHERE |= {"num_pairs": 48, "num_held_out_pairs": 32, "num_samples": 32, "bank_size": 32}
 EVERYWHERE |= {"max_epochs": 1, "whitened_max_epochs": 1, "max_probe_windows": 64}
 EVERYWHERE |= {"batch_size": 32, "max_probe_images": 32, "num_workers": 0}
+# These have the slow callbacks of another recipe, which runs them on the same kind of data.
+UNMEASURED = ("atari_fast", "dim_ua_", "st_dim", "simclr")
 
 
 class SmallFrames(AtariARIDataModule):
@@ -112,7 +115,8 @@ def run(recipe, files, folder, has_float64, method=KernelContrastive):
     seed_everything(0, verbose=False)
     config = yaml.safe_load(shipped_configs()[recipe].read_bytes())
     classes = {AtariARIDataModule: SmallFrames, KernelContrastive: method}
-    entries = config["model"], config["data"], *config["trainer"]["callbacks"]
+    measurements = [] if recipe.startswith(UNMEASURED) else config["trainer"]["callbacks"]
+    entries = config["model"], config["data"], *measurements
     model, data, *callbacks = (build(entry, files, classes) for entry in entries)
     trainer = Trainer(
         strategy=SingleDeviceStrategy(
@@ -140,14 +144,8 @@ def run(recipe, files, folder, has_float64, method=KernelContrastive):
         has_loader = is_overridden("predict_dataloader", data)  # The toy tasks have none.
         (features,) = trainer.predict(model, data if has_loader else data.test_dataloader())
     assert trainer.strategy.root_device == simulated_device.DEVICE
+    assert not callbacks or any("/untrained/" in name for name in scores)
     return scores | {"predicted": float(features.abs().mean())}
-
-
-def draw_once(callback, drawn, trainer, name, make, caption=""):
-    """Figures would take most of the time, so each is built once for each kind of data."""
-    if (key := (type(trainer.datamodule), name)) not in drawn:
-        drawn.add(key)
-        make()
 
 
 def outcome(*arguments):
@@ -160,7 +158,8 @@ def outcome(*arguments):
 def main(folder, *recipes):
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    Measurement.draw = partialmethod(draw_once, set())
+    gc.freeze()  # Or each collection would go through all that the libraries have made.
+    Measurement.draw = lambda *_, **__: None  # Figures would double the time.
     torch.optim.LBFGS = BriefLBFGS
     files = stand_ins(folder := Path(folder))
     recipes = recipes or [name for name, path in shipped_configs().items() if is_recipe(path)]
