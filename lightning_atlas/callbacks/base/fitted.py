@@ -144,8 +144,8 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         training = self._training_data(view)
         if not subject.is_control:
             start = None if self.loaders else start_of(subject.trainer.lightning_module)
-            known = saved.data or (training and self.identity(training))
-            known = known or (start and start.data.get(self._label))
+            known = saved.data or (self.identity(training) if training else None)
+            known = known or (start.data.get(self._label) if start else None)
             self._is_training_data = known == digest
             self._is_other_data = not self._is_training_data and self._is_other(view, bool(known))
         if self.folder is not None:
@@ -163,11 +163,11 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
     def _is_other(self, view: View, differs: bool) -> bool:
         """The record knows our own data, of which another seed only draws another sample."""
         record = None if self.loaders else setting_of(view.subject.trainer, "record")
-        if record and (record.ended_on_other_data or not differs):
-            return bool(record.ended_on_other_data)
-        stages = record.training.stages if record else []
+        if record is None or not record.training.stages:
+            return differs
         is_ours = type(view.data.datamodule).__module__.startswith("lightning_atlas.")
-        return differs and not (is_ours and stages and stages[-1].data == record.scored_on.data)
+        is_on_record = is_ours and record.training.stages[-1].data == record.scored_on.data
+        return record.ended_on_other_data or (differs and not is_on_record)
 
     def _training_data(self, view: View) -> Splits | None:
         """That of this callback's last `fit`, if it trained the module being measured."""
