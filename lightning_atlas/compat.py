@@ -105,7 +105,7 @@ def set_logged_step(trainer: Trainer, step: int) -> None:
 
 def end_skipped_epoch(trainer: Trainer) -> None:
     """Count as Lightning does after the last step, if `fit` resumed there and so did nothing."""
-    epochs: Any = trainer.fit_loop.epoch_progress
+    epochs = trainer.fit_loop.epoch_progress
     current: Any = epochs.current
     if current.started > current.processed:
         epochs.increment_processed()
