@@ -7,11 +7,10 @@ from functools import partial
 from numbers import Real
 from pathlib import Path
 from statistics import median_low
-from typing import Any, Self, TypeVar, cast, get_args
+from typing import Any, Self, TypeVar, get_args
 
 import torch
 from lightning import LightningDataModule, Trainer
-from lightning.pytorch.utilities.parsing import collect_init_args
 
 from lightning_atlas import distributed
 from lightning_atlas.contracts import LabelledData, PairBatch, Split, require_global_batch
@@ -50,8 +49,7 @@ class PairDataModule(LightningDataModule, ABC):
     def __init__(self, batch_size: int, seed: int | None) -> None:
         super().__init__()
         # A run from Python has no config, so its record keeps these, for `load_run` and `report`.
-        calls = collect_init_args(cast(Any, inspect.currentframe()), [], classes=(PairDataModule,))
-        self.init_args = calls[-1]
+        self.init_args = _constructor_arguments(self)
         self.batch_size = batch_size
         self.seed = run_seed(seed)
         require_at_least(1, batch_size=batch_size)
@@ -202,3 +200,14 @@ class PairDataModule(LightningDataModule, ABC):
 
 def _batches_seen(trainer: Trainer) -> int:
     return trainer.fit_loop.total_batch_idx + 1
+
+
+def _constructor_arguments(data: PairDataModule) -> dict[str, Any]:
+    """Those of the `__init__` calls under way. Lightning's version fails on a wrapped one."""
+    found: dict[str, Any] = {}
+    frame = inspect.currentframe()
+    while frame and (frame := frame.f_back):
+        if frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is data:
+            found |= frame.f_locals
+    _, *names = inspect.signature(type(data).__init__).parameters
+    return {name: found[name] for name in names if name in found}

@@ -186,21 +186,28 @@ def _relative_powers(spectra: Tensor) -> Tensor:
     weights = _gaussians(places, knots, torch.full_like(knots, 0.8))
     rows, shares = spectra.flatten(2), weights.repeat(1, 2)
     ridge = _RIDGE * (rows.square().mean(1) @ shares.T) + _LEAST_POWER
+    nearness = (1 - (places - knots[:, None]).abs()).clamp(min=0)
     if channels <= 2 * count:
-        whitening = _inverse_factors(_covariances(spectra, weights), ridge)
+        identity = torch.eye(channels, device=spectra.device).to(spectra)
+        whitening = _whitened(_covariances(spectra, weights), ridge, identity)
         squares = (whitening.flatten(1, 2) @ rows).square()
         powers = squares.view(len(spectra), _BACKGROUNDS, -1, count).sum(2)
     else:  # The same by Woodbury's identity, at a cost that is linear in the channels.
         roots = shares.sqrt()
         grams = roots[:, :, None] * (rows.mT @ rows)[:, None] * roots[:, None]
-        whitening = _inverse_factors(grams, ridge)
-        leverages = ((whitening @ grams) * whitening).sum(2)
+        # Only the frequencies near a knot read its background.
+        near = nearness.repeat(1, 2).topk(2 * (2 * count // (_BACKGROUNDS - 1) + 1)).indices
+        near = near.expand(len(spectra), -1, -1)
+        columns = grams.gather(3, near[:, :, None].expand(-1, -1, 2 * count, -1))
+        units = torch.zeros_like(columns).scatter_(2, near[:, :, None], 1)
+        left, right = _whitened(grams, ridge, torch.cat([columns, units], 3)).chunk(2, 3)
+        leverages = torch.zeros_like(grams[..., 0]).scatter(2, near, (left * right).sum(2))
         powers = (leverages / shares).unflatten(2, (2, count)).sum(2)
-    return (powers * (1 - (places - knots[:, None]).abs()).clamp(min=0)).sum(1)
+    return (powers * nearness).sum(1)
 
 
-def _inverse_factors(matrices: Tensor, ridge: Tensor) -> Tensor:
-    """L⁻¹, where L Lᵀ is each matrix plus its ridge."""
+def _whitened(matrices: Tensor, ridge: Tensor, columns: Tensor) -> Tensor:
+    """L⁻¹ × `columns`, where L Lᵀ is each matrix plus its ridge."""
     identity = torch.eye(matrices.shape[-1], device=matrices.device).to(matrices)
     factors = torch.linalg.cholesky_ex(matrices + ridge[..., None, None] * identity).L
-    return torch.linalg.solve_triangular(factors, identity, upper=False)
+    return torch.linalg.solve_triangular(factors, columns, upper=False)
