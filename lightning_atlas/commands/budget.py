@@ -39,6 +39,8 @@ def with_one_limit(options: list[Option]) -> list[Option]:
     """
     last = {key: option for option in options for key in option.settings}
     limits = {key: last[key] for key in (_STEPS, _EPOCHS) if key in last}
+    if _STEPS in limits and limits[_STEPS].settings[_STEPS] is None:  # Other values follow it.
+        raise InputError(f"{_STEPS} has no value. Give it one, or leave it out.")
     recipes = [key for key, option in limits.items() if option.is_recipe or option.is_shipped]
     has_both = sum(_is_limit(option.settings[key]) for key, option in limits.items()) == 2
     lifted = None

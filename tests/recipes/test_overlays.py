@@ -22,6 +22,7 @@ def recipes_with(part, *classes):
 
 FOR_SOME = {
     "paper/atari.yaml": recipes_with("data", "AtariARIDataModule"),
+    "paper/atari_10k.yaml": recipes_with("data", "AtariARIDataModule"),
     "paper/atari_curve.yaml": recipes_with("data", "AtariARIDataModule"),
     "paper/cifar10.yaml": recipes_with("data", "CIFAR10DataModule"),
     "per_chart.yaml": recipes_with("model", "DIMUA", "MSimCLR", "SimCLRUA"),
