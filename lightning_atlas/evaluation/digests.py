@@ -22,12 +22,16 @@ def row_hashes(inputs: Tensor, labels: Tensor) -> np.ndarray:
     form = sha256(f"{inputs.shape[1:]}{inputs.dtype}{labels.dtype}".encode())
     hashes = bytearray()
     if len(inputs):
-        parts = (_bytes(tensor).reshape(len(tensor), -1) for tensor in (inputs, labels))
-        for values, label in zip(*parts, strict=False):
+        for values, label in zip(row_bytes(inputs), row_bytes(labels), strict=False):
             (digest := form.copy()).update(values)
             digest.update(label)
             hashes += digest.digest()[:8]
     return np.frombuffer(hashes, np.int64)
+
+
+def row_bytes(tensor: Tensor) -> np.ndarray:
+    """`[rows, bytes]`, for hashing."""
+    return _bytes(tensor).reshape(len(tensor), -1)
 
 
 def _bytes(tensor: Tensor) -> np.ndarray:

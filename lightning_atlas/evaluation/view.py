@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lightning_atlas.contracts import Split, as_pair, inputs_of
 from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.digests import row_bytes
 from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.loaders import inputs_and_labels
 from lightning_atlas.evaluation.memory import Store, memory_of
@@ -145,8 +146,7 @@ def _each_input_once(encode: Encoder) -> Encoder:
     def encode_new(inputs: Tensor) -> Tensor:
         if not inputs.is_cpu:  # Fetching them would cost more than it saves.
             return encode(inputs)
-        rows = inputs.reshape(len(inputs), -1).contiguous().view(torch.uint8).numpy()
-        keys = [sha256(row).digest() for row in rows]
+        keys = [sha256(row).digest() for row in row_bytes(inputs)]
         if new := {key: row for row, key in enumerate(keys) if key not in known}:
             known.update(zip(new, encode(inputs[list(new.values())]).cpu(), strict=True))
         return torch.stack([known[key] for key in keys])

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lightning_atlas.copies import copy_of
 from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.digests import row_bytes
 from lightning_atlas.methods.base.pretrained_start import PretrainedStart
 from lightning_atlas.networks.pretrained.encoder import PretrainedEncoder
 from lightning_atlas.randomness import seeded
@@ -89,7 +90,7 @@ class Pretrained(PretrainedStart):
         """Several callbacks read the same images, and the weights never change in between."""
         kind = images.device.type
         precision = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
-        rows = images.cpu().contiguous().flatten(1).view(torch.uint8).numpy()
+        rows = row_bytes(images)
         keys = [(blake2b(row).digest(), images.shape[1:], images.dtype, precision) for row in rows]
         new = {key: index for index, key in enumerate(keys) if key not in known}
         found = {key: known[key] for key in keys if key in known}

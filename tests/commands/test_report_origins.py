@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from lightning import LightningDataModule, seed_everything
+from lightning import seed_everything
 
 from lightning_atlas.callbacks import RunReport, run_report
 from lightning_atlas.cli import main
@@ -18,8 +18,7 @@ from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.reporting.closing_table import closing_table
 from lightning_atlas.reporting.report import write_report
 from lightning_atlas.runs.record_files import load_record, save_record
-from tests.callbacks.strangers import pairs
-from tests.callbacks.test_run_report import Classifier
+from tests.callbacks.test_run_report import Classifier, Rooted
 from tests.reporting.stored_runs import Page
 
 pytestmark = pytest.mark.filterwarnings("always::lightning_atlas.errors.AtlasWarning")
@@ -174,20 +173,6 @@ def test_other_contents_at_one_path_are_other_data(report):
     first, second = report("a a1")
     assert {first["seeds"], second["seeds"]} == {"0", "1"}
     assert "a.npy (contents changed)" in (first["data"], second["data"])
-
-
-class Rooted(LightningDataModule):
-    def __init__(self, root):
-        super().__init__()
-        self.root = root
-
-    def setup(self, stage):
-        self.stage = stage
-
-    def train_dataloader(self):
-        return pairs()
-
-    val_dataloader = test_dataloader = train_dataloader
 
 
 def test_python_runs_know_their_model_too(make_trainer, tmp_path, capsys, monkeypatch):
