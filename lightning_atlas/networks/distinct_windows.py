@@ -5,8 +5,9 @@ convolution slides over differ. A feature map is kept as a table of distinct vec
 row numbers. Autograd sums the gradient of each row over its uses, so training is unchanged too.
 """
 
+from collections.abc import Iterator
 from math import gcd
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch.nn import functional as F
 
 # Odd 64-bit multipliers. Two different windows share a hash about once in 2⁶⁴ comparisons.
 _MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=(3, 64), dtype=np.uint64) | 1
-_FRAMES_AT_ONCE = 32
+_FRAMES_AT_ONCE, _WINDOWS_AT_ONCE = 32, 512
 
 
 class TableMap(NamedTuple):
@@ -50,7 +51,7 @@ def convolve_pixels(
         return None
     windows = _windows(pixels, layer)[examples].flatten(1)
     values = windows.to(layer.weight.dtype) / 255 if shades is None else shades[windows.long()]
-    return TableMap(_apply(layer, values), rows)
+    return TableMap(F.linear(values, _matrix(layer), layer.bias).relu_(), rows)
 
 
 def convolve(inputs: TableMap, layer: nn.Conv2d) -> TableMap:
@@ -59,8 +60,44 @@ def convolve(inputs: TableMap, layer: nn.Conv2d) -> TableMap:
     numbers = inputs.rows.numpy().view(np.uint64)
     examples, rows = _distinct(_hash_along(_hash_along(numbers, 2, size, stride), 1, size, stride))
     members = _windows(inputs.rows, layer)[examples]
-    windows = inputs.table.index_select(0, members.flatten()).view(len(members), -1)
-    return TableMap(_apply(layer, windows), rows)
+    table = _LinearOfRows.apply(inputs.table, members.flatten(1), _matrix(layer), layer.bias)
+    return TableMap(table.relu_(), rows)
+
+
+class _LinearOfRows(torch.autograd.Function):
+    """`linear(table[members].flatten(1), weight, bias)`, a few windows at a time.
+
+    The windows of a batch fill tens of megabytes. Making them again in the backward pass, while
+    they fit the processor's cache, is faster than storing them.
+    """
+
+    @staticmethod
+    def forward(table: Tensor, members: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        outputs = table.new_empty(len(members), len(weight))
+        for rows, result in _in_parts(members, outputs):
+            torch.addmm(bias, _joined(table, rows), weight.T, out=result)
+        return outputs
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:3])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
+        table, members, weight = ctx.saved_tensors
+        of_table, of_weight = torch.zeros_like(table), torch.zeros_like(weight)
+        for rows, part in _in_parts(members, gradient):
+            of_weight.addmm_(part.T, _joined(table, rows))
+            of_table.index_add_(0, rows.flatten(), (part @ weight).view(-1, table.shape[1]))
+        return of_table, None, of_weight, gradient.sum(0)
+
+
+def _in_parts(members: Tensor, values: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    return zip(members.split(_WINDOWS_AT_ONCE), values.split(_WINDOWS_AT_ONCE), strict=True)
+
+
+def _joined(table: Tensor, rows: Tensor) -> Tensor:
+    return table.index_select(0, rows.flatten()).view(len(rows), -1)
 
 
 def _hash_along(values: np.ndarray, axis: int, size: int, stride: int) -> np.ndarray:
@@ -93,5 +130,6 @@ def _windows(grid: Tensor, layer: nn.Conv2d) -> Tensor:
     return grid.unfold(1, size, stride).unfold(2, size, stride)
 
 
-def _apply(layer: nn.Conv2d, windows: Tensor) -> Tensor:
-    return F.linear(windows, layer.weight.permute(0, 2, 3, 1).flatten(1), layer.bias).relu_()
+def _matrix(layer: nn.Conv2d) -> Tensor:
+    """Its weight, for windows that are flattened with the channels last."""
+    return layer.weight.permute(0, 2, 3, 1).flatten(1)
