@@ -32,6 +32,7 @@ trainer:
   limit_val_batches: 32
   limit_test_batches: 32
   callbacks:
+    - class_path: lightning_atlas.callbacks.BestWeights
     - class_path: lightning_atlas.callbacks.KernelPCA
       init_args:
         num_components: 9

@@ -29,4 +29,5 @@ trainer:
   limit_val_batches: 32
   limit_test_batches: 32
   callbacks:
+    - class_path: lightning_atlas.callbacks.BestWeights
     - class_path: lightning_atlas.callbacks.AtlasMonitor

@@ -25,6 +25,7 @@ trainer:
   limit_val_batches: 8
   limit_test_batches: 8
   callbacks:
+    - class_path: lightning_atlas.callbacks.BestWeights
     - class_path: lightning_atlas.callbacks.LinearProbe
       init_args:
         max_epochs: 20

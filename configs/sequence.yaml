@@ -4,6 +4,8 @@ seed_everything: 0
 model:
   class_path: lightning_atlas.methods.KernelContrastive
   init_args:
+    encoder:
+      class_path: lightning_atlas.networks.WindowEncoder
     # A bounded kernel, so that a few odd windows cannot dominate the loss.
     head: hypersphere
     loss: nt_xent_logistic
@@ -12,6 +14,9 @@ data:
   init_args:
     window: 32
     batch_size: 256
+    # Against memorising. The data decides how much of each it needs.
+    noise: auto
+    min_lag: auto
 trainer:
   max_steps: 1000
   # Validate once, at the last step. A number here validates every so many steps.
@@ -20,9 +25,11 @@ trainer:
   limit_val_batches: 32
   limit_test_batches: 32
   callbacks:
+    - class_path: lightning_atlas.callbacks.BestWeights
     - class_path: lightning_atlas.callbacks.KernelPCA
       init_args:
         num_components: 8
+        lag_multiples: [2, 4, 8]
     - class_path: lightning_atlas.callbacks.Discrepancy
     - class_path: lightning_atlas.callbacks.LinearProbe
       init_args:

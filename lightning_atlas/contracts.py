@@ -123,6 +123,14 @@ class EpisodicData(Protocol):
 
 
 @runtime_checkable
+class TrialData(Protocol):
+    """Labelled data in which several rows can show one trial."""
+
+    def label_trials(self, split: Split) -> Sequence[int]:
+        """The trial of each row of `labelled_batches(split)`, or -1. Empty without trials."""
+
+
+@runtime_checkable
 class HasUnits(Protocol):
     """Labelled data that says which of its rows depend on one another, for standard errors."""
 
@@ -155,6 +163,16 @@ class PairData(Protocol):
 
         `part=(i, n)` draws from the i-th of n disjoint parts of the split.
         """
+
+
+@runtime_checkable
+class LaggedData(Protocol):
+    """Data whose pairs lie a set time apart, so that its eigenvalues imply timescales."""
+
+    def lag_with_unit(self) -> tuple[float, str]: ...
+
+    def at_lag_multiple(self, multiple: int) -> PairData | None:
+        """The same splits with pairs so many lags apart. None if a split is too short for that."""
 
 
 @runtime_checkable
@@ -229,6 +247,16 @@ class AdaptsToData(Protocol):
 
     def adapt(self, input_shape: Sequence[int], sampling_rate: float | None) -> None:
         """Make the layers, unless they are made. Methods call it before every stage."""
+
+
+@runtime_checkable
+class FitsStatistics(Protocol):
+    """A first layer that our methods fit once to a sample of their inputs, before training."""
+
+    is_fitted: Tensor
+    num_fitted_inputs: int
+
+    def fit(self, inputs: Tensor) -> None: ...
 
 
 class Filters(NamedTuple):

@@ -8,6 +8,8 @@ from lightning_atlas.contracts import Split
 Row = dict[str, Any]
 """One line of a table, in plain values."""
 
+CONTROL, BASELINE = "untrained", "baseline"
+"""What a model's scores are set against. Their metrics and columns start with these names."""
 STARTING_WEIGHTS, RANDOM_WEIGHTS = "starting weights", "random weights"
 
 
@@ -25,7 +27,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Score:
-    """One metric, beside its control."""
+    """One metric, beside its control and its baseline."""
 
     value: float
     meaning: str = ""
@@ -41,6 +43,17 @@ class Score:
     """On other data than the run trained on: "as saved", "adapted without labels" or "refitted"."""
     follows_benchmark: bool = False
     """Whether it is the data's benchmark metric, uncapped, so it may stand by published ones."""
+    baseline: float | None = None
+    """The value without any network, which is logged as `baseline/<name>`."""
+    baseline_difference: Difference | None = None
+
+    def rivals(self) -> dict[str, tuple[float, Difference | None]]:
+        """The control's and the baseline's values, if it has them, each with its `Difference`."""
+        both = {
+            CONTROL: (self.control, self.difference),
+            BASELINE: (self.baseline, self.baseline_difference),
+        }
+        return {name: (value, gap) for name, (value, gap) in both.items() if value is not None}
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Callbacks that measure the representation of any LightningModule."""
 
 from lightning_atlas.callbacks.atlas_monitor import AtlasMonitor
+from lightning_atlas.callbacks.best_weights import BestWeights
 from lightning_atlas.callbacks.discrepancy import Discrepancy
 from lightning_atlas.callbacks.distribution_shift import DistributionShift
 from lightning_atlas.callbacks.feature_monitor import FeatureMonitor
@@ -12,6 +13,7 @@ from lightning_atlas.evaluation.eigenbasis import Eigenbasis
 
 __all__ = [
     "AtlasMonitor",
+    "BestWeights",
     "Discrepancy",
     "DistributionShift",
     "Eigenbasis",

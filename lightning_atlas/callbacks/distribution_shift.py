@@ -29,7 +29,7 @@ from lightning_atlas.spectral.adaptation import Align, adapted
 class DistributionShift(ViewMeasurement):
     """Scores the trainer's `LinearProbe`s and `KernelPCA`s, as they were fitted, on other data.
 
-    It logs whatever the other data allows, each beside its `untrained/` control:
+    It logs whatever the other data allows, each beside its control and its baseline:
 
     - from any inputs, `shift/orthonormality_error` of the basis;
     - from pairs, their correlations as `transfer/spectrum/held_out_mean` and so on, and
@@ -100,6 +100,10 @@ class DistributionShift(ViewMeasurement):
                 "DistributionShift scores what other callbacks fit on the original data. Add "
                 "KernelPCA to the trainer's callbacks, or LinearProbe if there are labels."
             )
+        self.baseline = all(source.baseline for source in (*self._probes, *self._spectra))
+
+    def baseline_data(self) -> Splits:
+        return [*self._probes, *self._spectra][0].data
 
     def assess(self, view: View, split: Split) -> Outcome:
         original = datamodule_of(view.subject.trainer)
@@ -134,7 +138,8 @@ class DistributionShift(ViewMeasurement):
         there = View(view.subject, view.data.labelled_like(source.data))
         own = source.fitted(there) if there.data.has("train", "val") else None
         found = _as_saved_and_refitted(source, probes, own, there, split)
-        if "eigenfunction_probe" in probes and view.data.has_pairs and view.data.has("train"):
+        has_basis = "eigenfunction_probe" in probes and not view.subject.is_baseline
+        if has_basis and view.data.has_pairs and view.data.has("train"):
             moved = {"eigenfunction_probe": self._adapted(probes["eigenfunction_probe"], view)}
             found.add(source.score(moved, there, split), "adapted", "adapted without labels")
         return found

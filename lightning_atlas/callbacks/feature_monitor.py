@@ -30,6 +30,7 @@ class FeatureMonitor(ViewMeasurement):
         task: What the loaders' labels are. A DataModule states each label's task itself.
         name: Goes in front of this monitor's metrics, to tell several monitors apart.
         ignore_label: The label that means "unlabelled". Such rows neither vote nor are scored.
+        baseline: Score principal components of the inputs too, as `baseline/...`.
     """
 
     def __init__(
@@ -43,9 +44,10 @@ class FeatureMonitor(ViewMeasurement):
         task: Task = "classification",
         name: str | None = None,
         ignore_label: int | None = None,
+        baseline: bool = True,
     ) -> None:
         loaders = loaders_by_split(train_loader, val_loader, test_loader)
-        super().__init__(name, loaders, task, ignore_label)
+        super().__init__(name, loaders, task, ignore_label, baseline=baseline)
         require_at_least(1, num_neighbours=num_neighbours, num_samples=num_samples)
         require_at_least(num_neighbours, bank_size=bank_size)
         require_choice("task", task, get_args(Task))

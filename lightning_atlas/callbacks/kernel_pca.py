@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from lightning import LightningModule, Trainer
@@ -10,8 +11,13 @@ from lightning_atlas import distributed
 from lightning_atlas.callbacks.base.fitted import FittedMeasurement
 from lightning_atlas.callbacks.base.measurement import Metrics, setting_of
 from lightning_atlas.callbacks.base.outcome import Outcome
-from lightning_atlas.callbacks.drawings.spectrum import meaning_drawings, spectrum_drawings
-from lightning_atlas.contracts import Split
+from lightning_atlas.callbacks.drawings.spectrum import (
+    embedding_drawings,
+    meaning_drawings,
+    spectrum_drawings,
+    timescale_drawings,
+)
+from lightning_atlas.contracts import LaggedData, Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis, Features, basis_file
@@ -24,13 +30,16 @@ from lightning_atlas.evaluation.spectrum.meaning import meaning_of
 from lightning_atlas.evaluation.spectrum.plan import Plan, Solver, automatic_solver
 from lightning_atlas.evaluation.spectrum.scores import (
     HeldOut,
+    Truth,
     component_table,
     spectrum_scores,
     true_spectrum,
 )
+from lightning_atlas.evaluation.spectrum.timescales import timescales_by_lag
 from lightning_atlas.evaluation.splits import Splits, loaders_by_split
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.evaluation.view import View
+from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.results import Score
 from lightning_atlas.spectral.comparison import alignment, orthonormality_error
 
@@ -63,6 +72,9 @@ class KernelPCA(FittedMeasurement[Basis]):
         train_loader: Pairs to fit on, in place of the DataModule's.
         val_loader: Pairs to choose by, and to judge on at validation.
         test_loader: Pairs to judge on at the test.
+        lag_multiples: For recordings, also solve at these multiples of the data's lag, and draw
+            the implied timescales against the lag.
+        baseline: Score principal components of the inputs too, as `baseline/...`.
     """
 
     name: str
@@ -83,8 +95,12 @@ class KernelPCA(FittedMeasurement[Basis]):
         train_loader: Iterable[Any] | None = None,
         val_loader: Iterable[Any] | None = None,
         test_loader: Iterable[Any] | None = None,
+        lag_multiples: Sequence[int] = (),
+        baseline: bool = True,
     ) -> None:
-        super().__init__(name, loaders_by_split(train_loader, val_loader, test_loader))
+        loaders = loaders_by_split(train_loader, val_loader, test_loader)
+        super().__init__(name, loaders, baseline=baseline)
+        require_at_least(1, lag_multiples=min(lag_multiples, default=1))
         require_choice("solver", solver, ("auto", *get_args(Solver)))
         require_choice("features", features, get_args(Features))
         require_at_least(2, num_components=num_components, num_held_out_pairs=num_held_out_pairs)
@@ -104,11 +120,16 @@ class KernelPCA(FittedMeasurement[Basis]):
         self.num_components, self.compare_top = num_components, tuple(compare_top)
         self.num_pairs, self.num_held_out_pairs = num_pairs, num_held_out_pairs
         self.num_landmarks, self.max_features, self.ridge = num_landmarks, max_features, ridge
+        self.lag_multiples = tuple(lag_multiples)
         self.history: dict[int, float] = {}
         """The alignment with the truth at each validation, by step. Step 0 is the control."""
         self._saved_weights: str | None = None
 
     def fit(self, view: View) -> Basis:
+        if view.subject.is_baseline:  # It has no kernel.
+            return fit_basis(
+                view, replace(self.plan, solver="rayleigh_ritz", features="representation")
+            )
         self.check(view)
         return fit_basis(view, self.plan.for_data(view.data.datamodule))
 
@@ -117,20 +138,19 @@ class KernelPCA(FittedMeasurement[Basis]):
 
     def score(self, fit: Basis, view: View, split: Split) -> Outcome:
         held_out, count = self.held_out(fit, view, split), self.num_held_out_pairs
-        truth = view.once(
-            (self, "truth", split),
-            lambda: true_spectrum(view.data, split, self.num_components, count),
-        )
+        if (key := (view.data.key, split)) not in self._truths:
+            self._truths[key] = true_spectrum(view.data, split, self.num_components, count)
+        truth = self._truths[key]
         columns = held_out.columns()
         if truth is not None and not view.subject.is_control:
             columns["true_eigenvalue"] = truth.eigenvalues
         found = Outcome(spectrum_scores(held_out, truth, self.compare_top))
         found.drawings = spectrum_drawings(held_out, truth, self.history, view.data, split, count)
-        if self.is_own(fit, view):
+        if self.is_own(fit, view) and not view.subject.is_baseline:
             found.notes.append(f"{fit.method}; {len(held_out.anchor):,} held-out pairs.")
             found.warnings += spectrum_doubts(held_out, self.plan, view.data.holds_out_groups)
             found.notes += note_on_other_groups(held_out) * view.data.holds_out_groups
-            found.add(self._meaning(fit, view, split))
+            found.add(self._meaning(fit, view, split)).add(self._timescales(fit, view, split))
         return Outcome(
             scores={f"{self.name}/{name}": score for name, score in found.scores.items()},
             tables={self.name: component_table(columns)}
@@ -182,7 +202,7 @@ class KernelPCA(FittedMeasurement[Basis]):
                 "KernelPCA found no pairs. Pass it train_loader, val_loader and test_loader, or "
                 "use a DataModule with pair_batches and symmetric_pairs."
             )
-        data = self.data.datamodule
+        data, self._truths = self.data.datamodule, dict[Hashable, Truth | None]()
         is_symmetric = getattr(datamodule_of(trainer), "symmetric_pairs", True)
         cca = not is_symmetric if self.cca is None else self.cca
         solver = automatic_solver(module, data, cca) if self.solver == "auto" else self.solver
@@ -238,11 +258,35 @@ class KernelPCA(FittedMeasurement[Basis]):
         """Relate the functions to the labels, unless a later measurement will."""
         labels = setting_of(view.subject.trainer, "labelled_splits") or self.data
         is_wanted = self.is_last and view.data is self.data and basis.spectrum.num_found > 1
-        if not (is_wanted and labels.variables and labels.has(split)):
+        if not is_wanted:
             return Outcome()
+        if not (labels.variables and labels.has(split)):
+            unlabelled = self.held_out(basis, view, split).anchor[:, : basis.spectrum.num_found]
+            return Outcome(
+                drawings=embedding_drawings(Labelled(unlabelled[:, 1:], unlabelled), None)
+            )
         try:
-            found = Outcome().add(meaning_of(basis, View(view.subject, labels), split, self.plan))
+            meaning, embedded = meaning_of(basis, View(view.subject, labels), split, self.plan)
         except InputError as error:  # The spectrum needs no labels, so it stands.
             return Outcome(warnings=[f"The functions cannot be related to the labels. {error}"])
-        found.drawings = meaning_drawings(found.tables)
+        drawings = embedding_drawings(embedded, labels) | meaning_drawings(meaning.tables)
+        return Outcome(drawings=drawings).add(meaning)
+
+    def _timescales(self, basis: Basis, view: View, split: Split) -> Outcome:
+        if not isinstance(view.data.datamodule, LaggedData):
+            return Outcome()
+        scans = self.is_last and view.data is self.data and not view.subject.is_control
+        rows = timescales_by_lag(basis, view, split, self.plan, self.lag_multiples * scans)
+        table = [row for row in rows if not view.subject.is_control]
+        found = Outcome(tables={"timescales": table}, drawings=timescale_drawings(rows))
+        for row in rows:
+            if row["multiple"] == 1 and math.isfinite(row["timescale"]):
+                meaning = (
+                    f"The implied timescale in {row['unit']}, with a 95% interval from "
+                    f"{row['low']:.3g} to {row['high']:.3g}."
+                )
+                score = Score(
+                    row["timescale"], meaning, None, 47 if row["component"] == 2 else None
+                )
+                found.scores[f"timescale_{row['component']:02}"] = score
         return found

@@ -54,9 +54,9 @@ class LinearProbe(FittedMeasurement[Probes]):
     """Fits linear probes at every validation, and scores them on the test split.
 
     Probes are fitted on the train split and every choice is made on the validation split. Each
-    score is logged beside the untrained model's and the majority class's. The probes are saved
-    under `probes/`. On other data the saved ones give the plain metrics, and new ones give
-    `refitted/...`. See docs/reference/probes.md.
+    score is logged beside the untrained model's, a baseline's and the majority class's. The probes
+    are saved under `probes/`. On other data the saved ones give the plain metrics, and new ones
+    give `refitted/...`. See docs/reference/probes.md.
 
     Args:
         protocols: One of three is logged as `probe/...`: "converged" is penalised logistic
@@ -81,6 +81,7 @@ class LinearProbe(FittedMeasurement[Probes]):
             on nor scored, for each variable separately.
         whitened_ridge: Whitening does not enlarge directions with less than about this many times
             the mean variance. None chooses it on the validation split.
+        baseline: Score principal components of the inputs too, as `baseline/...`.
     """
 
     def __init__(
@@ -98,9 +99,10 @@ class LinearProbe(FittedMeasurement[Probes]):
         at_validation: bool = True,
         ignore_label: int | None = None,
         whitened_ridge: float | None = None,
+        baseline: bool = True,
     ) -> None:
         loaders = loaders_by_split(train_loader, val_loader, test_loader)
-        super().__init__(name, loaders, task, ignore_label, at_validation)
+        super().__init__(name, loaders, task, ignore_label, at_validation, baseline)
         whitened_max_epochs = max_epochs if whitened_max_epochs is None else whitened_max_epochs
         require_at_least(1, max_epochs=max_epochs, whitened_max_epochs=whitened_max_epochs)
         require_positive(whitened_ridge=1 if whitened_ridge is None else whitened_ridge)
@@ -182,12 +184,16 @@ class LinearProbe(FittedMeasurement[Probes]):
         return super().assess(view, split)
 
     def fit(self, view: View) -> Probes:
+        inputs = Inputs() if view.subject.is_baseline else self.inputs
         probes = {
-            kind: FittedProbe.fit(view, self.inputs, self._known[choice])
+            kind: FittedProbe.fit(view, inputs, self._known[choice])
             for kind, choice in self._chosen.items()
         }
         if self.eigenfunctions is None or self._spectrum is None:
             return probes
+        if view.subject.is_baseline:  # As many principal components as functions that vary.
+            inputs = Inputs(count=max(self.eigenfunctions - 1, 1))
+            return probes | {"eigenfunction_probe": FittedProbe.fit(view, inputs, _CONVERGED)}
         # On the data of DistributionShift or of an earlier call, the functions are of that data.
         pairs = self._spectrum.data if view.data is self.data else view.data
         if pairs.has_pairs:
@@ -206,8 +212,10 @@ class LinearProbe(FittedMeasurement[Probes]):
             for variable in variables
         ]
         for kind, by_variable in self._scores(fit, view, split).items():
-            for name, value in average_scores(by_variable, variables).items():
-                found.scores[self._named(f"{kind}/{name}")] = self._score(kind, name, value, is_own)
+            means = average_scores(by_variable, variables)
+            for name, value in means.items():
+                score = self._score(kind, name, value, is_own, _delay(name, means, self._benchmark))
+                found.scores[self._named(f"{kind}/{name}")] = score
             for row, scores in zip(rows, by_variable, strict=True):
                 row |= {self._named(f"{kind}/{name}"): value for name, value in scores.items()}
         for kind, probe in fit.items() if is_own else ():
@@ -266,19 +274,16 @@ class LinearProbe(FittedMeasurement[Probes]):
                 scores[kind] = [found if sign in found else {} for found in guessed]
         return scores
 
-    def _score(self, kind: str, name: str, value: float, is_own: bool) -> Score:
+    def _score(self, kind: str, name: str, value: float, is_own: bool, delay: int | None) -> Score:
         meaning, place = _KINDS[kind]
-        main = self._benchmark.metric.rpartition("/")[2] or "accuracy"
-        delay = {main: 0, "r2": 4, "auc": 10}.get(name)
-        if name.startswith("r2/") and kind != "mean_predictor":
-            delay = 70  # A label's own R² is shown if there is room.
+        delay = None if kind == "mean_predictor" and "/" in name else delay
         choice = self._chosen.get(kind)
         is_whole = self._known["benchmark"].schedule == Schedule() and not self.inputs.per_chart
         is_published = f"{kind}/{name}" == self._benchmark.metric and choice == "benchmark"
         return Score(
             value,
             meaning + f' Its protocol is "{choice}".' * (kind == "probe" and is_own),
-            higher_is_better=not name.startswith("mse"),
+            higher_is_better=not name.startswith(("mse", "median_error")),
             headline=None if delay is None else place + delay,
             follows_benchmark=is_published and is_whole and is_own,
         )
@@ -305,9 +310,19 @@ class LinearProbe(FittedMeasurement[Probes]):
             table.append({"group": group, "rows": len(members)})
             for kind, by_variable in self._scores(fit, view, split, members).items():
                 means = average_scores(by_variable, view.data.variables)
-                shown = (name for name in ("accuracy", "r2") if name in means)
+                shown = (name for name in ("accuracy_by_trial", "accuracy", "r2") if name in means)
                 table[-1] |= {self._named(f"{kind}/{name}"): means[name] for name in shown}
         return table
+
+
+def _delay(name: str, scores: Scores, benchmark: Benchmark) -> int | None:
+    """How far after its probe's place a score comes in the closing table. None is not at all."""
+    main = benchmark.metric.rpartition("/")[2] or "accuracy"
+    errors = [own for own in scores if own.startswith("median_error/")]
+    delays = {main: 0, "r2": 4, "auc": 10} | dict.fromkeys(errors[:1], 5)
+    if "accuracy_by_trial" in scores:
+        delays |= {"accuracy_by_trial": 0, "accuracy": 1}
+    return delays.get(name, 70 if name.startswith("r2/") else None)  # If there is room.
 
 
 def _kind(protocol: str) -> str:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,11 @@ from lightning_atlas.probing.jackknife import BLOCKS, FEWEST_UNITS, NUM_BLOCKS, 
 from lightning_atlas.storage import check_format
 
 _WINDOWS_A_BLOCK = 4  # The least, so that few of a block's windows share rows with the next.
+
+
+def pairs_at_lag(read: Reader, anchors: Starts, lag: int, draw: Draw) -> PairBatch:
+    rows = anchors[draw.indices[draw.share]]
+    return PairBatch(read(rows), read(rows + lag))
 
 
 class SourceDataModule(RememberingDataModule):
@@ -80,13 +85,7 @@ class SourceDataModule(RememberingDataModule):
         return self.row_reader(source)
 
     def pair_maker(self, anchors: Starts) -> Callable[[Draw], PairBatch]:
-        read, lag = self.input_reader(self.source), self.lengths.lag
-
-        def pairs(draw: Draw) -> PairBatch:
-            rows = anchors[draw.indices[draw.share]]
-            return PairBatch(read(rows), read(rows + lag))
-
-        return pairs
+        return partial(pairs_at_lag, self.input_reader(self.source), anchors, self.lengths.lag)
 
     @property
     def lengths(self) -> Lengths:

@@ -14,7 +14,7 @@ from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
 from lightning_atlas.spectral.spectrum import Spectrum, leading_directions
 
 _MAX_FEATURES = 256
-_RIDGES = 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
+_RIDGES = 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
 _PAIRS_AT_ONCE = 4096
 _INPUT_VALUES_AT_ONCE = 2**17
 _ROWS_AT_ONCE, _IMAGES_AT_ONCE = 512, 16
@@ -121,6 +121,8 @@ class Fit:
     """For the functions of the training pairs alone."""
     directed_validation: HeldOut
     """The same under CCA."""
+    standard_errors: Tensor
+    """Those of `spectrum`'s eigenvalues."""
 
     @classmethod
     def of(cls, model: PairMethod, split: Split, n_components: int, cca: bool) -> "Fit":
@@ -129,7 +131,10 @@ class Fit:
         validations = solver.validate(cca, ridge), solver.validate(True, ridge)
         solver.add(split.validation)
         solver.add(split.between)
-        return cls(model.cpu(), solver.solve(cca, ridge), *validations)
+        errors = (
+            validations[0].standard_errors * (len(split.validation) / sum(map(len, split))) ** 0.5
+        )
+        return cls(model.cpu(), solver.solve(cca, ridge), *validations, errors)
 
     def functions(self, windows: Windows, starts: Tensor) -> Tensor:
         chunks = (features(self.model, windows, chunk) for chunk in starts.split(_PAIRS_AT_ONCE))

@@ -29,15 +29,13 @@ def spectrum_doubts(fit: Fit, cca: bool, validation_pairs: int, has_settled: boo
             f"Only {found} of {len(eigenvalues)} components exist, and the rest are given as 0. "
             "Lower n_components, or check that the data varies."
         )
-    if validation_pairs < _FEWEST_VALIDATION_PAIRS or errors.max() > _LARGEST_ERROR:
+    if _has_too_few(fit, validation_pairs):
         yield (
             f"Too few pairs: {validation_pairs:,} for validation cannot show whether eigenvalues_ "
             "is overfitted. Give more data, or lower n_components."
         )
-    excess = eigenvalues - validation.eigenvalues
-    is_overfitted = (excess > _TOLERANCE) & (excess > 2.5 * errors)
-    if is_overfitted.any():
-        worst = int((excess * is_overfitted).argmax())
+    if (excess := _clear_excess(fit)).any():
+        worst = int(excess.argmax())
         yield (
             f"eigenvalues_[{worst}] may be overfitted: it is {eigenvalues[worst]:.3f}, and "
             f"{validation.eigenvalues[worst]:.3f} ± {errors[worst]:.3f} on the validation pairs. "
@@ -52,6 +50,21 @@ def spectrum_doubts(fit: Fit, cca: bool, validation_pairs: int, has_settled: boo
             "eigenvalues. eigenvalues_ is that of the process averaged with its reversal, and "
             "leaves such structure out. Set cca=True to find it."
         )
+
+
+def may_memorise(fit: Fit, validation_pairs: int) -> bool:
+    return _has_too_few(fit, validation_pairs) or bool(_clear_excess(fit).any())
+
+
+def _has_too_few(fit: Fit, validation_pairs: int) -> bool:
+    is_rough = bool(fit.validation.standard_errors.max() > _LARGEST_ERROR)
+    return validation_pairs < _FEWEST_VALIDATION_PAIRS or is_rough
+
+
+def _clear_excess(fit: Fit) -> torch.Tensor:
+    """How far each eigenvalue lies above its validation value, or 0 if that may be chance."""
+    excess = fit.spectrum.eigenvalues - fit.validation.eigenvalues
+    return excess * ((excess > _TOLERANCE) & (excess > 2.5 * fit.validation.standard_errors))
 
 
 def memory_doubts(fit: Fit, pairs: Pairs) -> Iterator[str]:

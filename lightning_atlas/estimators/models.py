@@ -104,7 +104,10 @@ def _encoder(settings: Any, kind: type, shape: tuple[int, ...]) -> nn.Module | N
     elif settings.encoder is not None:
         encoder = _named_encoder(settings.encoder, shape)
     elif len(shape) < 3 and (settings.method is None or (needs_patches and is_for_images)):
-        encoder = networks.MLP(prod(shape), [max(_WIDTH, 4 * settings.n_components)] * 2)
+        widths, is_window = [max(_WIDTH, 4 * settings.n_components)] * 2, len(shape) == 2
+        encoder = (
+            networks.WindowEncoder(widths=widths) if is_window else networks.MLP(shape[0], widths)
+        )
     else:
         return None
     _adapt(encoder, shape, settings.sampling_rate)

@@ -1,10 +1,13 @@
 """From pairs to eigenfunctions in one scikit-learn transformer."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral, Real
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import check_random_state, check_scalar
@@ -12,9 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from lightning_atlas import distributed
+from lightning_atlas.copies import copy_of
 from lightning_atlas.errors import InputError, require_positive, warn
 from lightning_atlas.estimators.basis import Fit
-from lightning_atlas.estimators.doubts import memory_doubts, spectrum_doubts
+from lightning_atlas.estimators.doubts import may_memorise, memory_doubts, spectrum_doubts
 from lightning_atlas.estimators.inputs import (
     OneRecordingMixin,
     RecordingListMixin,
@@ -26,7 +30,15 @@ from lightning_atlas.estimators.pairs import Pairs, Scaling, SeenPairs, Split, W
 from lightning_atlas.estimators.training import Training
 from lightning_atlas.methods.base import PairMethod
 from lightning_atlas.randomness import seeded
+from lightning_atlas.reporting.figures.timescales import timescales_figure
+from lightning_atlas.reporting.style import Figure
+from lightning_atlas.spectral.timescales import (
+    implied_timescales,
+    timescale_intervals,
+    timescale_rows,
+)
 
+_NORMAL_95 = 1.96
 _SMALLEST_INTEGERS = {"n_components": 1, "window": 1, "lag": 1, "max_steps": 0, "batch_size": 2}
 
 
@@ -47,6 +59,8 @@ class PairEigenfunctions(
             choice to the method.
         cca: Whether time has a direction, or anchor and positive differ in kind. It gives
             singular values and the anchor's singular functions.
+        augment: Whether to train on noisy views of a recording, and on lags up to `lag` if its rows
+            are mostly noise. None tries that where plain training overfits, and keeps the better.
         max_steps: The most training steps. Training ends sooner once validation stops improving.
         batch_size: Pairs in a step.
         learning_rate: The starting rate, unless `method` is an instance. None keeps the method's.
@@ -59,12 +73,14 @@ class PairEigenfunctions(
         eigenvalues_: `[n_components]`, descending from 1, estimated on all pairs.
         timescales_: The implied timescales −lag / ln λ, in rows or seconds. The first is infinite,
             and an eigenvalue that is not positive has NaN.
+        timescale_intervals_: `[n_components, 2]`: their 95% intervals.
         standard_errors_: The approximate sampling error of `eigenvalues_`.
         validation_eigenvalues_: The eigenvalues, on the validation pairs, of functions that were
             fitted to the training pairs alone.
         untrained_eigenvalues_: `eigenvalues_` of the untrained control.
         untrained_validation_eigenvalues_: `validation_eigenvalues_` of the untrained control.
         validation_scores_: The validation score at each step where it was checked.
+        augmented_: Whether the model that was kept trained on noisy views.
         model_: The trained method. It takes scaled inputs.
     """
 
@@ -81,6 +97,7 @@ class PairEigenfunctions(
         method: str | PairMethod | None = None,
         encoder: str | nn.Module | None = None,
         cca: bool = False,
+        augment: bool | None = None,
         max_steps: int = 3000,
         batch_size: int = 256,
         learning_rate: float | None = None,
@@ -95,6 +112,7 @@ class PairEigenfunctions(
         self.method = method
         self.encoder = encoder
         self.cca = cca
+        self.augment = augment
         self.max_steps = max_steps
         self.batch_size = batch_size
         self.learning_rate = learning_rate
@@ -131,10 +149,11 @@ class PairEigenfunctions(
         self.validation_eigenvalues_ = self._fit.validation.eigenvalues.numpy()
         self.untrained_eigenvalues_ = self._control.spectrum.eigenvalues.numpy()
         self.untrained_validation_eigenvalues_ = self._control.validation.eigenvalues.numpy()
-        validation_share = len(split.validation) / len(pairs)
-        self.standard_errors_ = self._fit.validation.standard_errors.numpy() * validation_share**0.5
+        self.standard_errors_ = self._fit.standard_errors.numpy()
         self.eigenvalues_ = self._fit.spectrum.eigenvalues.numpy().copy()
-        self.timescales_ = _timescales(self.eigenvalues_, self._lag / (self.sampling_rate or 1))
+        lag, margins = self._lag / (self.sampling_rate or 1), _NORMAL_95 * self.standard_errors_
+        self.timescales_ = implied_timescales(self.eigenvalues_, lag)
+        self.timescale_intervals_ = timescale_intervals(self.eigenvalues_, margins, lag)
         doubts = list(spectrum_doubts(self._fit, self.cca, len(split.validation), has_settled))
         if not self.cca:
             doubts += memory_doubts(self._fit, pairs)
@@ -155,18 +174,58 @@ class PairEigenfunctions(
         pairs = self._held_out_pairs(X, positives)
         return self._control.score(pairs)
 
+    def timescales_by_lag(self, X: Any, lags: Iterable[int]) -> pd.DataFrame:
+        """The implied timescales of recordings X, solved anew at each lag within the same features.
+
+        `lags` are in rows. The table has a row for each `lag` and `component`, counted from 1 for
+        the constant, with the `timescale`, its 95% interval from `low` to `high`, and the
+        `held_out_timescale` of the validation pairs. All are in the unit of `timescales_`.
+        """
+        check_is_fitted(self)
+        if self._has_explicit_pairs:
+            raise InputError("Explicit pairs have no lag to vary. Fit on recordings instead.")
+        parts, rows = checked_parts(self, X, None, reset=False), []
+        for lag in sorted(set(lags)):
+            check_scalar(lag, "A lag", Integral, min_val=1)
+            split = self._split(self._pairs(parts, False, int(lag)), sum(map(len, parts)))
+            fit = Fit.of(self.model_, split, self.n_components, self.cca)
+            values = fit.spectrum.eigenvalues, _NORMAL_95 * fit.standard_errors
+            time = lag / (self.sampling_rate or 1)
+            rows += timescale_rows(*values, fit.validation.eigenvalues, time)
+        return pd.DataFrame(rows)
+
+    def plot_timescales(self, X: Any, lags: Iterable[int]) -> Figure:
+        """`timescales_by_lag` as a matplotlib figure. Trust a timescale where its line is level."""
+        if not (rows := self.timescales_by_lag(X, lags).to_dict("records")):
+            raise InputError("There is nothing to plot. Give lags, and fit 2 components or more.")
+        return timescales_figure(rows, "s" if self.sampling_rate else "rows")
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "eigenvalues_")
 
     def _learn(self, split: Split) -> bool:
         """Fit the model and its control. Returns whether training ran until it had settled."""
-        model = make_model(self, split.training.windows.shape)
+        can_augment = len(self._row_shape) == 1 and not self._has_explicit_pairs
+        if self.augment and not can_augment:
+            raise InputError("augment needs recordings of [time, channels]. Leave it out.")
+        start = make_model(self, split.training.windows.shape)
         training = Training(split, self.n_components, self.cca, self.batch_size)
-        model.fit_statistics(training.anchors)
-        control = model.untrained_copy()
+        start.fit_statistics(training.anchors)
+        control = start.untrained_copy()
         self._control = Fit.of(control.to(self.device), split, self.n_components, self.cca)
-        self.validation_scores_, has_settled = training.run(model.to(self.device), self.max_steps)
-        self._fit = Fit.of(model, split, self.n_components, self.cca)
+
+        def train(augment: bool) -> tuple[Fit, dict[int, float], bool, bool]:
+            variation = split.training.suggested_variation() if augment else None
+            model = copy_of(start).to(self.device)
+            progress = replace(training, variation=variation).run(model, self.max_steps)
+            return Fit.of(model, split, self.n_components, self.cca), *progress, augment
+
+        tries = [train(bool(self.augment))]
+        may_try = self.augment is None and can_augment and tries[0][1]
+        if may_try and may_memorise(tries[0][0], len(split.validation)):
+            tries.append(train(augment=True))
+        best = max(tries, key=lambda found: found[0].validation.score)
+        self._fit, self.validation_scores_, has_settled, self.augmented_ = best
         return has_settled
 
     def _transform_recording(self, X: Any) -> np.ndarray:
@@ -185,11 +244,12 @@ class PairEigenfunctions(
             )
         return self._scaling(rows)
 
-    def _pairs(self, parts: list[np.ndarray], are_explicit: bool) -> Pairs:
+    def _pairs(self, parts: list[np.ndarray], are_explicit: bool, lag: int | None = None) -> Pairs:
         rows, lengths = self._scaled(np.concatenate(parts)), [len(part) for part in parts]
         if are_explicit:
             return Pairs.of_halves(rows)
-        span = self._window + self._lag
+        lag = lag or self._lag
+        span = self._window + lag
         if max(lengths) < span:
             raise InputError(
                 f"A pair needs window + lag = {span} rows, and the longest recording has "
@@ -200,7 +260,7 @@ class PairEigenfunctions(
                 f"{len(too_short)} recording(s), first X[{too_short[0]}], have under {span} rows "
                 "and give no pair. Lower window or lag to use them."
             )
-        return Pairs.in_recordings(rows, lengths, self._window, self._lag)
+        return Pairs.in_recordings(rows, lengths, self._window, lag)
 
     def _split(self, pairs: Pairs, num_rows: int) -> Split:
         split = pairs.split(self.validation_fraction)
@@ -232,6 +292,7 @@ class PairEigenfunctions(
         bounds = {"min_val": 0, "max_val": 1, "include_boundaries": "neither"}
         check_scalar(self.validation_fraction, "validation_fraction", Real, **bounds)
         check_scalar(self.cca, "cca", (bool, np.bool_))
+        check_scalar(self.augment, "augment", (bool, np.bool_, type(None)))
         rates = {"learning_rate": self.learning_rate, "sampling_rate": self.sampling_rate}
         require_positive(**{name: rate for name, rate in rates.items() if rate is not None})
         _require_single_rows(positives, self.window, lag)
@@ -262,11 +323,6 @@ def _require_single_rows(positives: Any, window: int, lag: int) -> None:
             "window and lag make pairs from a recording, so leave them at 1 with `positives`. "
             "Explicit pairs of windows are [pairs, channels, time]."
         )
-
-
-def _timescales(eigenvalues: np.ndarray, lag: float) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return lag / np.abs(np.log(np.where(eigenvalues > 0, eigenvalues.clip(max=1), np.nan)))
 
 
 def _warn(message: str) -> None:

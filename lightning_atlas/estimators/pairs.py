@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_atlas.sizing.views import Variation, sampled_steps, suggested_variation
+
 _MOST_VALIDATION_BLOCKS = 50
 _SPANS_PER_BLOCK = 50
 _RARE_SHARE = 0.001
@@ -87,8 +89,21 @@ class Pairs:
     def __getitem__(self, chosen: Tensor) -> "Pairs":
         return replace(self, starts=self.starts[chosen])
 
-    def views(self) -> tuple[Tensor, Tensor]:
-        return self.windows[self.starts], self.windows[self.starts + self.offset]
+    def views(self, variation: Variation | None = None) -> tuple[Tensor, Tensor]:
+        """The anchors and their positives. A `variation` draws from torch's generator."""
+        if variation is None:
+            return self.windows[self.starts], self.windows[self.starts + self.offset]
+        least = 1 if variation.draws_lags else self.offset
+        lags = torch.randint(least, self.offset + 1, self.starts.shape)
+        views = torch.stack([self.windows[self.starts], self.windows[self.starts + lags]])
+        noise = torch.from_numpy(variation.noise).float().view(-1, *[1] * (views.ndim - 3))
+        anchor, positive = views.addcmul_(torch.randn_like(views), noise)
+        return anchor, positive
+
+    def suggested_variation(self) -> Variation:
+        """For pairs of a recording of `[time, channels]`."""
+        steps = Windows(self.windows.rows, 2)[self.starts[sampled_steps(len(self))]]
+        return suggested_variation(steps.numpy(), self.windows.length, len(self))
 
     def at_most(self, count: int) -> "Pairs":
         """Evenly spaced pairs."""

@@ -16,6 +16,7 @@ from lightning_atlas.estimators.basis import HeldOut, Solver
 from lightning_atlas.estimators.pairs import Pairs, Split
 from lightning_atlas.methods.base import PairMethod
 from lightning_atlas.methods.base.divergence import require_finite_weights
+from lightning_atlas.sizing.views import Variation
 
 _EPOCHS_BETWEEN_CHECKS = 3
 _STEPS_BETWEEN_CHECKS = 100, 250
@@ -35,6 +36,7 @@ class Training:
     n_components: int
     cca: bool
     batch_size: int
+    variation: Variation | None = None
 
     def anchors(self, count: int) -> Iterator[Tensor]:
         for starts in self.split.training.at_most(count).starts.split(self.batch_size):
@@ -59,7 +61,8 @@ class Training:
             last = min(first + interval, max_steps)
             model.train()
             for step in range(first, last):
-                anchor, positive = (view.to(model.device) for view in next(batches).views())
+                views = next(batches).views(self.variation)
+                anchor, positive = (view.to(model.device) for view in views)
                 optimizer.zero_grad()
                 model.loss_at(step, anchor, positive).backward()
                 optimizer.step()

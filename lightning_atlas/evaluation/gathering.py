@@ -28,7 +28,7 @@ def gathered(
     Every process gets the whole result. It is empty if there are no batches. `first_turn` says
     who starts, so that many short streams don't all fall to one process.
     """
-    columns: dict[int, _Rows] = defaultdict(_Rows)
+    columns: dict[int, Rows] = defaultdict(Rows)
     positions: dict[int, list[Tensor]] = defaultdict(list)
     for position, batch in dealt(batches, first_turn):
         for column, values in enumerate(compute(batch)):
@@ -47,7 +47,7 @@ def gathered(
     return tuple(map(in_order, range(max(distributed.gather_objects(len(columns))))))
 
 
-class _Rows:
+class Rows:
     """`torch.cat` of the batches that were added, in one buffer that doubles.
 
     Keeping a list of small tensors would fragment the memory that each large batch of inputs

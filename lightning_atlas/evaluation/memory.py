@@ -1,4 +1,4 @@
-"""What a Trainer's callbacks have computed of the model and its control, while it still holds."""
+"""What a Trainer's callbacks have computed of the model and its rivals, while it still holds."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -10,9 +10,11 @@ from lightning import Trainer
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
+from lightning_atlas.evaluation.baseline import baselines_of
 from lightning_atlas.evaluation.control import make_control
 from lightning_atlas.evaluation.digests import digest_of, weights_digest
 from lightning_atlas.evaluation.readers import Reader
+from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.randomness import run_seed, seeded
 from lightning_atlas.starts import start_of
@@ -38,12 +40,27 @@ class Memory:
         self._weights: object = None
         self._example_outputs = ""
         self._control_origin: object = None
+        self._baselines: dict[Hashable, list[Subject]] = {}
+        self._of_baselines: dict[str, Store] = {}
 
     def store(self, subject: Subject) -> Store:
+        if subject.is_baseline:
+            return self._of_baselines.setdefault(str(subject.module.digest), Store())
         return self.of_control if subject.is_control else self.of_model
 
     def start_call(self) -> None:
-        self.of_model.passing, self.of_control.passing = {}, {}
+        self._baselines = {}
+        for store in (self.of_model, self.of_control, *self._of_baselines.values()):
+            store.passing = {}
+
+    def baselines(self, trainer: Trainer, data: Splits) -> list[Subject]:
+        """The candidates for this data. They count as controls, and get the inputs as they are."""
+        key = data.key, data.ignore_label
+        if key not in self._baselines:
+            with seeded(run_seed()):
+                found = baselines_of(data)
+            self._baselines[key] = [Subject(own, trainer, True, Tensor.cpu, True) for own in found]
+        return self._baselines[key]
 
     @contextmanager
     def following(self, subject: Subject) -> Iterator[None]:

@@ -15,7 +15,8 @@ from lightning_atlas.evaluation.readers import READERS, chart_slots, representat
 from lightning_atlas.evaluation.spectrum.fit import Basis, values_of
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.limits import require_memory
-from lightning_atlas.probing.labels import has_label, unseen_share
+from lightning_atlas.probing.jackknife import Units
+from lightning_atlas.probing.labels import by_trial, has_label, unseen_share
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.probing.scores import Scores, score_probe, score_variables
@@ -38,7 +39,7 @@ class Inputs:
     is_truth: bool = False
     """Whether it reads the data's true eigenfunctions."""
     count: int | None = None
-    """How many of the eigenfunctions."""
+    """How many of the leading functions or features."""
 
     def rows(self, view: View, split: Split) -> Labelled:
         if self.is_truth:
@@ -46,7 +47,10 @@ class Inputs:
             found = gathered(map(inputs_and_labels, batches), lambda b: (true(b[0]), b[1]))
             return Labelled(found[0][:, : self.count], found[1])
         if self.basis is None:
-            return view.labelled(split, chart_slots if self.per_chart else representation)
+            features, labels = view.labelled(
+                split, chart_slots if self.per_chart else representation
+            )
+            return Labelled(features[:, : self.count], labels)
         features, labels = view.labelled(split, READERS[self.basis.features])
         return Labelled(values_of(self.basis.spectrum, features, view)[:, : self.count], labels)
 
@@ -83,18 +87,28 @@ class FittedProbe:
         else:
             held_out = view.once((self.inputs, split), lambda: self.inputs.rows(view, split))
         held_out, episodes, units = held_out.columns(columns), None, None
+        trials = torch.as_tensor(data.trials(split))
         if rows is not None:
             held_out = Labelled(held_out.features[rows], held_out.labels[rows])
+            trials = trials[rows] if len(trials) else trials
         else:
             episodes = torch.as_tensor(found) if len(found := data.episodes(split)) else None
             units = data.units(split, torch.arange(len(held_out.labels)))
-        if not columns or not has_label(held_out.labels, data.ignore_label).any(0).all():
-            return [{} for _ in data.variables]
-        options = own.variables, data.ignore_label, episodes
-        if of_guesses:
-            scores = score_variables(own.guesses, held_out.labels, *options)
-        else:
-            scores = score_probe(own.probe, held_out, *options, units)
+
+        def score(rows: Labelled, episodes: Tensor | None, units: Units | None) -> list[Scores]:
+            options = own.variables, data.ignore_label, episodes
+            if not columns or not has_label(rows.labels, data.ignore_label).any(0).all():
+                return [{} for _ in columns]
+            if of_guesses:
+                return score_variables(own.guesses, rows.labels, *options)
+            return score_probe(own.probe, rows, *options, units)
+
+        scores = score(held_out, episodes, units)
+        if len(trials):
+            pooled, firsts = by_trial(held_out, trials)
+            of_trials = score(pooled, None, units and units.where(firsts.numpy()))
+            for found, more in zip(scores, of_trials, strict=True):
+                found |= {f"{k}_by_trial": v for k, v in more.items() if "accuracy" in more}
         by_column = dict(zip(columns, scores, strict=True))
         return [by_column.get(column, {}) for column in range(len(data.variables))]
 

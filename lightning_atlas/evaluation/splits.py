@@ -21,6 +21,7 @@ from lightning_atlas.contracts import (
     LabelledData,
     PairData,
     Split,
+    TrialData,
     Variable,
     as_pair,
     inputs_of,
@@ -45,6 +46,19 @@ def loaders_by_split(*train_val_test: Iterable[Any] | None) -> Loaders:
     for split, loader in loaders.items():
         check_loader(f"{split}_loader", loader)
     return loaders
+
+
+class _Same:
+    """Equal for the same object, which it keeps alive so that no other can take its `id`."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
 
 
 class _Scan(NamedTuple):
@@ -80,11 +94,12 @@ class Splits:
         self.datamodule: Any = None if loaders else datamodule
         self.task, self.ignore_label = task, ignore_label
         self.loaders_have_pairs = loaders_have_pairs
-        self.key = tuple(map(id, self.loaders.values() or [datamodule]))
+        self.key = tuple(map(_Same, self.loaders.values() or [datamodule]))
         """Equal for callbacks that read the same objects, so that they can share features."""
         self.cut_short: dict[Split, int] = {}
         """The streams of which only the start was read, with the number of rows."""
         self._scans: dict[Split, _Scan] = {}
+        self._row_facts: dict[tuple[str, Split], Sequence[Any]] = {}
         self._pair_digests: dict[int, str] = {}
 
     def has(self, *splits: Split) -> bool:
@@ -164,6 +179,10 @@ class Splits:
         """The episode of each labelled row. Empty for data without episodes."""
         return self._by_row(EpisodicData, "label_episodes", split)
 
+    def trials(self, split: Split) -> Sequence[int]:
+        """The trial of each labelled row, or -1. Empty for data without trials."""
+        return self._by_row(TrialData, "label_trials", split)
+
     def units(self, split: Split, rows: Tensor) -> Units | None:
         """The independent parts of these labelled rows, for standard errors."""
         names: Sequence[Any]
@@ -183,7 +202,9 @@ class Splits:
     def _by_row(self, contract: type, method: str, split: Split) -> Sequence[Any]:
         if not isinstance(self.datamodule, contract):
             return []
-        values = getattr(self.datamodule, method)(split)
+        if (method, split) not in self._row_facts:
+            self._row_facts[method, split] = getattr(self.datamodule, method)(split)
+        values = self._row_facts[method, split]
         if len(values) not in (0, count := sum(map(len, self._scan(split).labels))):
             raise InputError(
                 f"{method} gives {len(values):,} entries for the {count:,} labelled rows of the "

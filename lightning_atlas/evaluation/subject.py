@@ -46,10 +46,11 @@ class Subject:
         module: nn.Module,
         trainer: Trainer,
         is_control: bool = False,
-        prepare: Preparation | None = None,
+        prepare: Callable[[Tensor], Tensor] | None = None,
+        is_baseline: bool = False,
     ) -> None:
         self.module, self.trainer, self.is_control = module, trainer, is_control
-        self.device = trainer.strategy.root_device
+        self.is_baseline, self.device = is_baseline, trainer.strategy.root_device
         whole = trainer.lightning_module or module  # A part gets its inputs as the whole does.
         self.prepare = prepare or Preparation(whole, trainer, datamodule_of(trainer))
         self.example: tuple[Reader, Tensor] | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from lightning_atlas.contracts import Split, as_pair, inputs_of
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.digests import row_bytes
-from lightning_atlas.evaluation.gathering import gathered
+from lightning_atlas.evaluation.gathering import Rows, gathered
 from lightning_atlas.evaluation.loaders import inputs_and_labels
 from lightning_atlas.evaluation.memory import Store, memory_of
 from lightning_atlas.evaluation.readers import Encoder, Reader, representation
@@ -24,7 +25,7 @@ from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.randomness import run_seed, seeded
 
 T = TypeVar("T")
-_MOST_KEPT_VALUES = 2**28
+_MOST_KEPT_VALUES, _FEWEST_VALUES_TO_HASH = 2**28, 1024
 
 
 class Pairs(NamedTuple):
@@ -141,14 +142,17 @@ def _finite(features: Tensor) -> Tensor:
 
 
 def _each_input_once(encode: Encoder) -> Encoder:
-    known: dict[bytes, Tensor] = {}
+    places: dict[bytes, int] = {}
+    known = Rows()
 
     def encode_new(inputs: Tensor) -> Tensor:
-        if not inputs.is_cpu:  # Fetching them would cost more than it saves.
+        # Fetching them, or hashing many small ones, would cost more than it saves.
+        if not inputs.is_cpu or inputs[0].numel() < _FEWEST_VALUES_TO_HASH:
             return encode(inputs)
         keys = [sha256(row).digest() for row in row_bytes(inputs)]
-        if new := {key: row for row, key in enumerate(keys) if key not in known}:
-            known.update(zip(new, encode(inputs[list(new.values())]).cpu(), strict=True))
-        return torch.stack([known[key] for key in keys])
+        if new := {key: row for row, key in enumerate(keys) if key not in places}:
+            known.add(encode(inputs[list(new.values())]).cpu())
+            places.update(zip(new, count(len(places))))
+        return known.joined()[[places[key] for key in keys]]
 
     return encode_new

@@ -15,7 +15,7 @@ def global_local_infonce(prediction: Tensor, patches: Tensor, first_row: int = 0
 
     Args:
         prediction: `[anchors, channels]`, a linear map of each anchor's summary.
-        patches: `[positives, channels, height, width]`.
+        patches: `[positives, channels, height, width]`, or `[positives, channels, time]`.
         first_row: The positive that belongs to the first anchor.
     """
     return _cross_entropy(prediction @ _by_position(patches).mT, first_row)
@@ -29,7 +29,7 @@ def local_local_infonce(prediction: Tensor, patches: Tensor, first_row: int = 0)
 
 def _by_position(patches: Tensor) -> Tensor:
     """`[positions, batch, channels]`"""
-    return patches.permute(2, 3, 0, 1).flatten(0, 1)
+    return patches.flatten(2).permute(2, 0, 1)
 
 
 def _cross_entropy(scores: Tensor, first_row: int) -> Tensor:

@@ -31,8 +31,9 @@ class DIMUA(PatchContrast):
             See docs/reference/charts.md.
         foreground: Not in the paper. Read only what differs from the training frames' still
             background, with close greys spread apart. Games are learned far sooner.
-        encoder: Returns (patches [batch, channels, height, width], trunk [batch, features]).
-            None is the paper's for images, and an MLP for vectors.
+        encoder: Returns (patches [batch, channels, height, width], trunk [batch, features]), or
+            patches of [batch, channels, time]. None is the paper's for images, convolutions over
+            time for windows, and an MLP for vectors.
         optimizer: Makes an optimizer from parameters. None is Adam with eps 1e-5.
         lr_scheduler: Makes a scheduler from the optimizer. It advances at every step.
         learning_rate: The rate of the default optimizer.

@@ -1,6 +1,6 @@
 """Our own method for game frames: predict the next frame's edges through a narrow layer."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -11,9 +11,10 @@ from lightning_atlas.errors import require_at_least
 from lightning_atlas.limits import require_room_for_layer
 from lightning_atlas.losses.presence import presence_loss
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
-from lightning_atlas.methods.base.background import training_background
+from lightning_atlas.methods.base.statistics import Anchors, training_sample
 from lightning_atlas.networks.edge_counts import EdgeCounts
 from lightning_atlas.networks.encoders import feature_width
+from lightning_atlas.networks.foreground import BACKGROUND_FRAMES, background_of
 from lightning_atlas.networks.running_whitening import RunningWhitening, moment_sums
 
 
@@ -99,19 +100,19 @@ class EdgePrediction(PairMethod):
 
     # What is fitted without labels or gradients
 
-    def fit_statistics(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
+    def fit_statistics(self, anchors: Anchors) -> None:
         if not self.is_fitted:
             self._fit_edges(anchors)
             self._fit_untrained_whitening(anchors)
             self.is_fitted.fill_(True)
 
-    def _fit_edges(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
-        self.edges.background.copy_(training_background(anchors))
+    def _fit_edges(self, anchors: Anchors) -> None:
+        self.edges.background.copy_(background_of(training_sample(anchors, BACKGROUND_FRAMES)))
         tally = self.edges.tally(anchors(self.num_fitted_frames))
         self.edges.keep_commonest(distributed.sum_across(tally))
 
     @torch.no_grad()
-    def _fit_untrained_whitening(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
+    def _fit_untrained_whitening(self, anchors: Anchors) -> None:
         control = self.untrained_copy().to(self.device).eval()
         sums = torch.zeros_like(self.untrained_moments, dtype=torch.float64, device="cpu")
         for frames in anchors(self.num_fitted_frames):

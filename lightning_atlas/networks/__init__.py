@@ -7,6 +7,7 @@ from lightning_atlas.networks.filter_bank import FilterBank
 from lightning_atlas.networks.patch_encoder import PatchEncoder
 from lightning_atlas.networks.resnet import ResNet
 from lightning_atlas.networks.temporal import TemporalConvNet
+from lightning_atlas.networks.window_encoder import WindowEncoder
 
 __all__ = [
     "MLP",
@@ -17,4 +18,5 @@ __all__ = [
     "PatchEncoder",
     "ResNet",
     "TemporalConvNet",
+    "WindowEncoder",
 ]

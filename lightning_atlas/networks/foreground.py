@@ -35,6 +35,7 @@ class Foreground(nn.Module):
     background: Tensor
     shades: Tensor
     is_fitted: Tensor
+    num_fitted_inputs = BACKGROUND_FRAMES
 
     def __init__(self, input_shape: Sequence[int]) -> None:
         super().__init__()
@@ -47,3 +48,6 @@ class Foreground(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         """Their uint8 levels, which index `shades`."""
         return foreground_levels(frames, self.background)
+
+    def fit(self, frames: Tensor) -> None:
+        self.background.copy_(background_of(frames))

@@ -11,6 +11,7 @@ from lightning_atlas.networks.distinct_windows import convolve, convolve_pixels
 from lightning_atlas.networks.encoders import MLP
 from lightning_atlas.networks.foreground import Foreground
 from lightning_atlas.networks.initialisation import orthogonal
+from lightning_atlas.networks.temporal import TemporalConvNet
 
 ATARI_LAYERS = ((32, 8, 4), (64, 4, 2), (128, 4, 2), (64, 3, 1))
 SMALL_IMAGE_LAYERS = ((32, 4, 2), (64, 3, 1), (128, 3, 2), (64, 3, 1))
@@ -120,6 +121,18 @@ class VectorPatchEncoder(nn.Module):
         return hidden[:, :, None, None], self.last(hidden)
 
 
+class WindowPatchEncoder(nn.Module):
+    """For `[channels, time]`: a `TemporalConvNet` whose last map but one gives the patches."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels, self.network = channels, TemporalConvNet(channels, kernel_size=5)
+
+    def forward(self, windows: Tensor) -> tuple[Tensor, Tensor]:
+        patches = self.network.layers[:-3](windows)
+        return patches, self.network.layers[-3:](patches).flatten(1)
+
+
 def convolve_folded(frames: Tensor, layer: nn.Conv2d) -> Tensor:
     """`layer(frames)` after space-to-depth, for a kernel whose size is a multiple of its stride.
 
@@ -132,21 +145,21 @@ def convolve_folded(frames: Tensor, layer: nn.Conv2d) -> Tensor:
     return F.conv2d(folded, F.pixel_unshuffle(layer.weight, stride), layer.bias)
 
 
-def patch_encoder_for(
-    input_shape: Sequence[int], foreground: bool = False
-) -> PatchEncoder | VectorPatchEncoder:
-    """The paper's encoder for Atari-sized images, shorter strides for small ones, or an MLP."""
+def patch_encoder_for(input_shape: Sequence[int], foreground: bool = False) -> nn.Module:
+    """The paper's encoder for Atari-sized images, and others for small ones, windows or vectors."""
     if foreground and len(input_shape) != 3:
         raise InputError(
             f"foreground needs frames, and the data has shape {list(input_shape)}. Set it to false."
         )
     if len(input_shape) == 1:
         return VectorPatchEncoder(input_shape[0])
+    if len(input_shape) == 2:
+        return WindowPatchEncoder(input_shape[0])
     if len(input_shape) != 3 or min(input_shape[1:]) < 20:
         raise InputError(
-            "The default patch encoder needs vectors, or [channels, height, width] images of at "
-            f"least 20×20, and the data has shape {list(input_shape)}. Pass `encoder`, or use "
-            "KernelContrastive."
+            "The default patch encoder needs vectors, windows, or [channels, height, width] images "
+            f"of at least 20×20, and the data has shape {list(input_shape)}. Pass `encoder`, or "
+            "use KernelContrastive."
         )
     is_large = min(input_shape[1:]) >= 84
     layers = ATARI_LAYERS if is_large else SMALL_IMAGE_LAYERS

@@ -26,6 +26,23 @@ def labelled_rows(data: Labelled, ignore_label: int | None) -> Labelled:
     return data if kept.all() else Labelled(data.features[kept], data.labels[kept])
 
 
+def by_trial(data: Labelled, trials: Tensor) -> tuple[Labelled, Tensor]:
+    """Each trial's mean features, with the labels that all its rows share, and one of those rows.
+
+    Rows whose trial is -1 are left out.
+    """
+    rows = (trials >= 0).nonzero()[:, 0]
+    _, owners, sizes = trials[rows].unique(return_inverse=True, return_counts=True)
+
+    def reduced(values: Tensor, how: str) -> Tensor:
+        empty, places = values.new_zeros(len(sizes), values.shape[1]), owners[:, None]
+        return empty.scatter_reduce(0, places.expand_as(values), values, how, include_self=False)
+
+    low, high = (reduced(data.labels[rows], end) for end in ("amin", "amax"))
+    pooled = Labelled(reduced(data.features[rows], "mean"), low.where(low == high, NO_LABEL))
+    return pooled, reduced(rows[:, None], "amin")[:, 0]
+
+
 def columns_to_fit_together(
     labels: Tensor, variables: Sequence[Variable], ignore_label: int | None
 ) -> list[list[int]]:

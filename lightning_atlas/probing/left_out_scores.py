@@ -36,7 +36,13 @@ def regression_scores(
     )
     variance = square - mean**2
     r2 = 1 - error / np.where(variance > _ROUNDING_ERROR * centred.var(), variance, np.nan)
-    return {"r2": r2 if np.ptp(labels) else np.zeros_like(r2), "mse": error}
+    sizes = np.abs(predictions - labels)
+    medians = np.array([np.median(sizes[units.parts != part]) for part in range(len(r2))])
+    return {
+        "r2": r2 if np.ptp(labels) else np.zeros_like(r2),
+        "mse": error,
+        "median_error": medians,
+    }
 
 
 def area_under_roc(evidence: np.ndarray, is_positive: np.ndarray, units: Units) -> np.ndarray:

@@ -45,12 +45,13 @@ def episode_scores(predictions: Tensor, labels: Tensor, episodes: Tensor) -> Sco
 
 
 def regression_scores(predictions: Tensor, labels: Tensor) -> Scores:
-    """R² and the mean squared error. R² is 0 for labels that never vary."""
+    """R², the mean squared error and the median error. R² is 0 for labels that never vary."""
     labels = labels.double()
     error = float(mean_squared_error(predictions.double().contiguous(), labels.contiguous()))
     # Not torchmetrics' R², which treats an error under 1e-4 as 0 whatever the labels' scale.
     varies = bool(labels.min() < labels.max())
-    return {"r2": 1 - error / float(labels.var(correction=0)) if varies else 0.0, "mse": error}
+    r2 = 1 - error / float(labels.var(correction=0)) if varies else 0.0
+    return {"r2": r2, "mse": error, "median_error": float(np.median((predictions - labels).abs()))}
 
 
 def area_under_roc(evidence: Tensor, is_positive: Tensor) -> float:
@@ -140,9 +141,12 @@ def average_scores(scores: Sequence[Scores], variables: Sequence[Variable]) -> S
     """
     averages = {}
     for name in dict.fromkeys(name for row in scores for name in row):
-        if name == "auc" and any("accuracy" in row and name not in row for row in scores):
+        if name.startswith("auc") and any("accuracy" in row and name not in row for row in scores):
             continue
         scored = [(v, row[name]) for v, row in zip(variables, scores, strict=True) if name in row]
+        if name == "median_error":  # Each is in its own label's unit, so they have no mean.
+            averages |= {f"{name}/{variable.name}": value for variable, value in scored}
+            continue
         by_category: dict[str, list[float]] = {}
         for variable, value in scored:
             for category in variable.categories:

@@ -6,9 +6,17 @@ from math import nan
 from typing import NamedTuple
 
 from lightning_atlas.reporting.scores import Rows, score_table
-from lightning_atlas.reporting.style import CONTROL, LEARNED, Figure, as_text, as_tick, new_figure
+from lightning_atlas.reporting.style import (
+    BASELINE,
+    CONTROL,
+    LEARNED,
+    Figure,
+    as_text,
+    as_tick,
+    new_figure,
+)
 from lightning_atlas.reporting.tables import Table, column_names
-from lightning_atlas.results import Result, Row, Score
+from lightning_atlas.results import Difference, Result, Row, Score
 
 
 class Breakdown(NamedTuple):
@@ -26,29 +34,24 @@ class Breakdown(NamedTuple):
         return score_table(self.title, self.labels, self.rows, self.control)
 
     def figure(self) -> Figure:
-        """A bar for each row, above its control's."""
-        figure, axes = new_figure(size=(4.8, 1.3 + 0.36 * len(self.rows)))
+        """A bar for each row, above its control's and its baseline's."""
         places, scores = range(len(self.rows)), self.rows.values()
-        for shift, values, colour, label in (
-            (-0.19, [score.value for score in scores], LEARNED, "Trained"),
-            (
-                0.19,
-                [nan if s.control is None else s.control for s in scores],
-                CONTROL,
-                self.control,
-            ),
-        ):
-            axes.barh(
-                [y + shift for y in places],
-                values,
-                0.36,
-                color=colour,
-                label=as_text(label.capitalize()),
-            )
+        every = [
+            ([score.value for score in scores], LEARNED, "Trained"),
+            ([score.control for score in scores], CONTROL, self.control.capitalize()),
+            ([score.baseline for score in scores], BASELINE, "Baseline"),
+        ]
+        bars = [bar for bar in every if any(value is not None for value in bar[0])]
+        figure, axes = new_figure(size=(4.8, 1.3 + 0.18 * len(bars) * len(self.rows)))
+        height = 0.76 / len(bars)
+        for index, (values, colour, label) in enumerate(bars):
+            middles = [place - 0.38 + (index + 0.5) * height for place in places]
+            lengths = [nan if value is None else value for value in values]
+            axes.barh(middles, lengths, 0.95 * height, color=colour, label=as_text(label))
         axes.set_yticks(places, [as_tick(words[0]) for words in self.rows])
         origins = "".join(f" ({origin})" for origin in {s.origin for s in scores} if origin)
         axes.set(xlabel=as_text(self.metric + origins), ylim=(len(places) - 0.5, -0.5))
-        figure.legend(loc="outside upper center", ncols=2, frameon=False)
+        figure.legend(loc="outside upper center", ncols=3, frameon=False)
         return figure
 
 
@@ -82,9 +85,17 @@ def _holds_words(rows: list[Row], column: str) -> bool:
 
 
 def _score_of(row: Row, metric: str, whole: Score) -> Score:
-    difference = None
-    if whole.difference and f"{metric}_difference_error" in row:
-        count = row.get(f"{metric}_difference_count", whole.difference.count)
-        difference = replace(whole.difference, error=row[f"{metric}_difference_error"], count=count)
-    control = row.get(f"untrained/{metric}")
-    return replace(whole, value=row[metric], control=control, difference=difference)
+    def difference(start: str) -> Difference | None:
+        if not whole.difference or f"{start}_difference_error" not in row:
+            return None
+        count = row.get(f"{start}_difference_count", whole.difference.count)
+        return replace(whole.difference, error=row[f"{start}_difference_error"], count=count)
+
+    return replace(
+        whole,
+        value=row[metric],
+        control=row.get(f"untrained/{metric}"),
+        difference=difference(metric),
+        baseline=row.get(f"baseline/{metric}"),
+        baseline_difference=difference(f"{metric}_baseline"),
+    )

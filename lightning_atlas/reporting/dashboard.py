@@ -13,7 +13,11 @@ def _with_control(split: str, metric: str) -> list[str]:
 
 
 def _probe(split: str, probe: str, score: str) -> list[str]:
-    return [*_with_control(split, f"{probe}/{score}"), f"{split}/majority/{score}"]
+    return [
+        *_with_control(split, f"{probe}/{score}"),
+        f"{split}/baseline/{probe}/{score}",
+        f"{split}/majority/{score}",
+    ]
 
 
 _TERMS = [f"train/loss/{term}" for term in ("global_local", "local_local", "membership")]

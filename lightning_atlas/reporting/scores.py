@@ -1,4 +1,4 @@
-"""Which scores lead, how a score is judged against its control, and the columns that show it."""
+"""Which scores lead, how a score is judged against its rivals, and the columns that show it."""
 
 from collections.abc import Collection, Sequence
 from math import isfinite
@@ -7,7 +7,7 @@ from operator import itemgetter
 from scipy.special import stdtrit
 
 from lightning_atlas.reporting.tables import Table, cell, number, signed
-from lightning_atlas.results import Difference, Score
+from lightning_atlas.results import BASELINE, CONTROL, Difference, Score
 from lightning_atlas.runs.record import RunRecord
 
 Rows = dict[tuple[str, ...], Score]
@@ -52,19 +52,30 @@ def margin(difference: Difference | None) -> float | None:
 
 
 def verdict(score: Score) -> str:
-    """A score is "better" or "worse" than its control only outside the 95% interval."""
-    if score.control is None or score.higher_is_better is None:
+    """A score is "better" only if it beats its control and its baseline, outside 95% intervals."""
+    verdicts = {name: _against(score, *rival) for name, rival in score.rivals().items()}
+    if verdicts.get(BASELINE) == "worse" and verdicts.get(CONTROL) != "worse":
+        return "below baseline"
+    doubts = [own for own in verdicts.values() if own != "better"]
+    return "worse" if "worse" in doubts else next(iter(doubts or verdicts.values()), "")
+
+
+def _against(score: Score, rival: float, difference: Difference | None) -> str:
+    if score.higher_is_better is None:
         return ""
-    if score.difference is None:
+    if difference is None:
         return "no interval"
-    if (limit := margin(score.difference)) is None:
-        return f"too few {score.difference.unit}"
-    gain = (score.value - score.control) * (1 if score.higher_is_better else -1)
-    if not isfinite(gain + limit):
+    if (limit := margin(difference)) is None:
+        return f"too few {difference.unit}"
+    if not isfinite(_gain(score, rival) + limit):
         return "no interval"
-    if abs(gain) <= limit + _ROUNDING_ERROR * max(abs(score.value), abs(score.control)):
+    if abs(_gain(score, rival)) <= limit + _ROUNDING_ERROR * max(abs(score.value), abs(rival)):
         return "within noise"
-    return "better" if gain > 0 else "worse"
+    return "better" if _gain(score, rival) > 0 else "worse"
+
+
+def _gain(score: Score, rival: float) -> float:
+    return (score.value - rival) * (-1 if score.higher_is_better is False else 1)
 
 
 def score_table(title: str, labels: Sequence[str], rows: Rows, control: str) -> Table:
@@ -74,6 +85,7 @@ def score_table(title: str, labels: Sequence[str], rows: Rows, control: str) -> 
     columns = {
         "result": [cell(score.value) for score in scores],
         control: ["" if s.control is None else cell(s.control) for s in scores],
+        BASELINE: ["" if s.baseline is None else cell(s.baseline) for s in scores],
         "difference": [_difference(score) for score in scores],
         "verdict": [verdict(score) if has_errors else "" for score in scores],
         "origin": [score.origin for score in scores],
@@ -110,6 +122,11 @@ def interval_note(scores: Collection[Score]) -> str:
 
 
 def _difference(score: Score) -> str:
-    if score.control is None or (limit := margin(score.difference)) is None:
+    """From the rival that decides the verdict: one that wins, or else the nearest to a draw."""
+    limits = [(rival, margin(gap)) for rival, gap in score.rivals().values()]
+    known = [(rival, limit) for rival, limit in limits if limit is not None]
+    if not known:
         return ""
-    return f"{signed(score.value - score.control)} ± {number(limit)}"
+    beaten_by = [pair for pair in known if _gain(score, pair[0]) < -pair[1]]
+    rival, limit = min(beaten_by or known, key=lambda pair: _gain(score, pair[0]) - pair[1])
+    return f"{signed(score.value - rival)} ± {number(limit)}"

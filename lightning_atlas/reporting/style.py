@@ -11,7 +11,7 @@ else:
 
 # Okabe and Ito's colour-blind-safe palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-LEARNED, CONTROL, TRUTH = COLOURS[0], COLOURS[1], COLOURS[-1]
+LEARNED, CONTROL, BASELINE, TRUTH = *COLOURS[:3], COLOURS[-1]
 SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"
 DPI = 150
 FIGURE_FORMATS = ("pdf", "svg", "png")

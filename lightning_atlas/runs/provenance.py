@@ -10,7 +10,7 @@ from lightning_atlas.recipes.experiment_keys import as_word, comparable_settings
 UNKNOWN_DATA, PLAIN_LOADERS = "unknown data", "DataLoader"
 NAMING_KEYS = ("data.game", "data.path", "data.k")
 """The settings that make up the name of the data."""
-_DRAWS_BATCHES = ("data.negatives_from", "data.pretrain_on_all")
+_DRAWS_BATCHES = ("data.negatives_from", "data.pretrain_on_all", "data.noise", "data.min_lag")
 _KEEPS_DATA = ("data.batch_size", "data.seed", *NAMING_KEYS, *_DRAWS_BATCHES)
 _CHANGES_TRAINING = ("model.", "trainer.precision", "trainer.gradient_clip_", *_DRAWS_BATCHES)
 

@@ -17,6 +17,7 @@ SUMMARY_NAME, REPORT_NAME = "summary.json", "report.html"
 RUN_KEY = "lightning_atlas_run"
 """Where a checkpoint holds the record."""
 OWN_METRICS, OWN_HEADLINE = "module", 1000
+RUNNING_LOSS = "running_val/loss"
 
 
 @dataclass

@@ -18,7 +18,7 @@ from lightning_atlas.contracts import HasBenchmark, HasBudget, Split
 from lightning_atlas.errors import warnings_of
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.gpu.fast_path import fast_path_of
-from lightning_atlas.results import HasResults, Result, Score
+from lightning_atlas.results import BASELINE, CONTROL, HasResults, Result, Score
 from lightning_atlas.runs.checkpoints import is_last_step
 from lightning_atlas.runs.observed import plain
 from lightning_atlas.runs.record import OWN_HEADLINE, OWN_METRICS, RunRecord
@@ -49,7 +49,7 @@ def add_scores(record: RunRecord, trainer: Any, logged_before: Mapping[str, Any]
     scores = {
         name: Score(value, headline=None if "/" in name else OWN_HEADLINE)
         for name, value in own.items()
-        if name.removeprefix("untrained/") not in measured
+        if name.removeprefix(f"{CONTROL}/").removeprefix(f"{BASELINE}/") not in measured
     }
     record.results[split][OWN_METRICS] = Result(scores)
 
@@ -57,7 +57,8 @@ def add_scores(record: RunRecord, trainer: Any, logged_before: Mapping[str, Any]
 def add_validation_points(record: RunRecord, step: int) -> None:
     for name, score in record.scores("val").items():
         if score.headline is not None:
-            points = {f"val/{name}": score.value, f"val/untrained/{name}": score.control}
+            points = {f"val/{rival}/{name}": own for rival, (own, _) in score.rivals().items()}
+            points[f"val/{name}"] = score.value
             for curve, value in _finite(points).items():
                 record.curves.setdefault(curve, {})[step] = value
 

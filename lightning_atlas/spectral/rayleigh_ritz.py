@@ -1,6 +1,7 @@
 """The chain's best eigenfunctions within the span of any features. No kernel is needed."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -19,12 +20,30 @@ from lightning_atlas.spectral.spectrum import (
 
 RIDGES = (0.0, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 RIDGE_FOR_WIDE_FEATURES = 1e-3
+_WIDE_GAP = 0.25
 
 
 class Choice(NamedTuple):
     ridge: float
     width: int | None
     """How many principal components are used. None is all."""
+    leading: "tuple[int, Choice] | None" = None
+    """So many of the first functions, with the constant, have a choice of their own."""
+
+
+class _Side(NamedTuple):
+    """The anchors or the positives."""
+
+    moments: Tensor
+    variances: Tensor
+    white: Tensor
+    """Columns that turn rows into white values with mean 0, one for each of `variances`."""
+
+
+class _Moments(NamedTuple):
+    xy: Tensor
+    x: _Side
+    y: _Side
 
 
 def principal_directions(sample: Tensor, count: int) -> Tensor:
@@ -40,6 +59,12 @@ def principal_directions(sample: Tensor, count: int) -> Tensor:
         directions = torch.linalg.qr(centred.T @ (centred @ directions)).Q
     scores = centred @ directions
     return directions @ leading_directions(scores.T @ scores)[1][:, :count]
+
+
+def _white(columns: Tensor, moments: Tensor) -> Tensor:
+    """Columns with the same span whose values are uncorrelated, with variance 1."""
+    variances, directions = leading_directions(columns.T @ moments @ columns)
+    return columns @ (directions * variances.rsqrt())
 
 
 class RayleighRitz:
@@ -93,40 +118,71 @@ class RayleighRitz:
     def choose(
         self, num_components: int, anchor: Tensor, positive: Tensor, ridges: Sequence[float]
     ) -> Choice:
-        """The ridge and width whose solution is nearest to K⁺ on these held-out pairs."""
-        moments, full = self._moments(torch.clone), self._sums.shape[1] - 1
-        halves = (full >> halvings for halvings in range(1, 5))
-        widths = [full, *(width for width in halves if width >= num_components - 1)]
+        """The ridge and width whose solution is nearest to K⁺ on these held-out pairs.
 
-        def fit_to_pairs(choice: Choice) -> float:
-            spectrum = self._solve(moments, num_components, choice)
+        Functions above a wide gap may get their own. Otherwise the weak ones below it, which
+        overfit easily, would force on them a choice that makes their eigenvalues too low.
+        """
+        moments, full = self._moments(torch.clone), self._sums.shape[1] - 1
+
+        def fit_to_pairs(count: int, choice: Choice) -> float:
+            spectrum = self._solve(moments, count, choice)
             values = spectrum.functions(anchor), spectrum.of_positive().functions(positive)
             return round(kernel_fit(spectrum.eigenvalues, *values), 6)  # The first wins a tie.
 
-        return max((Choice(ridge, width) for width in widths for ridge in ridges), key=fit_to_pairs)
+        def best(count: int) -> Choice:
+            halves = (full >> halvings for halvings in range(1, 5))
+            widths = [full, *(width for width in halves if width >= count - 1)]
+            choices = (Choice(ridge, width) for width in widths for ridge in ridges)
+            return max(choices, key=partial(fit_to_pairs, count))
 
-    def _moments(self, reduce: Reduce) -> tuple[Tensor, ...]:
-        """E[x yᵀ], and then for anchors and for positives their variances and whitening."""
+        shared = best(num_components)
+        spectrum = self._solve(moments, num_components, shared)
+        gaps = -spectrum.eigenvalues[1 : spectrum.num_found].diff()
+        if not (gaps > _WIDE_GAP).any():
+            return shared
+        count = int(gaps.argmax()) + 2
+        divided = shared._replace(leading=(count, best(count)))
+        return max(shared, divided, key=partial(fit_to_pairs, num_components))
+
+    def _moments(self, reduce: Reduce) -> _Moments:
         sums = require_finite(reduce(self._sums))
         xx, yy, xy = sums / sums[0, 0, 0]
         if self.cca:
-            return xy, *self._whitening(xx), *self._whitening(yy)
-        return (xy + xy.T) / 2, *2 * self._whitening((xx + yy) / 2)
+            return _Moments(xy, self._side(xx), self._side(yy))
+        both = self._side((xx + yy) / 2)
+        return _Moments((xy + xy.T) / 2, both, both)
 
-    def _solve(self, moments: tuple[Tensor, ...], num_components: int, choice: Choice) -> Spectrum:
-        xy, variances_x, white_x, variances_y, white_y = moments
-        white_x, white_y = white_x[:, : choice.width], white_y[:, : choice.width]
-        if choice.ridge:
-            trust_x, trust_y = (
+    def _functions(self, moments: _Moments, count: int, choice: Choice) -> tuple[Tensor, ...]:
+        """The values after the constant's, and the columns that give each side's functions."""
+        xy, *sides = moments
+        whites = [side.white[:, : choice.width] for side in sides]
+        if choice.leading:
+            first = choice.leading[0] - 1
+            own = self._functions(moments, *choice.leading)[1:]
+            others = self._functions(moments, count, choice._replace(leading=None))[1:]
+            whites = [
+                _white(torch.cat([leading[:, :first], rest[:, first : count - 1]], 1), side.moments)
+                for leading, rest, side in zip(own, others, sides, strict=True)
+            ]
+        elif choice.ridge:
+            trusts = [
                 (variances / (variances + choice.ridge * variances.sum())).sqrt()[: choice.width]
-                for variances in (variances_x, variances_y)
-            )
+                for variances in (side.variances for side in sides)
+            ]
             # The ridge only selects a subspace. Solving in it without one keeps λ unbiased.
-            _, u, v = self._diagonalise((white_x * trust_x).T @ xy @ (white_y * trust_y))
-            white_x = white_x @ torch.linalg.qr(trust_x[:, None] * u[:, : num_components - 1]).Q
-            white_y = white_y @ torch.linalg.qr(trust_y[:, None] * v[:, : num_components - 1]).Q
-        values, u, v = self._diagonalise(white_x.T @ xy @ white_y)
-        left, right = white_x @ u, white_y @ v
+            _, *vectors = self._diagonalise(
+                (whites[0] * trusts[0]).T @ xy @ (whites[1] * trusts[1])
+            )
+            whites = [
+                white @ torch.linalg.qr(trust[:, None] * own[:, : count - 1]).Q
+                for white, trust, own in zip(whites, trusts, vectors, strict=True)
+            ]
+        values, u, v = self._diagonalise(whites[0].T @ xy @ whites[1])
+        return values, whites[0] @ u, whites[1] @ v
+
+    def _solve(self, moments: _Moments, num_components: int, choice: Choice) -> Spectrum:
+        values, left, right = self._functions(moments, num_components, choice)
         eigenvalues = with_columns(pad(values, (1, 0), value=1), num_components)
         weights, bias = self._on_features(left, num_components)
         signs = steady_signs(weights)
@@ -143,12 +199,11 @@ class RayleighRitz:
         values, vectors = torch.linalg.eigh(matrix)
         return values.flip(0), vectors.flip(1), vectors.flip(1)
 
-    def _whitening(self, moments: Tensor) -> tuple[Tensor, Tensor]:
-        """The principal variances, and columns that turn rows into white values with mean 0."""
+    def _side(self, moments: Tensor) -> _Side:
         mean = moments[0, 1:]
         variances, directions = leading_directions(moments[1:, 1:] - mean.outer(mean), self._floor)
         white = directions * variances.rsqrt()
-        return variances, torch.cat([-mean[None] @ white, white])
+        return _Side(moments, variances, torch.cat([-mean[None] @ white, white]))
 
     def _on_features(self, columns: Tensor, num_components: int) -> tuple[Tensor, Tensor]:
         """`(weights, bias)` for the raw features, with the constant function put first."""

@@ -139,6 +139,8 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
 
     def _fit_and_save(self, view: View) -> Fits[Fit]:
         subject, own, digest = view.subject, self.fitted(view), self.identity(view.data)
+        if subject.is_baseline:  # It is of the scored data, so on other data it is a refit.
+            return Fits(own, self._is_other_data)
         is_fitting, contents = subject.trainer.state.fn == "fit", self.contents(own)
         saved = Saved({}, digest) if is_fitting else self._saved(view, list(contents))
         training = self._training_data(view)

@@ -20,7 +20,7 @@ from lightning_atlas.evaluation.memory import forget, memory_of
 from lightning_atlas.evaluation.subject import Subject, held_still
 from lightning_atlas.reporting.figures.saving import save_figure
 from lightning_atlas.reporting.loggers import log_figure
-from lightning_atlas.results import RANDOM_WEIGHTS, Result, Score
+from lightning_atlas.results import BASELINE, CONTROL, RANDOM_WEIGHTS, Result, Score
 from lightning_atlas.runs.checkpoints import is_last_step
 from lightning_atlas.runs.folder import begin_call, end_call, folder_of_weights, results_folder
 
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 Metrics = Mapping[str, float | Score]
 T = TypeVar("T")
-_CONTROL = "untrained/"
 
 
 class Measurement(Callback, ABC):
@@ -52,7 +51,8 @@ class Measurement(Callback, ABC):
     def measure(self, subject: Subject, split: Split) -> Metrics:
         """Metrics by name, without the `val/` or `test/` in front.
 
-        The control's start with `untrained/`. Return a `Score` to say how a metric is read.
+        The control's start with `untrained/`, and a baseline's with `baseline/`. Return a `Score`
+        to say how a metric is read.
         """
 
     def control(self, subject: Subject, split: Split, measure: Callable[[Subject], T]) -> T:
@@ -172,14 +172,16 @@ class Measurement(Callback, ABC):
         with self.measuring(trainer, module) as subject:
             metrics = self.measure(subject, split).items()
         scores = {name: v if isinstance(v, Score) else Score(v) for name, v in metrics}
-        names = [name for name in scores if name.startswith(_CONTROL)]
-        control = {name.removeprefix(_CONTROL): scores.pop(name) for name in names}
-        has_control = self.has_control(subject, split)
-        self.findings.scores = scores_beside(scores, control if has_control else {})
+        values = {name: score.value for name, score in scores.items()}
+        control, baseline = _taken(scores, CONTROL), _taken(scores, BASELINE)
+        if not self.has_control(subject, split):
+            control, values = (
+                {},
+                {k: v for k, v in values.items() if not k.startswith(f"{CONTROL}/")},
+            )
+        self.findings.scores = scores_beside(scores, control, baseline)
         self._refuse_clashes(trainer)
         self.results[split] = self.findings
-        values = {name: score.value for name, score in scores.items()}
-        values |= {_CONTROL + name: score.value for name, score in control.items() if has_control}
         for name, value in values.items():
             # All processes hold the same value. Reduce with max, because a mean would round it.
             module.log(f"{split}/{name}", float(value), sync_dist=True, reduce_fx="max")
@@ -193,6 +195,12 @@ class Measurement(Callback, ABC):
                         f"{type(other).__name__} and {type(self).__name__} both log {name}, so "
                         "one would overwrite the other. Give one a `name`."
                     )
+
+
+def _taken(scores: dict[str, Score], rival: str) -> dict[str, Score]:
+    """Remove and return those scores that stand beside others as this rival's."""
+    names = [name for name in scores if f"{rival}/{name}" in scores]
+    return {name: scores.pop(f"{rival}/{name}") for name in names}
 
 
 def _put_weight_swaps_last(trainer: Any) -> None:

@@ -14,18 +14,20 @@ from lightning_atlas.callbacks.base.measurement import (
     callbacks_of,
     setting_of,
 )
-from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, rows_beside
+from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, best_of, rows_beside
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.evaluation.memory import memory_of
 from lightning_atlas.evaluation.splits import Loaders, Splits, Task
 from lightning_atlas.evaluation.subject import Subject, first_seed, held_still
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.randomness import run_seed, seeded
+from lightning_atlas.results import BASELINE, CONTROL
 
 
 class ViewMeasurement(Measurement):
-    """A subclass defines `assess`, which is called for the model and then for its control.
+    """A subclass defines `assess`, which is called for the model, its control and the baseline.
 
     Args:
         name: Tells it from others of its class.
@@ -33,6 +35,7 @@ class ViewMeasurement(Measurement):
         task: What the labels of those loaders are, if they have any.
         ignore_label: The label that means "unlabelled".
         at_validation: False measures only at the test.
+        baseline: Whether its scores get a baseline.
     """
 
     data: Splits
@@ -44,6 +47,7 @@ class ViewMeasurement(Measurement):
         task: Task | None = None,
         ignore_label: int | None = None,
         at_validation: bool = True,
+        baseline: bool = False,
     ) -> None:
         super().__init__()
         if name is not None and not re.fullmatch(r"[\w-]+", name):
@@ -51,8 +55,12 @@ class ViewMeasurement(Measurement):
                 f"name cannot be {name!r}, since files are named after it. Use letters, digits, "
                 "_ and -."
             )
+        if name in (CONTROL, BASELINE):
+            raise InputError(
+                f"name cannot be {name!r}, which starts other metrics. Choose another."
+            )
         self.name, self.loaders, self.task = name, loaders or {}, task
-        self.ignore_label, self.at_validation = ignore_label, at_validation
+        self.ignore_label, self.at_validation, self.baseline = ignore_label, at_validation, baseline
         self._drawings: dict[str, tuple[Drawing, object]] = {}
 
     @property
@@ -105,18 +113,20 @@ class ViewMeasurement(Measurement):
             self.warn(f"{type(self).__name__} has no {split} scores. Pass it a {split}_loader.")
             return {}
         found = self.assess(View(subject, self.data), split)
-        control = Outcome()
+        control = baseline = Outcome()
         if found.scores or found.tables:
             control = self.control(subject, split, lambda m: self.assess(View(m, self.data), split))
             control = control if self.findings.control else Outcome()
+            baseline = self._of_baseline(subject, split) if self.baseline else baseline
 
         for name, rows in found.tables.items():
-            self.findings.tables[name] = rows_beside(rows, control.tables.get(name))
+            rivals = control.tables.get(name), baseline.tables.get(name)
+            self.findings.tables[name] = rows_beside(rows, *rivals)
         self._drawings = {
             name: (drawing, control.drawings[name].values if name in control.drawings else None)
             for name, drawing in found.drawings.items()
         }
-        self.findings.notes += found.notes
+        self.findings.notes += found.notes + baseline.notes
         for message in found.warnings:
             self.warn(message)
         for part, count in self.data.cut_short.items():
@@ -124,8 +134,32 @@ class ViewMeasurement(Measurement):
                 f"{type(self).__name__} read only the first {count:,} rows of the {part} split, "
                 "whose loader has no length. If it is sorted, the scores are wrong. Give it one."
             )
-        shared = (name for name in found.scores if name in control.scores)
-        return found.scores | {f"untrained/{name}": control.scores[name] for name in shared}
+        return found.scores | {
+            f"{prefix}/{name}": rival.scores[name]
+            for prefix, rival in ((CONTROL, control), (BASELINE, baseline))
+            for name in found.scores
+            if name in rival.scores
+        }
+
+    def baseline_data(self) -> Splits:
+        """What the baseline's principal components are fitted on."""
+        return self.data
+
+    def _of_baseline(self, subject: Subject, split: Split) -> Outcome:
+        def assess(candidate: Subject, part: Split) -> Outcome:
+            view = View(candidate, self.data)
+            return view.once((self, "outcome", part), lambda: self.assess(view, part))
+
+        candidates = memory_of(subject.trainer).baselines(subject.trainer, self.baseline_data())
+        if not candidates:
+            return Outcome()
+        found = [assess(candidate, split) for candidate in candidates]
+        can_choose = len(found) > 1 and self.data.has("val")
+        best = best_of(found, [assess(c, "val") for c in candidates] if can_choose else found[:1])
+        kinds = " or of ".join(str(candidate.module.kind) for candidate in candidates)
+        choice = ", whichever does better on validation" * can_choose
+        best.notes.append(f"The baseline is the principal components of {kinds}{choice}.")
+        return best
 
     def conclude(self, trainer: Trainer) -> None:
         """Drawing is slower than measuring, so only the last measurement is drawn."""

@@ -1,12 +1,12 @@
-"""What a measurement finds of one model, and setting that beside its control's."""
+"""What a measurement finds of one model, and setting that beside its control and baseline."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lightning_atlas.probing.jackknife import Jackknifed, difference_error
-from lightning_atlas.results import Difference, Result, Row, Score
+from lightning_atlas.results import BASELINE, CONTROL, Difference, Result, Row, Score
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,29 +42,57 @@ class Outcome(Result):
         return self
 
 
-def scores_beside(scores: Mapping[str, Score], control: Mapping[str, Score]) -> dict[str, Score]:
-    """Plain scores, each with its control's value and the error of their difference."""
-    paired = {name: replace(score, value=float(score.value)) for name, score in scores.items()}
-    for name in scores.keys() & control.keys():
-        ours, theirs = scores[name].value, control[name].value
-        difference = _difference(ours, theirs)
-        paired[name] = replace(paired[name], control=float(theirs), difference=difference)
-    return paired
+def scores_beside(
+    scores: Mapping[str, Score], control: Mapping[str, Score], baseline: Mapping[str, Score]
+) -> dict[str, Score]:
+    """Plain scores, each with its rivals' values and the errors of its differences from them."""
+
+    def against(name: str, rival: Mapping[str, Score]) -> tuple[float | None, Difference | None]:
+        if name not in rival:
+            return None, None
+        return float(rival[name].value), _difference(scores[name].value, rival[name].value)
+
+    fields = "control", "difference", "baseline", "baseline_difference"
+    found = {name: (*against(name, control), *against(name, baseline)) for name in scores}
+    return {
+        name: replace(
+            score, value=float(score.value), **dict(zip(fields, found[name], strict=True))
+        )
+        for name, score in scores.items()
+    }
 
 
-def rows_beside(rows: list[Row], control: list[Row] | None) -> list[Row]:
-    """A table in plain values, with the control's columns. A row's first labels identify it."""
-    theirs = {_labels(row): row for row in control or ()}
-    table = []
-    for row in rows:
-        merged = dict(row)
-        for column, value in list(theirs.get(_labels(row), {}).items())[len(_labels(row)) :]:
-            merged[f"untrained{'/' if '/' in column else '_'}{column}"] = value
-            if difference := _difference(row.get(column), value):
-                merged[f"{column}_difference_error"] = difference.error
-                merged[f"{column}_difference_count"] = difference.count
-        table.append({k: float(v) if isinstance(v, float) else v for k, v in merged.items()})
-    return table
+def rows_beside(
+    rows: list[Row], control: list[Row] | None, baseline: list[Row] | None = None
+) -> list[Row]:
+    """A table in plain values, with its rivals' columns. A row's first labels identify it."""
+    table = [dict(row) for row in rows]
+    for rival, own, mark in ((CONTROL, control, ""), (BASELINE, baseline, "_baseline")):
+        theirs = {_labels(row): row for row in own or ()}
+        for row, merged in zip(rows, table, strict=True):
+            for column, value in list(theirs.get(_labels(row), {}).items())[len(_labels(row)) :]:
+                merged[f"{rival}{'/' if '/' in column else '_'}{column}"] = value
+                if difference := _difference(row.get(column), value):
+                    merged[f"{column}{mark}_difference_error"] = difference.error
+                    merged[f"{column}{mark}_difference_count"] = difference.count
+    return [{k: float(v) if isinstance(v, float) else v for k, v in row.items()} for row in table]
+
+
+def best_of(candidates: Sequence[Outcome], on_validation: Sequence[Outcome]) -> Outcome:
+    """Each score that has a direction, and its columns, from the one that validated best on it."""
+    best, winners = Outcome(), {}
+    for name, score in candidates[0].scores.items():
+        if score.higher_is_better is not None:
+            sign = 1 if score.higher_is_better else -1
+            values = [sign * own.scores.get(name, score).value for own in on_validation]
+            winners[name] = candidates[values.index(max(values))]
+            best.scores[name] = winners[name].scores.get(name, score)
+    for title, rows in candidates[0].tables.items():
+        table = best.tables[title] = [dict(islice(r.items(), len(_labels(r)))) for r in rows]
+        for name, winner in winners.items():
+            for row, theirs in zip(table, winner.tables[title], strict=True):
+                row |= {name: theirs[name]} if name in theirs else {}
+    return best
 
 
 def _labels(row: Row) -> tuple[Any, ...]:

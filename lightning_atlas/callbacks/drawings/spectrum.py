@@ -12,8 +12,12 @@ from lightning_atlas.callbacks.base.outcome import Drawing, rows_beside
 from lightning_atlas.contracts import Split, inputs_of
 from lightning_atlas.evaluation.spectrum.scores import HeldOut, Truth
 from lightning_atlas.evaluation.splits import Splits
+from lightning_atlas.probing.labels import has_label
+from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.reporting.figures import spectrum as draw
+from lightning_atlas.reporting.figures.embedding import embedding_figure
 from lightning_atlas.reporting.figures.meaning import curve_figure, shares_figure
+from lightning_atlas.reporting.figures.timescales import timescales_figure
 from lightning_atlas.results import Row
 from lightning_atlas.spectral.comparison import cosines
 from lightning_atlas.spectral.discrepancy import NUM_BLOCKS
@@ -31,6 +35,9 @@ _CAPTIONS = {
     "close, a bright block is as good as a bright diagonal.",
     "eigenfunctions": "The leading eigenfunctions on the grid, after the constant.",
     "extremes": "The held-out inputs on which each eigenfunction is lowest and highest.",
+    "embedding": "Each point is a held-out input. No label was used to place it.",
+    "lags": "The timescales that the eigenvalues imply, solved anew at each lag. Trust one where "
+    "its line is level, and above the grey region.",
     "explained": "How much of each label's variance each function explains by itself. Among K "
     "equally common classes, one function can explain at most 1 / (K − 1).",
     "separation": "How much of each function's variance lies between a label's classes. At 1, "
@@ -69,6 +76,24 @@ def meaning_drawings(tables: dict[str, list[Row]]) -> dict[str, Drawing]:
     shares = [name for name in ("explained", "separation") if any(name in row for row in labels)]
     drawings = {name: of_table(name, labels, shares_figure, share=name) for name in shares}
     return drawings | {"curve": of_table("curve", tables["curve"], curve_figure)}
+
+
+def embedding_drawings(embedded: Labelled, data: Splits | None) -> dict[str, Drawing]:
+    """`data` is what the labels are of. None draws no labels."""
+
+    def make(*_: object) -> "Figure | None":
+        is_present = has_label(embedded.labels, data.ignore_label if data else None)
+        labels = embedded.labels.double().where(is_present, torch.nan).numpy()
+        return embedding_figure(embedded.features.numpy(), labels, data.variables if data else [])
+
+    return {"embedding": Drawing(make, None, _CAPTIONS["embedding"])}
+
+
+def timescale_drawings(rows: list[Row]) -> dict[str, Drawing]:
+    if len({row["lag"] for row in rows}) < 2:
+        return {}
+    drawing = Drawing(lambda *_: timescales_figure(rows, rows[0]["unit"]), None, _CAPTIONS["lags"])
+    return {"timescales": drawing}
 
 
 def _eigenvalues(truth: Truth | None, learned: HeldOut, control: HeldOut | None) -> "Figure":

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import cached_property, partial
-from math import isclose
+from math import inf, isclose
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,19 +15,22 @@ from torch import Tensor
 
 from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.data.labels import Labels, encode_labels
-from lightning_atlas.data.module import SourceDataModule
+from lightning_atlas.data.module import SourceDataModule, pairs_at_lag
 from lightning_atlas.data.recordings.durations import check_duration, in_rows
 from lightning_atlas.data.recordings.formats import Channels, ReadOptions, read_recordings
 from lightning_atlas.data.recordings.formats.names import folded
 from lightning_atlas.data.recordings.formats.options import as_list
 from lightning_atlas.data.recordings.opening import source_of
 from lightning_atlas.data.recordings.values import Signal
+from lightning_atlas.data.recordings.views import AtOtherLag, VariedViews
 from lightning_atlas.data.sampling import Pairs
 from lightning_atlas.data.scaling import centre_and_scale
 from lightning_atlas.data.source import Lengths, Source, Starts, listed
 from lightning_atlas.data.splits import SPLITS, SplitRule
 from lightning_atlas.errors import InputError, require_choice, require_positive, warn
 from lightning_atlas.gpu.resident import Reader
+from lightning_atlas.probing.jackknife import NUM_BLOCKS
+from lightning_atlas.sizing.views import sampled_steps, suggested_variation
 from lightning_atlas.storage import check_format
 
 
@@ -76,6 +80,10 @@ class SequenceDataModule(SourceDataModule):
             such as subject, trial and episode.
         event_span: The rows that get an event's label, in seconds from its onset, such as [2, 4].
         dataset: The array or series to read, in files that have several.
+        noise: The standard deviation of Gaussian noise on the loaders' scaled windows, against
+            memorising. "auto" chooses it for each channel. Callbacks measure clean windows.
+        min_lag: Training draws each pair's lag from this to `lag`. "auto" does so from 1 where
+            the rows are mostly noise, as spike counts are. Everything else uses `lag`.
     """
 
     symmetric_pairs = False
@@ -113,6 +121,8 @@ class SequenceDataModule(SourceDataModule):
         recording_columns: Sequence[str] | str | None = None,
         event_span: tuple[float, float] | None = None,
         dataset: str | None = None,
+        noise: float | Literal["auto"] = 0.0,
+        min_lag: int | str | None = None,
     ) -> None:
         if not isinstance(path, str | PathLike | None) or path == "":
             raise InputError(
@@ -127,6 +137,10 @@ class SequenceDataModule(SourceDataModule):
         self.window, self.lag, self.stride = window, window if lag is None else lag, stride
         self.gap, self.clip, self.scale_by = window if gap is None else gap, clip, scale_by
         self.negatives_from, self.pretrain_on_all = negatives_from, pretrain_on_all
+        self.noise, self.min_lag = noise, min_lag
+        if noise != "auto" and not (isinstance(noise, Real) and 0 <= noise < inf):
+            raise InputError(f'noise must be "auto" or a number from 0 up, but it is {noise!r}.')
+        check_duration("min_lag", 1 if min_lag is None or min_lag == "auto" else min_lag)
         self._given_labels: Mapping[str, Any] = {}
         self._given_groups: Sequence[Any] | None = None
         for name in Lengths._fields:
@@ -318,23 +332,90 @@ class SequenceDataModule(SourceDataModule):
                 "Give whole recordings, or all trials in one array of [trials, channels, time].",
             )
 
+    # Pairs
+
     def loader_source(self, split: Split) -> Pairs:
-        if not (self.pretrain_on_all or self.negatives_from):
+        if not (self.pretrain_on_all or self.negatives_from or self._views):
             return self.pair_source(split)  # Which a subclass may have replaced.
-        blocks = self.blocks(split)
+        blocks, pools = self.blocks(split), None
         if self.pretrain_on_all and split == "train":
             blocks = self.source.blocks(np.unique(pd.concat(map(self.blocks, SPLITS))["unit"]))
-        if self.negatives_from is None:
-            return self.pairs_of(blocks)
-        owners = self.source.units["session"].to_numpy()
-        if self.negatives_from == "group":
-            if self.groups is None:
-                raise InputError("negatives_from='group' needs group_by.")
-            owners = self.groups.names
-        pools = pd.factorize(owners[blocks["unit"]])[0]
-        sizes = np.bincount(pools, Starts(blocks, self.lengths.span, self.lengths.stride).counts)
-        pairs = self.pairs_of(blocks.iloc[pools.argsort(kind="stable")])
-        return replace(pairs, pools=[int(size) for size in sizes if size])
+        if self.negatives_from:
+            pools = np.sort(owners := pd.factorize(self._pool_names()[blocks["unit"]])[0])
+            blocks = blocks.iloc[owners.argsort(kind="stable")]
+        pairs, anchors = (
+            self.pairs_of(blocks),
+            Starts(blocks, self.lengths.span, self.lengths.stride),
+        )
+        if self._views:
+            pairs.pairs = partial(self._views.pairs, self.input_reader(self.source), anchors, split)
+        if pools is not None:
+            pairs.pools = [int(size) for size in np.bincount(pools, anchors.counts) if size]
+        return pairs
+
+    def _pool_names(self) -> np.ndarray:
+        if self.negatives_from == "recording":
+            return self.source.units["session"].to_numpy()
+        if self.groups is None:
+            raise InputError("negatives_from='group' needs group_by.")
+        return self.groups.names
+
+    @cached_property
+    def _views(self) -> VariedViews | None:
+        window, lag, min_lag = self.lengths.window, self.lengths.lag, self.min_lag
+        noise = np.full(len(self.channel_names), self.noise)
+        if "auto" in (self.noise, min_lag):
+            steps = Starts(self.blocks("train"), 2)
+            sample = self._signal(self.source).windows(2, steps[sampled_steps(len(steps))])
+            suggested = suggested_variation(sample.numpy(), window, len(steps))
+            noise = suggested.noise if self.noise == "auto" else noise
+            min_lag = (1 if suggested.draws_lags else lag) if min_lag == "auto" else min_lag
+        least = lag if min_lag is None else in_rows("min_lag", min_lag, self.samples_per_second())
+        if least > lag:
+            raise InputError(f"min_lag is {least:,} rows, and lag only {lag:,}. Lower min_lag.")
+        is_varied = noise.any() or least < lag
+        return VariedViews(range(least, lag + 1), noise, window) if is_varied else None
+
+    def lag_with_unit(self) -> tuple[float, str]:
+        """The lag in seconds where the sampling rate is known, and else in rows."""
+        rate = self.samples_per_second()
+        return (self.lengths.lag / rate, "s") if rate else (self.lengths.lag, "rows")
+
+    def at_lag_multiple(self, multiple: int) -> AtOtherLag | None:
+        """The same splits with pairs so many lags apart. None if a split is too short for that."""
+        window, lag, stride, _ = self.lengths
+        read, pairs = self.input_reader(self.source), {}
+        for split in SPLITS:
+            anchors = Starts(self.blocks(split), window + multiple * lag, stride)
+            make = partial(pairs_at_lag, read, anchors, multiple * lag)
+            pairs[split] = Pairs(len(anchors), make, random_views=False)
+        has_room = all(len(own) > max(window, NUM_BLOCKS) for own in pairs.values())
+        return AtOtherLag(pairs, self.seed) if has_room else None
+
+    # Trials
+
+    def labelled_rows(self, split: Split) -> np.ndarray:
+        """A sample still has a window of every trial."""
+        rows, trials = super().labelled_rows(split), self.source.facts["trials"]
+        if trials is None or len(rows) < (self.max_labelled or inf):
+            return rows
+        every = Starts(self.blocks(split), self.lengths.window, self.lengths.stride)[:]
+        owners = trials[every + self.lengths.window // 2]
+        missed = (owners >= 0) & ~np.isin(owners, trials[rows + self.lengths.window // 2])
+        middles = pd.Series(every[missed]).groupby(owners[missed]).quantile(0.5, "nearest")
+        return np.union1d(rows, middles.to_numpy(np.int64))
+
+    def label_trials(self, split: Split) -> list[int]:
+        """The event or epoch of each labelled window. Empty if the labels come from neither.
+
+        A window that reaches out of its trial gets -1, unless the trial has no other kind.
+        """
+        if (trials := self.source.facts["trials"]) is None:
+            return []
+        rows, window = self.labelled_rows(split), self.lengths.window
+        first, middle, last = (trials[rows + step] for step in (0, window // 2, window - 1))
+        is_inside = (first == middle) & (last == middle)
+        return np.where(is_inside | ~np.isin(middle, middle[is_inside]), middle, -1).tolist()
 
     # What a run says and records
 
@@ -352,6 +433,9 @@ class SequenceDataModule(SourceDataModule):
         for role, part in (("time, left out", "time_columns"), ("not used", "unused_columns")):
             if names := _of_files(source, part):
                 yield f"{role}: {listed(names, 12)}"
+        if not self._predicting and (views := self._views):
+            lags = f"lags from {views.lags.start:,} to " if len(views.lags) > 1 else "a lag of "
+            yield f"training views: {lags}{self.lengths.lag:,} rows; noise {views.noise.mean():.2g}"
         yield from _of_files(source, "notes")[:24]
         if clipped:
             yield f"clipped at {self.clip:g}: {clipped:,} scaled values"

@@ -15,7 +15,7 @@ from lightning_atlas.data.source import Source
 
 
 def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> Source:
-    """Its facts are the `values`, the `channels`, the `rate` and what was read of the `files`."""
+    """Its facts are the `values`, the `channels`, `rate`, `trials` and what was read of `files`."""
     values, files = Values(), []
     for content in contents:
         files.append(content)
@@ -30,7 +30,7 @@ def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> S
         labels=_joined([file.labels for file in files]),
         owners=pd.concat([file.owners for file in files], ignore_index=True),
         positions=np.concatenate([file.positions for file in files]),
-        facts={"values": values, "channels": channels, "files": files},
+        facts={"values": values, "channels": channels, "files": files, "trials": _trials(files)},
     )
     source.facts["rate"] = rates[0] if all(rates) else None
     if is_hashed:  # In the order of the names, since files may order their columns differently.
@@ -38,6 +38,18 @@ def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> S
         source.units["key"] = _keys(values, order, source.lengths)
         source.row_hashes, source.row_changes = _row_hashes(values, order)
     return source
+
+
+def _trials(files: list[FileContent]) -> np.ndarray | None:
+    """Each row's trial, numbered across the files, or -1."""
+    if all(file.trials is None for file in files):
+        return None
+    parts, first = [], 0
+    for file in files:
+        own = np.full(len(file.positions), -1) if file.trials is None else file.trials
+        parts.append(np.where(own < 0, -1, own + first).astype(np.int32))
+        first += own.max() + 1
+    return np.concatenate(parts)
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:

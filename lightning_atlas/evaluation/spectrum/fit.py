@@ -112,10 +112,7 @@ def _rayleigh_ritz(view: View, plan: Plan) -> Basis:
 
     own = {_FIRST: of_first, _MIDDLE: of_all, _LAST: of_last}
     by_part = {i: solved(solver_of(part == i, own[i]), own[i]) for i in _parts(plan, part)}
-    method = (
-        f"Rayleigh-Ritz{' (CCA)' * plan.cca} on {len(anchor):,} pairs, with {choice.width:,} "
-        f"principal components and a ridge of {choice.ridge:g}"
-    )
+    method = f"Rayleigh-Ritz{' (CCA)' * plan.cca} on {len(anchor):,} pairs, with {_told(choice)}"
     basis = _basis(solved(whole, of_all), plan, by_part, len(anchor), method)
     if projection is None:
         return basis
@@ -123,6 +120,13 @@ def _rayleigh_ritz(view: View, plan: Plan) -> Basis:
     narrow = basis.spectrum.through(identity, signs)
     wide = narrow.through(projection.directions)
     return replace(basis, spectrum=wide, narrow=(projection, narrow))
+
+
+def _told(choice: Choice) -> str:
+    text = f"{choice.width:,} principal components and a ridge of {choice.ridge:g}"
+    if choice.leading:
+        text += f" (for the first {choice.leading[0]} functions, {_told(choice.leading[1])})"
+    return text
 
 
 def _reductions(view: View, plan: Plan) -> Projection | None:

@@ -26,8 +26,11 @@ Curves = dict[str, dict[int, Scores]]
 """For each kind of function and number of them, the scores of a probe."""
 
 
-def meaning_of(basis: Basis, view: View, split: Split, plan: Plan) -> Result:
-    """Fitted on a sample of the labelled training rows, and scored on one of `split`."""
+def meaning_of(basis: Basis, view: View, split: Split, plan: Plan) -> tuple[Result, Labelled]:
+    """Fitted on a sample of the labelled training rows, and scored on one of `split`.
+
+    It also gives the functions on that sample, from the second on.
+    """
     read, count = READERS[basis.features], plan.num_components - 1
     variables, ignored = view.data.variables, view.data.ignore_label
     train = view.sample("train", plan.num_pairs, read)[0]
@@ -80,7 +83,7 @@ def meaning_of(basis: Basis, view: View, split: Split, plan: Plan) -> Result:
         ],
     }
     rows = f"{len(train.labels):,} training rows and {len(held_out.labels):,} held-out rows"
-    return Result(scores, tables, [f"probes of its functions used {rows}."])
+    return Result(scores, tables, [f"probes of its functions used {rows}."]), functions[1]
 
 
 def _directions(features: Tensor, count: int) -> Tensor:

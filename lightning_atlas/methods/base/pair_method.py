@@ -40,6 +40,7 @@ from lightning_atlas.methods.base.class_records import class_path, constructor, 
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
 from lightning_atlas.methods.base.peeking import peek_input_shape, plain_defaults, training_anchors
 from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, scale_rates
+from lightning_atlas.methods.base.statistics import Anchors, copy_statistics, fit_layers
 from lightning_atlas.networks.encoders import encoder_for
 from lightning_atlas.precision import without_tf32
 from lightning_atlas.randomness import (
@@ -182,6 +183,7 @@ class PairMethod(LightningModule, ABC):
                     forget_training(twin.encoder.cpu())
         if self.input_shape is not None:
             twin._make_layers(self.input_shape)
+        copy_statistics(self, twin)  # They are not learned.
         return twin
 
     def _adapt_encoder(self, input_shape: tuple[int, ...], data: object = None) -> None:
@@ -360,11 +362,12 @@ class PairMethod(LightningModule, ABC):
             twin.build(input_shape)
         return twin
 
-    def fit_statistics(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
+    def fit_statistics(self, anchors: Anchors) -> None:
         """Fit what needs no gradients. `anchors(n)` gives batches of about n training inputs.
 
         It is called more than once, and must keep what it has fitted.
         """
+        fit_layers(self, anchors)
 
     def loss_at(self, step: int, anchor: Tensor, positive: Tensor) -> Tensor:
         """The loss of a training step, with no logging."""

@@ -1,20 +1,20 @@
 """What ST-DIM and DIM-UA share: an encoder with patches, and the maps that predict them."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
 from lightning_atlas.errors import InputError
-from lightning_atlas.methods.base.background import training_background
 from lightning_atlas.methods.base.pair_method import PairMethod
 from lightning_atlas.networks.atlas import AtlasHead
-from lightning_atlas.networks.foreground import Foreground
 from lightning_atlas.networks.patch_encoder import PatchEncoder, patch_encoder_for
 from lightning_atlas.precision import full_precision
+
+_FORMS = [4, 2], [3, 2]
 
 
 class Frames(NamedTuple):
@@ -23,7 +23,7 @@ class Frames(NamedTuple):
 
 
 class PatchLinear(nn.Linear):
-    """One linear map of the channels, for every position of `[batch, channels, height, width]`."""
+    """One linear map of the channels, for every position of `[batch, channels, ...]`."""
 
     def forward(self, patches: Tensor) -> Tensor:
         return super().forward(patches.movedim(1, -1)).movedim(-1, 1)
@@ -55,19 +55,6 @@ class PatchContrast(PairMethod):
     def default_encoder(self, input_shape: tuple[int, ...]) -> nn.Module:
         return patch_encoder_for(input_shape, self.foreground)
 
-    def fit_statistics(self, anchors: Callable[[int], Iterable[Tensor]]) -> None:
-        for layer in _foregrounds(self):
-            if not layer.is_fitted:
-                layer.background.copy_(training_background(anchors))
-                layer.is_fitted.fill_(True)
-
-    def untrained_copy(self) -> Self:
-        """The background is not learned, so the control has it too."""
-        twin = super().untrained_copy()
-        for ours, theirs in zip(_foregrounds(self), _foregrounds(twin), strict=True):
-            theirs.load_state_dict(ours.state_dict())
-        return twin
-
     @property
     def notes(self) -> list[str]:
         """For the report: how the model and its optimizer differ from the paper's."""
@@ -98,10 +85,11 @@ class PatchContrast(PairMethod):
     def encoded_widths(self, encoded: Any) -> tuple[int, int]:
         """The channels of the patches, and the width of the trunk."""
         is_pair = isinstance(encoded, tuple | list) and len(encoded) == 2
-        if not is_pair or [getattr(part, "ndim", None) for part in encoded] != [4, 2]:
+        if not is_pair or [getattr(part, "ndim", None) for part in encoded] not in _FORMS:
             raise InputError(
                 f"The encoder of {type(self).__name__} must return (patches [batch, channels, "
-                "height, width], trunk [batch, features]). Return both from its forward."
+                "height, width] or [batch, channels, time], trunk [batch, features]). Return both "
+                "from its forward, or leave `encoder` out."
             )
         return encoded[0].shape[1], encoded[1].shape[1]
 
@@ -114,7 +102,3 @@ class PatchContrast(PairMethod):
         patches, trunk = self.encode(torch.cat([anchor, positive]))
         now, later = map(Frames, patches.chunk(2), trunk.chunk(2))
         return now, later
-
-
-def _foregrounds(model: nn.Module) -> list[Foreground]:
-    return [layer for layer in model.modules() if isinstance(layer, Foreground)]

@@ -13,7 +13,7 @@ from torch import Tensor
 from lightning_atlas import distributed
 from lightning_atlas.compat import upcoming_loader
 from lightning_atlas.contracts import PairData, as_pair, inputs_of
-from lightning_atlas.errors import InputError, warn
+from lightning_atlas.errors import InputError
 from lightning_atlas.randomness import seeded
 
 
@@ -37,13 +37,14 @@ def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
     # A hook may need what is not built yet. The shape is then that of the loader's own batch.
     with suppress(Exception), seeded(0):
         batch = _as_steps_see(batch, trainer)
+    has_several = False
     with suppress(InputError):
-        if trains_on_several and isinstance(batch, list) and len(list(map(as_pair, batch))) > 1:
-            warn(
-                module,
-                "There are several training loaders of pairs, and the stock training_step reads "
-                "only the first. Join their data sets with ConcatDataset.",
-            )
+        has_several = trains_on_several and isinstance(batch, list) and all(map(as_pair, batch))
+    if has_several and type(module).training_step.__qualname__ == "PairMethod.training_step":
+        raise InputError(
+            "There are several training loaders of pairs, and training_step would read only the "
+            "first. Join their data sets with ConcatDataset."
+        )
     with suppress(InputError):  # A subclass may read batches of another form in its own steps.
         return tuple(inputs_of(batch).shape[1:])
     return None

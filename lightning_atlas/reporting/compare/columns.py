@@ -12,9 +12,7 @@ from lightning_atlas.probing.intervals import Interval, mean_interval
 from lightning_atlas.reporting.compare.groups import Group, grouped, natural_order
 from lightning_atlas.reporting.compare.runs import Run
 from lightning_atlas.reporting.scores import control_name
-
-CONTROL = "untrained"
-"""The control's prefix in the names of metrics, and its name in CSV files."""
+from lightning_atlas.results import BASELINE, CONTROL
 
 
 class Sample(NamedTuple):
@@ -47,7 +45,9 @@ class Column:
     remarks: dict[Run, str]
     """What must stand beside a value, such as "refitted"."""
     against: str = ""
-    """For a difference, what was subtracted: `CONTROL`, or a row's label."""
+    """For a difference, what was subtracted: `CONTROL`, `BASELINE` or a row's label."""
+    is_own: bool = False
+    """Whether that is of the same run."""
 
     def sample(self, group: Group) -> Sample | None:
         runs = tuple(run for run in group.runs if run in self.values)
@@ -61,9 +61,10 @@ class Column:
 
 
 def score_columns(metric: str, runs: Sequence[Run]) -> list[Column]:
-    """The score and its control, each if any of the runs has it."""
+    """The score, its control and its baseline, each if any of the runs has it."""
     scores = {run: score for run in runs if (score := run.scores.get(metric))}
     controls = {run: score.control for run, score in scores.items() if score.control is not None}
+    baselines = {run: s.baseline for run, s in scores.items() if s.baseline is not None}
     values = {run: score.value for run, score in scores.items()}
     kinds = {run: control_name(run.record) for run in controls}
     heading = control_name(*(run.record for run in controls))
@@ -72,15 +73,16 @@ def score_columns(metric: str, runs: Sequence[Run]) -> list[Column]:
         Column(
             f"{CONTROL}/{metric}", heading, controls, {} if heading in kinds.values() else kinds
         ),
+        Column(f"{BASELINE}/{metric}", BASELINE, baselines, {}),
     ]
     return [column for column in columns if column.values]
 
 
-def minus_control(score: Column, control: Column) -> Column:
-    values = {run: score.values[run] - value for run, value in control.values.items()}
-    return replace(
-        score, heading=f"{score.metric} minus {control.heading}", values=values, against=CONTROL
-    )
+def minus_rival(score: Column, rival: Column) -> Column:
+    """Each run less its own control or baseline."""
+    values = {run: score.values[run] - value for run, value in rival.values.items()}
+    heading, against = f"{score.metric} minus {rival.heading}", rival.metric.partition("/")[0]
+    return replace(score, heading=heading, values=values, against=against, is_own=True)
 
 
 def minus_row(score: Column, groups: Sequence[Group], label: str) -> Column:
@@ -108,6 +110,7 @@ def matching_metrics(patterns: Sequence[str], runs: Sequence[Run]) -> list[str]:
     for typed in patterns:
         split, _, rest = typed.partition("/")
         pattern = (rest if splits == {split} else typed).removeprefix(f"{CONTROL}/")
+        pattern = pattern if pattern in known else pattern.removeprefix(f"{BASELINE}/")
         found = [pattern] if pattern in known else [n for n in known if fnmatchcase(n, pattern)]
         if not found:
             cure = nearest(pattern, known) or "--list-metrics shows those that they have."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from lightning_atlas.reporting.compare.columns import Column, Sample
 from lightning_atlas.reporting.compare.groups import Group
 from lightning_atlas.reporting.compare.sections import Section
-from lightning_atlas.reporting.style import CONTROL, LEARNED, Figure, as_text, new_figure
+from lightning_atlas.reporting.style import BASELINE, CONTROL, LEARNED, Figure, as_text, new_figure
 from lightning_atlas.reporting.tables import shortened
 
 _LONGEST_LABEL, _MOST_ROWS = 70, 64
@@ -31,12 +31,12 @@ def figures_of(section: Section, most: int | None = None) -> Iterator[tuple[Colu
 
 
 def _rows_figure(groups: list[Group], columns: Sequence[Column], has_intervals: bool) -> Figure:
-    """A row for each group, with the trained model above its control."""
+    """A row for each group, with the trained model above its control and its baseline."""
     labels = [_label(sample, columns[0]) for g in groups if (sample := columns[0].sample(g))]
     longest = max(len(line) for label in labels for line in label.splitlines())
     figure, axes = new_figure(size=(3.6 + 0.07 * longest, 1.1 + 0.42 * len(labels)))
     for column, shift, colour, marker in zip(
-        columns, (0, 0.25), (LEARNED, CONTROL), "os", strict=False
+        columns, (0, 0.2, 0.4), (LEARNED, CONTROL, BASELINE), "os^", strict=False
     ):
         found = {row + shift: s for row, group in enumerate(groups) if (s := column.sample(group))}
         for row, sample in found.items():
@@ -46,7 +46,7 @@ def _rows_figure(groups: list[Group], columns: Sequence[Column], has_intervals: 
         label = column.heading.capitalize() if shift else "Trained"
         axes.errorbar(means, list(found), xerr=bars, fmt=marker, color=colour, ms=5, label=label)
     axes.set_yticks(range(len(labels)), labels, fontsize=9)
-    axes.set(xlabel=as_text(columns[0].heading), ylim=(len(labels) - 0.5, -0.5))
+    axes.set(xlabel=as_text(columns[0].heading), ylim=(len(labels) - 0.4, -0.4))
     axes.locator_params(axis="x", nbins=6)
     axes.grid(axis="x", color="0.9")
     low, high = axes.dataLim.intervalx
@@ -58,7 +58,7 @@ def _rows_figure(groups: list[Group], columns: Sequence[Column], has_intervals: 
     elif high - low < (span := _LEAST_SPAN * abs(high)):  # Don't magnify a tiny difference.
         axes.set_xlim(high - 1.05 * span, high + 0.05 * span)
     if len(columns) > 1:
-        figure.legend(loc="outside upper right", ncols=2, frameon=False)
+        figure.legend(loc="outside upper right", ncols=3, frameon=False)
     return figure
 
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from lightning_atlas.probing.intervals import GAMES, GAMES_AND_SEEDS, SEEDS
 from lightning_atlas.reporting.compare.columns import (
-    CONTROL,
     Column,
-    minus_control,
+    minus_rival,
     minus_row,
     score_columns,
 )
 from lightning_atlas.reporting.compare.groups import Group, grouped, groups_called
 from lightning_atlas.reporting.compare.runs import Run
 from lightning_atlas.reporting.scores import held_out_note, main_metrics, published_scores
+from lightning_atlas.results import CONTROL
 
 _RESAMPLING = {
     SEEDS: "On one {task}, seeds are resampled. With few seeds, the interval assumes that their "
@@ -29,7 +29,7 @@ _RESAMPLING = {
 class Section:
     groups: list[Group]
     scores: list[list[Column]]
-    """Each score, followed by its control if it has one."""
+    """Each score, followed by its control and its baseline if it has them."""
     differences: list[Column]
     has_intervals: bool
 
@@ -57,7 +57,8 @@ class Section:
         samples = [sample for c in columns for g in self.groups if (sample := c.sample(g))]
         notes = []
         if columns and columns[0].against:
-            pairs = "with its own control" if columns[0].against == CONTROL else "by data and seed"
+            own = "control" if columns[0].against == CONTROL else "baseline"
+            pairs = f"with its own {own}" if columns[0].is_own else "by data and seed"
             notes.append(f"Each run is paired {pairs}. Runs with no partner are left out.")
         if self.has_intervals:
             kinds = {s.interval.resampled if s.interval else None for s in samples}
@@ -90,7 +91,7 @@ def sections_of(
         runs = _runs_of(alike)
         main = dict.fromkeys(name for run in runs for name in main_metrics(run.record))
         scores = [found for name in metrics or main if (found := score_columns(name, runs))]
-        differences = [minus_control(*pair) for pair in scores if has_intervals and len(pair) == 2]
+        differences = [minus_rival(s, own) for s, *owns in scores if has_intervals for own in owns]
         if rival := next((g.label for g in rivals if g.section == alike[0].section), None):
             differences += [minus_row(score, alike, rival) for score, *_ in scores]
         sections.append(Section(alike, scores, [d for d in differences if d.values], has_intervals))

@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, Figure, as_text, new_figure
+from lightning_atlas.reporting.style import (
+    BASELINE,
+    COLOURS,
+    CONTROL,
+    LEARNED,
+    Figure,
+    as_text,
+    new_figure,
+)
+from lightning_atlas.runs.record import RUNNING_LOSS
 
 History = dict[str, dict[int, float]]
 
@@ -16,7 +25,7 @@ def loss_figure(history: History) -> Figure:
     figure, axes = new_figure(size=_SIZE)
     if training := history.get("train/loss"):
         axes.plot(*_thinned(training), _style(training), color=LEARNED, lw=1, label="Training")
-    if held_out := history.get("val/loss"):
+    if held_out := history.get(RUNNING_LOSS) or history.get("val/loss"):
         axes.plot(*_thinned(held_out), "D--", color=COLOURS[-1], ms=4, lw=1, label="Validation")
     return _labelled(figure, "Loss")
 
@@ -40,8 +49,12 @@ def validation_figure(history: History, metric: str) -> Figure:
     figure, axes = new_figure(size=_SIZE)
     curve = history[f"val/{metric}"]
     axes.plot(*_thinned(curve), _style(curve), color=LEARNED, ms=8, label="Trained")
-    if control := history.get(f"val/untrained/{metric}"):
-        axes.axhline(control[max(control)], color=CONTROL, ls="--", lw=1, label="Control")
+    for name, colour, label in (
+        ("untrained", CONTROL, "Control"),
+        ("baseline", BASELINE, "Baseline"),
+    ):
+        if rival := history.get(f"val/{name}/{metric}"):
+            axes.axhline(rival[max(rival)], color=colour, ls="--", lw=1, label=label)
     return _labelled(figure, as_text(f"val/{metric}"))
 
 

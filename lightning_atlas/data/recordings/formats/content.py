@@ -31,6 +31,8 @@ class FileContent:
     """For each row of the units: numbers or Categoricals of text, with NaN for no label."""
     positions: np.ndarray
     """For each row of the units, its index in the file or the trial."""
+    trials: np.ndarray | None
+    """For each row of the units, a number for its event or epoch, or -1. None without any."""
     pieces: Iterator[np.ndarray]
     """The rows of the units as finite float64 `[rows, channels]`. Use them before the next file."""
     time_columns: list[str]
@@ -62,6 +64,8 @@ def content_of(
     if (breaks := len(of_units) - len(set(of_units))) or not is_kept.all():
         left_out = f"{len(is_kept) - len(rows):,} empty or bad rows left out"
         table.notes.append(f"{file}: {breaks:,} break(s) that no window crosses, {left_out}")
+    trials = rows // trial_length if table.trial_length else None
+    trials = trials if table.trials is None else table.trials[rows]
     content = FileContent(
         file,
         table.is_file,
@@ -71,6 +75,7 @@ def content_of(
         owners.take(of_units).reset_index(drop=True),
         pd.DataFrame({name: own[rows] for name, own in labels.items()}, range(len(rows))),
         rows % trial_length,
+        trials,
         (table.numbers(columns.features, rows[i : i + step]) for i in range(0, len(rows), step)),
         columns.times,
         columns.unused,

@@ -105,19 +105,20 @@ def paint(
         starts, stops, rule = _stretches(onsets, durations * lasts, span)
     starts, stops = seconds.searchsorted(starts), seconds.searchsorted(stops)
     classes, distinct = pd.factorize(values)
-    codes, overlaps = np.full(len(seconds), -1, np.int32), 0
+    owners, overlaps = np.full(len(seconds), -1, np.int32), 0
     order = np.lexsort((-stops, starts))  # Painted in this order, an inner event shows.
     for event in order[classes[order] >= 0]:
-        rows = codes[starts[event] : stops[event]]
-        overlaps += ((rows >= 0) & (rows != classes[event])).any()
-        rows[:] = classes[event]
+        rows = owners[starts[event] : stops[event]]
+        overlaps += (classes[rows[rows >= 0]] != classes[event]).any()
+        rows[:] = event
+    table.trials = owners if table.trials is None else table.trials
     if overlaps:
         table.warnings.append(
             f"{table.source}: {overlaps:,} event(s) overlap one of another class, and the later "
             "one labels those rows. Shorten event_span, or remove the events that are no class."
         )
     table.notes.append(f"{name}: from {origin}, {rule}")
-    return pd.api.extensions.take(distinct, codes, allow_fill=True)
+    return pd.api.extensions.take(distinct, np.append(classes, -1)[owners], allow_fill=True)
 
 
 def _stretches(

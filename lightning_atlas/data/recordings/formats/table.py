@@ -42,6 +42,8 @@ class Table:
     """The row at which each trial started in its recording, if that is known."""
     events: pd.DataFrame | None = None
     """`onset` and `duration`, in seconds from the first row, and columns that describe them."""
+    trials: np.ndarray | None = None
+    """For each row, the event that labels it, or -1. None until events have labelled the rows."""
     breaks: list[tuple[float, float]] = field(default_factory=list)
     """The start and end of each bad stretch, in seconds. A join has no length."""
     marks: dict[str, list[str | float]] = field(default_factory=dict)

@@ -1,0 +1,109 @@
+"""Ending a fit with the weights that did best on validation, if the model has overfitted since."""
+
+from copy import deepcopy
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
+
+from lightning_atlas import compat, distributed
+from lightning_atlas.callbacks.base.measurement import setting_of
+from lightning_atlas.contracts import as_pair
+from lightning_atlas.errors import InputError, require_at_least, warn
+from lightning_atlas.evaluation.loaders import one_pass
+from lightning_atlas.evaluation.subject import held_still
+from lightning_atlas.runs.checkpoints import is_last_step
+from lightning_atlas.runs.record import RUNNING_LOSS
+
+_SHARE_OF_THE_FALL, _JITTERS = 0.1, 4
+
+
+class BestWeights(Callback):
+    """Checks the validation loss as one of our methods trains, and undoes overfitting at the end.
+
+    If the loss has clearly risen from its lowest, the weights of the lowest are put back before
+    the last step is validated and saved, with a warning. A check runs no other callback, so it is
+    cheap. It is logged as `running_val/loss`.
+
+    Args:
+        every_n_steps: How often to check.
+        num_batches: The validation batches in a check. They are the same each time.
+    """
+
+    def __init__(self, every_n_steps: int = 50, num_batches: int = 8) -> None:
+        require_at_least(1, every_n_steps=every_n_steps, num_batches=num_batches)
+        self.every_n_steps, self.num_batches = every_n_steps, num_batches
+        self.losses: dict[int, float] = {}
+        """By step."""
+        self._weights: dict[str, Any] = {}
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "fit" and not hasattr(pl_module, "loss_at"):
+            raise InputError(
+                f"BestWeights needs one of our methods, and {type(pl_module).__name__} is none. "
+                "Use Lightning's ModelCheckpoint with a `monitor`."
+            )
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.global_step == 0:
+            self.losses, self._weights = {}, {}
+        if not self.losses and trainer.enable_validation:
+            self.losses[trainer.global_step] = self._loss(trainer, pl_module)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        step, is_last = trainer.global_step, is_last_step(trainer)
+        if not self.losses or step in self.losses or (step % self.every_n_steps and not is_last):
+            return
+        self.losses[step] = loss = self._loss(trainer, pl_module)
+        best = min(list(self.losses)[1:], key=self.losses.__getitem__)
+        if best == step:
+            self._weights = move_data_to_device(deepcopy(pl_module.state_dict()), "cpu")
+        self._log(trainer, step)
+        lowest = self.losses[best]
+        if is_last and loss - lowest > _chance_rise(list(self.losses.values())):
+            pl_module.load_state_dict(self._weights)
+            if trainer.is_global_zero:
+                warn(
+                    self,
+                    f"The model overfits, so the weights of step {best:,} are kept: the validation "
+                    f"loss was {lowest:.3g} there, and {loss:.3g} at step {step:,}. More data "
+                    "would let it learn more.",
+                )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"format": 1, "losses": dict(self.losses), "weights": self._weights}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.losses, self._weights = dict(state_dict["losses"]), state_dict["weights"]
+
+    def _loss(self, trainer: Trainer, module: Any) -> float:
+        loaders = compat.evaluation_loader(trainer)
+        loaders = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+        losses = []
+        with held_still(module, trainer) as subject:
+            for batch in islice(one_pass(loaders.flattened[0], "val"), self.num_batches):
+                anchor, positive = as_pair(batch)
+                if len(anchor) * distributed.world_size() > 1:  # One pair has no negatives.
+                    loss = partial(module.loss_at, 0, subject.prepare(anchor))
+                    losses.append(subject.call(loss, positive))
+        if not losses:
+            raise InputError("BestWeights found no validation batch of two pairs. Give more data.")
+        return float(distributed.mean_across(torch.stack(losses).mean()))
+
+    def _log(self, trainer: Trainer, step: int) -> None:
+        for logger in trainer.loggers:  # `module.log` would repeat it at every step.
+            logger.log_metrics({RUNNING_LOSS: self.losses[step]}, step - 1)
+        if record := setting_of(trainer, "record"):
+            record.curves[RUNNING_LOSS] = dict(self.losses)
+
+
+def _chance_rise(losses: list[float]) -> float:
+    """The lowest of many checks is partly luck, so a rise up to this is no sign of overfitting."""
+    first, *later = losses
+    if len(later) <= 2 * _JITTERS:  # Too few to tell jitter from a trend.
+        return _SHARE_OF_THE_FALL * abs(first - min(later))
+    return _JITTERS * float(np.median(np.abs(np.diff(later))))

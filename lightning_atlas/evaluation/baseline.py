@@ -1,0 +1,102 @@
+"""The baseline: what a careful user would try before training anything."""
+
+from collections.abc import Callable
+from math import prod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lightning_atlas import distributed
+from lightning_atlas.contracts import HasBenchmark, inputs_of
+from lightning_atlas.evaluation.digests import weights_digest
+from lightning_atlas.evaluation.gathering import gathered
+from lightning_atlas.evaluation.splits import Splits
+from lightning_atlas.networks.window_features import band_means, cosines
+from lightning_atlas.precision import full_precision
+from lightning_atlas.spectral.rayleigh_ritz import principal_directions
+from lightning_atlas.spectral.spectrum import with_columns
+
+_NUM_COMPONENTS, _FITTED_INPUTS = 128, 4096
+_MOST_VALUES = 4096  # Larger inputs are averaged down to about this many.
+_LEAST_POWER = 1e-4  # Our DataModules scale each channel to a variance near 1.
+
+
+class Baseline(nn.Module):
+    """The leading principal components of some plain features of the inputs. It runs on the CPU.
+
+    Args:
+        kind: What the features are, in words.
+        features: Computes them, `[batch, n]`.
+        sample: Those of some training inputs.
+    """
+
+    def __init__(self, kind: str, features: Callable[[Tensor], Tensor], sample: Tensor) -> None:
+        super().__init__()
+        self.kind, self.features = kind, features
+        directions = principal_directions(sample, _NUM_COMPONENTS)
+        directions = with_columns(directions, max(directions.shape[1], 1)).to(sample)
+        self.centre = nn.Buffer(sample.mean(0))
+        self.directions = nn.Buffer(distributed.first_tensor(directions))
+        self.digest = distributed.first_value(weights_digest(self))
+
+    @full_precision
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (self.features(inputs) - self.centre) @ self.directions
+
+
+def baselines_of(data: Splits) -> list[Baseline]:
+    """The candidates, fitted on training inputs. A benchmark has published baselines instead."""
+    if isinstance(data.datamodule, HasBenchmark) and data.datamodule.benchmark().protocol:
+        return []
+    example = data.example()
+    is_numbers = example.is_floating_point() or (example.dtype == torch.uint8 and example.ndim > 1)
+    if not (is_numbers and data.has("train")):  # Whole numbers may be tokens.
+        return []
+    shape = _reduced_shape(example)
+    raw = {3: "the raw windows", 4: "the pixels"}.get(example.ndim, "the inputs")
+    kinds = {raw: lambda inputs: _pooled(_as_numbers(inputs), shape)}
+    if example.ndim == 3 and example.shape[2] > 1:
+        kinds["means and band powers"] = lambda x: _means_and_powers(
+            _as_numbers(x), example.shape[2]
+        )
+
+    has_labels = data.variables and not data.loaders  # Labelled images are not augmented.
+    batches = (
+        data.labelled("train", _FITTED_INPUTS)[0]
+        if has_labels
+        else data.inputs("train", _FITTED_INPUTS)
+    )
+    samples = gathered(batches, lambda batch: [f(inputs_of(batch)) for f in kinds.values()])
+    return [Baseline(*kind, sample) for kind, sample in zip(kinds.items(), samples, strict=False)]
+
+
+def _as_numbers(inputs: Tensor) -> Tensor:
+    values = inputs.cpu().to_dense()
+    return values / 255 if values.dtype == torch.uint8 else values.float().nan_to_num(0, 0, 0)
+
+
+def _reduced_shape(inputs: Tensor) -> list[int]:
+    """One input as `[channels, height, width]`, with its last two sides shrunk if it is large."""
+    channels, height, width = _as_planes(inputs).shape[1:]
+    shrink = min(_MOST_VALUES / prod(inputs.shape[1:]), 1)
+    if inputs.ndim < 4:  # Neighbouring channels, or entries of a vector, are not alike.
+        return [channels, height, max(round(width * (shrink if inputs.ndim == 3 else 1)), 1)]
+    return [channels, *(max(round(side * shrink**0.5), 1) for side in (height, width))]
+
+
+def _as_planes(inputs: Tensor) -> Tensor:
+    return inputs.reshape(len(inputs), -1, *[1, 1, *inputs.shape[1:]][-2:])
+
+
+def _pooled(inputs: Tensor, shape: list[int]) -> Tensor:
+    """Inputs of any size give the same number of values."""
+    planes = _as_planes(inputs)
+    is_same = list(planes.shape[1:]) == shape
+    return (planes if is_same else F.adaptive_avg_pool3d(planes, shape)).flatten(1)  # type: ignore[arg-type]
+
+
+def _means_and_powers(windows: Tensor, length: int) -> Tensor:
+    windows = windows if windows.shape[2] == length else F.adaptive_avg_pool1d(windows, length)
+    powers = band_means(cosines(windows).square())
+    return torch.cat([windows.mean(2, keepdim=True), (powers + _LEAST_POWER).log()], 2).flatten(1)
