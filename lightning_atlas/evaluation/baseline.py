@@ -1,7 +1,9 @@
 """The baseline: what a careful user would try before training anything."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +11,7 @@ from torch.nn import functional as F
 
 from lightning_atlas import distributed
 from lightning_atlas.contracts import HasBenchmark, inputs_of
+from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.splits import Splits
@@ -61,14 +64,17 @@ def baselines_of(data: Splits) -> list[Baseline]:
             _as_numbers(x), example.shape[2]
         )
 
-    has_labels = data.variables and not data.loaders  # Labelled images are not augmented.
-    batches = (
-        data.labelled("train", _FITTED_INPUTS)[0]
-        if has_labels
-        else data.inputs("train", _FITTED_INPUTS)
-    )
+    batches = _training_inputs(data)
     samples = gathered(batches, lambda batch: [f(inputs_of(batch)) for f in kinds.values()])
     return [Baseline(*kind, sample) for kind, sample in zip(kinds.items(), samples, strict=False)]
+
+
+def _training_inputs(data: Splits) -> Iterable[Any]:
+    """Labelled ones if they can be had, since the views of an image are augmented."""
+    if data.variables and not data.loaders:
+        with suppress(InputError):  # A spectrum stands without them, and a probe has refused them.
+            return data.labelled("train", _FITTED_INPUTS)[0]
+    return data.inputs("train", _FITTED_INPUTS)
 
 
 def _as_numbers(inputs: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.randomness import run_seed, seeded
 
 T = TypeVar("T")
-_MOST_KEPT_VALUES, _FEWEST_VALUES_TO_HASH = 2**28, 1024
+_MOST_KEPT_VALUES = 2**28
 
 
 class Pairs(NamedTuple):
@@ -146,8 +146,7 @@ def _each_input_once(encode: Encoder) -> Encoder:
     known = Rows()
 
     def encode_new(inputs: Tensor) -> Tensor:
-        # Fetching them, or hashing many small ones, would cost more than it saves.
-        if not inputs.is_cpu or inputs[0].numel() < _FEWEST_VALUES_TO_HASH:
+        if not inputs.is_cpu:  # Fetching them would cost more than it saves.
             return encode(inputs)
         keys = [sha256(row).digest() for row in row_bytes(inputs)]
         if new := {key: row for row, key in enumerate(keys) if key not in places}:

@@ -287,7 +287,7 @@ def test_a_bad_argument_is_named(options):
 def test_figures_of_a_grid(make_trainer, tmp_path):
     trainer = make_trainer(callbacks=[small(num_components=3), Discrepancy()], max_epochs=1)
     trainer.fit(KernelTable(), GridRing())
-    kinds = "eigenvalues", "alignment", "alignment_matrix", "eigenfunctions"
+    kinds = "eigenvalues", "alignment", "alignment_matrix", "eigenfunctions", "embedding"
     expected = {"discrepancy", *(f"spectrum_{kind}" for kind in kinds)}
     assert {path.stem for path in (tmp_path / "figures").iterdir()} == expected
 

@@ -71,7 +71,8 @@ def test_a_datamodule_with_both_tasks_gets_scores_controls_and_a_table(score):
     assert first["untrained/probe/f1"] == pytest.approx(metrics["untrained/probe/f1"])
     assert second["probe/r2"] == pytest.approx(1)
     assert probe.findings.notes == [
-        "probe was capped at epoch 3 of 100, which cut short 1 of 2 variables."
+        "The baseline is the principal components of the inputs.",
+        "probe was capped at epoch 3 of 100, which cut short 1 of 2 variables.",
     ]
 
 
@@ -107,9 +108,9 @@ def test_testing_after_fit_fits_nothing_again(make_trainer, score, fits):
     model, data = Stranger(), Labelled()
     trainer = make_trainer(max_epochs=2, callbacks=LinearProbe(["benchmark"], max_epochs=3))
     trainer.fit(model, data)
-    assert len(fits) == 3  # Two validations and one control.
+    assert len(fits) == 4  # Two validations, one control and one baseline.
     (reused,) = trainer.test(model, data, verbose=False)
-    assert len(fits) == 3
+    assert len(fits) == 4
     fresh = score(model, LinearProbe(["benchmark"], max_epochs=3), data=data)
     assert reused == {f"test/{name}": value for name, value in fresh.items()}
 

@@ -212,7 +212,7 @@ def test_the_report_shows_it_all(make_trainer, tmp_path):
     measure(make_trainer, KernelTable(), data, spectrum(num_landmarks=128), RunReport())
     page = (tmp_path / "report.html").read_text()
     section = page[page.index("<h2>KernelPCA") :].partition("</section>")[0]
-    assert section.count("<img") == 5
+    assert section.count("<img") == 6
     assert "&lt;b&gt;third" in section
     tables = json.loads((tmp_path / "summary.json").read_text())["tables"]
     assert {"spectrum_labels", "spectrum_curve", "spectrum_curve_by_label"} <= set(tables)

@@ -28,7 +28,7 @@ def test_the_other_metrics_stay_as_they_are(make_trainer):
         f"test/{source}/{score}_by_episode{category}"
         for source in (
             *("probe", "whitened_probe", "untrained/probe", "untrained/whitened_probe"),
-            "majority",
+            *("baseline/probe", "baseline/whitened_probe", "majority"),
         )
         for score in ("f1", "accuracy")
         for category in ("", "/agent", "/misc")

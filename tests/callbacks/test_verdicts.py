@@ -30,7 +30,7 @@ def test_the_table_and_the_report_judge_each_score(make_trainer, tmp_path, monke
     monkeypatch.setattr("lightning_atlas.reporting.report._Figures.add", lambda *_: [])
     model, data = Sighted(), Labelled()
     data.label_units = lambda split: ("<wards>", np.arange(len(data.splits[split][0])) // 20)
-    trainer = make_trainer(callbacks=[RunReport(), LinearProbe("whitened", 2)])
+    trainer = make_trainer(callbacks=[RunReport(), LinearProbe("whitened", 2, baseline=False)])
     trainer.test(model, data, verbose=False)
     page = Page(tmp_path / "report.html")
     assert page.row("whitened_probe/accuracy")[-1] == "better"

@@ -28,7 +28,7 @@ SMALL = {
     "SimCLRUA": {"backbone": "small", **SMALL_ATLAS},
 }
 TRAINED = sorted(set(methods.__all__) - {"Pretrained"})
-FOR_SIGNALS = {"MLP", "FilterBank", "TemporalConvNet"}
+FOR_SIGNALS = {"MLP", "FilterBank", "TemporalConvNet", "WindowEncoder"}
 
 
 def assert_fits(X, **settings):

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given
@@ -6,7 +8,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from lightning_atlas.errors import InputError
-from lightning_atlas.networks import PatchEncoder
+from lightning_atlas.networks import PatchEncoder, distinct_windows
 from lightning_atlas.networks.distinct_windows import convolve, convolve_pixels
 from lightning_atlas.networks.patch_encoder import convolve_folded, patch_encoder_for
 from tests.networks.sprites import sprite_frames
@@ -40,12 +42,14 @@ def test_distinct_windows_give_the_convolution_and_its_gradients(sizes, shape, d
     first, second = nn.Conv2d(1, 3, *sizes[:2]).double(), nn.Conv2d(3, 2, *sizes[2:]).double()
     frames = torch.randint(256, shape, dtype=torch.uint8) * (torch.rand(shape) < density)
     frames = frames[:, None]
-    ours = convolve(convolve_pixels(frames, first, max_share=1), second).dense()
+    with patch.object(distinct_windows, "_WINDOWS_AT_ONCE", 7):
+        ours = convolve(convolve_pixels(frames, first, max_share=1), second).dense()
+        weights, upstream = [*first.parameters(), *second.parameters()], torch.randn_like(ours)
+        gradients = torch.autograd.grad(ours, weights, upstream)
     plain = second(first(frames.double() / 255).relu()).relu()
     torch.testing.assert_close(ours, plain, atol=1e-12, rtol=0)
-    weights, upstream = [*first.parameters(), *second.parameters()], torch.randn_like(plain)
-    gradients = (torch.autograd.grad(output, weights, upstream) for output in (ours, plain))
-    torch.testing.assert_close(*gradients, atol=1e-10, rtol=0)
+    expected = torch.autograd.grad(plain, weights, upstream)
+    torch.testing.assert_close(gradients, expected, atol=1e-10, rtol=0)
 
 
 def test_every_change_of_one_pixel_gets_its_own_row():
@@ -78,7 +82,7 @@ def test_the_default_encoder_follows_the_shape(shape):
     assert trunk.shape[1] >= 64
 
 
-@pytest.mark.parametrize("shape", [(2, 32), (3, 8, 8)])
+@pytest.mark.parametrize("shape", [(2, 3, 32, 32), (3, 8, 8)])
 def test_data_without_patches_is_refused(shape):
     with pytest.raises(InputError, match="KernelContrastive"):
         patch_encoder_for(shape)

@@ -53,6 +53,7 @@ def test_regression_scores_are_scikit_learns_in_any_unit(unit):
     expected = {
         "r2": metrics.r2_score(labels, predictions),
         "mse": metrics.mean_squared_error(labels, predictions),
+        "median_error": metrics.median_absolute_error(labels, predictions),
     }
     assert regression_scores(predictions, labels) == pytest.approx(expected, rel=1e-6, abs=0)
 
