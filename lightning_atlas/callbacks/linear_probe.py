@@ -1,6 +1,7 @@
 """How well a linear map of the frozen representation predicts each label."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -24,6 +25,7 @@ from lightning_atlas.evaluation.label_notes import label_findings
 from lightning_atlas.evaluation.probes import (
     FittedProbe,
     Inputs,
+    groups_to_centre,
     probe_file,
     require_room_for_probe,
 )
@@ -82,6 +84,8 @@ class LinearProbe(FittedMeasurement[Probes]):
         whitened_ridge: Whitening does not enlarge directions with less than about this many times
             the mean variance. None chooses it on the validation split.
         baseline: Score principal components of the inputs too, as `baseline/...`.
+        centre_groups: Subtract from each group's features their own mean, without labels, in every
+            split. That helps a probe on new people, and erases any label of the person.
     """
 
     def __init__(
@@ -100,6 +104,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         ignore_label: int | None = None,
         whitened_ridge: float | None = None,
         baseline: bool = True,
+        centre_groups: bool = False,
     ) -> None:
         loaders = loaders_by_split(train_loader, val_loader, test_loader)
         super().__init__(name, loaders, task, ignore_label, at_validation, baseline)
@@ -111,6 +116,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         if loaders and not {"train", "val"} <= set(loaders):
             raise InputError("Pass both train_loader and val_loader, or no loader at all.")
         self.eigenfunctions, self.per_chart = eigenfunctions, per_chart
+        self.centre_groups = centre_groups
         self._known = {
             "converged": _CONVERGED,
             "benchmark": Protocol(False, Schedule(max_epochs)),
@@ -173,6 +179,8 @@ class LinearProbe(FittedMeasurement[Probes]):
 
     def check(self, view: View) -> None:
         if view.data.variables:
+            if self.centre_groups:
+                groups_to_centre(view, "train")
             read = chart_slots if self.inputs.per_chart else representation
             width = view.subject.encoder(read)(view.data.example()).shape[1]
             for choice in self._chosen.values():
@@ -184,25 +192,24 @@ class LinearProbe(FittedMeasurement[Probes]):
         return super().assess(view, split)
 
     def fit(self, view: View) -> Probes:
+        def fitted(inputs: Inputs, protocol: Protocol = _CONVERGED) -> FittedProbe:
+            return FittedProbe.fit(
+                view, replace(inputs, centres_groups=self.centre_groups), protocol
+            )
+
         inputs = Inputs() if view.subject.is_baseline else self.inputs
-        probes = {
-            kind: FittedProbe.fit(view, inputs, self._known[choice])
-            for kind, choice in self._chosen.items()
-        }
-        if self.eigenfunctions is None or self._spectrum is None:
+        probes = {kind: fitted(inputs, self._known[name]) for kind, name in self._chosen.items()}
+        if (count := self.eigenfunctions) is None or self._spectrum is None:
             return probes
         if view.subject.is_baseline:  # As many principal components as functions that vary.
-            inputs = Inputs(count=max(self.eigenfunctions - 1, 1))
-            return probes | {"eigenfunction_probe": FittedProbe.fit(view, inputs, _CONVERGED)}
+            return probes | {"eigenfunction_probe": fitted(Inputs(count=max(count - 1, 1)))}
         # On the data of DistributionShift or of an earlier call, the functions are of that data.
         pairs = self._spectrum.data if view.data is self.data else view.data
         if pairs.has_pairs:
             basis = self._spectrum.fitted(View(view.subject, pairs))
-            inputs = Inputs(basis=basis, count=self.eigenfunctions)
-            probes["eigenfunction_probe"] = FittedProbe.fit(view, inputs, _CONVERGED)
+            probes["eigenfunction_probe"] = fitted(Inputs(basis=basis, count=count))
         if isinstance(view.data.datamodule, KnownSpectrum) and not view.subject.is_control:
-            inputs = Inputs(is_truth=True, count=self.eigenfunctions)
-            probes["true_eigenfunction_probe"] = FittedProbe.fit(view, inputs, _CONVERGED)
+            probes["true_eigenfunction_probe"] = fitted(Inputs(is_truth=True, count=count))
         return probes
 
     def score(self, fit: Probes, view: View, split: Split) -> Outcome:
@@ -243,7 +250,8 @@ class LinearProbe(FittedMeasurement[Probes]):
         protocols = tuple(self._known[choice] for choice in self._chosen.values())
         spectrum = self.eigenfunctions and self._spectrum
         of_basis = spectrum and (spectrum.settings(), spectrum.digest(spectrum.data))
-        return protocols, self.inputs.per_chart, self.ignore_label, *self.data.variables, of_basis
+        reads = self.inputs.per_chart, self.centre_groups
+        return protocols, reads, self.ignore_label, *self.data.variables, of_basis
 
     def contents(self, fit: Probes) -> dict[str, Content]:
         kept = (kind for kind in self._kinds() if kind in fit)
@@ -280,6 +288,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         choice = self._chosen.get(kind)
         is_whole = self._known["benchmark"].schedule == Schedule() and not self.inputs.per_chart
         is_published = f"{kind}/{name}" == self._benchmark.metric and choice == "benchmark"
+        meaning += " Each group's features are centred." * (self.centre_groups and "probe" in kind)
         return Score(
             value,
             meaning + f' Its protocol is "{choice}".' * (kind == "probe" and is_own),

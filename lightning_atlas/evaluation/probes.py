@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 from urllib.parse import quote
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.loaders import inputs_and_labels
 from lightning_atlas.evaluation.readers import READERS, chart_slots, representation
@@ -40,8 +42,18 @@ class Inputs:
     """Whether it reads the data's true eigenfunctions."""
     count: int | None = None
     """How many of the leading functions or features."""
+    centres_groups: bool = False
 
     def rows(self, view: View, split: Split) -> Labelled:
+        features, labels = self._read(view, split)
+        if not self.centres_groups:
+            return Labelled(features, labels)
+        owners = groups_to_centre(view, split)
+        sums = features.new_zeros(int(owners.max()) + 1, features.shape[1])
+        sums.index_add_(0, owners, features)
+        return Labelled(features - (sums / owners.bincount()[:, None])[owners], labels)
+
+    def _read(self, view: View, split: Split) -> Labelled:
         if self.is_truth:
             true, batches = view.data.datamodule.true_eigenfunctions, view.data.labelled(split)[0]
             found = gathered(map(inputs_and_labels, batches), lambda b: (true(b[0]), b[1]))
@@ -143,6 +155,7 @@ class FittedProbe:
             "centre": self.probe.centre,
             "guesses": self.guesses,
             "per_chart": self.inputs.per_chart,
+            "centres_groups": self.inputs.centres_groups,
             "basis": self.inputs.basis and self.inputs.basis.content(),
         }
 
@@ -151,7 +164,9 @@ class FittedProbe:
         probe = Probe([Readout(**readout) for readout in content["readouts"]], content["centre"])
         basis, count = content["basis"] and Basis.of(content["basis"]), probe.readouts[0].width
         variables = [Variable(**variable) for variable in content["variables"]]
-        inputs = Inputs(content["per_chart"], basis, count=count)
+        inputs = Inputs(
+            content["per_chart"], basis, False, count, content.get("centres_groups", False)
+        )
         return cls(probe, inputs, variables, content["guesses"])
 
     def _for_variables(self, variables: Sequence[Variable]) -> tuple[list[int], Self]:
@@ -167,6 +182,13 @@ class FittedProbe:
             guesses.append(_renumbered(self.guesses[row], old, new))
         probe, kept = replace(self.probe, readouts=readouts), [variables[c] for c in columns]
         return columns, replace(self, probe=probe, variables=kept, guesses=guesses)
+
+
+def groups_to_centre(view: View, split: Split) -> Tensor:
+    """The number of each labelled row's group."""
+    if not len(groups := view.data.groups(split)):
+        raise InputError("centre_groups needs data with groups. Set group_by, or leave it out.")
+    return torch.from_numpy(np.unique(groups, return_inverse=True)[1])
 
 
 def require_room_for_probe(rows: int, width: int, protocol: Protocol) -> int:
