@@ -60,7 +60,7 @@ class PairEigenfunctions(
         cca: Whether time has a direction, or anchor and positive differ in kind. It gives
             singular values and the anchor's singular functions.
         augment: Whether to train on noisy views of a recording, and on lags up to `lag` if its rows
-            are mostly noise. None tries that where plain training overfits, and keeps the better.
+            are mostly noise. None does so where plain training overfits, unless it does worse.
         max_steps: The most training steps. Training ends sooner once validation stops improving.
         batch_size: Pairs in a step.
         learning_rate: The starting rate, unless `method` is an instance. None keeps the method's.
@@ -211,8 +211,6 @@ class PairEigenfunctions(
         start = make_model(self, split.training.windows.shape)
         training = Training(split, self.n_components, self.cca, self.batch_size)
         start.fit_statistics(training.anchors)
-        control = start.untrained_copy()
-        self._control = Fit.of(control.to(self.device), split, self.n_components, self.cca)
 
         def train(augment: bool) -> tuple[Fit, dict[int, float], bool, bool]:
             variation = split.training.suggested_variation() if augment else None
@@ -220,12 +218,17 @@ class PairEigenfunctions(
             progress = replace(training, variation=variation).run(model, self.max_steps)
             return Fit.of(model, split, self.n_components, self.cca), *progress, augment
 
-        tries = [train(bool(self.augment))]
-        may_try = self.augment is None and can_augment and tries[0][1]
-        if may_try and may_memorise(tries[0][0], len(split.validation)):
-            tries.append(train(augment=True))
-        best = max(tries, key=lambda found: found[0].validation.score)
-        self._fit, self.validation_scores_, has_settled, self.augmented_ = best
+        kept = train(bool(self.augment))
+        plain, may_try = kept[0].validation, self.augment is None and can_augment and kept[1]
+        if may_try and may_memorise(kept[0], len(split.validation)):
+            noisy = train(
+                augment=True
+            )  # Validation is rough here, so it wins unless clearly worse.
+            if noisy[0].validation.score > plain.score - plain.standard_errors.norm():
+                kept = noisy
+        self._fit, self.validation_scores_, has_settled, self.augmented_ = kept
+        control = start if self.validation_scores_ else start.untrained_copy()
+        self._control = Fit.of(control.to(self.device), split, self.n_components, self.cca)
         return has_settled
 
     def _transform_recording(self, X: Any) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_atlas.data.scaling import centre_and_scale
 from lightning_atlas.sizing.views import Variation, sampled_steps, suggested_variation
 
 _MOST_VALIDATION_BLOCKS = 50
@@ -17,7 +18,7 @@ _RARE_SHARE = 0.001
 
 @dataclass(frozen=True)
 class Scaling:
-    """Standardises each channel, and brings images to [0, 1] as our image encoders expect."""
+    """Centres and scales each channel, and brings images to [0, 1] as our image encoders expect."""
 
     origin: np.ndarray
     unit: np.ndarray
@@ -34,6 +35,9 @@ class Scaling:
         margin = np.where(high > low, high.astype(np.float64) - low, np.inf)
         rows = rows.clip(*(limits := (low - margin, high + margin)))
         mean, spread = rows.mean(axes, keepdims=True), rows.std(axes, keepdims=True)
+        # A neuron that seldom fires has a small deviation, and would drown the others in noise.
+        typical = [centre_and_scale(channel.ravel())[1] for channel in np.moveaxis(rows, 1, 0)]
+        spread = np.maximum(spread, np.reshape(typical, spread.shape))
         return cls(mean, np.where(spread > 1e-12 * np.abs(mean), spread, 1), limits)
 
     def __call__(self, rows: np.ndarray) -> Tensor:

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+from scipy.linalg import subspace_angles
+from sklearn.decomposition import PCA
+
+from lightning_atlas.callbacks import KernelPCA, LinearProbe, RunReport
+from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.baseline import Baseline
+from lightning_atlas.reporting.closing_table import closing_table
+from lightning_atlas.reporting.scores import verdict
+from lightning_atlas.results import Difference, Score
+from lightning_atlas.runs.record_files import load_record
+from tests.callbacks.strangers import Labelled, Stranger
+from tests.callbacks.test_verdicts import Sighted
+
+
+class Deaf(Stranger):
+    def forward(self, inputs):
+        return inputs[:, :1, 0]
+
+
+def test_it_spans_scikit_learns_principal_components():
+    sample = torch.randn(400, 200) * 0.9 ** torch.arange(200) + 5
+    ours = Baseline("inputs", lambda x: x, sample)(sample)[:, :6]
+    assert subspace_angles(ours, PCA(6).fit_transform(sample)).max() < 1e-3
+    assert ours.mean(0).abs().max() < 1e-4
+
+
+def test_a_model_that_beats_only_its_control_is_not_better(make_trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_atlas.reporting.report._Figures.add", lambda *_: [])
+    trainer = make_trainer(callbacks=[RunReport(), LinearProbe("whitened")])
+    (metrics,) = trainer.test(Sighted(slice(2)), Labelled(), verbose=False)
+    control, ours, baseline = (
+        metrics[f"test/{view}whitened_probe/accuracy"] for view in ("untrained/", "", "baseline/")
+    )
+    assert control + 0.2 < ours < baseline - 0.1
+    table = closing_table(load_record(tmp_path))
+    (row,) = (line for line in table.splitlines() if "whitened_probe/accuracy" in line)
+    assert f"{baseline:.3f}" in row
+    assert row.endswith("below baseline")
+
+
+@pytest.mark.parametrize(
+    ("control", "baseline", "expected"),
+    [
+        (0.5, 0.6, "better"),
+        (0.5, 0.79, "within noise"),
+        (0.79, 0.5, "within noise"),
+        (0.5, 0.9, "below baseline"),
+        (0.9, 0.5, "worse"),
+        (0.9, 0.9, "worse"),
+    ],
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_better_means_better_than_both(control, baseline, expected, sign):
+    error = Difference(0.02, "episodes", 30)
+    rivals = {"control": sign * control, "baseline": sign * baseline}
+    errors = {"difference": error, "baseline_difference": error}
+    assert verdict(Score(sign * 0.8, higher_is_better=sign > 0, **rivals, **errors)) == expected
+
+
+@pytest.mark.parametrize("cue", ["rhythm", "slope"])
+def test_a_recording_gets_band_powers_or_raw_windows_as_validation_prefers(make_trainer, cue):
+    """A rhythm of any phase is lost on raw windows, and a slope's sign on powers and means."""
+    rng, time = np.random.default_rng(0), np.arange(16)
+    classes = rng.integers(2, size=(600, 1))
+    rhythm = classes * np.sin(2.5 * time + rng.uniform(0, 7, classes.shape))
+    signal = rhythm if cue == "rhythm" else (2 * classes - 1) * np.linspace(-1, 1, 16)
+    trials = signal + 0.2 * rng.normal(size=signal.shape)
+    labels = {"class": [np.full(16, own) for own in classes[:, 0]]}
+    data = SequenceDataModule.from_arrays(list(trials[..., None]), labels, window=15, lag=1)
+    trainer = make_trainer(callbacks=LinearProbe("whitened"))
+    (metrics,) = trainer.test(Deaf(), data, verbose=False)
+    assert metrics["test/baseline/whitened_probe/accuracy"] > 0.97
+
+
+def test_it_never_sees_the_held_out_inputs(make_trainer):
+    def on_validation(data):
+        trainer = make_trainer(callbacks=LinearProbe("whitened"))
+        return trainer.validate(Sighted(), data, verbose=False)[0]["val/baseline/whitened_probe/r2"]
+
+    altered = Labelled()
+    altered.splits["test"][0].mul_(100)
+    assert on_validation(altered) == on_validation(Labelled())
+
+
+@pytest.mark.parametrize("callback", [LinearProbe, KernelPCA])
+@pytest.mark.parametrize("name", ["baseline", "untrained"])
+def test_a_measurement_cannot_take_a_rivals_name(callback, name):
+    with pytest.raises(InputError, match="starts other metrics"):
+        callback(name=name)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from lightning_atlas.callbacks import BestWeights
+from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.methods import KernelContrastive
+from lightning_atlas.networks import MLP
+from tests.callbacks.strangers import Labelled, Stranger
+from tests.estimators.systems import drift
+
+STEPS = 120
+
+
+def fit(make_trainer, signal, *callbacks, ckpt_path=None, steps=STEPS):
+    torch.manual_seed(0)
+    data = SequenceDataModule.from_arrays(signal, window=1, batch_size=32)
+    model = KernelContrastive(encoder=MLP(signal.shape[1], [64]), learning_rate=0.02)
+    saves = any(isinstance(callback, ModelCheckpoint) for callback in callbacks)
+    make_trainer(
+        max_steps=steps,
+        callbacks=list(callbacks),
+        enable_checkpointing=saves,
+        val_check_interval=steps,
+        check_val_every_n_epoch=None,
+    ).fit(model, data, ckpt_path=ckpt_path)
+    return model.state_dict()
+
+
+def noise():
+    """Nothing here can be learned, only memorised."""
+    return np.random.default_rng(0).normal(size=(300, 30))
+
+
+def test_a_model_that_memorises_ends_as_it_was_at_its_best_step(make_trainer, tmp_path):
+    keeper, saver = BestWeights(10, 2), ModelCheckpoint(tmp_path, every_n_train_steps=STEPS)
+    with pytest.warns(AtlasWarning, match="The model overfits") as caught:
+        kept = fit(make_trainer, noise(), keeper, saver)
+    best = min(range(10, STEPS + 1, 10), key=keeper.losses.get)
+    assert any(f"step {best} are kept" in str(warning.message) for warning in caught)
+    torch.testing.assert_close(kept, fit(make_trainer, noise(), steps=best), rtol=0, atol=0)
+    torch.testing.assert_close(torch.load(saver.best_model_path)["state_dict"], kept)
+
+
+@pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+def test_a_model_that_learns_trains_exactly_as_without_it(make_trainer):
+    signal, keeper = drift(4000), BestWeights(10, 4)
+    kept, plain = fit(make_trainer, signal, keeper), fit(make_trainer, signal)
+    torch.testing.assert_close(kept, plain, rtol=0, atol=0)
+    assert keeper.losses[STEPS] < keeper.losses[0]
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+def test_a_resumed_fit_remembers_the_best(make_trainer, tmp_path):
+    saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=100, save_top_k=-1)
+    whole, resumed = BestWeights(10, 2), BestWeights(10, 2)
+    expected = fit(make_trainer, noise(), whole, saver)
+    found = fit(make_trainer, noise(), resumed, ckpt_path=tmp_path / "step=100.ckpt")
+    assert min(whole.losses, key=whole.losses.get) < 100
+    assert resumed.losses == whole.losses
+    torch.testing.assert_close(found, expected)
+
+
+def test_another_module_is_sent_to_lightnings_own_callback(make_trainer):
+    with pytest.raises(InputError, match="ModelCheckpoint"):
+        make_trainer(max_steps=1, callbacks=BestWeights()).fit(Stranger(), Labelled())

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+
+from lightning_atlas.callbacks import KernelPCA, RunReport
+from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.spectral.timescales import implied_timescales, timescale_intervals
+from tests.callbacks.strangers import Stranger
+
+
+class Flat(Stranger):
+    def forward(self, inputs):
+        return inputs.flatten(1)
+
+
+def decaying(timescales, length, seed=0):
+    """Each channel forgets as exp(-rows / timescale)."""
+    noise = np.random.default_rng(seed).normal(size=(len(timescales), length))
+    channels = zip(timescales, noise, strict=True)
+    return np.transpose([lfilter([1], [1, -np.exp(-1 / own)], row) for own, row in channels])
+
+
+@given(st.floats(0.01, 0.99), st.floats(0, 0.5), st.floats(0.1, 100))
+def test_an_interval_holds_its_timescale(eigenvalue, margin, lag):
+    (timescale,) = implied_timescales([eigenvalue], lag)
+    ((low, high),) = timescale_intervals([eigenvalue], [margin], lag)
+    assert np.exp(-lag / timescale) == pytest.approx(eigenvalue)
+    assert 0 <= low <= timescale <= high
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+def test_a_markov_process_has_the_same_timescales_at_every_lag(make_trainer, tmp_path):
+    signal = decaying([40, 10], 60_000)
+    data = SequenceDataModule.from_arrays(
+        signal, {"first": signal[:, 0]}, window=1, lag=2, sampling_rate=10
+    )
+    spectrum = KernelPCA(
+        num_components=3, lag_multiples=[2, 4, 10_000], num_pairs=20_000, baseline=False
+    )
+    trainer = make_trainer(callbacks=[RunReport(), spectrum])
+    (metrics,) = trainer.test(Flat(), data, verbose=False)
+
+    rows = spectrum.results["test"].tables["spectrum_timescales"]
+    assert sorted({row["lag"] for row in rows}) == [0.2, 0.4, 0.8]  # The last is too long.
+    truths = [{2: 4, 3: 1}[row["component"]] for row in rows]
+    assert [row["timescale"] for row in rows] == pytest.approx(truths, rel=0.1)
+    assert sum(r["low"] < truth < r["high"] for r, truth in zip(rows, truths, strict=True)) >= 5
+    assert all(row["high"] < 1.5 * row["low"] and row["unit"] == "s" for row in rows)
+    assert metrics["test/spectrum/timescale_02"] == pytest.approx(rows[0]["timescale"])
+    for name in ("timescales", "embedding"):
+        assert (tmp_path / f"figures/spectrum_{name}.png").exists()

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from torch import nn
+
+from lightning_atlas.errors import InputError
+from lightning_atlas.estimators import PairEigenfunctions
+from lightning_atlas.estimators.pairs import Scaling
+from tests.callbacks.test_timescales import decaying
+
+pytestmark = pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+
+
+def linear(**settings):
+    return PairEigenfunctions(3, encoder=nn.Flatten(), max_steps=0, **settings)
+
+
+def test_the_timescales_of_a_markov_process_are_level():
+    X = decaying([40, 10], 60_000)
+    fitted = linear(lag=2, sampling_rate=10).fit(X)
+    low, high = fitted.timescale_intervals_[1:].T
+    assert np.all((low < [4, 1]) & (high > [4, 1]) & (high < 1.5 * low))
+    table = fitted.timescales_by_lag(X, [8, 2, 4]).pivot(index="lag", columns="component")
+    assert table.index.tolist() == [0.2, 0.4, 0.8]
+    np.testing.assert_allclose(table["timescale"], [[4, 1]] * 3, rtol=0.1)
+    np.testing.assert_allclose(table["timescale"].iloc[0], fitted.timescales_[1:], rtol=1e-4)
+    (axes,) = fitted.plot_timescales(X, [2, 4]).axes
+    assert "(s)" in axes.get_ylabel()
+
+
+def test_noise_is_added_where_plain_training_memorises():
+    """Sixty neurons, each with its own place on a ring that is walked round at random."""
+    rng = np.random.default_rng(1)
+    angle = np.cumsum(rng.normal(0, 0.2, (6000, 1)), axis=0)
+    counts = rng.poisson(0.1 * np.exp(np.cos(angle + np.linspace(0, 2 * np.pi, 60))))
+    fits = [
+        PairEigenfunctions(3, window=8, max_steps=200, batch_size=64, augment=augment)
+        for augment in (None, False)
+    ]
+    chosen, plain = (fit.fit(counts[:3000]) for fit in fits)
+    assert (chosen.augmented_, plain.augmented_) == (True, False)
+    assert chosen.score(counts[3000:]) > plain.score(counts[3000:]) + 0.03
+
+
+def test_a_neuron_that_seldom_fires_is_not_magnified():
+    counts = np.random.default_rng(0).poisson([0.002, 0.2], (5000, 2))
+    assert np.ptp(Scaling.of(counts)(counts).numpy(), axis=0).tolist() == pytest.approx(
+        counts.max(0)
+    )
+
+
+def test_explicit_pairs_have_no_lags_to_draw_or_vary():
+    X = decaying([5, 2], 500)
+    with pytest.raises(InputError, match="augment needs recordings"):
+        linear(augment=True).fit(X[:-1], positives=X[1:])
+    with pytest.raises(InputError, match="no lag to vary"):
+        linear().fit(X[:-1], positives=X[1:]).timescales_by_lag(X, [1, 2])
+
+
+def test_the_control_is_the_model_that_the_fit_started_from():
+    X, encoder = decaying([5, 2], 500), nn.Sequential(nn.Linear(2, 2), nn.Tanh())
+    fitted = PairEigenfunctions(2, encoder=encoder, max_steps=1, learning_rate=1e-12).fit(X)
+    assert fitted.untrained_eigenvalues_ == pytest.approx(fitted.eigenvalues_, abs=1e-6)
