@@ -37,6 +37,4 @@ trainer:
       init_args:
         num_components: 9
     - class_path: lightning_atlas.callbacks.LinearProbe
-      init_args:
-        protocols: [whitened]
     - class_path: lightning_atlas.callbacks.FilterMonitor

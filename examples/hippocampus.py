@@ -13,14 +13,12 @@ from time import perf_counter
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.decomposition import PCA
 from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsRegressor
 
 from lightning_atlas import cli, load_run
-from lightning_atlas.callbacks import Eigenbasis
 
 NEIGHBOURS = (1, 4, 16, 36, 64, 100)
 Stretches = dict[str, list[np.ndarray]]
@@ -82,16 +80,11 @@ def trained(spikes: np.ndarray, stretches: Stretches, folder: Path, flags: list[
 
 def embeddings(run: Path, training: np.ndarray, count: int) -> dict[str, Callable]:
     """The first `count` functions that vary, of the model, its control and the baseline."""
-    saved, control = load_run(run), load_run(run)
-    start = torch.load(run / "checkpoints/last.ckpt", weights_only=True)["lightning_atlas_start"][
-        "weights"
-    ]
-    control.model.for_prepared_inputs.load_state_dict(start)
-    basis = Eigenbasis.load(run / "untrained/eigenbasis.pt", control.model)
+    saved, control = load_run(run), load_run(run, untrained=True)
     components = PCA(count, random_state=0).fit(training.reshape(len(training), -1))
     return {
         "trained": lambda x: saved.eigenfunctions(x)[:, 1 : count + 1],
-        "untrained": lambda x: basis(torch.from_numpy(x))[:, 1 : count + 1].numpy(),
+        "untrained": lambda x: control.eigenfunctions(x)[:, 1 : count + 1],
         "baseline": lambda x: components.transform(x.reshape(len(x), -1)),
     }
 
@@ -106,10 +99,8 @@ def score(file: Path, seeds: list[int], window: int, functions: int, csv: Path |
             windows = {s: windows_of(spikes, own, window) for s, own in stretches.items()}
             metres = {s: position[np.concatenate(own), 0] for s, own in stretches.items()}
             with TemporaryDirectory() as folder:
-                start, flags = (
-                    perf_counter(),
-                    [f"--seed_everything={seed}", f"--data.window={window}"],
-                )
+                flags = [f"--seed_everything={seed}", f"--data.window={window}"]
+                start = perf_counter()
                 run = trained(spikes, stretches, Path(folder), flags)
                 seconds = round(perf_counter() - start, 1)
                 table.append({"window": window, "functions": functions, "seed": seed, "fold": fold})

@@ -100,10 +100,10 @@ class DistributionShift(ViewMeasurement):
                 "DistributionShift scores what other callbacks fit on the original data. Add "
                 "KernelPCA to the trainer's callbacks, or LinearProbe if there are labels."
             )
-        self.baseline = all(source.baseline for source in (*self._probes, *self._spectra))
+        self.baseline = all(source.baseline for source in self._probes or self._spectra)
 
     def baseline_data(self) -> Splits:
-        return [*self._probes, *self._spectra][0].data
+        return (self._probes or self._spectra)[0].data
 
     def assess(self, view: View, split: Split) -> Outcome:
         original = datamodule_of(view.subject.trainer)

@@ -119,8 +119,8 @@ class FittedProbe:
         if len(trials):
             pooled, firsts = by_trial(held_out, trials)
             of_trials = score(pooled, None, units and units.where(firsts.numpy()))
-            for found, more in zip(scores, of_trials, strict=True):
-                found |= {f"{k}_by_trial": v for k, v in more.items() if "accuracy" in more}
+            for of_rows, more in zip(scores, of_trials, strict=True):
+                of_rows |= {f"{k}_by_trial": v for k, v in more.items() if "accuracy" in more}
         by_column = dict(zip(columns, scores, strict=True))
         return [by_column.get(column, {}) for column in range(len(data.variables))]
 

@@ -139,7 +139,7 @@ def average_scores(scores: Sequence[Scores], variables: Sequence[Variable]) -> S
     is left out. When none has a category, `<score>` is the mean over variables. AUC is averaged
     only if every variable with an accuracy has one, so that the two means can stand side by side.
     """
-    averages = {}
+    averages: Scores = {}
     for name in dict.fromkeys(name for row in scores for name in row):
         if name.startswith("auc") and any("accuracy" in row and name not in row for row in scores):
             continue

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from math import nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lightning_atlas.reporting.scores import Rows, score_table
 from lightning_atlas.reporting.style import (
@@ -36,7 +36,7 @@ class Breakdown(NamedTuple):
     def figure(self) -> Figure:
         """A bar for each row, above its control's and its baseline's."""
         places, scores = range(len(self.rows)), self.rows.values()
-        every = [
+        every: list[tuple[list[Any], str, str]] = [
             ([score.value for score in scores], LEARNED, "Trained"),
             ([score.control for score in scores], CONTROL, self.control.capitalize()),
             ([score.baseline for score in scores], BASELINE, "Baseline"),

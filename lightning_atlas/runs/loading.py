@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import LightningDataModule, LightningModule
@@ -17,8 +17,10 @@ from torch import nn
 
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.evaluation.control import make_control
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis, basis_file
 from lightning_atlas.randomness import seeded
+from lightning_atlas.results import CONTROL
 from lightning_atlas.runs import restoring
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
 from lightning_atlas.runs.far_inputs import FarInputs
@@ -26,6 +28,7 @@ from lightning_atlas.runs.provenance import PLAIN_LOADERS
 from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in
 from lightning_atlas.runs.saved_run import RawModel, SavedRun
+from lightning_atlas.starts import load_start
 from lightning_atlas.storage import check_format, load_tensors
 
 _MODEL_CURE = "Build the module as you did for training, and pass it as `model=`."
@@ -42,6 +45,7 @@ def load_run(
     data: LightningDataModule | None = None,
     checkpoint: str | Path | None = None,
     device: str | torch.device = "cpu",
+    untrained: bool = False,
 ) -> SavedRun:
     """Open a run, to apply it to raw data. See docs/reference/reuse.md.
 
@@ -52,6 +56,7 @@ def load_run(
         data: Your own DataModule, if the run used one. Its saved state is loaded into it.
         checkpoint: The weights to load. None is the file that the run scored or kept.
         device: Where to compute.
+        untrained: Open the run's control and its basis, to stand beside scores of your own.
     """
     folder = Path(folder).expanduser()
     if model is not None and encoder is not None:
@@ -70,6 +75,9 @@ def load_run(
         model = _rebuilt_model(content, encoder, path) if model is None else model
         trainer = restoring.quiet_trainer(torch.device(device), precision)
         restoring.restore_model(model, content, trainer, path, _MODEL_CURE)
+        if untrained:
+            load_start(model, content)
+            model = cast(LightningModule, make_control(model)[0]).to(device)
         prepares = _rebuilt_data(record, path) if data is None else data
         restoring.restore_data(prepares, content)
 
@@ -81,7 +89,8 @@ def load_run(
         )
         warnings.warn(message, AtlasWarning, stacklevel=2)
     raw_model = RawModel(model, prepares, precision, FarInputs(path)).eval()
-    basis_path = _find_basis(folder, finished if finished.config else saved)
+    basis_folder = folder / CONTROL if untrained else folder
+    basis_path = _find_basis(basis_folder, finished if finished.config else saved)
     basis = basis_path and restoring.matching_basis(basis_path, model, "The run gets no basis.")
     raw_basis = Eigenbasis(raw_model, basis.spectrum, basis.features).eval() if basis else None
     return SavedRun(folder, raw_model, raw_basis, finished.metrics)

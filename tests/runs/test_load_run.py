@@ -64,6 +64,17 @@ def image_run(tmp_path_factory):
     return load_run(run), predicted, images.rename(folder / "elsewhere")
 
 
+def test_the_control_opens_with_its_own_basis(tmp_path):
+    data = [f"--data.path={RELEASED / 'signal.npy'}", "--data.window=8", "--data.batch_size=16"]
+    run, _ = fit_and_predict(tmp_path, "--config=sequence.yaml", *data, SMALL_PCA)
+    trained, control = load_run(run), load_run(run, untrained=True)
+    start = torch.load(run / "checkpoints/last.ckpt")["lightning_atlas_start"]["weights"]
+    torch.testing.assert_close(control.model.for_prepared_inputs.state_dict(), start)
+    assert not np.allclose(trained.transform(SIGNAL), control.transform(SIGNAL))
+    expected = trained.metrics["test/untrained/own/eigenvalue_02"]
+    assert control.basis.eigenvalues[1] == pytest.approx(expected)
+
+
 def test_importing_the_package_does_not_import_torch():
     script = "import sys, lightning_atlas; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

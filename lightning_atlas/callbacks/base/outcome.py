@@ -52,14 +52,13 @@ def scores_beside(
             return None, None
         return float(rival[name].value), _difference(scores[name].value, rival[name].value)
 
-    fields = "control", "difference", "baseline", "baseline_difference"
-    found = {name: (*against(name, control), *against(name, baseline)) for name in scores}
-    return {
-        name: replace(
-            score, value=float(score.value), **dict(zip(fields, found[name], strict=True))
-        )
-        for name, score in scores.items()
-    }
+    paired = {}
+    for name, score in scores.items():
+        value, difference = against(name, control)
+        score = replace(score, value=float(score.value), control=value, difference=difference)
+        value, difference = against(name, baseline)
+        paired[name] = replace(score, baseline=value, baseline_difference=difference)
+    return paired
 
 
 def rows_beside(
