@@ -38,6 +38,7 @@ nav:
       - guides/use-your-own-data.md
       - guides/tutorial-ecg.md
       - guides/eeg.md
+      - guides/spikes.md
       - guides/observation-wrapper.md
       - guides/write-a-datamodule.md
       - guides/evaluate-your-own-model.md

@@ -115,6 +115,14 @@ class GroupedData(Protocol):
 
 
 @runtime_checkable
+class RecordedData(Protocol):
+    """Labelled data whose rows come from separate recordings."""
+
+    def label_recordings(self, split: Split) -> Sequence[str]:
+        """The recording of each row of `labelled_batches(split)`."""
+
+
+@runtime_checkable
 class EpisodicData(Protocol):
     """Labelled data whose rows are the steps of episodes."""
 

@@ -23,9 +23,10 @@ from lightning_atlas.contracts import (
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 from lightning_atlas.evaluation.label_notes import label_findings
 from lightning_atlas.evaluation.probes import (
+    Centring,
     FittedProbe,
     Inputs,
-    groups_to_centre,
+    owners_to_centre,
     probe_file,
     require_room_for_probe,
 )
@@ -84,8 +85,8 @@ class LinearProbe(FittedMeasurement[Probes]):
         whitened_ridge: Whitening does not enlarge directions with less than about this many times
             the mean variance. None chooses it on the validation split.
         baseline: Score principal components of the inputs too, as `baseline/...`.
-        centre_groups: Subtract from each group's features their own mean, without labels, in every
-            split. That helps a probe on new people, and erases any label of the person.
+        centre_by: Subtract from each group's or recording's features their own mean, without
+            labels. That helps a probe on new people, and erases a label that is constant in each.
     """
 
     def __init__(
@@ -104,7 +105,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         ignore_label: int | None = None,
         whitened_ridge: float | None = None,
         baseline: bool = True,
-        centre_groups: bool = False,
+        centre_by: Centring | None = None,
     ) -> None:
         loaders = loaders_by_split(train_loader, val_loader, test_loader)
         super().__init__(name, loaders, task, ignore_label, at_validation, baseline)
@@ -116,7 +117,9 @@ class LinearProbe(FittedMeasurement[Probes]):
         if loaders and not {"train", "val"} <= set(loaders):
             raise InputError("Pass both train_loader and val_loader, or no loader at all.")
         self.eigenfunctions, self.per_chart = eigenfunctions, per_chart
-        self.centre_groups = centre_groups
+        if centre_by is not None:
+            require_choice("centre_by", centre_by, get_args(Centring))
+        self.centre_by = centre_by
         self._known = {
             "converged": _CONVERGED,
             "benchmark": Protocol(False, Schedule(max_epochs)),
@@ -179,8 +182,8 @@ class LinearProbe(FittedMeasurement[Probes]):
 
     def check(self, view: View) -> None:
         if view.data.variables:
-            if self.centre_groups:
-                groups_to_centre(view, "train")
+            if self.centre_by:
+                owners_to_centre(view, "train", self.centre_by)
             read = chart_slots if self.inputs.per_chart else representation
             width = view.subject.encoder(read)(view.data.example()).shape[1]
             for choice in self._chosen.values():
@@ -193,9 +196,7 @@ class LinearProbe(FittedMeasurement[Probes]):
 
     def fit(self, view: View) -> Probes:
         def fitted(inputs: Inputs, protocol: Protocol = _CONVERGED) -> FittedProbe:
-            return FittedProbe.fit(
-                view, replace(inputs, centres_groups=self.centre_groups), protocol
-            )
+            return FittedProbe.fit(view, replace(inputs, centre_by=self.centre_by), protocol)
 
         inputs = Inputs() if view.subject.is_baseline else self.inputs
         probes = {kind: fitted(inputs, self._known[name]) for kind, name in self._chosen.items()}
@@ -250,7 +251,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         protocols = tuple(self._known[choice] for choice in self._chosen.values())
         spectrum = self.eigenfunctions and self._spectrum
         of_basis = spectrum and (spectrum.settings(), spectrum.digest(spectrum.data))
-        reads = self.inputs.per_chart, self.centre_groups
+        reads = self.inputs.per_chart, self.centre_by
         return protocols, reads, self.ignore_label, *self.data.variables, of_basis
 
     def contents(self, fit: Probes) -> dict[str, Content]:
@@ -288,7 +289,8 @@ class LinearProbe(FittedMeasurement[Probes]):
         choice = self._chosen.get(kind)
         is_whole = self._known["benchmark"].schedule == Schedule() and not self.inputs.per_chart
         is_published = f"{kind}/{name}" == self._benchmark.metric and choice == "benchmark"
-        meaning += " Each group's features are centred." * (self.centre_groups and "probe" in kind)
+        if self.centre_by and "probe" in kind:
+            meaning += f" Each {self.centre_by}'s features are centred."
         return Score(
             value,
             meaning + f' Its protocol is "{choice}".' * (kind == "probe" and is_own),

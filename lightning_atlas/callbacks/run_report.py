@@ -135,6 +135,8 @@ class RunReport(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._training_config = {} if self._is_of_command else observed.of_training(trainer)
+        if trainer.is_global_zero and (notes := recording.notes_of(pl_module)):
+            show(*notes)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._start(trainer, trainer.train_dataloader)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import numpy as np
@@ -32,6 +32,9 @@ def probe_file(name: str) -> str:
     return f"probes/{quote(name, safe='')}.pt"
 
 
+Centring = Literal["group", "recording"]
+
+
 @dataclass(frozen=True, eq=False)
 class Inputs:
     """What a probe reads: the representation, unless one of these is set."""
@@ -42,13 +45,13 @@ class Inputs:
     """Whether it reads the data's true eigenfunctions."""
     count: int | None = None
     """How many of the leading functions or features."""
-    centres_groups: bool = False
+    centre_by: Centring | None = None
 
     def rows(self, view: View, split: Split) -> Labelled:
         features, labels = self._read(view, split)
-        if not self.centres_groups:
+        if self.centre_by is None:
             return Labelled(features, labels)
-        owners = groups_to_centre(view, split)
+        owners = owners_to_centre(view, split, self.centre_by)
         sums = features.new_zeros(int(owners.max()) + 1, features.shape[1])
         sums.index_add_(0, owners, features)
         return Labelled(features - (sums / owners.bincount()[:, None])[owners], labels)
@@ -155,7 +158,7 @@ class FittedProbe:
             "centre": self.probe.centre,
             "guesses": self.guesses,
             "per_chart": self.inputs.per_chart,
-            "centres_groups": self.inputs.centres_groups,
+            "centre_by": self.inputs.centre_by,
             "basis": self.inputs.basis and self.inputs.basis.content(),
         }
 
@@ -164,9 +167,7 @@ class FittedProbe:
         probe = Probe([Readout(**readout) for readout in content["readouts"]], content["centre"])
         basis, count = content["basis"] and Basis.of(content["basis"]), probe.readouts[0].width
         variables = [Variable(**variable) for variable in content["variables"]]
-        inputs = Inputs(
-            content["per_chart"], basis, False, count, content.get("centres_groups", False)
-        )
+        inputs = Inputs(content["per_chart"], basis, False, count, content.get("centre_by"))
         return cls(probe, inputs, variables, content["guesses"])
 
     def _for_variables(self, variables: Sequence[Variable]) -> tuple[list[int], Self]:
@@ -184,11 +185,13 @@ class FittedProbe:
         return columns, replace(self, probe=probe, variables=kept, guesses=guesses)
 
 
-def groups_to_centre(view: View, split: Split) -> Tensor:
-    """The number of each labelled row's group."""
-    if not len(groups := view.data.groups(split)):
-        raise InputError("centre_groups needs data with groups. Set group_by, or leave it out.")
-    return torch.from_numpy(np.unique(groups, return_inverse=True)[1])
+def owners_to_centre(view: View, split: Split, by: Centring) -> Tensor:
+    """The number of each labelled row's group or recording."""
+    owners = view.data.groups(split) if by == "group" else view.data.recordings(split)
+    if not len(owners):
+        cure = "Set group_by, or leave it out." if by == "group" else "Leave it out."
+        raise InputError(f"centre_by={by!r} needs data with {by}s. {cure}")
+    return torch.from_numpy(np.unique(owners, return_inverse=True)[1])
 
 
 def require_room_for_probe(rows: int, width: int, protocol: Protocol) -> int:

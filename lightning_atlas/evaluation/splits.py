@@ -20,6 +20,7 @@ from lightning_atlas.contracts import (
     HasUnits,
     LabelledData,
     PairData,
+    RecordedData,
     Split,
     TrialData,
     Variable,
@@ -174,6 +175,10 @@ class Splits:
     def groups(self, split: Split) -> Sequence[str]:
         """The group of each labelled row, such as its subject. Empty for data without groups."""
         return self._by_row(GroupedData, "label_groups", split)
+
+    def recordings(self, split: Split) -> Sequence[str]:
+        """The recording of each labelled row. Empty for other kinds of data."""
+        return self._by_row(RecordedData, "label_recordings", split)
 
     def episodes(self, split: Split) -> Sequence[int]:
         """The episode of each labelled row. Empty for data without episodes."""

@@ -79,8 +79,14 @@ def add_findings(record: RunRecord, trainer: Any) -> None:
     parts += [getattr(callback, "other", None) for callback in trainer.callbacks]  # Shifted data.
     warnings = [message for part in parts for message in warnings_of(part)]
     record.run_warnings = list(dict.fromkeys(record.run_warnings + warnings))
-    if isinstance(notes := getattr(module, "notes", None), list):
-        record.run_notes = list(dict.fromkeys([*record.run_notes, *map(str, notes)]))
+    record.run_notes = list(dict.fromkeys([*record.run_notes, *notes_of(module)]))
+
+
+def notes_of(module: Any) -> list[str]:
+    """What a module says of itself, such as how it differs from its paper."""
+    return (
+        list(map(str, notes)) if isinstance(notes := getattr(module, "notes", None), list) else []
+    )
 
 
 def add_facts(record: RunRecord, trainer: Any) -> None:

@@ -56,6 +56,7 @@ def test_every_event_is_one_trial(sessions, most):
     classes = pd.Series(labels).groupby(trials).agg(["min", "max"]).drop(-1, errors="ignore")
     assert classes["min"].equals(classes["max"])
     assert sorted(classes["min"].value_counts()) == [20, 20]
+    assert data.label_recordings("test") == data.budget()["test_recordings"] * len(trials)
 
 
 def test_a_trial_is_judged_by_all_its_windows(sessions, make_trainer):
@@ -68,20 +69,21 @@ def test_a_trial_is_judged_by_all_its_windows(sessions, make_trainer):
     assert metrics["test/majority/accuracy_by_trial"] == 0.5
 
 
-def test_centring_removes_each_groups_offset(make_trainer):
+@pytest.mark.parametrize("by", ["group", "recording"])
+def test_centring_removes_each_ones_offset(make_trainer, by):
     def accuracy(offset, **options):
         data = Labelled()
-        data.label_groups = lambda split: [split] * len(data.splits[split][0])
-        data.splits["test"][0][:, 0] += offset
+        setattr(data, f"label_{by}s", lambda split: np.arange(len(data.splits[split][0])) % 2)
+        data.splits["test"][0][::2, 0] += offset
         trainer = make_trainer(callbacks=LinearProbe("whitened", baseline=False, **options))
         return trainer.test(Transparent(), data, verbose=False)[0]["test/whitened_probe/accuracy"]
 
-    assert accuracy(5) < 0.5
-    assert accuracy(5, centre_groups=True) == accuracy(0, centre_groups=True) > 0.85
+    assert accuracy(5) < 0.75
+    assert accuracy(5, centre_by=by) == accuracy(0, centre_by=by) > 0.85
 
 
 def test_centring_needs_groups(make_trainer):
-    trainer = make_trainer(callbacks=LinearProbe(centre_groups=True))
+    trainer = make_trainer(callbacks=LinearProbe(centre_by="group"))
     with pytest.raises(InputError, match="group_by"):
         trainer.test(Transparent(), Labelled(), verbose=False)
 

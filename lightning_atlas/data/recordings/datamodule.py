@@ -405,6 +405,11 @@ class SequenceDataModule(SourceDataModule):
         middles = pd.Series(every[missed]).groupby(owners[missed]).quantile(0.5, "nearest")
         return np.union1d(rows, middles.to_numpy(np.int64))
 
+    def label_recordings(self, split: Split) -> list[str]:
+        """The recording of each labelled window. The epochs of one file count as one."""
+        sessions = self.source.units["session"].to_numpy()
+        return sessions[self.source.units_of(self.labelled_rows(split))].tolist()
+
     def label_trials(self, split: Split) -> list[int]:
         """The event or epoch of each labelled window. Empty if the labels come from neither.
 
