@@ -12,7 +12,7 @@ SMALL = {"chart_dim": 8, "num_charts": 2, "feature_dim": 8, "num_eigenfunctions"
 SMALL |= {"backbone": "small", "num_edges": 32, "num_fitted_frames": 32}
 TRAINABLE = [name for name in methods.__all__ if name != "Pretrained"]
 NOT_IMAGES = ("ManifoldsDataModule", "RegionsDataModule", "SequenceDataModule")
-REFUSED = {"EdgePrediction": NOT_IMAGES} | dict.fromkeys(("DIMUA", "STDIM"), NOT_IMAGES[-1:])
+REFUSED = {"EdgePrediction": NOT_IMAGES}
 
 
 @pytest.fixture(scope="module")

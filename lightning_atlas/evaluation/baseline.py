@@ -79,7 +79,7 @@ def _training_inputs(data: Splits) -> Iterable[Any]:
 
 def _as_numbers(inputs: Tensor) -> Tensor:
     values = inputs.cpu().to_dense()
-    return values / 255 if values.dtype == torch.uint8 else values.float().nan_to_num(0, 0, 0)
+    return values.float().nan_to_num(0, 0, 0) / (255 if values.dtype == torch.uint8 else 1)
 
 
 def _reduced_shape(inputs: Tensor) -> list[int]:

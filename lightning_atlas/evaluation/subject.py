@@ -79,7 +79,7 @@ class Subject:
                     f"{type(self.module).__name__}.forward must return [batch, features] to be "
                     "measured. Make it return the flattened representation."
                 )
-            return features
+            return features if features.is_floating_point() else features.float()
 
         return encode
 

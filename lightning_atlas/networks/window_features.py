@@ -33,8 +33,9 @@ def band_means(squares: Tensor) -> Tensor:
     length = squares.shape[-1]
     edges = sorted({round(length ** (band / _NUM_BANDS)) for band in range(_NUM_BANDS + 1)})
     steps = torch.arange(length, device=squares.device)
-    bands = [((low <= steps) & (steps < high)) / (high - low) for low, high in pairwise(edges)]
-    return squares @ torch.stack(bands, dim=1).to(squares)
+    bands = [(low <= steps) & (steps < high) for low, high in pairwise(edges)]
+    members = torch.stack(bands, dim=1).to(squares)
+    return squares @ (members / members.sum(0))
 
 
 class DenoisedSpectrum(nn.Module):

@@ -69,11 +69,24 @@ def test_a_recording_gets_band_powers_or_raw_windows_as_validation_prefers(make_
     rhythm = classes * np.sin(2.5 * time + rng.uniform(0, 7, classes.shape))
     signal = rhythm if cue == "rhythm" else (2 * classes - 1) * np.linspace(-1, 1, 16)
     trials = signal + 0.2 * rng.normal(size=signal.shape)
-    labels = {"class": [np.full(16, own) for own in classes[:, 0]]}
-    data = SequenceDataModule.from_arrays(list(trials[..., None]), labels, window=15, lag=1)
+    labels = {"class": classes[:, 0]}
+    data = SequenceDataModule.from_arrays(trials[:, None], labels, window=15, lag=1)
     trainer = make_trainer(callbacks=LinearProbe("whitened"))
     (metrics,) = trainer.test(Deaf(), data, verbose=False)
     assert metrics["test/baseline/whitened_probe/accuracy"] > 0.97
+
+
+@pytest.mark.parametrize("precision", ["64-true", "bf16-true"])
+def test_it_does_not_depend_on_the_trainers_precision(make_trainer, precision):
+    def score(**options):
+        data = Labelled()
+        for split, (inputs, labels) in data.splits.items():
+            data.splits[split] = (40 * inputs + 128).clamp(0, 255).byte(), labels
+        trainer, model = make_trainer(callbacks=LinearProbe("whitened"), **options), Sighted()
+        model.takes_uint8 = False
+        return trainer.test(model, data, verbose=False)[0]["test/baseline/whitened_probe/r2"]
+
+    assert score(precision=precision) == pytest.approx(score(), abs=1e-4)
 
 
 def test_it_never_sees_the_held_out_inputs(make_trainer):

@@ -41,7 +41,7 @@ def test_the_table_and_the_report_judge_each_score(make_trainer, tmp_path, monke
 
     trainer.validate(model, data, verbose=False)  # The table still shows the test split.
     text = " ".join(closing_table(load_record(tmp_path)).split())
-    assert text.count(" better ") == 2
+    assert text.count(" better ") == 3
     assert "test split" in text
     assert "over 7 <wards>" in text
 

@@ -70,7 +70,7 @@ def test_a_plateau_is_judged_on_the_first_loader(make_trainer):
 
 
 def test_a_second_training_loader_is_not_dropped_in_silence(make_trainer):
-    with pytest.warns(AtlasWarning, match="several training loaders"):
+    with pytest.raises(InputError, match="several training loaders"):
         make_trainer(max_steps=1).fit(small(), [pairs(), pairs(seed=1)])
 
 

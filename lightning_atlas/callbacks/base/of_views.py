@@ -126,7 +126,7 @@ class ViewMeasurement(Measurement):
             name: (drawing, control.drawings[name].values if name in control.drawings else None)
             for name, drawing in found.drawings.items()
         }
-        self.findings.notes += baseline.notes + found.notes
+        self.findings.notes += found.notes + baseline.notes
         for message in found.warnings:
             self.warn(message)
         for part, count in self.data.cut_short.items():

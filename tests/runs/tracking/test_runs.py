@@ -78,7 +78,8 @@ def test_real_runs_log_everything_and_feed_every_panel(capsys):
         for section in capsys.readouterr().out.split("\n\n")[1:]
     )
     assert all([*general, truth])
-    assert set().union(*general) - atari.keys == set()
+    missing = set().union(*general) - atari.keys
+    assert {key.split("/")[1] for key in missing} == {"baseline"}  # Atari has none.
     assert truth - regions.keys == set()
 
 
