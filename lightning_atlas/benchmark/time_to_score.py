@@ -73,7 +73,10 @@ def _train(
         max_steps=steps,
         limit_val_batches=0,
         callbacks=[watch],
-        barebones=True,
+        logger=False,
+        enable_checkpointing=False,
+        enable_model_summary=False,
+        enable_progress_bar=False,
     )
     trainer.fit(model, data)
     verdict = "" if watch.score >= watch.goal else f", short of {watch.goal}"

@@ -29,8 +29,9 @@ _WINDOWS_A_BLOCK = 4  # The least, so that few of a block's windows share rows w
 
 
 def pairs_at_lag(read: Reader, anchors: Starts, lag: int, draw: Draw) -> PairBatch:
+    """Both views come from one read, which on a GPU halves the launches."""
     rows = anchors[draw.indices[draw.share]]
-    return PairBatch(read(rows), read(rows + lag))
+    return PairBatch(*read(np.concatenate([rows, rows + lag])).tensor_split(2))
 
 
 class SourceDataModule(RememberingDataModule):

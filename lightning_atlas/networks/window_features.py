@@ -20,7 +20,8 @@ def cosines(windows: Tensor) -> Tensor:
     """The orthonormal cosine transform (DCT-II) of the last axis."""
     length = windows.shape[-1]
     steps = torch.arange(length, device=windows.device).to(windows)
-    angles, scales = steps * (math.pi / 2 / length), (length * (2 + 2 * (steps == 0))) ** -0.5
+    angles = steps * (math.pi / 2 / length)
+    scales = (length * (2 + 2 * (steps == 0).to(steps))).rsqrt()
     if length <= _LONGEST_PRODUCT:  # For short windows, one product is faster than the FFT.
         return windows @ (2 * scales * ((2 * steps[:, None] + 1) * angles).cos())
     spectrum = torch.fft.rfft(torch.cat([windows, windows.flip(-1)], dim=-1))[..., :length]

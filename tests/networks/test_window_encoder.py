@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.fft import dct
 
 from lightning_atlas import methods
+from lightning_atlas.callbacks import BestWeights, LinearProbe
 from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.networks import WindowEncoder
@@ -18,7 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWar
 @given(st.integers(1, 300))
 def test_the_cosines_are_scipys(length):
     windows = torch.randn(2, 3, length, dtype=torch.float64)
-    np.testing.assert_allclose(cosines(windows), dct(windows.numpy(), norm="ortho"), atol=1e-9)
+    np.testing.assert_allclose(
+        cosines(windows), dct(windows.numpy(), norm="ortho"), atol=1e-11, rtol=0
+    )
 
 
 def test_the_gains_are_those_of_a_wiener_filter():
@@ -39,6 +42,19 @@ def test_a_method_fits_the_gains_and_a_checkpoint_keeps_them(make_trainer, tmp_p
     assert torch.equal(model.untrained_copy().encoder.spectrum.gains, gains)
     with pytest.raises(InputError, match="takes 16 rows, not 8"):
         loaded(torch.zeros(1, 3, 8))
+
+
+@pytest.mark.parametrize("precision", ["64-true", "bf16-true", "bf16-mixed"])
+def test_it_trains_beside_its_baseline_in_any_precision(make_trainer, precision):
+    signal = drift(600)
+    data = SequenceDataModule.from_arrays(signal, {"first": signal[:, 0]}, window=8, noise=0.1)
+    model = methods.KernelContrastive(encoder=WindowEncoder(widths=[32]))
+    callbacks = [BestWeights(), LinearProbe("whitened")]
+    trainer = make_trainer(max_steps=1, precision=precision, callbacks=callbacks)
+    trainer.fit(model, data)
+    (metrics,) = trainer.test(model, data, verbose=False)
+    assert metrics["test/baseline/whitened_probe/r2"] > 0.99
+    assert metrics["test/whitened_probe/r2"] > 0.5
 
 
 class Convolution(torch.nn.Conv1d):

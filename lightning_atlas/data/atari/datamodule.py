@@ -21,8 +21,9 @@ from lightning_atlas.data.atari.published import atari_benchmark
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS, Collection, require_room
 from lightning_atlas.data.episodes.frames import Frames, played_keys
-from lightning_atlas.data.episodes.module import EpisodeDataModule, draw_pairs, require_counts
+from lightning_atlas.data.episodes.module import EpisodeDataModule, require_counts
 from lightning_atlas.data.labels import Labels
+from lightning_atlas.data.module import pairs_at_lag
 from lightning_atlas.data.sampling import Batches, Pairs
 from lightning_atlas.data.source import Lengths, Source, Starts
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
@@ -175,7 +176,7 @@ class AtariARIDataModule(EpisodeDataModule):
             self._collect("pretrain")
         purpose = "pretrain" if split != "test" and "pretrain" in self._sets else "probe"
         anchors = Starts(self._blocks_for(purpose, split), 2)
-        return Pairs(len(anchors), partial(draw_pairs, self._reader(purpose), anchors, 1), False)
+        return Pairs(len(anchors), partial(pairs_at_lag, self._reader(purpose), anchors, 1), False)
 
     def row_reader(self, source: Source) -> Reader:
         return self._reader("probe")

@@ -1,6 +1,5 @@
 """What the DataModules of episodes share."""
 
-from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -10,11 +9,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_atlas.contracts import PairBatch, Split
+from lightning_atlas.contracts import Split
 from lightning_atlas.data.episodes.inputs import Inputs, raw_frames
 from lightning_atlas.data.module import SourceDataModule
-from lightning_atlas.data.sampling import Batches, Draw
-from lightning_atlas.data.source import Source, Starts
+from lightning_atlas.data.sampling import Batches
+from lightning_atlas.data.source import Source
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.gpu.resident import Reader, take_rows
 
@@ -30,9 +29,6 @@ class EpisodeDataModule(SourceDataModule):
             source.facts["inputs"] = Inputs(source.read, source.lengths, self.preparation)
         return partial(source.facts["inputs"], self.row_reader(source))
 
-    def pair_maker(self, anchors: Starts) -> Callable[[Draw], PairBatch]:
-        return partial(draw_pairs, self.input_reader(self.source), anchors, self.lengths.lag)
-
     def raw_batches(self, raw: Any) -> Batches[Tensor]:
         """One input for each frame of an episode of vectors, or of images in gymnasium's order.
 
@@ -46,12 +42,6 @@ class EpisodeDataModule(SourceDataModule):
         """The episode of each frame of `labelled_batches`."""
         episodes = pd.factorize(self.source.units["name"])[0]
         return episodes[self.source.units_of(self.labelled_rows(split))].tolist()
-
-
-def draw_pairs(read: Reader, anchors: Starts, lag: int, draw: Draw) -> PairBatch:
-    """Both views come from one read, which on a GPU halves the launches."""
-    rows = anchors[draw.indices[draw.share]]
-    return PairBatch(*read(np.concatenate([rows, rows + lag])).chunk(2))
 
 
 def require_counts(minimum: int, **counts: Any) -> None:

@@ -17,7 +17,6 @@ _MONTH = r"(jan|febr?|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)(uary|ch|il|e|y|
 is_date_or_time = re.compile(
     rf"^\W*(\d+[-/.]\w+[-/.]\d+|\d{{8}}T\d|\d{{4}}-\d\d$)|\b\d+:\d\d|\b({_MONTH})\W+\d", re.I
 ).search
-MOST_NUMBERED_CLASSES = 32
 
 
 def typed(values: Any, decimal: str | None = None) -> Any:

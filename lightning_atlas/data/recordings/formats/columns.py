@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.recordings.formats.cells import MOST_NUMBERED_CLASSES, as_numbers
+from lightning_atlas.data.labels import MOST_NUMBERED_CLASSES
+from lightning_atlas.data.recordings.formats.cells import as_numbers
 from lightning_atlas.data.recordings.formats.clocks import CLOCK_WORD, FEWEST_ROWS, is_sure_clock
 from lightning_atlas.data.recordings.formats.long_tables import usual_columns
 from lightning_atlas.data.recordings.formats.names import find_column, folded, listed

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.labels import MOST_NUMBERED_CLASSES
 from lightning_atlas.data.recordings.formats import cells
 from lightning_atlas.data.recordings.formats.breaks import Timeline
-from lightning_atlas.data.recordings.formats.cells import MOST_NUMBERED_CLASSES
 from lightning_atlas.data.recordings.formats.columns import Columns
 from lightning_atlas.data.recordings.formats.events import EVENT, class_column, paint
 from lightning_atlas.data.recordings.formats.names import find_column, folded
