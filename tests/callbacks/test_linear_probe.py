@@ -71,8 +71,8 @@ def test_a_datamodule_with_both_tasks_gets_scores_controls_and_a_table(score):
     assert first["untrained/probe/f1"] == pytest.approx(metrics["untrained/probe/f1"])
     assert second["probe/r2"] == pytest.approx(1)
     assert probe.findings.notes == [
-        "The baseline is the principal components of the inputs.",
         "probe was capped at epoch 3 of 100, which cut short 1 of 2 variables.",
+        "The baseline is the principal components of the inputs.",
     ]
 
 

@@ -193,7 +193,7 @@ def test_a_probes_loaders_are_sampled_among_their_labelled_rows(make_trainer):
         return pca.findings
 
     padded = run(5000)
-    assert "1,200 training rows and 700 held-out rows" in padded.notes[-1]
+    assert "1,200 training rows and 700 held-out rows" in " ".join(padded.notes)
     assert padded.tables["spectrum_curve"] == run(0).tables["spectrum_curve"]
 
 
