@@ -35,9 +35,12 @@ def as_pixels(image: Any, shape: Sequence[int], where: str) -> np.ndarray:
     channels, height, width = shape
 
     def resized(picture: Image.Image) -> np.ndarray:
-        return np.asarray(picture.resize((width, height), Image.Resampling.BOX))
+        fits = picture.size == (width, height)
+        return np.asarray(
+            picture if fits else picture.resize((width, height), Image.Resampling.BOX)
+        )
 
-    if values.dtype.kind != "f" and values.dtype.name != "uint16":
+    if values.dtype.kind != "f" and values.dtype.type is not np.uint16:
         if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
             raise InputError(f"{where} has whole numbers outside 0 to 255. Give uint16 or floats.")
         values = (255 * values if values.dtype == bool else values).astype(np.uint8, copy=False)

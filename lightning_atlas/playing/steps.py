@@ -32,9 +32,10 @@ class Step(NamedTuple):
 
 def packed(frames: Iterable[tuple[int, np.ndarray, bytes]]) -> Iterator[Step]:
     """Compress each `(episode, frame, notes)` on its own, so that any frame can be read alone."""
-    compress = zstandard.ZstdCompressor(level=3, write_checksum=True).compress
+    # Entropy coding takes most of the time of a vector, and saves no room there.
+    of_image, of_vector = (zstandard.ZstdCompressor(n, write_checksum=True) for n in (3, -1))
     for episode, frame, notes in frames:
-        content = frame.tobytes()
+        content, compress = frame.tobytes(), (of_image if frame.ndim > 1 else of_vector).compress
         yield Step(episode, hashlib.sha256(content).digest()[:16], notes, compress(content))
 
 
