@@ -9,6 +9,7 @@ from lightning import LightningModule
 from lightning_atlas.callbacks import KernelPCA
 from lightning_atlas.callbacks.prediction_writer import write_predictions
 from lightning_atlas.contracts import LabelledData, inputs_of
+from lightning_atlas.data.module import SourceDataModule
 from lightning_atlas.errors import InputError, warn
 from lightning_atlas.evaluation.eigenbasis import basis_file
 from lightning_atlas.evaluation.subject import held_still
@@ -39,9 +40,11 @@ def predict(
     is_restored = restore_data(data, checkpoint)
     data.prepare_data()
     data.setup("predict" if hasattr(data, "prediction_batches") else "test")
-    if not is_restored and data.state_dict():
-        cause = f"The model was not trained with a {type(data).__name__}"
-        warn(data, f"{cause}, so any scaling comes from this data. Check that it is the same.")
+    if not is_restored and isinstance(data, SourceDataModule) and data.centres_inputs:
+        raise InputError(
+            f"The model was not trained with a {type(data).__name__}, so its scaling is unknown. "
+            "Use the DataModule of training, or give prepared inputs to `load_run` in Python."
+        )
     if isinstance(model, PairMethod) and (first := next(iter(_batches(data)), None)):
         model.check_fits(tuple(first[0].shape[1:]))
     names = [callback.name for callback in trainer.callbacks if isinstance(callback, KernelPCA)]

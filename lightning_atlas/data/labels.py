@@ -90,6 +90,18 @@ def _encoded(
     return Variable(name, classes=tuple(classes)), np.array([places[text] for text in texts])
 
 
+def require_distinct_spellings(variable: Variable) -> None:
+    """Refuse classes that differ only in case, spacing or a full stop."""
+    spellings: dict[str, str] = {}
+    for text in variable.classes:
+        plain = re.sub(r"[\s_]+", " ", text.casefold()).rstrip(". ")
+        if (first := spellings.setdefault(plain, text)) != text:
+            raise InputError(
+                f"The label {variable.name!r} has {first!r} and {text!r}. If they are one class, "
+                "spell them alike. If they are two, set label_tasks to 'classification' for it."
+            )
+
+
 def natural_order(text: str) -> list[Any]:
     """A key by which "run2" sorts before "run10"."""
     parts = re.split(r"([0-9]+)", text)

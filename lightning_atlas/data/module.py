@@ -16,7 +16,7 @@ from lightning_atlas.data.history.hashes import fingerprint
 from lightning_atlas.data.history.held_out import HeldOut
 from lightning_atlas.data.history.record import HISTORY_KEY, Entry
 from lightning_atlas.data.history.remembering import RememberingDataModule
-from lightning_atlas.data.labels import Labels, Task, encode_labels
+from lightning_atlas.data.labels import Labels, Task, encode_labels, require_distinct_spellings
 from lightning_atlas.data.sampling import Batches, Draw, Pairs
 from lightning_atlas.data.source import Lengths, Source, Starts, at_most, listed
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
@@ -121,7 +121,11 @@ class SourceDataModule(RememberingDataModule):
 
     @cached_property
     def label_table(self) -> Labels:
-        return self.read_labels()
+        labels = self.read_labels()
+        for variable in labels.variables:
+            if variable.name not in self.label_tasks:
+                require_distinct_spellings(variable)
+        return labels
 
     @cached_property
     def plan(self) -> Plan:
@@ -140,6 +144,11 @@ class SourceDataModule(RememberingDataModule):
             # Lightning predicts a batch before it loads the checkpoint. A short file has no splits.
             training, self._is_provisional = self.source.blocks(), True
         return self.fit_preparation(training)
+
+    @property
+    def centres_inputs(self) -> bool:
+        """Whether inputs depend on the training data's statistics, beyond its range of pixels."""
+        return any(self.preparation.get(name) for name in ("centre", "centres"))
 
     def blocks(self, split: Split) -> pd.DataFrame:
         """A split's rows, as a table of `unit`, `start` and `stop`."""

@@ -1,17 +1,21 @@
 """Some rows from all across a loader, which may be sorted."""
 
 from collections.abc import Callable, Iterator, Sequence
+from math import inf
 from typing import Any
 
 import torch
+from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
 from torch.utils.data import DataLoader, SequentialSampler
 
 from lightning_atlas.contracts import Split
+from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.loaders import one_pass
 
 Read = Callable[[Any], tuple[Tensor, ...]]
 """Gives the tensors that are wanted from a batch."""
+_MOST_STREAMED_ROWS = 100_000
 
 
 def drawn(allowed: Tensor, limit: int) -> Tensor:
@@ -23,11 +27,21 @@ def drawn(allowed: Tensor, limit: int) -> Tensor:
     return chosen.index_fill_(0, rows[edges[:-1] + offsets], True)
 
 
-def batch_sizes(loader: Any, split: Split, read: Read) -> list[int]:
+def batch_sizes(loader: Any, split: Split, read: Read, limit: int) -> list[int]:
+    """A stream is read to its end, since its start alone would be no sample of `limit` rows."""
     if _is_plain(loader):
         size, total = loader.batch_size, len(loader.dataset)
         return [min(size, total - index * size) for index in range(len(loader))]
-    return [len(read(batch)[0]) for batch in one_pass(loader, split)]
+    most = max(10 * limit, _MOST_STREAMED_ROWS) if sized_len(loader) is None else inf
+    sizes, total = [], 0
+    for batch in one_pass(loader, split):
+        sizes.append(len(read(batch)[0]))
+        if (total := total + sizes[-1]) > most:
+            raise InputError(
+                f"The {split} split's loader has no length, and has not ended after {most:,} rows. "
+                "If it ends, give its data set a __len__. If not, pass a list of some batches."
+            )
+    return sizes
 
 
 def chosen_rows(
@@ -44,16 +58,6 @@ def chosen_rows(
         return map(read, one_pass(DataLoader(loader.dataset, batch_sampler=rows, **options), split))
     batches = zip(range(max(wanted, default=-1) + 1), one_pass(loader, split), strict=False)
     return (tuple(t[wanted[i]] for t in read(batch)) for i, batch in batches if i in wanted)
-
-
-def sizes_of_start(loader: Any, split: Split, read: Read, limit: int) -> list[int]:
-    """The sizes of a stream's first batches, until they pass `limit` rows or it ends."""
-    sizes, total = [], 0
-    for batch in one_pass(loader, split):
-        sizes.append(len(read(batch)[0]))
-        if (total := total + sizes[-1]) > limit:
-            break
-    return sizes
 
 
 def _is_plain(loader: Any) -> bool:

@@ -31,7 +31,7 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.digests import digest_of, row_hashes
 from lightning_atlas.evaluation.gathering import dealt
 from lightning_atlas.evaluation.loaders import check_loader, inputs_and_labels, one_pass
-from lightning_atlas.evaluation.sample import Read, batch_sizes, chosen_rows, drawn, sizes_of_start
+from lightning_atlas.evaluation.sample import Read, batch_sizes, chosen_rows, drawn
 from lightning_atlas.probing.jackknife import Units
 from lightning_atlas.probing.labels import check_labels, has_label, refuse_minus_one
 from lightning_atlas.randomness import run_seed, seeded
@@ -97,8 +97,6 @@ class Splits:
         self.loaders_have_pairs = loaders_have_pairs
         self.key = tuple(map(_Same, self.loaders.values() or [datamodule]))
         """Equal for callbacks that read the same objects, so that they can share features."""
-        self.cut_short: dict[Split, int] = {}
-        """The streams of which only the start was read, with the number of rows."""
         self._scans: dict[Split, _Scan] = {}
         self._row_facts: dict[tuple[str, Split], Sequence[Any]] = {}
         self._pair_digests: dict[int, str] = {}
@@ -139,8 +137,9 @@ class Splits:
         With a `limit`, they are a sample of the rows that have a label.
         """
         loader = self._labelled_loader(split)
-        if limit is not None and sized_len(loader) is None:
-            return self._sample(loader, split, inputs_and_labels, limit)
+        if limit is not None and sized_len(loader) is None and not self.is_scanned(split):
+            # This refuses an endless stream, which `labels` would read for ever.
+            batch_sizes(self._labelled_loader(split), split, inputs_and_labels, limit)
         labels = self.labels(split)
         if limit is None:
             return _again(loader, split), torch.arange(len(labels))
@@ -245,7 +244,7 @@ class Splits:
         """
         if self.loaders:
             read: Read = as_pair if self.has_pairs else lambda batch: 2 * (inputs_of(batch),)
-            return [self._sample(self.loaders[split], split, read, count)[0]]
+            return [self._sample(split, read, count)]
         sizes = [(count + parts - 1 - part) // parts for part in range(parts)]
         return [
             _again(self.datamodule.pair_batches(split, size, (part, parts)), split)
@@ -256,7 +255,7 @@ class Splits:
     def inputs(self, split: Split, count: int) -> Iterable[Any]:
         """Batches that start with `count` inputs in all."""
         if self.loaders:
-            return self._sample(self.loaders[split], split, lambda b: (inputs_of(b),), count)[0]
+            return self._sample(split, lambda batch: (inputs_of(batch),), count)
         return self.pairs(split, count)[0]
 
     def example(self) -> Tensor:
@@ -282,17 +281,11 @@ class Splits:
             self._pair_digests[count] = distributed.first_value(digest)
         return self._pair_digests[count]
 
-    def _sample(
-        self, loader: Any, split: Split, read: Read, limit: int
-    ) -> tuple[Iterable[Any], Tensor]:
-        if sized_len(loader) is None:  # It may never end.
-            sizes = sizes_of_start(loader, split, read, limit)
-            chosen = torch.arange(sum(sizes)) < limit
-            self.cut_short |= {split: limit} if not chosen.all() else {}
-        else:
-            sizes = batch_sizes(loader, split, read)
-            chosen = drawn(torch.ones(sum(sizes), dtype=torch.bool), limit)
-        return chosen_rows(loader, split, read, chosen.split(sizes)), chosen.nonzero()[:, 0]
+    def _sample(self, split: Split, read: Read, limit: int) -> Iterable[Any]:
+        loader = self.loaders[split]
+        sizes = batch_sizes(loader, split, read, limit)
+        chosen = drawn(torch.ones(sum(sizes), dtype=torch.bool), limit)
+        return chosen_rows(loader, split, read, chosen.split(sizes))
 
 
 def _again(batches: Iterable[Any], split: Split) -> Iterable[Any]:

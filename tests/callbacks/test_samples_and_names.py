@@ -1,5 +1,7 @@
 """A sorted loader is sampled throughout, and no metric or warning is mistaken for another."""
 
+from itertools import repeat
+
 import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
@@ -62,19 +64,30 @@ class Stream(IterableDataset):
         return iter(self.rows)
 
 
-def test_a_stream_that_is_cut_short_gets_a_warning_with_its_split(score):
-    labelled = {name: DataLoader(Stream(x.dataset), 50) for name, x in loaders().items()}
-    assert "test/knn/accuracy" in score(Transparent(), FeatureMonitor(**labelled))
-    with pytest.warns(
-        AtlasWarning, match="FeatureMonitor read only the first 100 rows of the test"
-    ):
-        score(Transparent(), FeatureMonitor(num_samples=100, **labelled))
-    with pytest.warns(AtlasWarning, match="AtlasMonitor read only the first 50 rows of the test"):
-        score(Transparent(), AtlasMonitor(50, labelled["test_loader"]))
-    stream = DataLoader(Stream(sorted_pairs(1500)), 500)
-    pca = KernelPCA(num_components=2, num_pairs=1400, train_loader=stream, test_loader=stream)
-    with pytest.warns(AtlasWarning, match="only the first 1,400 rows of the train"):
-        score(Transparent(), pca)
+def test_a_sorted_stream_is_sampled_from_end_to_end(score):
+    rows = sorted_pairs(1500)
+
+    def metrics(wrap):
+        sorted_loader = DataLoader(wrap(rows), 100)
+        labelled = {name: DataLoader(wrap(x.dataset), 50) for name, x in loaders().items()}
+        pca = KernelPCA(
+            num_components=3, num_pairs=500, train_loader=sorted_loader, test_loader=sorted_loader
+        )
+        monitors = FeatureMonitor(num_samples=100, **labelled), AtlasMonitor(50, sorted_loader)
+        return score(Transparent(), pca, *monitors)
+
+    found = metrics(Stream)
+    assert found["test/spectrum/eigenvalue_03"] == pytest.approx(0.97, abs=0.02)
+    assert found == pytest.approx(metrics(lambda rows: rows), nan_ok=True)
+
+
+@pytest.mark.parametrize("is_labelled", [False, True])
+def test_an_endless_stream_is_refused(score, is_labelled):
+    stream = DataLoader(Stream(repeat((torch.randn(9000, 24), torch.arange(9000) % 2))), None)
+    splits = dict.fromkeys(("train_loader", "val_loader", "test_loader"), stream)
+    monitor = FeatureMonitor(**splits) if is_labelled else AtlasMonitor(loader=stream)
+    with pytest.raises(InputError, match="has not ended after 100,000 rows"):
+        score(Transparent(), monitor)
 
 
 def test_named_monitors_keep_their_own_scores(score):

@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data import ImageFolderDataModule, SequenceDataModule, TrajectoryDataModule
 from lightning_atlas.data.labels import encode_labels
 from lightning_atlas.errors import InputError
 from lightning_atlas.probing.labels import NO_LABEL
@@ -51,3 +52,32 @@ def test_a_recording_keeps_its_minus_one():
 def test_labels_that_no_probe_could_use_are_refused(cells, task, message):
     with pytest.raises(InputError, match=message):
         encoded(cells, task)
+
+
+@pytest.mark.parametrize("kind", ["recordings", "episodes", "images"])
+@pytest.mark.parametrize("names", [("Rest", "rest"), ("left hand", "left_hand"), ("go", "go.")])
+def test_classes_that_are_spelt_alike_are_refused_unless_they_are_meant(kind, names, tmp_path):
+    values = np.random.default_rng(0).normal(size=(4, 60, 2))
+    labels = {"class": [np.full(60, names[index % 2]) for index in range(4)]}  # One in each file.
+    for index in range(12 * (kind == "images")):
+        (folder := tmp_path / names[index % 2]).mkdir(exist_ok=True)
+        Image.new("L", (4, 4), index).save(folder / f"{index}.png")
+    if kind == "images" and len(list(tmp_path.iterdir())) == 1:
+        pytest.skip("This file system ignores case.")
+
+    def classes(**options):
+        return (
+            {
+                "recordings": lambda: SequenceDataModule.from_arrays([*values], labels, **options),
+                "episodes": lambda: TrajectoryDataModule.from_episodes(
+                    [*values], labels, **options
+                ),
+                "images": lambda: ImageFolderDataModule(tmp_path, **options),
+            }[kind]()
+            .label_table.variables[0]
+            .classes
+        )
+
+    with pytest.raises(InputError, match=r"spell them alike.*label_tasks"):
+        classes()
+    assert set(classes(label_tasks={"class": "classification"})) == set(names)

@@ -129,11 +129,6 @@ class ViewMeasurement(Measurement):
         self.findings.notes += found.notes + baseline.notes
         for message in found.warnings:
             self.warn(message)
-        for part, count in self.data.cut_short.items():
-            self.warn(
-                f"{type(self).__name__} read only the first {count:,} rows of the {part} split, "
-                "whose loader has no length. If it is sorted, the scores are wrong. Give it one."
-            )
         return found.scores | {
             f"{prefix}/{name}": rival.scores[name]
             for prefix, rival in ((CONTROL, control), (BASELINE, baseline))

@@ -63,6 +63,8 @@ class Columns:
             cutting += [name for name in usual_columns(table) if name not in taken]
         self.cutting = list(dict.fromkeys(filter(None, cutting)))
         self.unused = [name for name in table.names if name not in taken]
+        self.doubt: str | None = None
+        """Set if some features may be labels. That is refused where anything is scored."""
         table.require_distinct(taken + self.cutting)
 
 
@@ -123,10 +125,11 @@ def judge_other_columns(
         guessed = [] if earlier else [name for name in columns.features if name in judged]
         few = [name for name in guessed if _is_few_whole_numbers(sample[name])]
         if few and 2 * len(few) <= len(columns.features):
-            table.warnings.append(
-                f"These features hold only a few whole numbers, as a label does: {listed(few)}. "
-                "Name them in label_columns, or set feature_columns."
+            columns.doubt = (
+                f"These columns hold only a few whole numbers, as a label does: {listed(few)}. "
+                "Name them in label_columns, or the signals in feature_columns ('*' takes all)."
             )
+            table.warnings.append(columns.doubt)
     if not columns.features:
         raise InputError(
             f"{table.source} has no column of numbers besides time and labels. "

@@ -52,13 +52,6 @@ def labels_of(
                 is_text = is_class or values.dtype == "category"
                 values = cells.as_text(values) if is_text else values.to_numpy(float)
                 labels[name] = paint(table, described, values, timeline.seconds(), span)
-        spellings: dict[str, str] = {}
-        for text in getattr(labels.get(name), "categories", ()):
-            if (first := spellings.setdefault(folded(text).rstrip("."), text)) != text:
-                table.warnings.append(
-                    f"The labels {first!r} and {text!r} of {name!r} count as two classes. "
-                    "Spell them alike if they are one."
-                )
     return labels
 
 
@@ -75,13 +68,10 @@ def _of_column(table: Table, name: str) -> Any:
     if words and len(distinct) - len(words) + len(fractions) > MOST_NUMBERED_CLASSES:
         raise cells.bad_cell(table.place((column == words[0]).argmax(), name), words[0])
     for word in filter(cells.is_missing, words if name not in table.marks else ()):
-        message = (
+        raise InputError(
             f"{table.place((column == word).argmax(), name)}: {word!r} could be a class or no "
             f"label. Set missing_values to [] for a class, or to [{word!r}] for no label."
         )
-        if word.lower() != "null":  # That is what activity data sets call their class of rest.
-            raise InputError(message)
-        table.warnings.append(f"{message} It counts as a class.")
     return cells.as_text(column)
 
 

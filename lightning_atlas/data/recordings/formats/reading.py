@@ -39,7 +39,7 @@ def read_recordings(
         trained: The features of a trained model, which every recording must have.
         need_labels: False reads no labels, and asks for no column but the features.
     """
-    channels, of_events = trained, set()
+    channels, of_events, doubt = trained, set(), None
     samples: list[tuple[pd.DataFrame, pd.DataFrame]] = []
     rate: tuple[float | None, str] = None, ""
     lacking: dict[str, InputError] = {}
@@ -49,6 +49,7 @@ def read_recordings(
         content, rows = content_of(file, table, columns, options, channels)
         require_same_rate(rate, (content.rate, table.source), 0.01)
         channels, rate = content.channels, rate if rate[0] else (content.rate, table.source)
+        doubt = doubt or columns.doubt
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
         for name in (name for name in columns.labels if need_labels and name not in content.labels):
             lacking.setdefault(name, table.no_column(name, "label_columns"))
@@ -65,6 +66,8 @@ def read_recordings(
         raise lacking[name]
     if samples:
         require_no_twin(*(pd.concat(own, ignore_index=True) for own in zip(*samples, strict=True)))
+        if doubt:  # A second rating of the label would pass for a learned score.
+            raise InputError(doubt)
 
 
 def _sample(labels: pd.DataFrame, count: int) -> np.ndarray:

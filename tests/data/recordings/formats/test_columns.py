@@ -38,6 +38,14 @@ def test_clocks_and_text_are_left_out_and_lookalikes_are_kept(name, values, role
     assert name in names.get(role, found.channels.names)
 
 
+def test_a_second_rating_of_the_label_is_no_feature_unless_it_is_named():
+    label = COUNT // 10 % 3
+    mine = frame(other=NOISE[::-1], stage=label, second_rater=np.where(COUNT % 7, label, 0))
+    with pytest.raises(InputError, match=r"as a label does: second_rater\. .*feature_columns"):
+        read(mine, label_columns="stage")
+    assert "second_rater" in read(mine, label_columns="stage", feature_columns="*").channels.names
+
+
 def test_named_columns_win_and_are_matched_loosely():
     mine = frame(eeg_0=NOISE[::-1], eeg_1=COUNT, beat_phase=COUNT % 8)
     found = read(mine, label_columns="Beat Phase", feature_columns="eeg_*")

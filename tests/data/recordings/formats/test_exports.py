@@ -174,15 +174,12 @@ def test_missing_values_decides_what_is_a_class(load):
         found = load(["time,a,b,y", *lines], label_columns="y", **options)
         return found.labels.y.dropna().unique().tolist(), " ".join(found.warnings)
 
-    classes, warned = stages("null", "walk")
-    assert classes == ["null", "walk"]
-    assert "missing_values" in warned
     assert stages("null", "NA", missing_values=[]) == (["null", "NA"], "")
-    with pytest.raises(InputError, match=r"row 2, column 'y'.*missing_values"):
-        stages("NA", "walk")
+    for word in ("NA", "null"):
+        with pytest.raises(InputError, match=r"row 2, column 'y'.*missing_values"):
+            stages(word, "walk")
     assert stages("walk", "null", missing_values=["null"]) == stages("walk", "") == (["walk"], "")
     assert stages("NA", "1") == ([1], "")
-    assert "'Rest' and 'rest'" in stages("Rest", "rest")[1]
 
 
 @pytest.mark.parametrize("missing_values", [[0], {"Marker": [0]}])
