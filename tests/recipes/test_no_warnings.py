@@ -16,6 +16,8 @@ from lightning_atlas.recipes.finding import is_recipe, shipped_configs
 QUICKEST = ("regions_spectral.yaml",)
 SHOWN_ON_PURPOSE = {"regions_fixed_norm.yaml": "kernel_pca", "regions_no_bias.yaml": "kernel_pca"}
 """For each recipe that exists to show a failure, the name of the measurement that warns of it."""
+TRUE_OF_THE_DATA = {"pneumoniamnist.npz": "8 of the images"}
+"""The published file has copies of training images among its validation images."""
 RECIPES = [
     pytest.param(name, marks=() if name in QUICKEST else pytest.mark.whole_run)
     for name, path in shipped_configs().items()
@@ -63,6 +65,7 @@ def test_the_recipe_gives_no_warning_but_the_one_that_it_shows(recipe, request, 
     lines = capsys.readouterr().err.splitlines()
     shown = [line.removeprefix("warning: ") for line in lines if line.startswith("warning: ")]
     assert set(shown) <= set(recorded)
-    wanted = SHOWN_ON_PURPOSE.get(recipe)
+    of_data = (text for name, text in TRUE_OF_THE_DATA.items() if name in "".join(flags))
+    wanted = SHOWN_ON_PURPOSE.get(recipe) or next(of_data, None)
     assert [text for text in recorded if not (wanted and text.startswith(wanted))] == []
     assert bool(recorded) == bool(wanted)
