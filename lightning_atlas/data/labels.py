@@ -1,6 +1,7 @@
 """Turning a table of labels into targets for a probe."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -94,7 +95,7 @@ def require_distinct_spellings(variable: Variable) -> None:
     """Refuse classes that differ only in case, spacing or a full stop."""
     spellings: dict[str, str] = {}
     for text in variable.classes:
-        plain = re.sub(r"[\s_]+", " ", text.casefold()).rstrip(". ")
+        plain = re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text).casefold()).rstrip(". ")
         if (first := spellings.setdefault(plain, text)) != text:
             raise InputError(
                 f"The label {variable.name!r} has {first!r} and {text!r}. If they are one class, "
