@@ -1,4 +1,4 @@
-"""Every use of another library's private names, where it offers no public way.
+"""Every use of another library's private names, but for those in `products`.
 
 No version range protects these. Each has a test in a file named test_compat, which fails by name
 when the library changes.

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.networks.initialisation import orthogonal
 from lightning_atlas.precision import at_least_float32
+from lightning_atlas.products import linear, product
 
 _LEAST_SQUARE = 1e-4  # Keeps the gradient of a gate near 0 within half precision.
 
@@ -59,18 +59,18 @@ class AtlasHead(nn.Module):
 
     def charts(self, features: Tensor) -> Tensor:
         """`[batch, num_charts, chart_dim]`: the coordinates in every chart."""
-        charts = F.linear(features, self.weight.flatten(0, 1), self.bias.flatten())
+        charts = linear(features, self.weight.flatten(0, 1), self.bias.flatten())
         charts = charts.unflatten(1, self.bias.shape)
         return charts + self.mean_chart(features)[:, None] if self.shares_updates else charts
 
     def mean_chart(self, features: Tensor) -> Tensor:
         """The dilated target: the mean of the charts, `[batch, chart_dim]`."""
         if self.shared_weight is None:
-            return F.linear(features, self.weight.mean(dim=0), self.bias.mean(dim=0))
+            return linear(features, self.weight.mean(dim=0), self.bias.mean(dim=0))
         # The shared part must get one chart's gradient, 1/n of the mean's. The scaling is done on
         # the activations and undone for the input, because the weight is far larger than both.
         features = _scale_gradient(features, self.num_charts)
-        mean = F.linear(features, self.shared_weight, self.shared_bias)
+        mean = linear(features, self.shared_weight, self.shared_bias)
         return _scale_gradient(mean, 1 / self.num_charts)
 
     def weighted_chart(self, features: Tensor) -> Tensor:
@@ -98,7 +98,7 @@ class AtlasHead(nn.Module):
         @cache
         def narrow(chart: int) -> tuple[Tensor, Tensor]:
             weight, bias = self.chart_parameters(chart)
-            return directions.T @ weight, bias @ directions
+            return product(directions.T, weight), bias @ directions
 
         return lambda features: self._by_chart(narrow, directions.shape[1], features)
 
@@ -109,7 +109,7 @@ class AtlasHead(nn.Module):
         chosen, output = self.choose(features), features.new_empty(len(features), width)
         for chart in chosen.unique().tolist():
             rows = chosen == chart
-            output[rows] = F.linear(features[rows], *parameters(chart)).to(output.dtype)
+            output[rows] = linear(features[rows], *parameters(chart)).to(output.dtype)
         return output
 
     def chart_parameters(self, chart: int) -> tuple[Tensor, Tensor]:

@@ -5,14 +5,14 @@ convolution slides over differ. A feature map is kept as a table of distinct vec
 row numbers. Autograd sums the gradient of each row over its uses, so training is unchanged too.
 """
 
-from collections.abc import Iterator
 from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from lightning_atlas.products import linear, product
 
 # Odd 64-bit multipliers. Two different windows share a hash about once in 2⁶⁴ comparisons.
 _MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=(3, 64), dtype=np.uint64) | 1
@@ -51,7 +51,7 @@ def convolve_pixels(
         return None
     windows = _windows(pixels, layer)[examples].flatten(1)
     values = windows.to(layer.weight.dtype) / 255 if shades is None else shades[windows.long()]
-    return TableMap(F.linear(values, _matrix(layer), layer.bias).relu_(), rows)
+    return TableMap(linear(values, _matrix(layer), layer.bias).relu_(), rows)
 
 
 def convolve(inputs: TableMap, layer: nn.Conv2d) -> TableMap:
@@ -73,10 +73,8 @@ class _LinearOfRows(torch.autograd.Function):
 
     @staticmethod
     def forward(table: Tensor, members: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        outputs = table.new_empty(len(members), len(weight))
-        for rows, result in _in_parts(members, outputs):
-            torch.addmm(bias, _joined(table, rows), weight.T, out=result)
-        return outputs
+        parts = members.split(_WINDOWS_AT_ONCE)
+        return torch.cat([linear(_joined(table, rows), weight, bias) for rows in parts])
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -86,14 +84,11 @@ class _LinearOfRows(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
         table, members, weight = ctx.saved_tensors
         of_table, of_weight = torch.zeros_like(table), torch.zeros_like(weight)
-        for rows, part in _in_parts(members, gradient):
-            of_weight.addmm_(part.T, _joined(table, rows))
-            of_table.index_add_(0, rows.flatten(), (part @ weight).view(-1, table.shape[1]))
+        parts = members.split(_WINDOWS_AT_ONCE), gradient.split(_WINDOWS_AT_ONCE)
+        for rows, part in zip(*parts, strict=True):
+            of_weight += product(part.T, _joined(table, rows))
+            of_table.index_add_(0, rows.flatten(), product(part, weight).view(-1, table.shape[1]))
         return of_table, None, of_weight, gradient.sum(0)
-
-
-def _in_parts(members: Tensor, values: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    return zip(members.split(_WINDOWS_AT_ONCE), values.split(_WINDOWS_AT_ONCE), strict=True)
 
 
 def _joined(table: Tensor, rows: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from lightning_atlas.probing.jackknife import Units
 from lightning_atlas.probing.labels import columns_to_fit_together, labelled_rows
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.probing.scores import average_scores, score_variables
+from lightning_atlas.products import linear
 
 _QUERIES_AT_ONCE = 256
 
@@ -23,7 +24,7 @@ def knn_predictions(bank: Labelled, queries: Tensor, num_neighbours: int) -> Ten
     directions = normalize(bank.features)
     predictions = []
     for rows in queries.split(_QUERIES_AT_ONCE):
-        nearest = (normalize(rows) @ directions.T).topk(min(num_neighbours, len(directions)))
+        nearest = linear(normalize(rows), directions).topk(min(num_neighbours, len(directions)))
         labels = bank.labels[nearest.indices].mT.contiguous()  # [rows, variables, neighbours]
         ordered = labels.sort().values
         first, past_last = (torch.searchsorted(ordered, labels, side=s) for s in ("left", "right"))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_atlas.products import linear
+
 
 class Labelled(NamedTuple):
     features: Tensor
@@ -38,7 +40,7 @@ class Readout:
 
     def predict(self, features: Tensor) -> Tensor:
         """`[samples]` labels or values."""
-        outputs = features.to(self.weight) @ self.weight.T + self.bias
+        outputs = linear(features.to(self.weight), self.weight) + self.bias
         return outputs[:, 0] if self.classes is None else self.classes[outputs.argmax(1)]
 
     def log_odds(self, features: Tensor) -> Tensor:

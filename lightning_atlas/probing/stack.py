@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from lightning_atlas.probing.readout import brier_scores
+from lightning_atlas.products import linear, product
 
 # Smaller values are set to 0: they cannot move a weight, and would decay into slow denormals.
 _NEGLIGIBLE_PROBABILITY = 1e-12
@@ -31,9 +32,9 @@ class ClassifierStack:
     def __init__(self, sizes: Sequence[int], features: Tensor, bias: Tensor | None = None) -> None:
         self.sizes = list(sizes)
         self.steps = 0
-        # Along the first axis: the values, their gradient, and Adam's two moments.
-        self._weight = features.new_zeros(4, sum(sizes), features.shape[1])
-        self._bias = features.new_zeros(4, sum(sizes))
+        # Along the first axis: the values, and Adam's two moments.
+        self._weight = features.new_zeros(3, sum(sizes), features.shape[1])
+        self._bias = features.new_zeros(3, sum(sizes))
         if bias is not None:
             self._bias[0].copy_(bias)
 
@@ -66,7 +67,7 @@ class ClassifierStack:
 
     def _logits(self, features: Tensor) -> Iterator[Sequence[Tensor]]:
         for rows in features.split(_ROWS):
-            yield torch.addmm(self._bias[0], rows, self._weight[0].T).split(self.sizes, dim=1)
+            yield linear(rows, self._weight[0], self._bias[0]).split(self.sizes, dim=1)
 
     def train(
         self,
@@ -85,7 +86,10 @@ class ClassifierStack:
         """
         batch_size, widest = batches.shape[1], max(self.sizes)
         weight, bias = self._weight[0], self._bias[0]
-        updates = self._updates(rates)
+        updates = {
+            rate: (blocks, self._adam_state(blocks))
+            for rate, blocks in self._rows_by_rate(rates).items()
+        }
         batch = features.new_empty(batch_size, features.shape[1])
         # Padding every variable to the widest one lets a single softmax serve them all.
         padded = features.new_full((len(self.sizes), widest, batch_size), -torch.inf)
@@ -94,30 +98,38 @@ class ClassifierStack:
 
         for step, indices in enumerate(batches):
             torch.index_select(features, 0, indices, out=batch)
-            logits = torch.addmm(bias[:, None], weight, batch.T)
+            logits = product(weight, batch.T).add_(bias[:, None])
             padded.view(-1, batch_size).index_copy_(0, slots, logits)
             # The gradient at the logits is (softmax − one-hot) / batch.
             errors = torch.threshold_(padded.softmax(1), _NEGLIGIBLE_PROBABILITY, 0)
             errors.scatter_add_(1, targets[indices].T[:, None], minus_one)
             errors = errors.view(-1, batch_size).index_select(0, slots).div_(batch_size)
-            torch.addmm(weight, errors, batch, beta=penalty, out=self._weight[1])
-            torch.sum(errors, 1, out=self._bias[1])
+            of_weight, of_bias = product(errors, batch), errors.sum(1)
+            if penalty:
+                of_weight.add_(weight, alpha=penalty)
             share = 1 - step / len(batches) if anneal else 1
-            for rate, (values, gradients, first, second, counts) in updates.items():
+            for rate, (blocks, (values, first, second, counts)) in updates.items():
+                gradients = [own[rows] for own in (of_weight, of_bias) for rows in blocks]
                 _fused_adam(values, gradients, first, second, [], counts, lr=share * rate, eps=eps)
             self.steps += 1
             if self.steps % _STEPS_BETWEEN_FLUSHES == 0:
-                for moments in (self._weight[2:], self._bias[2:]):
+                for moments in (self._weight[1:], self._bias[1:]):
                     torch.hardshrink(moments, _NEGLIGIBLE_MOMENT, out=moments)
 
-    def _updates(self, rates: Sequence[float]) -> dict[float, list[list[Tensor]]]:
-        """For each rate, views of its rows: values, gradients, both moments and step counts."""
+    def _rows_by_rate(self, rates: Sequence[float]) -> dict[float, list[slice]]:
         starts = [0, *accumulate(self.sizes)]
-        views: dict[float, list[tuple[Tensor, ...]]] = {}
+        blocks: dict[float, list[slice]] = {}
         for rate, neighbours in groupby(range(len(rates)), rates.__getitem__):
             variables = list(neighbours)
             rows = slice(starts[variables[0]], starts[variables[-1] + 1])
-            for state in (self._weight, self._bias):
-                count = state.new_full((), self.steps, dtype=torch.float32)
-                views.setdefault(rate, []).append((*state[:, rows], count))
-        return {rate: list(map(list, zip(*blocks, strict=True))) for rate, blocks in views.items()}
+            blocks.setdefault(rate, []).append(rows)
+        return blocks
+
+    def _adam_state(self, blocks: list[slice]) -> list[list[Tensor]]:
+        """Views of these rows of the weight and then the bias: values, moments and step counts."""
+        views = [
+            (*state[:, rows], state.new_full((), self.steps, dtype=torch.float32))
+            for state in (self._weight, self._bias)
+            for rows in blocks
+        ]
+        return list(map(list, zip(*views, strict=True)))

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from lightning_atlas.probing.readout import Readout
+from lightning_atlas.products import product
 
 _RIDGE_POWERS = range(-4, 2)
 _ROWS, _COLUMNS = 2048, 512
@@ -19,10 +20,10 @@ def covariance(features: Tensor, mean: Tensor) -> Tensor:
     width = features.shape[1]
     lower = features.new_zeros(width, width, dtype=torch.float64)
     for rows in features.split(_ROWS):
-        centred = rows - mean
+        centred = (rows - mean).T.contiguous()
         for start in range(0, width, _COLUMNS):  # The matrix is symmetric: do half the work.
             stop = start + _COLUMNS
-            lower[start:stop, :stop] += centred[:, start:stop].T @ centred[:, :stop]
+            lower[start:stop, :stop] += product(centred[start:stop], centred[:stop].T)
     return lower.tril_().add_(lower.tril(-1).T).div_(len(features))
 
 
@@ -83,12 +84,12 @@ def best_ridge(
     (features, targets), (val_features, val_targets) = train, val
     centred = (rows - whitening.mean for rows in features.split(_ROWS))
     chunks = zip(centred, torch.cat(targets, dim=1).split(_ROWS), strict=True)
-    cross = reduce(torch.add, (rows.T @ values for rows, values in chunks)).double()
+    cross = reduce(torch.add, (product(rows.T, values) for rows, values in chunks)).double()
 
     @cache
     def explained(power: int) -> float:
         weights = torch.cholesky_solve(cross, whitening.factor(10.0**power)).to(features)
-        predictions = ((val_features - whitening.mean) @ weights).double()
+        predictions = product(val_features - whitening.mean, weights).double()
         blocks = predictions.split([values.shape[1] for values in targets], dim=1)
         cosines = (
             cosine_similarity(block.flatten(), values.flatten(), dim=0, eps=1e-150)

@@ -1,0 +1,65 @@
+"""Large matrix products, by the faster of the two libraries that torch has for a CPU.
+
+torch gives float32 products to Intel's MKL, which leaves AVX-512 unused on AMD's processors.
+oneDNN uses it, at the same precision. torch has no public way to choose it for dense tensors, so
+this file uses two private names. It cannot take them from `compat`, which imports Lightning.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_CPU = torch.cpu.get_capabilities()
+_PREFERS_ONEDNN = bool(
+    torch.backends.mkldnn.is_available() and _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"]
+)
+_LEAST_MULTIPLICATIONS = 2**23  # oneDNN compiles each new shape, which a small one cannot repay.
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`torch.nn.functional.linear`, to rounding."""
+    if _suits_onednn(inputs, weight):
+        return _OneDNNLinear.apply(inputs, weight, bias)
+    return F.linear(inputs, weight, bias)
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` for two matrices, to rounding."""
+    return linear(left, right.T)
+
+
+def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+    return (
+        _PREFERS_ONEDNN
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and all(x.is_cpu and x.dtype == torch.float32 and x.ndim == 2 for x in (inputs, weight))
+        and len(inputs) * weight.numel() >= _LEAST_MULTIPLICATIONS
+        and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
+    )
+
+
+class _OneDNNLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        ctx.save_for_forward(inputs, weight)
+        # With other strides, oneDNN is far slower for the weight, and misreads the bias.
+        weight = weight if weight.T.is_contiguous() else weight.contiguous()
+        bias = None if bias is None else bias.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Tensor:
+        (inputs, weight), (of_inputs, of_weight, of_bias) = ctx.saved_tensors, tangents
+        return linear(of_inputs, weight) + linear(inputs, of_weight, of_bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (inputs, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            product(gradient, weight) if needs[0] else None,
+            product(gradient.T, inputs) if needs[1] else None,
+            gradient.sum(0) if needs[2] else None,
+        )
