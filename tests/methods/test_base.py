@@ -135,3 +135,19 @@ def test_without_a_search_a_given_optimizer_keeps_its_own_rate(make_trainer):
     trainer = make_trainer(max_steps=1, limit_val_batches=0)
     trainer.fit(model, pairs())
     assert trainer.optimizers[0].param_groups[0]["lr"] == 0.125
+
+
+def test_finding_the_input_shape_leaves_a_loaders_own_generator_alone(make_trainer):
+    def loader():
+        rows, generator = torch.arange(96.0).view(32, 3), torch.Generator().manual_seed(1)
+        return DataLoader(TensorDataset(rows, rows), 8, shuffle=True, generator=generator)
+
+    seen = []
+
+    class Watching(VICReg):
+        def training_step(self, batch, batch_idx):
+            seen.append(batch[0])
+            return super().training_step(batch, batch_idx)
+
+    make_trainer(max_steps=1).fit(Watching(), loader())
+    assert torch.equal(seen[0], next(iter(loader()))[0])

@@ -14,6 +14,7 @@ from lightning_atlas import distributed
 from lightning_atlas.compat import upcoming_loader
 from lightning_atlas.contracts import PairData, as_pair, inputs_of
 from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.loaders import one_pass
 from lightning_atlas.randomness import seeded
 
 
@@ -30,7 +31,7 @@ def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
                 "The loader can be read only once, so pass `input_shape`, or a DataLoader."
             )
         return None
-    batches = [_first_batch(each) for each in combined.flattened]
+    batches = [next(one_pass(each, "train"), None) for each in combined.flattened]
     batch, nested = next(iter(batches), None), combined.iterables
     if trains_on_several := trainer.state.fn == "fit" and len(batches) > 1:
         batch = dict(zip(nested, batches, strict=False)) if isinstance(nested, dict) else batches
@@ -63,8 +64,8 @@ def training_anchors(trainer: Trainer, count: int) -> Iterator[Tensor]:
             f"{type(trainer.lightning_module).__name__} reads its data before training, and this "
             "loader can be read only once. Pass a DataLoader."
         )
-    with _rewound(loader):
-        for batch in loader:
+    with seeded(0):
+        for batch in one_pass(loader, "train"):
             anchor = as_pair(_as_steps_see(batch, trainer)).anchor
             yield anchor
             count -= len(anchor) * distributed.world_size()
@@ -86,23 +87,6 @@ def plain_defaults() -> Iterator[None]:
             yield
     finally:
         torch.set_default_dtype(dtype)
-
-
-def _first_batch(loader: Any) -> Any:
-    with _rewound(loader):
-        return next(iter(loader), None)
-
-
-@contextmanager
-def _rewound(loader: Any) -> Iterator[None]:
-    """Afterwards the loader and the random streams are where they were."""
-    state = loader.state_dict() if hasattr(loader, "state_dict") else None
-    try:
-        with seeded(0):
-            yield
-    finally:
-        if state is not None:
-            loader.load_state_dict(state)
 
 
 def _as_steps_see(batch: Any, trainer: Trainer) -> Any:
