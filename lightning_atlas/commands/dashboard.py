@@ -4,13 +4,14 @@ import argparse
 import os
 import sys
 
-from lightning_atlas.errors import AtlasError, InputError
+from lightning_atlas.errors import AtlasError, InputError, optional_import
 from lightning_atlas.runs import wandb_account
 
 
 def main(arguments: list[str]) -> None:
     options = _parser().parse_args(arguments[1:])
-    wandb_account.require_installed("wandb", "wandb_workspaces")
+    wandb = optional_import("wandb", "wandb", "The dashboard")
+    optional_import("wandb_workspaces", "wandb", "The dashboard")
     from lightning_atlas.reporting.dashboard import build_workspace, outline
 
     try:
@@ -30,9 +31,6 @@ def main(arguments: list[str]) -> None:
             "You are not logged in to W&B. Run `wandb login`, or add --dry-run to print the "
             "workspace."
         )
-
-    import wandb
-
     try:
         workspace.entity = options.entity or wandb.Api().default_entity or ""
         workspace.save()  # It prints the address.

@@ -1,4 +1,5 @@
 import re
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -31,7 +32,7 @@ def test_a_key_in_netrc(is_for_wandb, tmp_path):
 @pytest.mark.parametrize(
     ("command", "cure"),
     [
-        ("dashboard --dry-run", "pip install wandb"),
+        ("dashboard --dry-run", "pip install.*wandb"),
         ("fit --config regions_spectral.yaml --config wandb.yaml", "pip install.*wandb"),
         (
             "fit --config regions_spectral.yaml --trainer.logger TensorBoardLogger "
@@ -41,7 +42,7 @@ def test_a_key_in_netrc(is_for_wandb, tmp_path):
     ],
 )
 def test_a_missing_package_is_named_before_any_work(command, cure, monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(wandb_account, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "wandb_workspaces", None)
     for module, name in [
         ("pytorch.loggers.wandb", "wandb"),
         ("fabric.loggers.tensorboard", "tensorboard"),
