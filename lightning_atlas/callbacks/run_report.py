@@ -28,8 +28,8 @@ class RunReport(Callback):
     """Prints the closing table, and writes `summary.json` and `report.html`, after each call.
 
     They go into the Trainer's log folder. A `test` of the weights and data of the `fit` before it
-    adds to that report. Any call that would replace results gets a new folder in there, such as
-    `test_2`. The attribute `folder` says where the latest went.
+    adds to that report. Any call that would replace results, or add to other `figures/`, gets a new
+    folder in there, such as `test_2`. The attribute `folder` says where the latest went.
 
     Args:
         name: The run's label in `lightning-atlas report`. The default is the module's class.
@@ -54,33 +54,24 @@ class RunReport(Callback):
         self.folder: Path | None = None
         self._is_of_command = self._has_started = self._has_trained = False
         self._loaded: RunRecord | None = None
-        self._callbacks: list[dict[str, Any]] | None = None
+        self._described: dict[int, tuple[Callback, dict[str, Any]]] = {}
         self._counted_until = perf_counter()
 
-    @classmethod
-    def of_command(
-        cls,
-        recipe: str,
-        command: str,
-        config: dict[str, Any],
-        origin: Origin | None,
-        changes: list[Change],
-        figure_format: str | None = None,
-    ) -> "RunReport":
+    def follow_command(
+        self, command: str, config: dict[str, Any], origin: Origin | None, changes: list[Change]
+    ) -> None:
         """For the command line, which knows its settings, and calls `finish` once it is all done.
 
         `changes` are how `config` differs from that of `origin`, the checkpoint to load.
         """
-        report, is_fit = cls(recipe, None, figure_format), command.split()[1] == "fit"
-        report._is_of_command, report.tests_afterwards = True, is_fit
+        self._is_of_command, self.tests_afterwards = True, command.split()[1] == "fit"
         record = deepcopy(origin.record) if origin else RunRecord(budget=Budget(steps=0))
-        record.carry_on(trains=is_fit)
+        record.carry_on(trains=self.tests_afterwards)
         record.commands.append(command)
         record.config, record.overrides = config, overrides_of(record.commands)
         if origin and changes:
             record.run_notes.append(f"After step {origin.steps}: {'; '.join(map(str, changes))}.")
-        report.record = record
-        return report
+        self.record = record
 
     def finish(self, trainer: Trainer) -> None:
         """Write, log and print the results. Call it on the first process only."""
@@ -125,13 +116,17 @@ class RunReport(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         begin_call(trainer)
-        self._is_skipped = stage == "predict" or getattr(trainer, "fast_dev_run", False)
+        is_trial = getattr(trainer, "fast_dev_run", False) and not self._is_of_command
+        self._is_skipped = stage == "predict" or is_trial
         self._has_started = self._has_trained = False
         self._loaded = None
         self._counted_until = self._counted_until if self._is_of_command else perf_counter()
-        if self._callbacks is None:  # Describe them once, before they hold any results.
-            others = [other for other in getattr(trainer, "callbacks", []) if other is not self]
-            self._callbacks = list(map(observed.described, others))
+        # Describe each callback once, before it holds any results. Another Trainer may have others.
+        self._described = {
+            id(other): self._described.get(id(other)) or (other, observed.described(other))
+            for other in getattr(trainer, "callbacks", [])
+            if other is not self
+        }
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._training_config = {} if self._is_of_command else observed.of_training(trainer)
@@ -182,7 +177,9 @@ class RunReport(Callback):
         recording.add_findings(record, trainer)
         recording.warn_of_missing_metrics(record, trainer)
         recording.add_facts(record, trainer)
-        record.training.is_final |= stage == "fit"
+        if stage == "fit":
+            record.training.is_final = True
+            recording.note_last_validation(record, trainer.global_step)
         record.weights = weights_digest(pl_module)[:16]
         record.budget.seconds += now - self._counted_until
         self._counted_until = now
@@ -236,7 +233,7 @@ class RunReport(Callback):
     def _observed_config(self, trainer: Trainer, loaders: object) -> dict[str, Any]:
         config = {"model": observed.of_model(trainer.lightning_module), "trainer": {}}
         config = deepcopy(self._training_config) if trainer.state.fn == "fit" else config
-        config["trainer"]["callbacks"] = self._callbacks
+        config["trainer"]["callbacks"] = [words for _, words in self._described.values()]
         seed, data = os.environ.get("PL_GLOBAL_SEED"), datamodule_of(trainer)
         return (config | observed.of_data(data)) | {
             "seed_everything": seed and int(seed),

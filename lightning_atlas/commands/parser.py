@@ -3,7 +3,9 @@
 import inspect
 import json
 from argparse import ArgumentError
+from functools import reduce
 from itertools import chain
+from operator import getitem
 from typing import Any
 
 import lightning
@@ -20,6 +22,8 @@ from lightning_atlas.commands.setting_checks import check_settings
 from lightning_atlas.errors import InputError, did_you_mean
 from lightning_atlas.recipes.command_line import Option
 from lightning_atlas.recipes.experiment_keys import plain_key
+from lightning_atlas.recipes.walker import walk
+from lightning_atlas.reporting.style import FigureFormat
 from lightning_atlas.runs.checkpoints import EVERY_SECONDS
 from lightning_atlas.runs.migrations import with_current_classes
 
@@ -37,7 +41,7 @@ _OUR_OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "--run_name": (str | None, None, "The run's folder. Default: the recipe and the time."),
     "--paper_model": (dict[str, Any] | None, None, "In a recipe: the paper's model arguments."),
     "--use_paper_model": (bool, False, "Put paper_model in place of the recipe's own arguments."),
-    "--figure_format": (str | None, None, "pdf or svg: also save every figure in this format."),
+    "--figure_format": (FigureFormat | None, None, "Also save every figure in this format."),
 }
 _CALLBACKS = "trainer.callbacks"
 
@@ -83,6 +87,7 @@ def parse_settings(parser: LightningArgumentParser, options: list[Option]) -> Na
             "No config names a model. Start with a recipe, as in --config dim_ua.yaml, or with a "
             "run, as in --ckpt_path RUN/checkpoints/last.ckpt."
         ) from None
+    _drop_garbled_defaults(settings)
     validate_by_epochs(settings.trainer)
     check_settings(settings)
     return settings
@@ -96,6 +101,13 @@ def settings_to_save(
     dropped |= {"ckpt_path"} if command == "fit" else set()
     plain = yaml.safe_load(parser.dump(settings, skip_none=False))
     return {key: value for key, value in plain.items() if value is not None and key not in dropped}
+
+
+def _drop_garbled_defaults(settings: Any) -> None:
+    """OmegaConf's pass turns a default that is an object into text. Leave it to its class."""
+    for path, value in walk(settings):
+        if isinstance(value, str) and value.startswith("Unable to serialize instance"):
+            reduce(getitem, path[:-1], settings).pop(path[-1])
 
 
 def _words(options: list[Option]) -> list[str]:

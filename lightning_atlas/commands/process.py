@@ -6,10 +6,11 @@ import platform
 import warnings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# Warnings about Lightning's code or about our loaders, which a user cannot act on.
+# Warnings about libraries' code or about our loaders, which a user cannot act on.
 _NOISE = (
     r".*isinstance\(treespec, LeafSpec\)",
     r"The number of training batches .* is smaller than the logging interval",
+    r"\s*Unable to serialize instance",
     r"You're resuming from a checkpoint that ended before the epoch ended",
 )
 

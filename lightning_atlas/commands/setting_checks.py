@@ -53,6 +53,10 @@ def _check_value(key: str, value: Any) -> None:
     elif isinstance(value, str) and key.rpartition(".")[2] in _PATHS:
         if not value:  # As from an unset shell variable. It would mean the current folder.
             raise InputError(f"{key} is empty. Give a path, or leave it out.")
+        if "://" in value and key in ("trainer.default_root_dir", "output"):
+            raise InputError(
+                f"{key} is an address, and results go only to disk. Give a local path."
+            )
         expand_home(key, value)
     elif key in _MINIMUMS and value is not None:
         require_at_least(_MINIMUMS[key], **{key: value})

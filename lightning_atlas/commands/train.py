@@ -107,11 +107,11 @@ class TrainerCLI(LightningCLI):
         given = self.config_init.trainer
         stems = (option.config.stem for option in self.options if option.config)
         recipe = (self.origin and self.origin.record.recipe) or next(stems, self.command)
-        formats = (c.figure_format for c in _listed(given.callbacks) if isinstance(c, RunReport))
-        figure_format = self.settings.figure_format or next(formats, None)
-        self.report = RunReport.of_command(
-            recipe, self.typed, self.plain_settings, self.origin, self.changes, figure_format
-        )
+        reports = (own for own in _listed(given.callbacks) if isinstance(own, RunReport))
+        self.report = report = next(reports, None) or RunReport()
+        report.name = report.name or recipe
+        report.figure_format = self.settings.figure_format or report.figure_format
+        report.follow_command(self.typed, self.plain_settings, self.origin, self.changes)
         self.folder = self._proposed_folder(recipe)
         if self.command != "predict":  # One process predicts, and it writes no folder.
             kwargs |= launch.trainer_options(given)

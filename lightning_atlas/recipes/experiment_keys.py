@@ -9,6 +9,8 @@ from typing import Any
 from lightning_atlas.recipes.walker import Setting, walk
 
 GAME, SEED = "data.game", "seed_everything"
+NAMING_KEYS = (GAME, "data.path", "data.k")
+"""The settings that make up the name of the data."""
 # The number of processes does matter, and is read from the run's record.
 _INCIDENTAL = """
     seed seed_everything run_name ckpt_path verbose checkpoint_every_* figure_format

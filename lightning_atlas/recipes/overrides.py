@@ -7,14 +7,12 @@ from functools import cache
 from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.command_line import Option, split_options
 from lightning_atlas.recipes.experiment_keys import (
-    GAME,
+    NAMING_KEYS,
     as_word,
     comparable_settings,
     is_incidental,
     plain_key,
 )
-
-_NAMING_KEYS = (GAME, "data.path", "data.k")  # These say what the task is, and get a column.
 
 
 def overrides_of(commands: Iterable[str]) -> list[str]:
@@ -34,7 +32,7 @@ def overrides_of(commands: Iterable[str]) -> list[str]:
 
 
 def _is_override(key: str) -> bool:
-    return not is_incidental(key) and key not in _NAMING_KEYS
+    return not is_incidental(key) and key not in NAMING_KEYS
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import warnings
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Figure
@@ -14,7 +14,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 LEARNED, CONTROL, BASELINE, TRUTH = *COLOURS[:3], COLOURS[-1]
 SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"
 DPI = 150
-FIGURE_FORMATS = ("pdf", "svg", "png")
+FigureFormat = Literal["pdf", "svg", "png"]
+FIGURE_FORMATS = get_args(FigureFormat)
 _LONGEST_TICK = 28
 # Text stays text. Many publishers refuse matplotlib's default, Type 3 fonts.
 _VECTOR_SETTINGS: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "0"}

@@ -23,11 +23,13 @@ from lightning_atlas.runs import observed
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
 from lightning_atlas.runs.metrics_log import MetricsLog
 from lightning_atlas.runs.provenance import Stage
-from lightning_atlas.runs.record import SUMMARY_NAME
+from lightning_atlas.runs.record import REPORT_NAME, SUMMARY_NAME
 from lightning_atlas.runs.resume import Origin
 from lightning_atlas.storage import atomic_path, occupied, writing
 
 _STAMP_NAME, _STAMP_FORMAT = ".results.json", 1
+_TAKEN = (_STAMP_NAME, SUMMARY_NAME, REPORT_NAME, "figures")
+"""The last two may be the user's own: W&B's log folder is the working folder."""
 _PROGRESS = {"fit": 0, "validate": 1, "test": 2}
 """A call adds to a folder only if it goes further than the calls that wrote there."""
 
@@ -66,8 +68,7 @@ def results_folder(trainer: Trainer) -> Path:
                 call.folder = folder
                 return folder
         folders = (call.log_dir / f"{stage}_{n}" if n > 1 else call.log_dir for n in count(1))
-        marks = (_STAMP_NAME, SUMMARY_NAME)
-        call.folder = next(f for f in folders if not any((f / name).exists() for name in marks))
+        call.folder = next(f for f in folders if not any((f / name).exists() for name in _TAKEN))
     return call.folder
 
 

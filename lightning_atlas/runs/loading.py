@@ -18,13 +18,14 @@ from torch import nn
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.control import make_control
+from lightning_atlas.evaluation.digests import digest_of
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis, basis_file
 from lightning_atlas.randomness import seeded
 from lightning_atlas.results import CONTROL
 from lightning_atlas.runs import restoring
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
 from lightning_atlas.runs.far_inputs import FarInputs
-from lightning_atlas.runs.provenance import PLAIN_LOADERS
+from lightning_atlas.runs.provenance import PLAIN_LOADERS, RELEASE
 from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in
 from lightning_atlas.runs.saved_run import RawModel, SavedRun
@@ -75,6 +76,7 @@ def load_run(
         model = _rebuilt_model(content, encoder, path) if model is None else model
         trainer = restoring.quiet_trainer(torch.device(device), precision)
         restoring.restore_model(model, content, trainer, path, _MODEL_CURE)
+        is_replaced = not checkpoint and _holds_other_weights(content, model, finished)
         if untrained:
             load_start(model, content)
             model = cast(LightningModule, make_control(model)[0]).to(device)
@@ -88,8 +90,15 @@ def load_run(
             "Pass the scored weights as `checkpoint=`, or run `test` on these."
         )
         warnings.warn(message, AtlasWarning, stacklevel=2)
+    elif is_replaced:
+        raise InputError(
+            f"{path} holds other weights than those that {folder} scored, as when another run has "
+            "replaced it. Pass the scored weights as `checkpoint=`, or this file to use it anyway."
+        )
     raw_model = RawModel(model, prepares, precision, FarInputs(path)).eval()
-    basis_folder = folder / CONTROL if untrained else folder
+    # A folder of scores on other data holds a refit, and the run's own basis is with its weights.
+    basis_folder = path.absolute().parent.parent if finished.ended_on_other_data else folder
+    basis_folder = basis_folder / CONTROL if untrained else basis_folder
     basis_path = _find_basis(basis_folder, finished if finished.config else saved)
     basis = basis_path and restoring.matching_basis(basis_path, model, "The run gets no basis.")
     raw_basis = Eigenbasis(raw_model, basis.spectrum, basis.features).eval() if basis else None
@@ -108,6 +117,15 @@ def _find_checkpoint(folder: Path, record: RunRecord) -> Path:
             "Name one run's folder, such as runs/NAME, or pass the file as `checkpoint=`."
         )
     return found[0]
+
+
+def _holds_other_weights(content: Mapping[str, Any], model: nn.Module, record: RunRecord) -> bool:
+    """False where unknown: a file may leave tensors out, and old digests are of another kind."""
+    named = (*model.named_parameters(), *model.named_buffers())
+    stored = [content["state_dict"].get(name) for name, _ in named]
+    if not record.weights or RELEASE in record.scored_on.settings or any(t is None for t in stored):
+        return False
+    return not digest_of(stored).startswith(record.weights)
 
 
 def _find_basis(folder: Path, record: RunRecord) -> Path | None:

@@ -18,7 +18,7 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.experiment_keys import as_word
 from lightning_atlas.recipes.overrides import overrides_of
 from lightning_atlas.results import RANDOM_WEIGHTS, Difference, Result, Score
-from lightning_atlas.runs.provenance import UNKNOWN_DATA, Stage, Training
+from lightning_atlas.runs.provenance import RELEASE, UNKNOWN_DATA, Stage, Training
 from lightning_atlas.runs.record import OWN_HEADLINE, OWN_METRICS, RUN_KEY, SUMMARY_NAME
 
 Stored = dict[str, Any]
@@ -61,7 +61,7 @@ def of_summary(old: Stored, folder: Path) -> Stored:
     release = old["versions"]["lightning-atlas"] if "training" in old else "first_release"
     # Probes and controls have been corrected since, so these scores are another experiment's.
     for stage in (new["scored_on"], *new["training"].stages):
-        stage.settings |= {"scored_by": release} if stage.settings else {}
+        stage.settings |= {RELEASE: release} if stage.settings else {}
     title = old["data"].get("game") or old["data"].get("env")
     is_other = new["training"].data_other_than(new["scored_on"]) not in (None, UNKNOWN_DATA)
     is_scoring = old["command"].split()[1:2] not in ([], ["fit"])

@@ -19,7 +19,7 @@ from lightning_atlas.errors import warnings_of
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.results import BASELINE, CONTROL, HasResults, Result, Score
-from lightning_atlas.runs.checkpoints import is_last_step
+from lightning_atlas.runs.checkpoints import LatestCheckpoint, is_last_step
 from lightning_atlas.runs.observed import plain
 from lightning_atlas.runs.record import OWN_HEADLINE, OWN_METRICS, RunRecord
 
@@ -61,6 +61,14 @@ def add_validation_points(record: RunRecord, step: int) -> None:
             points[f"val/{name}"] = score.value
             for curve, value in _finite(points).items():
                 record.curves.setdefault(curve, {})[step] = value
+
+
+def note_last_validation(record: RunRecord, last_step: int) -> None:
+    """Say so if the validation scores are not those of the weights that a fit ends with."""
+    steps = [max(curve) for name, curve in record.curves.items() if name.startswith("val/")]
+    if "val" in record.results and (step := max(steps, default=last_step)) < last_step:
+        note = f"The validation scores are of step {step:,}, and training went on after it."
+        record.results["val"][OWN_METRICS].notes.append(note)
 
 
 def add_findings(record: RunRecord, trainer: Any) -> None:
@@ -126,9 +134,10 @@ def saves_result(trainer: Any) -> bool:
 
 
 def file_of_weights(trainer: Any) -> Path | None:
-    """The checkpoint that was scored, or the one that Lightning's `ModelCheckpoint` kept."""
+    """The checkpoint that was scored: a command's last, or the one that `ModelCheckpoint` kept."""
     saver = trainer.checkpoint_callback
     kept = getattr(saver, "last_model_path", None) or getattr(saver, "best_model_path", None)
+    kept = next((own.path for own in trainer.callbacks if isinstance(own, LatestCheckpoint)), kept)
     path = kept if trainer.state.fn == "fit" else trainer.ckpt_path
     return Path(path).absolute() if path else None
 

@@ -91,7 +91,10 @@ class SavedRun:
     model: RawModel
     """Call it on raw data for a tensor. Move it to compute elsewhere."""
     basis: Eigenbasis | None
-    """The eigenfunctions of the run's first `KernelPCA`, on raw data too. None without one."""
+    """The eigenfunctions of the run's first `KernelPCA`, on raw data too. None without one.
+
+    For a folder of scores on other data, it is the basis of the training run, and not the refit.
+    """
     metrics: dict[str, float]
     """Those of `summary.json`. Empty if the run has not finished."""
 
@@ -111,7 +114,7 @@ class SavedRun:
         if self.basis is None:
             raise InputError(
                 f"{self.folder} has no eigenbasis for these weights. Run `lightning-atlas test` "
-                "on the checkpoint with a KernelPCA callback, and load the folder that it writes."
+                "with a KernelPCA on the training data, and load the folder that it writes."
             )
         # Batch by batch, so that the features of all the data are never in memory at once.
         basis = Eigenbasis(self.model.for_prepared_inputs, self.basis.spectrum, self.basis.features)

@@ -155,6 +155,29 @@ def test_no_call_writes_over_earlier_results(make_trainer, tmp_path, has_report)
 
 
 @pytest.mark.usefixtures("no_pages")
+@pytest.mark.parametrize("name", ["report.html", "figures/private.png"])
+def test_the_users_own_files_in_the_log_folder_are_left_alone(make_trainer, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    trainer = make_trainer(max_steps=2, callbacks=(report := RunReport()))
+    trainer.fit(model := Classifier(), pairs())
+    trainer.test(model, pairs(), verbose=False)
+    assert report.folder == tmp_path / "fit_2"
+
+
+@pytest.mark.usefixtures("no_pages")
+def test_a_report_that_is_used_again_describes_each_fit(make_trainer):
+    report = RunReport()
+    for steps, callbacks in ((2, []), (3, [LinearProbe(["whitened"], **loaders())])):
+        trainer = make_trainer(
+            max_steps=steps, val_check_interval=2, callbacks=[report, *callbacks]
+        )
+        trainer.fit(Classifier(), pairs(), pairs())
+        assert ("trainer.callbacks.LinearProbe" in report.record.scored_on.settings) == (steps == 3)
+        assert any("are of step 2" in note for note in report.record.notes) == (steps == 3)
+
+
+@pytest.mark.usefixtures("no_pages")
 def test_a_search_for_the_rate_leaves_the_folder_to_the_fit(make_trainer, tmp_path):
     trainer, model = make_trainer(max_steps=2, callbacks=RunReport()), Classifier()
     Tuner(trainer).lr_find(model, pairs(), num_training=2, update_attr=False)

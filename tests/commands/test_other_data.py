@@ -39,6 +39,9 @@ def test_the_saved_and_the_refitted_scores_are_told_apart(folder, capsys):
     assert metrics["test/refitted/whitened_probe/accuracy"] > 0.6
     assert "refitted" in capsys.readouterr().out
     assert "refitted/whitened_probe" in (folder / "other" / "report.html").read_text()
+    raw = np.loadtxt(folder / "own.csv", delimiter=",", skiprows=1)[-50:, 1:3]
+    functions = [load_run(folder / name).eigenfunctions(raw) for name in ("other", "run")]
+    np.testing.assert_array_equal(*functions)  # The run's own basis, and not the refit.
 
 
 def test_far_inputs_are_warned_of_and_familiar_ones_are_not(folder, capsys):

@@ -13,6 +13,7 @@ import pytest
 import torch
 import yaml
 from lightning import LightningDataModule, LightningModule
+from lightning.pytorch.callbacks import ModelCheckpoint
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader
@@ -295,6 +296,18 @@ def test_your_own_encoder_is_passed_again(fit, tmp_path):
     (tmp_path / "summary.json").unlink()  # It says which of the two is the run's.
     with pytest.raises(InputError, match=r"\.ckpt or .*\.ckpt"):
         load_run(tmp_path)
+
+
+def test_a_checkpoint_that_another_run_replaced_is_refused(fit, tmp_path):
+    def saver():
+        return ModelCheckpoint(filename="model", enable_version_counter=False)
+
+    fit(KernelContrastive(), PAIRS, callbacks=[saver()])
+    fit(KernelContrastive(), PAIRS, callbacks=[saver()])
+    with pytest.raises(InputError, match="holds other weights"):
+        load_run(tmp_path)
+    assert load_run(tmp_path / "fit_2")
+    assert load_run(tmp_path, checkpoint=tmp_path / "checkpoints" / "model.ckpt")
 
 
 class Mine(LightningModule):

@@ -41,6 +41,18 @@ def test_a_run_leaves_the_promised_files_and_its_config_repeats_it(uninterrupted
     assert_same_run(folder, uninterrupted)
 
 
+def test_listed_callbacks_keep_their_arguments_and_the_record_its_checkpoint(recipe, tmp_path):
+    flags = ["--trainer.callbacks+=RunReport", "--trainer.callbacks.name=mine"]
+    flags += ["--trainer.callbacks+=ModelCheckpoint", "--trainer.fast_dev_run=2"]
+    # Its `device` has a default that YAML cannot hold.
+    flags += ["--trainer.callbacks+=StochasticWeightAveraging", "--trainer.callbacks.swa_lrs=0.1"]
+    flags += ["--trainer.callbacks.swa_epoch_start=1"]
+    assert atlas("fit", "--config", recipe, "--run_name", "run", *flags) == 0
+    found = summary(tmp_path / "runs" / "run")
+    assert (found["recipe"], found["checkpoint"]) == ("mine", "checkpoints/last.ckpt")
+    assert (found["budget"]["steps"], "test/loss" in found["metrics"]) == (2, True)
+
+
 def test_a_named_run_resumes_in_place_after_a_kill(recipe, stopped, uninterrupted):
     with (stopped / "metrics.csv").open("a") as file:  # A row after the checkpoint, and half a row.
         file.write("0,5,1.0,1.0\r\n0,3,0.")

@@ -9,9 +9,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.recipes.experiment_keys import NAMING_KEYS
 from lightning_atlas.reporting.scores import control_name
 from lightning_atlas.results import Score
-from lightning_atlas.runs.provenance import NAMING_KEYS
+from lightning_atlas.runs.provenance import RELEASE
 from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
 from lightning_atlas.runs.record_files import load_record
 
@@ -21,7 +22,6 @@ _OF_TRAINING = (
     *("trainer.max_", "trainer.min_", "trainer.gradient_clip_", "trainer.accumulate_grad_batches"),
     *("trainer.limit_train_", "trainer.val_check_", "trainer.check_val_", "trainer.sync_batchnorm"),
 )
-_RELEASE = "scored_by"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
     contents: dict[Hashable, set[str | None]] = {}
     for record in records.values():
         contents.setdefault(_source(record), set()).add(record.scored_on.fingerprint)
-    releases = {record.scored_on.settings.get(_RELEASE) for record in records.values()}
+    releases = {record.scored_on.settings.get(RELEASE) for record in records.values()}
     return [
         _run(folder, record, len(contents[_source(record)] - {None}) > 1, len(releases) > 1)
         for folder, record in records.items()
@@ -86,7 +86,7 @@ def _run_folders(path: Path) -> Iterator[Path]:
 def _source(record: RunRecord) -> Hashable:
     """Runs with the same source would have the same fingerprint, had the files not changed."""
     settings = record.scored_on.settings.items()
-    chosen = (item for item in settings if item[0].startswith(("data.", _RELEASE)))
+    chosen = (item for item in settings if item[0].startswith(("data.", RELEASE)))
     return record.scored_on.data, frozenset(item for item in chosen if item[0] != "data.seed")
 
 
@@ -96,8 +96,8 @@ def _run(folder: Path, record: RunRecord, names_contents: bool, names_release: b
     marks = _marks(record)
     if record.seed is None:  # It may repeat another run or not, so it gets its own row.
         marks["run"] = str(folder)
-    if names_release and _RELEASE in scored.settings:
-        marks[_RELEASE] = scored.settings[_RELEASE]
+    if names_release and RELEASE in scored.settings:
+        marks[RELEASE] = scored.settings[RELEASE]
     settings = _settings(record, trained) | marks
     overrides = *record.overrides, *(f"{key}={word}" for key, word in marks.items())
     contents = f" (contents {(scored.fingerprint or 'unknown')[:8]})" if names_contents else ""

@@ -56,6 +56,8 @@ MISTAKES = {
     f"{REGIONS} --trainer.max_steps -1": "T_max must be above 0",
     f"{REGIONS} --seed_everything -1": "seed_everything must be from 0",
     f"{REGIONS} --data.layout ''": "data.layout is empty",
+    f"{REGIONS} --trainer.default_root_dir memory://runs": "Give a local path",
+    f"{REGIONS} --figure_format eps": "figure_format cannot be 'eps'",
     f"{ATARI} --data.data_dir ~no_such_user/x": "data.data_dir",
     f"{REGIONS} {MLP} 60 --model.encoder.widths [0]": "widths must be at least 1",
     f"{REGIONS} --model.input_shape [0]": "input_shape must be above 0",
