@@ -76,7 +76,8 @@ def load_run(
         model = _rebuilt_model(content, encoder, path) if model is None else model
         trainer = restoring.quiet_trainer(torch.device(device), precision)
         restoring.restore_model(model, content, trainer, path, _MODEL_CURE)
-        is_replaced = not checkpoint and _holds_other_weights(content, model, finished)
+        is_recast = finished.hardware.get("precision") != hardware.get("precision")
+        is_replaced = not is_recast and _holds_other_weights(content, model, finished)
         if untrained:
             load_start(model, content)
             model = cast(LightningModule, make_control(model)[0]).to(device)
@@ -90,7 +91,7 @@ def load_run(
             "Pass the scored weights as `checkpoint=`, or run `test` on these."
         )
         warnings.warn(message, AtlasWarning, stacklevel=2)
-    elif is_replaced:
+    elif is_replaced and not checkpoint:
         raise InputError(
             f"{path} holds other weights than those that {folder} scored, as when another run has "
             "replaced it. Pass the scored weights as `checkpoint=`, or this file to use it anyway."

@@ -310,6 +310,15 @@ def test_a_checkpoint_that_another_run_replaced_is_refused(fit, tmp_path):
     assert load_run(tmp_path, checkpoint=tmp_path / "checkpoints" / "model.ckpt")
 
 
+def test_scores_in_another_precision_are_still_of_the_checkpoints_weights(
+    fit, make_trainer, tmp_path
+):
+    path = fit(KernelContrastive(), PAIRS).checkpoint_callback.best_model_path
+    trainer = make_trainer(precision="64-true", callbacks=[report := RunReport()])
+    trainer.test(KernelContrastive(), PAIRS, ckpt_path=path)
+    assert "test/loss" in load_run(report.folder).metrics
+
+
 class Mine(LightningModule):
     def __init__(self):
         super().__init__()
