@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.source import Source, listed
+from lightning_atlas.data.names import folded, listed
+from lightning_atlas.data.source import Source
 from lightning_atlas.errors import InputError, nearest
 
 _SUBJECTS = "subject|subj|sub|participant|patient|person|animal|mouse|rat|monkey"
@@ -73,7 +74,7 @@ def _stated(source: Source, files: pd.Series) -> pd.Series | None:
 
 def _asked(source: Source, files: pd.Series, group_by: str) -> pd.Series | None:
     for name, column in source.owners.items():
-        if re.split(r"[\s_]+", str(name).casefold()) == re.split(r"[\s_]+", group_by.casefold()):
+        if folded(str(name)) == folded(group_by):
             return column
     if group_by == "folder":
         folders, stated = _folders(files).replace("", "."), _stated(source, files)

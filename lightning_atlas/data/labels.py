@@ -1,10 +1,8 @@
 """Turning a table of labels into targets for a probe."""
 
-import re
-import unicodedata
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.contracts import Variable
+from lightning_atlas.data.names import folded, natural_order
 from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.probing.labels import NO_LABEL
 
@@ -95,15 +94,8 @@ def require_distinct_spellings(variable: Variable) -> None:
     """Refuse classes that differ only in case, spacing or a full stop."""
     spellings: dict[str, str] = {}
     for text in variable.classes:
-        plain = re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text).casefold()).rstrip(". ")
-        if (first := spellings.setdefault(plain, text)) != text:
+        if (first := spellings.setdefault(folded(text).rstrip(". "), text)) != text:
             raise InputError(
                 f"The label {variable.name!r} has {first!r} and {text!r}. If they are one class, "
                 "spell them alike. If they are two, set label_tasks to 'classification' for it."
             )
-
-
-def natural_order(text: str) -> list[Any]:
-    """A key by which "run2" sorts before "run10"."""
-    parts = re.split(r"([0-9]+)", text)
-    return [[int(part) if odd % 2 else part for odd, part in enumerate(parts)], text]

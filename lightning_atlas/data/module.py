@@ -17,8 +17,9 @@ from lightning_atlas.data.history.held_out import HeldOut
 from lightning_atlas.data.history.record import HISTORY_KEY, Entry
 from lightning_atlas.data.history.remembering import RememberingDataModule
 from lightning_atlas.data.labels import Labels, Task, encode_labels, require_distinct_spellings
+from lightning_atlas.data.names import listed
 from lightning_atlas.data.sampling import Batches, Draw, Pairs
-from lightning_atlas.data.source import Lengths, Source, Starts, at_most, listed
+from lightning_atlas.data.source import Lengths, Source, Starts, at_most
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
 from lightning_atlas.errors import InputError, require_choice, show, warn
 from lightning_atlas.gpu.resident import Reader
@@ -170,7 +171,7 @@ class SourceDataModule(RememberingDataModule):
         if not self._predicting and lines:
             sizes = (f"{len(Starts(self.blocks(split))):,} {split}" for split in SPLITS)
             lines.append(f"split by {self.plan.by}: {', '.join(sizes)} rows")
-            lines += [f"{s} groups: {listed(own, 12)}" for s, own in self._split_groups().items()]
+            lines += [f"{s} groups: {listed(own)}" for s, own in self._split_groups().items()]
         if lines and not self._announced and (self.trainer is None or self.trainer.is_global_zero):
             show("\n  ".join(lines))
         self._announced = True

@@ -1,6 +1,5 @@
 """What every kind of stored data becomes: named units of rows, with labels."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -139,10 +138,3 @@ def at_most(rows: np.ndarray, most: int | None) -> np.ndarray:
     if most is None or len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-
-
-def listed(names: Iterable[object], most: int = 4) -> str:
-    """The first few distinct names, for a message."""
-    distinct = list(dict.fromkeys(map(str, names)))
-    more = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
-    return ", ".join(distinct[:most]) + more

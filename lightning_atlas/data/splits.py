@@ -11,7 +11,8 @@ import pandas as pd
 
 from lightning_atlas.contracts import Split
 from lightning_atlas.data.groups import Groups, suggested_group
-from lightning_atlas.data.source import Lengths, Source, listed
+from lightning_atlas.data.names import listed
+from lightning_atlas.data.source import Lengths, Source
 from lightning_atlas.errors import InputError, nearest, require_choice, require_positive
 
 SPLITS: tuple[Split, ...] = ("train", "val", "test")

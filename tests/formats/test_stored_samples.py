@@ -11,7 +11,7 @@ import torch
 from lightning_atlas import methods
 from lightning_atlas.callbacks import Eigenbasis
 from lightning_atlas.cli import main
-from lightning_atlas.data.images import cifar10_files
+from lightning_atlas.data.cache import cached
 from lightning_atlas.data.mnist import pixel_spectrum
 from lightning_atlas.errors import InputError
 from lightning_atlas.runs.record_files import load_record
@@ -91,9 +91,9 @@ def test_a_stored_reference_spectrum_is_not_computed_again(samples, monkeypatch)
     assert spectrum.coefficients.shape == (8, 6)
 
 
-def test_stored_decoded_images_are_read():
+def test_stored_decoded_images_are_read(samples):
     files = "f2e8041fe477f7a446108c7cf3d60e4df43ae34533298b19ecd5194613365b34"
-    pixels = cifar10_files._read_cache(SAMPLES / "cifar10-decoded.pt", files)
+    pixels = cached([samples / "cifar10-decoded.pt"], pytest.fail, files=files)["pixels"]
     assert pixels.shape == (2, 3, 32, 32)
     assert pixels[:, :, 9, 9].tolist() == [[0, 100, 200], [1, 100, 200]]
 

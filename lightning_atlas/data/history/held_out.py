@@ -9,7 +9,8 @@ import pandas as pd
 from lightning_atlas.data.groups import Groups
 from lightning_atlas.data.history import record
 from lightning_atlas.data.history.record import ON_ALL_KEY, Entry
-from lightning_atlas.data.source import Source, Starts, listed
+from lightning_atlas.data.names import listed
+from lightning_atlas.data.source import Source, Starts
 from lightning_atlas.data.splits import Plan
 from lightning_atlas.errors import InputError
 

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.data.history.hashes import Runs, fingerprint
-from lightning_atlas.data.source import Source, listed
+from lightning_atlas.data.names import listed
+from lightning_atlas.data.source import Source
 from lightning_atlas.data.splits import SPLITS
 from lightning_atlas.errors import InputError
 from lightning_atlas.storage import load_tensors

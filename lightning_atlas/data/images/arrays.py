@@ -1,18 +1,17 @@
 """Images that come as arrays, in memory or in one NumPy file with MedMNIST's keys."""
 
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.files import load_numpy
 from lightning_atlas.data.images.levels import Pixels
 from lightning_atlas.data.images.splits import SPLIT_FOLDERS, Listing
 from lightning_atlas.data.splits import SPLITS
 from lightning_atlas.errors import InputError
-from lightning_atlas.limits import require_memory
 from lightning_atlas.raw_inputs import as_numbers
 
 _BANDS = ((1, 3), (4,), (2,))
@@ -87,7 +86,8 @@ def _named(table: pd.DataFrame) -> pd.DataFrame:
 def _by_split(path: Path) -> dict[str, dict[str, tuple[str, np.ndarray]]]:
     """Each array and its key by split and role. `val_images` and `x_val` mean the same."""
     found: dict[str, dict[str, tuple[str, np.ndarray]]] = {split: {} for split in SPLITS}
-    for key, array in _read_arrays(path).items():
+    content = load_numpy(path, "Unpack it into image files, which need not fit in memory.", 1)
+    for key, array in (content if isinstance(content, dict) else {"images": content}).items():
         words = re.split(r"[_ -]", key.lower())
         split = next((SPLIT_FOLDERS[word] for word in words if word in SPLIT_FOLDERS), "train")
         role = "_".join(word for word in words if word not in SPLIT_FOLDERS)
@@ -95,23 +95,3 @@ def _by_split(path: Path) -> dict[str, dict[str, tuple[str, np.ndarray]]]:
         if first != key:
             raise InputError(f"{first} and {key} of {path} mean the same. Keep one of them.")
     return found
-
-
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Set path to a .npz file or a folder of images.")
-    cure = "Unpack it into a folder of image files, which need not fit in memory."
-    try:
-        if not zipfile.is_zipfile(path):
-            return {"images": np.load(path, mmap_mode="r", allow_pickle=False)}
-        with zipfile.ZipFile(path) as file:
-            require_memory(sum(part.file_size for part in file.infolist()), f"Reading {path}", cure)
-        with np.load(path, allow_pickle=False) as content:
-            return {key: np.asarray(content[key]) for key in content}
-    except InputError:
-        raise
-    except Exception as error:  # A damaged archive can raise nearly anything.
-        raise InputError(
-            f"Cannot read {path}: it is cut off, damaged, or holds Python objects, which are never "
-            "loaded. Download it again, or save plain arrays with numpy.savez."
-        ) from error

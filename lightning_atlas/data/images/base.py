@@ -20,8 +20,9 @@ from lightning_atlas.data.images.splits import draw_splits, refuse_suggested_gro
 from lightning_atlas.data.images.squares import AnyImage, as_square, inspect, raw_images
 from lightning_atlas.data.labels import Task
 from lightning_atlas.data.module import SourceDataModule
+from lightning_atlas.data.names import listed
 from lightning_atlas.data.sampling import Batches, Draw
-from lightning_atlas.data.source import Source, Starts, listed
+from lightning_atlas.data.source import Source, Starts
 from lightning_atlas.data.splits import Plan, SplitRule
 from lightning_atlas.errors import InputError, require_at_least, warn
 from lightning_atlas.gpu.resident import Reader

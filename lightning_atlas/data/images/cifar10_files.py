@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import zlib
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,24 +11,18 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from lightning_atlas.data.cache import cached
 from lightning_atlas.data.download import download
+from lightning_atlas.data.files import reading
 from lightning_atlas.data.images.files import find_images
 from lightning_atlas.data.images.levels import Levels
 from lightning_atlas.data.images.splits import read_layout
 from lightning_atlas.data.images.squares import as_square
-from lightning_atlas.errors import InputError, StorageError
-from lightning_atlas.storage import (
-    atomic_path,
-    check_format,
-    exclusive,
-    load_tensors,
-    save_tensors,
-    writing,
-)
+from lightning_atlas.errors import InputError
+from lightning_atlas.storage import atomic_path, exclusive, writing
 
 SIDE = 32
 CACHE_NAME = "cifar10-decoded.pt"
-CACHE_FORMAT = 1
 
 
 class CIFAR10Files(NamedTuple):
@@ -95,18 +87,9 @@ def _read_class_folders(folder: Path, cache: Path) -> CIFAR10Files:
         )
     has_jpeg = any(name.lower().endswith((".jpg", ".jpeg")) for name in names)
     origin = "class folders (JPEG, lossy)" if has_jpeg else "class folders"
-    return CIFAR10Files(origin, _decoded_once(folder, names, cache), layout)
-
-
-def _decoded_once(folder: Path, names: list[str], cache: Path) -> Tensor:
-    fingerprint = _fingerprint(folder, names)
-    if (pixels := _read_cache(cache, fingerprint)) is None:
-        with suppress(StorageError), exclusive(cache):  # A read-only folder only costs time.
-            if (pixels := _read_cache(cache, fingerprint)) is None:
-                pixels = _decode(folder, names)
-                record = {"format": CACHE_FORMAT, "files": fingerprint, "pixels": pixels}
-                save_tensors(record | {"checksum": zlib.crc32(pixels.numpy().data)}, cache)
-    return _decode(folder, names) if pixels is None else pixels
+    files = _fingerprint(folder, names)
+    pixels = cached([cache], lambda: {"pixels": _decode(folder, names)}, files=files)["pixels"]
+    return CIFAR10Files(origin, pixels, layout)
 
 
 def _decode(folder: Path, names: list[str]) -> Tensor:
@@ -118,24 +101,7 @@ def _decode(folder: Path, names: list[str]) -> Tensor:
 
 def _fingerprint(folder: Path, names: list[str]) -> str:
     """Changes when any file is added, removed, renamed or rewritten."""
-    digest = hashlib.sha256()
-    for name in names:
-        try:
-            status = (folder / name).stat()
-        except OSError as error:
-            raise InputError(f"Cannot open {folder / name}: {error.strerror}.") from error
-        digest.update(os.fsencode(f"{name}\0{status.st_size}\0{status.st_mtime_ns}\0"))
-    return digest.hexdigest()
-
-
-def _read_cache(cache: Path, fingerprint: str) -> Tensor | None:
-    """The stored pixels, or None if they are missing, damaged or of other files."""
-    try:
-        record = load_tensors(cache, mmap=True)  # Mapped, so processes share one copy.
-    except InputError:
-        return None
-    if version := record.get("format"):
-        check_format(version, CACHE_FORMAT, cache)
-    pixels = record.get("pixels") if record.get("files") == fingerprint else None
-    is_whole = isinstance(pixels, Tensor) and zlib.crc32(pixels.numpy().data) == record["checksum"]
-    return pixels if is_whole else None
+    with reading(folder):
+        found = [(name, (folder / name).stat()) for name in names]
+    text = "".join(f"{name}\0{status.st_size}\0{status.st_mtime_ns}\0" for name, status in found)
+    return hashlib.sha256(os.fsencode(text)).hexdigest()

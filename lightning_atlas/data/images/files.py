@@ -1,9 +1,7 @@
 """Finding image files, and decoding them at their full depth."""
 
 import math
-import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,6 +10,7 @@ import tifffile
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.PngImagePlugin import ChunkStream
 
+from lightning_atlas.data.files import files_in
 from lightning_atlas.data.images.levels import Pixels
 from lightning_atlas.errors import InputError
 
@@ -24,26 +23,9 @@ _PNG_SIGNATURE_BYTES = 8
 
 def find_images(folder: Path) -> list[str]:
     """The sorted, relative names of the images under `folder`. Hidden files are passed over."""
-    if not (names := sorted(_walk(folder, "", frozenset()))):
+    if not (names := list(filter(_SUFFIX.search, files_in(folder)))):
         raise InputError(f"There are no images in {folder}. Give files such as JPEG, PNG or TIFF.")
     return names
-
-
-def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-    if folder.resolve() in ancestors:  # A symbolic link to a parent folder.
-        return
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if entry.is_dir():
-            inside = folder / entry.name, f"{prefix}{entry.name}/"
-            yield from _walk(*inside, ancestors | {folder.resolve()})
-        elif _SUFFIX.search(entry.name):
-            yield prefix + entry.name
 
 
 def decode(path: Path, enough: int) -> Image.Image | Pixels:

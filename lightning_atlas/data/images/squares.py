@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from lightning_atlas.data.files import reading
 from lightning_atlas.data.history.hashes import content_key
 from lightning_atlas.data.images.arrays import images_in, is_archive, list_archive
 from lightning_atlas.data.images.files import decode, find_images, of_pillow
@@ -48,17 +49,14 @@ def key_of(image: Path | Pixels) -> int:
     """What checkpoints record. Of a large file, the size and eight evenly spaced parts are read."""
     if isinstance(image, Pixels):
         return content_key(image.values)
-    try:
-        with image.open("rb", buffering=0) as file:
-            if (size := os.fstat(file.fileno()).st_size) <= _PARTS * _PART_BYTES:
-                return content_key(file.read())
-            parts = [str(size).encode()]
-            for part in range(_PARTS):
-                file.seek((size - _PART_BYTES) * part // (_PARTS - 1))
-                parts.append(file.read(_PART_BYTES))
-            return content_key(*parts)
-    except OSError as error:
-        raise InputError(f"Cannot open {image}: {error.strerror}.") from error
+    with reading(image), image.open("rb", buffering=0) as file:
+        if (size := os.fstat(file.fileno()).st_size) <= _PARTS * _PART_BYTES:
+            return content_key(file.read())
+        parts = [str(size).encode()]
+        for part in range(_PARTS):
+            file.seek((size - _PART_BYTES) * part // (_PARTS - 1))
+            parts.append(file.read(_PART_BYTES))
+        return content_key(*parts)
 
 
 def raw_images(raw: Any, is_listed: bool = False) -> Iterator[AnyImage]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property, partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from lightning_atlas.data.images.base import sample_extents
 from lightning_atlas.data.images.levels import Levels, fit_whites
 from lightning_atlas.data.images.squares import as_square, raw_images
 from lightning_atlas.data.mnist.files import SIDE, download_if_missing, read_mnist
-from lightning_atlas.data.mnist.pixel_spectrum import Spectrum, cached_spectrum, digest
+from lightning_atlas.data.mnist.pixel_spectrum import Spectrum, cached_spectrum
 from lightning_atlas.data.mnist.pixel_views import (
     Posterior,
     are_views,
@@ -206,7 +207,7 @@ class MNISTDataModule(SourceDataModule):
 
     @cached_property
     def _spectrum(self) -> Spectrum:
-        images = digest(self._training_set[0][: self.num_images])
+        images = sha256(self._training_set[0][: self.num_images].numpy().data).hexdigest()[:16]
         name = f"k{self.k}-n{self.num_images}-sigma{self.blur_sigma}-eps{self.epsilon}-{images}"
         return cached_spectrum(self._probabilities, self.k, self.data_dir, name)
 

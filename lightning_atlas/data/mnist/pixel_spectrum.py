@@ -9,8 +9,6 @@ its own. So each round draws more views where the last round's g are large. With
 image, the weight 1 / E[n(z) | a] takes that bias out again.
 """
 
-import hashlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +17,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_atlas.data.cache import cached
 from lightning_atlas.data.mnist.pixel_views import Posterior, draw_counts
-from lightning_atlas.errors import InputError
-from lightning_atlas.storage import check_format, data_folder, exclusive, load_tensors, save_tensors
+from lightning_atlas.storage import data_folder
 
-FORMAT = 1
 NUM_COMPONENTS = 32
 
 _SPARE_COMPONENTS = 16
@@ -135,35 +132,5 @@ def _rayleigh_ritz(basis: Tensor, views: _ViewSampler, num_views: Tensor) -> Spe
 def cached_spectrum(probabilities: Tensor, k: int, data_dir: Path, name: str) -> Spectrum:
     """`compute_spectrum`, kept in `data_dir`, or in the user's cache if that is read-only."""
     paths = [folder / "mnist-spectra" / f"{name}.pt" for folder in (data_dir, data_folder(None))]
-    if spectrum := _read(paths[0]):
-        return spectrum
-    path = next(filter(_can_write, paths), None)
-    if path is None:
-        return compute_spectrum(probabilities, k)
-    with exclusive(path):
-        if not (spectrum := _read(path)):
-            spectrum = compute_spectrum(probabilities, k)
-            save_tensors({"format": FORMAT, "digest": digest(*spectrum)} | spectrum._asdict(), path)
-    return spectrum
-
-
-def digest(*tensors: Tensor) -> str:
-    return hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in tensors)).hexdigest()[:16]
-
-
-def _read(path: Path) -> Spectrum | None:
-    """The stored spectrum, or None if it is missing or damaged."""
-    try:
-        content = load_tensors(path)
-    except InputError:
-        return None
-    if not isinstance(content.get("format"), int) or content["format"] < 1:
-        return None
-    check_format(content["format"], FORMAT, path)
-    tensors = [content[name] for name in Spectrum._fields if torch.is_tensor(content.get(name))]
-    return Spectrum(*tensors) if digest(*tensors) == content.get("digest") else None
-
-
-def _can_write(path: Path) -> bool:
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    return os.access(folder, os.W_OK)
+    content = cached(paths, lambda: compute_spectrum(probabilities, k)._asdict())
+    return Spectrum(content["eigenvalues"], content["coefficients"])

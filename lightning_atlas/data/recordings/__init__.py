@@ -1,1 +1,1 @@
-"""Reading recordings, and cutting them into windows. Nothing here imports torch."""
+"""Reading recordings, and cutting them into windows."""

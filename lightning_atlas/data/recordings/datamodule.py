@@ -16,16 +16,16 @@ from torch import Tensor
 from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.data.labels import Labels, encode_labels
 from lightning_atlas.data.module import SourceDataModule, pairs_at_lag
+from lightning_atlas.data.names import folded, listed
 from lightning_atlas.data.recordings.durations import check_duration, in_rows
 from lightning_atlas.data.recordings.formats import Channels, ReadOptions, read_recordings
-from lightning_atlas.data.recordings.formats.names import folded
 from lightning_atlas.data.recordings.formats.options import as_list
 from lightning_atlas.data.recordings.opening import source_of
 from lightning_atlas.data.recordings.values import Signal
 from lightning_atlas.data.recordings.views import AtOtherLag, VariedViews
 from lightning_atlas.data.sampling import Pairs
 from lightning_atlas.data.scaling import centre_and_scale
-from lightning_atlas.data.source import Lengths, Source, Starts, listed
+from lightning_atlas.data.source import Lengths, Source, Starts
 from lightning_atlas.data.splits import SPLITS, SplitRule
 from lightning_atlas.errors import InputError, require_choice, require_positive, warn
 from lightning_atlas.gpu.resident import Reader
@@ -428,7 +428,7 @@ class SequenceDataModule(SourceDataModule):
         source, window, rate = self.source, self.lengths.window, self.samples_per_second()
         count, clipped = source.units["name"].nunique(), self._signal(source).num_clipped
         yield f"{source.title}: {source.num_rows:,} rows in {count:,} recording" + "s" * (count > 1)
-        yield f"features: {listed(self.channel_names, 12)}"
+        yield f"features: {listed(self.channel_names)}"
         if rate:
             yield f"sampling rate: {rate:g} Hz; a window is {window:,} rows, {window / rate:.4g} s"
         for name, classes in () if self._predicting else self._classes().items():
@@ -437,7 +437,7 @@ class SequenceDataModule(SourceDataModule):
                 yield f"no {name} in {lacking:,} rows: trained on, and left out of its probe"
         for role, part in (("time, left out", "time_columns"), ("not used", "unused_columns")):
             if names := _of_files(source, part):
-                yield f"{role}: {listed(names, 12)}"
+                yield f"{role}: {listed(names)}"
         if not self._predicting and (views := self._views):
             lags = f"lags from {views.lags.start:,} to " if len(views.lags) > 1 else "a lag of "
             yield f"training views: {lags}{self.lengths.lag:,} rows; noise {views.noise.mean():.2g}"

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 
 from lightning_atlas.data.history.hashes import mixed
+from lightning_atlas.data.names import folded
 from lightning_atlas.data.recordings.formats import FileContent
-from lightning_atlas.data.recordings.formats.names import folded
 from lightning_atlas.data.recordings.values import Values
 from lightning_atlas.data.source import Source
 

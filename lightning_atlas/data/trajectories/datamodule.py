@@ -15,7 +15,8 @@ from lightning_atlas.data.episodes.frames import Frames, played_keys
 from lightning_atlas.data.episodes.inputs import fit_scaling
 from lightning_atlas.data.episodes.module import EpisodeDataModule, require_counts
 from lightning_atlas.data.labels import Labels, encode_labels
-from lightning_atlas.data.source import Lengths, Source, Starts, listed
+from lightning_atlas.data.names import listed
+from lightning_atlas.data.source import Lengths, Source, Starts
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
 from lightning_atlas.data.trajectories.arrays import Episode
 from lightning_atlas.data.trajectories.files import read_episodes
@@ -225,7 +226,7 @@ class TrajectoryDataModule(EpisodeDataModule):
         }
         by_role["constant, so not probed"] = self._noted[1]
         by_role["other possible labels"] = [n for n in _names(episodes) if n not in self._chosen()]
-        yield from (f"{role}: {listed(names, 12)}" for role, names in by_role.items() if names)
+        yield from (f"{role}: {listed(names)}" for role, names in by_role.items() if names)
 
     def budget(self) -> dict[str, Any]:
         budget, names = super().budget(), self.source.units["name"]

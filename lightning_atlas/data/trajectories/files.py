@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from lightning_atlas.data.labels import natural_order
+from lightning_atlas.data.files import files_in, load_numpy, reading
+from lightning_atlas.data.names import listed, natural_order
 from lightning_atlas.data.recordings.formats.array_files import as_stated
-from lightning_atlas.data.recordings.formats.table import reading
 from lightning_atlas.data.recordings.formats.text import read_table
-from lightning_atlas.data.source import listed
 from lightning_atlas.data.trajectories.arrays import Episode, episodes_of
 from lightning_atlas.data.trajectories.labels import flattened
 from lightning_atlas.data.trajectories.video import VIDEOS, video_frames
 from lightning_atlas.errors import InputError, optional_import
-from lightning_atlas.limits import require_memory
 
 _HDF5, _TABLES = (".h5", ".hdf5"), (".csv", ".tsv")
 _SUFFIXES = (".npz", *_HDF5, *VIDEOS)
@@ -52,10 +50,8 @@ def _episodes_in(file: Path, name: str, key: str | None) -> Iterator[Episode]:
             arrays = {n: as_stated(a) if a.dtype.kind in "iuf" else a for n, a in found if a.shape}
             yield from episodes_of(name, labels | arrays, key)
     else:
-        with np.load(file, allow_pickle=False) as archive:
-            size = 2 * sum(member.file_size for member in archive.zip.infolist())
-            require_memory(size, f"Reading {file}", "Save it as HDF5, which is read in pieces.")
-            yield from episodes_of(name, labels | dict(flattened(archive)), key)
+        archive = load_numpy(file, "Save it as HDF5, which is read in pieces.")
+        yield from episodes_of(name, labels | dict(flattened(archive)), key)
 
 
 def _labels_beside(file: Path) -> dict[str, np.ndarray]:
@@ -75,9 +71,7 @@ def _find_files(path: Path, warn: Callable[[str], None]) -> dict[str, Path]:
         raise InputError(f"There is no file or folder {path}.")
     found = {path.name: path}
     if path.is_dir():
-        names = (file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
-        visible = (name for name in names if not re.search(r"(^|/)\.", name))
-        found = {name: path / name for name in sorted(visible, key=natural_order)}
+        found = {name: path / name for name in sorted(files_in(path), key=natural_order)}
     files = {name: file for name, file in found.items() if file.suffix.lower() in _SUFFIXES}
     if not files:
         raise InputError(

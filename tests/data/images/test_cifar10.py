@@ -171,7 +171,9 @@ def test_a_cache_from_a_later_release_is_refused_by_name(folders):
 
 @pytest.mark.parametrize("step", ["exclusive", "save_tensors"])
 def test_a_folder_that_cannot_be_written_needs_no_cache(folders, decode, monkeypatch, step):
-    monkeypatch.setattr(cifar10_files, step, Mock(side_effect=StorageError("read-only")))
+    monkeypatch.setattr(
+        f"lightning_atlas.data.cache.{step}", Mock(side_effect=StorageError("read-only"))
+    )
     assert len(rows_of(CIFAR10DataModule(folders), "train")) == 36
     assert decode.call_count == 1
 

@@ -102,7 +102,7 @@ def test_nothing_is_left_out_in_silence(opened):
         (medmnist() | {"val_images": PIXELS * np.nan}, "NaN"),
         (medmnist() | {"val_labels": np.eye(10)}, "number of labels"),
         (medmnist() | {"x_val": PIXELS}, "mean the same"),
-        ({"images": np.array([None, 1])}, "Python objects"),
+        ({"images": np.array([None, 1])}, "Object arrays cannot be loaded"),
         ({"images": PIXELS / 128 - 1}, "from -1 to .*Set intensity_range"),
     ],
 )

@@ -1,7 +1,6 @@
 import gzip
 import hashlib
 import itertools
-import os
 import struct
 from pathlib import Path
 
@@ -11,12 +10,13 @@ import torch
 from scipy.ndimage import gaussian_filter
 from torchvision.datasets import MNIST
 
+from lightning_atlas import storage
 from lightning_atlas.contracts import KnownSpectrum, LabelledData
-from lightning_atlas.data import MNISTDataModule
+from lightning_atlas.data import MNISTDataModule, cache
 from lightning_atlas.data.mnist import pixel_spectrum
 from lightning_atlas.data.mnist.pixel_views import Posterior, draw_counts, pixel_probabilities
 from lightning_atlas.data.sampling import PairLoader
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import InputError, StorageError
 from lightning_atlas.spectral.chain import FiniteChain
 from lightning_atlas.storage import load_tensors, save_tensors
 from tests.data.serving import serving
@@ -168,7 +168,7 @@ def test_a_damaged_cache_is_rebuilt_and_a_newer_one_refused(make_data, computati
     content = load_tensors(path)
     path.write_bytes(path.read_bytes()[:200])
     assert make_data().true_eigenvalues().equal(expected)
-    save_tensors(content | {"eigenvalues": expected + 1}, path)
+    path.write_bytes(path.read_bytes().replace(expected.numpy().tobytes(), bytes(8)))
     assert make_data().true_eigenvalues().equal(expected)
     assert len(computations) == 3
     save_tensors(content | {"format": 2}, path)
@@ -178,7 +178,13 @@ def test_a_damaged_cache_is_rebuilt_and_a_newer_one_refused(make_data, computati
 
 def test_a_read_only_data_dir_is_left_alone(make_data, computations, tmp_path, monkeypatch):
     folder = tmp_path / "data"
-    monkeypatch.setattr(os, "access", lambda path, mode: not Path(path).is_relative_to(folder))
+
+    def exclusive(path):
+        if path.is_relative_to(folder):
+            raise StorageError("read-only")
+        return storage.exclusive(path)
+
+    monkeypatch.setattr(cache, "exclusive", exclusive)
     before = set(folder.rglob("*"))
     for _ in range(2):
         make_data().prepare_data()

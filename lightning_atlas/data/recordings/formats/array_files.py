@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_atlas.data.files import load_numpy
 from lightning_atlas.data.recordings.formats import containers
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Table
@@ -16,6 +17,7 @@ from lightning_atlas.errors import InputError, optional_import
 from lightning_atlas.limits import require_memory
 
 _CURE = "Save it as HDF5 or .npy, which are read in pieces."
+_MOST_VALUES_READ_WHOLE = 2**20
 
 
 @dataclass
@@ -32,17 +34,12 @@ class _Unread:
 
 
 def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
-    content = np.load(path, mmap_mode="r", allow_pickle=False)
-    if isinstance(content, np.ndarray):
-        # Mapped anew for each piece, since the pages of a map count as memory.
-        array = _Unread(content.shape, content.dtype, lambda at: np.array(np.load(path, "r")[at]))
+    if isinstance(arrays := load_numpy(path, _CURE), np.ndarray):
+        # A large one is mapped anew for each piece, since the pages of a map count as memory.
+        unread = _Unread(arrays.shape, arrays.dtype, lambda at: np.array(np.load(path, "r")[at]))
+        array = unread if arrays.size > _MOST_VALUES_READ_WHOLE else np.array(arrays)
         yield containers.table_of_array(array, {}, str(path), options.time_axis)
         return
-    with content:
-        require_memory(
-            2 * sum(f.file_size for f in content.zip.infolist()), f"Reading {path}", _CURE
-        )
-        arrays = dict(content)
     if options.dataset or any(array.ndim > 2 for array in arrays.values()):
         yield from containers.tables_of_container(arrays, str(path), options)
         return

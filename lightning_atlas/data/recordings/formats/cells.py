@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.recordings.formats.names import clean_text
+from lightning_atlas.data.names import clean_text
 from lightning_atlas.errors import InputError
 
 is_number = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.I).fullmatch

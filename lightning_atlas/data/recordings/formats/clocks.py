@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import folded
 from lightning_atlas.data.recordings.formats.cells import as_numbers, is_date_or_time
-from lightning_atlas.data.recordings.formats.names import folded
 
 FEWEST_ROWS = 16
 _HOUR = 3600

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.labels import MOST_NUMBERED_CLASSES
+from lightning_atlas.data.names import find_column, folded, listed
 from lightning_atlas.data.recordings.formats.cells import as_numbers
 from lightning_atlas.data.recordings.formats.clocks import CLOCK_WORD, FEWEST_ROWS, is_sure_clock
 from lightning_atlas.data.recordings.formats.long_tables import usual_columns
-from lightning_atlas.data.recordings.formats.names import find_column, folded, listed
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.data.recordings.formats.table import Role, Table
 from lightning_atlas.errors import InputError

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import folded, listed, unnamed
 from lightning_atlas.data.recordings.formats.cells import typed
 from lightning_atlas.data.recordings.formats.clocks import has_clock_name
-from lightning_atlas.data.recordings.formats.names import folded, listed, unnamed
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Signal, Table
 from lightning_atlas.errors import InputError

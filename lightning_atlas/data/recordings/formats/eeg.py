@@ -13,14 +13,15 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.compat import rate_of_events
+from lightning_atlas.data.files import reading
+from lightning_atlas.data.names import listed
 from lightning_atlas.data.recordings.formats import events
 from lightning_atlas.data.recordings.formats.cells import typed
 from lightning_atlas.data.recordings.formats.containers import end_to_end
 from lightning_atlas.data.recordings.formats.edf import read_records
-from lightning_atlas.data.recordings.formats.names import listed
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.side_files import beside, bids_table, suffix_of
-from lightning_atlas.data.recordings.formats.table import Signal, Table, reading
+from lightning_atlas.data.recordings.formats.table import Signal, Table
 from lightning_atlas.errors import InputError, optional_import
 
 _HARMLESS = re.compile(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import folded, listed
 from lightning_atlas.data.recordings.formats.cells import as_numbers, typed
-from lightning_atlas.data.recordings.formats.names import folded, listed
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.errors import InputError

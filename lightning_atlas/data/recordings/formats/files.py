@@ -4,15 +4,16 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from lightning_atlas.data.files import files_in, reading
+from lightning_atlas.data.names import listed
 from lightning_atlas.data.recordings.formats.array_files import read_hdf5, read_matlab, read_numpy
 from lightning_atlas.data.recordings.formats.eeg import read_eeg
 from lightning_atlas.data.recordings.formats.events import add_bids_events
-from lightning_atlas.data.recordings.formats.names import listed
 from lightning_atlas.data.recordings.formats.nwb import read_nwb
 from lightning_atlas.data.recordings.formats.objects import read_parquet
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.side_files import beside, is_side_file, suffix_of
-from lightning_atlas.data.recordings.formats.table import Table, reading, share_unusable_channels
+from lightning_atlas.data.recordings.formats.table import Table, share_unusable_channels
 from lightning_atlas.data.recordings.formats.text import read_text
 from lightning_atlas.errors import InputError, nearest
 
@@ -63,7 +64,8 @@ def find_recordings(path: Path) -> dict[str, Path]:
     suffix = suffix_of(path)
     is_known = suffix in (*_READERS, *_MNE, *_MNE_BY_NAME)
     if path.is_dir() and suffix not in _MNE_FOLDERS:
-        if found := _of_one_kind(_recordings_among(path.rglob("*"), path, _IN_A_FOLDER), path):
+        files = map(path.joinpath, files_in(path, whole=_MNE_FOLDERS))
+        if found := _of_one_kind(_recordings_among(files, path, _IN_A_FOLDER), path):
             return found
         raise InputError(f"The folder {path} has no recording. Put {_KINDS} in it.")
     if not path.exists() and "*" in str(path):

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.labels import MOST_NUMBERED_CLASSES
+from lightning_atlas.data.names import find_column, folded
 from lightning_atlas.data.recordings.formats import cells
 from lightning_atlas.data.recordings.formats.breaks import Timeline
 from lightning_atlas.data.recordings.formats.columns import Columns
 from lightning_atlas.data.recordings.formats.events import EVENT, class_column, paint
-from lightning_atlas.data.recordings.formats.names import find_column, folded
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError

@@ -8,8 +8,8 @@ from statistics import mode
 
 import numpy as np
 
+from lightning_atlas.data.names import clean_text, unnamed
 from lightning_atlas.data.recordings.formats.cells import is_date_or_time, is_missing, is_number
-from lightning_atlas.data.recordings.formats.names import clean_text, unnamed
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.errors import InputError
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import folded
 from lightning_atlas.data.recordings.formats.cells import as_numbers, as_text
-from lightning_atlas.data.recordings.formats.names import folded
 from lightning_atlas.data.recordings.formats.table import Table
 
 _NUMBER = r"( ?(id|no|nr|num|number|index|idx|name))?"

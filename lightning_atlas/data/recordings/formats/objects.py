@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 import torch
 
+from lightning_atlas.data.files import reading
+from lightning_atlas.data.names import clean_text, listed, unnamed
 from lightning_atlas.data.recordings.formats import containers
 from lightning_atlas.data.recordings.formats.cells import typed
 from lightning_atlas.data.recordings.formats.clocks import has_clock_name
 from lightning_atlas.data.recordings.formats.columns import Channels, count_unnamed
 from lightning_atlas.data.recordings.formats.eeg import table_of_mne
-from lightning_atlas.data.recordings.formats.names import clean_text, listed, unnamed
 from lightning_atlas.data.recordings.formats.options import ReadOptions
-from lightning_atlas.data.recordings.formats.table import Table, reading
+from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError, optional_import
 from lightning_atlas.limits import require_memory
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import folded
 from lightning_atlas.data.recordings.formats.breaks import require_same_rate
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
 from lightning_atlas.data.recordings.formats.content import FileContent, content_of
 from lightning_atlas.data.recordings.formats.files import tables_of_path
 from lightning_atlas.data.recordings.formats.labels import require_no_twin
-from lightning_atlas.data.recordings.formats.names import folded
 from lightning_atlas.data.recordings.formats.objects import add_label, table_of_object
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.data.recordings.formats.table import Table, share_unusable_channels

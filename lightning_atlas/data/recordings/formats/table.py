@@ -1,17 +1,17 @@
 """What each format's reader gives: named columns of one length, and what the file states."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.files import reading
+from lightning_atlas.data.names import find_column
 from lightning_atlas.data.recordings.formats.cells import as_numbers, bad_cell, holds, typed
-from lightning_atlas.data.recordings.formats.names import find_column
-from lightning_atlas.errors import AtlasError, InputError, did_you_mean
+from lightning_atlas.errors import InputError, did_you_mean
 
 VALUES_AT_ONCE = 2**22
 Role = Literal["feature", "time", "other"]
@@ -120,21 +120,6 @@ class Table:
                 f"{self.source}: two columns are named {name[:40]!r}. Rename one, leave them out "
                 "of feature_columns, or set header_rows to the rows that hold the names."
             )
-
-
-@contextmanager
-def reading(source: object) -> Iterator[None]:
-    """Report a library's failure as a fault of the file. Damage can raise nearly anything."""
-    try:
-        yield
-    except (AtlasError, MemoryError):
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
-        raise InputError(
-            f"Cannot read {source}: {cause}. Check that it is whole and undamaged, and that the "
-            "files that belong to it are beside it."
-        ) from error
 
 
 def share_unusable_channels(tables: Collection[Table]) -> None:

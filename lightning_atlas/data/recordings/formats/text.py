@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.files import reading
+from lightning_atlas.data.names import unnamed
 from lightning_atlas.data.recordings.formats.cells import is_number, typed
 from lightning_atlas.data.recordings.formats.layout import Layout, find_layout
-from lightning_atlas.data.recordings.formats.names import unnamed
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
-from lightning_atlas.data.recordings.formats.table import Table, reading
+from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
 from lightning_atlas.storage import open_text

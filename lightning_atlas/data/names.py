@@ -1,8 +1,8 @@
-"""The names of columns: matching them as people mean them, and listing them in messages."""
+"""Names of columns, files and classes: matching them as people mean them, and listing them."""
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 
@@ -28,6 +28,14 @@ def unnamed(position: int) -> str:
     return f"column_{position}"
 
 
-def listed(names: Sequence[Any], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
+def natural_order(text: str) -> list[Any]:
+    """A key by which "run2" sorts before "run10"."""
+    parts = re.split(r"([0-9]+)", text)
+    return [[int(part) if odd % 2 else part for odd, part in enumerate(parts)], text]
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    """The first few distinct names, for a message."""
+    distinct = list(dict.fromkeys(map(str, names)))
+    more = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + more
