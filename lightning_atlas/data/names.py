@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Any
 
 
@@ -11,6 +12,7 @@ def clean_text(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().strip("\0"))
 
 
+@lru_cache(2**16)
 def folded(name: str) -> str:
     """A name without the differences that people don't mean: case and spacing."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

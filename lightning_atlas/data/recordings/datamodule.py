@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import cached_property, partial
-from math import inf, isclose
+from math import inf
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -19,6 +19,7 @@ from lightning_atlas.data.module import SourceDataModule, pairs_at_lag
 from lightning_atlas.data.names import folded, listed
 from lightning_atlas.data.recordings.durations import check_duration, in_rows
 from lightning_atlas.data.recordings.formats import Channels, ReadOptions, read_recordings
+from lightning_atlas.data.recordings.formats.breaks import require_same_rate
 from lightning_atlas.data.recordings.formats.options import as_list
 from lightning_atlas.data.recordings.opening import source_of
 from lightning_atlas.data.recordings.values import Signal
@@ -211,12 +212,8 @@ class SequenceDataModule(SourceDataModule):
         contents = read_recordings(raw, options, labels, trained, with_labels)
         title = Path(raw).absolute().name if isinstance(raw, str | PathLike) else "Arrays"
         source = source_of(title, contents, is_hashed=with_labels or not preparation)
-        rate, trained_rate = source.facts["rate"], preparation.get("sampling_rate")
-        if rate and trained_rate and not isclose(rate, trained_rate, rel_tol=0.01):
-            raise InputError(
-                f"The sampling rates differ: {trained_rate:g} Hz (the checkpoint) and {rate:g} Hz "
-                f"({title}). Resample the recordings to the rate of training."
-            )
+        trained_rate = preparation.get("sampling_rate"), "the checkpoint"
+        require_same_rate(trained_rate, (source.facts["rate"], title), 0.01)
         if source.row_hashes is not None and self._given_groups is not None:
             source.owners = pd.DataFrame({"groups": _group_of_units(self._given_groups, source)})
         for message in _of_files(source, "warnings"):

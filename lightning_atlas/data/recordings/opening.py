@@ -21,14 +21,15 @@ def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> S
         files.append(content)
         for piece in content.pieces:
             values.append(piece)
-    units = pd.concat([f.units.assign(file=f.file if f.is_file else None) for f in files])
+    units = pd.DataFrame([unit for file in files for unit in file.units])
+    owners = pd.DataFrame(units.pop("owners").tolist(), dtype=object)
     channels, rates = files[0].channels, [file.rate for file in files]
     source = Source(
         title,
         units.assign(key=0),
         lambda rows: torch.tensor(np.hstack([piece() for piece in values.pieces]).T[rows]),
         labels=_joined([file.labels for file in files]),
-        owners=pd.concat([file.owners for file in files], ignore_index=True),
+        owners=owners,
         positions=np.concatenate([file.positions for file in files]),
         facts={"values": values, "channels": channels, "files": files, "trials": _trials(files)},
     )

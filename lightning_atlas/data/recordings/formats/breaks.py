@@ -36,19 +36,21 @@ class Timeline:
         self._rate_origin = "sampling_rate" if rate else table.source
         self._seconds: np.ndarray | None = None
         self._has_gaps = False
-        clocks = table.take(columns.times if columns.clocks is None else columns.clocks)
+        clocks = columns.times if columns.clocks is None else columns.clocks
         self.is_left_out = self._empty_rows(columns.features)
         self.is_break = self.is_left_out.copy()
         if self.is_break.any():  # A row with a time and a rare remark is an event, and no hole.
             remarks = table.frame.loc[:, table.frame.columns.isin(columns.unused)].notna()
             has_remark = remarks.loc[:, remarks.mean() < 0.5].any(axis=1)
-            self.is_break &= ~(has_remark & clocks.notna().any(axis=1)).to_numpy()
+            self.is_break &= ~(has_remark & table.take(clocks).notna().any(axis=1)).to_numpy()
         has_values = ~self.is_left_out[rows]
         self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
-        is_fine = not has_values.any()
-        for name in sorted(clocks, key=lambda name: not is_sure_clock(name, clocks[name])):
-            if has_values.any() and (not is_fine or is_sure_clock(name, clocks[name])):
-                is_fine |= self._follow(name, clocks[name])
+        is_fine = False
+        times = {name: table.take([name])[name] for name in clocks if has_values.any()}
+        is_sure = {name: is_sure_clock(name, column) for name, column in times.items()}
+        for name in sorted(times, key=is_sure.__getitem__, reverse=True):
+            if is_sure[name] or not is_fine:
+                is_fine |= self._follow(name, times[name])
         for start, stop in table.breaks:
             first, last = self.seconds().searchsorted([start, stop])
             self.is_left_out[first:last] = self.is_break[first : first + 1] = True
@@ -68,7 +70,7 @@ class Timeline:
         table = self.table
         if table.signal.names and not (table.signal.may_have_holes or table.marks):
             return np.zeros(len(table.frame), bool)
-        is_empty = table.take(features[:1]).isna().to_numpy()[:, 0].copy()
+        is_empty = np.isnan(table.floats(features[:1])[:, 0])
         rows = np.flatnonzero(is_empty)
         for part in (
             rows[i : i + table.rows_at_once] for i in range(0, len(rows), table.rows_at_once)

@@ -11,6 +11,9 @@ import pandas as pd
 from lightning_atlas.data.names import clean_text
 from lightning_atlas.errors import InputError
 
+Column = Any
+"""A Series, or the float64 array of a channel."""
+
 is_number = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.I).fullmatch
 is_missing = re.compile(r"|nan|n/?a|null|#n/a|#[a-z/0]+[!?]", re.I).fullmatch
 _MONTH = r"(jan|febr?|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)(uary|ch|il|e|y|ust|ember|ober)?"
@@ -45,12 +48,16 @@ def _cell(cell: Any, decimal: str | None) -> float | str:
     return np.nan if text.lower() in ("", "nan") else text
 
 
-def as_numbers(column: pd.Series) -> np.ndarray:
+def has_text(column: Column) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def as_numbers(column: Column) -> np.ndarray:
     """float64, with NaN for each cell that is no number."""
-    if column.dtype == "category":
+    if has_text(column):
         numbers = [np.nan if isinstance(cell, str) else cell for cell in column.cat.categories]
         return np.array([*numbers, np.nan])[column.cat.codes]
-    return column.to_numpy(float, na_value=np.nan)
+    return column if isinstance(column, np.ndarray) else column.to_numpy(float, na_value=np.nan)
 
 
 def as_text(column: Any) -> pd.Categorical:

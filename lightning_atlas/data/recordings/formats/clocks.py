@@ -8,7 +8,12 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.names import folded
-from lightning_atlas.data.recordings.formats.cells import as_numbers, is_date_or_time
+from lightning_atlas.data.recordings.formats.cells import (
+    Column,
+    as_numbers,
+    has_text,
+    is_date_or_time,
+)
 
 FEWEST_ROWS = 16
 _HOUR = 3600
@@ -37,12 +42,12 @@ def has_clock_name(name: str) -> bool:
     return _CLOCK_NAME.fullmatch(folded(name)) is not None
 
 
-def is_sure_clock(name: str, column: pd.Series) -> bool:
+def is_sure_clock(name: str, column: Column) -> bool:
     return has_clock_name(name) or column.dtype.kind in "mM" or _spells_times(column)
 
 
-def _spells_times(column: pd.Series) -> bool:
-    cells = column.dropna().iloc[:: len(column) // 100 + 1] if column.dtype == "category" else ()
+def _spells_times(column: Column) -> bool:
+    cells = column.dropna().iloc[:: len(column) // 100 + 1] if has_text(column) else ()
     return 2 * sum(bool(is_date_or_time(str(cell))) for cell in cells) > len(cells)
 
 

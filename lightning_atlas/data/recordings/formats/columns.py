@@ -10,7 +10,7 @@ import pandas as pd
 
 from lightning_atlas.data.labels import MOST_NUMBERED_CLASSES
 from lightning_atlas.data.names import find_column, folded, listed
-from lightning_atlas.data.recordings.formats.cells import as_numbers
+from lightning_atlas.data.recordings.formats.cells import Column, as_numbers, has_text
 from lightning_atlas.data.recordings.formats.clocks import CLOCK_WORD, FEWEST_ROWS, is_sure_clock
 from lightning_atlas.data.recordings.formats.long_tables import usual_columns
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
@@ -111,7 +111,7 @@ def judge_other_columns(
     others = [name for name in dict.fromkeys(columns.unused) if name not in columns.cutting]
     judged = [name for name in others if name not in table.roles]
     stop = table.rows_at_once if table.signal.names else None  # It may not fit in memory.
-    sample = table.take(judged, rows[:stop])
+    sample = table.columns(judged, rows[:stop])
     roles = table.roles | {n: _role(n, own, recording[:stop]) for n, own in sample.items()}
     columns.times += [name for name in others if roles[name] == "time"]
     if not columns.features:
@@ -147,18 +147,18 @@ def judge_other_columns(
     return channels
 
 
-def _is_few_whole_numbers(column: pd.Series) -> bool:
+def _is_few_whole_numbers(column: Column) -> bool:
     values = as_numbers(column)
-    return (values == values.round()).all() and 1 < column.nunique() <= MOST_NUMBERED_CLASSES
+    return (values == values.round()).all() and 1 < len(pd.unique(values)) <= MOST_NUMBERED_CLASSES
 
 
-def _role(name: str, column: pd.Series, recording: np.ndarray) -> Role | None:
+def _role(name: str, column: Column, recording: np.ndarray) -> Role | None:
     """By its name and values. None if it could as well be a clock as a signal."""
     if is_sure_clock(name, column):
-        return "time" if column.count() else "other"
+        return "time" if pd.notna(column).any() else "other"
     values = as_numbers(column)
     known = np.isfinite(values)
-    if column.dtype == "category" and 10 * known.sum() <= column.count():
+    if has_text(column) and 10 * known.sum() <= column.count():
         # A damaged channel stays a feature, so that it is reported and not dropped.
         is_damaged = column.str.match(r"\W*\d", na=False).mean() > 0.5
         return "feature" if is_damaged else "other"

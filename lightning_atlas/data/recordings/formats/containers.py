@@ -112,7 +112,9 @@ def table_of_array(
     signal = Signal(names, read, may_have_holes=array.dtype.kind == "f")
     aligned = {name: along_rows(name, own, length, *trials) for name, own in near.items()}
     aligned = {name: own for name, own in aligned.items() if own is not None}
-    frame = frame_of(aligned, source).reindex(range(length * prod(trials)))
+    frame = (
+        frame_of(aligned, source) if aligned else pd.DataFrame(index=range(length * prod(trials)))
+    )
     table = Table(source, frame, signal, stated_rate(near), trial_length=length if trials else None)
     table.roles = {name: "time" if _is_clock(name) else "other" for name in frame}
     if trials or is_named:

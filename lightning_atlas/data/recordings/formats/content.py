@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,14 +20,10 @@ from lightning_atlas.errors import InputError
 class FileContent:
     """What one file or Python object holds. A file of several arrays gives one for each."""
 
-    file: str
-    is_file: bool
     channels: Channels
     rate: float | None
-    units: pd.DataFrame
-    """`name`, `session` and `length` of each unbroken stretch, and the `onset` of MNE's epochs."""
-    owners: pd.DataFrame
-    """For each unit, its values in the columns that cut the table, such as the subject."""
+    units: list[dict[str, Any]]
+    """Each unbroken stretch, as a row of `Source.units` with its `owners`."""
     labels: pd.DataFrame
     """For each row of the units: numbers or Categoricals of text, with NaN for no label."""
     positions: np.ndarray
@@ -45,7 +42,7 @@ def content_of(
     file: str, table: Table, columns: Columns, options: ReadOptions, earlier: Channels | None
 ) -> tuple[FileContent, np.ndarray]:
     """The content, with the channels of an `earlier` file in their order, and its rows."""
-    rows, recording, recordings, owners = cut(table, columns.cutting, file + table.suffix)
+    rows, recording, recordings = cut(table, columns.cutting, file + table.suffix)
     channels = judge_other_columns(table, columns, rows, recording, earlier)
     mark_missing_values(table, columns, options)
     timeline = Timeline(table, columns, rows, recording, options.sampling_rate)
@@ -56,23 +53,24 @@ def content_of(
     stretch = (recording + timeline.is_break[rows].cumsum(dtype=np.int32))[is_kept]
     rows, firsts = rows[is_kept], np.flatnonzero(np.diff(stretch, prepend=-1))
     of_units = recording[is_kept][firsts]
-    units = recordings.take(of_units).reset_index(drop=True)
-    units["length"] = np.diff(firsts, append=len(rows))
+    origin = {"file": file if table.is_file else None}
+    units = [
+        recordings[number]._asdict() | origin | {"length": length}
+        for number, length in zip(of_units, np.diff(firsts, append=len(rows)), strict=True)
+    ]
     trial_length, step = table.trial_length or len(is_kept), table.rows_at_once
     if table.trial_onsets is not None:
-        units["onset"] = table.trial_onsets[rows[firsts] // trial_length]
+        for unit, first in zip(units, rows[firsts], strict=True):
+            unit["onset"] = table.trial_onsets[first // trial_length]
     if (breaks := len(of_units) - len(set(of_units))) or not is_kept.all():
         left_out = f"{len(is_kept) - len(rows):,} empty or bad rows left out"
         table.notes.append(f"{file}: {breaks:,} break(s) that no window crosses, {left_out}")
     trials = rows // trial_length if table.trial_length else None
     trials = trials if table.trials is None else table.trials[rows]
     content = FileContent(
-        file,
-        table.is_file,
         channels,
         table.rate,
         units,
-        owners.take(of_units).reset_index(drop=True),
         pd.DataFrame({name: own[rows] for name, own in labels.items()}, range(len(rows))),
         rows % trial_length,
         trials,

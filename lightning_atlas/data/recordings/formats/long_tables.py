@@ -31,51 +31,45 @@ def usual_columns(table: Table) -> list[str]:
     ]
 
 
-class Cut(NamedTuple):
-    rows: np.ndarray
-    """The table's rows, with each recording's together."""
-    recording: np.ndarray
-    """The recording of each of those rows."""
-    recordings: pd.DataFrame
-    """The `name` and `session` of each recording."""
-    owners: pd.DataFrame
-    """Each recording's values in the columns that cut, as text."""
+class Recording(NamedTuple):
+    name: str
+    session: str
+    owners: dict[str, str]
+    """Its values in the columns that cut the table, such as the subject."""
 
 
-def cut(table: Table, columns: list[str], name: str) -> Cut:
-    """A recording is a trial, or a run of rows with the same values in `columns`.
+def cut(
+    table: Table, columns: list[str], name: str
+) -> tuple[np.ndarray, np.ndarray, list[Recording]]:
+    """The rows with each recording's together, each of those rows' recording, and the recordings.
 
-    Where those alternate from row to row, as in a table that is sorted by time, they are gathered.
+    A recording is a trial, or a run of rows with the same values in `columns`. Where those
+    alternate from row to row, as in a table that is sorted by time, they are gathered.
     """
-    rows, keys = np.arange(len(table.frame), dtype=np.int32), table.take(columns)
+    rows, texts = np.arange(len(table.frame), dtype=np.int32), {}
     is_first = np.zeros(len(rows), bool)
     is_first[:: table.trial_length or len(rows)] = True
     if columns:
+        keys = table.take(columns)
         owner = keys.groupby(columns, sort=False, dropna=False, observed=True).ngroup().to_numpy()
         runs = np.diff(np.flatnonzero(np.diff(owner, prepend=-1, append=-1)))
-        if (
-            np.median(runs) < _SHORTEST_RUN
-            and not table.trial_length
-            and keys.notna().all(axis=None)
-        ):
+        alternates = np.median(runs) < _SHORTEST_RUN and not table.trial_length
+        if alternates and keys.notna().all(axis=None):
             rows = owner.argsort(kind="stable")
         is_first |= np.diff(owner[rows], prepend=-1) != 0
-    firsts = rows[is_first]
-    texts = {column: as_text(keys[column].iloc[firsts]) for column in columns}
-    owners = pd.DataFrame(texts, range(len(firsts)), dtype=object).fillna("")
-    values, names, repeats = owners.to_numpy(), [], Counter[str]()
-    for first, own in zip(firsts, values, strict=True):
-        suffix = ",".join(f"{column}={value}" for column, value in zip(columns, own, strict=True))
+        texts = {column: as_text(keys[column].iloc[rows[is_first]]).tolist() for column in columns}
+    firsts, recordings, repeats = rows[is_first], [], Counter[str]()
+    lasting = [column for column in columns if _LASTING_COLUMN.fullmatch(folded(column))]
+    for number, first in enumerate(firsts):
+        owners = {c: "" if pd.isna(own[number]) else own[number] for c, own in texts.items()}
+        suffix = ",".join(f"{column}={value}" for column, value in owners.items())
         repeats[suffix] += 1
         suffix += f" ({repeats[suffix]})" * (repeats[suffix] > 1)
         if table.trial_length:
-            names.append(f"{name}#{first // table.trial_length}")
+            own, session = f"{name}#{first // table.trial_length}", name
         else:
-            names.append(f"{name}#{suffix}" if len(firsts) > 1 else name)
-    lasting = values[:, [bool(_LASTING_COLUMN.fullmatch(folded(column))) for column in columns]]
-    sessions = [
-        "/".join([name if table.trial_length else own, *whose])
-        for own, whose in zip(names, lasting, strict=True)
-    ]
-    recordings = pd.DataFrame({"name": names, "session": sessions})
-    return Cut(rows, is_first.cumsum(dtype=np.int32) - 1, recordings, owners)
+            own = session = f"{name}#{suffix}" if len(firsts) > 1 else name
+        recordings.append(
+            Recording(own, "/".join([session, *map(owners.__getitem__, lasting)]), owners)
+        )
+    return rows, is_first.cumsum(dtype=np.int32) - 1, recordings

@@ -10,7 +10,7 @@ import pandas as pd
 
 from lightning_atlas.data.files import reading
 from lightning_atlas.data.names import find_column
-from lightning_atlas.data.recordings.formats.cells import as_numbers, bad_cell, holds, typed
+from lightning_atlas.data.recordings.formats.cells import Column, as_numbers, bad_cell, holds, typed
 from lightning_atlas.errors import InputError, did_you_mean
 
 VALUES_AT_ONCE = 2**22
@@ -70,31 +70,46 @@ class Table:
         taken = self.frame.take(in_memory, axis=1)
         taken = taken if rows is None else taken.take(rows)
         if stored := [name for name in names if position[name] < width]:
-            rows = np.arange(len(taken)) if rows is None else rows
-            parts = np.split(rows, np.flatnonzero(np.diff(rows // self.rows_at_once)) + 1)
-            blocks = [self._read([position[name] for name in stored], part) for part in parts]
-            read = pd.DataFrame(
-                np.concatenate(blocks, dtype=float), taken.index, stored, copy=False
-            )
+            read = pd.DataFrame(self._stored(stored, rows), taken.index, stored, copy=False)
             taken = pd.concat([read, taken], axis=1)[names] if len(stored) < len(names) else read
         for name in (name for name in names if self.marks.get(name)):
             taken[name] = typed(taken[name].mask(holds(taken[name], self.marks[name])))
         return taken
 
-    def _read(self, channels: list[int], rows: np.ndarray) -> np.ndarray:
-        with reading(self.source):
-            block = self.signal.read(channels, int(rows.min()), int(rows.max()) + 1)
-        return block if (np.diff(rows) == 1).all() else block[rows - rows.min()]
+    def columns(self, names: list[str], rows: np.ndarray) -> dict[str, Column]:
+        """The same by name. For a short file, a DataFrame would cost more than the reading."""
+        if self._are_plain_channels(names):
+            return dict(zip(names, self._stored(names, rows).T, strict=True)) if names else {}
+        return {str(name): column for name, column in self.take(names, rows).items()}
 
-    def numbers(self, names: list[str], rows: np.ndarray) -> np.ndarray:
-        """Finite float64 `[rows, columns]`, or a refusal that names the first cell that isn't."""
+    def floats(self, names: list[str], rows: np.ndarray | None = None) -> np.ndarray:
+        """The same as float64 `[rows, columns]`, with NaN for each cell that is no number."""
+        if self._are_plain_channels(names):
+            return self._stored(names, rows)
         frame = self.take(names, rows)
         is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
-        values = (frame if is_numeric else frame.apply(as_numbers)).to_numpy(float, na_value=np.nan)
-        if not np.isfinite(values).all():
+        return (frame if is_numeric else frame.apply(as_numbers)).to_numpy(float, na_value=np.nan)
+
+    def numbers(self, names: list[str], rows: np.ndarray) -> np.ndarray:
+        """Finite `floats`, or a refusal that names the first cell that isn't."""
+        if not np.isfinite(values := self.floats(names, rows)).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
-            raise bad_cell(self.place(rows[row], names[column]), frame.iloc[row, column])
+            cell = self.take([names[column]], rows[[row]]).iloc[0, 0]
+            raise bad_cell(self.place(rows[row], names[column]), cell)
         return values
+
+    def _are_plain_channels(self, names: list[str]) -> bool:
+        return not self.marks and set(names) <= set(self.signal.names)
+
+    def _stored(self, names: list[str], rows: np.ndarray | None) -> np.ndarray:
+        position = {name: index for index, name in enumerate(self.signal.names)}
+        channels, blocks = [position[name] for name in names], []
+        rows = np.arange(len(self.frame)) if rows is None else rows
+        for part in np.split(rows, np.flatnonzero(np.diff(rows // self.rows_at_once)) + 1):
+            with reading(self.source):
+                block = self.signal.read(channels, int(part.min()), int(part.max()) + 1)
+            blocks.append(block if (np.diff(part) == 1).all() else block[part - part.min()])
+        return np.concatenate(blocks, dtype=float)
 
     def place(self, row: int | np.integer, column: str) -> str:
         where = f"row {self.frame.index[row]}" if self.frame.index.name == "row" else f"index {row}"

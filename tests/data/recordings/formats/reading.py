@@ -11,6 +11,8 @@ def read_all(raw, labels=None, trained=None, **options):
     found = []
     for content in read_recordings(raw, ReadOptions(**options), labels, trained):
         content.signal = np.concatenate(list(content.pieces)).T
+        content.units = pd.DataFrame(content.units)
+        content.file, content.owners = content.units.file[0], pd.DataFrame([*content.units.owners])
         found.append(content)
     return found
 
