@@ -8,13 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import folded, listed
+from lightning_atlas.data.names import SUBJECTS, folded, is_key, is_subject, listed
 from lightning_atlas.data.source import Source
 from lightning_atlas.errors import InputError, nearest
 
-_SUBJECTS = "subject|subj|sub|participant|patient|person|animal|mouse|rat|monkey"
-_SUBJECT_COLUMN = rf"(?i)({_SUBJECTS})[ _-]?(id|no|nr|num|number|index|idx|name)?"
-_SUBJECT_IN_A_NAME = rf"(?i)(?<![a-z])(sub-[a-z0-9]+|(?:{_SUBJECTS})[-_ ]?\d+)"
+_SUBJECT_IN_A_NAME = rf"(?i)(?<![a-z])(sub-[a-z0-9]+|(?:{SUBJECTS})[-_ ]?\d+)"
 _ENTITIES = {"subject": "sub", "participant": "sub", "session": "ses", "acquisition": "acq"}
 _MOSTLY_DISTINCT = 0.9  # Among many random names, a few share a part by chance.
 
@@ -46,7 +44,9 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
             + (hint if lacking.all() and hint and repr(group_by) not in hint else "")
             + " It takes a column, 'folder', a BIDS entity such as 'sub', or a pattern."
         )
-    found = found.groupby(found.str.casefold()).transform("first")  # "Ann" is "ann".
+    # "Ann" is "ann", and "patient_01" is "patient1".
+    plain = found.str.casefold().str.replace(r"([a-z])[-_ ]?0*(\d)", r"\1\2", regex=True)
+    found = found.groupby(plain).transform("first")
     words = pd.Series(found.unique()).radd(f"{found.name}/")
     are_people = words.str.contains("(?i)subj|sub-|participant|patient|person|user").all()
     return Groups(found.to_numpy(object), "people" if are_people else "groups")
@@ -66,10 +66,12 @@ def suggested_group(files: Sequence[str]) -> list[str]:
 
 
 def _stated(source: Source, files: pd.Series) -> pd.Series | None:
-    for name, column in source.owners.items():
-        if re.fullmatch(_SUBJECT_COLUMN, str(name).strip()):
-            return column
-    return _found(files, _SUBJECT_IN_A_NAME)
+    in_names = _found(files, _SUBJECT_IN_A_NAME)
+    if not (keys := list(filter(is_key, source.owners))):
+        return in_names
+    column = source.owners[max(keys, key=is_subject)]
+    is_placeholder = column.nunique() == 1 < in_names.nunique()  # Such as "anonymous".
+    return in_names if is_placeholder else column
 
 
 def _asked(source: Source, files: pd.Series, group_by: str) -> pd.Series | None:

@@ -6,6 +6,21 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
+SUBJECTS = "subjects?|subj|sub|participant|patient|person|animal|mouse|rat|monkey"
+ALSO_SIGNALS = ("user", "person", "mouse")
+"""Alone, these may also name a processor's load, a count of people or a button."""
+
+
+def is_key(name: object, words: str = f"{SUBJECTS}|user") -> bool:
+    """Whether a column or an array is named for one of these, as `subject` and `Patient-ID` are."""
+    pattern = rf"({words})[ .-]?(ids?|no|nr|num|number|index|idx|name)?"
+    return re.fullmatch(pattern, folded(str(name))) is not None
+
+
+def is_subject(name: object) -> bool:
+    """Whether the name alone says so. A file's `user` may be whoever saved it."""
+    return is_key(name, SUBJECTS) and folded(str(name)) not in ALSO_SIGNALS
+
 
 def clean_text(text: str) -> str:
     """Text without padding, and with one spelling for each accent."""

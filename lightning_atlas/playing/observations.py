@@ -54,6 +54,7 @@ def as_pixels(image: Any, shape: Sequence[int], where: str) -> np.ndarray:
 
 def as_vectors(values: Any, where: str) -> np.ndarray:
     """Some observations as float32 `[observations, values]`."""
+    values = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
     try:
         with np.errstate(over="ignore"):
             vectors = np.asarray(values, np.float32).reshape(len(values), -1)

@@ -16,10 +16,12 @@ from lightning_atlas.data.atari.emulator import RAM_SIZE, rom_names
 from lightning_atlas.data.atari.games import find_game, plain_name
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.errors import InputError
+from lightning_atlas.storage import read_small_file
 
 Annotations = str | Path | Mapping[str, Any]
 
 _ANY_GAME = ""
+_MAX_TABLE_BYTES = 10_000_000
 
 
 class Annotation(NamedTuple):
@@ -105,6 +107,7 @@ def _mapping_rows(table: Mapping[str, Any], game: str = _ANY_GAME) -> Iterator[t
 
 
 def _csv_rows(path: Path) -> Iterator[tuple[str, Any]]:
+    read_small_file(path.expanduser(), _MAX_TABLE_BYTES, "an annotation table")
     table = read_table(path.expanduser(), as_text=True).rename(columns=str.casefold)
     if not {"variable", "address"} <= set(table) or table.columns.has_duplicates:
         raise InputError(

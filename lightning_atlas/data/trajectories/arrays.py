@@ -6,8 +6,10 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from lightning_atlas.data.episodes.collection import INDEX_BYTES_PER_STEP
+from lightning_atlas.data.names import is_key, is_subject
 from lightning_atlas.data.trajectories.labels import Notes, usual_name, within
 from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
@@ -20,7 +22,6 @@ _ENDS = (
     *("timeouts", "truncations", "truncated", "is_last"),
 )
 _STARTS = ("episode_starts", "is_first")
-_NUMBERS = ("episode", "episode_id", "episode_index")
 _ROWS_AT_ONCE = 256
 
 
@@ -38,6 +39,7 @@ class Episode(NamedTuple):
 
 def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iterator[Episode]:
     """`key` names the observations. Images are read only when they are needed."""
+    arrays = {n: np.atleast_1d(a) if is_subject(n) else a for n, a in arrays.items()}
     arrays = {name: array for name, array in arrays.items() if getattr(array, "shape", None)}
     groups = [usual_name(key)] if key else _OBSERVATIONS
     observed = {n: a for n, a in arrays.items() if any(within(n, group) for group in groups)}
@@ -77,6 +79,20 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
         )
 
 
+def first_rows(arrays: Mapping[str, Any], length: int) -> set[int]:
+    """The rows at which an array, or a column beside the file, names another episode or subject."""
+    rows: set[int] = set()
+    for path, array in arrays.items():
+        name = path.removeprefix("table/")
+        if (is_subject(name) or is_key(name, "episode")) and array.shape in (
+            (length,),
+            (length, 1),
+        ):
+            codes = pd.factorize(pd.Series(np.ravel(array).tolist()).ffill())[0]
+            rows.update((np.flatnonzero(np.diff(codes)) + 1).tolist())
+    return rows
+
+
 def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.ndarray:
     """Two flags for each row: its episode ends there, and it ends a run of a held flag.
 
@@ -98,9 +114,7 @@ def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.nda
         following = np.append(flags[1:], False)
         is_held = name in _ENDS and (flags & following).any()
         marks[int(is_held)] |= following if name in _STARTS else flags & ~following
-    for name in _NUMBERS:
-        if name in arrays and arrays[name].shape == (length,):
-            marks[0, :-1] |= (numbers := arrays[name][:])[1:] != numbers[:-1]
+    marks[0, [row - 1 for row in first_rows(arrays, length)]] = True
     marks[:, -1:] = False
     return marks
 

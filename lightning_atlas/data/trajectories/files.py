@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lightning_atlas.data.files import files_in, load_numpy, reading
-from lightning_atlas.data.names import listed, natural_order
+from lightning_atlas.data.names import is_subject, listed, natural_order
 from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.data.recordings.formats.text import read_table
-from lightning_atlas.data.trajectories.arrays import Episode, episodes_of
+from lightning_atlas.data.trajectories.arrays import Episode, episodes_of, first_rows
 from lightning_atlas.data.trajectories.labels import flattened
 from lightning_atlas.data.trajectories.video import VIDEOS, video_frames
 from lightning_atlas.errors import InputError, optional_import
@@ -41,14 +41,15 @@ def read_episodes(path: Path, key: str | None, warn: Callable[[str], None]) -> I
 def _episodes_in(file: Path, name: str, key: str | None) -> Iterator[Episode]:
     labels = _labels_beside(file)
     if file.suffix.lower() in VIDEOS:
-        breaks: list[int] = []
+        breaks = sorted(first_rows(labels, max(map(len, labels.values()), default=0)))
         yield Episode(name, {"video": video_frames(file, breaks)}, {}, labels, breaks)
     elif file.suffix.lower() in _HDF5:
         h5py = optional_import("h5py", "hdf5", f"Reading {file}")
         with h5py.File(file, "r") as groups:
             found = ((n, a) for n, a in flattened(groups) if isinstance(a, h5py.Dataset))
-            arrays = {n: as_stated(a) if a.dtype.kind in "iuf" else a for n, a in found if a.shape}
-            yield from episodes_of(name, labels | arrays, key)
+            arrays = {n: as_stated(a) if a.dtype.kind in "iuf" and a.shape else a for n, a in found}
+            subjects = {n: value for n, value in groups.attrs.items() if is_subject(n)}
+            yield from episodes_of(name, subjects | labels | arrays, key)
     else:
         archive = load_numpy(file, "Save it as HDF5, which is read in pieces.")
         yield from episodes_of(name, labels | dict(flattened(archive)), key)

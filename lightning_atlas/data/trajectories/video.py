@@ -13,7 +13,7 @@ VIDEOS = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ogv
 
 
 def video_frames(file: Path, breaks: list[int]) -> Iterator[np.ndarray]:
-    """After the last frame, `breaks` has those that come too early or too late to be paired."""
+    """After the last frame, `breaks` also has those that come too early or late to be paired."""
     av = optional_import("av", "video", f"Reading {file}")
     times: list[Any] = []
     with _ffmpeg_errors(av) as errors, file.open("rb") as content, av.open(content) as container:
@@ -33,6 +33,7 @@ def video_frames(file: Path, breaks: list[int]) -> Iterator[np.ndarray]:
     if len(times) > 1 and None not in times:
         usual = np.median(intervals := np.diff(times))
         breaks += (np.flatnonzero(abs(intervals - usual) > usual / 3) + 1).tolist()
+    breaks[:] = sorted({frame for frame in breaks if frame < len(times)})
 
 
 def _upright(frame: Any) -> np.ndarray:

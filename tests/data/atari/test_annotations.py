@@ -118,3 +118,9 @@ def test_a_mangled_table_is_read_or_refused(tmp_path_factory, position, cut, noi
         assert all(
             0 <= row.address < 128 for rows in read_annotations(path).values() for row in rows
         )
+
+
+def test_a_table_over_the_limit_is_refused(tmp_path):
+    (tmp_path / "table.csv").write_text("variable,address\n" + "x" * 10**7 + ",1\n")
+    with pytest.raises(InputError, match="too large for an annotation table"):
+        game_annotations("Pong", tmp_path / "table.csv")

@@ -399,3 +399,40 @@ def test_epochs_too_short_for_a_pair_are_refused():
     epochs = np.random.default_rng(0).normal(size=(12, 2, 128))
     with pytest.raises(InputError, match=r"covers 256 unbroken rows.* has 128\. Lower window"):
         SequenceDataModule.from_arrays(epochs, window=128).setup("fit")
+
+
+NOISE = np.random.default_rng(0).normal(size=(9, 120, 2))
+
+
+@pytest.mark.parametrize("column", ["person", "user", "user_id", "subject-id", "subjects"])
+def test_each_usual_name_of_a_subject_column_keeps_people_apart(column):
+    write("a.csv", **{column: np.arange(40).repeat(27), "x": NOISE[..., 0].ravel()})
+    budget = SequenceDataModule("a.csv", window=3).budget()
+    assert (budget["held_out"], budget["feature_columns"]) == ("people", ["x"])
+
+
+def test_a_signal_with_the_name_of_a_subject_stays_a_feature():
+    write("a.csv", user=(10 * NOISE[..., 0]).round().ravel(), patients=np.arange(1080) * 7 % 50)
+    assert SequenceDataModule("a.csv", window=3).channel_names == ["user", "patients"]
+
+
+@pytest.mark.parametrize("place", ["npz", "attribute", "dataset"])
+def test_a_subject_that_a_file_states_once_is_held_out_whole(place):
+    for number, signal in enumerate(NOISE):
+        if place == "npz":
+            np.savez(f"{number}.npz", signal=signal, subject=number % 3)
+            continue
+        with pytest.importorskip("h5py").File(f"{number}.h5", "w") as file:
+            file["signal"], file.attrs["user"] = signal, "whoever saved it"
+            (file.attrs if place == "attribute" else file)["subject"] = "abc"[number % 3]
+    budget = SequenceDataModule(".", window=3).budget()
+    assert (budget["held_out"], len(budget["test_recordings"])) == ("people", 3)
+
+
+def test_names_decide_where_all_files_state_one_subject_and_their_spelling_does_not():
+    names = ["patient1_a", "patient01_b", "Patient_1_c", "patient2", "patient10"]
+    for name, signal in zip(names, NOISE, strict=False):
+        np.savez(name, signal=signal, subject="anonymous")
+    budget = SequenceDataModule(".", window=3).budget()
+    assert sorted(len(budget[f"{split}_recordings"]) for split in SPLITS) == [1, 1, 3]
+    assert sum(len(budget[f"{split}_groups"]) for split in SPLITS) == 3

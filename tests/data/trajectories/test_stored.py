@@ -225,14 +225,14 @@ def test_one_episode_is_split_by_time_and_no_stack_reaches_into_another_split():
 
 def test_files_that_look_related_are_refused_until_they_are_grouped(tmp_path):
     for user, take in np.ndindex(4, 2):
-        arrays = {"observations": RNG.random((6, 2)), "user": np.full(6, user)}
+        arrays = {"observations": RNG.random((6, 2)), "player": np.full(6, user)}
         np.savez(tmp_path / f"user{user}_take{take}.npz", **arrays)
     with pytest.raises(InputError, match="group_by"):
         TrajectoryDataModule(path=tmp_path).setup()
-    for group_by in ("^[^_]+", "user"):
-        data = TrajectoryDataModule(path=tmp_path, labels="user", group_by=group_by)
+    for group_by in ("^[^_]+", "player"):
+        data = TrajectoryDataModule(path=tmp_path, labels="player", group_by=group_by)
         assert held_out(data) == [[0, 1], [2], [3]]
-    data = TrajectoryDataModule(path=tmp_path, labels="user", split_by="episode")
+    data = TrajectoryDataModule(path=tmp_path, labels="player", split_by="episode")
     assert held_out(data) == [[0, 1, 2], [2], [3]]
 
 
@@ -283,3 +283,42 @@ def test_a_batch_makes_no_tensor_of_a_list_which_would_wait_for_a_gpu(episodes, 
     monkeypatch.setattr(torch, "tensor", None)
     monkeypatch.setattr(torch.Tensor, "new_tensor", None, raising=False)
     assert loader.batch(0).anchor.equal(first.anchor)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("episode_ids", -1), ("episode_id", (-1, 1)), ("subject", -1), ("csv", -1)]
+)
+def test_an_episode_ends_where_its_number_or_its_subject_changes(tmp_path, name, shape):
+    numbers, arrays = np.arange(4).repeat(LENGTHS), {"observations": np.concatenate(VECTORS)}
+    if name == "csv":
+        np.savetxt(tmp_path / "a.csv", numbers, "%d", header="episode", comments="")
+    else:
+        arrays[name] = numbers.reshape(shape)
+    np.savez(tmp_path / "a.npz", **arrays, mouse=np.arange(22) % 2)
+    assert_same(TrajectoryDataModule(path=tmp_path / "a.npz", **OPTIONS), VECTORS)
+
+
+@pytest.mark.parametrize("place", ["npz", "attribute", "dataset"])
+def test_a_subject_that_a_file_states_once_is_held_out_whole(tmp_path, place):
+    for number in range(9):
+        observations, subject = RNG.random((6, 2)), "abc"[number % 3]
+        if place == "npz":
+            np.savez(tmp_path / f"{number}.npz", observations=observations, subject=subject)
+            continue
+        with pytest.importorskip("h5py").File(tmp_path / f"{number}.h5", "w") as file:
+            file["observations"] = observations
+            (file.attrs if place == "attribute" else file)["subject"] = subject
+    budget = TrajectoryDataModule(path=tmp_path).budget()
+    assert (budget["held_out"], budget["test_groups"]) == ("people", ["c"])
+
+
+def test_masked_observations_are_refused():
+    with pytest.raises(InputError, match="missing"):
+        TrajectoryDataModule.from_episodes([np.ma.masked_greater(own, 1) for own in VECTORS])
+
+
+def test_a_link_to_nothing_is_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", **d4rl(VECTORS))
+    (tmp_path / "b.npz").symlink_to(tmp_path / "gone")
+    with pytest.raises(InputError, match=r"Cannot open .*b\.npz"):
+        TrajectoryDataModule(path=tmp_path).setup()

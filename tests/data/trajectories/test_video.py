@@ -105,3 +105,10 @@ def test_a_video_takes_its_labels_from_the_table_beside_it(tmp_path):
         table.write_text("frame;height;kind\n" + "".join(kept))
         with pytest.raises(InputError, match=message):
             TrajectoryDataModule(path=path).setup()
+
+
+def test_no_stack_spans_two_episodes_that_the_table_beside_a_video_names(tmp_path):
+    path = write(tmp_path / "a.mkv", clock(range(6)))
+    path.with_suffix(".csv").write_text("episode\n0\n0\n0\n1\n1\n1\n")
+    stacks = everything(TrajectoryDataModule(path=path, frame_stack=2, image_size=1))
+    assert stacks[:, 0].ravel().tolist() == [0, 0, 1, 3, 3, 4]

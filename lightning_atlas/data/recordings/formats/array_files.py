@@ -43,7 +43,7 @@ def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
     if options.dataset or any(array.ndim > 2 for array in arrays.values()):
         yield from containers.tables_of_container(arrays, str(path), options)
         return
-    rate = containers.stated_rate(arrays)
+    metadata = arrays
     arrays = {n: a.T if options.time_axis else a for n, a in arrays.items() if a.size > 1}
     if not arrays:
         raise InputError(f"{path} holds no recording. Give an array of [time, channels].")
@@ -56,7 +56,7 @@ def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
             f"{shape[0]:,}. Give arrays of one length, or name the signal in `dataset`."
         )
     columns = {name: array for name, array in arrays.items() if len(array) == shape[0]}
-    yield Table(str(path), containers.frame_of(columns, str(path)), rate=rate)
+    yield containers.described(Table(str(path), containers.frame_of(columns, str(path))), metadata)
 
 
 def read_hdf5(path: Path, options: ReadOptions) -> Iterator[Table]:

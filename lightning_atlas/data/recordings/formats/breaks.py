@@ -123,7 +123,8 @@ class Timeline:
         """The step to each row. Only a counter may start again, and so step back."""
         steps = np.r_[np.nan, np.where(self._is_same, np.diff(times), np.nan)]
         restarts, top = (steps < 0) & (times == times.min()) & (not is_clock), times.max()
-        if top >= 127 and np.log2(top + 1) % 1 == 0:  # A packet counter goes from 255 to 0.
+        # A packet counter goes from 255 to 0. A DataFrame's index does so where two were joined.
+        if top >= 127 and np.log2(top + 1) % 1 == 0 and name != "index":
             steps[restarts & (steps == -top)] = 1
         self._refuse(
             name,

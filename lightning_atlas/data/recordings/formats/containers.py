@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import folded, listed, unnamed
+from lightning_atlas.data.names import folded, is_subject, listed, unnamed
 from lightning_atlas.data.recordings.formats.cells import typed
 from lightning_atlas.data.recordings.formats.clocks import has_clock_name
 from lightning_atlas.data.recordings.formats.options import ReadOptions
@@ -26,6 +26,7 @@ _RATE = re.compile(r"(fs|sr|s ?freq|s? ?rate|f ?sample|sampl(e|ing) ?(rate|freq|
 _CHANNEL_NAMES = re.compile(
     r"(ch|chan|channel|electrode|column|lead)s?( ?(name|label)s?)?|names|labels?|block0 items"
 )
+_EMPTY = ("", b"")
 _SHARE_OF_METADATA = 0.01  # Next to a signal, an array this small is something else.
 MOST_CHANNELS_OF_A_LABEL = 16
 
@@ -41,7 +42,7 @@ def tables_of_container(
         if len(distinct := {shapes[name] for name in likely}) == len(min(distinct)) == 1:
             near = {basename(likely[0]): arrays[likely[0]]} | _beside(likely[0], arrays, False)
             vectors = {name: own for name, own in near.items() if own.shape in distinct}
-            yield Table(source, frame_of(vectors, source), rate=stated_rate(near))
+            yield described(Table(source, frame_of(vectors, source)), near)
             return
         dataset = "*" if all(basename(name).isdecimal() for name in likely) else None  # Cells.
     chosen = choose(shapes, likely, dataset, source, "array")
@@ -115,11 +116,11 @@ def table_of_array(
     frame = (
         frame_of(aligned, source) if aligned else pd.DataFrame(index=range(length * prod(trials)))
     )
-    table = Table(source, frame, signal, stated_rate(near), trial_length=length if trials else None)
+    table = Table(source, frame, signal, trial_length=length if trials else None)
     table.roles = {name: "time" if _is_clock(name) else "other" for name in frame}
     if trials or is_named:
         table.roles |= {name: "feature" for name in signal.names if not has_clock_name(name)}
-    return table
+    return described(table, near)
 
 
 def require_time_longest(shape: tuple[int, ...], length: int, width: int, source: str) -> None:
@@ -181,14 +182,20 @@ def frame_of(arrays: Mapping[str, Any], source: str) -> pd.DataFrame:
     return frame.set_axis([name for name, _ in columns], axis=1)
 
 
-def stated_rate(metadata: Mapping[Any, Any]) -> float | None:
-    """The first positive number under a name such as `fs`, `sfreq` or `sampling_rate`."""
-    for name, value in metadata.items():
-        if _RATE.fullmatch(folded(basename(str(name)))) and prod(np.shape(value)) == 1:
-            number = np.asarray(value).reshape(())
-            if number.dtype.kind in "iuf" and 0 < number < np.inf:
-                return float(number)
-    return None
+def described(table: Table, metadata: Mapping[Any, Any]) -> Table:
+    """With the first rate, such as `fs` or `sfreq`, and the subject that single values state."""
+    for path, value in metadata.items():
+        name = basename(str(path))
+        is_rate = _RATE.fullmatch(folded(name))
+        if not (is_rate or is_subject(name)) or prod(np.shape(value)) != 1:
+            continue
+        (value,) = np.ravel(value)
+        if is_rate and np.asarray(value).dtype.kind in "iuf" and 0 < value < np.inf:
+            table.rate = table.rate or float(value)
+        elif not is_rate and np.isscalar(value) and value not in _EMPTY and name not in table.names:
+            table.frame[name] = typed(np.array([value])).repeat(len(table.frame))
+            table.roles[name] = "other"
+    return table
 
 
 def _signals(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:

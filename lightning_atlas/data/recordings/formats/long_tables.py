@@ -1,21 +1,16 @@
 """Cutting a table with a subject, trial or episode column into its recordings."""
 
-import re
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import folded
+from lightning_atlas.data.names import ALSO_SIGNALS, SUBJECTS, folded, is_key
 from lightning_atlas.data.recordings.formats.cells import as_numbers, as_text
 from lightning_atlas.data.recordings.formats.table import Table
 
-_NUMBER = r"( ?(id|no|nr|num|number|index|idx|name))?"
-SUBJECT_WORDS = "subject|subj|sub|participant|patient|animal"
-SUBJECT_COLUMN = re.compile(rf"({SUBJECT_WORDS}){_NUMBER}")
-_LASTING_COLUMN = re.compile(rf"({SUBJECT_WORDS}|session|recording){_NUMBER}")
-_USUAL_COLUMN = re.compile(rf"{_LASTING_COLUMN.pattern}|(trial|epoch|episode){_NUMBER}")
+_LASTING = f"{SUBJECTS}|user|session|recording"
 _SHORTEST_RUN = 4
 
 
@@ -24,11 +19,17 @@ def usual_columns(table: Table) -> list[str]:
     return [
         name
         for position, name in enumerate(table.frame.columns)
-        if _USUAL_COLUMN.fullmatch(folded(name))
+        if is_key(name, f"{_LASTING}|trial|epoch|episode")
         and (column := table.frame.iloc[:, position]).dtype.kind not in "mM"
         and not (as_numbers(column) % 1 > 0).any()
         and 2 * column.nunique() <= len(column)
+        and (folded(name) not in ALSO_SIGNALS or _rarely_returns(column))
     ]
+
+
+def _rarely_returns(column: pd.Series) -> bool:
+    """A signal keeps coming back to its values, and a subject's rows lie together."""
+    return np.count_nonzero(np.diff(pd.factorize(column)[0])) < 2 * column.nunique()
 
 
 class Recording(NamedTuple):
@@ -59,7 +60,7 @@ def cut(
         is_first |= np.diff(owner[rows], prepend=-1) != 0
         texts = {column: as_text(keys[column].iloc[rows[is_first]]).tolist() for column in columns}
     firsts, recordings, repeats = rows[is_first], [], Counter[str]()
-    lasting = [column for column in columns if _LASTING_COLUMN.fullmatch(folded(column))]
+    lasting = [column for column in columns if is_key(column, _LASTING)]
     for number, first in enumerate(firsts):
         owners = {c: "" if pd.isna(own[number]) else own[number] for c, own in texts.items()}
         suffix = ",".join(f"{column}={value}" for column, value in owners.items())

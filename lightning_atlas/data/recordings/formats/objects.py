@@ -32,6 +32,8 @@ def table_of_object(given: Any, name: str, options: ReadOptions, trained: Channe
         table = _table_of_frame(given.T if options.time_axis else given, name)
     else:
         table = _table_of_array(_as_array(given, name), name, options.time_axis, trained)
+    if isinstance(given, pd.Series):
+        _add_index(table, given.index)
     table.is_file = False
     return table
 
@@ -98,37 +100,34 @@ def read_parquet(path: Path, options: ReadOptions) -> Iterator[Table]:
 
 
 def _table_of_frame(given: pd.DataFrame, source: str) -> Table:
-    """An index is a column too if it has a name, holds dates, or shows that rows were removed."""
     if given.empty:
         raise InputError(f"{source} holds no recording. Give a row for each time step.")
-    table = Table(source, pd.DataFrame(), rate=containers.stated_rate(given.attrs))
-    columns = [(_name(name), own.array) for name, own in given.items()]
-    table.roles = {_name(name): "feature" for name in given if isinstance(name, int)}
-    for level, name in enumerate(given.index.names):
-        index = given.index.get_level_values(level)
-        is_counter = name is None and index.dtype.kind in "if" and index.is_monotonic_increasing
-        is_time = index.dtype.kind in "mM" or is_counter or has_clock_name(str(name))
-        name = "index" if name is None and is_time else name
-        if (
-            name is not None
-            and name not in given
-            and not given.index.identical(pd.RangeIndex(len(given)))
-        ):
-            columns.append((_name(name), index.array))
-            table.roles[_name(name)] = "time" if is_time else "other"
+    columns = [(_name(name), own.reset_index(drop=True)) for name, own in given.items()]
     nested = [name for name, own in columns if isinstance(own[0], list | dict | np.ndarray)]
+    columns = [(name, own) for name, own in columns if name not in nested]
+    by_position = {position: typed(own) for position, (_, own) in enumerate(columns)}
+    frame = pd.DataFrame(by_position, range(len(given)), copy=False)
+    table = Table(source, frame.set_axis([name for name, _ in columns], axis=1))
+    table.roles = {_name(name): "feature" for name in given if isinstance(name, int)}
     if nested:
         table.warnings.append(
             f"{source}: columns of lists or records are left out: {listed(nested)}."
         )
-    columns = [(name, own) for name, own in columns if name not in nested]
-    frame = pd.DataFrame(
-        {i: typed(pd.Series(own, copy=False)) for i, (_, own) in enumerate(columns)},
-        range(len(given)),
-        copy=False,
-    )
-    table.frame = frame.set_axis([name for name, _ in columns], axis=1)
-    return table
+    _add_index(table, given.index)
+    return containers.described(table, given.attrs)
+
+
+def _add_index(table: Table, index: pd.Index) -> None:
+    """It is a column if it has a name, holds dates, or shows that rows were removed or joined."""
+    for level, name in enumerate(() if index.identical(pd.RangeIndex(len(index))) else index.names):
+        own = pd.Series(index.get_level_values(level))
+        is_counter = name is None and own.dtype.kind in "if" and not own.hasnans
+        is_counter = is_counter and (own[own.diff() < 0] == own.min()).all()
+        is_time = own.dtype.kind in "mM" or is_counter or has_clock_name(str(name))
+        name = "index" if name is None and is_time else name
+        if name is not None and _name(name) not in table.names:
+            table.frame[_name(name)] = typed(own)
+            table.roles[_name(name)] = "time" if is_time else "other"
 
 
 def _name(name: Any) -> str:

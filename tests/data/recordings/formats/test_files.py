@@ -125,3 +125,10 @@ def test_a_label_is_required_of_every_file_unless_it_comes_from_events(tmp_path,
     assert [list(own.labels) for own in found] == [["event"], []]
     with pytest.raises(InputError, match="Did you mean 'event'"):
         read_all(tmp_path, sampling_rate=50, label_columns="evnt")
+
+
+def test_a_linked_folder_is_searched_and_a_loop_is_not(tmp_path):
+    folder_of(tmp_path, {"data/a.csv": LONG_TABLE, "elsewhere/b.csv": LONG_TABLE})
+    (tmp_path / "data/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/loop").symlink_to(tmp_path / "data")
+    assert list(find_recordings(tmp_path / "data")) == ["a.csv", "linked/b.csv"]

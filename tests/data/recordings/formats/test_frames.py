@@ -59,3 +59,15 @@ def test_a_parquet_page_that_fails_its_checksum_is_refused(tmp_path):
     path.write_bytes(path.read_bytes().replace(NOISE[7, 0].tobytes(), bytes(8), 1))
     with pytest.raises(InputError, match="checksum"):
         read(path)
+
+
+@pytest.mark.parametrize("length", [30, 128])
+def test_frames_that_were_joined_with_their_indexes_leave_a_break(load, length):
+    frames = [pd.DataFrame(np.resize(NOISE, (length, 2)))] * 2
+    assert lengths(load(pd.concat(frames))) == [length, length]
+    assert lengths(load(pd.concat(frames, ignore_index=True))) == [2 * length]
+
+
+def test_the_dates_of_a_series_give_its_breaks_and_its_rate():
+    found = read(pd.Series(NOISE[:, 0], pd.to_datetime(np.r_[:20, 50:90], unit="s")))
+    assert (lengths(found), found.rate, found.channels.names) == ([20, 40], 1, ["column_0"])
