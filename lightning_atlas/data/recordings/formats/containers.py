@@ -183,7 +183,11 @@ def frame_of(arrays: Mapping[str, Any], source: str) -> pd.DataFrame:
 
 
 def described(table: Table, metadata: Mapping[Any, Any]) -> Table:
-    """With the first rate, such as `fs` or `sfreq`, and the subject that single values state."""
+    """With the rate, such as `fs` or `sfreq`, and the subject that single values state.
+
+    Rates that disagree state none, so that whatever needs one asks for `sampling_rate`.
+    """
+    rates = []
     for path, value in metadata.items():
         name = basename(str(path))
         is_rate = _RATE.fullmatch(folded(name))
@@ -191,10 +195,11 @@ def described(table: Table, metadata: Mapping[Any, Any]) -> Table:
             continue
         (value,) = np.ravel(value)
         if is_rate and np.asarray(value).dtype.kind in "iuf" and 0 < value < np.inf:
-            table.rate = table.rate or float(value)
+            rates.append(float(value))
         elif not is_rate and np.isscalar(value) and value not in _EMPTY and name not in table.names:
             table.frame[name] = typed(np.array([value])).repeat(len(table.frame))
             table.roles[name] = "other"
+    table.rate = rates[0] if rates and np.allclose(rates, rates[0], rtol=0.01) else None
     return table
 
 

@@ -32,6 +32,7 @@ class Layout:
     """A row may end early, but not before its numbers do."""
     most_cells: int = 0
     names: list[str] = field(default_factory=list)
+    units: list[str] = field(default_factory=list)
     lines_above: int = 0
     sample: Rows = field(default_factory=dict)
     """The first rows of data."""
@@ -176,6 +177,7 @@ def _header(above: Rows, layout: Layout, source: str) -> list[list[str]]:
         return not (are_units and earlier and count_names(earlier[-1]) >= max(len(row) - 1, 2))
 
     numbers = list(takewhile(is_no_row_of_units, above))
+    layout.units = next((row for number, row in above.items() if number > numbers[-1]), [])
     adjacent = [n for i, n in enumerate(numbers) if numbers[-1] - n == len(numbers) - 1 - i]
     last = above[adjacent[-1]]
     levels = [

@@ -1,5 +1,6 @@
-"""Reading all the recordings of a data set, which must agree in channels and rate."""
+"""Reading all the recordings of a data set, which must agree in channels, units and rate."""
 
+import re
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -43,11 +44,13 @@ def read_recordings(
     samples: list[tuple[pd.DataFrame, pd.DataFrame]] = []
     rate: tuple[float | None, str] = None, ""
     lacking: dict[str, InputError] = {}
+    units: dict[str, tuple[str, str]] = {}
     for file, table in _tables(raw, options, labels or {}, trained):
         require_memory(_BYTES_A_ROW * len(table.frame), f"Reading {table.source}", "Shorten it.")
         columns = Columns(table, options, trained, need_labels)
         content, rows = content_of(file, table, columns, options, channels)
         require_same_rate(rate, (content.rate, table.source), 0.01)
+        _require_same_units(units, table, [*columns.features, *content.labels])
         channels, rate = content.channels, rate if rate[0] else (content.rate, table.source)
         doubt = doubt or columns.doubt
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
@@ -68,6 +71,18 @@ def read_recordings(
         require_no_twin(*(pd.concat(own, ignore_index=True) for own in zip(*samples, strict=True)))
         if doubt:  # A second rating of the label would pass for a learned score.
             raise InputError(doubt)
+
+
+def _require_same_units(first: dict[str, tuple[str, str]], table: Table, names: list[str]) -> None:
+    """`first` gathers the first unit that each column was given, and by which file."""
+    for name in names:
+        if unit := re.sub("[µμ]", "u", table.units.get(name, "").strip("[]() -")):
+            other, source = first.setdefault(folded(name), (unit, table.source))
+            if other != unit:
+                raise InputError(
+                    f"The column {name!r} is in {other} in {source}, and in {unit} in "
+                    f"{table.source}. Convert one of them, and spell the unit alike."
+                )
 
 
 def _sample(labels: pd.DataFrame, count: int) -> np.ndarray:

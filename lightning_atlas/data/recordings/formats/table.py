@@ -36,6 +36,8 @@ class Table:
     rate: float | None = None
     roles: dict[str, Role] = field(default_factory=dict)
     """What the file says that columns are. The rest are judged by name and values."""
+    units: dict[str, str] = field(default_factory=dict)
+    """By column, where the file states them and its reader does not convert them."""
     trial_length: int | None = None
     """Set if the rows are equally long trials, end to end."""
     trial_onsets: np.ndarray | None = None

@@ -29,7 +29,8 @@ _could_be_thousands = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
 
 def read_text(path: Path, options: ReadOptions) -> Iterator[Table]:
     frame = read_table(path, options=options)
-    table, columns = Table(str(path), frame), frame.select_dtypes("number").items()
+    table = Table(str(path), frame, units=frame.attrs.pop("units"))
+    columns = frame.select_dtypes("number").items()
     numbers = [own for own in (column.to_numpy() for _, column in columns) if np.isfinite(own[-1])]
     are_sums = len(frame) > 10 and all(isclose(n[-1], n[:-1].sum(), rel_tol=1e-4) for n in numbers)
     if are_sums and any(abs(own[-1]) > 2 * np.abs(own[:-1]).max() for own in numbers):
@@ -44,7 +45,8 @@ def read_table(
 ) -> pd.DataFrame:
     """A table with any title, row of units and comments left out. Its index numbers the lines.
 
-    Empty cells are NaN. With `as_text`, no other cell is read as a number.
+    Empty cells are NaN. With `as_text`, no other cell is read as a number. `attrs["units"]` holds
+    the row of units, by column.
     """
     options = options or ReadOptions()
     # Bytes of other encodings become escapes, so numbers stay right and labels stay distinct.
@@ -84,7 +86,9 @@ def read_table(
     names = [*layout.names, *map(unnamed, range(len(layout.names), layout.most_cells))]
     # Separators at the ends of the rows leave columns with neither a name nor a value.
     kept = [i for i, name in enumerate(names) if name != unnamed(i) or frame[i].count()]
-    return frame.set_axis(pd.Index(names, dtype=object), axis=1).take(kept, axis=1)
+    frame = frame.set_axis(pd.Index(names, dtype=object), axis=1).take(kept, axis=1)
+    frame.attrs["units"] = dict(zip(names, layout.units, strict=False))
+    return frame
 
 
 def _rows_of_data(

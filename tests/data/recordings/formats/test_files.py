@@ -132,3 +132,18 @@ def test_a_linked_folder_is_searched_and_a_loop_is_not(tmp_path):
     (tmp_path / "data/linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "data/loop").symlink_to(tmp_path / "data")
     assert list(find_recordings(tmp_path / "data")) == ["a.csv", "linked/b.csv"]
+
+
+def test_files_must_state_the_same_unit_for_a_column(tmp_path):
+    rows = "".join(f"{a},{b}\n" for a, b, _ in SIGNAL)
+    files = {"a.csv": f"x,y\n[µV],mV\n{rows}", "b.csv": f"y,x\nmV,uV\n{rows}"}
+    assert len(read_all(folder_of(tmp_path, files | {"c.csv": f"x,y\n{rows}"}))) == 3
+    with pytest.raises(InputError, match=r"'x' is in uV in .*a\.csv, and in mV in .*d\.csv"):
+        read_all(folder_of(tmp_path, {"d.csv": f"x,y\nmV,mV\n{rows}"}))
+
+
+def test_a_file_that_states_two_rates_has_only_the_users(tmp_path):
+    np.savez(path := tmp_path / "a.npz", signal=SIGNAL, rate=3.5, fs=250)
+    assert (read(path).rate, read(path, sampling_rate=250).rate) == (None, 250)
+    np.savez(path, signal=SIGNAL, sfreq=250.0, fs=250)
+    assert read(path).rate == 250
