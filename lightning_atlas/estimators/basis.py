@@ -6,12 +6,14 @@ from math import prod
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lightning_atlas.estimators.pairs import Pairs, Split, Windows
 from lightning_atlas.methods.base import PairMethod
 from lightning_atlas.precision import without_tf32
 from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
 from lightning_atlas.spectral.spectrum import Spectrum, leading_directions
+from lightning_atlas.spectral.timescales import decay_factors, num_confirmed
 
 _MAX_FEATURES = 256
 _RIDGES = 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
@@ -19,6 +21,7 @@ _PAIRS_AT_ONCE = 4096
 _INPUT_VALUES_AT_ONCE = 2**17
 _ROWS_AT_ONCE, _IMAGES_AT_ONCE = 512, 16
 _ERROR_BLOCKS = 50
+_MOST_DECAY_PAIRS = 50_000
 
 
 @torch.no_grad()
@@ -123,22 +126,39 @@ class Fit:
     """The same under CCA."""
     standard_errors: Tensor
     """Those of `spectrum`'s eigenvalues."""
+    directed: Spectrum
+    """The training pairs' solution under CCA."""
 
     @classmethod
     def of(cls, model: PairMethod, split: Split, n_components: int, cca: bool) -> "Fit":
         solver = Solver(model, split.training, split.validation, n_components)
         ridge = solver.best_ridge(cca)
         validations = solver.validate(cca, ridge), solver.validate(True, ridge)
+        directed = solver.solve(True, ridge)
         solver.add(split.validation)
         solver.add(split.between)
         errors = (
             validations[0].standard_errors * (len(split.validation) / sum(map(len, split))) ** 0.5
         )
-        return cls(model.cpu(), solver.solve(cca, ridge), *validations, errors)
+        return cls(model.cpu(), solver.solve(cca, ridge), *validations, errors, directed)
 
     def functions(self, windows: Windows, starts: Tensor) -> Tensor:
         chunks = (features(self.model, windows, chunk) for chunk in starts.split(_PAIRS_AT_ONCE))
         return torch.cat([self.spectrum.functions(chunk) for chunk in chunks])
+
+    def decay_factors(self, split: Split) -> tuple[Tensor, ...]:
+        """As `spectral.timescales.decay_factors`, with NaN for the components that are noise."""
+        validation = self.directed_validation
+        count = num_confirmed(validation.eigenvalues, validation.standard_errors)
+
+        def at_both_views(pairs: Pairs) -> Tensor:
+            batches = pair_features(self.model, pairs.at_most(_MOST_DECAY_PAIRS))
+            values = [torch.stack([*map(self.directed.functions, views)]) for views in batches]
+            return torch.cat(values, dim=1)[..., 1:count]
+
+        found = decay_factors(at_both_views(split.training), at_both_views(split.validation))
+        missing = len(validation.eigenvalues) - count
+        return tuple(pad(values, (0, missing), value=torch.nan) for values in found)
 
     def score(self, pairs: Pairs) -> float:
         return HeldOut.of(self.spectrum, pair_features(self.model, pairs)).score

@@ -12,7 +12,7 @@ import torch
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
-from torch import nn
+from torch import Tensor, nn
 
 from lightning_atlas import distributed
 from lightning_atlas.copies import copy_of
@@ -72,7 +72,8 @@ class PairEigenfunctions(
     Attributes:
         eigenvalues_: `[n_components]`, descending from 1, estimated on all pairs.
         timescales_: The implied timescales −lag / ln λ, in rows or seconds. The first is infinite,
-            and an eigenvalue that is not positive has NaN.
+            and an eigenvalue that is not positive has NaN. With windows or `cca`, λ is not from
+            `eigenvalues_`: see "Implied timescales" in docs/reference/spectrum.md.
         timescale_intervals_: `[n_components, 2]`: their 95% intervals.
         standard_errors_: The approximate sampling error of `eigenvalues_`.
         validation_eigenvalues_: The eigenvalues, on the validation pairs, of functions that were
@@ -151,9 +152,10 @@ class PairEigenfunctions(
         self.untrained_validation_eigenvalues_ = self._control.validation.eigenvalues.numpy()
         self.standard_errors_ = self._fit.standard_errors.numpy()
         self.eigenvalues_ = self._fit.spectrum.eigenvalues.numpy().copy()
-        lag, margins = self._lag / (self.sampling_rate or 1), _NORMAL_95 * self.standard_errors_
-        self.timescales_ = implied_timescales(self.eigenvalues_, lag)
-        self.timescale_intervals_ = timescale_intervals(self.eigenvalues_, margins, lag)
+        lag = self._lag / (self.sampling_rate or 1)
+        factors, margins, _ = self._decay_factors(self._fit, split)
+        self.timescales_ = implied_timescales(factors, lag)
+        self.timescale_intervals_ = timescale_intervals(factors, margins, lag)
         doubts = list(spectrum_doubts(self._fit, self.cca, len(split.validation), has_settled))
         if not self.cca:
             doubts += memory_doubts(self._fit, pairs)
@@ -189,9 +191,8 @@ class PairEigenfunctions(
             check_scalar(lag, "A lag", Integral, min_val=1)
             split = self._split(self._pairs(parts, False, int(lag)), sum(map(len, parts)))
             fit = Fit.of(self.model_, split, self.n_components, self.cca)
-            values = fit.spectrum.eigenvalues, _NORMAL_95 * fit.standard_errors
             time = lag / (self.sampling_rate or 1)
-            rows += timescale_rows(*values, fit.validation.eigenvalues, time)
+            rows += timescale_rows(*self._decay_factors(fit, split), time)
         return pd.DataFrame(rows)
 
     def plot_timescales(self, X: Any, lags: Iterable[int]) -> Figure:
@@ -202,6 +203,13 @@ class PairEigenfunctions(
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "eigenvalues_")
+
+    def _decay_factors(self, fit: Fit, split: Split) -> tuple[Tensor, ...]:
+        """What implies the timescales, the half-widths of its intervals, and its held-out value."""
+        if self._window > 1 or (self.cca and not self._has_explicit_pairs):
+            return fit.decay_factors(split)  # Windows have a direction, whatever the process.
+        margins = _NORMAL_95 * fit.standard_errors
+        return fit.spectrum.eigenvalues, margins, fit.validation.eigenvalues
 
     def _learn(self, split: Split) -> bool:
         """Fit the model and its control. Returns whether training ran until it had settled."""

@@ -6,6 +6,8 @@ from scipy.signal import lfilter
 
 from lightning_atlas.callbacks import KernelPCA, RunReport
 from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.methods import KernelContrastive
+from lightning_atlas.networks import MLP
 from lightning_atlas.spectral.timescales import implied_timescales, timescale_intervals
 from tests.callbacks.strangers import Stranger
 
@@ -51,3 +53,43 @@ def test_a_markov_process_has_the_same_timescales_at_every_lag(make_trainer, tmp
     assert metrics["test/spectrum/timescale_02"] == pytest.approx(rows[0]["timescale"])
     for name in ("timescales", "embedding"):
         assert (tmp_path / f"figures/spectrum_{name}.png").exists()
+
+
+def timescales(make_trainer, model, data, **options):
+    spectrum = KernelPCA(baseline=False, **options)
+    make_trainer(callbacks=spectrum, limit_test_batches=1).test(model, data, verbose=False)
+    return spectrum.findings.tables["spectrum_timescales"]
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(KernelPCA, "draw", lambda *_: None)
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+@pytest.mark.usefixtures("no_figures")
+class TestAgainstKnownTimescales:
+    @pytest.mark.parametrize("cca", [None, False])
+    def test_the_window_does_not_lengthen_them(self, make_trainer, cca):
+        data = SequenceDataModule.from_arrays(decaying([20], 12_000), window=16)
+        (row,) = timescales(make_trainer, Flat(), data, cca=cca)
+        assert 14 < row["low"] < 20 < row["high"] < 30
+
+    def test_an_oscillation_has_that_of_its_envelope(self, make_trainer):
+        radius, noise = np.exp(-1 / 20), np.random.default_rng(0).normal(size=12_000)
+        signal = lfilter([1], [1, -2 * radius * np.cos(0.7), radius**2], noise)
+        data = SequenceDataModule.from_arrays(signal[:, None], window=16)
+        rows = timescales(make_trainer, Flat(), data)
+        assert [row["timescale"] for row in rows] == pytest.approx([20, 20], rel=0.15)
+
+    def test_white_noise_has_none(self, make_trainer):
+        noise = np.random.default_rng(0).normal(size=(4000, 4))
+        data = SequenceDataModule.from_arrays(noise, window=16)
+        assert timescales(make_trainer, Flat(), data, lag_multiples=[2]) == []
+
+    def test_those_of_a_kernel_do_not_grow_with_the_lag(self, make_trainer):
+        data = SequenceDataModule.from_arrays(decaying([20], 12_000), window=1, lag=4)
+        model = KernelContrastive(encoder=MLP(1, [8]), embedding_dim=4, input_shape=(1, 1))
+        options = {"solver": "nystrom", "num_landmarks": 16, "num_components": 2}
+        rows = timescales(make_trainer, model, data, lag_multiples=[4], **options)
+        assert [row["timescale"] for row in rows] == pytest.approx([20, 20], rel=0.2)

@@ -60,3 +60,13 @@ def test_the_control_is_the_model_that_the_fit_started_from():
     X, encoder = decaying([5, 2], 500), nn.Sequential(nn.Linear(2, 2), nn.Tanh())
     fitted = PairEigenfunctions(2, encoder=encoder, max_steps=1, learning_rate=1e-12).fit(X)
     assert fitted.untrained_eigenvalues_ == pytest.approx(fitted.eigenvalues_, abs=1e-6)
+
+
+@pytest.mark.parametrize("cca", [False, True])
+def test_the_window_does_not_lengthen_the_timescales(cca):
+    X = decaying([20], 12_000)
+    fitted = linear(window=16, cca=cca).fit(X)
+    low, high = fitted.timescale_intervals_[1]
+    assert 15 < low < fitted.timescales_[1] < high < 28
+    assert np.isnan(fitted.timescales_[2])  # There is no second process.
+    assert fitted.timescales_by_lag(X, [16])["timescale"][0] == pytest.approx(fitted.timescales_[1])
