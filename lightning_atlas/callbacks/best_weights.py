@@ -3,15 +3,17 @@
 from copy import deepcopy
 from functools import partial
 from itertools import islice
+from math import isclose
 from typing import Any
 
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
 
 from lightning_atlas import compat, distributed
-from lightning_atlas.callbacks.base.measurement import setting_of
+from lightning_atlas.callbacks.base.measurement import callbacks_of, setting_of
 from lightning_atlas.contracts import as_pair
 from lightning_atlas.errors import InputError, require_at_least, warn
 from lightning_atlas.evaluation.loaders import one_pass
@@ -20,6 +22,7 @@ from lightning_atlas.runs.checkpoints import is_last_step
 from lightning_atlas.runs.record import RUNNING_LOSS
 
 _SHARE_OF_THE_FALL, _JITTERS = 0.1, 4
+_ROUNDING = 1e-3
 
 
 class BestWeights(Callback):
@@ -47,25 +50,51 @@ class BestWeights(Callback):
                 f"BestWeights needs one of our methods, and {type(pl_module).__name__} is none. "
                 "Use Lightning's ModelCheckpoint with a `monitor`."
             )
+        if stage == "fit" and callbacks_of(trainer, EarlyStopping):
+            raise InputError(
+                "EarlyStopping ends a fit after its last weights are scored and saved, too late "
+                "for BestWeights to put back the best. Leave out one of the two."
+            )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.global_step == 0:
+        has_history = trainer.global_step and trainer.enable_validation
+        if not (has_history and self._history_holds(trainer, pl_module)):
             self.losses, self._weights = {}, {}
         if not self.losses and trainer.enable_validation:
             self.losses[trainer.global_step] = self._loss(trainer, pl_module)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        step, is_last = trainer.global_step, is_last_step(trainer)
-        if not self.losses or step in self.losses or (step % self.every_n_steps and not is_last):
+        if (is_last := is_last_step(trainer)) or not trainer.global_step % self.every_n_steps:
+            self._check(trainer, pl_module, is_last)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """`max_time` asks to stop after the batch has ended. Lightning then validates again."""
+        has_epochs = trainer.current_epoch >= (trainer.min_epochs or 0)
+        may_stop = has_epochs and trainer.global_step >= (trainer.min_steps or 0)
+        if trainer.state.fn == "fit" and trainer.should_stop and may_stop:
+            self._check(trainer, pl_module, is_last=True)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"format": 1, "losses": dict(self.losses), "weights": self._weights}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.losses, self._weights = dict(state_dict["losses"]), state_dict["weights"]
+
+    @property
+    def _best_step(self) -> int:
+        return min(list(self.losses)[1:] or self.losses, key=self.losses.__getitem__)
+
+    def _check(self, trainer: Trainer, module: LightningModule, is_last: bool) -> None:
+        if not self.losses:
             return
-        self.losses[step] = loss = self._loss(trainer, pl_module)
-        best = min(list(self.losses)[1:], key=self.losses.__getitem__)
-        if best == step:
-            self._weights = move_data_to_device(deepcopy(pl_module.state_dict()), "cpu")
-        self._log(trainer, step)
-        lowest = self.losses[best]
-        if is_last and loss - lowest > _chance_rise(list(self.losses.values())):
-            pl_module.load_state_dict(self._weights)
+        if (step := trainer.global_step) not in self.losses:
+            self.losses[step] = self._loss(trainer, module)
+            if self._best_step == step:
+                self._weights = _weights_of(module)
+            self._log(trainer, step)
+        loss, lowest = self.losses[step], self.losses[best := self._best_step]
+        if is_last and best != step and loss - lowest > _chance_rise(list(self.losses.values())):
+            module.load_state_dict(self._weights)
             if trainer.is_global_zero:
                 warn(
                     self,
@@ -74,11 +103,15 @@ class BestWeights(Callback):
                     "would let it learn more.",
                 )
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"format": 1, "losses": dict(self.losses), "weights": self._weights}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.losses, self._weights = dict(state_dict["losses"]), state_dict["weights"]
+    def _history_holds(self, trainer: Trainer, module: LightningModule) -> bool:
+        """Whether the best weights still have their loss. A fit may go on with other data."""
+        if not self._weights:
+            return True
+        current = _weights_of(module)
+        module.load_state_dict(self._weights)
+        loss = self._loss(trainer, module)
+        module.load_state_dict(current)
+        return isclose(loss, self.losses[self._best_step], rel_tol=_ROUNDING)
 
     def _loss(self, trainer: Trainer, module: Any) -> float:
         loaders = compat.evaluation_loader(trainer)
@@ -99,6 +132,10 @@ class BestWeights(Callback):
             logger.log_metrics({RUNNING_LOSS: self.losses[step]}, step - 1)
         if record := setting_of(trainer, "record"):
             record.curves[RUNNING_LOSS] = dict(self.losses)
+
+
+def _weights_of(module: LightningModule) -> dict[str, Any]:
+    return move_data_to_device(deepcopy(module.state_dict()), "cpu")
 
 
 def _chance_rise(losses: list[float]) -> float:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 
 from lightning_atlas.callbacks import BestWeights
 from lightning_atlas.data import SequenceDataModule
@@ -66,3 +66,30 @@ def test_a_resumed_fit_remembers_the_best(make_trainer, tmp_path):
 def test_another_module_is_sent_to_lightnings_own_callback(make_trainer):
     with pytest.raises(InputError, match="ModelCheckpoint"):
         make_trainer(max_steps=1, callbacks=BestWeights()).fit(Stranger(), Labelled())
+
+
+def test_a_fit_that_runs_out_of_time_keeps_the_best_too(make_trainer, tmp_path):
+    def stop(trainer, *_):
+        trainer.should_stop = trainer.global_step == 45
+
+    keeper, saver = BestWeights(10, 2), ModelCheckpoint(tmp_path)
+    with pytest.warns(AtlasWarning, match="step 10 are kept"):
+        kept = fit(make_trainer, noise(), keeper, LambdaCallback(on_train_batch_end=stop), saver)
+    torch.testing.assert_close(kept, fit(make_trainer, noise(), steps=10), rtol=0, atol=0)
+    torch.testing.assert_close(torch.load(saver.best_model_path)["state_dict"], kept)
+
+
+def test_early_stopping_is_refused_since_it_would_keep_the_last_weights(make_trainer):
+    with pytest.raises(InputError, match="Leave out one of the two"):
+        fit(make_trainer, noise(), BestWeights(), EarlyStopping("val/loss"))
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+def test_training_on_harder_data_is_not_undone(make_trainer, tmp_path):
+    easy, saver = drift(2000), ModelCheckpoint(tmp_path, every_n_train_steps=30)
+    hard = easy + 3 * easy.std(0) * np.random.default_rng(1).normal(size=easy.shape)
+    first = fit(make_trainer, easy, BestWeights(10, 2), saver, steps=30)
+    keeper = BestWeights(10, 2)
+    second = fit(make_trainer, hard, keeper, ckpt_path=saver.best_model_path, steps=60)
+    assert list(keeper.losses) == [30, 40, 50, 60]
+    assert not torch.equal(*(next(iter(weights.values())) for weights in (first, second)))
