@@ -96,12 +96,11 @@ class FittedProbe:
 
         `rows` chooses one group, which gets no standard errors and no scores by episode.
         """
-        data, (columns, own) = view.data, self._for_variables(view.data.variables)
+        data, episodes, units = view.data, None, None
         if of_guesses:
             held_out = Labelled(labels := data.labels(split), labels)
         else:
             held_out = view.once((self.inputs, split), lambda: self.inputs.rows(view, split))
-        held_out, episodes, units = held_out.columns(columns), None, None
         trials = torch.as_tensor(data.trials(split))
         if rows is not None:
             held_out = Labelled(held_out.features[rows], held_out.labels[rows])
@@ -111,12 +110,17 @@ class FittedProbe:
             units = data.units(split, torch.arange(len(held_out.labels)))
 
         def score(rows: Labelled, episodes: Tensor | None, units: Units | None) -> list[Scores]:
+            # A group may lack a label altogether, as trials do one that varies within them.
+            present = has_label(rows.labels, data.ignore_label).any(0).nonzero()[:, 0].tolist()
+            known, own = self._for_variables([data.variables[column] for column in present])
+            rows = rows.columns(columns := [present[place] for place in known])
             options = own.variables, data.ignore_label, episodes
-            if not columns or not has_label(rows.labels, data.ignore_label).any(0).all():
-                return [{} for _ in columns]
             if of_guesses:
-                return score_variables(own.guesses, rows.labels, *options)
-            return score_probe(own.probe, rows, *options, units)
+                found = score_variables(own.guesses, rows.labels, *options)
+            else:
+                found = score_probe(own.probe, rows, *options, units)
+            by_column = dict(zip(columns, found, strict=True))
+            return [by_column.get(column, {}) for column in range(len(data.variables))]
 
         scores = score(held_out, episodes, units)
         if len(trials):
@@ -124,8 +128,7 @@ class FittedProbe:
             of_trials = score(pooled, None, units and units.where(firsts.numpy()))
             for of_rows, more in zip(scores, of_trials, strict=True):
                 of_rows |= {f"{k}_by_trial": v for k, v in more.items() if "accuracy" in more}
-        by_column = dict(zip(columns, scores, strict=True))
-        return [by_column.get(column, {}) for column in range(len(data.variables))]
+        return scores
 
     def mismatches(self, view: View, split: Split) -> Iterator[str]:
         """What other data's labels have that this probe cannot predict."""

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lightning_atlas.callbacks import LinearProbe
 from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.errors import InputError
-from lightning_atlas.probing.labels import by_trial
+from lightning_atlas.probing.labels import NO_LABEL, by_trial
 from lightning_atlas.probing.readout import Labelled as Rows
 from tests.callbacks.strangers import Labelled, Stranger, Subjects, Transparent
 
@@ -95,3 +95,16 @@ def test_the_median_error_is_in_the_labels_unit(make_trainer):
     trainer = make_trainer(callbacks=LinearProbe("whitened"))
     (metrics,) = trainer.test(Transparent(), data, verbose=False)
     assert metrics["test/whitened_probe/median_error/sum"] == pytest.approx(4, abs=0.1)
+
+
+def test_a_label_that_a_trial_or_a_group_lacks_leaves_the_others_scored(make_trainer):
+    data = Subjects()
+    inputs, labels = data.splits["test"]
+    data.label_trials = lambda split: data.splits[split][1][:, 0].long()  # The sum varies in each.
+    labels[inputs[:, -1] <= -0.5, 1] = NO_LABEL
+    probe = LinearProbe("whitened", baseline=False)
+    (metrics,) = make_trainer(callbacks=probe).test(Transparent(), data, verbose=False)
+    assert metrics["test/whitened_probe/accuracy_by_trial"] == 1
+    lacking, whole, _ = probe.findings.tables["probe_by_group"]
+    assert lacking["whitened_probe/accuracy"] > 0.8
+    assert whole.keys() - lacking.keys() >= {"whitened_probe/r2"}
