@@ -22,7 +22,8 @@ from lightning_atlas.spectral.spectrum import with_columns
 
 _NUM_COMPONENTS, _FITTED_INPUTS = 128, 4096
 _MOST_VALUES = 4096  # Larger inputs are averaged down to about this many.
-_LEAST_POWER = 1e-4  # Our DataModules scale each channel to a variance near 1.
+_ROUNDING = 1e-7  # A channel that varies by less than this share of its mean is constant.
+_LEAST_POWER = 1e-4  # Each channel is scaled to a variance near 1.
 
 
 class Baseline(nn.Module):
@@ -58,11 +59,12 @@ def baselines_of(data: Splits) -> list[Baseline]:
         return []
     shape = _reduced_shape(example)
     raw = {3: "the raw windows", 4: "the pixels"}.get(example.ndim, "the inputs")
-    kinds = {raw: lambda inputs: _pooled(_as_numbers(inputs), shape)}
+    # Our DataModules have scaled each channel, and an image's channels share their unit.
+    is_ours = type(data.datamodule).__module__.startswith("lightning_atlas.")
+    scaled = _standardiser(data) if example.ndim in (2, 3) and not is_ours else _as_numbers
+    kinds = {raw: lambda inputs: _pooled(scaled(inputs), shape)}
     if example.ndim == 3 and example.shape[2] > 1:
-        kinds["means and band powers"] = lambda x: _means_and_powers(
-            _as_numbers(x), example.shape[2]
-        )
+        kinds["means and band powers"] = lambda x: _means_and_powers(scaled(x), example.shape[2])
 
     batches = _training_inputs(data)
     samples = gathered(batches, lambda batch: [f(inputs_of(batch)) for f in kinds.values()])
@@ -75,6 +77,21 @@ def _training_inputs(data: Splits) -> Iterable[Any]:
         with suppress(InputError):  # A spectrum stands without them, and a probe has refused them.
             return data.labelled("train", _FITTED_INPUTS)[0]
     return data.inputs("train", _FITTED_INPUTS)
+
+
+def _standardiser(data: Splits) -> Callable[[Tensor], Tensor]:
+    """Gives each channel a variance of 1, so that its unit cannot hide it from the components."""
+
+    def moments(batch: Any) -> list[Tensor]:
+        values = _as_numbers(inputs_of(batch)).double()
+        return [*torch.var_mean(values.reshape(*values.shape[:2], -1), 2, correction=0)]
+
+    variances, means = gathered(_training_inputs(data), moments)
+    centre, spread = means.mean(0), (variances.mean(0) + means.var(0, correction=0)).sqrt()
+    spread = spread.where(spread > _ROUNDING * centre.abs(), 1)
+    return lambda inputs: (
+        ((_as_numbers(inputs).movedim(1, -1) - centre) / spread).movedim(-1, 1).float()
+    )
 
 
 def _as_numbers(inputs: Tensor) -> Tensor:

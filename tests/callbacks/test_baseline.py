@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy.linalg import subspace_angles
 from sklearn.decomposition import PCA
+from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_atlas.callbacks import KernelPCA, LinearProbe, RunReport
 from lightning_atlas.data import SequenceDataModule
@@ -104,3 +105,18 @@ def test_it_never_sees_the_held_out_inputs(make_trainer):
 def test_a_measurement_cannot_take_a_rivals_name(callback, name):
     with pytest.raises(InputError, match="starts other metrics"):
         callback(name=name)
+
+
+@pytest.mark.parametrize("units", [[1e4, 1e-3], [1e-12, 1e-12]])
+def test_it_does_not_depend_on_the_channels_units(make_trainer, units):
+    def loader(count):
+        classes, windows = torch.arange(count) % 2, 0.2 * torch.randn(count, 2, 16)
+        phases = 7 * torch.rand(count, 1)
+        windows[:, 1] += classes[:, None] * torch.sin(2.5 * torch.arange(16) + phases)
+        return DataLoader(TensorDataset(windows * torch.tensor(units)[:, None], classes), count)
+
+    torch.manual_seed(0)
+    loaders = {f"{split}_loader": loader(200) for split in ("train", "val", "test")}
+    trainer = make_trainer(callbacks=LinearProbe("whitened", **loaders))
+    (metrics,) = trainer.test(Deaf(), loaders["test_loader"], verbose=False)
+    assert metrics["test/baseline/whitened_probe/accuracy"] > 0.97
