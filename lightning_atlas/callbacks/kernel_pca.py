@@ -278,7 +278,8 @@ class KernelPCA(FittedMeasurement[Basis]):
         scans = self.is_last and view.data is self.data and not view.subject.is_control
         rows = timescales_by_lag(basis, view, split, self.plan, self.lag_multiples * scans)
         table = [row for row in rows if not view.subject.is_control]
-        found = Outcome(tables={"timescales": table}, drawings=timescale_drawings(rows))
+        drawings = timescale_drawings(rows) if rows and scans and self.lag_multiples else {}
+        found = Outcome(tables={"timescales": table}, drawings=drawings)
         for row in rows:
             if row["multiple"] == 1 and math.isfinite(row["timescale"]):
                 meaning = (

@@ -13,7 +13,7 @@ from lightning_atlas.methods.base import PairMethod
 from lightning_atlas.precision import without_tf32
 from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
 from lightning_atlas.spectral.spectrum import Spectrum, leading_directions
-from lightning_atlas.spectral.timescales import decay_factors, num_confirmed
+from lightning_atlas.spectral.timescales import confirmed, decay_factors
 
 _MAX_FEATURES = 256
 _RIDGES = 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
@@ -149,15 +149,15 @@ class Fit:
     def decay_factors(self, split: Split) -> tuple[Tensor, ...]:
         """As `spectral.timescales.decay_factors`, with NaN for the components that are noise."""
         validation = self.directed_validation
-        count = num_confirmed(validation.eigenvalues, validation.standard_errors)
+        kept = confirmed(validation.eigenvalues, validation.standard_errors)
 
         def at_both_views(pairs: Pairs) -> Tensor:
             batches = pair_features(self.model, pairs.at_most(_MOST_DECAY_PAIRS))
             values = [torch.stack([*map(self.directed.functions, views)]) for views in batches]
-            return torch.cat(values, dim=1)[..., 1:count]
+            return torch.cat(values, dim=1)[..., kept]
 
         found = decay_factors(at_both_views(split.training), at_both_views(split.validation))
-        missing = len(validation.eigenvalues) - count
+        missing = len(validation.eigenvalues) - 1 - len(kept)
         return tuple(pad(values, (0, missing), value=torch.nan) for values in found)
 
     def score(self, pairs: Pairs) -> float:

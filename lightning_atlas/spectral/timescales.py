@@ -5,21 +5,20 @@ import torch
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 from torch import Tensor
-from torch.nn.functional import pad
 
 from lightning_atlas.spectral.discrepancy import NUM_BLOCKS
 from lightning_atlas.spectral.spectrum import leading_directions, with_columns
 
 _ERRORS_IN_A_MARGIN = stdtrit(NUM_BLOCKS - 1, 0.975)
-_ERRORS_ABOVE_CHANCE = 3
+_ERRORS_ABOVE_CHANCE = 3  # More than a margin, since each of several functions is tested.
 
 
-def num_confirmed(validation: Tensor, standard_errors: Tensor) -> int:
-    """How many leading singular values, with the constant's, are clearly above 0 on validation.
+def confirmed(validation: Tensor, standard_errors: Tensor) -> Tensor:
+    """The indices of the singular values, after the constant's, that hold up on validation.
 
-    The later functions were fitted to noise. They have no timescale, and would distort the others'.
+    The other functions were fitted to noise. They have no timescale, and would distort the rest.
     """
-    return 1 + int((validation > _ERRORS_ABOVE_CHANCE * standard_errors)[1:].cumprod(0).sum())
+    return 1 + (validation > _ERRORS_ABOVE_CHANCE * standard_errors)[1:].nonzero()[:, 0]
 
 
 def decay_factors(training: Tensor, held_out: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -34,8 +33,8 @@ def decay_factors(training: Tensor, held_out: Tensor) -> tuple[Tensor, Tensor, T
         held_out: The same on other pairs.
 
     Returns:
-        The sizes, the half-widths of their 95% intervals, and the held-out sizes. Each starts with
-        the constant's.
+        The sizes, the half-widths of their 95% intervals, and the held-out sizes. The constant's
+        come first, and the sizes descend.
     """
     blocks = torch.stack([_moments(own) for own in _centred(training).tensor_split(NUM_BLOCKS, 1)])
     whole = blocks.sum(0)
@@ -45,7 +44,9 @@ def decay_factors(training: Tensor, held_out: Tensor) -> tuple[Tensor, Tensor, T
     errors = (left_out - left_out.mean(0)).norm(dim=0) * (1 - 1 / NUM_BLOCKS) ** 0.5
     margins = _ERRORS_IN_A_MARGIN * errors
     sizes, unseen = _ratio(sums.sum(0)), _ratio(_products(whole, _moments(_centred(held_out))))
-    return pad(sizes, (1, 0), value=1), pad(margins, (1, 0)), pad(unseen, (1, 0), value=1)
+    found = torch.stack([sizes, margins, unseen])[:, sizes.argsort(descending=True)]
+    sizes, margins, unseen = torch.cat([found.new_tensor([[1], [0], [1]]), found], dim=1)
+    return sizes, margins, unseen
 
 
 def _centred(values: Tensor) -> Tensor:

@@ -90,8 +90,6 @@ def embedding_drawings(embedded: Labelled, data: Splits | None) -> dict[str, Dra
 
 
 def timescale_drawings(rows: list[Row]) -> dict[str, Drawing]:
-    if len({row["lag"] for row in rows}) < 2:
-        return {}
     drawing = Drawing(lambda *_: timescales_figure(rows, rows[0]["unit"]), None, _CAPTIONS["lags"])
     return {"timescales": drawing}
 

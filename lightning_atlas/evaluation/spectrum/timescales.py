@@ -13,7 +13,7 @@ from lightning_atlas.evaluation.spectrum.scores import HeldOut
 from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.results import Row
-from lightning_atlas.spectral.timescales import decay_factors, num_confirmed, timescale_rows
+from lightning_atlas.spectral.timescales import confirmed, decay_factors, timescale_rows
 
 
 def timescales_by_lag(
@@ -34,10 +34,10 @@ def timescales_by_lag(
         if multiple > 1 or not basis.is_cca:
             basis = fit_basis(view, plan)
         validation = HeldOut.of(basis, view, "val", plan.num_held_out_pairs)
-        confirmed = slice(1, num_confirmed(validation.eigenvalues, validation.standard_errors))
+        kept = confirmed(validation.eigenvalues, validation.standard_errors)
         factors = decay_factors(
-            _at_both_views(basis, view, "train", plan.num_pairs)[..., confirmed],
-            _at_both_views(basis, view, split, plan.num_held_out_pairs)[..., confirmed],
+            _at_both_views(basis, view, "train", plan.num_pairs)[..., kept],
+            _at_both_views(basis, view, split, plan.num_held_out_pairs)[..., kept],
         )
         found = timescale_rows(*factors, multiple * lag)
         rows += [row | {"multiple": multiple, "unit": unit} for row in found]
