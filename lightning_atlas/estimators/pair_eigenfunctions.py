@@ -192,7 +192,8 @@ class PairEigenfunctions(
             split = self._split(self._pairs(parts, False, int(lag)), sum(map(len, parts)))
             fit = Fit.of(self.model_, split, self.n_components, self.cca)
             time = lag / (self.sampling_rate or 1)
-            rows += timescale_rows(*self._decay_factors(fit, split), time)
+            factors, margins, held_out = self._decay_factors(fit, split)
+            rows += timescale_rows(factors, margins, held_out, time)
         return pd.DataFrame(rows)
 
     def plot_timescales(self, X: Any, lags: Iterable[int]) -> Figure:
