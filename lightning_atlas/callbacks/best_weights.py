@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
 
 from lightning_atlas import compat, distributed
-from lightning_atlas.callbacks.base.measurement import callbacks_of, setting_of
+from lightning_atlas.callbacks.base.measurement import setting_of
 from lightning_atlas.contracts import as_pair
 from lightning_atlas.errors import InputError, require_at_least, warn
 from lightning_atlas.evaluation.loaders import one_pass
@@ -30,7 +29,8 @@ class BestWeights(Callback):
 
     If the loss has clearly risen from its lowest, the weights of the lowest are put back before
     the last step is validated and saved, with a warning. A check runs no other callback, so it is
-    cheap. It is logged as `running_val/loss`.
+    cheap. It is logged as `running_val/loss`. A fit that `EarlyStopping` ends keeps its last
+    weights, since those are scored and saved by then.
 
     Args:
         every_n_steps: How often to check.
@@ -49,11 +49,6 @@ class BestWeights(Callback):
             raise InputError(
                 f"BestWeights needs one of our methods, and {type(pl_module).__name__} is none. "
                 "Use Lightning's ModelCheckpoint with a `monitor`."
-            )
-        if stage == "fit" and callbacks_of(trainer, EarlyStopping):
-            raise InputError(
-                "EarlyStopping ends a fit after its last weights are scored and saved, too late "
-                "for BestWeights to put back the best. Leave out one of the two."
             )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

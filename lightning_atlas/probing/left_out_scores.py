@@ -36,13 +36,22 @@ def regression_scores(
     )
     variance = square - mean**2
     r2 = 1 - error / np.where(variance > _ROUNDING_ERROR * centred.var(), variance, np.nan)
-    sizes = np.abs(predictions - labels)
-    medians = np.array([np.median(sizes[units.parts != part]) for part in range(len(r2))])
     return {
         "r2": r2 if np.ptp(labels) else np.zeros_like(r2),
         "mse": error,
-        "median_error": medians,
+        "median_error": _smoothed_medians(np.abs(predictions - labels), units),
     }
+
+
+def _smoothed_medians(values: np.ndarray, units: Units) -> np.ndarray:
+    """Exact medians jump between a few values, so their jackknife is often far too narrow.
+
+    These follow the share of the rows below the median, along the slope of the quantiles there.
+    """
+    median, reach = np.median(values), min(len(values) ** -0.5, 0.5)
+    slope = np.ptp(np.quantile(values, [0.5 - reach, 0.5 + reach])) / (2 * reach)
+    below = (units.rest(values <= median) / units.rest(None))[:, 0]
+    return median + slope * (0.5 - below)
 
 
 def area_under_roc(evidence: np.ndarray, is_positive: np.ndarray, units: Units) -> np.ndarray:

@@ -69,7 +69,7 @@ class Whitening:
         """Turn a readout of whitened features into the same function of `features − mean`."""
         weight = readout.weight.to(self._factor)
         weight = torch.linalg.solve_triangular(self._factor, weight, upper=False, left=False)
-        return replace(readout, weight=weight, bias=readout.bias.to(weight))
+        return replace(readout, weight=weight)
 
 
 def best_ridge(

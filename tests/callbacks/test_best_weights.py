@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 
 from lightning_atlas.callbacks import BestWeights
 from lightning_atlas.data import SequenceDataModule
@@ -77,11 +77,6 @@ def test_a_fit_that_runs_out_of_time_keeps_the_best_too(make_trainer, tmp_path):
         kept = fit(make_trainer, noise(), keeper, LambdaCallback(on_train_batch_end=stop), saver)
     torch.testing.assert_close(kept, fit(make_trainer, noise(), steps=10), rtol=0, atol=0)
     torch.testing.assert_close(torch.load(saver.best_model_path)["state_dict"], kept)
-
-
-def test_early_stopping_is_refused_since_it_would_keep_the_last_weights(make_trainer):
-    with pytest.raises(InputError, match="Leave out one of the two"):
-        fit(make_trainer, noise(), BestWeights(), EarlyStopping("val/loss"))
 
 
 @pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")

@@ -50,6 +50,7 @@ def test_each_left_out_score_is_the_score_of_the_other_episodes():
     def scores(rows, units=None):
         data = Labelled(features[rows], labels[rows])
         found = score_probe(probe, data, variables, -1, episodes[rows], units)
+        del found[2]["median_error"]  # It is smoothed, and the next test checks its interval.
         return average_scores(found, variables) | {"auc": found[1]["auc"]}
 
     whole = pickle.loads(pickle.dumps(scores(episodes >= 0, Units.of("episodes", episodes))))
@@ -57,6 +58,19 @@ def test_each_left_out_score_is_the_score_of_the_other_episodes():
     for episode in range(7):
         left_out = {name: score.left_out[episode] for name, score in whole.items()}
         assert left_out == pytest.approx(scores(episodes != episode), rel=1e-5)
+
+
+@pytest.mark.parametrize("rows", [150, 1000])
+def test_equally_good_median_errors_differ_by_two_errors_one_time_in_twenty(rows):
+    units, variables = Units.of("rows", np.arange(rows)), [Variable("y", task="regression")]
+    labels, ratios = torch.zeros(rows, 1), []
+    for guesses in torch.randn(400, 2, rows):
+        first, second = (
+            score_variables([own], labels, variables, units=units)[0]["median_error"]
+            for own in guesses
+        )
+        ratios.append(abs(first - second) / difference_error(first, second))
+    assert 0.02 < np.mean(np.array(ratios) > 2) < 0.08
 
 
 @pytest.mark.parametrize("kind", ["episodes", "blocks"])

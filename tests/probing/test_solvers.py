@@ -123,3 +123,10 @@ def test_constant_features_give_the_constant_guesses(schedule):
     assert value.tolist() == pytest.approx([3, 3, 3])
     assert sign.tolist() == [7, 7, 7]
     assert constant_guesses(labels, MIXED) == [3, 7]
+
+
+def test_a_whitened_probe_keeps_a_label_that_is_far_from_zero():
+    features = torch.randn(300, 2)
+    rows = Labelled(features, 1.7e9 + 10 * features[:, :1].double())
+    probe = fit_probe(rows, rows, [Variable("time", task="regression")], Protocol(True, None), 0)
+    torch.testing.assert_close(probe.predict(features)[0], rows.labels[:, 0], rtol=0, atol=0.01)

@@ -21,7 +21,7 @@ def timescales_figure(rows: list[dict[str, Any]], unit: str) -> Figure:
                 np.array([row[name] for row in own])
                 for name in ("lag", "timescale", "low", "high", "held_out_timescale")
             )
-            axes.plot(lag, timescale, "o-", color=colour, ms=4, label=f"$f_{{{component}}}$")
+            axes.plot(lag, timescale, "o-", color=colour, ms=4, label=f"$t_{{{component}}}$")
             axes.fill_between(lag, low.clip(bottom), high.clip(max=top), color=colour, alpha=0.15)
             axes.plot(lag, held_out, "x", color=colour, ms=5)
     axes.plot([], [], "x", color="black", ms=5, label="Held out")
