@@ -16,13 +16,16 @@ _PREFERS_ONEDNN = bool(
     torch.backends.mkldnn.is_available() and _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"]
 )
 _LEAST_MULTIPLICATIONS = 2**23  # oneDNN compiles each new shape, which a small one cannot repay.
+_MULTIPLE = 32  # It also keeps up to a gigabyte of them, so it is given few shapes.
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, to rounding."""
-    if _suits_onednn(inputs, weight):
-        return _OneDNNLinear.apply(inputs, weight, bias)
-    return F.linear(inputs, weight, bias)
+    if not _suits_onednn(inputs, weight):
+        return F.linear(inputs, weight, bias)
+    spare = -len(inputs) % _MULTIPLE
+    padded = F.pad(inputs, (0, 0, 0, spare)) if spare else inputs
+    return _OneDNNLinear.apply(padded, weight, bias)[: len(inputs)]
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -35,6 +38,7 @@ def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
         _PREFERS_ONEDNN
         and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
         and all(x.is_cpu and x.dtype == torch.float32 and x.ndim == 2 for x in (inputs, weight))
+        and weight.shape[1] % _MULTIPLE == 0
         and len(inputs) * weight.numel() >= _LEAST_MULTIPLICATIONS
         and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
     )

@@ -27,16 +27,17 @@ def _always_onednn():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(products, "_PREFERS_ONEDNN", True)
         patch.setattr(products, "_LEAST_MULTIPLICATIONS", 1)
+        patch.setattr(products, "_MULTIPLE", 4)
         yield
 
 
 @given(sides, sides, sides, layouts, layouts, layouts, layouts)
 def test_values_and_gradients_are_those_of_float64_in_any_layout(m, k, n, a, b, c, d):
     torch.manual_seed(0)
-    ours = [x.requires_grad_() for x in (a(m, k), b(n, k), c(2, n)[0])]
+    ours = [x.requires_grad_() for x in (a(m, 4 * k), b(n, 4 * k), c(2, n)[0])]
     exact, gradient = [x.detach().double().requires_grad_() for x in ours], d(m, n)
     found, expected = products.linear(*ours), F.linear(*exact)
-    assert "OneDNN" in found.grad_fn.name()
+    assert "OneDNN" in found.grad_fn.next_functions[0][0].name()
     torch.testing.assert_close(
         [x.double() for x in (found, *torch.autograd.grad(found, ours, gradient))],
         [expected, *torch.autograd.grad(expected, exact, gradient.double())],
@@ -66,3 +67,12 @@ def test_autocast_and_other_dtypes_are_left_to_torch():
     with torch.autocast("cpu", torch.bfloat16):
         assert products.linear(inputs, weight).dtype == torch.bfloat16
     assert products.product(inputs.double(), weight.double().T).dtype == torch.float64
+
+
+def test_batches_of_every_size_make_few_shapes_for_onednn_to_keep():
+    weight = torch.ones(8, 12, requires_grad=True)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        for rows in range(1, 17):
+            products.linear(torch.ones(rows, 12), weight).sum().backward()
+    calls = [event for event in profile.events() if event.name == "mkldnn::_linear_pointwise"]
+    assert len({str(call.input_shapes) for call in calls}) == 2 * 16 / 4

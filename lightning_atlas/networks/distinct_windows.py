@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lightning_atlas.products import linear, product
 
@@ -51,7 +52,7 @@ def convolve_pixels(
         return None
     windows = _windows(pixels, layer)[examples].flatten(1)
     values = windows.to(layer.weight.dtype) / 255 if shades is None else shades[windows.long()]
-    return TableMap(linear(values, _matrix(layer), layer.bias).relu_(), rows)
+    return TableMap(F.linear(values, _matrix(layer), layer.bias).relu_(), rows)
 
 
 def convolve(inputs: TableMap, layer: nn.Conv2d) -> TableMap:

@@ -98,7 +98,7 @@ class ClassifierStack:
 
         for step, indices in enumerate(batches):
             torch.index_select(features, 0, indices, out=batch)
-            logits = product(weight, batch.T).add_(bias[:, None])
+            logits = linear(batch, weight, bias).T
             padded.view(-1, batch_size).index_copy_(0, slots, logits)
             # The gradient at the logits is (softmax − one-hot) / batch.
             errors = torch.threshold_(padded.softmax(1), _NEGLIGIBLE_PROBABILITY, 0)

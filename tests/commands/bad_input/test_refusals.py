@@ -113,7 +113,7 @@ RECORDING, LAYOUT = "fit --config sequence.yaml --data.path", f"{REGIONS} --data
     ("start", "name", "content", "cause"),
     [
         (RECORDING, "my data.csv", b"", "is empty"),
-        (RECORDING, "a.npy", saved(lambda file: np.save(file, PIXELS[0]))[:-9], "whole"),
+        (RECORDING, "a.npy", saved(lambda file: np.save(file, PIXELS[0]))[:-9], "cut off"),
         (LAYOUT, "a.json", b'{"grid_size": [3, 3], "rectangles": [[0, 4, 0, 2]]}', "outside"),
         (LAYOUT, "a.json", b'{"grid_size": [9999, 9], "rectangles": [[0, 4, 0, 2]]}', "1 to 256"),
         (f"{ATARI} --data.annotations", "a.csv", b"", "is empty"),
