@@ -1,6 +1,7 @@
 """Turning a table of labels into targets for a probe."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from numbers import Real
 from typing import Literal, NamedTuple
 
@@ -81,10 +82,8 @@ def _encoded(
     if is_whole and np.abs(numbers).max() < (MOST_CLASSES if name_numbers else -NO_LABEL):
         named = range(max(int(numbers.max()), 0) + 1) if name_numbers else ()
         return Variable(name, classes=tuple(map(str, named))), numbers
-    texts = [
-        f"{value:.15g}" if isinstance(value, Real) else str(value) for value in distinct.tolist()
-    ]
-    order = natural_order if is_text else float
+    texts = [f"{v:.15g}" if isinstance(v, float | bool) else str(v) for v in distinct.tolist()]
+    order = natural_order if is_text else Decimal
     classes = sorted(set(texts) - {"-1"}, key=order)
     places = {text: place for place, text in enumerate(classes)} | {"-1": -1}
     return Variable(name, classes=tuple(classes)), np.array([places[text] for text in texts])

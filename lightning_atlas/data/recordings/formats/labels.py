@@ -16,6 +16,8 @@ from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError
 
+_SIXTEEN_DIGITS = 10**15  # As floats, neighbouring codes of this length would be one class.
+
 
 def mark_missing_values(table: Table, columns: Columns, options: ReadOptions) -> None:
     """A listed number that a label holds, such as 0, is a value in a signal that comes near it."""
@@ -57,7 +59,8 @@ def labels_of(
 
 def _of_column(table: Table, name: str) -> Any:
     column = table.take([name])[name]
-    if column.dtype.kind in "biuf":
+    is_long_code = column.dtype.kind in "iu" and (column.abs() >= _SIXTEEN_DIGITS).any()
+    if column.dtype.kind in "biuf" and not is_long_code:
         values = cells.as_numbers(column)
         for row in np.flatnonzero(np.isinf(values)):
             raise cells.bad_cell(table.place(row, name), values[row])

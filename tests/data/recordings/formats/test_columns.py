@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lightning_atlas.data.labels import encode_labels
 from lightning_atlas.errors import InputError
 from tests.data.recordings.formats.reading import lengths, read
 
@@ -93,6 +94,20 @@ def test_a_labels_twin_is_a_feature_only_by_name(label, twin):
         with pytest.raises(InputError, match="'twin' gives away the label 'y'"):
             read(mine, label_columns="y", feature_columns=features)
     assert read(mine, label_columns="y", feature_columns="twin").channels.names == ["twin"]
+
+
+def test_a_label_that_was_left_in_its_array_is_refused():
+    array = np.stack([NOISE, STAGES], axis=1)
+    with pytest.raises(InputError, match="'column_1' gives away the label 'y'"):
+        read(array, labels={"y": STAGES}, label_columns="y")
+    mended = read(array, labels={"y": STAGES}, label_columns="y", feature_columns="column_0")
+    assert mended.channels.names == ["column_0"]
+
+
+def test_long_codes_stay_distinct_classes():
+    codes = pd.DataFrame({"y": 2**60 + STAGES})
+    for table in (codes, read(frame(y=codes.y), label_columns="y").labels):
+        np.testing.assert_array_equal(encode_labels(table, 100, {}).values[:, 0], STAGES)
 
 
 def test_text_among_the_numbers_of_a_label_is_a_class_only_among_few():
