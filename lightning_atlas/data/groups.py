@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import SUBJECTS, folded, is_key, is_subject, listed
+from lightning_atlas.data.names import SUBJECTS, folded, is_key, is_subject, listed, plain_spelling
 from lightning_atlas.data.source import Source
 from lightning_atlas.errors import InputError, nearest
 
@@ -45,7 +45,7 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
             + " It takes a column, 'folder', a BIDS entity such as 'sub', or a pattern."
         )
     # "Ann" is "ann", and "patient_01" is "patient1".
-    plain = found.str.casefold().str.replace(r"([a-z])[-_ ]?0*(\d)", r"\1\2", regex=True)
+    plain = found.map(plain_spelling).str.replace(r"([a-z])[- ]?0*(\d)", r"\1\2", regex=True)
     found = found.groupby(plain).transform("first")
     words = pd.Series(found.unique()).radd(f"{found.name}/")
     are_people = words.str.contains("(?i)subj|sub-|participant|patient|person|user").all()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.contracts import Variable
-from lightning_atlas.data.names import folded, natural_order
+from lightning_atlas.data.names import natural_order, plain_spelling
 from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.probing.labels import NO_LABEL
 
@@ -93,7 +93,7 @@ def require_distinct_spellings(variable: Variable) -> None:
     """Refuse classes that differ only in case, spacing or a full stop."""
     spellings: dict[str, str] = {}
     for text in variable.classes:
-        if (first := spellings.setdefault(folded(text).rstrip(". "), text)) != text:
+        if (first := spellings.setdefault(plain_spelling(text), text)) != text:
             raise InputError(
                 f"The label {variable.name!r} has {first!r} and {text!r}. If they are one class, "
                 "spell them alike. If they are two, set label_tasks to 'classification' for it."

@@ -33,6 +33,11 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
+def plain_spelling(text: str) -> str:
+    """A class or a subject as `folded` gives it, and without a closing full stop."""
+    return folded(text).rstrip(". ")
+
+
 def find_column(name: str, columns: Collection[str]) -> str | None:
     """The column that `name` means, if there is exactly one."""
     if name in columns:

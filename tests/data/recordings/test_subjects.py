@@ -361,8 +361,9 @@ def test_the_command_line_labels_pretrained_scores_everywhere(capsys):
         assert ON_ALL.partition(",")[0] in (run / "report.html").read_text()
 
 
-def test_a_subject_column_may_differ_in_case_but_not_be_empty():
-    write("a.csv", **recording(1, 1), subject=np.repeat(["ann", "bo", "cy", "Ann"], 30))
+@pytest.mark.parametrize("again", ["Ann", "ann.", "\uff41nn"])
+def test_a_subject_column_may_differ_in_spelling_but_not_be_empty(again):
+    write("a.csv", **recording(1, 1), subject=np.repeat(["ann", "bo", "cy", again], 30))
     budget = load("a.csv", group_by="subject").budget()
     assert sorted(who for s in SPLITS for who in budget[f"{s}_groups"]) == ["ann", "bo", "cy"]
     write("a.csv", subject=[""] * 120, **recording(1, 1))
