@@ -36,7 +36,12 @@ def test_an_interval_holds_its_timescale(eigenvalue, margin, lag):
 def test_a_markov_process_has_the_same_timescales_at_every_lag(make_trainer, tmp_path):
     signal = decaying([40, 10], 60_000)
     data = SequenceDataModule.from_arrays(
-        signal, {"first": signal[:, 0]}, window=1, lag=2, sampling_rate=10
+        signal,
+        {"first": signal[:, 0]},
+        feature_columns=["column_0", "column_1"],
+        window=1,
+        lag=2,
+        sampling_rate=10,
     )
     spectrum = KernelPCA(
         num_components=3, lag_multiples=[2, 4, 10_000], num_pairs=20_000, baseline=False

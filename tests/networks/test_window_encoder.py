@@ -47,7 +47,10 @@ def test_a_method_fits_the_gains_and_a_checkpoint_keeps_them(make_trainer, tmp_p
 @pytest.mark.parametrize("precision", ["64-true", "bf16-true", "bf16-mixed"])
 def test_it_trains_beside_its_baseline_in_any_precision(make_trainer, precision):
     signal = drift(600)
-    data = SequenceDataModule.from_arrays(signal, {"first": signal[:, 0]}, window=8, noise=0.1)
+    columns = [f"column_{index}" for index in range(signal.shape[1])]
+    data = SequenceDataModule.from_arrays(
+        signal, {"first": signal[:, 0]}, feature_columns=columns, window=8, noise=0.1
+    )
     model = methods.KernelContrastive(encoder=WindowEncoder(widths=[32]))
     callbacks = [BestWeights(), LinearProbe("whitened")]
     trainer = make_trainer(max_steps=1, precision=precision, callbacks=callbacks)

@@ -78,7 +78,9 @@ def test_scaling_comes_from_the_training_rows_alone_and_keeps_small_digits():
 def test_a_window_has_the_labels_of_its_middle_row():
     rows = np.arange(400)
     labels = {"parity": np.where(rows % 2, "odd", "even"), "half": rows / 2}
-    data = SequenceDataModule.from_arrays(rows, labels, window=6, max_probe_windows=100)
+    data = SequenceDataModule.from_arrays(
+        rows, labels, feature_columns="column_0", window=6, max_probe_windows=100
+    )
     assert isinstance(data, LabelledData)
     assert data.label_variables() == [Variable("parity"), Variable("half", task="regression")]
     ((windows, targets),) = data.labelled_batches("train")
