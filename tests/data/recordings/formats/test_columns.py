@@ -104,6 +104,16 @@ def test_a_label_that_was_left_in_its_array_is_refused():
     assert mended.channels.names == ["column_0"]
 
 
+def test_a_label_that_was_left_in_saved_trials_is_refused(tmp_path):
+    y = np.arange(30) % 3
+    epochs = np.random.default_rng(0).normal(size=(30, 2, 50))
+    epochs[:, 1] = y[:, None]
+    np.savez(path := tmp_path / "a.npz", X=epochs, y=y)
+    with pytest.raises(InputError, match="'column_1' gives away the label 'y'"):
+        read(path, label_columns="y")
+    assert read(path, label_columns="y", feature_columns="column_0").channels.names == ["column_0"]
+
+
 def test_long_codes_stay_distinct_classes():
     codes = pd.DataFrame({"y": 2**60 + STAGES})
     for table in (codes, read(frame(y=codes.y), label_columns="y").labels):

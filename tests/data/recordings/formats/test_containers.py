@@ -169,7 +169,8 @@ def test_nwb(tmp_path, timing):
         name="lfp", data=counts, electrodes=region, **units, **timing
     )
     file.add_acquisition(series)
-    file.add_acquisition(pynwb.TimeSeries(name="speed", data=SIGNAL[0], unit="m/s", **timing))
+    speed = np.random.default_rng(2).normal(size=900)
+    file.add_acquisition(pynwb.TimeSeries(name="speed", data=speed, unit="m/s", **timing))
     file.add_trial_column("side", "where the cue was")
     file.add_trial(6.0, 7.0, side="left")
     file.add_trial(9.0, 11.0, side="right")
@@ -186,4 +187,4 @@ def test_nwb(tmp_path, timing):
     assert found.channels.names == ["electrode_3", "electrode_0", "electrode_1"]
     assert (found.rate, lengths(found)) == (100, [550, 200])
     assert stretches(found) == stretches(found, "side") == [("left", 100, 200), ("right", 400, 550)]
-    np.testing.assert_array_equal(found.labels.speed, SIGNAL[0, valid])
+    np.testing.assert_array_equal(found.labels.speed, speed[valid])
