@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from lightning_atlas.probing.classifiers import class_indices
 from lightning_atlas.probing.readout import Labelled, Readout, brier_scores
-from lightning_atlas.probing.whitening import covariance, feature_mean
+from lightning_atlas.probing.whitening import covariance, feature_mean, squared_scales
 
 # Strongest first, so that a tie goes to the simpler model.
 RIDGE_PENALTIES = (1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
@@ -21,7 +21,7 @@ def fit_ridge(train: Labelled, val: Labelled) -> list[Readout]:
     mean, targets = feature_mean(train.features), train.labels.double()
     target_mean = targets.mean(0)
     gram = covariance(train.features, mean)
-    variances, scales = gram.diagonal().clone(), _squared_scales(gram, mean)
+    variances, scales = gram.diagonal().clone(), squared_scales(gram, mean)
     cross = gram.new_zeros(len(mean), len(target_mean))
     for rows, values in zip(train.features.split(2048), targets.split(2048), strict=True):
         cross += (rows - mean).T @ (values - target_mean) / len(targets)
@@ -46,7 +46,7 @@ def fit_logistic(train: Labelled, val: Labelled) -> list[Readout]:
     """
     mean = feature_mean(train.features).to(train.features)
     gram = covariance(train.features, mean)
-    scale = _squared_scales(gram, mean).rsqrt()
+    scale = squared_scales(gram, mean).rsqrt()
     correlation = gram.mul_(scale).mul_(scale[:, None])
     scale = scale.to(train.features)
     scaled = (Labelled((split.features - mean).mul_(scale), split.labels) for split in (train, val))
@@ -114,9 +114,3 @@ def _minimise(
 
     optimizer.step(objective)
     return Readout(weight().detach(), bias.detach(), start.classes)
-
-
-def _squared_scales(gram: Tensor, mean: Tensor) -> Tensor:
-    """Each feature's variance, with a floor so that a constant's rounding is not magnified."""
-    scales = gram.diagonal() + 1e-12 * mean.to(gram).square()
-    return scales.where(scales > 0, 1.0)

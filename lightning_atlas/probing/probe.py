@@ -13,7 +13,7 @@ from lightning_atlas.probing.convex import fit_logistic, fit_ridge
 from lightning_atlas.probing.labels import columns_to_fit_together, has_label, labelled_rows
 from lightning_atlas.probing.penalty_path import fit_penalty_path
 from lightning_atlas.probing.readout import Labelled, Readout
-from lightning_atlas.probing.whitening import Whitening, best_ridge, feature_mean
+from lightning_atlas.probing.whitening import Ridge, Whitening, best_ridge, feature_mean
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _choose_ridge(
     variables: Sequence[Variable],
     ignore_label: int | None,
     whitening: Whitening,
-) -> float:
+) -> Ridge:
     labels, targets = torch.cat([train.labels, val.labels]), []
     is_train = torch.arange(len(labels), device=labels.device) < len(train.labels)
     for column, variable in zip(labels.T, variables, strict=True):

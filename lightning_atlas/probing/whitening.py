@@ -12,7 +12,12 @@ from lightning_atlas.probing.readout import Readout
 from lightning_atlas.products import product
 
 _RIDGE_POWERS = range(-4, 2)
+_USUAL_POWER = -2
+_CLEAR_GAIN = 1.1  # A ridge of each feature's own also enlarges noise, so it must win clearly.
 _ROWS, _COLUMNS = 2048, 512
+
+Ridge = float | Tensor
+"""A share of the mean variance: one for all features, or `[width]`."""
 
 
 def covariance(features: Tensor, mean: Tensor) -> Tensor:
@@ -32,6 +37,12 @@ def mean_variance(covariance: Tensor) -> float:
     return float(covariance.diagonal().mean()) or 1.0
 
 
+def squared_scales(covariance: Tensor, mean: Tensor) -> Tensor:
+    """Each feature's variance, with a floor so that a constant's rounding is not magnified."""
+    scales = covariance.diagonal() + 1e-12 * mean.to(covariance).square()
+    return scales.where(scales > 0, 1.0)
+
+
 def feature_mean(features: Tensor) -> Tensor:
     """`[width]` in float64, without a float64 copy of all the features."""
     sums = [rows.sum(0, dtype=torch.float64) for rows in features.split(_ROWS)]
@@ -45,15 +56,15 @@ class Whitening:
     needs no eigendecomposition.
     """
 
-    def __init__(self, features: Tensor, ridge: float | Callable[["Whitening"], float]) -> None:
+    def __init__(self, features: Tensor, ridge: float | Callable[["Whitening"], Ridge]) -> None:
         """`ridge` may be a function that chooses one, with the help of `factor`."""
         self.mean = feature_mean(features).to(features.dtype)
         self._covariance = covariance(features, self.mean)
-        self.ridge = ridge(self) if callable(ridge) else ridge
-        self._factor = self.factor(self.ridge).to(features.dtype)
+        self.shares = squared_scales(self._covariance, self.mean) / mean_variance(self._covariance)
+        self._factor = self.factor(ridge(self) if callable(ridge) else ridge).to(features.dtype)
         del self._covariance
 
-    def factor(self, ridge: float) -> Tensor:
+    def factor(self, ridge: Ridge) -> Tensor:
         ridged = self._covariance.clone()
         ridged.diagonal().add_(ridge * mean_variance(ridged))
         return torch.linalg.cholesky(ridged)
@@ -74,21 +85,27 @@ class Whitening:
 
 def best_ridge(
     train: tuple[Tensor, list[Tensor]], val: tuple[Tensor, list[Tensor]], whitening: Whitening
-) -> float:
+) -> Ridge:
     """The ridge under which least squares has the lowest squared error on `val`.
 
     Each split is its features, and each variable's centred `[rows, outputs]` targets. For classes
     those are one-hot, so the error is the Brier score. A prediction's overall size is left free,
     since the probe's own penalty sets that.
+
+    One ridge for all would drown features in small units, so one in proportion to each feature's
+    own variance is tried too.
     """
     (features, targets), (val_features, val_targets) = train, val
     centred = (rows - whitening.mean for rows in features.split(_ROWS))
     chunks = zip(centred, torch.cat(targets, dim=1).split(_ROWS), strict=True)
     cross = reduce(torch.add, (product(rows.T, values) for rows, values in chunks)).double()
 
+    def ridge(power: int, is_own: bool) -> Ridge:
+        return 10.0**power * (whitening.shares if is_own else 1)
+
     @cache
-    def explained(power: int) -> float:
-        weights = torch.cholesky_solve(cross, whitening.factor(10.0**power)).to(features)
+    def explained(power: int, is_own: bool) -> float:
+        weights = torch.cholesky_solve(cross, whitening.factor(ridge(power, is_own))).to(features)
         predictions = product(val_features - whitening.mean, weights).double()
         blocks = predictions.split([values.shape[1] for values in targets], dim=1)
         cosines = (
@@ -97,10 +114,21 @@ def best_ridge(
         )
         return round(sum(float(cosine * cosine.abs()) for cosine in cosines), 6)
 
-    best = -2
-    for step in (1, -1):  # Each trial is costly, so climb from the usual ridge.
-        while best + step in _RIDGE_POWERS and explained(best + step) > explained(best):
+    best = _climb(lambda power: explained(power, False))
+    has_small_units = whitening.shares.min() < 10.0**_USUAL_POWER
+    if has_small_units and explained(_USUAL_POWER, True) > _CLEAR_GAIN * abs(
+        explained(best, False)
+    ):
+        return ridge(_climb(lambda power: explained(power, True)), True)
+    return ridge(best, False)
+
+
+def _climb(score: Callable[[int], float]) -> int:
+    """The best power near the usual one. Trying them all would be costly."""
+    best = _USUAL_POWER
+    for step in (1, -1):
+        while best + step in _RIDGE_POWERS and score(best + step) > score(best):
             best += step
-        if best != -2:
+        if best != _USUAL_POWER:
             break
-    return 10.0**best
+    return best

@@ -72,6 +72,17 @@ def test_the_unit_of_one_feature_changes_no_prediction(fit):
     torch.testing.assert_close(*predictions)
 
 
+@pytest.mark.parametrize("units", [(1e-5, 1), (1, 1e5)])
+def test_the_whitened_probe_reads_a_feature_in_a_far_smaller_unit(units):
+    features = torch.randn(900, 6)
+    labels = (features[:, :1] > 0).long()
+    features = features * torch.tensor([units[0], *[units[1]] * 4, 0])
+    train, val, test = map(Labelled, features.chunk(3), labels.chunk(3))
+    protocol = Protocol(whiten=True, schedule=Schedule(max_epochs=24))
+    (predicted,) = fit_probe(train, val, [Variable("sign")], protocol, 0).predict(test.features)
+    assert (predicted == test.labels[:, 0]).float().mean() > 0.95
+
+
 def test_logistic_regression_reaches_scikit_learns_optimum_at_the_best_brier_score():
     features = torch.randn(600, 5, dtype=torch.float64)
     labels = (features[:, :4] + 0.5 * torch.randn(600, 4)).argmax(1, keepdim=True) * 9
