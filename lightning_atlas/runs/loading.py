@@ -34,6 +34,7 @@ from lightning_atlas.storage import check_format, load_tensors
 
 _MODEL_CURE = "Build the module as you did for training, and pass it as `model=`."
 _DATA_CURE = "Build the DataModule as you did for training, and pass it to load_run as `data=`."
+_REPLACED = "Another run may have replaced it"
 _READ_WHEN_BUILT = ("layout",)
 """Training files that a constructor would open, and that raw inputs don't need."""
 
@@ -84,18 +85,16 @@ def load_run(
         prepares = _rebuilt_data(record, path) if data is None else data
         restoring.restore_data(prepares, content)
 
-    scored_step, step = finished.budget.steps, saved.budget.steps
-    if None not in (scored_step, step) and scored_step != step:
-        message = (
-            f"The metrics of {folder} are of step {scored_step}, and {path} is of step {step}. "
-            "Pass the scored weights as `checkpoint=`, or run `test` on these."
-        )
-        warnings.warn(message, AtlasWarning, stacklevel=2)
-    elif is_replaced and not checkpoint:
-        raise InputError(
-            f"{path} holds other weights than those that {folder} scored, as when another run has "
-            "replaced it. Pass the scored weights as `checkpoint=`, or this file to use it anyway."
-        )
+    metrics, scored_step, step = finished.metrics, finished.budget.steps, saved.budget.steps
+    is_other_step = None not in (scored_step, step) and scored_step != step
+    if is_other_step or is_replaced:
+        cause = f"They are of step {step}, not {scored_step}" if is_other_step else _REPLACED
+        problem = f"{path} holds other weights than those that {folder} scored. {cause}."
+        if not checkpoint:
+            cure = "Pass the scored weights as `checkpoint=`, or this file to use it anyway."
+            raise InputError(f"{problem} {cure}")
+        warnings.warn(f"The run gets no metrics. {problem}", AtlasWarning, stacklevel=2)
+        metrics = {}
     raw_model = RawModel(model, prepares, precision, FarInputs(path)).eval()
     # A folder of scores on other data holds a refit, and the run's own basis is with its weights.
     basis_folder = path.absolute().parent.parent if finished.ended_on_other_data else folder
@@ -103,7 +102,7 @@ def load_run(
     basis_path = _find_basis(basis_folder, finished if finished.config else saved)
     basis = basis_path and restoring.matching_basis(basis_path, model, "The run gets no basis.")
     raw_basis = Eigenbasis(raw_model, basis.spectrum, basis.features).eval() if basis else None
-    return SavedRun(folder, raw_model, raw_basis, finished.metrics)
+    return SavedRun(folder, raw_model, raw_basis, metrics)
 
 
 def _find_checkpoint(folder: Path, record: RunRecord) -> Path:

@@ -96,7 +96,7 @@ class SavedRun:
     For a folder of scores on other data, it is the basis of the training run, and not the refit.
     """
     metrics: dict[str, float]
-    """Those of `summary.json`. Empty if the run has not finished."""
+    """Those of `summary.json`. Empty if the run has not finished, or scored other weights."""
 
     def __repr__(self) -> str:
         kind = type(self.model.for_prepared_inputs).__name__

@@ -291,8 +291,8 @@ def test_your_own_encoder_is_passed_again(fit, tmp_path):
 
     trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.reset()
     trainer.save_checkpoint(other := tmp_path / "checkpoints" / "other.ckpt")
-    with pytest.warns(AtlasWarning, match="are of step 2, and .* is of step 0"):
-        load_run(tmp_path, encoder=nn.Linear(5, 7), checkpoint=other)
+    with pytest.warns(AtlasWarning, match="are of step 0, not 2"):
+        assert not load_run(tmp_path, encoder=nn.Linear(5, 7), checkpoint=other).metrics
     (tmp_path / "summary.json").unlink()  # It says which of the two is the run's.
     with pytest.raises(InputError, match=r"\.ckpt or .*\.ckpt"):
         load_run(tmp_path)
@@ -306,8 +306,20 @@ def test_a_checkpoint_that_another_run_replaced_is_refused(fit, tmp_path):
     fit(KernelContrastive(), PAIRS, callbacks=[saver()])
     with pytest.raises(InputError, match="holds other weights"):
         load_run(tmp_path)
-    assert load_run(tmp_path / "fit_2")
-    assert load_run(tmp_path, checkpoint=tmp_path / "checkpoints" / "model.ckpt")
+    assert load_run(tmp_path / "fit_2").metrics
+    with pytest.warns(AtlasWarning, match="gets no metrics"):
+        assert not load_run(tmp_path, checkpoint=tmp_path / "checkpoints" / "model.ckpt").metrics
+
+
+def test_a_checkpoint_from_before_the_scored_step_is_refused(make_trainer, tmp_path):
+    callbacks = [ModelCheckpoint(every_n_train_steps=2), RunReport()]
+    trainer = make_trainer(max_steps=3, callbacks=callbacks, enable_checkpointing=True)
+    trainer.fit(model := KernelContrastive(), PAIRS)
+    trainer.test(model, PAIRS, verbose=False)
+    with pytest.raises(InputError, match="of step 2, not 3"):
+        load_run(tmp_path)
+    trainer.save_checkpoint(scored := tmp_path / "scored.ckpt")
+    assert "test/loss" in load_run(tmp_path, checkpoint=scored).metrics
 
 
 def test_scores_in_another_precision_are_still_of_the_checkpoints_weights(
