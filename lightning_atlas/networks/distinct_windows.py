@@ -52,6 +52,7 @@ def convolve_pixels(
         return None
     windows = _windows(pixels, layer)[examples].flatten(1)
     values = windows.to(layer.weight.dtype) / 255 if shades is None else shades[windows.long()]
+    # Not our `linear`: each batch has another number of windows, and oneDNN keeps each shape.
     return TableMap(F.linear(values, _matrix(layer), layer.bias).relu_(), rows)
 
 

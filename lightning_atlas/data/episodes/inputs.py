@@ -1,6 +1,6 @@
 """From stored frames to a model's inputs: scaled as in training, and stacked in their episode."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -111,7 +111,12 @@ def is_list(value: Any) -> bool:
 
 def _checked_range(read: Reader, count: int, trained: Sequence[float] | None) -> Sequence[float]:
     """A model that was trained on bytes takes values from 0 to 255, or from 0 to 1."""
-    low, high = _extent(read, np.arange(count))
+    low, high = _extent(read, rows := np.arange(count))
+    if not trained and high == 1 and not any(part.frac().any() for part in _in_parts(read, rows)):
+        raise InputError(
+            "These frames have whole numbers up to 1, which could be white or nearly black. "
+            "Give uint8, as in training."
+        )
     black, white = trained or (0, 1 if high <= _ONE else 255)
     room = white - black if trained else _BYTE - 255
     if not (black - room <= low and high <= white + room):
@@ -123,9 +128,12 @@ def _checked_range(read: Reader, count: int, trained: Sequence[float] | None) ->
 
 
 def _extent(read: Reader, rows: np.ndarray) -> tuple[float, float]:
-    parts = np.array_split(rows, len(rows) // _FRAMES_AT_ONCE + 1)
-    ends = torch.stack([end for part in parts for end in read(part).aminmax()])
+    ends = torch.stack([end for frames in _in_parts(read, rows) for end in frames.aminmax()])
     return ends.min().item(), ends.max().item()
+
+
+def _in_parts(read: Reader, rows: np.ndarray) -> Iterator[Tensor]:
+    return map(read, np.array_split(rows, len(rows) // _FRAMES_AT_ONCE + 1))
 
 
 def _as_bytes(frames: Tensor, pixel_range: Sequence[float] | None) -> Tensor:

@@ -256,6 +256,17 @@ def test_one_range_from_training_serves_every_frame_and_raw_input(black, white):
         later.raw_batches(255 * episodes[0])
 
 
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_frames_of_0_and_1_are_refused_by_a_model_of_bytes(dtype):
+    episodes = RNG.integers(256, size=(5, 6, 16, 16), dtype=np.uint8)
+    data = TrajectoryDataModule.from_episodes(episodes, image_size=16)
+    data.setup()
+    for unambiguous in (episodes[0].astype(dtype), episodes[0] / 255):
+        assert np.array_equal(data.raw_batches(unambiguous)[0][:, 0], episodes[0])
+    with pytest.raises(InputError, match="white or nearly black"):
+        data.raw_batches((episodes[0] % 2).astype(dtype))
+
+
 def test_hdf5_fill_values_and_sizes_are_taken_as_stated(tmp_path):
     h5py, path = pytest.importorskip("h5py"), tmp_path / "data.h5"
     with h5py.File(path, "w") as file:
