@@ -184,8 +184,9 @@ def test_data_that_differs_from_training_is_refused(recording, tmp_path):
     ],
 )
 def test_bad_arguments_are_refused(recording, options, message):
+    usual = {"path": recording, "label_columns": ["phase"], "window": 5}
     with pytest.raises(InputError, match=message):
-        SequenceDataModule(**{"path": recording, "window": 5} | options).setup("fit")
+        SequenceDataModule(**usual | options).setup("fit")
 
 
 def test_labels_of_the_wrong_length_are_refused():

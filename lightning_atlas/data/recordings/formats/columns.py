@@ -64,7 +64,7 @@ class Columns:
         self.cutting = list(dict.fromkeys(filter(None, cutting)))
         self.unused = [name for name in table.names if name not in taken]
         self.doubt: str | None = None
-        """Set if some features may be labels. That is refused where anything is scored."""
+        """Set if some features may be labels. That is refused, unless a plainer fault is found."""
         table.require_distinct(taken + self.cutting)
 
 
@@ -129,7 +129,6 @@ def judge_other_columns(
                 f"These columns hold only a few whole numbers, as a label does: {listed(few)}. "
                 "Name them in label_columns, or the signals in feature_columns ('*' takes all)."
             )
-            table.warnings.append(columns.doubt)
     if not columns.features:
         raise InputError(
             f"{table.source} has no column of numbers besides time and labels. "

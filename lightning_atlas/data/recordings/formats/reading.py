@@ -69,8 +69,8 @@ def read_recordings(
         raise lacking[name]
     if samples:
         require_no_twin(*(pd.concat(own, ignore_index=True) for own in zip(*samples, strict=True)))
-        if doubt:  # A second rating of the label would pass for a learned score.
-            raise InputError(doubt)
+    if doubt:  # A label hardly changes within a pair, so it would pass for a learned slow feature.
+        raise InputError(doubt)
 
 
 def _require_same_units(first: dict[str, tuple[str, str]], table: Table, names: list[str]) -> None:

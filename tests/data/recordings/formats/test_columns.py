@@ -52,7 +52,8 @@ def test_named_columns_win_and_are_matched_loosely():
     found = read(mine, label_columns="Beat Phase", feature_columns="eeg_*")
     assert (found.channels.names, list(found.labels)) == (["eeg_0", "eeg_1"], ["Beat Phase"])
     assert found.unused_columns == ["signal"]
-    assert "as a label does: beat_phase" in read(mine).warnings[0]
+    with pytest.raises(InputError, match="as a label does: beat_phase"):
+        read(mine)
     with pytest.raises(InputError, match="Did you mean 'beat_phase'"):
         read(mine, label_columns="beat_fase")
     with pytest.raises(InputError, match="named twice"):
