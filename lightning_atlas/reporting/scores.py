@@ -113,8 +113,9 @@ def held_out_note(records: Collection[RunRecord]) -> str:
 def interval_note(scores: Collection[Score]) -> str:
     """What the intervals of these scores cover."""
     found = [score.difference for score in scores if score.difference]
-    units = " or ".join(dict.fromkeys(f"{each.count:,} {each.unit}" for each in found))
-    if any(margin(each) is not None for each in found):
+    shown = [each for each in found if margin(each) is not None]
+    units = " or ".join(dict.fromkeys(f"{each.count:,} {each.unit}" for each in shown or found))
+    if shown:
         return f"± is a 95% interval over {units}, not over seeds."
     if any(score.control is not None for score in scores):
         return f"No interval{f' over {units}' * bool(units)}, so a gain may be noise."

@@ -40,6 +40,11 @@ def test_headline_scores_stand_in_their_order_beside_their_controls():
     ]
 
 
+def test_the_intervals_are_not_said_to_cover_units_that_were_too_few():
+    scores = SCORES | {"probe/accuracy": replace(F1, difference=Difference(None, "groups", 1))}
+    assert "interval over 10 episodes, not" in parts(record_of(scores))[1][0]
+
+
 def test_a_run_without_a_benchmark_or_a_test_split_reports_its_validation():
     results = {
         "val": {"Probe": Result({"f1": replace(F1, difference=None)}, control=RANDOM_WEIGHTS)}

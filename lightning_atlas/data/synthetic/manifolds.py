@@ -82,7 +82,8 @@ class ManifoldsDataModule(PairDataModule):
         return points.float().split(self.measuring_batch_size)
 
     def budget(self) -> dict[str, Any]:
-        return {"dimensions": self.dimensions, "ambient_dim": self.ambient_dim}
+        facts = {"dimensions": self.dimensions, "ambient_dim": self.ambient_dim}
+        return facts | {"held_out": "new draws"}
 
     @cached_property
     def _matrices(self) -> np.ndarray:

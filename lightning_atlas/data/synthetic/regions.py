@@ -79,7 +79,8 @@ class RegionsDataModule(PairDataModule):
     def budget(self) -> dict[str, Any]:
         size = [self.layout.rows, self.layout.columns]
         content = fingerprint(np.array(size), np.array(self.layout.rectangles))
-        return {"grid_size": size, "regions": len(self.layout.rectangles), "fingerprint": content}
+        facts = {"grid_size": size, "regions": len(self.layout.rectangles), "fingerprint": content}
+        return facts | {"held_out": "new draws"}
 
     @cached_property
     def _eigenfunctions(self) -> Tensor:
