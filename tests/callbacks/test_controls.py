@@ -123,6 +123,15 @@ def test_figures_and_the_report_do_without_a_control(make_trainer, tmp_path):
     assert "It is no control" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+def test_a_basis_is_saved_even_if_another_callback_asks_for_it_first(make_trainer, tmp_path):
+    callbacks = [Discrepancy(), KernelPCA(num_components=3)]
+    for name in ("first", "second"):
+        trainer = make_trainer(callbacks=callbacks, default_root_dir=tmp_path / name)
+        trainer.test(trained(), Labelled(), verbose=False)
+        assert (tmp_path / name / "eigenbasis.pt").is_file()
+        assert (tmp_path / name / "untrained" / "eigenbasis.pt").is_file()
+
+
 class Slow(Stranger):
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=1e-9)
