@@ -12,4 +12,8 @@ grids:
   - recipes: [regions_fixed_norm.yaml, regions_no_bias.yaml]
   - recipes: [regions_spectral.yaml]
     overrides:
-      model.embedding_dim: [4, 8]
+      model.embedding_dim: 8
+  - recipes: [regions_spectral.yaml]
+    overrides:
+      model.embedding_dim: 4
+      trainer.callbacks.KernelPCA.num_components: 4 # Four outputs have no more functions.

@@ -22,6 +22,7 @@ from lightning_atlas.data.atari.games import plain_name
 from lightning_atlas.data.atari.published import published_games
 from lightning_atlas.recipes.command_line import read_options
 from lightning_atlas.runs.record_files import load_record
+from tests import tiny
 
 GRID = """
 recipes: [dim_ua.yaml, dim_ua_no_dilation]
@@ -329,6 +330,19 @@ def test_the_arguments_of_every_shipped_grid_parse(plan):
         "regions": 10 * 3,
         "trajectories": 6,
     }
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+@pytest.mark.parametrize("name", ["regions.yaml", "manifold_charts.yaml"])
+def test_the_narrowest_model_of_a_synthetic_grid_can_be_measured(name, tmp_path, monkeypatch):
+    def sizes(run):
+        return [int(v) for key, v in run.flags if key.startswith("model.") and v.isdigit()] or [99]
+
+    monkeypatch.chdir(tmp_path)
+    run = min(shipped_runs(name), key=sizes)
+    assert sizes(run)[0] <= 4
+    assert not main([*run.arguments(), *tiny.FEW_STEPS])
+    assert load_record(run.folder).budget.steps == 4
 
 
 def test_the_shipped_grids_are_the_papers():
