@@ -114,12 +114,19 @@ def interval_note(scores: Collection[Score]) -> str:
     """What the intervals of these scores cover."""
     found = [score.difference for score in scores if score.difference]
     shown = [each for each in found if margin(each) is not None]
-    units = " or ".join(dict.fromkeys(f"{each.count:,} {each.unit}" for each in shown or found))
+    counts: dict[str, list[int]] = {}
+    for each in shown or found:
+        counts.setdefault(each.unit, []).append(each.count)
+    units = " or ".join(f"{_span(own)} {unit}" for unit, own in counts.items())
     if shown:
         return f"± is a 95% interval over {units}, not over seeds."
     if any(score.control is not None for score in scores):
         return f"No interval{f' over {units}' * bool(units)}, so a gain may be noise."
     return ""
+
+
+def _span(counts: list[int]) -> str:
+    return "–".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
 def _difference(score: Score) -> str:

@@ -45,6 +45,12 @@ def test_the_intervals_are_not_said_to_cover_units_that_were_too_few():
     assert "interval over 10 episodes, not" in parts(record_of(scores))[1][0]
 
 
+def test_units_of_one_kind_are_named_once_so_that_the_line_fits():
+    units = {"probe": ("images", 10_000), "knn": ("images", 2000), "spectrum": ("blocks", 10)}
+    scores = {name: replace(F1, difference=Difference(0.1, *own)) for name, own in units.items()}
+    assert "over 2,000–10,000 images or 10 blocks, not over" in parts(record_of(scores))[1][0]
+
+
 def test_a_run_without_a_benchmark_or_a_test_split_reports_its_validation():
     results = {
         "val": {"Probe": Result({"f1": replace(F1, difference=None)}, control=RANDOM_WEIGHTS)}
