@@ -26,7 +26,10 @@ def make_data(tmp_path_factory, atari_cache):
         "MNISTDataModule": {"data_dir": tiny.write_mnist(folder), "num_images": 64},
         "ManifoldsDataModule": {},
         "RegionsDataModule": {},
-        "SequenceDataModule": {"path": tiny.write_heartbeats(folder / "recording.csv")},
+        "SequenceDataModule": {
+            "path": tiny.write_heartbeats(folder / "recording.csv"),
+            "label_columns": ["beat_phase"],
+        },
         "TrajectoryDataModule": {"path": tiny.write_episodes(folder / "e.npz"), "image_size": 32},
     }
     return cache(lambda name: getattr(data, name)(batch_size=8, **makers[name]))
