@@ -57,12 +57,15 @@ class Whitening:
     """
 
     def __init__(self, features: Tensor, ridge: float | Callable[["Whitening"], Ridge]) -> None:
-        """`ridge` may be a function that chooses one, with the help of `factor`."""
+        """`ridge` may be a function that chooses one, with the help of `shares` and `factor`."""
         self.mean = feature_mean(features).to(features.dtype)
         self._covariance = covariance(features, self.mean)
-        self.shares = squared_scales(self._covariance, self.mean) / mean_variance(self._covariance)
         self._factor = self.factor(ridge(self) if callable(ridge) else ridge).to(features.dtype)
         del self._covariance
+
+    def shares(self) -> Tensor:
+        """Each feature's variance over the mean variance."""
+        return squared_scales(self._covariance, self.mean) / mean_variance(self._covariance)
 
     def factor(self, ridge: Ridge) -> Tensor:
         ridged = self._covariance.clone()
@@ -100,12 +103,8 @@ def best_ridge(
     chunks = zip(centred, torch.cat(targets, dim=1).split(_ROWS), strict=True)
     cross = reduce(torch.add, (product(rows.T, values) for rows, values in chunks)).double()
 
-    def ridge(power: int, is_own: bool) -> Ridge:
-        return 10.0**power * (whitening.shares if is_own else 1)
-
-    @cache
-    def explained(power: int, is_own: bool) -> float:
-        weights = torch.cholesky_solve(cross, whitening.factor(ridge(power, is_own))).to(features)
+    def explained(ridge: Ridge) -> float:
+        weights = torch.cholesky_solve(cross, whitening.factor(ridge)).to(features)
         predictions = product(val_features - whitening.mean, weights).double()
         blocks = predictions.split([values.shape[1] for values in targets], dim=1)
         cosines = (
@@ -114,21 +113,19 @@ def best_ridge(
         )
         return round(sum(float(cosine * cosine.abs()) for cosine in cosines), 6)
 
-    best = _climb(lambda power: explained(power, False))
-    has_small_units = whitening.shares.min() < 10.0**_USUAL_POWER
-    if has_small_units and explained(_USUAL_POWER, True) > _CLEAR_GAIN * abs(
-        explained(best, False)
-    ):
-        return ridge(_climb(lambda power: explained(power, True)), True)
-    return ridge(best, False)
+    ridge, score = _climb(explained, 1.0)
+    shares, usual = whitening.shares(), 10.0**_USUAL_POWER
+    if shares.min() < usual and explained(usual * shares) > _CLEAR_GAIN * abs(score):
+        return _climb(explained, shares)[0]
+    return ridge
 
 
-def _climb(score: Callable[[int], float]) -> int:
-    """The best power near the usual one. Trying them all would be costly."""
-    best = _USUAL_POWER
+def _climb(explained: Callable[[Ridge], float], scales: Ridge) -> tuple[Ridge, float]:
+    """The best power of ten times `scales` near the usual one, and its score. Each is costly."""
+    best, score = _USUAL_POWER, cache(lambda power: explained(10.0**power * scales))
     for step in (1, -1):
         while best + step in _RIDGE_POWERS and score(best + step) > score(best):
             best += step
         if best != _USUAL_POWER:
             break
-    return best
+    return 10.0**best * scales, score(best)

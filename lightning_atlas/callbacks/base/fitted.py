@@ -18,7 +18,7 @@ from lightning_atlas.evaluation.saved_fits import Content, Saved, save_fits, sav
 from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.subject import first_seed
 from lightning_atlas.evaluation.view import View
-from lightning_atlas.runs.folder import folder_of_weights
+from lightning_atlas.runs.folder import folder_of_weights, results_folder
 from lightning_atlas.starts import start_of
 
 Fit = TypeVar("Fit")
@@ -150,10 +150,11 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
             known = known or (start.data.get(self._label) if start else None)
             self._is_training_data = known == digest
             self._is_other_data = not self._is_training_data and self._is_other(view, bool(known))
-        if self.folder is not None:
-            save_fits(contents, self.folder, subject, digest, self._is_training_data)
+        if subject.trainer.is_global_zero:
+            folder = results_folder(subject.trainer)
+            save_fits(contents, folder, subject, digest, self._is_training_data)
             if is_fitting and (start := start_of(subject.module)):
-                start.folder = str(self.folder.absolute())
+                start.folder = str(folder.absolute())
         if not self._is_other_data:
             return Fits(own)
         if saved.contents:
@@ -181,7 +182,7 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         if trainer.is_global_zero:
             runs = [Path(trainer.ckpt_path).absolute().parent.parent] if trainer.ckpt_path else []
             start = None if self.loaders else start_of(trainer.lightning_module)
-            others = [start.folder if start else None, folder_of_weights(trainer), self.folder]
+            others = [start and start.folder, folder_of_weights(trainer), results_folder(trainer)]
             try:
                 found = saved_fits(files, runs, map(Path, filter(None, others)), view.subject)
             except InputError as error:

@@ -159,10 +159,7 @@ class Measurement(Callback, ABC):
 
     @contextmanager
     def measuring(self, trainer: Trainer, module: LightningModule) -> Iterator[Subject]:
-        folder = results_folder(trainer) if trainer.is_global_zero else None
-        for each in (self, *callbacks_of(trainer, object)):
-            if isinstance(each, Measurement):  # One may need the fit of a later one.
-                each.folder = folder
+        self.folder = results_folder(trainer) if trainer.is_global_zero else None
         if compat.trains_in_copies(trainer.strategy) and not starts.start_of(module):
             starts.read_start(module, folder_of_weights(trainer) if self.folder else None)
         with held_still(module, trainer) as subject, memory_of(trainer).following(subject):
