@@ -64,6 +64,8 @@ def read_recordings(
                 table.numbers(columns.features, rows[chosen]), None, channels.names
             )
             samples.append((content.labels.iloc[chosen], values[guessed]))
+        if doubt and not lacking:
+            break
         yield content
     for name in lacking.keys() - of_events:  # A file without events has no labels.
         raise lacking[name]

@@ -47,6 +47,13 @@ def test_a_second_rating_of_the_label_is_no_feature_unless_it_is_named():
     assert "second_rater" in read(mine, label_columns="stage", feature_columns="*").channels.names
 
 
+def test_a_column_like_a_label_is_refused_before_the_next_file_is_read(tmp_path):
+    frame(other=NOISE[::-1], stage=COUNT // 10 % 3).to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "b.csv").write_text("")
+    with pytest.raises(InputError, match="as a label does: stage"):
+        read(tmp_path)
+
+
 def test_named_columns_win_and_are_matched_loosely():
     mine = frame(eeg_0=NOISE[::-1], eeg_1=COUNT, beat_phase=COUNT % 8)
     found = read(mine, label_columns="Beat Phase", feature_columns="eeg_*")
