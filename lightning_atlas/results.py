@@ -23,6 +23,10 @@ class Difference:
     """What was taken as independent, such as "episodes"."""
     count: int
     """How many such units there are. Student's t has one degree of freedom less."""
+    by_chance: float = 0.0
+    """The difference that is left if both models' guesses are shuffled, for an F1.
+
+    F1 rises when guesses are merely spread over more classes."""
 
 
 @dataclass(frozen=True)

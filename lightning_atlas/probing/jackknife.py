@@ -58,11 +58,13 @@ class Jackknifed(float):
 
     left_out: np.ndarray
     units: Units
+    chance: float
+    """For an F1, its value if the guesses were shuffled. Otherwise 0."""
 
     @classmethod
-    def of(cls, value: float, left_out: np.ndarray, units: Units) -> "Jackknifed":
+    def of(cls, value: float, left_out: np.ndarray, units: Units, chance: Any = 0) -> "Jackknifed":
         score = cls(value)
-        score.left_out, score.units = left_out, units
+        score.left_out, score.units, score.chance = left_out, units, float(np.mean(chance))
         return score
 
     def error(self) -> float:
@@ -74,7 +76,8 @@ def mean_score(scores: Sequence[Any]) -> float:
     """The mean of scores of one split, which is jackknifed if they all are."""
     if not all(isinstance(score, Jackknifed) for score in scores):
         return fmean(scores)
-    return Jackknifed.of(fmean(scores), np.mean([s.left_out for s in scores], 0), scores[0].units)
+    left_out = np.mean([score.left_out for score in scores], 0)
+    return Jackknifed.of(fmean(scores), left_out, scores[0].units, [s.chance for s in scores])
 
 
 def difference_error(first: Jackknifed, second: Jackknifed) -> float | None:

@@ -20,8 +20,10 @@ def class_scores(
     for suffix, weights in weightings.items():
         support, claimed = (units.rest(weights, found, len(classes)) for found in (true, guessed))
         hits = units.rest(weights * (guessed == true), true, len(classes))
-        by_class = 2 * hits / np.maximum(support + claimed, _ROUNDING_ERROR)
-        scores[f"f1{suffix}"] = (support * by_class).sum(1) / support.sum(1)
+        lucky = support * claimed / support.sum(1, keepdims=True)
+        for name, right in (("f1", hits), ("shuffled_f1", lucky)):
+            by_class = 2 * right / np.maximum(support + claimed, _ROUNDING_ERROR)
+            scores[name + suffix] = (support * by_class).sum(1) / support.sum(1)
         scores[f"accuracy{suffix}"] = hits.sum(1) / support.sum(1)
     return scores
 

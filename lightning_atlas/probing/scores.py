@@ -99,7 +99,10 @@ def _jackknifed(
         left_out = left_out_scores.regression_scores(*compared)
     else:
         left_out = left_out_scores.class_scores(*compared, episodes)
-    return {name: Jackknifed.of(value, left_out[name], units) for name, value in scores.items()}
+    return {
+        name: Jackknifed.of(value, left_out[name], units, left_out.get(f"shuffled_{name}", 0))
+        for name, value in scores.items()
+    }
 
 
 def score_probe(

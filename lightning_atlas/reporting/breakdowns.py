@@ -89,7 +89,8 @@ def _score_of(row: Row, metric: str, whole: Score) -> Score:
         if not whole.difference or f"{start}_difference_error" not in row:
             return None
         count = row.get(f"{start}_difference_count", whole.difference.count)
-        return replace(whole.difference, error=row[f"{start}_difference_error"], count=count)
+        by_chance = row.get(f"{start}_difference_by_chance", 0.0)
+        return Difference(row[f"{start}_difference_error"], whole.difference.unit, count, by_chance)
 
     return replace(
         whole,

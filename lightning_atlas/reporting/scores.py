@@ -1,7 +1,7 @@
 """Which scores lead, how a score is judged against its rivals, and the columns that show it."""
 
 from collections.abc import Collection, Sequence
-from math import isfinite
+from math import copysign, isfinite
 from operator import itemgetter
 
 from scipy.special import stdtrit
@@ -67,11 +67,13 @@ def _against(score: Score, rival: float, difference: Difference | None) -> str:
         return "no interval"
     if (limit := margin(difference)) is None:
         return f"too few {difference.unit}"
-    if not isfinite(_gain(score, rival) + limit):
+    if not isfinite((gain := _gain(score, rival)) + limit):
         return "no interval"
-    if abs(_gain(score, rival)) <= limit + _ROUNDING_ERROR * max(abs(score.value), abs(rival)):
+    if abs(gain) <= limit + _ROUNDING_ERROR * max(abs(score.value), abs(rival)):
         return "within noise"
-    return "better" if _gain(score, rival) > 0 else "worse"
+    if copysign(1, gain) * _gain(score, rival + difference.by_chance) <= limit:
+        return "within chance"
+    return "better" if gain > 0 else "worse"
 
 
 def _gain(score: Score, rival: float) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import signal, stats
+from sklearn.metrics import f1_score
 
 from lightning_atlas.contracts import Variable
 from lightning_atlas.probing.jackknife import Units, difference_error
@@ -87,6 +88,17 @@ def test_the_error_matches_the_spread_between_samples_of_dependent_rows(kind):
     assert 0.9 < np.sqrt(np.mean(errors**2)) / differences.std() < 1.3
     assert 0.6 < np.mean(abs(differences) <= errors) < 0.8
     assert accuracy_error(*right[0], Units.of("rows", range(1200))) < differences.std() / 3
+
+
+def test_the_chance_level_of_f1_is_that_of_shuffled_guesses():
+    labels = torch.multinomial(torch.tensor([0.6, 0.3, 0.1]), 2000, True)[:, None]
+    guesses, units = labels[:, 0].where(torch.rand(2000) < 0.6, 2), Units.blocks(2000)
+    (found,) = score_variables([guesses], labels, [Variable("x")], units=units)
+    shuffled = [
+        f1_score(labels, guesses[torch.randperm(2000)], average="weighted") for _ in range(40)
+    ]
+    assert found["f1"].chance == pytest.approx(np.mean(shuffled), abs=0.005)
+    assert found["f1"] > found["f1"].chance + 0.2
 
 
 def test_only_the_units_that_have_labels_count():

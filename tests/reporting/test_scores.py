@@ -41,6 +41,8 @@ def test_one_score_of_noise_in_twenty_gets_a_verdict():
         (Score(0.9, "", True, 0, 0.1, Difference(0.0, "people", 1)), "too few people"),
         (Score(0.9, "", True, 0, nan, Difference(0.01, "people", 9)), "no interval"),
         (Score(0.9 + 1e-8, "", True, 0, 0.9, Difference(0.0, "people", 9)), "within noise"),
+        (Score(0.5, "", True, 0, 0.3, Difference(0.01, "people", 9, 0.19)), "within chance"),
+        (Score(0.3, "", True, 0, 0.5, Difference(0.01, "people", 9, -0.25)), "within chance"),
     ],
 )
 def test_what_cannot_be_judged_is_not(score, expected):

@@ -74,6 +74,8 @@ def rows_beside(
                 if difference := _difference(row.get(column), value):
                     merged[f"{column}{mark}_difference_error"] = difference.error
                     merged[f"{column}{mark}_difference_count"] = difference.count
+                    if difference.by_chance:
+                        merged[f"{column}{mark}_difference_by_chance"] = difference.by_chance
     return [{k: float(v) if isinstance(v, float) else v for k, v in row.items()} for row in table]
 
 
@@ -101,4 +103,5 @@ def _labels(row: Row) -> tuple[Any, ...]:
 def _difference(ours: Any, theirs: Any) -> Difference | None:
     if not (isinstance(ours, Jackknifed) and isinstance(theirs, Jackknifed)):
         return None
-    return Difference(difference_error(ours, theirs), ours.units.kind, ours.units.count)
+    units, by_chance = ours.units, ours.chance - theirs.chance
+    return Difference(difference_error(ours, theirs), units.kind, units.count, by_chance)
