@@ -182,7 +182,8 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         if trainer.is_global_zero:
             runs = [Path(trainer.ckpt_path).absolute().parent.parent] if trainer.ckpt_path else []
             start = None if self.loaders else start_of(trainer.lightning_module)
-            others = [start and start.folder, folder_of_weights(trainer), results_folder(trainer)]
+            first = start.folder if start else None
+            others = [first, folder_of_weights(trainer), results_folder(trainer)]
             try:
                 found = saved_fits(files, runs, map(Path, filter(None, others)), view.subject)
             except InputError as error:
