@@ -24,9 +24,10 @@ class Difference:
     count: int
     """How many such units there are. Student's t has one degree of freedom less."""
     by_chance: float = 0.0
-    """The difference that is left if both models' guesses are shuffled, for an F1.
+    """The difference that is left if both models' guesses are shuffled, for classes.
 
-    F1 rises when guesses are merely spread over more classes."""
+    Without any information, F1 rises as guesses spread over more classes, and accuracy as they
+    gather on the commonest."""
 
 
 @dataclass(frozen=True)

@@ -59,12 +59,17 @@ class Jackknifed(float):
     left_out: np.ndarray
     units: Units
     chance: float
-    """For an F1, its value if the guesses were shuffled. Otherwise 0."""
+    """For an F1 or an accuracy, its value if the guesses were shuffled. Otherwise 0."""
+    step: float
+    """For a median, how far one row moves it. The jackknife is blind to smaller differences."""
 
     @classmethod
-    def of(cls, value: float, left_out: np.ndarray, units: Units, chance: Any = 0) -> "Jackknifed":
+    def of(
+        cls, value: float, left_out: np.ndarray, units: Units, chance: Any = 0, step: Any = 0
+    ) -> "Jackknifed":
         score = cls(value)
-        score.left_out, score.units, score.chance = left_out, units, float(np.mean(chance))
+        score.left_out, score.units = left_out, units
+        score.chance, score.step = float(np.mean(chance)), float(step)
         return score
 
     def error(self) -> float:
@@ -92,4 +97,4 @@ def difference_error(first: Jackknifed, second: Jackknifed) -> float | None:
     if first.units.kind == BLOCKS and (shared := deviations[1:] @ deviations[:-1]) > 0:
         # Neighbouring blocks are still alike. Widen as for a first-order autoregression.
         squares *= (squares + shared) / (squares - shared)
-    return float(np.sqrt(squares * (1 - 1 / len(deviations))))
+    return float(np.sqrt(squares * (1 - 1 / len(deviations)) + first.step * second.step))

@@ -21,10 +21,10 @@ def class_scores(
         support, claimed = (units.rest(weights, found, len(classes)) for found in (true, guessed))
         hits = units.rest(weights * (guessed == true), true, len(classes))
         lucky = support * claimed / support.sum(1, keepdims=True)
-        for name, right in (("f1", hits), ("shuffled_f1", lucky)):
+        for prefix, right in (("", hits), ("shuffled_", lucky)):
             by_class = 2 * right / np.maximum(support + claimed, _ROUNDING_ERROR)
-            scores[name + suffix] = (support * by_class).sum(1) / support.sum(1)
-        scores[f"accuracy{suffix}"] = hits.sum(1) / support.sum(1)
+            scores[f"{prefix}f1{suffix}"] = (support * by_class).sum(1) / support.sum(1)
+            scores[f"{prefix}accuracy{suffix}"] = right.sum(1) / support.sum(1)
     return scores
 
 
@@ -38,22 +38,25 @@ def regression_scores(
     )
     variance = square - mean**2
     r2 = 1 - error / np.where(variance > _ROUNDING_ERROR * centred.var(), variance, np.nan)
+    medians, step = _smoothed_medians(np.abs(predictions - labels), units)
     return {
         "r2": r2 if np.ptp(labels) else np.zeros_like(r2),
         "mse": error,
-        "median_error": _smoothed_medians(np.abs(predictions - labels), units),
+        "median_error": medians,
+        "step_of_median_error": step,
     }
 
 
-def _smoothed_medians(values: np.ndarray, units: Units) -> np.ndarray:
+def _smoothed_medians(values: np.ndarray, units: Units) -> tuple[np.ndarray, np.ndarray]:
     """Exact medians jump between a few values, so their jackknife is often far too narrow.
 
     These follow the share of the rows below the median, along the slope of the quantiles there.
+    The second result is how far one row moves the median.
     """
     median, reach = np.median(values), min(len(values) ** -0.5, 0.5)
     slope = np.ptp(np.quantile(values, [0.5 - reach, 0.5 + reach])) / (2 * reach)
     below = (units.rest(values <= median) / units.rest(None))[:, 0]
-    return median + slope * (0.5 - below)
+    return median + slope * (0.5 - below), slope / len(values)
 
 
 def area_under_roc(evidence: np.ndarray, is_positive: np.ndarray, units: Units) -> np.ndarray:

@@ -99,10 +99,11 @@ def _jackknifed(
         left_out = left_out_scores.regression_scores(*compared)
     else:
         left_out = left_out_scores.class_scores(*compared, episodes)
-    return {
-        name: Jackknifed.of(value, left_out[name], units, left_out.get(f"shuffled_{name}", 0))
-        for name, value in scores.items()
-    }
+    jackknifed: Scores = {}
+    for name, value in scores.items():
+        chance, step = left_out.get(f"shuffled_{name}", 0), left_out.get(f"step_of_{name}", 0)
+        jackknifed[name] = Jackknifed.of(value, left_out[name], units, chance, step)
+    return jackknifed
 
 
 def score_probe(

@@ -1,4 +1,4 @@
-"""F1 rises when guesses are spread over more classes, which is no sign of information."""
+"""F1 and accuracy follow how guesses are spread over the classes, even without information."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from lightning import LightningModule
 from torch import nn
 from torch.utils.data import DataLoader
 
-from lightning_atlas.callbacks import LinearProbe
+from lightning_atlas.callbacks import FeatureMonitor, LinearProbe
 from lightning_atlas.reporting.breakdowns import breakdowns
 from lightning_atlas.reporting.scores import verdict
 
@@ -44,3 +44,32 @@ def test_labels_that_the_model_knows_are_still_better(make_trainer):
         module.layer.weight.copy_(torch.eye(4, 64))
     found = f1_verdicts(make_trainer, module, lambda rows: (rows[:, :4] > 0).long())
     assert found == ["better"] * 8
+
+
+class LastColumns(Projection):
+    def forward(self, inputs):
+        return inputs[:, 2:]
+
+
+class FirstColumns(Projection):
+    def forward(self, inputs):
+        return inputs[:, :2]
+
+    def untrained_copy(self):
+        return LastColumns()
+
+
+def test_neighbours_without_information_are_not_worse_for_being_alike(make_trainer):
+    """Among repeated rows a vote is a single guess, which strays from the commonest class."""
+
+    def batches(repeats):
+        inputs = torch.randn(4000 // repeats, 64).repeat_interleave(repeats, 0)
+        inputs[:, 2:] = torch.randn(4000, 62)
+        return [(inputs, (torch.rand(4000 // repeats) < 0.25).long().repeat_interleave(repeats))]
+
+    loaders = {"train_loader": batches(20), "val_loader": batches(1), "test_loader": batches(1)}
+    monitor = FeatureMonitor(baseline=False, **loaders)
+    make_trainer(callbacks=monitor).test(FirstColumns(), DataLoader([0]), verbose=False)
+    score = monitor.findings.scores["knn/accuracy"]
+    assert score.value < score.control - 0.05
+    assert verdict(score) == "within chance"

@@ -74,6 +74,19 @@ def test_equally_good_median_errors_differ_by_two_errors_one_time_in_twenty(rows
     assert 0.02 < np.mean(np.array(ratios) > 2) < 0.08
 
 
+@pytest.mark.parametrize("noise", [1e-4, 3e-3, 3e-2])
+def test_nearly_equal_guesses_rarely_differ_in_their_median_error(noise):
+    units, variables = Units.blocks(200), [Variable("y", task="regression")]
+    outside = 0
+    for labels in torch.randn(200, 200, 1):
+        first, second = (
+            score_variables([own], labels, variables, units=units)[0]["median_error"]
+            for own in noise * torch.randn(2, 200)
+        )
+        outside += abs(first - second) > 2.26 * difference_error(first, second)
+    assert outside <= 12
+
+
 @pytest.mark.parametrize("kind", ["episodes", "blocks"])
 def test_the_error_matches_the_spread_between_samples_of_dependent_rows(kind):
     """Two equally good models, whose mistakes come in runs of dozens of rows."""
@@ -90,7 +103,7 @@ def test_the_error_matches_the_spread_between_samples_of_dependent_rows(kind):
     assert accuracy_error(*right[0], Units.of("rows", range(1200))) < differences.std() / 3
 
 
-def test_the_chance_level_of_f1_is_that_of_shuffled_guesses():
+def test_the_chance_level_is_that_of_shuffled_guesses():
     labels = torch.multinomial(torch.tensor([0.6, 0.3, 0.1]), 2000, True)[:, None]
     guesses, units = labels[:, 0].where(torch.rand(2000) < 0.6, 2), Units.blocks(2000)
     (found,) = score_variables([guesses], labels, [Variable("x")], units=units)
@@ -99,6 +112,8 @@ def test_the_chance_level_of_f1_is_that_of_shuffled_guesses():
     ]
     assert found["f1"].chance == pytest.approx(np.mean(shuffled), abs=0.005)
     assert found["f1"] > found["f1"].chance + 0.2
+    every_match = (labels == guesses).double().mean()
+    assert found["accuracy"].chance == pytest.approx(float(every_match), abs=0.005)
 
 
 def test_only_the_units_that_have_labels_count():
