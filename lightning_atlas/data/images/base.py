@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split
+from lightning_atlas.data.files import reading
 from lightning_atlas.data.images.augmentation import Augmentation, augment
 from lightning_atlas.data.images.levels import Extent, Levels, evident_whites, fit_whites
 from lightning_atlas.data.images.splits import draw_splits, refuse_suggested_groups
@@ -30,6 +31,7 @@ from lightning_atlas.gpu.resident import Reader
 T = TypeVar("T")
 
 _FILES_SAMPLED = 64
+_FEWEST_BYTES_FOR_THREADS = 4096  # A smaller file's time goes to Python, which threads must share.
 
 
 class ImageDataModule(SourceDataModule):
@@ -129,8 +131,8 @@ class ImageDataModule(SourceDataModule):
         return torch.from_numpy(np.stack(squares)[places]).contiguous()
 
     def for_each(self, job: Callable[[Any], T], images: Sequence[AnyImage]) -> list[T]:
-        """Files are shared out among threads."""
-        if not (self.num_workers and isinstance(images[0], Path)):
+        """Files are shared out among threads, unless they are too small to repay it."""
+        if not (self.num_workers and _is_large_file(images[0])):
             return list(map(job, images))
         share = -(-len(images) // self.num_workers)
         parts = [images[start : start + share] for start in range(0, len(images), share)]
@@ -226,6 +228,13 @@ class ImageDataModule(SourceDataModule):
             "image_size": self.image_size,
             **asdict(self.augmentation),
         }
+
+
+def _is_large_file(image: AnyImage) -> bool:
+    if not isinstance(image, Path):
+        return False
+    with reading(image):
+        return image.stat().st_size >= _FEWEST_BYTES_FOR_THREADS
 
 
 def sample_extents(images: Sequence[AnyImage]) -> dict[int, Extent]:

@@ -52,7 +52,7 @@ class ImageFolderDataModule(ImageDataModule):
         max_probe_images: Fit probes on at most this many training images. None uses them all.
         check_files: Decode every file once at the start, so that a damaged one cannot end a
             long run.
-        num_workers: Threads that decode images. 0 decodes in the calling thread.
+        num_workers: Threads that decode images. 0 decodes in the calling thread, as tiny files are.
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
         square: "crop" keeps the central square of each image. None is "stretch", which keeps all.
         group_by: What the images of one patient or scene share, which keeps them in one split:

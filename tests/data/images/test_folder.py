@@ -248,3 +248,15 @@ def test_the_split_of_plain_names_is_pinned(tmp_path):
 def test_image_sides_pass_over_damaged_files(tmp_path):
     (fill(tmp_path, numbered("", 2)) / "empty.png").touch()
     assert list(ImageFolderDataModule(tmp_path).image_sides(32)) == [(5, 20), (6, 19)]
+
+
+def test_threads_give_large_images_in_their_order(tmp_path):
+    pictures = np.random.default_rng(0).integers(256, size=(7, 48, 48, 3), dtype=np.uint8)
+    for number, picture in enumerate(pictures):
+        Image.fromarray(picture).save(tmp_path / f"{number}.png")
+    data = ImageFolderDataModule(tmp_path, image_size=48, num_workers=3)
+    data.prepare_data()
+
+    ((images, _),) = data.predict_dataloader()
+
+    np.testing.assert_array_equal(images.permute(0, 2, 3, 1), pictures)
