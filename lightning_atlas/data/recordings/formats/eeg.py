@@ -45,7 +45,6 @@ def read_eeg(path: Path, options: ReadOptions) -> tuple[Table, list[Path]]:
         warnings.simplefilter("always", RuntimeWarning)  # How MNE speaks of a file's faults.
         recording = _open(mne, path)
         table = table_of_mne(mne, recording, str(path), options, path)
-    table.typed_channels = [name for name, role in table.roles.items() if role == "feature"]
     for message in dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught):
         if message.startswith("Invalid tag"):
             raise InputError(f"{path} is cut off. Copy it again. MNE says: {message}")
@@ -87,11 +86,13 @@ def table_of_mne(
         types.update(stated["type"][stated["type"] != ""])
         is_bad |= types.index.isin(stated.index[stated.status == "bad"])
     # A file without brain channels gives its other signals, and failing those its "misc" channels.
-    is_signal = ~types.isin(["stim", "trig"])
-    choices = types.str.fullmatch(_BRAIN), is_signal & (types != "misc"), is_signal
+    names, kinds = types.index.to_numpy(), types.to_numpy()
+    is_brain = np.array([bool(re.fullmatch(_BRAIN, kind)) for kind in kinds])
+    is_signal, is_typed = ~np.isin(kinds, ["stim", "trig"]), kinds != "misc"
+    choices = is_brain, is_signal & is_typed, is_signal
     is_feature = next((own for own in choices if own.any()), is_signal) & ~is_bad
-    table.roles |= dict.fromkeys(types.index[is_feature & (types != "misc")], "feature")
-    table.roles |= dict.fromkeys(others := list(types.index[~is_feature]), "other")
+    table.roles |= dict.fromkeys(names[is_feature & is_typed], "feature")
+    table.roles |= dict.fromkeys(others := list(names[~is_feature]), "other")
     if others:
         table.notes.append(f"bad or other channels are no features unless named: {listed(others)}")
     return table

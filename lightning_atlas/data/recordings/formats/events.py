@@ -26,16 +26,16 @@ def events_of(onsets: Any, durations: Any, classes: Any) -> pd.DataFrame:
 
 def add_events(table: Table, events: pd.DataFrame, origin: str, bad: str = BAD_IN_A_TABLE) -> None:
     """Bad stretches and joins become the table's breaks. Any other events replace its events."""
-    names = events.filter(_NAMES_OF_THE_CLASS).astype(str)
+    names = events.filter(_NAMES_OF_THE_CLASS).to_numpy().tolist()
     is_join, is_bad = (
-        names.map(lambda name, own=pattern: bool(re.match(own, str(name)))).any(axis=1)
+        np.array([any(re.match(pattern, str(name)) for name in row) for row in names], bool)
         for pattern in (_JOIN, bad)
     )
-    breaks = events[is_join | is_bad]
-    ends = breaks.onset + breaks.duration.mask(is_join, 0)  # EEGLAB's joins give what was cut out.
-    table.breaks += zip(breaks.onset, ends, strict=True)
-    if len(breaks) < len(events):
-        table.events = events.drop(breaks.index).dropna(axis=1, how="all")
+    is_break, onsets = is_join | is_bad, events.onset.to_numpy()
+    ends = onsets + np.where(is_join, 0, events.duration)  # EEGLAB's joins give what was cut out.
+    table.breaks += zip(onsets[is_break], ends[is_break], strict=True)
+    if not is_break.all():
+        table.events = events[~is_break].dropna(axis=1, how="all")
         table.events.attrs["origin"] = origin
 
 
@@ -67,14 +67,16 @@ def add_bids_events(table: Table, path: Path) -> None:
 def class_column(table: Table) -> str | None:
     """The column of the events that says what each one is. None if they are all alike."""
     assert table.events is not None
+    if EVENT in table.events:
+        return EVENT
     described = table.events.iloc[:, 2:]
     counts = described.nunique()
     varied = [name for name in described if 1 < counts[name] < len(described)]
     words = [name for name in described if typed(described[name], ".").dtype == "category"]
     named = [name for name in _NAMES_OF_THE_CLASS if name in described]
     column = next(iter(named or (words if len(words) == 1 else [])), None)
-    if column == EVENT or described.columns.empty:
-        return column
+    if described.columns.empty:
+        return None
     if column is None or (counts[column] == 1 and varied) or counts[column] == len(described) > 12:
         raise InputError(
             f"{table.source}: {table.events.attrs['origin']} does not show which column holds "

@@ -36,8 +36,6 @@ class Table:
     rate: float | None = None
     roles: dict[str, Role] = field(default_factory=dict)
     """What the file says that columns are. The rest are judged by name and values."""
-    typed_channels: list[str] = field(default_factory=list)
-    """Those that an EEG file types as signals. Any other feature might be a label left in."""
     units: dict[str, str] = field(default_factory=dict)
     """By column, where the file states them and its reader does not convert them."""
     trial_length: int | None = None
@@ -113,7 +111,7 @@ class Table:
             with reading(self.source):
                 block = self.signal.read(channels, int(part.min()), int(part.max()) + 1)
             blocks.append(block if (np.diff(part) == 1).all() else block[part - part.min()])
-        return np.concatenate(blocks, dtype=float)
+        return np.asarray(blocks[0] if len(blocks) == 1 else np.concatenate(blocks), float)
 
     def place(self, row: int | np.integer, column: str) -> str:
         where = f"row {self.frame.index[row]}" if self.frame.index.name == "row" else f"index {row}"

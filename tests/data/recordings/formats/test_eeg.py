@@ -235,3 +235,15 @@ def test_real_ssvep_recordings_agree_with_mnes_epochs(ssvep):
     ours = [found.signal[:, a:b] for _, a, b in stretches(found)]
     np.testing.assert_array_equal(ours, epochs.get_data("eeg"))
     assert [int(label) for label, _, _ in stretches(found)] == events[:, 2].tolist()
+
+
+@pytest.mark.parametrize("name", ["a.edf", "a.vhdr", "a.fif"])
+def test_a_channel_that_holds_the_label_is_refused_though_its_type_is_eeg(tmp_path, name):
+    """MNE calls every channel of an EDF or BrainVision file EEG, a marker channel too."""
+    raw, path = annotated(make_raw(), (0, 10, "rest"), (10, 10, "move")), tmp_path / name
+    raw[2, :] = 1e-6 * (np.arange(2000) >= 1000)
+    raw.rename_channels({"Pz": "Marker"})
+    raw.save(path) if ".fif" in name else raw.export(path)
+    with pytest.raises(InputError, match="'Marker' gives away the label 'event'"):
+        read(path)
+    assert read(path, feature_columns=["Fz", "Cz"]).channels.names == ["Fz", "Cz"]
