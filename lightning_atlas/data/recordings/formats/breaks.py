@@ -43,6 +43,8 @@ class Timeline:
             remarks = table.frame.loc[:, table.frame.columns.isin(columns.unused)].notna()
             has_remark = remarks.loc[:, remarks.mean() < 0.5].any(axis=1)
             self.is_break &= ~(has_remark & table.take(clocks).notna().any(axis=1)).to_numpy()
+        if columns.clocks is None and not clocks and table.frame.index.name == "row":
+            self.is_break[1:] |= _starts_of_blocks(table.frame.index.to_numpy())
         has_values = ~self.is_left_out[rows]
         self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
         is_fine = False
@@ -150,6 +152,13 @@ class Timeline:
                 f"{self.table.place(self._rows[is_wrong.argmax()], clock)}: {fault}. "
                 "To take the rows as evenly spaced and in order, set time_column to ''."
             )
+
+
+def _starts_of_blocks(lines: np.ndarray) -> np.ndarray:
+    """Blank lines or comments that recur set blocks of rows apart. A single one is a stray."""
+    steps = np.diff(lines)
+    is_apart = steps > steps.min(initial=lines[-1])  # Some files are double-spaced throughout.
+    return is_apart & (is_apart.sum() > 1)
 
 
 def _are_gaps(steps: np.ndarray, stated: float) -> np.ndarray:

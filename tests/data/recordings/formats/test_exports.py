@@ -168,6 +168,22 @@ def test_a_blank_line_is_a_break_in_a_table_of_one_column(load):
     assert lengths(load(["a", "1.5", "2", "", "4", "3", "7"])) == [2, 3]
 
 
+@pytest.mark.parametrize("spacing", [[], [""]])
+@pytest.mark.parametrize("divider", [[""], ["", ""], ["# next trial"]])
+def test_lines_that_set_blocks_apart_are_breaks_where_no_clock_tells(load, divider, spacing):
+    def blocks(names, lines, starts):
+        spaced = ([*divider * (i in starts), line, *spacing] for i, line in enumerate(lines))
+        return [names, *(line for own in spaced for line in own)]
+
+    bare = [f"{a},{b}" for a, b in SIGNAL]
+    found = load(blocks("a,b", bare, (30, 80)))
+    assert lengths(found) == [30, 50, 40]
+    assert np.array_equal(found.signal.T, SIGNAL)
+    assert lengths(load(blocks("a,b", bare, (30,)))) == [120]
+    assert lengths(load(blocks("a,b", bare, (30, 80)), time_column="")) == [120]
+    assert lengths(load(blocks("time,a,b", rows(), (30, 80)))) == [120]
+
+
 def test_missing_values_decides_what_is_a_class(load):
     def stages(*names, **options):
         lines = [f"{row},{names[i % 2]}" for i, row in enumerate(rows())]
