@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from lightning_atlas.errors import InputError, nearest
 
 _SUBJECT_IN_A_NAME = rf"(?i)(?<![a-z])(sub-[a-z0-9]+|(?:{SUBJECTS})[-_ ]?\d+)"
 _ENTITIES = {"subject": "sub", "participant": "sub", "session": "ses", "acquisition": "acq"}
+_LETTERS = r"[A-Z]*[^\W\d_A-Z]+|[A-Z]+"  # "annRest" has two words.
 _MOSTLY_DISTINCT = 0.9  # Among many random names, a few share a part by chance.
 
 
@@ -55,10 +56,13 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
 def suggested_group(files: Sequence[str]) -> list[str]:
     """Files whose names share a folder, a word or a number that other files don't have."""
     stems = pd.Series([file.rsplit(".", 1)[0] for file in dict.fromkeys(files)], dtype=object)
-    is_one_pattern = stems.str.replace(r"\d+", "0", regex=True).nunique() == 1
-    parts = stems.str.findall(r"\d+" if is_one_pattern else r"[^\W_]+")
+    patterns = [r"[^\W_]+"]
+    forms = stems.str.replace(_LETTERS, "a", regex=True).str.replace(r"\d+", "0", regex=True)
+    if forms.value_counts().max() >= max(len(stems) / 2, 3):  # Random codes have many forms.
+        patterns.append(rf"{_LETTERS}|\d+")
     fields = [_folders(stems), _found(stems, _SUBJECT_IN_A_NAME)]
-    fields += [field for _, field in pd.DataFrame(parts.tolist()).items()]
+    for pattern in patterns:
+        fields += map(pd.Series, zip_longest(*stems.str.findall(pattern)))
     for field in fields:
         if 1 < field.nunique() <= _MOSTLY_DISTINCT * field.count():
             return stems[field == field.mode()[0]].tolist()

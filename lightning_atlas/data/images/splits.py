@@ -18,7 +18,9 @@ SPLIT_FOLDERS = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _PERSON = r"(?i)(?<![a-z])((?:patient|participant|person|subject|subj|sub|user|case)[-_ ]?\d+)"
-_WORD = r"(?i)^(?!img|image|dsc|photo|pic|download|screen|train|val|test)(\D+)[-_ .]\d"
+_NO_PERSON = "(?i)^(?!img|image|dsc|photo|pic|download|screen|train|val|test)"
+_WORDS = {r"(\D+?)(?:[-_ .]\d|\d+$)": r"^\D+", r"([^\W\d_]+)[-_ ]\D": "^[^-_ ]+"}
+"""A name before a number or before another word, and the `group_by` that finds it."""
 _MEANINGLESS = re.compile(
     r"(?i)^.*/|\.\w+$"  # The folder and the suffix.
     r"|(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d\D{0,4}\d\d[-_.:]?\d\d[-_.:]?\d\d+"  # A camera's time.
@@ -123,7 +125,8 @@ def _possible_groups(
         stems, scope = names.str.replace(_MEANINGLESS, "", regex=True), folders.fillna("")
         yield names.str.extract(_PERSON, expand=False), "", None
         yield names.str.extract("(.*)/", expand=False), scope, "folder"
-        yield stems.str.extract(_WORD, expand=False), folders, r"^\D+"  # Elsewhere, a class.
+        for word, group_by in _WORDS.items():  # Outside class folders, such a word is a class.
+            yield stems.str.extract(_NO_PERSON + word, expand=False), folders, group_by
         numbered = stems.str.findall(r"\D*\d+")
         for place in range(numbered.str.len().max()):
             yield numbered.str[place].where(lambda part: part != folders), scope, None

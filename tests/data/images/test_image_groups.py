@@ -74,6 +74,8 @@ def test_ordinary_names_just_work(tmp_path, pattern):
         ("{c}/p{p}s{k}.png", r"p\d", r"p\d"),
         ("{c}/{n}_P{p}.png", r"_(P\d)", r"P\d"),
         ("{c}/{name}_{k}.png", "^[^_]+", ".nna"),
+        ("{c}/{name}{k}.png", r"^\D+", ".nna"),
+        ("{c}/{name}_side{k}x.png", "^[^_]+", ".nna"),
         ("{p}_{k}.png", "^[^_]+", r"^\d"),
     ],
 )

@@ -2,7 +2,9 @@
 
 import json
 import warnings
+from base64 import b32encode
 from collections import Counter
+from hashlib import sha256
 from pathlib import Path
 
 import mne
@@ -15,6 +17,7 @@ from hypothesis import strategies as st
 from lightning_atlas.cli import main
 from lightning_atlas.contracts import GroupedData
 from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.groups import suggested_group
 from lightning_atlas.data.sampling import PairLoader, TrainingLoader
 from lightning_atlas.errors import AtlasWarning, InputError, warnings_of
 from tests.data.history.test_held_out import fit, score
@@ -437,3 +440,23 @@ def test_names_decide_where_all_files_state_one_subject_and_their_spelling_does_
     budget = SequenceDataModule(".", window=3).budget()
     assert sorted(len(budget[f"{split}_recordings"]) for split in SPLITS) == [1, 1, 3]
     assert sum(len(budget[f"{split}_groups"]) for split in SPLITS) == 3
+
+
+@pytest.mark.parametrize(
+    "pattern", ["A0{number}{letter}", "{name}{take}", "P{number}{task}", "{name}{Task}"]
+)
+def test_a_shared_part_suggests_groups_without_any_separator(pattern):
+    takes = [("T", "rest", "Rest"), ("E", "task2", "Walk")]
+    files = [
+        pattern.format(number=number, name=name, take=take, letter=letter, task=task, Task=title)
+        for number, name in enumerate(["ann", "bob", "éva", "Kim"])
+        for take, (letter, task, title) in enumerate(takes)
+    ]
+    assert len(suggested_group([f"{file}.csv" for file in files])) in (2, 4)
+
+
+@pytest.mark.parametrize("count", [4, 40, 400])
+def test_random_codes_suggest_no_groups(count):
+    digests = [sha256(bytes(number)).digest() for number in range(count)]
+    assert not suggested_group([f"{digest.hex()[:8]}.csv" for digest in digests])
+    assert not suggested_group([f"{b32encode(digest)[:11].decode()}.csv" for digest in digests])
