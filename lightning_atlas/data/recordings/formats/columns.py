@@ -17,6 +17,8 @@ from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.data.recordings.formats.table import Role, Table
 from lightning_atlas.errors import InputError
 
+_FEWEST_ROWS_OF_AN_ID = 4
+
 
 class Channels(NamedTuple):
     names: list[str]
@@ -63,8 +65,10 @@ class Columns:
             cutting += [name for name in usual_columns(table) if name not in taken]
         self.cutting = list(dict.fromkeys(filter(None, cutting)))
         self.unused = [name for name in table.names if name not in taken]
-        self.doubt: str | None = None
-        """Set if some features may be labels. That is refused, unless a plainer fault is found."""
+        self.like_labels: list[str] = []
+        """Features that nobody named, and that may be labels or ids."""
+        self.constants: dict[str, float] = {}
+        """The value of each such feature that has only one in this file."""
         table.require_distinct(taken + self.cutting)
 
 
@@ -122,13 +126,9 @@ def judge_other_columns(
             )
         columns.features = [name for name in others if roles[name] == "feature"]
         table.require_distinct(columns.features + columns.times)
-        guessed = [] if earlier else [name for name in columns.features if name in judged]
-        few = [name for name in guessed if _is_few_whole_numbers(sample[name])]
-        if few and 2 * len(few) <= len(columns.features):
-            columns.doubt = (
-                f"These columns hold only a few whole numbers, as a label does: {listed(few)}. "
-                "Name them in label_columns, or the signals in feature_columns ('*' takes all)."
-            )
+        guessed = {name: as_numbers(sample[name]) for name in columns.features if name in judged}
+        columns.like_labels = [n for n, own in guessed.items() if not earlier and _are_codes(own)]
+        columns.constants = {n: own[0] for n, own in guessed.items() if (own == own[0]).all()}
     if not columns.features:
         raise InputError(
             f"{table.source} has no column of numbers besides time and labels. "
@@ -146,9 +146,13 @@ def judge_other_columns(
     return channels
 
 
-def _is_few_whole_numbers(column: Column) -> bool:
-    values = as_numbers(column)
-    return (values == values.round()).all() and 1 < len(pd.unique(values)) <= MOST_NUMBERED_CLASSES
+def _are_codes(values: np.ndarray) -> bool:
+    """Whole numbers that are few, as classes are, or that each fill one stretch, as ids do."""
+    if not (values == values.round()).all():
+        return False
+    count = len(pd.unique(values))
+    are_ids = int(np.count_nonzero(np.diff(values))) < count <= len(values) / _FEWEST_ROWS_OF_AN_ID
+    return count > 1 and (count <= MOST_NUMBERED_CLASSES or are_ids)
 
 
 def _role(name: str, column: Column, recording: np.ndarray) -> Role | None:

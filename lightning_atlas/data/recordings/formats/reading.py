@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import folded
+from lightning_atlas.data.names import folded, listed
 from lightning_atlas.data.recordings.formats.breaks import require_same_rate
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
 from lightning_atlas.data.recordings.formats.content import FileContent, content_of
@@ -40,7 +40,8 @@ def read_recordings(
         trained: The features of a trained model, which every recording must have.
         need_labels: False reads no labels, and asks for no column but the features.
     """
-    channels, of_events, doubt = trained, set(), None
+    channels, of_events, constants = trained, set(), []
+    like_labels: list[str] = []
     samples: list[tuple[pd.DataFrame, pd.DataFrame]] = []
     rate: tuple[float | None, str] = None, ""
     lacking: dict[str, InputError] = {}
@@ -52,7 +53,8 @@ def read_recordings(
         require_same_rate(rate, (content.rate, table.source), 0.01)
         _require_same_units(units, table, [*columns.features, *content.labels])
         channels, rate = content.channels, rate if rate[0] else (content.rate, table.source)
-        doubt = doubt or columns.doubt
+        like_labels = like_labels or _if_odd(columns.like_labels, channels)
+        constants.append(columns.constants)
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
         for name in (name for name in columns.labels if need_labels and name not in content.labels):
             lacking.setdefault(name, table.no_column(name, "label_columns"))
@@ -64,15 +66,26 @@ def read_recordings(
                 table.numbers(columns.features, rows[chosen]), None, channels.names
             )
             samples.append((content.labels.iloc[chosen], values[guessed]))
-        yield content  # Reading its values may find a plainer fault than the doubt.
-        if doubt and not lacking:
+        yield content  # Reading its values may find a plainer fault than such a column.
+        if like_labels and not lacking:
             break
     for name in lacking.keys() - of_events:  # A file without events has no labels.
         raise lacking[name]
     if samples:
         require_no_twin(*(pd.concat(own, ignore_index=True) for own in zip(*samples, strict=True)))
-    if doubt:  # A label hardly changes within a pair, so it would pass for a learned slow feature.
-        raise InputError(doubt)
+    by_file = pd.DataFrame(constants).dropna(axis=1).nunique()
+    # A label hardly changes within a pair, so it would pass for a learned slow feature.
+    if names := like_labels or _if_odd(list(by_file.index[by_file > 1]), channels):
+        raise InputError(
+            "These columns hold a few whole numbers, or one value in each file or stretch, as a "
+            f"label does: {listed(names)}. Name labels in label_columns, a subject's id in "
+            "group_by, or the signals in feature_columns ('*' takes all)."
+        )
+
+
+def _if_odd(names: list[str], channels: Channels | None) -> list[str]:
+    """Most features cannot be labels. Spike counts, for one, are all few whole numbers."""
+    return names if channels and 2 * len(names) <= len(channels.names) else []
 
 
 def _require_same_units(first: dict[str, tuple[str, str]], table: Table, names: list[str]) -> None:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lightning_atlas.data.labels import encode_labels
 from lightning_atlas.errors import InputError
-from tests.data.recordings.formats.reading import lengths, read
+from tests.data.recordings.formats.reading import lengths, read, read_all
 
 NOISE = np.random.default_rng(0).normal(size=100)
 COUNT = np.arange(100)
@@ -52,6 +52,25 @@ def test_a_column_like_a_label_is_refused_before_the_next_file_is_read(tmp_path)
     (tmp_path / "b.csv").write_text("")
     with pytest.raises(InputError, match="as a label does: stage"):
         read(tmp_path)
+
+
+def test_ids_under_an_unknown_name_are_no_feature_however_many():
+    noise = np.random.default_rng(0).normal(size=400)
+    mine = pd.DataFrame({"x": noise, "who": np.random.default_rng(0).permutation(40).repeat(10)})
+    with pytest.raises(InputError, match=r"as a label does: who\. .*group_by"):
+        read(mine)
+    found = read(mine, group_by="who")
+    assert (found.channels.names, lengths(found)) == (["x"], [10] * 40)
+    counts = mine.assign(who=(100 * noise.cumsum()).round())
+    assert read(counts).channels.names == ["x", "who"]
+
+
+def test_a_column_with_one_value_in_each_file_is_no_feature():
+    files = [frame(other=NOISE[::-1], gain=2, age=age) for age in (31.5, 47, 31.5)]
+    with pytest.raises(InputError, match=r"as a label does: age\."):
+        read_all(files)
+    assert read_all(files[::2])[0].channels.names == ["signal", "other", "gain", "age"]
+    assert read_all(files, label_columns="age")[0].channels.names == ["signal", "other", "gain"]
 
 
 def test_named_columns_win_and_are_matched_loosely():
