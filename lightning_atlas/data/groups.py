@@ -63,10 +63,20 @@ def suggested_group(files: Sequence[str]) -> list[str]:
     fields = [_folders(stems), _found(stems, _SUBJECT_IN_A_NAME)]
     for pattern in patterns:
         fields += map(pd.Series, zip_longest(*stems.str.findall(pattern)))
-    for field in fields:
-        if 1 < field.nunique() <= _MOSTLY_DISTINCT * field.count():
-            return stems[field == field.mode()[0]].tolist()
+    for field in filter(_is_shared_by_some, fields):
+        return stems[field == field.mode()[0]].tolist()
     return []
+
+
+def suggested_columns(owners: pd.DataFrame, files: pd.Series) -> list[str]:
+    """The columns with one value in each file, which some of the files share."""
+    by_file = owners.groupby(files.to_numpy())
+    steady = (name for name in owners if by_file[name].nunique(dropna=False).eq(1).all())
+    return [str(name) for name in steady if _is_shared_by_some(by_file[name].first())]
+
+
+def _is_shared_by_some(field: pd.Series) -> bool:
+    return 1 < field.nunique() <= _MOSTLY_DISTINCT * field.count()
 
 
 def _stated(source: Source, files: pd.Series) -> pd.Series | None:

@@ -6,14 +6,17 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
-SUBJECTS = "subjects?|subj|sub|participant|patient|person|animal|mouse|rat|monkey"
-ALSO_SIGNALS = ("user", "person", "mouse")
-"""Alone, these may also name a processor's load, a count of people or a button."""
+SUBJECTS = (
+    "subjects?|subj|sub|participant|patient|pid|person|volunteer|individual|groups"
+    "|animal|mouse|rat|monkey"
+)
+ALSO_SIGNALS = ("user", "person", "mouse", "pid")
+"""Alone, these may also name a processor's load, a count of people, a button or a controller."""
 
 
 def is_key(name: object, words: str = f"{SUBJECTS}|user") -> bool:
     """Whether a column or an array is named for one of these, as `subject` and `Patient-ID` are."""
-    pattern = rf"({words})[ .-]?(ids?|no|nr|num|number|index|idx|name)?"
+    pattern = rf"({words})[ .-]?(ids?|no|nr|num|number|index|idx|name|code)?"
     return re.fullmatch(pattern, folded(str(name))) is not None
 
 

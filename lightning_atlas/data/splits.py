@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.contracts import Split
-from lightning_atlas.data.groups import Groups, suggested_group
+from lightning_atlas.data.groups import Groups, suggested_columns, suggested_group
 from lightning_atlas.data.names import listed
 from lightning_atlas.data.source import Lengths, Source
 from lightning_atlas.errors import InputError, nearest, require_choice, require_positive
@@ -112,6 +112,17 @@ class SplitRule:
                 f"{title}: the names suggest groups, such as {listed(alike, 3)}. If they are of "
                 "one subject, set group_by to 'folder' or to a pattern such as '^[^_]+', so that "
                 f"they share a split. If each may be held out alone, set split_by={self.noun!r}."
+            )
+
+    def refuse_suggested_columns(self, source: Source, labels: Sequence[str]) -> None:
+        owners = source.owners.drop(columns=list(labels), errors="ignore")
+        if self.group_by or self.split_by or self.named or owners.empty:
+            return
+        for name in suggested_columns(owners, source.units["file"]):
+            raise InputError(
+                f"{source.title}: some files share their {name!r}, which suggests groups. To keep "
+                f"those in one split, set group_by={name!r}. If each may be held out alone, set "
+                f"split_by={self.noun!r}."
             )
 
     def _owners(

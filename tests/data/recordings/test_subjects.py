@@ -460,3 +460,41 @@ def test_random_codes_suggest_no_groups(count):
     digests = [sha256(bytes(number)).digest() for number in range(count)]
     assert not suggested_group([f"{digest.hex()[:8]}.csv" for digest in digests])
     assert not suggested_group([f"{b32encode(digest)[:11].decode()}.csv" for digest in digests])
+
+
+def test_a_column_that_some_files_share_is_refused_until_an_argument_settles_it():
+    for number in range(12):
+        columns = recording(subject := number // 2 + 1, number % 2)
+        write(f"data/{number}.csv", **columns, who=[f"P{subject}"] * 120, lab=["Oslo"] * 120)
+    with pytest.raises(InputError, match=r"share their 'who'.*group_by='who'.*split_by="):
+        load().setup("fit")
+    found = owners(load(group_by="who"))
+    assert sorted(who for own in found.values() for who in own) == list(range(1, 7))
+    assert load(split_by="recording").budget()["held_out"] == "recordings"
+    assert load(label_columns="who").budget()["held_out"] == "recordings"
+
+
+@pytest.mark.parametrize("suffix", ["_raw.fif", ".edf"])
+def test_the_patient_in_an_eeg_header_suggests_groups_unless_it_tells_nothing(suffix):
+    def data_of(people, **options):
+        for number, person in enumerate(people):
+            signal = 1e-5 * np.random.default_rng(number).normal(size=(2, 200))
+            raw = mne.io.RawArray(signal, mne.create_info(2, 100, "eeg"), verbose="error")
+            raw.info["subject_info"] = {"his_id": person}
+            save = raw.export if suffix == ".edf" else raw.save
+            save(f"{number}{suffix}", overwrite=True, verbose="error")
+        return SequenceDataModule(".", window=4, **options).budget()
+
+    with pytest.raises(InputError, match="group_by='his_id'"):
+        data_of("AABBCC")
+    found = data_of("AABBCC", group_by="his_id")
+    assert sorted(who for split in SPLITS for who in found[f"{split}_groups"]) == list("ABC")
+    assert data_of("XXXXXX")["held_out"] == data_of("ABCDEF")["held_out"] == "recordings"
+
+
+@pytest.mark.parametrize("name", ["groups", "pid", "volunteer", "subject_code"])
+def test_other_usual_names_of_the_subject_keep_trials_together(name):
+    trials = np.random.default_rng(0).normal(size=(60, 3, 40))
+    np.savez("a.npz", X=trials, **{name: np.arange(60) // 10})
+    found = SequenceDataModule("a.npz", window=8).budget()
+    assert sorted(who for split in SPLITS for who in found[f"{split}_groups"]) == list("012345")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import is_key
 from lightning_atlas.data.recordings.formats.breaks import Timeline
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns, judge_other_columns
 from lightning_atlas.data.recordings.formats.labels import labels_of, mark_missing_values
@@ -53,10 +54,11 @@ def content_of(
     stretch = (recording + timeline.is_break[rows].cumsum(dtype=np.int32))[is_kept]
     rows, firsts = rows[is_kept], np.flatnonzero(np.diff(stretch, prepend=-1))
     of_units = recording[is_kept][firsts]
-    origin = {"file": file if table.is_file else None}
+    origin, remarks = {"file": file if table.is_file else None}, _remarks(table, columns.unused)
+    lengths = np.diff(firsts, append=len(rows))
     units = [
-        recordings[number]._asdict() | origin | {"length": length}
-        for number, length in zip(of_units, np.diff(firsts, append=len(rows)), strict=True)
+        own._asdict() | origin | {"length": length, "owners": remarks | own.owners}
+        for own, length in zip((recordings[number] for number in of_units), lengths, strict=True)
     ]
     trial_length, step = table.trial_length or len(is_kept), table.rows_at_once
     if table.trial_onsets is not None:
@@ -81,3 +83,11 @@ def content_of(
         table.warnings,
     )
     return content, rows
+
+
+def _remarks(table: Table, unused: list[str]) -> dict[str, str]:
+    """The unused columns that have one value throughout, which may name the file's subject."""
+    columns = ((str(name), own) for name, own in table.frame.items() if name in unused)
+    return {
+        n: str(own.dropna().iloc[0]) for n, own in columns if own.nunique() == 1 and not is_key(n)
+    }

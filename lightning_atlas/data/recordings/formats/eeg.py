@@ -75,6 +75,10 @@ def table_of_mne(
         table = _of_epochs(given if given.preload else given.copy().drop_bad(), source, options)
     else:
         table = _of_raw(mne, given, source, path)
+    if person := (given.info["subject_info"] or {}).get("his_id"):
+        # Not a stated subject, since many files hold a placeholder or a new code for each visit.
+        table.frame["his_id"] = pd.Series(person, table.frame.index, "category")
+        table.roles["his_id"] = "other"
     types = pd.Series(given.get_channel_types(), given.ch_names)
     if path and suffix_of(path) in (".edf", ".bdf") and types.index.str.contains(" ").any():
         # A label such as "EOG left" states its type. MNE renames the channel when it reads that.
