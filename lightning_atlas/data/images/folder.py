@@ -15,6 +15,7 @@ from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule, sample_extents
 from lightning_atlas.data.images.files import decode, find_images
 from lightning_atlas.data.images.levels import Pixels
+from lightning_atlas.data.images.metadata import listed_owners
 from lightning_atlas.data.images.splits import Listing, folders_are_groups, read_layout
 from lightning_atlas.data.images.squares import inspect, key_of, raw_images
 from lightning_atlas.data.labels import MOST_CLASSES, Labels, Task, encode_labels
@@ -56,8 +57,9 @@ class ImageFolderDataModule(ImageDataModule):
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
         square: "crop" keeps the central square of each image. None is "stretch", which keeps all.
         group_by: What the images of one patient or scene share, which keeps them in one split:
-            "folder", an array of the `.npz` file, or a regular expression that is searched in the
-            path below the class folder. None looks for names such as `patient12` or `sub-01`.
+            "folder", an array of the `.npz` file, a column of a CSV or TSV file in `path` that
+            lists the images, or a regular expression that is searched in the path below the class
+            folder. None looks for a column such as `patient_id`, or names such as `sub-01`.
         split_by: "image" holds out single images, whatever their groups. None keeps groups whole.
         label_tasks: "classification" or "regression", by label. None classifies whole numbers.
     """
@@ -164,7 +166,8 @@ class ImageFolderDataModule(ImageDataModule):
                 f"{MOST_CLASSES:,} classes. If they are no classes, set use_labels to false."
             )
         labels = pd.DataFrame({"class": classes} if count > 1 else {}, units.index)
-        return Listing([self.path / name for name in units["name"]], units, labels)
+        owners = listed_owners(self.path, units["name"], group_by)
+        return Listing([self.path / name for name in units["name"]], units, labels, owners)
 
     def _survey(self, images: Sequence[Any]) -> tuple[dict[str, list[int]], dict[int, Any]]:
         """Each image's `key` and `content`, and the extents of the deep ones."""

@@ -11,7 +11,7 @@ from PIL import Image
 from lightning_atlas.data import ImageFolderDataModule
 from lightning_atlas.errors import AtlasWarning, InputError
 
-SPLITS = ("train", "val", "test")
+SPLITS, CLASSES = ("train", "val", "test"), ("cat", "dog")
 pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
 
 
@@ -25,7 +25,7 @@ def fill(folder, pattern):
     """Three images of each of ten people, who are of two classes."""
     for n in range(30):
         person, digest = n // 3, hashlib.md5(bytes([n])).hexdigest()
-        parts = {"n": n, "p": person, "k": n % 3, "c": ("cat", "dog")[person % 2], "hash": digest}
+        parts = {"n": n, "p": person, "k": n % 3, "c": CLASSES[person % 2], "hash": digest}
         parts |= {"name": "abcdefghij"[person] + "nna", "uuid": uuid.UUID(digest)}
         save(folder / pattern.format(**parts), n)
     return folder
@@ -98,6 +98,29 @@ def test_named_patients_are_held_out_by_default(tmp_path):
     data = ImageFolderDataModule(tmp_path, 4)
     assert data.budget()["held_out"] == "people"
     assert set(data.label_groups("test")) == {name.removesuffix(".png") for name in people[2]}
+
+
+@pytest.mark.parametrize("entry", ["{c}/{n}.png", "{c}\\{n}.png", "{n}.png", "{n}"])
+@pytest.mark.parametrize(("column", "group_by"), [("Patient ID", None), ("lesion", "lesion")])
+def test_a_table_in_the_folder_states_the_patients(tmp_path, entry, column, group_by):
+    fill(tmp_path, "{c}/{n}.png")
+    (tmp_path / "notes.csv").write_text("")
+    for name, numbers in {"a.csv": range(29, 9, -1), "b.csv": [*range(10), 0]}.items():
+        rows = [f"{n % 2};{entry.format(n=n, c=CLASSES[n // 3 % 2])};P{n // 3}" for n in numbers]
+        (tmp_path / name).write_text("\n".join([f"sex;image;{column}", *rows]))
+    found = splits(tmp_path, group_by=group_by)
+    people = [{int(re.search(r"\d+", name)[0]) // 3 for name in own} for own in found]
+    assert list(map(len, people)) == [8, 1, 1]
+    assert are_apart(people)
+
+
+def test_images_that_the_table_of_patients_lacks_are_refused(tmp_path):
+    fill(tmp_path, "{c}/{n}.png")
+    rows = [f"{row},{28 - row}.png,{row // 3}" for row in range(29)]
+    (tmp_path / "metadata.csv").write_text("\n".join([",file,patient", *rows]))
+    with pytest.raises(InputError, match=r"no group: dog/29\.png\."):
+        splits(tmp_path)
+    assert list(map(len, splits(tmp_path, split_by="image"))) == [24, 3, 3]
 
 
 @pytest.mark.parametrize("group_by", ["folder", r"patient\d"])
