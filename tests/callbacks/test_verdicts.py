@@ -56,21 +56,24 @@ def test_sampled_neighbours_keep_their_episodes(make_trainer, num_samples):
     make_trainer(callbacks=monitor).test(model, data, verbose=False)
     is_seen = torch.isin(inputs[:, 0], torch.cat(seen)[:, 0])
     bank, classes = data.splits["train"]
-    right = [
+    truth = labels[is_seen, 0].numpy()
+    guesses = [
         KNeighborsClassifier(1, metric="cosine")
         .fit(bank[:, part], classes[:, 0])
         .predict(inputs[is_seen, part])
-        == labels[is_seen, 0].numpy()
         for part in (slice(3), slice(3, 6))
     ]
-    expected = pytest.approx(stats.sem(right[0].astype(float) - right[1]))
+    right = [(own == truth).astype(float) for own in guesses]
+    lucky = [(own[:, None] == truth).mean() for own in guesses]
     found = vars(monitor.results["test"].scores["knn/accuracy"].difference)
+    assert found.pop("by_chance") == pytest.approx(lucky[0] - lucky[1], abs=0.2 / num_samples)
+    expected = pytest.approx(stats.sem(right[0] - right[1]))
     assert found == {"error": expected, "unit": "episodes", "count": num_samples}
 
     data.label_episodes = lambda split: is_seen.tolist()  # Every sampled row is in episode 1.
     make_trainer(callbacks=monitor).test(model, data, verbose=False)
     found = vars(monitor.results["test"].scores["knn/accuracy"].difference)
-    assert found == {"error": None, "unit": "episodes", "count": 1}
+    assert found == {"error": None, "unit": "episodes", "count": 1, "by_chance": 0}
 
 
 @pytest.mark.parametrize(
