@@ -45,6 +45,8 @@ def read_eeg(path: Path, options: ReadOptions) -> tuple[Table, list[Path]]:
         warnings.simplefilter("always", RuntimeWarning)  # How MNE speaks of a file's faults.
         recording = _open(mne, path)
         table = table_of_mne(mne, recording, str(path), options, path)
+    if ".fif" in suffix_of(path):  # In other formats, MNE calls any unknown channel EEG.
+        table.typed_channels = [name for name, role in table.roles.items() if role == "feature"]
     for message in dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught):
         if message.startswith("Invalid tag"):
             raise InputError(f"{path} is cut off. Copy it again. MNE says: {message}")

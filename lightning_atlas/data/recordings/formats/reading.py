@@ -58,7 +58,7 @@ def read_recordings(
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
         for name in (name for name in columns.labels if need_labels and name not in content.labels):
             lacking.setdefault(name, table.no_column(name, "label_columns"))
-        stated = set(map(folded, as_list(options.feature_columns)))
+        stated = set(map(folded, [*as_list(options.feature_columns), *table.typed_channels]))
         guessed = [name for name in channels.names if folded(name) not in stated]
         if guessed and not content.labels.empty:
             chosen = _sample(content.labels, _ROWS_TO_COMPARE // (len(samples) + 1))

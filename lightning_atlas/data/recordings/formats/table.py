@@ -36,6 +36,8 @@ class Table:
     rate: float | None = None
     roles: dict[str, Role] = field(default_factory=dict)
     """What the file says that columns are. The rest are judged by name and values."""
+    typed_channels: list[str] = field(default_factory=list)
+    """Those that a FIF file types as signals. Any other feature might be a label left in."""
     units: dict[str, str] = field(default_factory=dict)
     """By column, where the file states them and its reader does not convert them."""
     trial_length: int | None = None

@@ -237,13 +237,15 @@ def test_real_ssvep_recordings_agree_with_mnes_epochs(ssvep):
     assert [int(label) for label, _, _ in stretches(found)] == events[:, 2].tolist()
 
 
-@pytest.mark.parametrize("name", ["a.edf", "a.vhdr", "a.fif"])
+@pytest.mark.parametrize("name", ["a.edf", "a.vhdr"])
 def test_a_channel_that_holds_the_label_is_refused_though_its_type_is_eeg(tmp_path, name):
     """MNE calls every channel of an EDF or BrainVision file EEG, a marker channel too."""
     raw, path = annotated(make_raw(), (0, 10, "rest"), (10, 10, "move")), tmp_path / name
     raw[2, :] = 1e-6 * (np.arange(2000) >= 1000)
     raw.rename_channels({"Pz": "Marker"})
-    raw.save(path) if ".fif" in name else raw.export(path)
+    raw.export(path)
     with pytest.raises(InputError, match="'Marker' gives away the label 'event'"):
         read(path)
     assert read(path, feature_columns=["Fz", "Cz"]).channels.names == ["Fz", "Cz"]
+    raw.save(typed := tmp_path / "a.fif")
+    assert "Marker" in read(typed).channels.names
