@@ -114,6 +114,17 @@ def test_a_table_in_the_folder_states_the_patients(tmp_path, entry, column, grou
     assert are_apart(people)
 
 
+@pytest.mark.parametrize(("column", "group_by"), [("Patient ID", None), ("lesion no", "Lesion no")])
+def test_a_damaged_table_is_refused_only_if_it_names_owners(tmp_path, column, group_by):
+    fill(tmp_path, "{c}/{n}.png")
+    rows = [f"{n}.png,P{n // 3}," + '"blurred' * (n == 5) for n in range(30)]
+    (tmp_path / "metadata.csv").write_text("\n".join(["file,camera,note", *rows]))
+    assert list(map(len, splits(tmp_path))) == [24, 3, 3]
+    (tmp_path / "metadata.csv").write_text("\n".join([f"file,{column},note", *rows]))
+    with pytest.raises(InputError, match=r"metadata\.csv .*stray quote"):
+        splits(tmp_path, group_by=group_by)
+
+
 def test_images_that_the_table_of_patients_lacks_are_refused(tmp_path):
     fill(tmp_path, "{c}/{n}.png")
     rows = [f"{row},{28 - row}.png,{row // 3}" for row in range(29)]
