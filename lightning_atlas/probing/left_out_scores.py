@@ -1,5 +1,7 @@
 """Each score of `scores.py` without each part of a split, from sums that take one pass."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lightning_atlas.probing.jackknife import FEWEST_UNITS, Units
@@ -7,9 +9,17 @@ from lightning_atlas.probing.jackknife import FEWEST_UNITS, Units
 _ROUNDING_ERROR = 1e-12
 
 
+class LeftOut(NamedTuple):
+    """What `Jackknifed` holds beside a score."""
+
+    values: np.ndarray
+    chance: float = 0.0
+    step: float = 0.0
+
+
 def class_scores(
     predictions: np.ndarray, labels: np.ndarray, units: Units, episodes: np.ndarray | None
-) -> dict[str, np.ndarray]:
+) -> dict[str, LeftOut]:
     classes, indices = np.unique(np.concatenate([predictions, labels]), return_inverse=True)
     guessed, true = indices.reshape(2, -1)
     weightings = {"": np.ones(len(labels))}
@@ -21,16 +31,16 @@ def class_scores(
         support, claimed = (units.rest(weights, found, len(classes)) for found in (true, guessed))
         hits = units.rest(weights * (guessed == true), true, len(classes))
         lucky = support * claimed / support.sum(1, keepdims=True)
-        for prefix, right in (("", hits), ("shuffled_", lucky)):
-            by_class = 2 * right / np.maximum(support + claimed, _ROUNDING_ERROR)
-            scores[f"{prefix}f1{suffix}"] = (support * by_class).sum(1) / support.sum(1)
-            scores[f"{prefix}accuracy{suffix}"] = right.sum(1) / support.sum(1)
+        f1_of_a_hit = 2 * support / np.maximum(support + claimed, _ROUNDING_ERROR)
+        for name, worth in (("f1", f1_of_a_hit), ("accuracy", 1)):
+            own, shuffled = ((worth * right).sum(1) / support.sum(1) for right in (hits, lucky))
+            scores[name + suffix] = LeftOut(own, float(shuffled.mean()))
     return scores
 
 
 def regression_scores(
     predictions: np.ndarray, labels: np.ndarray, units: Units
-) -> dict[str, np.ndarray]:
+) -> dict[str, LeftOut]:
     centred, rows = labels - labels.mean(), units.rest(None)
     error, mean, square = (
         (units.rest(values) / rows)[:, 0]
@@ -38,25 +48,22 @@ def regression_scores(
     )
     variance = square - mean**2
     r2 = 1 - error / np.where(variance > _ROUNDING_ERROR * centred.var(), variance, np.nan)
-    medians, step = _smoothed_medians(np.abs(predictions - labels), units)
     return {
-        "r2": r2 if np.ptp(labels) else np.zeros_like(r2),
-        "mse": error,
-        "median_error": medians,
-        "step_of_median_error": step,
+        "r2": LeftOut(r2 if np.ptp(labels) else np.zeros_like(r2)),
+        "mse": LeftOut(error),
+        "median_error": _smoothed_medians(np.abs(predictions - labels), units),
     }
 
 
-def _smoothed_medians(values: np.ndarray, units: Units) -> tuple[np.ndarray, np.ndarray]:
+def _smoothed_medians(values: np.ndarray, units: Units) -> LeftOut:
     """Exact medians jump between a few values, so their jackknife is often far too narrow.
 
     These follow the share of the rows below the median, along the slope of the quantiles there.
-    The second result is how far one row moves the median.
     """
     median, reach = np.median(values), min(len(values) ** -0.5, 0.5)
     slope = np.ptp(np.quantile(values, [0.5 - reach, 0.5 + reach])) / (2 * reach)
     below = (units.rest(values <= median) / units.rest(None))[:, 0]
-    return median + slope * (0.5 - below), slope / len(values)
+    return LeftOut(median + slope * (0.5 - below), step=slope / len(values))
 
 
 def area_under_roc(evidence: np.ndarray, is_positive: np.ndarray, units: Units) -> np.ndarray:

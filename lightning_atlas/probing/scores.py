@@ -94,16 +94,15 @@ def _jackknifed(
 ) -> Scores:
     compared = predicted.double().numpy(), truth.double().numpy(), units
     if np.count_nonzero(rows := units.sums(None)) < FEWEST_UNITS:
-        left_out = dict.fromkeys(scores, np.full(len(rows), np.nan))
+        left_out = dict.fromkeys(scores, left_out_scores.LeftOut(np.full(len(rows), np.nan)))
     elif "r2" in scores:
         left_out = left_out_scores.regression_scores(*compared)
     else:
         left_out = left_out_scores.class_scores(*compared, episodes)
-    jackknifed: Scores = {}
-    for name, value in scores.items():
-        chance, step = left_out.get(f"shuffled_{name}", 0), left_out.get(f"step_of_{name}", 0)
-        jackknifed[name] = Jackknifed.of(value, left_out[name], units, chance, step)
-    return jackknifed
+    return {
+        name: Jackknifed.of(scores[name], values, units, chance, step)
+        for name, (values, chance, step) in left_out.items()
+    }
 
 
 def score_probe(

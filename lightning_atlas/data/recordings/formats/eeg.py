@@ -45,8 +45,6 @@ def read_eeg(path: Path, options: ReadOptions) -> tuple[Table, list[Path]]:
         warnings.simplefilter("always", RuntimeWarning)  # How MNE speaks of a file's faults.
         recording = _open(mne, path)
         table = table_of_mne(mne, recording, str(path), options, path)
-    if ".fif" in suffix_of(path):  # In other formats, MNE calls any unknown channel EEG.
-        table.typed_channels = [name for name, role in table.roles.items() if role == "feature"]
     for message in dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught):
         if message.startswith("Invalid tag"):
             raise InputError(f"{path} is cut off. Copy it again. MNE says: {message}")
@@ -98,6 +96,8 @@ def table_of_mne(
     choices = is_brain, is_signal & is_typed, is_signal
     is_feature = next((own for own in choices if own.any()), is_signal) & ~is_bad
     table.roles |= dict.fromkeys(names[is_feature & is_typed], "feature")
+    if path and ".fif" in suffix_of(path):  # In other formats, MNE calls any unknown channel EEG.
+        table.typed_channels = list(names[is_feature & is_typed])
     table.roles |= dict.fromkeys(others := list(names[~is_feature]), "other")
     if others:
         table.notes.append(f"bad or other channels are no features unless named: {listed(others)}")
