@@ -82,10 +82,10 @@ class Signal:
             centres, scales = scalings if owners is None else scalings[..., owners[rows]]
             scaled = piece - centres
             scaled /= scales
-            self.num_clipped += int(np.count_nonzero(np.abs(scaled) > clip))
-            scaled = scaled.clip(-clip, clip, out=scaled).astype(np.float32)
+            self.num_clipped += int(np.count_nonzero((scaled > clip) | (scaled < -clip)))
+            scaled.clip(-clip, clip, out=scaled)
             if self._scratch:
-                self._scratch.append(scaled.T)
+                self._scratch.append(scaled.T.astype(np.float32, order="C"))
             else:
                 self._in_memory[:, rows] = scaled
 

@@ -77,7 +77,7 @@ def table_of_mne(
         table = _of_raw(mne, given, source, path)
     if person := (given.info["subject_info"] or {}).get("his_id"):
         # Not a stated subject, since many files hold a placeholder or a new code for each visit.
-        table.frame["his_id"] = pd.Series(person, table.frame.index, "category")
+        table.frame["his_id"] = pd.Categorical([person]).repeat(len(table.frame))
         table.roles["his_id"] = "other"
     types = pd.Series(given.get_channel_types(), given.ch_names)
     if path and suffix_of(path) in (".edf", ".bdf") and types.index.str.contains(" ").any():
@@ -114,11 +114,11 @@ def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
             times = starts[:, None] + np.arange(raw.n_times // len(starts)) / rate
             frame["time"], notes = pd.to_timedelta(times.ravel(), "s"), mne.read_annotations(path)
     table = Table(source, frame, _signal(raw, set(np.flatnonzero(slow))), rate)
-    events.add_events(table, _annotated(notes, first_time), "annotations", events.BAD_IN_MNE)
+    _add_annotations(table, notes, first_time)
     if side := path and beside(path, "-annot.fif", "_annot.fif", "-Hypnogram.edf"):
         with reading(side):
             notes = raw.set_annotations(mne.read_annotations(side), emit_warning=False).annotations
-        events.add_events(table, _annotated(notes, first_time), "annotations", events.BAD_IN_MNE)
+        _add_annotations(table, notes, first_time)
     if side := path and bids_table(path, "events"):
         events.add_bids_events(table, side)
     elif side := path and beside(path, "-eve.fif", "_eve.fif", "-eve.fif.gz", "-eve.txt", ".eve"):
@@ -137,8 +137,10 @@ def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
     return table
 
 
-def _annotated(notes: Any, first_time: float) -> pd.DataFrame:
-    return events.events_of(notes.onset - first_time, notes.duration, notes.description)
+def _add_annotations(table: Table, notes: Any, first_time: float) -> None:
+    if len(notes):
+        found = events.events_of(notes.onset - first_time, notes.duration, notes.description)
+        events.add_events(table, found, "annotations", events.BAD_IN_MNE)
 
 
 def _signal(raw: Any, slow: Collection[int]) -> Signal:
