@@ -41,8 +41,8 @@ class FileContent:
 
 def content_of(
     file: str, table: Table, columns: Columns, options: ReadOptions, earlier: Channels | None
-) -> tuple[FileContent, np.ndarray]:
-    """The content, with the channels of an `earlier` file in their order, and its rows."""
+) -> FileContent:
+    """The content, with the channels of an `earlier` file in their order."""
     rows, recording, recordings = cut(table, columns.cutting, file + table.suffix)
     channels = judge_other_columns(table, columns, rows, recording, earlier)
     mark_missing_values(table, columns, options)
@@ -69,7 +69,7 @@ def content_of(
         table.notes.append(f"{file}: {breaks:,} break(s) that no window crosses, {left_out}")
     trials = rows // trial_length if table.trial_length else None
     trials = trials if table.trials is None else table.trials[rows]
-    content = FileContent(
+    return FileContent(
         channels,
         table.rate,
         units,
@@ -82,7 +82,6 @@ def content_of(
         table.notes,
         table.warnings,
     )
-    return content, rows
 
 
 def _remarks(table: Table, unused: list[str]) -> dict[str, str]:

@@ -23,6 +23,8 @@ from lightning_atlas.limits import require_memory
 
 _BYTES_A_ROW = 64
 _ROWS_TO_COMPARE, _FEWEST_ROWS_TO_COMPARE = 2000, 20
+_Sample = tuple[pd.DataFrame, pd.DataFrame]
+"""The labels and the features of the same rows."""
 
 
 def read_recordings(
@@ -42,14 +44,14 @@ def read_recordings(
     """
     channels, of_events, constants = trained, set(), []
     like_labels: list[str] = []
-    samples: list[tuple[pd.DataFrame, pd.DataFrame]] = []
+    samples: list[_Sample] = []
     rate: tuple[float | None, str] = None, ""
     lacking: dict[str, InputError] = {}
     units: dict[str, tuple[str, str]] = {}
     for file, table in _tables(raw, options, labels or {}, trained):
         require_memory(_BYTES_A_ROW * len(table.frame), f"Reading {table.source}", "Shorten it.")
         columns = Columns(table, options, trained, need_labels)
-        content, rows = content_of(file, table, columns, options, channels)
+        content = content_of(file, table, columns, options, channels)
         require_same_rate(rate, (content.rate, table.source), 0.01)
         _require_same_units(units, table, [*columns.features, *content.labels])
         channels, rate = content.channels, rate if rate[0] else (content.rate, table.source)
@@ -61,11 +63,7 @@ def read_recordings(
         stated = set(map(folded, [*as_list(options.feature_columns), *table.typed_channels]))
         guessed = [name for name in channels.names if folded(name) not in stated]
         if guessed and not content.labels.empty:
-            chosen = _sample(content.labels, _ROWS_TO_COMPARE // (len(samples) + 1))
-            values = pd.DataFrame(
-                table.numbers(columns.features, rows[chosen]), None, channels.names
-            )
-            samples.append((content.labels.iloc[chosen], values[guessed]))
+            content.pieces = _sampled(content.pieces, content, guessed, samples)
         yield content  # Reading its values may find a plainer fault than such a column.
         if like_labels and not lacking:
             break
@@ -100,7 +98,20 @@ def _require_same_units(first: dict[str, tuple[str, str]], table: Table, names: 
                 )
 
 
-def _sample(labels: pd.DataFrame, count: int) -> np.ndarray:
+def _sampled(
+    pieces: Iterator[np.ndarray], content: FileContent, names: list[str], samples: list[_Sample]
+) -> Iterator[np.ndarray]:
+    """The same pieces. Once all are read, a few of their rows have joined `samples`."""
+    rows, found, start = _some_rows(content.labels, _ROWS_TO_COMPARE // (len(samples) + 1)), [], 0
+    for piece in pieces:
+        found.append(piece[rows[(rows >= start) & (rows < start + len(piece))] - start])
+        start += len(piece)
+        yield piece
+    features = pd.DataFrame(np.concatenate(found), None, content.channels.names)
+    samples.append((content.labels.iloc[rows], features[names]))
+
+
+def _some_rows(labels: pd.DataFrame, count: int) -> np.ndarray:
     """Labelled rows from all over a file, and the first of each class."""
     labelled = np.flatnonzero(labels.notna().to_numpy().any(axis=1))
     count = min(max(count, _FEWEST_ROWS_TO_COMPARE), len(labelled))

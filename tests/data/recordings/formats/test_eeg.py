@@ -237,6 +237,24 @@ def test_real_ssvep_recordings_agree_with_mnes_epochs(ssvep):
     assert [int(label) for label, _, _ in stretches(found)] == events[:, 2].tolist()
 
 
+def test_a_twin_is_found_in_one_pass_over_the_pieces_of_a_file(tmp_path, monkeypatch):
+    raw, path = annotated(make_raw(), (0, 10, "rest"), (10, 10, "move")), tmp_path / "a.edf"
+    raw[2, :] = 1e-6 * (np.arange(2000) >= 1000)
+    raw.export(path)
+    get_data, sizes = mne.io.BaseRaw.get_data, []
+
+    def counted(*arguments, **options):
+        sizes.append((values := get_data(*arguments, **options)).shape[1])
+        return values
+
+    monkeypatch.setattr(mne.io.BaseRaw, "get_data", counted)
+    monkeypatch.setattr("lightning_atlas.data.recordings.formats.table.VALUES_AT_ONCE", 900)
+    with pytest.raises(InputError, match="'Pz' gives away the label 'event'"):
+        read(path)
+    assert len(sizes) > 5
+    assert sum(sizes) == 2000
+
+
 @pytest.mark.parametrize("name", ["a.edf", "a.vhdr"])
 def test_a_channel_that_holds_the_label_is_refused_though_its_type_is_eeg(tmp_path, name):
     """MNE calls every channel of an EDF or BrainVision file EEG, a marker channel too."""
