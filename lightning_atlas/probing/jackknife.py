@@ -7,7 +7,7 @@ of the differences gives the error (Tukey's jackknife).
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,43 +53,50 @@ class Units:
         return sums.sum(0) - sums
 
 
-class Jackknifed(float):
-    """A score that also holds its value without each part. That is NaN where it has none."""
+class LeftOut(NamedTuple):
+    """What the error of a score is found from."""
 
-    left_out: np.ndarray
-    units: Units
-    chance: float
-    """For an F1 or an accuracy, its value if the guesses were shuffled. Otherwise 0."""
-    step: float
+    values: np.ndarray
+    """The score without each part. That is NaN where it has none."""
+    chance: float = 0.0
+    """For an F1 or an accuracy, its value if the guesses were shuffled."""
+    step: float = 0.0
     """For a median, how far one row moves it. The jackknife is blind to smaller differences."""
 
+
+class Jackknifed(float):
+    """A score that also holds its value without each part."""
+
+    left_out: LeftOut
+    units: Units
+
     @classmethod
-    def of(
-        cls, value: float, left_out: np.ndarray, units: Units, chance: Any = 0, step: Any = 0
-    ) -> "Jackknifed":
+    def of(cls, value: float, left_out: LeftOut, units: Units) -> "Jackknifed":
         score = cls(value)
         score.left_out, score.units = left_out, units
-        score.chance, score.step = float(np.mean(chance)), float(step)
         return score
 
     def error(self) -> float:
         """Its own standard error."""
-        return float(np.sqrt(self.left_out.var() * (len(self.left_out) - 1)))
+        values = self.left_out.values
+        return float(np.sqrt(values.var() * (len(values) - 1)))
 
 
 def mean_score(scores: Sequence[Any]) -> float:
     """The mean of scores of one split, which is jackknifed if they all are."""
     if not all(isinstance(score, Jackknifed) for score in scores):
         return fmean(scores)
-    left_out = np.mean([score.left_out for score in scores], 0)
-    return Jackknifed.of(fmean(scores), left_out, scores[0].units, [s.chance for s in scores])
+    values, chances, _ = zip(*(score.left_out for score in scores), strict=True)
+    left_out = LeftOut(np.mean(values, 0), fmean(chances))
+    return Jackknifed.of(fmean(scores), left_out, scores[0].units)
 
 
 def difference_error(first: Jackknifed, second: Jackknifed) -> float | None:
     """The standard error of `first - second`. None if too few units bear on it."""
-    if len(first.left_out) != len(second.left_out):
+    ours, theirs = first.left_out, second.left_out
+    if len(ours.values) != len(theirs.values):
         return None
-    differences = first.left_out - second.left_out
+    differences = ours.values - theirs.values
     if not np.isfinite(differences).all():
         return None
     deviations = differences - differences.mean()
@@ -97,4 +104,4 @@ def difference_error(first: Jackknifed, second: Jackknifed) -> float | None:
     if first.units.kind == BLOCKS and (shared := deviations[1:] @ deviations[:-1]) > 0:
         # Neighbouring blocks are still alike. Widen as for a first-order autoregression.
         squares *= (squares + shared) / (squares - shared)
-    return float(np.sqrt(squares * (1 - 1 / len(deviations)) + first.step * second.step))
+    return float(np.sqrt(squares * (1 - 1 / len(deviations)) + ours.step * theirs.step))

@@ -1,20 +1,10 @@
 """Each score of `scores.py` without each part of a split, from sums that take one pass."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from lightning_atlas.probing.jackknife import FEWEST_UNITS, Units
+from lightning_atlas.probing.jackknife import FEWEST_UNITS, LeftOut, Units
 
 _ROUNDING_ERROR = 1e-12
-
-
-class LeftOut(NamedTuple):
-    """What `Jackknifed` holds beside a score."""
-
-    values: np.ndarray
-    chance: float = 0.0
-    step: float = 0.0
 
 
 def class_scores(
@@ -66,7 +56,7 @@ def _smoothed_medians(values: np.ndarray, units: Units) -> LeftOut:
     return LeftOut(median + slope * (0.5 - below), step=slope / len(values))
 
 
-def area_under_roc(evidence: np.ndarray, is_positive: np.ndarray, units: Units) -> np.ndarray:
+def area_under_roc(evidence: np.ndarray, is_positive: np.ndarray, units: Units) -> LeftOut:
     def beaten(values: np.ndarray, rivals: np.ndarray) -> np.ndarray:
         """How many of the rows `rivals` each row exceeds. A tie counts half."""
         ordered = np.sort(values[rivals])
@@ -82,5 +72,5 @@ def area_under_roc(evidence: np.ndarray, is_positive: np.ndarray, units: Units) 
         min(np.count_nonzero(units.sums(rows)) for rows in (is_positive, is_negative))
         < FEWEST_UNITS
     ):
-        return np.full(len(wins), np.nan)
-    return (wins / (units.rest(is_positive) * units.rest(is_negative)))[:, 0]
+        return LeftOut(np.full(len(wins), np.nan))
+    return LeftOut((wins / (units.rest(is_positive) * units.rest(is_negative)))[:, 0])

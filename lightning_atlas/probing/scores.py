@@ -10,7 +10,7 @@ from torchmetrics.functional.classification import multiclass_accuracy, multicla
 
 from lightning_atlas.contracts import Variable
 from lightning_atlas.probing import left_out_scores
-from lightning_atlas.probing.jackknife import FEWEST_UNITS, Jackknifed, Units, mean_score
+from lightning_atlas.probing.jackknife import FEWEST_UNITS, Jackknifed, LeftOut, Units, mean_score
 from lightning_atlas.probing.labels import has_label
 from lightning_atlas.probing.probe import Probe
 from lightning_atlas.probing.readout import Labelled
@@ -94,15 +94,12 @@ def _jackknifed(
 ) -> Scores:
     compared = predicted.double().numpy(), truth.double().numpy(), units
     if np.count_nonzero(rows := units.sums(None)) < FEWEST_UNITS:
-        left_out = dict.fromkeys(scores, left_out_scores.LeftOut(np.full(len(rows), np.nan)))
+        left_out = dict.fromkeys(scores, LeftOut(np.full(len(rows), np.nan)))
     elif "r2" in scores:
         left_out = left_out_scores.regression_scores(*compared)
     else:
         left_out = left_out_scores.class_scores(*compared, episodes)
-    return {
-        name: Jackknifed.of(scores[name], values, units, chance, step)
-        for name, (values, chance, step) in left_out.items()
-    }
+    return {name: Jackknifed.of(scores[name], own, units) for name, own in left_out.items()}
 
 
 def score_probe(

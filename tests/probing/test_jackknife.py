@@ -57,7 +57,7 @@ def test_each_left_out_score_is_the_score_of_the_other_episodes():
     whole = pickle.loads(pickle.dumps(scores(episodes >= 0, Units.of("episodes", episodes))))
     assert whole == scores(episodes >= 0)
     for episode in range(7):
-        left_out = {name: score.left_out[episode] for name, score in whole.items()}
+        left_out = {name: score.left_out.values[episode] for name, score in whole.items()}
         assert left_out == pytest.approx(scores(episodes != episode), rel=1e-5)
 
 
@@ -110,10 +110,10 @@ def test_the_chance_level_is_that_of_shuffled_guesses():
     shuffled = [
         f1_score(labels, guesses[torch.randperm(2000)], average="weighted") for _ in range(40)
     ]
-    assert found["f1"].chance == pytest.approx(np.mean(shuffled), abs=0.005)
-    assert found["f1"] > found["f1"].chance + 0.2
+    assert found["f1"].left_out.chance == pytest.approx(np.mean(shuffled), abs=0.005)
+    assert found["f1"] > found["f1"].left_out.chance + 0.2
     every_match = (labels == guesses).double().mean()
-    assert found["accuracy"].chance == pytest.approx(float(every_match), abs=0.005)
+    assert found["accuracy"].left_out.chance == pytest.approx(float(every_match), abs=0.005)
 
 
 def test_only_the_units_that_have_labels_count():

@@ -103,5 +103,5 @@ def _labels(row: Row) -> tuple[Any, ...]:
 def _difference(ours: Any, theirs: Any) -> Difference | None:
     if not (isinstance(ours, Jackknifed) and isinstance(theirs, Jackknifed)):
         return None
-    units, by_chance = ours.units, ours.chance - theirs.chance
+    units, by_chance = ours.units, ours.left_out.chance - theirs.left_out.chance
     return Difference(difference_error(ours, theirs), units.kind, units.count, by_chance)

@@ -14,7 +14,7 @@ from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.spectrum.fit import Basis, held_out_pairs, values_of
 from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.view import View
-from lightning_atlas.probing.jackknife import Jackknifed, Units
+from lightning_atlas.probing.jackknife import Jackknifed, LeftOut, Units
 from lightning_atlas.results import Row, Score
 from lightning_atlas.spectral.comparison import alignment
 from lightning_atlas.spectral.discrepancy import (
@@ -96,7 +96,7 @@ class HeldOut:
         """That of the eigenvalues, without the constant's."""
         left_out = without_each_block(pair_eigenvalues, self.anchor, self.positive)[:, 1:].mean(1)
         units = Units.blocks(len(self.anchor))
-        return Jackknifed.of(float(self.eigenvalues[1:].mean()), left_out.numpy(), units)
+        return Jackknifed.of(float(self.eigenvalues[1:].mean()), LeftOut(left_out.numpy()), units)
 
     def columns(self) -> dict[str, Tensor]:
         return {
