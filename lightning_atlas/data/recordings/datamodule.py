@@ -209,9 +209,9 @@ class SequenceDataModule(SourceDataModule):
                 columns = preparation.get("recording_columns", [])
                 options = replace(options, recording_columns=columns)
         labels = self._given_labels if with_labels else None
-        contents = read_recordings(raw, options, labels, trained, with_labels)
+        recordings = read_recordings(raw, options, labels, trained, with_labels)
         title = Path(raw).absolute().name if isinstance(raw, str | PathLike) else "Arrays"
-        source = source_of(title, contents, is_hashed=with_labels or not preparation)
+        source = source_of(title, recordings, is_hashed=with_labels or not preparation)
         trained_rate = preparation.get("sampling_rate"), "the checkpoint"
         require_same_rate(trained_rate, (source.facts["rate"], title), 0.01)
         if source.row_hashes is not None and self._given_groups is not None:

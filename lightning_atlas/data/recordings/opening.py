@@ -1,6 +1,5 @@
 """Recordings as a source: what the readers give, laid end to end and hashed."""
 
-from collections.abc import Iterable
 from hashlib import sha256
 
 import numpy as np
@@ -9,18 +8,14 @@ import torch
 
 from lightning_atlas.data.history.hashes import mixed
 from lightning_atlas.data.names import folded
-from lightning_atlas.data.recordings.formats import FileContent
+from lightning_atlas.data.recordings.formats import FileContent, Recordings
 from lightning_atlas.data.recordings.values import Values
 from lightning_atlas.data.source import Source
 
 
-def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> Source:
+def source_of(title: str, recordings: Recordings, is_hashed: bool) -> Source:
     """Its facts are the `values`, the `channels`, `rate`, `trials` and what was read of `files`."""
-    values, files = Values(), []
-    for content in contents:
-        files.append(content)
-        for piece in content.pieces:
-            values.append(piece)
+    files, values, labels = recordings
     units = pd.DataFrame([unit for file in files for unit in file.units])
     owners = pd.DataFrame(units.pop("owners").tolist(), dtype=object)
     channels, rates = files[0].channels, [file.rate for file in files]
@@ -28,7 +23,7 @@ def source_of(title: str, contents: Iterable[FileContent], is_hashed: bool) -> S
         title,
         units.assign(key=0),
         lambda rows: torch.tensor(np.hstack([piece() for piece in values.pieces]).T[rows]),
-        labels=_joined([file.labels for file in files]),
+        labels=labels,
         owners=owners,
         positions=np.concatenate([file.positions for file in files]),
         facts={"values": values, "channels": channels, "files": files, "trials": _trials(files)},
@@ -51,18 +46,6 @@ def _trials(files: list[FileContent]) -> np.ndarray | None:
         parts.append(np.where(own < 0, -1, own + first).astype(np.int32))
         first += own.max() + 1
     return np.concatenate(parts)
-
-
-def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """Text stays categorical, which takes a byte for each row."""
-    for name in dict.fromkeys(name for table in tables for name in table):
-        kinds = [table[name].dtype for table in tables if name in table]
-        if all(isinstance(kind, pd.CategoricalDtype) for kind in kinds):
-            classes = list({text for kind in kinds for text in kind.categories})
-            for table in tables:
-                own = table.get(name, pd.Series(np.nan, table.index)).astype("category")
-                table[name] = own.cat.set_categories(classes)
-    return pd.concat(tables, ignore_index=True)
 
 
 def _keys(values: Values, order: np.ndarray, lengths: np.ndarray) -> list[int]:

@@ -55,8 +55,17 @@ class Values:
         self.pieces.append(partial(scratch.mapped, np.float64, scratch.size, piece.shape))
         scratch.append(piece)
 
-    def channel(self, index: int) -> np.ndarray:
-        return np.concatenate([piece()[index] for piece in self.pieces])
+    def channel(self, index: int, first_piece: int = 0) -> np.ndarray:
+        return np.concatenate([piece()[index] for piece in self.pieces[first_piece:]])
+
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        """`[len(indices), channels]`, for rising `indices`."""
+        found, first = [], 0
+        for piece in (read() for read in self.pieces):
+            own = indices[(indices >= first) & (indices < first + piece.shape[1])]
+            found.append(piece[:, own - first].T)
+            first += piece.shape[1]
+        return np.concatenate(found)
 
 
 class Signal:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.labels import MOST_NUMBERED_CLASSES
 from lightning_atlas.data.names import find_column, folded, listed
 from lightning_atlas.data.recordings.formats.cells import Column, as_numbers, has_text
 from lightning_atlas.data.recordings.formats.clocks import CLOCK_WORD, FEWEST_ROWS, is_sure_clock
@@ -16,8 +15,6 @@ from lightning_atlas.data.recordings.formats.long_tables import usual_columns
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.data.recordings.formats.table import Role, Table
 from lightning_atlas.errors import InputError
-
-_FEWEST_ROWS_OF_AN_ID = 4
 
 
 class Channels(NamedTuple):
@@ -54,6 +51,7 @@ class Columns:
                     "Leave it out, or train again."
                 )
             self.features = self.features or asked
+        self.are_guessed = not self.features
         taken += self.features
         for name in (name for name in taken if taken.count(name) > 1):
             raise InputError(
@@ -65,10 +63,6 @@ class Columns:
             cutting += [name for name in usual_columns(table) if name not in taken]
         self.cutting = list(dict.fromkeys(filter(None, cutting)))
         self.unused = [name for name in table.names if name not in taken]
-        self.like_labels: list[str] = []
-        """Features that nobody named, and that may be labels or ids."""
-        self.constants: dict[str, float] = {}
-        """The value of each such feature that has only one in this file."""
         table.require_distinct(taken + self.cutting)
 
 
@@ -124,11 +118,8 @@ def judge_other_columns(
                 f"{table.source}: {listed(unsure)} could be a clock or a row index as well as a "
                 "signal. Name it in time_column, or name the signals in feature_columns."
             )
-        columns.features = [name for name in others if roles[name] == "feature"]
+        columns.features = [name for name in others if roles[name] not in ("time", "other")]
         table.require_distinct(columns.features + columns.times)
-        guessed = {name: as_numbers(sample[name]) for name in columns.features if name in judged}
-        columns.like_labels = [n for n, own in guessed.items() if not earlier and _are_codes(own)]
-        columns.constants = {n: own[0] for n, own in guessed.items() if (own == own[0]).all()}
     if not columns.features:
         raise InputError(
             f"{table.source} has no column of numbers besides time and labels. "
@@ -144,15 +135,6 @@ def judge_other_columns(
     columns.features = [table.require(name, "a feature") for name in channels.names]
     columns.unused = [n for n in columns.unused if n not in columns.features + columns.times]
     return channels
-
-
-def _are_codes(values: np.ndarray) -> bool:
-    """Whole numbers that are few, as classes are, or that each fill one stretch, as ids do."""
-    if not (values == values.round()).all():
-        return False
-    count = len(pd.unique(values))
-    are_ids = int(np.count_nonzero(np.diff(values))) < count <= len(values) / _FEWEST_ROWS_OF_AN_ID
-    return count > 1 and (count <= MOST_NUMBERED_CLASSES or are_ids)
 
 
 def _role(name: str, column: Column, recording: np.ndarray) -> Role | None:

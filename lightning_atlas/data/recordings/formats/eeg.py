@@ -21,7 +21,7 @@ from lightning_atlas.data.recordings.formats.containers import end_to_end
 from lightning_atlas.data.recordings.formats.edf import read_records
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.side_files import beside, bids_table, suffix_of
-from lightning_atlas.data.recordings.formats.table import Signal, Table
+from lightning_atlas.data.recordings.formats.table import Role, Signal, Table
 from lightning_atlas.errors import InputError, optional_import
 
 _HARMLESS = re.compile(
@@ -95,9 +95,8 @@ def table_of_mne(
     is_signal, is_typed = ~np.isin(kinds, ["stim", "trig"]), kinds != "misc"
     choices = is_brain, is_signal & is_typed, is_signal
     is_feature = next((own for own in choices if own.any()), is_signal) & ~is_bad
-    table.roles |= dict.fromkeys(names[is_feature & is_typed], "feature")
-    if path and ".fif" in suffix_of(path):  # In other formats, MNE calls any unknown channel EEG.
-        table.typed_channels = list(names[is_feature & is_typed])
+    role: Role = "typed" if path and ".fif" in suffix_of(path) else "assumed"
+    table.roles |= dict.fromkeys(names[is_feature & is_typed], role)
     table.roles |= dict.fromkeys(others := list(names[~is_feature]), "other")
     if others:
         table.notes.append(f"bad or other channels are no features unless named: {listed(others)}")

@@ -1,4 +1,4 @@
-"""A table's labels, from its columns or its events, and keeping them out of the features."""
+"""A table's labels, from its columns or its events."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -76,22 +76,3 @@ def _of_column(table: Table, name: str) -> Any:
             f"label. Set missing_values to [] for a class, or to [{word!r}] for no label."
         )
     return cells.as_text(column)
-
-
-def require_no_twin(labels: pd.DataFrame, features: pd.DataFrame) -> None:
-    """Refuse a feature that is a label in other terms, going by the same sample of rows of both."""
-    for label, target in labels.items():
-        target = target.dropna()
-        classes = target.nunique()
-        for name, column in features.loc[target.index].items():
-            values, is_twin = column.nunique(), False
-            if classes > MOST_NUMBERED_CLASSES and target.dtype.kind == "f" and values > 1:
-                is_twin = abs(target.rank().corr(column.rank())) > 0.9999  # In another unit.
-            if classes > 1 and 1 < values <= max(classes, MOST_NUMBERED_CLASSES):
-                pairs = len(set(zip(target, column, strict=True)))
-                is_twin |= pairs in (classes, values) and 4 * pairs <= len(target)
-            if is_twin:
-                raise InputError(
-                    f"The column {name!r} gives away the label {label!r}, as one follows from the "
-                    "other. Name the columns to learn from in feature_columns."
-                )

@@ -4,27 +4,33 @@ import re
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import folded, listed
+from lightning_atlas.data.names import folded
 from lightning_atlas.data.recordings.formats.breaks import require_same_rate
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
 from lightning_atlas.data.recordings.formats.content import FileContent, content_of
 from lightning_atlas.data.recordings.formats.files import tables_of_path
-from lightning_atlas.data.recordings.formats.labels import require_no_twin
+from lightning_atlas.data.recordings.formats.leaks import Suspects
 from lightning_atlas.data.recordings.formats.objects import add_label, table_of_object
-from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
+from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Table, share_unusable_channels
+from lightning_atlas.data.recordings.values import Values
 from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
 
 _BYTES_A_ROW = 64
-_ROWS_TO_COMPARE, _FEWEST_ROWS_TO_COMPARE = 2000, 20
-_Sample = tuple[pd.DataFrame, pd.DataFrame]
-"""The labels and the features of the same rows."""
+
+
+class Recordings(NamedTuple):
+    """What each file or Python object holds, and the rows of them all, end to end."""
+
+    files: list[FileContent]
+    values: Values
+    labels: pd.DataFrame
 
 
 def read_recordings(
@@ -33,8 +39,8 @@ def read_recordings(
     labels: Mapping[str, Any] | None = None,
     trained: Channels | None = None,
     need_labels: bool = True,
-) -> Iterator[FileContent]:
-    """The content of each file or Python object, read when it is asked for.
+) -> Recordings:
+    """Read them one at a time, so that only their values and labels have to fit together.
 
     Args:
         raw: A file, folder or pattern, an array, a DataFrame or an MNE object, or a list of those.
@@ -42,48 +48,32 @@ def read_recordings(
         trained: The features of a trained model, which every recording must have.
         need_labels: False reads no labels, and asks for no column but the features.
     """
-    channels, of_events, constants = trained, set(), []
-    like_labels: list[str] = []
-    samples: list[_Sample] = []
+    files, values, channels, suspects, of_events = [], Values(), trained, None, set()
     rate: tuple[float | None, str] = None, ""
     lacking: dict[str, InputError] = {}
     units: dict[str, tuple[str, str]] = {}
     for file, table in _tables(raw, options, labels or {}, trained):
         require_memory(_BYTES_A_ROW * len(table.frame), f"Reading {table.source}", "Shorten it.")
         columns = Columns(table, options, trained, need_labels)
-        content = content_of(file, table, columns, options, channels)
+        files.append(content := content_of(file, table, columns, options, channels))
         require_same_rate(rate, (content.rate, table.source), 0.01)
         _require_same_units(units, table, [*columns.features, *content.labels])
         channels, rate = content.channels, rate if rate[0] else (content.rate, table.source)
-        like_labels = like_labels or _if_odd(columns.like_labels, channels)
-        constants.append(columns.constants)
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
         for name in (name for name in columns.labels if need_labels and name not in content.labels):
             lacking.setdefault(name, table.no_column(name, "label_columns"))
-        stated = set(map(folded, [*as_list(options.feature_columns), *table.typed_channels]))
-        guessed = [name for name in channels.names if folded(name) not in stated]
-        if guessed and not content.labels.empty:
-            content.pieces = _sampled(content.pieces, content, guessed, samples)
-        yield content  # Reading its values may find a plainer fault than such a column.
-        if like_labels and not lacking:
+        for piece in content.pieces:
+            values.append(piece)
+        suspects = suspects or Suspects(channels.names, values, options)
+        suspects.examine(table, columns)
+        if suspects.codes and not lacking:  # They will be refused, so read no further.
             break
     for name in lacking.keys() - of_events:  # A file without events has no labels.
         raise lacking[name]
-    if samples:
-        require_no_twin(*(pd.concat(own, ignore_index=True) for own in zip(*samples, strict=True)))
-    by_file = pd.DataFrame(constants).dropna(axis=1).nunique()
-    # A label hardly changes within a pair, so it would pass for a learned slow feature.
-    if names := like_labels or _if_odd(list(by_file.index[by_file > 1]), channels):
-        raise InputError(
-            "These columns hold a few whole numbers, or one value in each file or stretch, as a "
-            f"label does: {listed(names)}. Name labels in label_columns, a subject's id in "
-            "group_by, or the signals in feature_columns ('*' takes all)."
-        )
-
-
-def _if_odd(names: list[str], channels: Channels | None) -> list[str]:
-    """Most features cannot be labels. Spike counts, for one, are all few whole numbers."""
-    return names if channels and 2 * len(names) <= len(channels.names) else []
+    joined = _joined([file.labels for file in files])
+    if suspects:
+        suspects.require_innocent(joined)
+    return Recordings(files, values, joined)
 
 
 def _require_same_units(first: dict[str, tuple[str, str]], table: Table, names: list[str]) -> None:
@@ -98,27 +88,17 @@ def _require_same_units(first: dict[str, tuple[str, str]], table: Table, names: 
                 )
 
 
-def _sampled(
-    pieces: Iterator[np.ndarray], content: FileContent, names: list[str], samples: list[_Sample]
-) -> Iterator[np.ndarray]:
-    """The same pieces. Once all are read, a few of their rows have joined `samples`."""
-    rows, found, start = _some_rows(content.labels, _ROWS_TO_COMPARE // (len(samples) + 1)), [], 0
-    for piece in pieces:
-        found.append(piece[rows[(rows >= start) & (rows < start + len(piece))] - start])
-        start += len(piece)
-        yield piece
-    features = pd.DataFrame(np.concatenate(found), None, content.channels.names)
-    samples.append((content.labels.iloc[rows], features[names]))
-
-
-def _some_rows(labels: pd.DataFrame, count: int) -> np.ndarray:
-    """Labelled rows from all over a file, and the first of each class."""
-    labelled = np.flatnonzero(labels.notna().to_numpy().any(axis=1))
-    count = min(max(count, _FEWEST_ROWS_TO_COMPARE), len(labelled))
-    firsts = [own.drop_duplicates().index[:count] for _, own in labels.items()]
-    return np.unique(
-        np.concatenate([np.random.default_rng(0).choice(labelled, count, False), *firsts])
-    )
+def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Text stays categorical, which takes a byte for each row."""
+    tables = [table.copy(deep=False) for table in tables]
+    for name in dict.fromkeys(name for table in tables for name in table):
+        kinds = [table[name].dtype for table in tables if name in table]
+        if all(isinstance(kind, pd.CategoricalDtype) for kind in kinds):
+            classes = list({text for kind in kinds for text in kind.categories})
+            for table in tables:
+                own = table.get(name, pd.Series(np.nan, table.index)).astype("category")
+                table[name] = own.cat.set_categories(classes)
+    return pd.concat(tables, ignore_index=True)
 
 
 def _tables(

@@ -14,7 +14,8 @@ from lightning_atlas.data.recordings.formats.cells import Column, as_numbers, ba
 from lightning_atlas.errors import InputError, did_you_mean
 
 VALUES_AT_ONCE = 2**22
-Role = Literal["feature", "time", "other"]
+Role = Literal["feature", "typed", "assumed", "time", "other"]
+"""The first three are features. Only a FIF file types its channels: elsewhere MNE assumes EEG."""
 
 
 class Signal(NamedTuple):
@@ -36,8 +37,6 @@ class Table:
     rate: float | None = None
     roles: dict[str, Role] = field(default_factory=dict)
     """What the file says that columns are. The rest are judged by name and values."""
-    typed_channels: list[str] = field(default_factory=list)
-    """Those that a FIF file types as signals. Any other feature might be a label left in."""
     units: dict[str, str] = field(default_factory=dict)
     """By column, where the file states them and its reader does not convert them."""
     trial_length: int | None = None

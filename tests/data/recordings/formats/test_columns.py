@@ -151,3 +151,10 @@ def test_text_among_the_numbers_of_a_label_is_a_class_only_among_few():
     assert set(read(frame(y=["W", 2] * 50), label_columns="y").labels.y) == {"W", "2"}
     with pytest.raises(InputError, match="index 0, column 'y': 'oops' is not a plain number"):
         read(frame(y=["oops", *NOISE[1:]]), label_columns="y")
+
+
+def test_an_empty_row_does_not_hide_a_column_of_codes():
+    mine = pd.DataFrame({"a": NOISE, "b": NOISE[::-1], "stage": STAGES})
+    mine.iloc[50] = np.nan
+    with pytest.raises(InputError, match="as a label does: stage"):
+        read(mine)

@@ -267,3 +267,23 @@ def test_a_channel_that_holds_the_label_is_refused_though_its_type_is_eeg(tmp_pa
     assert read(path, feature_columns=["Fz", "Cz"]).channels.names == ["Fz", "Cz"]
     raw.save(typed := tmp_path / "a.fif")
     assert "Marker" in read(typed).channels.names
+
+
+@pytest.mark.parametrize("name", ["a.edf", "a.vhdr"])
+def test_a_channel_of_pulses_that_tell_the_class_is_refused(tmp_path, name):
+    raw, path = annotated(make_raw(), (2, 8, "rest"), (10, 10, "move")), tmp_path / name
+    raw[2, :] = 0
+    raw[2, 200], raw[2, 1000] = 1e-6, 2e-6
+    raw.rename_channels({"Pz": "Marker"})
+    raw.export(path)
+    for given in (path, mne.io.read_raw(path)):
+        with pytest.raises(InputError, match="as a label does: Marker"):
+            read(given)
+    assert "Marker" in read(path, feature_columns="*").channels.names
+
+
+def test_a_flat_channel_is_no_marker(tmp_path):
+    raw = make_raw()
+    raw[2, :] = 0
+    raw.export(tmp_path / "a.edf")
+    assert "Pz" in read(tmp_path / "a.edf").channels.names
