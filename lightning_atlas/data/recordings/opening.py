@@ -22,7 +22,7 @@ def source_of(title: str, recordings: Recordings, is_hashed: bool) -> Source:
     source = Source(
         title,
         units.assign(key=0),
-        lambda rows: torch.tensor(np.hstack([piece() for piece in values.pieces]).T[rows]),
+        lambda rows: torch.from_numpy(values.rows(rows)),
         labels=labels,
         owners=owners,
         positions=np.concatenate([file.positions for file in files]),

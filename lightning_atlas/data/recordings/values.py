@@ -14,6 +14,8 @@ from lightning_atlas.limits import require_disk
 from lightning_atlas.storage import data_folder, writing
 
 MOST_BYTES_IN_MEMORY = 256 * 2**20
+Piece = Callable[[], np.ndarray]
+"""Gives some neighbouring rows, as float64 `[channels, rows]`."""
 
 
 class _Scratch:
@@ -38,34 +40,39 @@ class _Scratch:
 
 
 class Values:
-    """The rows as they were read, in float64 pieces of `[channels, rows]`."""
+    """The rows as they were read, in pieces."""
 
     def __init__(self) -> None:
-        self.pieces: list[Callable[[], np.ndarray]] = []
+        self.pieces: list[Piece] = []
         self.size = 0
         self._scratch: _Scratch | None = None
 
-    def append(self, rows: np.ndarray) -> None:
+    def append(self, rows: np.ndarray) -> Piece:
         piece = np.array(rows.T, np.float64, order="C")
         self.size += piece.size
         if 2 * 8 * self.size <= MOST_BYTES_IN_MEMORY:
             self.pieces.append(piece.view)
-            return
-        scratch = self._scratch = self._scratch or _Scratch()
-        self.pieces.append(partial(scratch.mapped, np.float64, scratch.size, piece.shape))
-        scratch.append(piece)
+        else:
+            scratch = self._scratch = self._scratch or _Scratch()
+            self.pieces.append(partial(scratch.mapped, np.float64, scratch.size, piece.shape))
+            scratch.append(piece)
+        return self.pieces[-1]
 
-    def channel(self, index: int, first_piece: int = 0) -> np.ndarray:
-        return np.concatenate([piece()[index] for piece in self.pieces[first_piece:]])
+    def channel(self, index: int) -> np.ndarray:
+        return channel_of(self.pieces, index)
 
     def rows(self, indices: np.ndarray) -> np.ndarray:
-        """`[len(indices), channels]`, for rising `indices`."""
-        found, first = [], 0
+        """`[len(indices), channels]`"""
+        found, first = np.empty((len(indices), len(self.pieces[0]()))), 0
         for piece in (read() for read in self.pieces):
-            own = indices[(indices >= first) & (indices < first + piece.shape[1])]
-            found.append(piece[:, own - first].T)
+            is_own = (indices >= first) & (indices < first + piece.shape[1])
+            found[is_own] = piece[:, indices[is_own] - first].T
             first += piece.shape[1]
-        return np.concatenate(found)
+        return found
+
+
+def channel_of(pieces: list[Piece], index: int) -> np.ndarray:
+    return np.concatenate([piece()[index] for piece in pieces])
 
 
 class Signal:

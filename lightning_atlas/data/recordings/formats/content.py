@@ -1,6 +1,5 @@
 """A table as unbroken stretches of its features, with their labels."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from lightning_atlas.data.recordings.formats.labels import labels_of, mark_missi
 from lightning_atlas.data.recordings.formats.long_tables import cut
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Table
+from lightning_atlas.data.recordings.values import Piece, Values
 from lightning_atlas.errors import InputError
 
 
@@ -31,8 +31,8 @@ class FileContent:
     """For each row of the units, its index in the file or the trial."""
     trials: np.ndarray | None
     """For each row of the units, a number for its event or epoch, or -1. None without any."""
-    pieces: Iterator[np.ndarray]
-    """The rows of the units as finite float64 `[rows, channels]`. Use them before the next file."""
+    pieces: list[Piece]
+    """The rows of the units, which are all finite."""
     time_columns: list[str]
     unused_columns: list[str]
     notes: list[str]
@@ -40,9 +40,14 @@ class FileContent:
 
 
 def content_of(
-    file: str, table: Table, columns: Columns, options: ReadOptions, earlier: Channels | None
+    file: str,
+    table: Table,
+    columns: Columns,
+    options: ReadOptions,
+    earlier: Channels | None,
+    values: Values,
 ) -> FileContent:
-    """The content, with the channels of an `earlier` file in their order."""
+    """The content, with its channels in an `earlier` file's order. Its rows go to `values`."""
     rows, recording, recordings = cut(table, columns.cutting, file + table.suffix)
     channels = judge_other_columns(table, columns, rows, recording, earlier)
     mark_missing_values(table, columns, options)
@@ -69,6 +74,7 @@ def content_of(
         table.notes.append(f"{file}: {breaks:,} break(s) that no window crosses, {left_out}")
     trials = rows // trial_length if table.trial_length else None
     trials = trials if table.trials is None else table.trials[rows]
+    parts = np.split(rows, range(step, len(rows), step))
     return FileContent(
         channels,
         table.rate,
@@ -76,7 +82,7 @@ def content_of(
         pd.DataFrame({name: own[rows] for name, own in labels.items()}, range(len(rows))),
         rows % trial_length,
         trials,
-        (table.numbers(columns.features, rows[i : i + step]) for i in range(0, len(rows), step)),
+        [values.append(table.numbers(columns.features, part)) for part in parts],
         columns.times,
         columns.unused,
         table.notes,

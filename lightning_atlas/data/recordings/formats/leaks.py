@@ -3,78 +3,80 @@
 A label hardly changes within a pair, so it would pass for a learned slow feature.
 """
 
+from collections.abc import Callable, Iterator
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.labels import MOST_NUMBERED_CLASSES
 from lightning_atlas.data.names import folded, listed
 from lightning_atlas.data.recordings.formats.columns import Columns
+from lightning_atlas.data.recordings.formats.content import FileContent
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
-from lightning_atlas.data.recordings.formats.table import Table
-from lightning_atlas.data.recordings.values import Values
+from lightning_atlas.data.recordings.formats.table import Role, Table
+from lightning_atlas.data.recordings.values import Values, channel_of
+from lightning_atlas.data.source import at_most
 from lightning_atlas.errors import InputError
 
 _ROWS_TO_COMPARE = 2000
+_FEWEST_ROWS_OF_A_FILE = 20
 _FEWEST_ROWS_OF_AN_ID = 4
 
 
 class Suspects:
-    """What the files show about the features that the user did not name.
+    """The features of one file that the user did not name, and that the file does not vouch for."""
 
-    Args:
-        names: The features, in the order of `values`.
-        values: The rows of all files, which grow as those are read.
-    """
+    def __init__(
+        self, content: FileContent, table: Table, columns: Columns, options: ReadOptions
+    ) -> None:
+        self.content, self._names = content, content.channels.names
+        named = set(map(folded, as_list(options.feature_columns)))
+        roles = dict(zip(self._names, map(table.roles.get, columns.features), strict=True))
+        self.untyped = {
+            n for n, role in roles.items() if role != "typed" and folded(n) not in named
+        }
+        self._guessed = roles if columns.are_guessed else {}
 
-    def __init__(self, names: list[str], values: Values, options: ReadOptions) -> None:
-        self.names, self.values = names, values
-        self.codes: list[str] = []
-        """Those that look like classes or ids in the first file."""
-        self._named = set(map(folded, as_list(options.feature_columns)))
-        self._untyped: set[str] = set()
-        self._constants: list[dict[str, float]] = []
-        self._pieces_seen = 0
+    def codes(self) -> list[str]:
+        """Those that look like classes or ids."""
+        # MNE gives every channel in volts, so a marker's codes are no longer whole.
+        stepped = chain(self._passing(None, _is_whole), self._passing("assumed", _rarely_changes))
+        return _if_odd([name for name, own in stepped if _are_codes(own)], self._names)
 
-    def examine(self, table: Table, columns: Columns) -> None:
-        """Look at the file whose rows were just added."""
-        constants, codes, head = {}, [], self.values.pieces[self._pieces_seen]()
-        for index, (name, own_name) in enumerate(zip(self.names, columns.features, strict=True)):
-            role = table.roles.get(own_name)
-            if role != "typed" and folded(name) not in self._named:
-                self._untyped.add(name)
-            if not columns.are_guessed or role not in (None, "assumed"):
-                continue
-            first = head[index, :_ROWS_TO_COMPARE]
-            if role is None and not np.ptp(first):
-                own = self.values.channel(index, self._pieces_seen)
-                constants[name] = np.nan if np.ptp(own) else own[0]
-            # MNE gives every channel in volts, so a marker's codes are no longer whole.
-            is_stepped = _is_whole if role is None else _rarely_changes
-            if not self._pieces_seen and is_stepped(first):
-                own = self.values.channel(index)
-                codes += [name] if is_stepped(own) and _are_codes(own) else []
-        self.codes += self._if_odd(codes)
-        self._constants.append(constants)
-        self._pieces_seen = len(self.values.pieces)
+    def constants(self) -> dict[str, float]:
+        return {name: own[0] for name, own in self._passing(None, lambda own: not np.ptp(own))}
 
-    def require_innocent(self, labels: pd.DataFrame) -> None:
-        if self._untyped and not labels.empty:
-            rows = _some_rows(labels)
-            features = pd.DataFrame(self.values.rows(rows), rows, self.names)
-            _require_no_twin(
-                labels.iloc[rows], features.loc[:, features.columns.isin(self._untyped)]
-            )
-        by_file = pd.DataFrame(self._constants).dropna(axis=1).nunique()
-        if names := self.codes or self._if_odd(list(by_file.index[by_file > 1])):
-            raise InputError(
-                "These columns hold a few codes, or one value in each file or stretch, as a "
-                f"label does: {listed(names)}. Name labels in label_columns, a subject's id in "
-                "group_by, or the signals in feature_columns ('*' takes all)."
-            )
+    def _passing(
+        self, role: Role | None, test: Callable[[np.ndarray], bool]
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Each that passes, with its values. The first rows rule most of them out."""
+        pieces = self.content.pieces
+        head = pieces[0]()[:, :_ROWS_TO_COMPARE]
+        for index, (name, own_role) in enumerate(self._guessed.items()):
+            if own_role == role and test(head[index]) and test(own := channel_of(pieces, index)):
+                yield name, own
 
-    def _if_odd(self, names: list[str]) -> list[str]:
-        """Most features cannot be labels. Spike counts, for one, are all few whole numbers."""
-        return names if 2 * len(names) <= len(self.names) else []
+
+def require_innocent(files: list[Suspects], values: Values, labels: pd.DataFrame) -> None:
+    """`values` and `labels` are the rows of all `files`."""
+    names = files[0].content.channels.names
+    if (untyped := set().union(*(file.untyped for file in files))) and not labels.empty:
+        rows = _some_rows(labels, [len(file.content.positions) for file in files])
+        features = pd.DataFrame(values.rows(rows), rows, names)
+        _require_no_twin(labels.iloc[rows], features.loc[:, features.columns.isin(untyped)])
+    by_file = pd.DataFrame([file.constants() for file in files]).dropna(axis=1).nunique()
+    if found := files[0].codes() or _if_odd(list(by_file.index[by_file > 1]), names):
+        raise InputError(
+            "These columns hold a few codes, or one value in each file or stretch, as a "
+            f"label does: {listed(found)}. Name labels in label_columns, a subject's id in "
+            "group_by, or the signals in feature_columns ('*' takes all)."
+        )
+
+
+def _if_odd(found: list[str], features: list[str]) -> list[str]:
+    """Most features cannot be labels. Spike counts, for one, are all few whole numbers."""
+    return found if 2 * len(found) <= len(features) else []
 
 
 def _is_whole(values: np.ndarray) -> bool:
@@ -92,14 +94,13 @@ def _are_codes(values: np.ndarray) -> bool:
     return count > 1 and (count <= MOST_NUMBERED_CLASSES or are_ids)
 
 
-def _some_rows(labels: pd.DataFrame) -> np.ndarray:
-    """Labelled rows from all over the recordings, and the first of each class."""
+def _some_rows(labels: pd.DataFrame, lengths: list[int]) -> np.ndarray:
+    """Labelled rows from every file, and the first of each class."""
     labelled = np.flatnonzero(labels.notna().to_numpy().any(axis=1))
-    count = min(_ROWS_TO_COMPARE, len(labelled))
-    firsts = [own.drop_duplicates().index[:count] for _, own in labels.items()]
-    return np.unique(
-        np.concatenate([np.random.default_rng(0).choice(labelled, count, False), *firsts])
-    )
+    by_file = np.split(labelled, labelled.searchsorted(np.cumsum(lengths)))
+    share = max(_ROWS_TO_COMPARE // len(lengths), _FEWEST_ROWS_OF_A_FILE)
+    firsts = [own.drop_duplicates().index[:_ROWS_TO_COMPARE] for _, own in labels.items()]
+    return np.unique(np.concatenate([*(at_most(own, share) for own in by_file), *firsts]))
 
 
 def _require_no_twin(labels: pd.DataFrame, features: pd.DataFrame) -> None:

@@ -14,7 +14,7 @@ from lightning_atlas.data.recordings.formats.breaks import require_same_rate
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
 from lightning_atlas.data.recordings.formats.content import FileContent, content_of
 from lightning_atlas.data.recordings.formats.files import tables_of_path
-from lightning_atlas.data.recordings.formats.leaks import Suspects
+from lightning_atlas.data.recordings.formats.leaks import Suspects, require_innocent
 from lightning_atlas.data.recordings.formats.objects import add_label, table_of_object
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Table, share_unusable_channels
@@ -48,31 +48,27 @@ def read_recordings(
         trained: The features of a trained model, which every recording must have.
         need_labels: False reads no labels, and asks for no column but the features.
     """
-    files, values, channels, suspects, of_events = [], Values(), trained, None, set()
+    files, values, channels, suspects, of_events = [], Values(), trained, [], set()
     rate: tuple[float | None, str] = None, ""
     lacking: dict[str, InputError] = {}
     units: dict[str, tuple[str, str]] = {}
     for file, table in _tables(raw, options, labels or {}, trained):
         require_memory(_BYTES_A_ROW * len(table.frame), f"Reading {table.source}", "Shorten it.")
         columns = Columns(table, options, trained, need_labels)
-        files.append(content := content_of(file, table, columns, options, channels))
+        files.append(content := content_of(file, table, columns, options, channels, values))
         require_same_rate(rate, (content.rate, table.source), 0.01)
         _require_same_units(units, table, [*columns.features, *content.labels])
         channels, rate = content.channels, rate if rate[0] else (content.rate, table.source)
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
         for name in (name for name in columns.labels if need_labels and name not in content.labels):
             lacking.setdefault(name, table.no_column(name, "label_columns"))
-        for piece in content.pieces:
-            values.append(piece)
-        suspects = suspects or Suspects(channels.names, values, options)
-        suspects.examine(table, columns)
-        if suspects.codes and not lacking:  # They will be refused, so read no further.
-            break
+        suspects.append(Suspects(content, table, columns, options))
+        if len(files) == 1 and not lacking and suspects[0].codes():
+            break  # They will be refused, so read no further.
     for name in lacking.keys() - of_events:  # A file without events has no labels.
         raise lacking[name]
     joined = _joined([file.labels for file in files])
-    if suspects:
-        suspects.require_innocent(joined)
+    require_innocent(suspects, values, joined)
     return Recordings(files, values, joined)
 
 

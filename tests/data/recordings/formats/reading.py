@@ -8,10 +8,9 @@ from lightning_atlas.data.recordings.formats import ReadOptions, read_recordings
 
 def read_all(raw, labels=None, trained=None, **options):
     """Each file's content, with its `signal` as `[channels, time]`."""
-    found, values, _ = read_recordings(raw, ReadOptions(**options), labels, trained)
-    rest = np.hstack([piece() for piece in values.pieces])
+    found = read_recordings(raw, ReadOptions(**options), labels, trained).files
     for content in found:
-        content.signal, rest = np.hsplit(rest, [len(content.positions)])
+        content.signal = np.hstack([piece() for piece in content.pieces])
         content.units = pd.DataFrame(content.units)
         content.file, content.owners = content.units.file[0], pd.DataFrame([*content.units.owners])
     return found

@@ -123,6 +123,15 @@ def test_a_labels_twin_is_a_feature_only_by_name(label, twin):
     assert read(mine, label_columns="y", feature_columns="twin").channels.names == ["twin"]
 
 
+def test_a_short_file_counts_in_the_search_for_a_twin():
+    # The short file's first row alone has a value of its own, as a twin's would.
+    rng = np.random.default_rng(0)
+    long = pd.DataFrame({"gear": rng.integers(3, size=200_000), "y": 0})
+    short = pd.DataFrame({"gear": [3, *rng.integers(3, size=19)], "y": 1})
+    found = read_all([long, short], label_columns="y", feature_columns="*")
+    assert [own.channels.names for own in found] == [["gear"], ["gear"]]
+
+
 def test_a_label_that_was_left_in_its_array_is_refused():
     array = np.stack([NOISE, STAGES], axis=1)
     with pytest.raises(InputError, match="'column_1' gives away the label 'y'"):
