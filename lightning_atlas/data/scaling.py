@@ -1,5 +1,7 @@
 """A centre and a scale for one channel of numbers."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 _NORMAL_IQR = 1.349
@@ -12,10 +14,18 @@ def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
     A channel that mostly rests at one value, as spike counts do, has no interquartile range.
     Its scale is the median size of its departures from that value. A constant's scale is 1.
     """
-    ordered = np.sort(values)  # Faster than `quantile` of them all.
-    places = [divmod(share * (len(ordered) - 1), 1) for share in (0.25, 0.5, 0.75)]
-    low, centre, high = (np.quantile(ordered[int(i) :][:2], [part])[0] for i, part in places)
+    low, centre, high = _quartiles(values)
     if high > low:
         return float(centre), float((high - low) / _NORMAL_IQR)
     departures = np.abs(values[values != centre] - centre)
     return float(centre), float(np.median(departures)) if departures.size else 1.0
+
+
+def _quartiles(values: np.ndarray) -> Iterator[float]:
+    """As `np.quantile` gives them, but faster: NumPy vectorises a partition at one place only."""
+    rest, passed = values.copy(), 0
+    for share in (0.25, 0.5, 0.75):
+        place, part = divmod(share * (len(values) - 1), 1)
+        rest.partition(ahead := int(place) - passed)
+        rest, passed = rest[ahead:], int(place)
+        yield np.quantile([rest[0], rest[1:].min(initial=rest[-1])], [part])[0]
