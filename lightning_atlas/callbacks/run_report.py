@@ -104,6 +104,7 @@ class RunReport(Callback):
         if self._has_trained and trainer.state.fn == "fit" and not trainer.state.finished:
             recording.add_findings(self.record, trainer)
             self._count_step(trainer)  # A callback that is listed earlier may be saving.
+            self._count_seconds()
             self.record.training.is_final = recording.saves_result(trainer)
         checkpoint[RUN_KEY] = self.record.stored() | {"config": self.record.config}  # Keeps inf.
 
@@ -173,7 +174,7 @@ class RunReport(Callback):
         if self._is_skipped or (stage == "fit" and not trainer.global_step):  # As the Tuner's is.
             return
         self._start(trainer, None)  # Lightning skips the other hooks if there is nothing to do.
-        record, now = self.record, perf_counter()
+        record = self.record
         recording.add_findings(record, trainer)
         recording.warn_of_missing_metrics(record, trainer)
         recording.add_facts(record, trainer)
@@ -181,8 +182,7 @@ class RunReport(Callback):
             record.training.is_final = True
             recording.note_last_validation(record, trainer.global_step)
         record.weights = weights_digest(pl_module)[:16]
-        record.budget.seconds += now - self._counted_until
-        self._counted_until = now
+        self._count_seconds()
         if path := recording.file_of_weights(trainer):
             folder = results_folder(trainer).absolute()
             record.checkpoint = str(path.relative_to(folder) if folder in path.parents else path)
@@ -192,6 +192,10 @@ class RunReport(Callback):
 
     def _count_step(self, trainer: Trainer) -> None:
         self.record.budget.steps = self.record.training.stages[-1].until_step = trainer.global_step
+
+    def _count_seconds(self) -> None:
+        since, self._counted_until = self._counted_until, perf_counter()
+        self.record.budget.seconds += self._counted_until - since
 
     def _start(self, trainer: Trainer, loaders: object) -> None:
         """Once for each call, when its weights are loaded: inherit, then add what is new."""

@@ -118,12 +118,13 @@ class RunRecord:
         return any(stage.data != self.scored_on.data for stage in self.training.stages)
 
     def carry_on(self, trains: bool) -> None:
-        """Make it that of a new run on these weights. Only more training keeps the scores."""
-        self.budget.seconds = 0.0
+        """Make it that of a new run on these weights. Only training keeps scores and time."""
         if not trains or "test" in self.results:
             self.results, self.metrics = {}, {}
         if trains:
             self.checkpoint = None
+        else:
+            self.budget.seconds = 0.0
 
     def stored(self) -> dict[str, Any]:
         """The record as plain data, with the keys that programs read from `summary.json`."""

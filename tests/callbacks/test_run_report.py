@@ -292,6 +292,29 @@ def test_a_checkpoint_carries_the_run_on(make_trainer, tmp_path):
 
 
 @pytest.mark.usefixtures("no_pages")
+def test_a_resumed_run_counts_the_time_before_its_checkpoint(make_trainer, tmp_path, monkeypatch):
+    class Clock(Callback):
+        now = 0.0
+
+        def on_train_batch_start(self, *_):
+            Clock.now += 1
+
+    monkeypatch.setattr(run_report, "perf_counter", lambda: Clock.now)
+    saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=8)
+    first = make_trainer(
+        max_epochs=1, callbacks=[Clock(), RunReport(), saver], enable_checkpointing=True
+    )
+    first.fit(Classifier(), pairs())
+    Clock.now += 1000
+    resumed = make_trainer(
+        max_epochs=2, callbacks=[Clock(), RunReport()], default_root_dir=tmp_path / "on"
+    )
+    resumed.fit(Classifier(), pairs(), ckpt_path=saver.best_model_path)
+    budget = read_summary(tmp_path / "on")["budget"]
+    assert budget["seconds"] == budget["training_seconds"] == 16
+
+
+@pytest.mark.usefixtures("no_pages")
 @pytest.mark.parametrize(("weights_only", "steps"), [(False, 8), (True, None)])
 def test_the_budget_is_that_of_the_tested_checkpoint(make_trainer, tmp_path, weights_only, steps):
     first = ModelCheckpoint(monitor="val_loss", mode="max", save_weights_only=weights_only)
