@@ -1,10 +1,11 @@
-"""Large matrix products, by the faster of the two libraries that torch has for a CPU.
+"""Large matrix products on a CPU: by the faster of torch's two libraries, and without dead units.
 
 torch gives float32 products to Intel's MKL, which leaves AVX-512 unused on AMD's processors.
 oneDNN uses it, at the same precision. torch has no public way to choose it for dense tensors, so
 this file uses two private names. It cannot take them from `compat`, which imports Lightning.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ _PREFERS_ONEDNN = bool(
 )
 _LEAST_MULTIPLICATIONS = 2**23  # oneDNN compiles each new shape, which a small one cannot repay.
 _MULTIPLE = 32  # It also keeps up to a gigabyte of them, so it is given few shapes.
+_DEAD_MULTIPLE = 256
+_LEAST_ROWS = 64  # For fewer, copying the weight's columns takes longer than it saves.
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -33,12 +36,31 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return linear(left, right.T)
 
 
+def sparse_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear`, for the output of a ReLU. Half of its units can be zero throughout a batch."""
+    live = live_columns(inputs, weight)
+    return linear(live(inputs), live(weight), bias)
+
+
+def live_columns(inputs: Tensor, weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """Drops from a matrix the columns in which `inputs` are all zero, where that saves time."""
+    if not torch.is_grad_enabled() and _is_large(inputs, weight) and len(inputs) >= _LEAST_ROWS:
+        is_dead = ~inputs.any(0)
+        if count := int(is_dead[1:].sum()) // _DEAD_MULTIPLE * _DEAD_MULTIPLE:  # Never all.
+            kept = is_dead.argsort(stable=True)[:-count]
+            return lambda matrix: matrix.index_select(1, kept)
+    return lambda matrix: matrix
+
+
 def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+    return _PREFERS_ONEDNN and _is_large(inputs, weight) and weight.shape[1] % _MULTIPLE == 0
+
+
+def _is_large(inputs: Tensor, weight: Tensor) -> bool:
+    """Whether it is a large float32 product on a CPU, that no compiler or transform is watching."""
     return (
-        _PREFERS_ONEDNN
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
         and all(x.is_cpu and x.dtype == torch.float32 and x.ndim == 2 for x in (inputs, weight))
-        and weight.shape[1] % _MULTIPLE == 0
         and len(inputs) * weight.numel() >= _LEAST_MULTIPLICATIONS
         and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
     )

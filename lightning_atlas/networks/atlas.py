@@ -1,7 +1,7 @@
 """The atlas head: several linear charts, and a membership that says which one an input is in."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from lightning_atlas.contracts import AtlasView
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.networks.initialisation import orthogonal
 from lightning_atlas.precision import at_least_float32
-from lightning_atlas.products import linear, product
+from lightning_atlas.products import linear, live_columns, product, sparse_linear
 
 _LEAST_SQUARE = 1e-4  # Keeps the gradient of a gate near 0 within half precision.
 
@@ -59,7 +59,7 @@ class AtlasHead(nn.Module):
 
     def charts(self, features: Tensor) -> Tensor:
         """`[batch, num_charts, chart_dim]`: the coordinates in every chart."""
-        charts = linear(features, self.weight.flatten(0, 1), self.bias.flatten())
+        charts = sparse_linear(features, self.weight.flatten(0, 1), self.bias.flatten())
         charts = charts.unflatten(1, self.bias.shape)
         return charts + self.mean_chart(features)[:, None] if self.shares_updates else charts
 
@@ -70,7 +70,7 @@ class AtlasHead(nn.Module):
         # The shared part must get one chart's gradient, 1/n of the mean's. The scaling is done on
         # the activations and undone for the input, because the weight is far larger than both.
         features = _scale_gradient(features, self.num_charts)
-        mean = linear(features, self.shared_weight, self.shared_bias)
+        mean = sparse_linear(features, self.shared_weight, self.shared_bias)
         return _scale_gradient(mean, 1 / self.num_charts)
 
     def weighted_chart(self, features: Tensor) -> Tensor:
@@ -89,8 +89,13 @@ class AtlasHead(nn.Module):
             index = self.choose(features)[:, None, None].expand(-1, 1, self.chart_dim)
             return self.charts(features).gather(1, index).squeeze(1)
         # Indexing the weight would give each chart a gradient as large as all charts together.
-        charts = list(zip(self.weight.unbind(), self.bias.unbind(), strict=True))
-        return self._by_chart(lambda k: self._with_shared(*charts[k]), self.chart_dim, features)
+        weights, biases = self.weight.unbind(), self.bias.unbind()
+
+        def through(chart: int, rows: Tensor) -> Tensor:
+            live = live_columns(rows, weights[chart])  # So that only those columns are added up.
+            return linear(live(rows), *self._with_shared(weights[chart], biases[chart], live))
+
+        return self._by_chart(through, self.chart_dim, features)
 
     def projected(self, directions: Tensor) -> Callable[[Tensor], Tensor]:
         """Gives `self(features) @ directions`. A chart is projected when it is first needed."""
@@ -100,26 +105,30 @@ class AtlasHead(nn.Module):
             weight, bias = self.chart_parameters(chart)
             return product(directions.T, weight), bias @ directions
 
-        return lambda features: self._by_chart(narrow, directions.shape[1], features)
+        return partial(
+            self._by_chart, lambda k, rows: sparse_linear(rows, *narrow(k)), directions.shape[1]
+        )
 
     def _by_chart(
-        self, parameters: Callable[[int], tuple[Tensor, Tensor]], width: int, features: Tensor
+        self, through: Callable[[int, Tensor], Tensor], width: int, features: Tensor
     ) -> Tensor:
-        """Each row through the weight and bias of its most probable chart."""
+        """Each row through its most probable chart."""
         chosen, output = self.choose(features), features.new_empty(len(features), width)
         for chart in chosen.unique().tolist():
             rows = chosen == chart
-            output[rows] = linear(features[rows], *parameters(chart)).to(output.dtype)
+            output[rows] = through(chart, features[rows]).to(output.dtype)
         return output
 
     def chart_parameters(self, chart: int) -> tuple[Tensor, Tensor]:
         """One chart's whole weight and bias, however they are stored."""
         return self._with_shared(self.weight[chart], self.bias[chart])
 
-    def _with_shared(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    def _with_shared(
+        self, weight: Tensor, bias: Tensor, columns: Callable[[Tensor], Tensor] = lambda own: own
+    ) -> tuple[Tensor, Tensor]:
         if self.shared_weight is None or self.shared_bias is None:
-            return weight, bias
-        return weight + self.shared_weight, bias + self.shared_bias
+            return columns(weight), bias
+        return columns(weight) + columns(self.shared_weight), bias + self.shared_bias
 
     @property
     def shares_updates(self) -> bool:

@@ -68,15 +68,15 @@ class Whitening:
         return squared_scales(self._covariance, self.mean) / mean_variance(self._covariance)
 
     def factor(self, ridge: Ridge) -> Tensor:
-        ridged = self._covariance.clone()
+        ridged = self._covariance.clone().T  # LAPACK factors this layout without another copy.
         ridged.diagonal().add_(ridge * mean_variance(ridged))
-        return torch.linalg.cholesky(ridged)
+        return torch.linalg.cholesky(ridged, out=ridged)
 
     def __call__(self, features: Tensor) -> Tensor:
         whitened = torch.empty_like(features)
         for rows, result in zip(features.split(_ROWS), whitened.split(_ROWS), strict=True):
-            centred = (rows - self.mean).T
-            result.copy_(torch.linalg.solve_triangular(self._factor, centred, upper=False).T)
+            centred, upper = rows - self.mean, self._factor.T
+            result.copy_(torch.linalg.solve_triangular(upper, centred, upper=True, left=False))
         return whitened
 
     def absorb(self, readout: Readout) -> Readout:

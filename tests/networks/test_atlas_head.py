@@ -2,7 +2,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
 
+from lightning_atlas import products
 from lightning_atlas.errors import InputError
 from lightning_atlas.networks import AtlasHead
 
@@ -62,3 +64,25 @@ def test_a_projection_of_the_head_is_the_head_projected(share):
     head.share_updates(share)
     assert len(head.choose(features).unique()) == 3
     torch.testing.assert_close(head.projected(directions)(features), head(features) @ directions)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("num_dead", [0, 300, 1024])
+def test_dead_units_are_skipped_and_change_no_output(shared, num_dead, monkeypatch):
+    monkeypatch.setattr(products, "_PREFERS_ONEDNN", False)  # Torch cannot count its work.
+    torch.manual_seed(0)
+    head, directions = AtlasHead(1024, 2, 256, initialise=None), torch.randn(256, 128)
+    head.share_updates(shared)
+    features = torch.randn(300, 1024).relu()
+    features[:, torch.randperm(1024)[:num_dead]] = 0
+
+    def outputs():
+        with FlopCounterMode(display=False) as counter:
+            found = head(features), head.charts(features), head.projected(directions)(features)
+        return found, counter.get_total_flops()
+
+    expected, whole = outputs()  # With gradients, which dead units need too.
+    with torch.no_grad():
+        found, work = outputs()
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert (work < 0.9 * whole) == bool(num_dead)
