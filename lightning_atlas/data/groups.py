@@ -15,7 +15,9 @@ from lightning_atlas.errors import InputError, nearest
 _SUBJECT_IN_A_NAME = rf"(?i)(?<![a-z])(sub-[a-z0-9]+|(?:{SUBJECTS})[-_ ]?\d+)"
 _ENTITIES = {"subject": "sub", "participant": "sub", "session": "ses", "acquisition": "acq"}
 _LETTERS = r"[A-Z]*[^\W\d_A-Z]+|[A-Z]+"  # "annRest" has two words.
+_START_OF_A_WORD = r"([^\W\d_]{3})[^\W\d_]*"  # Nothing shows where "ann" ends in "annrest".
 _MOSTLY_DISTINCT = 0.9  # Among many random names, a few share a part by chance.
+_MOSTLY_DISTINCT_STARTS = 2 / 3  # More do so by chance, as "maria" and "martin" do.
 
 
 class Groups(NamedTuple):
@@ -56,16 +58,16 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
 def suggested_group(files: Sequence[str]) -> list[str]:
     """Files whose names share a folder, a word or a number that other files don't have."""
     stems = pd.Series([file.rsplit(".", 1)[0] for file in dict.fromkeys(files)], dtype=object)
-    patterns = [r"[^\W_]+"]
+    patterns = {r"[^\W_]+": _MOSTLY_DISTINCT}
     forms = stems.str.replace(_LETTERS, "a", regex=True).str.replace(r"\d+", "0", regex=True)
     if forms.value_counts().max() >= max(len(stems) / 2, 3):  # Random codes have many forms.
-        patterns.append(rf"{_LETTERS}|\d+")
-    fields = [_folders(stems), _found(stems, _SUBJECT_IN_A_NAME)]
-    for pattern in patterns:
-        fields += map(pd.Series, zip_longest(*stems.str.findall(pattern)))
-    for field in filter(_is_shared_by_some, fields):
-        return stems[field == field.mode()[0]].tolist()
-    return []
+        patterns[rf"{_LETTERS}|\d+"] = _MOSTLY_DISTINCT
+        patterns[_START_OF_A_WORD] = _MOSTLY_DISTINCT_STARTS
+    fields = list(filter(_is_shared_by_some, [_folders(stems), _found(stems, _SUBJECT_IN_A_NAME)]))
+    for pattern, share in patterns.items():
+        parts = map(pd.Series, zip_longest(*stems.str.findall(pattern)))
+        fields += (field for field in parts if _is_shared_by_some(field, share))
+    return stems[fields[0] == fields[0].mode()[0]].tolist() if fields else []
 
 
 def suggested_columns(owners: pd.DataFrame, files: pd.Series) -> list[str]:
@@ -75,8 +77,8 @@ def suggested_columns(owners: pd.DataFrame, files: pd.Series) -> list[str]:
     return [str(name) for name in steady if _is_shared_by_some(by_file[name].first())]
 
 
-def _is_shared_by_some(field: pd.Series) -> bool:
-    return 1 < field.nunique() <= _MOSTLY_DISTINCT * field.count()
+def _is_shared_by_some(field: pd.Series, distinct: float = _MOSTLY_DISTINCT) -> bool:
+    return 1 < field.nunique() <= distinct * field.count()
 
 
 def _stated(source: Source, files: pd.Series) -> pd.Series | None:

@@ -19,7 +19,11 @@ SPLIT_FOLDERS = {
 }
 _PERSON = r"(?i)(?<![a-z])((?:patient|participant|person|subject|subj|sub|user|case)[-_ ]?\d+)"
 _NO_PERSON = "(?i)^(?!img|image|dsc|photo|pic|download|screen|train|val|test)"
-_WORDS = {r"(\D+?)(?:[-_ .]\d|\d+$)": r"^\D+", r"([^\W\d_]+)[-_ ]\D": "^[^-_ ]+"}
+_WORDS = {
+    r"(\D+?)(?:[-_ .]\d|\d+$)": r"^\D+",
+    r"([^\W\d_]+)[-_ ]\D": "^[^-_ ]+",
+    r"(?-i:([A-Z]?[a-z]{3,})[A-Z][a-z]{2})": "^.[a-z]+",
+}
 """A name before a number or before another word, and the `group_by` that finds it."""
 _MEANINGLESS = re.compile(
     r"(?i)^.*/|\.\w+$"  # The folder and the suffix.

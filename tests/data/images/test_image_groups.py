@@ -27,7 +27,7 @@ def fill(folder, pattern):
         person, digest = n // 3, hashlib.md5(bytes([n])).hexdigest()
         parts = {"n": n, "p": person, "k": n % 3, "c": CLASSES[person % 2], "hash": digest}
         parts |= {"name": "abcdefghij"[person] + "nna", "uuid": uuid.UUID(digest)}
-        save(folder / pattern.format(**parts), n)
+        save(folder / pattern.format(**parts, Side=("Left", "Right", "Front")[n % 3]), n)
     return folder
 
 
@@ -76,6 +76,7 @@ def test_ordinary_names_just_work(tmp_path, pattern):
         ("{c}/{name}_{k}.png", "^[^_]+", ".nna"),
         ("{c}/{name}{k}.png", r"^\D+", ".nna"),
         ("{c}/{name}_side{k}x.png", "^[^_]+", ".nna"),
+        ("{c}/{name}{Side}.png", "^.nna", ".nna"),
         ("{p}_{k}.png", "^[^_]+", r"^\d"),
     ],
 )

@@ -443,7 +443,16 @@ def test_names_decide_where_all_files_state_one_subject_and_their_spelling_does_
 
 
 @pytest.mark.parametrize(
-    "pattern", ["A0{number}{letter}", "{name}{take}", "P{number}{task}", "{name}{Task}"]
+    "pattern",
+    [
+        "A0{number}{letter}",
+        "{name}{take}",
+        "P{number}{task}",
+        "{name}{Task}",
+        "{name}{task}",
+        "{task}{name}",
+        "eeg_{name}{task}",
+    ],
 )
 def test_a_shared_part_suggests_groups_without_any_separator(pattern):
     takes = [("T", "rest", "Rest"), ("E", "task2", "Walk")]
@@ -453,6 +462,11 @@ def test_a_shared_part_suggests_groups_without_any_separator(pattern):
         for take, (letter, task, title) in enumerate(takes)
     ]
     assert len(suggested_group([f"{file}.csv" for file in files])) in (2, 4)
+
+
+def test_one_file_for_each_first_name_suggests_no_groups():
+    names = ["maria", "martin", "anna", "anne", "chris", "dan", "bob", "eve"]
+    assert not suggested_group([f"{name}.csv" for name in names])
 
 
 @pytest.mark.parametrize("count", [4, 40, 400])
