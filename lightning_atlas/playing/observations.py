@@ -32,6 +32,7 @@ def as_pixels(image: Any, shape: Sequence[int], where: str) -> np.ndarray:
             "[height, width] or [height, width, 1, 3 or 4]. Put the channels last, and give "
             "single frames, not stacks."
         )
+    values = without_alpha(values, 3, where) if values.ndim == 3 else values
     channels, height, width = shape
 
     def resized(picture: Image.Image) -> np.ndarray:
@@ -47,9 +48,19 @@ def as_pixels(image: Any, shape: Sequence[int], where: str) -> np.ndarray:
         picture = Image.fromarray(values).convert("L" if channels == 1 else "RGB")
         return resized(picture).reshape(height, width, channels).transpose(2, 0, 1)
     values = values.astype(np.float32, copy=False)
-    values = values[..., :3] @ _LUMA if values.ndim == 3 and channels == 1 else values
-    planes = np.atleast_3d(values).transpose(2, 0, 1)[:3]
+    values = values @ _LUMA if values.ndim == 3 and channels == 1 else values
+    planes = np.atleast_3d(values).transpose(2, 0, 1)
     return np.broadcast_to(_finite([resized(Image.fromarray(p)) for p in planes], where), shape)
+
+
+def without_alpha(values: np.ndarray, colours: int, where: str) -> np.ndarray:
+    """An array does not say what a further band is, so it may only be dropped if it is constant."""
+    if (extra := values[..., colours:]).size and extra.min() != extra.max():
+        raise InputError(
+            f"{where} has {values.shape[-1]} channels, and the last could be transparency, another "
+            "band or another frame. Give grey or RGB alone, and single frames, not stacks."
+        )
+    return values[..., :colours]
 
 
 def as_vectors(values: Any, where: str) -> np.ndarray:

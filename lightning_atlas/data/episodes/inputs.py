@@ -69,10 +69,17 @@ def fit_scaling(read: Reader, training: np.ndarray, subtract_background: bool) -
         centre, scale = zip(*map(centre_and_scale, values.T), strict=True)
         return fitted | {"centre": list(centre), "scale": list(scale)}
     if example.is_floating_point():
-        low, high = _extent(read, training)
+        lows, highs = _extents(read, training)
+        low, high = float(lows.min()), float(highs.max())
         white = 1 if high <= _ONE else 255
         is_usual = low >= 0 and white / _FEWEST_LEVELS <= high <= _BYTE
         fitted["range"] = [0, white] if is_usual else [low, high if high > low else low + 1]
+        span = np.quantile(highs, 0.9) - np.quantile(lows, 0.1)
+        if not is_usual and 0 < span < (high - low) / _FEWEST_LEVELS:
+            raise InputError(
+                f"A few frames have pixels from {low:.4g} to {high:.4g}, and in that range most "
+                f"would keep under {_FEWEST_LEVELS} levels. Clip those pixels, or give uint8."
+            )
     if subtract_background:
         sample = _as_bytes(read(at_most(training, BACKGROUND_FRAMES)), fitted.get("range"))
         fitted["centre"] = background_of(sample).flatten().tolist()
@@ -111,7 +118,8 @@ def is_list(value: Any) -> bool:
 
 def _checked_range(read: Reader, count: int, trained: Sequence[float] | None) -> Sequence[float]:
     """A model that was trained on bytes takes values from 0 to 255, or from 0 to 1."""
-    low, high = _extent(read, rows := np.arange(count))
+    lows, highs = _extents(read, rows := np.arange(count))
+    low, high = lows.min(), highs.max()
     if not trained and high == 1 and not any(part.frac().any() for part in _in_parts(read, rows)):
         raise InputError(
             "These frames have whole numbers up to 1, which could be white or nearly black. "
@@ -127,9 +135,10 @@ def _checked_range(read: Reader, count: int, trained: Sequence[float] | None) ->
     return black, white
 
 
-def _extent(read: Reader, rows: np.ndarray) -> tuple[float, float]:
-    ends = torch.stack([end for frames in _in_parts(read, rows) for end in frames.aminmax()])
-    return ends.min().item(), ends.max().item()
+def _extents(read: Reader, rows: np.ndarray) -> np.ndarray:
+    """`[2, rows]`: each frame's lowest and highest value."""
+    parts = (frames.flatten(1).numpy(force=True) for frames in _in_parts(read, rows))
+    return np.hstack([[part.min(1), part.max(1)] for part in parts]).astype(float)
 
 
 def _in_parts(read: Reader, rows: np.ndarray) -> Iterator[Tensor]:

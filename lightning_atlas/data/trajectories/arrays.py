@@ -1,7 +1,8 @@
 """Cutting arrays with a row for each step, as D4RL stores them, into episodes."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+from itertools import pairwise, product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,6 +11,9 @@ import pandas as pd
 
 from lightning_atlas.data.episodes.collection import INDEX_BYTES_PER_STEP
 from lightning_atlas.data.names import is_key, is_subject
+from lightning_atlas.data.recordings.formats.breaks import are_gaps
+from lightning_atlas.data.recordings.formats.cells import typed
+from lightning_atlas.data.recordings.formats.clocks import has_clock_name, read_clock
 from lightning_atlas.data.trajectories.labels import Notes, usual_name, within
 from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
@@ -17,11 +21,12 @@ from lightning_atlas.playing.observations import looks_like_image
 from lightning_atlas.playing.true_state import MOST_LABEL_VALUES
 
 _OBSERVATIONS = ("observations", "observation", "obs", "pixels", "images", "image", "frames")
-_ENDS = (
-    *("terminals", "terminations", "terminated", "dones", "done", "is_terminal"),
-    *("timeouts", "truncations", "truncated", "is_last"),
+_END = re.compile(
+    r"(terminal|termination|done|timeout|truncation|episode_end)s?"
+    r"|terminated|truncated|is_(terminal|last)"
 )
-_STARTS = ("episode_starts", "is_first")
+_FLAG = re.compile(rf"{_END.pattern}|episode_starts?|is_first")
+_EPISODE = "episode|trial|session|traj(ectory)?(?= ?i)"  # A trajectory alone may be a position.
 _ROWS_AT_ONCE = 256
 
 
@@ -41,6 +46,8 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
     """`key` names the observations. Images are read only when they are needed."""
     arrays = {n: np.atleast_1d(a) if is_subject(n) else a for n, a in arrays.items()}
     arrays = {name: array for name, array in arrays.items() if getattr(array, "shape", None)}
+    if "step_type" in arrays:  # As dm_env and TF-Agents store it.
+        arrays.setdefault("is_first", np.asarray(arrays["step_type"]) == 0)
     groups = [usual_name(key)] if key else _OBSERVATIONS
     observed = {n: a for n, a in arrays.items() if any(within(n, group) for group in groups)}
     if len(lengths := {array.shape[0] for array in observed.values()}) != 1:
@@ -56,18 +63,28 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
     require_memory(size, f"Reading the {length:,} steps of {source}", "Give a part of them.")
 
     images = {name: array for name, array in observed.items() if is_image[name]}
+    for name, image in product(filter(arrays.__contains__, ("action", "reward")), images.values()):
+        if len(image.shape) == 3 and arrays[name].shape[:2] == image.shape[:2]:
+            raise InputError(
+                f"{source} has observations of shape {list(image.shape)}, which by its {name} are "
+                "episodes and no images. Store them one after another, with one row for each step."
+            )
     numeric = {n: a for n, a in observed.items() if n not in images and a.dtype.kind in "buif"}
     vectors = {name: array[:] for name, array in numeric.items()}
     notes = {
         name: array[:]
         for name, array in arrays.items()
         if is_small[name]
-        and not (is_image[name] or name in (*observed, *_ENDS, *_STARTS))
+        and not (is_image[name] or name in observed or _FLAG.fullmatch(name))
         and not name.startswith(("next_", "metadata/"))
     }
     ends, breaks = _flagged_ends(source, arrays, length)
     ends |= _unflagged_ends(arrays, vectors or images, groups, length)
+    breaks[:-1] |= time_gaps(source, arrays, ends[:-1])
     edges = [0, *(np.flatnonzero((ends if ends.any() else breaks)[:-1]) + 1).tolist(), length]
+    for name in filter(is_subject, notes):
+        if len(notes[name]) == len(edges) - 1:  # One for each episode.
+            notes[name] = notes[name].repeat(np.diff(edges), axis=0)
     for number, (start, stop) in enumerate(pairwise(edges)):
         yield Episode(
             source if len(edges) == 2 else f"{source} episode {number}",
@@ -84,7 +101,7 @@ def first_rows(arrays: Mapping[str, Any], length: int) -> set[int]:
     rows: set[int] = set()
     for path, array in arrays.items():
         name = path.removeprefix("table/")
-        if (is_subject(name) or is_key(name, "episode")) and array.shape in (
+        if (is_subject(name) or is_key(name, _EPISODE)) and array.shape in (
             (length,),
             (length, 1),
         ):
@@ -93,13 +110,29 @@ def first_rows(arrays: Mapping[str, Any], length: int) -> set[int]:
     return rows
 
 
+def time_gaps(source: str, arrays: Mapping[str, Any], is_end: np.ndarray) -> np.ndarray:
+    """For each step from a row to the next, whether a clock among the arrays leaps in it."""
+    found = np.zeros(len(is_end), bool)
+    for path, array in arrays.items():
+        if has_clock_name(name := path.removeprefix("table/")) and array.shape == (len(found) + 1,):
+            steps = np.diff(read_clock(name, pd.Series(typed(np.asarray(array))))[0])
+            is_back, is_tick = (steps < 0) & ~is_end, (steps > 0) & ~is_end
+            if 8 * is_back.sum() > len(steps):
+                raise InputError(
+                    f"{name} in {source} often steps back. Sort the rows, or rename it."
+                )
+            found |= is_back
+            found[is_tick] |= are_gaps(steps[is_tick], 0) if is_tick.any() else False
+    return found
+
+
 def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.ndarray:
     """Two flags for each row: its episode ends there, and it ends a run of a held flag.
 
     A flag that stays true, as at a maze's goal, may drop again within one episode.
     """
     marks = np.zeros((2, length), bool)
-    for name in filter(arrays.__contains__, (*_ENDS, *_STARTS)):
+    for name in filter(_FLAG.fullmatch, arrays):
         flags = np.asarray(arrays[name])
         is_flat = flags.size == len(flags) and np.isin(flags, (0, 1)).all()
         if is_flat and len(flags) == length - 1 and not flags[:-1].any():
@@ -111,9 +144,9 @@ def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.nda
                 "episodes one after another, with one row for each step."
             )
         flags = flags.ravel().astype(bool)
-        following = np.append(flags[1:], False)
-        is_held = name in _ENDS and (flags & following).any()
-        marks[int(is_held)] |= following if name in _STARTS else flags & ~following
+        following, is_end = np.append(flags[1:], False), bool(_END.fullmatch(name))
+        is_held = is_end and (flags & following).any()
+        marks[int(is_held)] |= flags & ~following if is_end else following
     marks[0, [row - 1 for row in first_rows(arrays, length)]] = True
     marks[:, -1:] = False
     return marks

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import is_key
 from lightning_atlas.errors import InputError, did_you_mean
 
 Notes = Mapping[str, Any]
@@ -47,6 +48,8 @@ def constants(notes: Notes) -> dict[str, str]:
     """What has one value throughout an episode, such as its subject, for `group_by`."""
     found = {}
     for name, values in notes.items():
+        if is_key(name.rpartition("/")[2]):  # It may be noted only once, or as [steps, 1].
+            values = pd.Series(np.ravel(np.asarray(values, object))).dropna().tolist()
         if (
             len(values)
             and np.isscalar(first := values[0])

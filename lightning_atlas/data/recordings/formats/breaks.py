@@ -96,7 +96,7 @@ class Timeline:
         is_tick = steps > 0
         is_gap = np.zeros(len(steps), bool)
         stated = 1 / table.rate if table.rate and is_in_seconds else 0
-        is_gap[is_tick] = _are_gaps(steps[is_tick], stated) if is_tick.any() else False
+        is_gap[is_tick] = are_gaps(steps[is_tick], stated) if is_tick.any() else False
         if is_gap.sum() > max(len(steps) / 8, 2):
             self._refuse(name, is_gap, "time has a gap here and every few rows. Resample the rows")
         self.is_break[self._rows[is_gap | (steps < 0)]] = True
@@ -161,7 +161,7 @@ def _starts_of_blocks(lines: np.ndarray) -> np.ndarray:
     return is_apart & (is_apart.sum() > 1)
 
 
-def _are_gaps(steps: np.ndarray, stated: float) -> np.ndarray:
+def are_gaps(steps: np.ndarray, stated: float) -> np.ndarray:
     """Long steps, but for late stamps that the next rows make up for."""
     is_long = steps > 1.75 * max(stated, np.quantile(steps, 0.5, method="lower"))
     if not is_long.any():
