@@ -9,9 +9,10 @@ import pandas as pd
 
 from lightning_atlas.data.files import load_numpy
 from lightning_atlas.data.images.levels import Pixels
-from lightning_atlas.data.images.splits import SPLIT_FOLDERS, Listing
+from lightning_atlas.data.images.splits import SPLIT_FOLDERS, Listing, split_named_in
 from lightning_atlas.data.splits import SPLITS
 from lightning_atlas.errors import InputError
+from lightning_atlas.playing.observations import without_alpha
 from lightning_atlas.raw_inputs import as_numbers
 
 _BANDS = ((1, 3), (4,), (2,))
@@ -35,8 +36,8 @@ def images_in(array: Any, name: str) -> list[Pixels]:
         raise InputError(f"{found}, so its channels could be first or last. Give image files.")
     array = np.moveaxis(array, axes[0], 3)
     mode = "L" if array.shape[3] < 3 else "RGB"
-    opaque = 2**16 - 1 if array.dtype.name == "uint16" else None
-    return [Pixels(f"{name}/{r}", values, mode, opaque=opaque) for r, values in enumerate(array)]
+    array = without_alpha(array, len(mode), name)
+    return [Pixels(f"{name}/{row}", values, mode) for row, values in enumerate(array)]
 
 
 def is_archive(path: Path) -> bool:
@@ -88,8 +89,7 @@ def _by_split(path: Path) -> dict[str, dict[str, tuple[str, np.ndarray]]]:
     found: dict[str, dict[str, tuple[str, np.ndarray]]] = {split: {} for split in SPLITS}
     content = load_numpy(path, "Unpack it into image files, which need not fit in memory.", 1)
     for key, array in (content if isinstance(content, dict) else {"images": content}).items():
-        words = re.split(r"[_ -]", key.lower())
-        split = next((SPLIT_FOLDERS[word] for word in words if word in SPLIT_FOLDERS), "train")
+        words, split = re.split(r"[_ -]", key.lower()), split_named_in(key) or "train"
         role = "_".join(word for word in words if word not in SPLIT_FOLDERS)
         first, _ = found[split].setdefault(_ROLES.get(role, role), (key, array))
         if first != key:

@@ -44,10 +44,18 @@ class Listing(NamedTuple):
     warning: str | None = None
 
 
+def split_named_in(name: str) -> str | None:
+    """As in `train_images` and `x_val`."""
+    return next(filter(None, map(SPLIT_FOLDERS.get, re.split(r"[_ -]", name.lower()))), None)
+
+
 def read_layout(names: Sequence[str]) -> pd.DataFrame:
     """The `name`, `split`, `folder` and `file` of each name of the form `[split/][folder/]file`."""
     paths = [name.split("/") for name in names]
-    splits = [SPLIT_FOLDERS.get(path[0].lower()) for path in paths]
+    meanings = {top: split_named_in(top) for top in {path[0] for path in paths}}
+    if len(set(meanings.values()) - {None}) < max(len(meanings), 2):  # As for "test_tube", a class.
+        meanings = {top: SPLIT_FOLDERS.get(top.lower()) for top in meanings}
+    splits = [meanings[path[0]] for path in paths]
     if all(splits) and "train" in splits:  # "train" can be a class name, like "car" and "ship".
         paths = [path[1:] for path in paths]
     elif "train" in splits and len(set(splits) - {None}) > 1:

@@ -189,3 +189,60 @@ def test_a_copy_of_a_stated_test_image_is_not_trained_on(tmp_path):
     earlier.load_state_dict({"data_history": []})  # As an earlier release, which kept the copy.
     with pytest.warns(AtlasWarning, match="also in an earlier split"):
         earlier.pair_source("test")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "entry", "table"),
+    [
+        ("train/{c}/{n}.png", "{c}/{n}.png", "train/metadata.csv"),
+        ("{c}/{n}.png", "{n}.png", "labels/all.csv"),
+        ("{k}/{p}.png", "/mnt/data/{k}/{p}.png", "metadata.csv"),
+    ],
+)
+def test_a_table_is_found_one_folder_down_and_whatever_its_root(tmp_path, pattern, entry, table):
+    fill(tmp_path, pattern)
+    parts = [{"n": n, "p": n // 3, "k": n % 3, "c": CLASSES[n // 3 % 2]} for n in range(30)]
+    rows = [f"{entry.format(**own)},P{own['p']}" for own in parts]
+    (tmp_path / table).parent.mkdir(exist_ok=True)
+    (tmp_path / table).write_text("\n".join(["file_name,patient_id", *rows]))
+    person = {pattern.format(**own): own["p"] for own in parts}
+    people = [{person[name] for name in own} for own in splits(tmp_path)]
+    assert list(map(len, people)) == [8, 1, 1]
+    assert are_apart(people)
+
+
+def test_a_table_of_patients_that_lists_no_image_is_refused_unless_names_state_them(tmp_path):
+    for name, pattern in {"plain": "{c}/img_{n}.png", "named": "{c}/patient{p}_{k}.png"}.items():
+        (fill(tmp_path / name, pattern) / "ages.csv").write_text("patient_id,age\nA,40\nB,50")
+    with pytest.raises(InputError, match=r"'patient_id' gives these no group.*split_by"):
+        splits(tmp_path / "plain")
+    assert list(map(len, splits(tmp_path / "plain", split_by="image"))) == [24, 3, 3]
+    assert ImageFolderDataModule(tmp_path / "named", 4).budget()["held_out"] == "people"
+
+
+@pytest.mark.parametrize(
+    ("folders", "are_splits"),
+    [
+        (["train_images", "test_images"], True),
+        (["seg_train", "seg_test"], True),
+        (["bullet_train", "test_tube", "cat"], False),
+    ],
+)
+def test_folders_that_all_name_a_split_are_no_classes(tmp_path, folders, are_splits):
+    for number in range(60):
+        save(tmp_path / folders[number % len(folders)] / f"{number}.png", number)
+    tested = {name.split("/")[0] for name in splits(tmp_path)[2]}
+    assert tested == set(folders[1:] if are_splits else folders)
+    assert bool(ImageFolderDataModule(tmp_path, 4).label_variables()) != are_splits
+
+
+@pytest.mark.parametrize("bands", [2, 4])
+def test_a_further_band_of_an_array_is_refused_unless_it_is_constant(tmp_path, bands):
+    images = np.random.default_rng(0).integers(200, size=(30, 8, 8, bands), dtype=np.uint8)
+    np.save(path := tmp_path / "a.npy", images)
+    with pytest.raises(InputError, match=f"{bands} channels.*another band"):
+        splits(path)
+    images[..., -1] = 7
+    np.save(path, images)
+    read = ImageFolderDataModule(path, 8).source.read(np.arange(30)).permute(0, 2, 3, 1)
+    np.testing.assert_array_equal(read, np.broadcast_to(images[..., :-1], read.shape))
