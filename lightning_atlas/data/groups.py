@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import takewhile, zip_longest
+from posixpath import splitext
 from typing import NamedTuple
 
 import numpy as np
@@ -38,9 +39,14 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
         return None
     found = found.fillna("").astype(str)
     if (lacking := (found == "").to_numpy()).any():
-        if not (group_by := group_by or found.name):  # Only a column has a name.
-            return None
         names = listed(source.units["name"][lacking], 3)
+        if not (group_by or found.name):  # Only a column has a name.
+            return None
+        if not group_by:
+            raise InputError(
+                f"The subjects' column {found.name!r} gives these no group: {names}. "
+                "Fill it in, or set group_by. To hold out data of any subject, set split_by."
+            )
         hint = nearest(group_by, ["folder", "subject", "session", *map(str, source.owners)])
         raise InputError(
             f"group_by is {group_by!r}, which gives these no group: {names}. "
@@ -57,7 +63,7 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
 
 def suggested_group(files: Sequence[str]) -> list[str]:
     """Files whose names share a folder, a word or a number that other files don't have."""
-    stems = pd.Series([file.rsplit(".", 1)[0] for file in dict.fromkeys(files)], dtype=object)
+    stems = pd.Series([splitext(file)[0] for file in dict.fromkeys(files)], dtype=object)
     patterns = {r"[^\W_]+": _MOSTLY_DISTINCT}
     forms = stems.str.replace(_LETTERS, "a", regex=True).str.replace(r"\d+", "0", regex=True)
     if forms.value_counts().max() >= max(len(stems) / 2, 3):  # Random codes have many forms.
@@ -86,7 +92,7 @@ def _stated(source: Source, files: pd.Series) -> pd.Series | None:
     if not (keys := list(filter(is_key, source.owners))):
         return in_names
     column = source.owners[max(keys, key=is_subject)]
-    is_placeholder = column.nunique() == 1 < in_names.nunique()  # Such as "anonymous".
+    is_placeholder = column.nunique() <= 1 < in_names.nunique()  # Such as "anonymous".
     return in_names if is_placeholder else column
 
 

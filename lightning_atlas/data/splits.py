@@ -118,11 +118,11 @@ class SplitRule:
         owners = source.owners.drop(columns=list(labels), errors="ignore")
         if self.group_by or self.split_by or self.named or owners.empty:
             return
-        for name in suggested_columns(owners, source.units["file"]):
+        for name in suggested_columns(owners, source.units.get("origin", source.units["file"])):
             raise InputError(
-                f"{source.title}: some files share their {name!r}, which suggests groups. To keep "
-                f"those in one split, set group_by={name!r}. If each may be held out alone, set "
-                f"split_by={self.noun!r}."
+                f"{source.title}: some {self.noun}s share their {name!r}, which suggests groups. "
+                f"To keep those in one split, set group_by={name!r}. If each may be held out "
+                f"alone, set split_by={self.noun!r}."
             )
 
     def _owners(

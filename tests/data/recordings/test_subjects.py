@@ -4,11 +4,13 @@ import json
 import warnings
 from base64 import b32encode
 from collections import Counter
+from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 
 import mne
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -512,3 +514,45 @@ def test_other_usual_names_of_the_subject_keep_trials_together(name):
     np.savez("a.npz", X=trials, **{name: np.arange(60) // 10})
     found = SequenceDataModule("a.npz", window=8).budget()
     assert sorted(who for split in SPLITS for who in found[f"{split}_groups"]) == list("012345")
+
+
+def test_the_subject_of_an_nwb_file_is_held_out():
+    pynwb = pytest.importorskip("pynwb")
+    for number, signal in enumerate(NOISE):
+        mouse = pynwb.file.Subject(subject_id="abc"[number % 3])
+        file = pynwb.NWBFile("s", str(number), datetime(2020, 1, 1, tzinfo=UTC), subject=mouse)
+        file.add_acquisition(pynwb.TimeSeries(name="lfp", data=signal, unit="V", rate=10.0))
+        with pynwb.NWBHDF5IO(f"{number}.nwb", "w") as writer:
+            writer.write(file)
+    data = SequenceDataModule(".", window=3)
+    assert len({int(name[0]) % 3 for name in data.budget()["test_recordings"]}) == 1
+    assert (data.budget()["held_out"], data.samples_per_second()) == ("people", 10)
+
+
+def test_paths_within_a_file_state_or_suggest_groups_as_paths_of_files_do():
+    for name, subject in {"stated.h5": "sub-0", "suggested.h5": "P"}.items():
+        with pytest.importorskip("h5py").File(name, "w") as file:
+            for number, signal in enumerate(NOISE):
+                file[f"{subject}{number % 3}/run{number // 3}/eeg"] = signal
+    with pytest.raises(InputError, match="names suggest groups"):
+        SequenceDataModule("suggested.h5", dataset="*/eeg", window=3).budget()
+    for name, group_by in {"stated.h5": None, "suggested.h5": "folder"}.items():
+        budget = SequenceDataModule(name, dataset="*/eeg", window=3, group_by=group_by).budget()
+        tested = budget["test_recordings"]
+        assert (len(tested), len({own.split("/")[0] for own in tested})) == (3, 1)
+
+
+def test_tables_in_memory_that_share_a_column_are_refused_as_files_are():
+    tables = [pd.DataFrame(own).assign(who="abc"[n % 3]) for n, own in enumerate(NOISE)]
+    with pytest.raises(InputError, match="share their 'who'"):
+        SequenceDataModule.from_arrays(tables, window=3).budget()
+    budget = SequenceDataModule.from_arrays(tables, window=3, group_by="who").budget()
+    assert len({int(name[-1]) % 3 for name in budget["test_recordings"]}) == 1
+
+
+@pytest.mark.parametrize("key", ["patients", "participants", "users"])
+def test_the_subjects_of_trials_may_be_named_in_the_plural(key):
+    trials = np.random.default_rng(0).normal(size=(24, 2, 30))
+    np.savez("a.npz", X=trials, **{key: np.arange(24) % 4})
+    tested = SequenceDataModule("a.npz", window=3).budget()["test_recordings"]
+    assert (len(tested), len({int(name.split("#")[1]) % 4 for name in tested})) == (6, 1)

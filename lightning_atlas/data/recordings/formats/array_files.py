@@ -84,8 +84,11 @@ def as_stated(dataset: Any) -> _Unread:
         np.ravel(attributes.get(*own))[0] for own in (("scale_factor", 1), ("add_offset", 0))
     )
     is_plain = not len(fills) and (scale, offset) == (1, 0)
-    is_whole = dataset.is_virtual or dataset.external or dataset.id.get_storage_size()
-    if dataset.chunks:
+    is_whole = dataset.external or dataset.id.get_storage_size()
+    if dataset.is_virtual:
+        folder = Path(dataset.file.filename).parent
+        is_whole = all((folder / part.file_name).exists() for part in dataset.virtual_sources())
+    elif dataset.chunks:
         chunks = (
             ceil(size / chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
         )
@@ -93,7 +96,7 @@ def as_stated(dataset: Any) -> _Unread:
 
     def read(index: tuple[Any, ...]) -> np.ndarray:
         if not (is_whole or dataset.fillvalue):
-            raise ValueError(f"parts of {dataset.name} were never written, and would be read as 0")
+            raise ValueError(f"parts of {dataset.name} were never written or are missing")
         values = dataset[index]
         return (
             values

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import folded, is_subject, listed, unnamed
+from lightning_atlas.data.names import folded, is_key, is_subject, listed, unnamed
 from lightning_atlas.data.recordings.formats.cells import typed
 from lightning_atlas.data.recordings.formats.clocks import has_clock_name
 from lightning_atlas.data.recordings.formats.options import ReadOptions
@@ -113,6 +113,9 @@ def table_of_array(
     signal = Signal(names, read, may_have_holes=array.dtype.kind == "f")
     aligned = {name: along_rows(name, own, length, *trials) for name, own in near.items()}
     aligned = {name: own for name, own in aligned.items() if own is not None}
+    if trials and not any(map(is_key, aligned)):  # In a table, "patients" could be a count.
+        for name in [name for name in aligned if is_key(name.removesuffix("s"))][:1]:
+            aligned["subject"] = aligned[name]
     frame = (
         frame_of(aligned, source) if aligned else pd.DataFrame(index=range(length * prod(trials)))
     )

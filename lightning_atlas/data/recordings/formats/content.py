@@ -59,7 +59,8 @@ def content_of(
     stretch = (recording + timeline.is_break[rows].cumsum(dtype=np.int32))[is_kept]
     rows, firsts = rows[is_kept], np.flatnonzero(np.diff(stretch, prepend=-1))
     of_units = recording[is_kept][firsts]
-    origin, remarks = {"file": file if table.is_file else None}, _remarks(table, columns.unused)
+    path, remarks = file + table.suffix.replace("#", "/"), _remarks(table, columns.unused)
+    origin = {"origin": path, "file": path if table.is_file else None}
     lengths = np.diff(firsts, append=len(rows))
     units = [
         own._asdict() | origin | {"length": length, "owners": remarks | own.owners}

@@ -3,8 +3,8 @@
 A label hardly changes within a pair, so it would pass for a learned slow feature.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,14 @@ from lightning_atlas.data.recordings.formats.columns import Columns
 from lightning_atlas.data.recordings.formats.content import FileContent
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.data.recordings.formats.table import Role, Table
-from lightning_atlas.data.recordings.values import Values, channel_of
+from lightning_atlas.data.recordings.values import Piece, Values, channel_of
 from lightning_atlas.data.source import at_most
 from lightning_atlas.errors import InputError
 
 _ROWS_TO_COMPARE = 2000
 _FEWEST_ROWS_OF_A_FILE = 20
 _FEWEST_ROWS_OF_AN_ID = 4
+_Test = Callable[[np.ndarray], bool]
 
 
 class Suspects:
@@ -38,23 +39,30 @@ class Suspects:
         }
         self._guessed = roles if columns.are_guessed else {}
 
+    @cached_property
     def codes(self) -> list[str]:
-        """Those that look like classes or ids."""
+        return self.codes_in(self.content.pieces)
+
+    def codes_in(self, pieces: list[Piece]) -> list[str]:
+        """Those that look like classes or ids in these rows."""
         # MNE gives every channel in volts, so a marker's codes are no longer whole.
-        stepped = chain(self._passing(None, _is_whole), self._passing("assumed", _rarely_changes))
-        return _if_odd([name for name, own in stepped if _are_codes(own)], self._names)
+        tests: dict[Role | None, _Test] = {None: _is_whole, "assumed": _rarely_changes}
+        found = {name: _lasts(own) for name, own in self._passing(pieces, tests) if _are_codes(own)}
+        lasting = [name for name in found if found[name] and len(found) < len(self._names)]
+        return _if_odd(list(found), self._names) or lasting
 
     def constants(self) -> dict[str, float]:
-        return {name: own[0] for name, own in self._passing(None, lambda own: not np.ptp(own))}
+        flat = self._passing(self.content.pieces, {None: lambda own: not np.ptp(own)})
+        return {name: own[0] for name, own in flat}
 
     def _passing(
-        self, role: Role | None, test: Callable[[np.ndarray], bool]
+        self, pieces: list[Piece], tests: Mapping[Role | None, _Test]
     ) -> Iterator[tuple[str, np.ndarray]]:
-        """Each that passes, with its values. The first rows rule most of them out."""
-        pieces = self.content.pieces
+        """Each that passes its role's test, with its values. The first rows rule most out."""
         head = pieces[0]()[:, :_ROWS_TO_COMPARE]
-        for index, (name, own_role) in enumerate(self._guessed.items()):
-            if own_role == role and test(head[index]) and test(own := channel_of(pieces, index)):
+        for index, (name, role) in enumerate(self._guessed.items()):
+            test = tests.get(role)
+            if test and test(head[index]) and test(own := channel_of(pieces, index)):
                 yield name, own
 
 
@@ -66,7 +74,8 @@ def require_innocent(files: list[Suspects], values: Values, labels: pd.DataFrame
         features = pd.DataFrame(values.rows(rows), rows, names)
         _require_no_twin(labels.iloc[rows], features.loc[:, features.columns.isin(untyped)])
     by_file = pd.DataFrame([file.constants() for file in files]).dropna(axis=1).nunique()
-    if found := files[0].codes() or _if_odd(list(by_file.index[by_file > 1]), names):
+    codes = files[0].codes or (files[0].codes_in(values.pieces) if files[1:] else [])
+    if found := codes or _if_odd(list(by_file.index[by_file > 1]), names):
         raise InputError(
             "These columns hold a few codes, or one value in each file or stretch, as a "
             f"label does: {listed(found)}. Name labels in label_columns, a subject's id in "
@@ -85,6 +94,13 @@ def _is_whole(values: np.ndarray) -> bool:
 
 def _rarely_changes(values: np.ndarray) -> bool:
     return bool(_FEWEST_ROWS_OF_AN_ID * np.count_nonzero(np.diff(values)) < len(values))
+
+
+def _lasts(values: np.ndarray) -> bool:
+    """Whether it stays away from 0 for many rows at a time, as a spike count does not."""
+    return bool(
+        _FEWEST_ROWS_OF_AN_ID * np.count_nonzero(np.diff(values)) < np.count_nonzero(values)
+    )
 
 
 def _are_codes(values: np.ndarray) -> bool:

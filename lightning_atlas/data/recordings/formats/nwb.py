@@ -9,7 +9,11 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.recordings.formats.cells import typed
-from lightning_atlas.data.recordings.formats.containers import MOST_CHANNELS_OF_A_LABEL, choose
+from lightning_atlas.data.recordings.formats.containers import (
+    MOST_CHANNELS_OF_A_LABEL,
+    choose,
+    described,
+)
 from lightning_atlas.data.recordings.formats.events import add_events
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Signal, Table
@@ -62,8 +66,9 @@ def _signal(series: Any) -> Signal:
 
 
 def _describe(table: Table, file: Any, series: Any, others: list[Any]) -> None:
-    """Add the series' times, the narrow series that share them, and the file's trials."""
+    """Add the series' times, the narrow series that share them, the subject and the trials."""
     table.roles = dict.fromkeys(table.names, "feature")
+    described(table, {"subject_id": file.subject and file.subject.subject_id})
     times, length = np.asarray(series.get_timestamps()), len(table.frame)
     if series.timestamps is None:
         table.rate = float(series.rate) or None

@@ -63,7 +63,7 @@ def read_recordings(
         for name in (name for name in columns.labels if need_labels and name not in content.labels):
             lacking.setdefault(name, table.no_column(name, "label_columns"))
         suspects.append(Suspects(content, table, columns, options))
-        if len(files) == 1 and not lacking and suspects[0].codes():
+        if len(files) == 1 and not lacking and suspects[0].codes:
             break  # They will be refused, so read no further.
     for name in lacking.keys() - of_events:  # A file without events has no labels.
         raise lacking[name]

@@ -167,3 +167,16 @@ def test_an_empty_row_does_not_hide_a_column_of_codes():
     mine.iloc[50] = np.nan
     with pytest.raises(InputError, match="as a label does: stage"):
         read(mine)
+
+
+def test_codes_are_refused_also_if_the_first_file_has_none():
+    quiet, busy = frame(other=NOISE**2, turn=0), frame(other=NOISE**3, turn=STAGES)
+    with pytest.raises(InputError, match="as a label does: turn"):
+        read_all([quiet, busy])
+
+
+def test_one_hot_columns_are_refused_even_if_they_are_most_and_spike_counts_are_not():
+    with pytest.raises(InputError, match="as a label does: is_0, is_1, is_2"):
+        read(frame(**{f"is_{k}": 1 * (k == STAGES) for k in range(3)}))
+    counts = np.random.default_rng(0).poisson([0.05, 0.3, 1, 4], size=(100, 4))
+    assert len(read(frame(**dict(zip("abcd", counts.T, strict=True)))).channels.names) == 5

@@ -188,3 +188,17 @@ def test_nwb(tmp_path, timing):
     assert (found.rate, lengths(found)) == (100, [550, 200])
     assert stretches(found) == stretches(found, "side") == [("left", 100, 200), ("right", 400, 550)]
     np.testing.assert_array_equal(found.labels.speed, speed[valid])
+
+
+def test_a_virtual_array_that_lacks_a_part_is_refused(tmp_path):
+    h5py, signal = pytest.importorskip("h5py"), np.random.default_rng(0).normal(size=(100, 2))
+    layout = h5py.VirtualLayout((100, 2), "f8")
+    with h5py.File(tmp_path / "part.h5", "w") as file:
+        file["x"] = signal
+    layout[:] = h5py.VirtualSource("part.h5", "x", (100, 2))
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    np.testing.assert_array_equal(read(tmp_path / "all.h5").signal, signal.T)
+    (tmp_path / "part.h5").unlink()
+    with pytest.raises(InputError, match="are missing"):
+        read(tmp_path / "all.h5")
