@@ -57,7 +57,10 @@ def fit_logistic(train: Labelled, val: Labelled) -> list[Readout]:
 
 
 def _logistic_path(train: Labelled, val: Labelled, correlation: Tensor) -> list[Readout]:
-    """Each column weakens its penalty for as long as its Brier score on `val` improves."""
+    """Each column keeps the penalty with the best Brier score on `val`.
+
+    All are tried, since a signal in directions of little variance shows only at the weakest.
+    """
     classes, counts = zip(*(c.unique(return_counts=True) for c in train.labels.T), strict=True)
     targets, val_targets = (class_indices(classes, split.labels).T for split in (train, val))
     zeros = train.features.new_zeros
@@ -65,26 +68,16 @@ def _logistic_path(train: Labelled, val: Labelled, correlation: Tensor) -> list[
         [(torch.inf, Readout(zeros(len(own), len(correlation)), sizes.to(zeros(())).log(), own))]
         for own, sizes in zip(classes, counts, strict=True)
     ]
-    running = list(range(len(paths)))
     for penalty in LOGISTIC_PENALTIES:
         curvature = _CURVATURE * correlation + penalty * torch.eye(len(correlation)).to(correlation)
         factor = torch.linalg.cholesky(curvature).to(train.features)
-        for column in running:
-            fit = _minimise(paths[column][-1][1], train.features, targets[column], penalty, factor)
-            known = val_targets[column]
+        for path, own, known in zip(paths, targets, val_targets, strict=True):
+            fit = _minimise(path[-1][1], train.features, own, penalty, factor)
             error = brier_scores(torch.addmm(fit.bias, val.features, fit.weight.T), known).mean()
             # Validation rows of one class would favour a constant guess, so they get no say.
             has_say = len(known[known >= 0].unique()) > 1
-            paths[column].append((float(error) if has_say else abs(penalty - 1e-3), fit))
-        running = [column for column in running if _still_improves(paths[column])]
-        if not running:
-            break
+            path.append((float(error) if has_say else abs(penalty - 1e-3), fit))
     return [min(path, key=lambda step: step[0])[1] for path in paths]
-
-
-def _still_improves(path: list[tuple[float, Readout]]) -> bool:
-    errors = [error for error, _ in path]
-    return len(errors) <= 5 or min(errors[-2:]) < min(errors[:-2]) - 1e-4
 
 
 def _minimise(

@@ -141,3 +141,14 @@ def test_a_whitened_probe_keeps_a_label_that_is_far_from_zero():
     rows = Labelled(features, 1.7e9 + 10 * features[:, :1].double())
     probe = fit_probe(rows, rows, [Variable("time", task="regression")], Protocol(True, None), 0)
     torch.testing.assert_close(probe.predict(features)[0], rows.labels[:, 0], rtol=0, atol=0.01)
+
+
+def test_a_signal_under_far_larger_nuisance_directions_is_found():
+    torch.manual_seed(0)
+    classes, hidden = torch.randint(2, (3000,)), torch.randn(3000, 32)
+    hidden[:, :16] *= 300
+    hidden[:, 16] += 4 * classes  # The best accuracy is Φ(2) = 0.977.
+    features = hidden @ torch.linalg.qr(torch.randn(32, 32)).Q
+    train, val, test = map(Labelled, features.split(1000), classes[:, None].split(1000))
+    (readout,) = fit_logistic(train, val)
+    assert (readout.predict(test.features) == test.labels[:, 0]).float().mean() > 0.95
