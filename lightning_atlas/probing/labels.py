@@ -11,6 +11,7 @@ from lightning_atlas.probing.readout import Labelled
 
 NO_LABEL = -(2**31)
 """How our DataModules mark a label that a row lacks. It counts whatever `ignore_label` is."""
+_UNLABELLED = -1, -100  # As in scikit-learn, and in torch's losses.
 _LISTED = 5
 
 
@@ -82,13 +83,15 @@ def check_labels(
 def refuse_minus_one(
     labels: Mapping[Split, Tensor], variables: Sequence[Variable], ignore_label: int | None
 ) -> None:
-    """Refuse a -1 that looks like "unlabelled", unless the user has said which label is."""
+    """Refuse a -1 or -100 that looks like "unlabelled", unless the user has said which label is."""
     for column, variable in enumerate(variables if ignore_label is None and labels else ()):
-        if _looks_unlabelled(_column(labels, column, None), variable.task == "classification"):
+        values = torch.cat(list(_column(labels, column, None).values()))
+        if _looks_unlabelled(values, variable.task == "classification"):
+            mark = int(values.min())
             raise InputError(
-                f'The label -1 of {variable.name} looks like "unlabelled". Set ignore_label=-1 to '
-                "leave those rows out. If it is a real value, set ignore_label to one that never "
-                "occurs, such as -100."
+                f'The label {mark} of {variable.name} looks like "unlabelled". '
+                f"Set ignore_label={mark} to leave those rows out. If it is a real value, set "
+                "ignore_label to one that never occurs, such as -2."
             )
 
 
@@ -153,18 +156,13 @@ def _doubts(values: dict[Split, Tensor], are_classes: bool) -> Iterator[tuple[st
         )
 
 
-def _looks_unlabelled(values: dict[Split, Tensor], are_classes: bool) -> bool:
-    distinct, counts = torch.cat(list(values.values())).unique(return_counts=True)
-    if -1 not in distinct[:1] or (distinct[1:] < 0).any():
+def _looks_unlabelled(values: Tensor, are_classes: bool) -> bool:
+    distinct, counts = values.unique(return_counts=True)
+    if not any(mark in distinct[:1] for mark in _UNLABELLED) or (distinct[1:] < 0).any():
         return False
     if not are_classes:  # A measurement seldom repeats its lowest value far more than any other.
         return len(distinct) > 3 and bool(counts[0] > 2 * counts[1:].max())
-    if distinct[-1] > 1:
-        return True
-    # ±1 and -1, 0, 1 are common codes for real classes, which would be about as frequent in
-    # every split.
-    shares = [_share(found == -1) for found in values.values()]
-    return len(distinct) > 2 and max(shares) > 3 * min(shares) + 0.05
+    return len(distinct) > 2 or bool(distinct[-1] > 1)  # ±1 is a common code for two classes.
 
 
 def _share(mask: Tensor) -> float:

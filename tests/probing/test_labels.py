@@ -33,7 +33,7 @@ def test_each_fault_gets_one_message(train, val, test, words):
     assert all(word in message for word in words)
 
 
-@pytest.mark.parametrize("classes", [[0, 1, 2], [-1, 1], [-1, 0, 1], [-2, -1, 0, 1, 2], [-5, 95]])
+@pytest.mark.parametrize("classes", [[0, 1, 2], [-1, 1], [-2, -1, 0, 1, 2], [-5, 95]])
 def test_ordinary_classes_raise_no_doubt(classes):
     assert doubts(classes * 9, classes, classes[:1] + classes) == []
 
@@ -42,6 +42,7 @@ def test_ordinary_classes_raise_no_doubt(classes):
     ("train", "held_out", "task"),
     [
         ([-1, -1, 0, 1], [0, 1], "classification"),
+        ([-1, 0, 1], [-1, 0, 1], "classification"),
         ([-1, 0, 1, 2], [-1, 0, 1, 2], "classification"),
         ([NO_LABEL, -1, 0, 1, 2], [0, 1, 2], "classification"),
         ([-1.0] * 9 + [2.5], [0.1, 0.7], "regression"),
@@ -51,6 +52,13 @@ def test_a_minus_one_that_looks_unlabelled_is_refused_until_the_user_says(train,
     with pytest.raises(InputError, match="ignore_label=-1"):
         doubts(train, held_out, held_out, task)
     assert doubts(train + held_out, held_out, held_out, task, ignore_label=-100) == []
+
+
+def test_torchs_ignore_index_is_refused_too():
+    labels = [-100, 0, 1, 2]
+    with pytest.raises(InputError, match="ignore_label=-100"):
+        doubts(labels, labels, labels)
+    assert doubts(labels, labels, labels, ignore_label=-100) == []
 
 
 def test_a_rare_class_may_be_missing_from_the_held_out_splits():
