@@ -3,6 +3,7 @@
 Our methods and our callbacks both call these functions, so any one of them is enough.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ from weakref import WeakKeyDictionary
 
 from lightning import Trainer
 from torch import Tensor, nn
+from torch.testing import assert_close
 
 from lightning_atlas import distributed
+from lightning_atlas.errors import InputError
 from lightning_atlas.storage import check_format, load_tensors, save_tensors
 
 _KEY, _FORMAT = "lightning_atlas_start", 1
@@ -77,6 +80,20 @@ def read_start(module: nn.Module, folder: Path | None) -> None:
     """Call it on every process. The first one's `folder` counts."""
     content = load_tensors(folder / _FILE) if folder and (folder / _FILE).is_file() else {}
     load_start(module, distributed.first_value(content))
+
+
+def find_start(module: nn.Module, trainer: Trainer) -> None:
+    """Take it from a checkpoint that `trainer` kept of these weights. Call it on every process."""
+    names, found = ("best_model_path", "last_model_path"), {}
+    paths = (getattr(saver, name, "") for saver in trainer.checkpoint_callbacks for name in names)
+    for path in filter(None, paths) if trainer.is_global_zero else ():
+        with suppress(InputError, AssertionError, TypeError):  # It is not of these weights.
+            content = load_tensors(path)
+            assert_close(
+                content["state_dict"], module.state_dict(), rtol=0, atol=0, check_device=False
+            )
+            found = {_KEY: content.get(_KEY)}
+    load_start(module, distributed.first_value(found))
 
 
 def _copied(value: Any) -> Any:

@@ -151,7 +151,14 @@ class Splits:
         """`[rows, variables]` of the whole split, checked."""
         if not (batches := self._scan(split).labels):
             raise InputError(f"The labelled {split} split is empty. Give it at least one sample.")
-        return check_labels(torch.cat(batches), split, self.variables, self.ignore_label)
+        labels = check_labels(torch.cat(batches), split, self.variables, self.ignore_label)
+        could_be_one_hot = self.task == "classification" and self.loaders and labels.shape[1] > 2
+        if could_be_one_hot and split == "train" and (labels.abs().sum(1) == 1).all():
+            raise InputError(
+                "The labels are one-hot, and each column would be scored as a label of "
+                "its own. Give the classes' numbers: labels.argmax(1)."
+            )
+        return labels
 
     def check_labels(self) -> None:
         """Refuse, before any training, labels that would make a score wrong."""
@@ -199,7 +206,7 @@ class Splits:
         elif getattr(self.datamodule, "independent_rows", False):
             return Units.of("rows", rows.numpy())
         else:  # Rows of unknown origin may be a recording.
-            return Units.blocks(len(rows))
+            return Units.blocks_of_classes(self.labels(split)[rows].numpy())
         fits = len(names) == len(self.labels(split))
         return Units.of(kind, np.asarray(names)[rows.numpy()]) if fits else None
 

@@ -42,7 +42,9 @@ class TransferHooks:
         if self.own or not self.owners:
             inputs = self.trainer.precision_plugin.convert_input(inputs).to(self.device)
             return self.own(inputs.clone()) if self.own else inputs
-        batch = PairBatch(inputs, inputs) if self._layout is None else self._layout
+        # A plain loader collates a list, which a hook may edit in place.
+        pair = [inputs, inputs] if self.data is None else PairBatch(inputs, inputs)
+        batch = pair if self._layout is None else self._layout
         if _first_view(batch).is_floating_point() != inputs.is_floating_point():
             self._refuse(f"is written for other inputs than the callback's, of {inputs.dtype}")
         try:

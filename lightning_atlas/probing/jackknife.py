@@ -39,6 +39,20 @@ class Units:
     def blocks(cls, rows: int, count: int = NUM_BLOCKS) -> "Units":
         return cls.of(BLOCKS, np.arange(rows) * count // max(rows, 1))
 
+    @classmethod
+    def blocks_of_classes(cls, labels: np.ndarray) -> "Units":
+        """Rows that are sorted by class give each block a share of every class.
+
+        Otherwise a block would be a class, and the error that of drawing other classes.
+        """
+        starts = np.flatnonzero(np.append(True, (labels[1:] != labels[:-1]).any(1)))
+        lengths = np.diff(starts, append=len(labels))
+        is_sorted = len(starts) == len(np.unique(labels[starts], axis=0))
+        if not is_sorted or np.median(lengths) < NUM_BLOCKS:
+            return cls.blocks(len(labels))
+        places = np.arange(len(labels)) - starts.repeat(lengths)
+        return cls.of(BLOCKS, places * NUM_BLOCKS // lengths.repeat(lengths))
+
     def where(self, kept: np.ndarray) -> "Units":
         return Units(self.kind, self.count, self.parts[kept])
 

@@ -14,7 +14,8 @@ from lightning_atlas.reporting.scores import (
     score_table,
 )
 from lightning_atlas.reporting.tables import aligned_lines, one_line, shortened
-from lightning_atlas.runs.record import REPORT_NAME, RunRecord
+from lightning_atlas.results import Result
+from lightning_atlas.runs.record import OWN_METRICS, REPORT_NAME, RunRecord
 
 _WIDTH, _LINES, _TITLE_WIDTH = 100, 5, 36
 _MOST_FACTS = _LINES - 2  # One line is the report's path, and one at least is for warnings.
@@ -30,6 +31,7 @@ def closing_table(record: RunRecord, report: Path = Path(REPORT_NAME)) -> str:
     facts = [
         f"{held_out_note([record])} {interval_note(scores.values())}".rstrip(),
         transfer_note(record),
+        *record.measurements.get(OWN_METRICS, Result()).notes,
         _published_note(record),
         budget_note(record),
     ]

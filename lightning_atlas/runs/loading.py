@@ -7,6 +7,7 @@ a file that could name any class could run any code.
 import inspect
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
@@ -16,6 +17,7 @@ from lightning import LightningDataModule, LightningModule
 from torch import nn
 
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
+from lightning_atlas.copies import copy_of
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.control import make_control
 from lightning_atlas.evaluation.digests import digest_of
@@ -34,7 +36,7 @@ from lightning_atlas.storage import check_format, load_tensors
 
 _MODEL_CURE = "Build the module as you did for training, and pass it as `model=`."
 _DATA_CURE = "Build the DataModule as you did for training, and pass it to load_run as `data=`."
-_REPLACED = "Another run may have replaced it"
+_REPLACED = "Another run may have replaced it, and have its results in a subfolder such as fit_2"
 _READ_WHEN_BUILT = ("layout",)
 """Training files that a constructor would open, and that raw inputs don't need."""
 
@@ -53,7 +55,8 @@ def load_run(
 
     Args:
         folder: The folder of a command's run, or the log folder of a Trainer with `RunReport`.
-        model: Your own module, if the run trained one. The weights are loaded into it.
+        model: Your own module, if the run trained one. The weights are loaded into it, and the run
+            keeps a copy.
         encoder: Your own encoder, if one of our methods was given one.
         data: Your own DataModule, if the run used one. Its saved state is loaded into it.
         checkpoint: The weights to load. None is the file that the run scored or kept.
@@ -74,6 +77,7 @@ def load_run(
 
     with seeded(0), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* again to train on", AtlasWarning)
+        is_shared = model is not None or encoder is not None
         model = _rebuilt_model(content, encoder, path) if model is None else model
         trainer = restoring.quiet_trainer(torch.device(device), precision)
         restoring.restore_model(model, content, trainer, path, _MODEL_CURE)
@@ -82,6 +86,9 @@ def load_run(
         if untrained:
             load_start(model, content)
             model = cast(LightningModule, make_control(model)[0]).to(device)
+        elif is_shared:  # The caller may load the next run into the same module.
+            with suppress(InputError):
+                model = copy_of(model)
         prepares = _rebuilt_data(record, path) if data is None else data
         restoring.restore_data(prepares, content)
 

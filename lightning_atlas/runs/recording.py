@@ -47,7 +47,9 @@ def add_scores(record: RunRecord, trainer: Any, logged_before: Mapping[str, Any]
     logged = _finite(_numbers(new)).items()
     own = {k.removeprefix(f"{split}/").removeprefix(f"{split}_"): v for k, v in logged}
     scores = {
-        name: Score(value, headline=None if "/" in name else OWN_HEADLINE)
+        name: Score(
+            value, headline=None if "/" in name.split("/dataloader_idx_")[0] else OWN_HEADLINE
+        )
         for name, value in own.items()
         if name.removeprefix(f"{CONTROL}/").removeprefix(f"{BASELINE}/") not in measured
     }

@@ -145,9 +145,9 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         saved = Saved({}, digest) if is_fitting else self._saved(view, list(contents))
         training = self._training_data(view)
         if not subject.is_control:
-            start = None if self.loaders else start_of(subject.trainer.lightning_module)
-            known = saved.data or (self.identity(training) if training else None)
-            known = known or (start.data.get(self._label) if start else None)
+            start = start_of(subject.trainer.lightning_module)
+            known = start.data.get(self._label) if start else None  # A folder can be shared.
+            known = known or saved.data or (self.identity(training) if training else None)
             self._is_training_data = known == digest
             self._is_other_data = not self._is_training_data and self._is_other(view, bool(known))
         if subject.trainer.is_global_zero:
@@ -181,7 +181,7 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         trainer, found = view.subject.trainer, Saved({}, None)
         if trainer.is_global_zero:
             runs = [Path(trainer.ckpt_path).absolute().parent.parent] if trainer.ckpt_path else []
-            start = None if self.loaders else start_of(trainer.lightning_module)
+            start = start_of(trainer.lightning_module)
             first = start.folder if start else None
             others = [first, folder_of_weights(trainer), results_folder(trainer)]
             try:
