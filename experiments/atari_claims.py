@@ -102,13 +102,16 @@ def headline_table() -> tables.Table:
     return tables.Table("F1 by episode", ["", *groups], rows, 1, ["95% intervals over games."])
 
 
-def papers_table() -> tables.Table:
-    """DIM-UA and ST-DIM by episode under both probes, and their differences game by game."""
+def papers_table(title: str, runs: Sequence[Row], *names: str) -> tables.Table:
+    """DIM-UA and ST-DIM by episode, and their differences game by game."""
     rows = []
-    for score in ("f1", "whitened_f1", "accuracy"):
+    for score in names:
         trained, untrained = (
-            {recipe: scores_of(recipe, f"{prefix}{score}_by_episode") for recipe in PAPERS}
-            for prefix in ("", "untrained_")
+            {
+                recipe: {run["game"]: float(run[column]) for run in runs if run["recipe"] == recipe}
+                for recipe in PAPERS
+            }
+            for column in (f"{score}_by_episode", f"untrained_{score}_by_episode")
         )
         for scores in (trained, untrained):
             scores["difference"] = difference(*scores.values())
@@ -118,7 +121,7 @@ def papers_table() -> tables.Table:
             counts = [sum(value > 0 for value in own.values()) for own in (trained[name], gains)]
             rows.append([f"{score}, {name}", *cells, *map(str, counts)])
     header = ["", "Trained", "Untrained", "Gain", "Games above 0", "Games that gain"]
-    return tables.Table("DIM-UA and ST-DIM by episode", header, rows)
+    return tables.Table(title, header, rows)
 
 
 def games_table(
@@ -199,10 +202,13 @@ def main(*long_runs: str) -> None:
         update_curve(Path(folder))
     for name, draw in {"games": games_figure, "curve": curve_figure}.items():
         (DOCS / "figures" / f"atari_{name}.png").write_bytes(png_bytes(draw()))
+    short_runs = [run for recipe in PAPERS for run in by_game(recipe).values()]
     found = [
         headline_table(),
         games_table("The full probe", UNCAPPED, [BY_EPISODE], ["st_dim", "supervised"]),
-        papers_table(),
+        papers_table("The published models", read(RUNS.with_name("atari_10k.csv")), "f1"),
+        papers_table("The recipes", read(RUNS.with_name("atari_dim_ua.csv")), "f1", "whitened_f1"),
+        papers_table("800 steps on raw frames", short_runs, "whitened_f1"),
     ]
     print(tables.as_markdown(found))
 
