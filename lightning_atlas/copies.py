@@ -17,6 +17,7 @@ from lightning_atlas.errors import InputError
 Module = TypeVar("Module", bound=nn.Module)
 
 _CONTAINERS = list, tuple, dict
+_HOOKS = "_forward_hooks", "_forward_pre_hooks"
 _NEUTRAL = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
 
 
@@ -35,17 +36,18 @@ def copy_of(module: Module) -> Module:
             f"{type(module).__name__} cannot be copied to make its untrained control ({error}). "
             "Give it a method `untrained_copy()` that returns a new one."
         ) from error
-    # deepcopy shares functions, so a compiled method or a lambda would still run the original.
+    # deepcopy shares functions, so a compiled method, a lambda or a hook would use the original.
     for layer in twin.modules():
-        for name, value in vars(layer).items():
-            if isinstance(value, FunctionType):
-                vars(layer)[name] = _rebound(value, copies)
+        for holder in (vars(layer), *(own for name, own in vars(layer).items() if name in _HOOKS)):
+            for key, value in holder.items():
+                if isinstance(value, FunctionType):
+                    holder[key] = _rebound(value, copies)
     return twin
 
 
 def _rebound(value: Any, copies: dict[int, Any], depth: int = 4) -> Any:
-    """`value`, with the layers and weights that it refers to replaced by their copies."""
-    if isinstance(value, nn.Module | Tensor):
+    """`value`, with the parts of the module that it refers to replaced by their copies."""
+    if isinstance(value, nn.Module | Tensor | dict | list):
         return copies.get(id(value), value)
     if isinstance(value, MethodType):
         owner = _rebound(value.__self__, copies)

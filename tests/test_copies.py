@@ -34,3 +34,15 @@ def test_what_cannot_be_copied_gets_a_cure():
     module.lock = threading.Lock()
     with pytest.raises(InputError, match="untrained_copy"):
         copy_of(module)
+
+
+@pytest.mark.parametrize("holds_the_module", [True, False])
+def test_a_forward_hook_of_the_copy_writes_to_the_copy(holds_the_module):
+    module = nn.Sequential(nn.Linear(2, 2))
+    module.taps = taps = {}
+    hooks = lambda *a: taps.update(last=a[2]), lambda *a: module.taps.update(last=a[2])
+    module[0].register_forward_hook(hooks[holds_the_module])
+    twin = copy_of(module)
+    outputs = twin(torch.ones(3, 2))
+    assert twin.taps["last"] is outputs
+    assert not module.taps
