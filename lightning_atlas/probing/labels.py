@@ -86,7 +86,7 @@ def refuse_minus_one(
     """Refuse a -1 or -100 that looks like "unlabelled", unless the user has said which label is."""
     for column, variable in enumerate(variables if ignore_label is None and labels else ()):
         values = torch.cat(list(_column(labels, column, None).values()))
-        if _looks_unlabelled(values, variable.task == "classification"):
+        if _looks_unlabelled(values, variable):
             mark = int(values.min())
             raise InputError(
                 f'The label {mark} of {variable.name} looks like "unlabelled". '
@@ -156,13 +156,15 @@ def _doubts(values: dict[Split, Tensor], are_classes: bool) -> Iterator[tuple[st
         )
 
 
-def _looks_unlabelled(values: Tensor, are_classes: bool) -> bool:
+def _looks_unlabelled(values: Tensor, variable: Variable) -> bool:
     distinct, counts = values.unique(return_counts=True)
     if not any(mark in distinct[:1] for mark in _UNLABELLED) or (distinct[1:] < 0).any():
         return False
-    if not are_classes:  # A measurement seldom repeats its lowest value far more than any other.
+    if variable.task == "regression":  # It seldom repeats its lowest value far more than others.
         return len(distinct) > 3 and bool(counts[0] > 2 * counts[1:].max())
-    return len(distinct) > 2 or bool(distinct[-1] > 1)  # ±1 is a common code for two classes.
+    # ±1 is a common code for two classes, and -1, 0, 1 one for an episode's rewards and actions.
+    is_signed = len(distinct) < 3 or variable.name.startswith(("reward", "action"))
+    return bool(distinct[-1] > 1) or not is_signed
 
 
 def _share(mask: Tensor) -> float:

@@ -114,3 +114,9 @@ def test_unlabelled_neighbours_do_not_vote():
         expected += peer.score(*only_labelled(held_out, column)) / 3
     found = knn_accuracy(bank, held_out, [Variable(name) for name in "abc"], 5, ignore_label=-1)
     assert found == pytest.approx(expected)
+
+
+def test_rewards_of_minus_one_zero_and_one_are_real():
+    labels = {"train": torch.tensor([[-1, -1], [0, 0], [1, 1]])}
+    with pytest.raises(InputError, match="-1 of mood"):
+        refuse_minus_one(labels, [Variable("reward"), Variable("mood")], None)
