@@ -34,9 +34,10 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
     A subject is stated by a column or a part of the name such as `sub-01` or `patient12`.
     """
     files = source.units["file"].fillna("").astype(str)
-    found = _stated(source, files) if group_by is None else _asked(source, files, group_by)
-    if found is None:
-        return None
+    found = _by_path(source, files, group_by)
+    inner = source.units["origin"].where(files != "", "").astype(str)
+    if found.nunique() < 2 and not inner.equals(files):  # The paths within a file may tell more.
+        found = _by_path(source, inner, group_by)
     found = found.fillna("").astype(str)
     if (lacking := (found == "").to_numpy()).any():
         names = listed(source.units["name"][lacking], 3)
@@ -87,7 +88,11 @@ def _is_shared_by_some(field: pd.Series, distinct: float = _MOSTLY_DISTINCT) -> 
     return 1 < field.nunique() <= distinct * field.count()
 
 
-def _stated(source: Source, files: pd.Series) -> pd.Series | None:
+def _by_path(source: Source, files: pd.Series, group_by: str | None) -> pd.Series:
+    return _stated(source, files) if group_by is None else _asked(source, files, group_by)
+
+
+def _stated(source: Source, files: pd.Series) -> pd.Series:
     in_names = _found(files, _SUBJECT_IN_A_NAME)
     if not (keys := list(filter(is_key, source.owners))):
         return in_names
@@ -96,13 +101,13 @@ def _stated(source: Source, files: pd.Series) -> pd.Series | None:
     return in_names if is_placeholder else column
 
 
-def _asked(source: Source, files: pd.Series, group_by: str) -> pd.Series | None:
+def _asked(source: Source, files: pd.Series, group_by: str) -> pd.Series:
     for name, column in source.owners.items():
         if folded(str(name)) == folded(group_by):
             return column
     if group_by == "folder":
         folders, stated = _folders(files).replace("", "."), _stated(source, files)
-        is_flat = folders.nunique() == 1 and stated is not None and stated.notna().all()
+        is_flat = folders.nunique() == 1 and stated.notna().all()
         return stated if is_flat else folders
     if group_by.isalnum():
         key = _ENTITIES.get(group_by.lower(), group_by)

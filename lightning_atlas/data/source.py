@@ -36,10 +36,10 @@ class Source:
         title: What messages call the data.
         units: A row for each unit, with its `name`, its `length` and its `key`, a hash of its
             content. The stretches of one recording share their name. Optional columns: `file`,
-            the path that the user gave the unit, within the data's folder, and then within a file
-            of several arrays; `origin`, which names a Python object too; `session`, shared by what
-            was recorded in one go; `split`, where the files state it; and `onset`, the unit's first
-            row in the recording that its session was cut from.
+            the path that the user gave the unit, within the data's folder; `origin`, which adds the
+            path within a file of several arrays, and names a Python object too; `session`, shared
+            by what was recorded in one go; `split`, where the files state it; and `onset`, the
+            unit's first row in the recording that its session was cut from.
         read: Gives the rows with some numbers, stacked into a tensor.
         labels: A row for each row of data. Any cell may be empty.
         owners: Text columns that `group_by` can name, with a row for each unit.
@@ -67,6 +67,7 @@ class Source:
         defaults = {"file": None, "session": self.units["name"].to_numpy(), "split": None}
         missing = {name: value for name, value in defaults.items() if name not in self.units}
         self.units = self.units.reset_index(drop=True).assign(**missing)
+        self.units["origin"] = self.units.get("origin", self.units["file"])
 
     @cached_property
     def runs(self) -> Runs:

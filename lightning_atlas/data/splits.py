@@ -118,7 +118,7 @@ class SplitRule:
         owners = source.owners.drop(columns=list(labels), errors="ignore")
         if self.group_by or self.split_by or self.named or owners.empty:
             return
-        for name in suggested_columns(owners, source.units.get("origin", source.units["file"])):
+        for name in suggested_columns(owners, source.units["origin"]):
             raise InputError(
                 f"{source.title}: some {self.noun}s share their {name!r}, which suggests groups. "
                 f"To keep those in one split, set group_by={name!r}. If each may be held out "
@@ -138,7 +138,9 @@ class SplitRule:
             return "group", pd.factorize(groups.names[pool])[0], False
         units = source.units.iloc[pool]
         if groups is None:
-            self.refuse_suggested_groups(source.title, units["file"].dropna().tolist())
+            self.refuse_suggested_groups(
+                source.title, units["origin"][units["file"].notna()].tolist()
+            )
         for level in () if self.split_by == "time" else ("session", "name"):
             # Exact copies have the same sum of keys, and so count as one.
             owners = pd.factorize(units["key"].groupby(units[level]).transform("sum"))[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from lightning_atlas.data.files import reading
-from lightning_atlas.data.names import folded, is_key
+from lightning_atlas.data.names import folded, is_key, is_subject
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.storage import open_text
 
@@ -29,8 +29,9 @@ def listed_owners(folder: Path, names: pd.Series, group_by: str | None) -> pd.Da
             rows = table[wanted].set_axis(entries)
             rows = rows.loc[~rows.index.duplicated(), ~rows.columns.duplicated()]
             owners = owners.combine_first(rows.reindex(keys).set_axis(keys.index))
-    # If no table lists any image, the empty columns stay, so that the lack of groups is refused.
-    return owners.dropna(axis=1, how="all") if owners.notna().any(axis=None) else owners
+    # If no table lists any image, a column of subjects stays empty, so that this is refused.
+    listing = owners.dropna(axis=1, how="all")
+    return listing if len(listing.columns) else owners[list(filter(is_subject, owners))]
 
 
 def _naming_owners(names: Iterable[str], group_by: str | None) -> list[str]:

@@ -202,14 +202,16 @@ class SequenceDataModule(SourceDataModule):
     def open(self, raw: Any, preparation: Mapping[str, Any], with_labels: bool) -> Source:
         if raw is None:
             raise InputError("Name a recording, or a folder of them, with --data.path or `path=`.")
-        options, trained = self._options, None
+        options, trained, stated = self._options, None, preparation.get("stated", {})
         if preparation:
             trained = Channels(preparation["features"], preparation["num_unnamed_columns"])
             if options.recording_columns is None:  # A state without them cut no table.
                 columns = preparation.get("recording_columns", [])
                 options = replace(options, recording_columns=columns)
+        if stated.get("marks") and not with_labels:  # The labels had a say in them.
+            options = replace(options, missing_values=stated["marks"])
         labels = self._given_labels if with_labels else None
-        recordings = read_recordings(raw, options, labels, trained, with_labels)
+        recordings = read_recordings(raw, options, labels, trained, with_labels, stated)
         title = Path(raw).absolute().name if isinstance(raw, str | PathLike) else "Arrays"
         source = source_of(title, recordings, is_hashed=with_labels or not preparation)
         trained_rate = preparation.get("sampling_rate"), "the checkpoint"
@@ -262,6 +264,7 @@ class SequenceDataModule(SourceDataModule):
             "window": self.lengths.window,
             "sampling_rate": self.samples_per_second(),
             "recording_columns": self._options.recording_columns,
+            "stated": self.source.facts["stated"],
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -292,7 +295,8 @@ class SequenceDataModule(SourceDataModule):
     def _was_read_as_in_training(self, source: Source) -> bool:
         names = "features", "num_unnamed_columns", "sampling_rate", "recording_columns"
         found = [*source.facts["channels"], source.facts["rate"], self._options.recording_columns]
-        return found == [self.trained.get(name, []) for name in names]
+        is_alike = self.trained.get("stated") in (None, source.facts["stated"])
+        return is_alike and found == [self.trained.get(name, []) for name in names]
 
     def input_reader(self, source: Source) -> Reader:
         signal, window = self._signal(source), self.lengths.window

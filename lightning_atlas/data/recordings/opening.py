@@ -14,8 +14,8 @@ from lightning_atlas.data.source import Source
 
 
 def source_of(title: str, recordings: Recordings, is_hashed: bool) -> Source:
-    """Its facts are the `values`, the `channels`, `rate`, `trials` and what was read of `files`."""
-    files, values, labels = recordings
+    """Its facts are the `values`, the `channels`, `rate`, `trials`, `stated` and `files`."""
+    files, values, labels, stated = recordings
     units = pd.DataFrame([unit for file in files for unit in file.units])
     owners = pd.DataFrame(units.pop("owners").tolist(), dtype=object)
     channels, rates = files[0].channels, [file.rate for file in files]
@@ -28,7 +28,7 @@ def source_of(title: str, recordings: Recordings, is_hashed: bool) -> Source:
         positions=np.concatenate([file.positions for file in files]),
         facts={"values": values, "channels": channels, "files": files, "trials": _trials(files)},
     )
-    source.facts["rate"] = rates[0] if all(rates) else None
+    source.facts |= {"rate": rates[0] if all(rates) else None, "stated": stated}
     if is_hashed:  # In the order of the names, since files may order their columns differently.
         order = np.argsort([folded(name) for name in channels.names], kind="stable")
         source.units["key"] = _keys(values, order, source.lengths)

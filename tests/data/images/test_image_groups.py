@@ -217,6 +217,8 @@ def test_a_table_of_patients_that_lists_no_image_is_refused_unless_names_state_t
     with pytest.raises(InputError, match=r"'patient_id' gives these no group.*split_by"):
         splits(tmp_path / "plain")
     assert list(map(len, splits(tmp_path / "plain", split_by="image"))) == [24, 3, 3]
+    (tmp_path / "plain" / "ages.csv").write_text("user,count\nA,40\nB,50")
+    assert list(map(len, splits(tmp_path / "plain"))) == [24, 3, 3]
     assert ImageFolderDataModule(tmp_path / "named", 4).budget()["held_out"] == "people"
 
 

@@ -556,3 +556,13 @@ def test_the_subjects_of_trials_may_be_named_in_the_plural(key):
     np.savez("a.npz", X=trials, **{key: np.arange(24) % 4})
     tested = SequenceDataModule("a.npz", window=3).budget()["test_recordings"]
     assert (len(tested), len({int(name.split("#")[1]) % 4 for name in tested})) == (6, 1)
+
+
+@pytest.mark.parametrize("group_by", ["^[^_]+", r"(\w+)\.h5$", "folder"])
+def test_group_by_looks_at_the_files_before_the_paths_within_them(group_by):
+    for number, signal in enumerate(NOISE):
+        with pytest.importorskip("h5py").File(f"{'abc'[number % 3]}.h5", "a") as file:
+            file[f"{('rest', 'walk', 'run')[number // 3]}_1"] = signal
+    tested = SequenceDataModule(".", dataset="*", window=3, group_by=group_by).budget()
+    assert len({name[0] for name in tested["test_recordings"]}) == 1
+    assert len(tested["test_recordings"]) == 3

@@ -11,6 +11,7 @@ import numpy as np
 
 from lightning_atlas.data.files import load_numpy
 from lightning_atlas.data.recordings.formats import containers
+from lightning_atlas.data.recordings.formats.columns import count_unnamed
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError, optional_import
@@ -87,7 +88,9 @@ def as_stated(dataset: Any) -> _Unread:
     is_whole = dataset.external or dataset.id.get_storage_size()
     if dataset.is_virtual:
         folder = Path(dataset.file.filename).parent
-        is_whole = all((folder / part.file_name).exists() for part in dataset.virtual_sources())
+        parts = (Path(part.file_name) for part in dataset.virtual_sources())
+        # These are the places where HDF5 looks.
+        is_whole = all(any(map(Path.exists, (folder / p, folder / p.name, p))) for p in parts)
     elif dataset.chunks:
         chunks = (
             ceil(size / chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
@@ -108,6 +111,18 @@ def as_stated(dataset: Any) -> _Unread:
 
 
 def read_matlab(path: Path, options: ReadOptions) -> Iterator[Table]:
+    for table in _matlab_tables(path, options):
+        has_clue = "other" in table.roles.values() or not count_unnamed(table.signal.names)
+        if table.trial_length and options.time_axis is None and not has_clue:
+            raise InputError(
+                f"{table.source} does not show which axis holds the trials, and MATLAB often has "
+                "them last. Save them first, with `permute`. Then set time_axis to 1 if time is "
+                "the last axis, or to 0 if the channels are."
+            )
+        yield table
+
+
+def _matlab_tables(path: Path, options: ReadOptions) -> Iterator[Table]:
     pymatreader = optional_import("pymatreader", "mat", f"Reading {path}")
     h5py = optional_import("h5py", "mat", f"Reading {path}")
     if h5py.is_hdf5(path):  # Version 7.3. pymatreader would load all of it.

@@ -11,7 +11,7 @@ from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError
 
 _ROWS_TO_CATCH_UP = 32
-_DRIFT_OF_A_CLOCK = 0.05
+DRIFT_OF_A_CLOCK = 0.05
 
 
 class Timeline:
@@ -82,7 +82,8 @@ class Timeline:
 
     def _follow(self, name: str, column: pd.Series) -> bool:
         """Break at a clock's gaps, and take its rate. False if it is coarser than the rows."""
-        table, (times, is_in_seconds) = self.table, read_clock(name, column)
+        table, unit = self.table, self.table.units.get(name, "")
+        times, is_in_seconds = read_clock(f"{name} {unit}" if unit else name, column)
         is_unread = ~np.isfinite(times) & column.notna().to_numpy()
         filled = pd.Series(times)
         filled = filled.interpolate(limit_area="inside") if filled.hasnans else filled
@@ -111,11 +112,13 @@ class Timeline:
             self._refuse(
                 name, is_fastest, "the rows come faster here than elsewhere. Resample them"
             )
+        if not is_in_seconds and len(steps) >= FEWEST_ROWS and is_sure_clock(name, column):
+            table.steps[name] = float(even.mean())
         if is_in_seconds and len(steps) >= FEWEST_ROWS:
             rate = float(1 / even.mean())
             rate = float(round(rate)) if isclose(rate, round(rate), rel_tol=1e-3) else rate
             own = rate, f"the times of {table.source}"
-            require_same_rate((table.rate, self._rate_origin), own, _DRIFT_OF_A_CLOCK)
+            require_same_rate((table.rate, self._rate_origin), own, DRIFT_OF_A_CLOCK)
             table.rate = table.rate or rate
             if (filled := filled.ffill().bfill()).is_monotonic_increasing:
                 self._seconds = (filled - filled[0]).to_numpy() + 0.499 / table.rate

@@ -123,6 +123,8 @@ def table_of_array(
     table.roles = {name: "time" if _is_clock(name) else "other" for name in frame}
     if trials or is_named:
         table.roles |= {name: "feature" for name in signal.names if not has_clock_name(name)}
+    for unit in (near[key] for key in ("units", "unit") if key in near and not near[key].shape):
+        table.units = dict.fromkeys(signal.names, str(typed(np.ravel(unit))[0]))
     return described(table, near)
 
 
@@ -163,7 +165,8 @@ def along_rows(name: str, array: Any, length: int, num_trials: int | None = None
 
 
 def _is_clock(path: str) -> bool:
-    return basename(path) in ("t", "times", "timestamps") or has_clock_name(basename(path))
+    name = folded(basename(path))
+    return name in ("t", "ts") or has_clock_name(name) or has_clock_name(name.removesuffix("s"))
 
 
 def frame_of(arrays: Mapping[str, Any], source: str) -> pd.DataFrame:

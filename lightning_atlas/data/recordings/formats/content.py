@@ -60,7 +60,7 @@ def content_of(
     rows, firsts = rows[is_kept], np.flatnonzero(np.diff(stretch, prepend=-1))
     of_units = recording[is_kept][firsts]
     path, remarks = file + table.suffix.replace("#", "/"), _remarks(table, columns.unused)
-    origin = {"origin": path, "file": path if table.is_file else None}
+    origin = {"origin": path, "file": file if table.is_file else None}
     lengths = np.diff(firsts, append=len(rows))
     units = [
         own._asdict() | origin | {"length": length, "owners": remarks | own.owners}

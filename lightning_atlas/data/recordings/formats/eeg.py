@@ -83,6 +83,8 @@ def table_of_mne(
     if path and suffix_of(path) in (".edf", ".bdf") and types.index.str.contains(" ").any():
         # A label such as "EOG left" states its type. MNE renames the channel when it reads that.
         types[:] = mne.io.read_raw(path, infer_types=True, verbose="error").get_channel_types()
+        if (is_stated := types.index.str.startswith("EEG ")).any():  # MNE takes the rest for EEG.
+            types[(types == "eeg") & ~is_stated] = "misc"
     is_bad = types.index.isin(given.info["bads"])
     if listing := path and bids_table(path, "channels"):
         stated = events.read_bids_table(listing).reindex(columns=["name", "type", "status"])

@@ -105,6 +105,10 @@ def paint(
     else:  # Some formats give a marker one sample.
         lasts = durations > 1.5 / (table.rate or 1)
         starts, stops, rule = _stretches(onsets, durations * lasts, span)
+        if span is not None or not lasts.any():  # A stated duration may run across a join.
+            joins = np.sort([-np.inf, *(at for at, end in table.breaks if at == end), np.inf])
+            following = joins.searchsorted(onsets, side="right")
+            starts, stops = np.clip([starts, stops], joins[following - 1], joins[following])
     starts, stops = seconds.searchsorted(starts), seconds.searchsorted(stops)
     classes, distinct = pd.factorize(values)
     owners, overlaps = np.full(len(seconds), -1, np.int32), 0

@@ -25,6 +25,9 @@ from lightning_atlas.limits import require_memory
 def table_of_object(given: Any, name: str, options: ReadOptions, trained: Channels | None) -> Table:
     """One recording or one set of trials."""
     mne = sys.modules.get("mne")  # Whoever holds one of its objects has imported it.
+    if hasattr(given, "to_pandas") and hasattr(given, "columns"):  # Polars and Arrow.
+        with reading(name):
+            given = given.to_pandas()
     if mne and isinstance(given, mne.io.BaseRaw | mne.BaseEpochs):
         with reading(name), mne.use_log_level("error"):
             table = table_of_mne(mne, given, name, options, None)

@@ -1,6 +1,5 @@
 """Reading all the recordings of a data set, which must agree in channels, units and rate."""
 
-import re
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -9,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import folded
-from lightning_atlas.data.recordings.formats.breaks import require_same_rate
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
 from lightning_atlas.data.recordings.formats.content import FileContent, content_of
 from lightning_atlas.data.recordings.formats.files import tables_of_path
 from lightning_atlas.data.recordings.formats.leaks import Suspects, require_innocent
+from lightning_atlas.data.recordings.formats.measures import Measures
 from lightning_atlas.data.recordings.formats.objects import add_label, table_of_object
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Table, share_unusable_channels
@@ -31,6 +29,8 @@ class Recordings(NamedTuple):
     files: list[FileContent]
     values: Values
     labels: pd.DataFrame
+    stated: dict[str, Any]
+    """What later recordings must be read by: clocks' `steps`, `units` and missing `marks`."""
 
 
 def read_recordings(
@@ -39,6 +39,7 @@ def read_recordings(
     labels: Mapping[str, Any] | None = None,
     trained: Channels | None = None,
     need_labels: bool = True,
+    stated: Mapping[str, Any] | None = None,
 ) -> Recordings:
     """Read them one at a time, so that only their values and labels have to fit together.
 
@@ -47,18 +48,20 @@ def read_recordings(
         labels: By name, the labels of a Python object, or a list of them for a list.
         trained: The features of a trained model, which every recording must have.
         need_labels: False reads no labels, and asks for no column but the features.
+        stated: That of the trained model's recordings.
     """
     files, values, channels, suspects, of_events = [], Values(), trained, [], set()
-    rate: tuple[float | None, str] = None, ""
+    measures, marks = Measures(stated or {}), None
     lacking: dict[str, InputError] = {}
-    units: dict[str, tuple[str, str]] = {}
     for file, table in _tables(raw, options, labels or {}, trained):
         require_memory(_BYTES_A_ROW * len(table.frame), f"Reading {table.source}", "Shorten it.")
         columns = Columns(table, options, trained, need_labels)
         files.append(content := content_of(file, table, columns, options, channels, values))
-        require_same_rate(rate, (content.rate, table.source), 0.01)
-        _require_same_units(units, table, [*columns.features, *content.labels])
-        channels, rate = content.channels, rate if rate[0] else (content.rate, table.source)
+        measures.add(table, [*columns.features, *content.labels])
+        channels = content.channels
+        marks = marks or {
+            name: table.marks[name] for name in columns.features if name in table.marks
+        }
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
         for name in (name for name in columns.labels if need_labels and name not in content.labels):
             lacking.setdefault(name, table.no_column(name, "label_columns"))
@@ -69,19 +72,7 @@ def read_recordings(
         raise lacking[name]
     joined = _joined([file.labels for file in files])
     require_innocent(suspects, values, joined)
-    return Recordings(files, values, joined)
-
-
-def _require_same_units(first: dict[str, tuple[str, str]], table: Table, names: list[str]) -> None:
-    """`first` gathers the first unit that each column was given, and by which file."""
-    for name in names:
-        if unit := re.sub("[µμ]", "u", table.units.get(name, "").strip("[]() -")):
-            other, source = first.setdefault(folded(name), (unit, table.source))
-            if other != unit:
-                raise InputError(
-                    f"The column {name!r} is in {other} in {source}, and in {unit} in "
-                    f"{table.source}. Convert one of them, and spell the unit alike."
-                )
+    return Recordings(files, values, joined, measures.stated() | {"marks": marks})
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:

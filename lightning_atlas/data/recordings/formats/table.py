@@ -39,6 +39,8 @@ class Table:
     """What the file says that columns are. The rest are judged by name and values."""
     units: dict[str, str] = field(default_factory=dict)
     """By column, where the file states them and its reader does not convert them."""
+    steps: dict[str, float] = field(default_factory=dict)
+    """How far each clock without a unit moves from row to row."""
     trial_length: int | None = None
     """Set if the rows are equally long trials, end to end."""
     trial_onsets: np.ndarray | None = None

@@ -190,15 +190,45 @@ def test_nwb(tmp_path, timing):
     np.testing.assert_array_equal(found.labels.speed, speed[valid])
 
 
-def test_a_virtual_array_that_lacks_a_part_is_refused(tmp_path):
-    h5py, signal = pytest.importorskip("h5py"), np.random.default_rng(0).normal(size=(100, 2))
-    layout = h5py.VirtualLayout((100, 2), "f8")
+@pytest.mark.parametrize("is_from_working_folder", [False, True])
+def test_a_virtual_array_that_lacks_a_part_is_refused(
+    tmp_path, monkeypatch, is_from_working_folder
+):
+    monkeypatch.chdir(tmp_path.parent)
+    signal, layout = SIGNAL.T[:100, :2], h5py.VirtualLayout((100, 2), "f8")
     with h5py.File(tmp_path / "part.h5", "w") as file:
         file["x"] = signal
-    layout[:] = h5py.VirtualSource("part.h5", "x", (100, 2))
+    layout[:] = h5py.VirtualSource(
+        f"{tmp_path.name}/" * is_from_working_folder + "part.h5", "x", (100, 2)
+    )
     with h5py.File(tmp_path / "all.h5", "w") as file:
         file.create_virtual_dataset("x", layout)
     np.testing.assert_array_equal(read(tmp_path / "all.h5").signal, signal.T)
     (tmp_path / "part.h5").unlink()
     with pytest.raises(InputError, match="are missing"):
         read(tmp_path / "all.h5")
+
+
+def test_matlab_trials_are_refused_unless_something_shows_that_they_come_first(tmp_path):
+    classes = np.arange(12) % 2
+    scipy.io.savemat(path := tmp_path / "a.mat", {"x": TRIALS.T, "y": classes})
+    with pytest.raises(InputError, match="which axis holds the trials"):
+        read(path)
+    scipy.io.savemat(path, {"x": TRIALS, "y": classes})
+    np.testing.assert_array_equal(trials(read(path)), TRIALS)
+    scipy.io.savemat(path, {"x": TRIALS})
+    np.testing.assert_array_equal(trials(read(path, time_axis=1)), TRIALS)
+
+
+@pytest.mark.parametrize("name", ["time_stamps", "ts", "Times"])
+def test_a_gap_in_a_clock_beside_the_signal_is_a_break(tmp_path, name):
+    save_hdf5(path := tmp_path / "a.h5", {"eeg": SIGNAL.T, name: np.arange(900) + 500.0 * STAGES})
+    assert lengths(read(path)) == [300] * 3
+
+
+def test_arrays_in_other_units_are_refused(tmp_path):
+    for unit in ("mV", "V"):
+        with h5py.File(tmp_path / f"{unit}.h5", "w") as file:
+            file.create_dataset("eeg", data=SIGNAL.T).attrs["units"] = unit
+    with pytest.raises(InputError, match=r"is in V in .* and in mV"):
+        read_all(tmp_path)

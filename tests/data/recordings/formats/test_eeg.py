@@ -287,3 +287,21 @@ def test_a_flat_channel_is_no_marker(tmp_path):
     raw[2, :] = 0
     raw.export(tmp_path / "a.edf")
     assert "Pz" in read(tmp_path / "a.edf").channels.names
+
+
+@pytest.mark.parametrize("span", [None, (-11, 9)])
+def test_no_label_runs_across_a_join(span):
+    signals = np.random.default_rng(0).normal(size=(2, 3, 3000))
+    runs = [mne.io.RawArray(own, mne.create_info(NAMES, 100.0, "eeg")) for own in signals]
+    for run, name in zip(runs, "ab", strict=True):
+        run.set_annotations(mne.Annotations([10, 20, 28], 0, name))
+    found = stretches(read(mne.concatenate_raws(runs), event_span=span))
+    assert max(stop for name, _, stop in found if name == "a") == 3000
+    assert min(start for name, start, _ in found if name == "b") == (3000 if span else 4000)
+
+
+def test_beside_channels_labelled_eeg_an_untyped_one_is_no_feature(tmp_path):
+    labels, rng = ["EEG Fpz-Cz", "EEG Pz-Oz", "Event marker"], np.random.default_rng(0)
+    signals = [edfio.EdfSignal(rng.normal(size=1000), 100, label=label) for label in labels]
+    edfio.Edf(signals).write(tmp_path / "a.edf")
+    assert read(tmp_path / "a.edf").channels.names == labels[:2]

@@ -1,0 +1,50 @@
+"""The rate, the clock's step and the units, in which all recordings and a checkpoint must agree."""
+
+import re
+from collections.abc import Mapping
+from math import isclose
+from typing import Any
+
+from lightning_atlas.data.names import folded
+from lightning_atlas.data.recordings.formats.breaks import DRIFT_OF_A_CLOCK, require_same_rate
+from lightning_atlas.data.recordings.formats.table import Table
+from lightning_atlas.errors import InputError
+
+
+class Measures:
+    """Each as it was first stated, and by whom.
+
+    Args:
+        trained: What `stated` gave for the training data.
+    """
+
+    def __init__(self, trained: Mapping[str, Any]) -> None:
+        self._rate: tuple[float | None, str] = None, ""
+        self._steps, self._units = (
+            {name: (value, "the checkpoint") for name, value in trained.get(kind, {}).items()}
+            for kind in ("steps", "units")
+        )
+
+    def add(self, table: Table, columns: list[str]) -> None:
+        require_same_rate(self._rate, (table.rate, table.source), 0.01)
+        self._rate = self._rate if self._rate[0] else (table.rate, table.source)
+        for name, step in table.steps.items():
+            other, source = self._steps.setdefault(folded(name), (step, table.source))
+            if not isclose(other, step, rel_tol=DRIFT_OF_A_CLOCK):
+                raise InputError(
+                    f"The sampling rates differ: {name!r} moves on by {other:.4g} a row in "
+                    f"{source}, and by {step:.4g} in {table.source}. Resample the recordings to "
+                    "one rate. If only the unit differs, set time_column to ''."
+                )
+        for name in columns:
+            if unit := re.sub("[µμ]", "u", table.units.get(name, "").strip("[]() -")):
+                other, source = self._units.setdefault(folded(name), (unit, table.source))
+                if other != unit:
+                    raise InputError(
+                        f"The column {name!r} is in {other} in {source}, and in {unit} in "
+                        f"{table.source}. Convert one of them, and spell the unit alike."
+                    )
+
+    def stated(self) -> dict[str, Any]:
+        kinds = {"steps": self._steps, "units": self._units}
+        return {kind: {name: own[name][0] for name in own} for kind, own in kinds.items()}
