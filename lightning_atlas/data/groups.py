@@ -40,9 +40,9 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
         found = _by_path(source, inner, group_by)
     found = found.fillna("").astype(str)
     if (lacking := (found == "").to_numpy()).any():
-        names = listed(source.units["name"][lacking], 3)
         if not (group_by or found.name):  # Only a column has a name.
             return None
+        names = listed(source.units["name"][lacking], 3)
         if not group_by:
             raise InputError(
                 f"The subjects' column {found.name!r} gives these no group: {names}. "
