@@ -35,6 +35,11 @@ def weight_resets(layer: nn.Module) -> list[Callable[[], None]]:
     return [reset for reset in found if callable(reset)]
 
 
+def forward_hooks(layer: nn.Module) -> tuple[dict[Any, Any], ...]:
+    """The layer's own tables of hooks, of those before its `forward` and those after it."""
+    return layer._forward_pre_hooks, layer._forward_hooks
+
+
 def before_compiling(function: Any) -> Any:
     return getattr(function, "_torchdynamo_orig_callable", function)
 

@@ -17,7 +17,6 @@ from lightning_atlas.errors import InputError
 Module = TypeVar("Module", bound=nn.Module)
 
 _CONTAINERS = list, tuple, dict
-_HOOKS = "_forward_hooks", "_forward_pre_hooks"
 _NEUTRAL = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
 
 
@@ -38,7 +37,7 @@ def copy_of(module: Module) -> Module:
         ) from error
     # deepcopy shares functions, so a compiled method, a lambda or a hook would use the original.
     for layer in twin.modules():
-        for holder in (vars(layer), *(own for name, own in vars(layer).items() if name in _HOOKS)):
+        for holder in (vars(layer), *compat.forward_hooks(layer)):
             for key, value in holder.items():
                 if isinstance(value, FunctionType):
                     holder[key] = _rebound(value, copies)

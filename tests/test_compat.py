@@ -151,3 +151,14 @@ def test_lightning_batches_that_stepped(make_trainer, tmp_path):
     logger = CSVLogger(tmp_path)
     make_trainer(max_steps=1, log_every_n_steps=1, logger=logger).fit(Jumps())
     assert Path(logger.log_dir, "metrics.csv").read_text().split()[1] == "0,41,1.0"
+
+
+def test_forward_hooks_are_the_tables_that_a_call_reads():
+    layer, calls = torch.nn.Identity(), []
+    layer.register_forward_pre_hook(print)
+    layer.register_forward_hook(print)
+    for number, table in enumerate(compat.forward_hooks(layer)):
+        (key,) = table
+        table[key] = lambda *_, number=number: calls.append(number)
+    layer(torch.ones(1))
+    assert calls == [0, 1]
