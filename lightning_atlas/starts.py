@@ -93,6 +93,7 @@ def find_start(module: nn.Module, trainer: Trainer) -> None:
                 content["state_dict"], module.state_dict(), rtol=0, atol=0, check_device=False
             )
             found = {_KEY: content.get(_KEY)}
+            break
     load_start(module, distributed.first_value(found))
 
 
