@@ -37,8 +37,8 @@ class Pixels:
     """Pillow's name for the bands: "L", "RGB" or "CMYK"."""
     white: float | None = None
     """The value of white, if the file states it."""
-    opaque: float | None = None
-    """The largest alpha. None is the value of white."""
+    opaque: float = 1
+    """The largest alpha."""
     is_negative: bool = False
 
     def extent(self) -> Extent:
@@ -67,7 +67,7 @@ class Levels:
             return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
         black, white = self._range_of(image)
         values, alpha = np.split(values.astype(np.float32), [len(image.mode)], axis=2)
-        alpha = np.nan_to_num(alpha / (image.opaque or white)).clip(0, 1)
+        alpha = np.nan_to_num(alpha / image.opaque).clip(0, 1)
         levels = ((values - black) * (255 / (white - black))).clip(0, 255)
         levels = 255 - levels if image.is_negative else levels
         if alpha.size:  # White, in CMYK, is no ink.
