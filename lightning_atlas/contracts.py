@@ -93,6 +93,8 @@ class Variable:
     task: Literal["classification", "regression"] = "classification"
     classes: tuple[str, ...] = field(default=(), compare=False)
     """The names of the labels 0, 1, ..., if each data set numbers its own classes."""
+    is_signed: bool = field(default=False, compare=False)
+    """Whether -1 and -100 are real values, as for rewards, and never stand for "unlabelled"."""
 
 
 @runtime_checkable

@@ -34,7 +34,7 @@ class ImageFolderDataModule(ImageDataModule):
     """Two random views of each image in a folder. Images are decoded when a batch needs them.
 
     The folder holds images, or one folder for each class, or `train/`, `val/` and `test/` with
-    either inside. Each image is turned upright and stretched, whole, to a square.
+    either inside. Each image is turned upright and, by default, stretched to a square.
 
     Args:
         path: The folder, or a `.npz` file with `train_images`, `train_labels`, `val_images`, ...

@@ -67,7 +67,12 @@ def read_layout(names: Sequence[str]) -> pd.DataFrame:
         splits = ["train"] * len(names)
     folders = [path[0] if len(path) > 1 else None for path in paths]
     files = ["/".join(path[1:] or path) for path in paths]
-    return pd.DataFrame({"name": names, "split": splits, "folder": folders, "file": files})
+    layout = pd.DataFrame({"name": names, "split": splits, "folder": folders, "file": files})
+    # One folder for a whole split, such as val/images/, is no class unless training has it too.
+    is_only = layout.groupby("split")["folder"].transform("nunique") == 1
+    known = layout["folder"][layout["split"] == "train"]
+    is_wrapper = is_only & ~layout["folder"].isin(known) & (known.nunique() > 1)
+    return layout.assign(folder=layout["folder"].mask(is_wrapper))
 
 
 def folders_are_groups(layout: pd.DataFrame, group_by: str) -> bool:

@@ -19,7 +19,6 @@ from lightning_atlas.data.module import SourceDataModule, pairs_at_lag
 from lightning_atlas.data.names import folded, listed
 from lightning_atlas.data.recordings.durations import check_duration, in_rows
 from lightning_atlas.data.recordings.formats import Channels, ReadOptions, read_recordings
-from lightning_atlas.data.recordings.formats.breaks import require_same_rate
 from lightning_atlas.data.recordings.formats.options import as_list
 from lightning_atlas.data.recordings.opening import source_of
 from lightning_atlas.data.recordings.values import Signal
@@ -202,7 +201,8 @@ class SequenceDataModule(SourceDataModule):
     def open(self, raw: Any, preparation: Mapping[str, Any], with_labels: bool) -> Source:
         if raw is None:
             raise InputError("Name a recording, or a folder of them, with --data.path or `path=`.")
-        options, trained, stated = self._options, None, preparation.get("stated", {})
+        options, trained = self._options, None
+        stated = preparation.get("stated", {}) | {"rate": preparation.get("sampling_rate")}
         if preparation:
             trained = Channels(preparation["features"], preparation["num_unnamed_columns"])
             if options.recording_columns is None:  # A state without them cut no table.
@@ -214,8 +214,6 @@ class SequenceDataModule(SourceDataModule):
         recordings = read_recordings(raw, options, labels, trained, with_labels, stated)
         title = Path(raw).absolute().name if isinstance(raw, str | PathLike) else "Arrays"
         source = source_of(title, recordings, is_hashed=with_labels or not preparation)
-        trained_rate = preparation.get("sampling_rate"), "the checkpoint"
-        require_same_rate(trained_rate, (source.facts["rate"], title), 0.01)
         if source.row_hashes is not None and self._given_groups is not None:
             source.owners = pd.DataFrame({"groups": _group_of_units(self._given_groups, source)})
         for message in _of_files(source, "warnings"):

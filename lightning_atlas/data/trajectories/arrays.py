@@ -1,16 +1,18 @@
 """Cutting arrays with a row for each step, as D4RL stores them, into episodes."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise, product
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from math import prod
+from pathlib import PurePosixPath
+from posixpath import basename, dirname
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.episodes.collection import INDEX_BYTES_PER_STEP
-from lightning_atlas.data.names import is_key, is_subject
+from lightning_atlas.data.names import is_key, is_subject, natural_order
 from lightning_atlas.data.recordings.formats.breaks import are_gaps
 from lightning_atlas.data.recordings.formats.cells import typed
 from lightning_atlas.data.recordings.formats.clocks import has_clock_name, read_clock
@@ -27,6 +29,7 @@ _END = re.compile(
 )
 _FLAG = re.compile(rf"{_END.pattern}|episode_starts?|is_first")
 _EPISODE = "episode|trial|session|traj(ectory)?(?= ?i)"  # A trajectory alone may be a position.
+_COUNTER = "t|step|frame|episode step|time ?steps?"
 _ROWS_AT_ONCE = 256
 
 
@@ -42,6 +45,18 @@ class Episode(NamedTuple):
     file: str | None = None
 
 
+def by_group(arrays: Mapping[str, Any], key: str | None) -> dict[str, dict[str, Any]]:
+    """The groups that have their own observations and actions, as robomimic's do, if several."""
+    holders = {dirname(name) for name in arrays if usual_name(basename(name)) == "action"}
+    found: dict[str, dict[str, Any]] = {group: {} for group in sorted(holders, key=natural_order)}
+    for name, array in arrays.items():
+        for group in holders.intersection(map(str, PurePosixPath(name).parents)):
+            found[group][usual_name(name.removeprefix(f"{group}/"))] = array
+    found = {group: own for group, own in found.items() if _observed(own, _OBSERVATIONS)}
+    is_chosen = key and any(within(key, group) for group in found)
+    return found if len(found) > 1 and not is_chosen else {}
+
+
 def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iterator[Episode]:
     """`key` names the observations. Images are read only when they are needed."""
     arrays = {n: np.atleast_1d(a) if is_subject(n) else a for n, a in arrays.items()}
@@ -49,7 +64,7 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
     if "step_type" in arrays:  # As dm_env and TF-Agents store it.
         arrays.setdefault("is_first", np.asarray(arrays["step_type"]) == 0)
     groups = [usual_name(key)] if key else _OBSERVATIONS
-    observed = {n: a for n, a in arrays.items() if any(within(n, group) for group in groups)}
+    observed = _observed(arrays, groups)
     if len(lengths := {array.shape[0] for array in observed.values()}) != 1:
         raise InputError(
             f"{source} needs arrays of one length named {groups[0]!r}, and has: "
@@ -63,11 +78,12 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
     require_memory(size, f"Reading the {length:,} steps of {source}", "Give a part of them.")
 
     images = {name: array for name, array in observed.items() if is_image[name]}
-    for name, image in product(filter(arrays.__contains__, ("action", "reward")), images.values()):
-        if len(image.shape) == 3 and arrays[name].shape[:2] == image.shape[:2]:
+    noted = [arrays[name].shape[:2] for name in ("action", "reward") if name in arrays]
+    for name, shape in ((n, a.shape) for n, a in observed.items() if len(a.shape) == 3):
+        if shape[:2] in noted or not (noted or is_image[name] or length >= shape[1]):
             raise InputError(
-                f"{source} has observations of shape {list(image.shape)}, which by its {name} are "
-                "episodes and no images. Store them one after another, with one row for each step."
+                f"{source} has observations of shape {list(shape)}, which could be episodes of "
+                f"{shape[1]:,} steps. Store them as [steps, values], one episode after another."
             )
     numeric = {n: a for n, a in observed.items() if n not in images and a.dtype.kind in "buif"}
     vectors = {name: array[:] for name, array in numeric.items()}
@@ -101,21 +117,19 @@ def first_rows(arrays: Mapping[str, Any], length: int) -> set[int]:
     rows: set[int] = set()
     for path, array in arrays.items():
         name = path.removeprefix("table/")
-        if (is_subject(name) or is_key(name, _EPISODE)) and array.shape in (
-            (length,),
-            (length, 1),
-        ):
+        if (is_subject(name) or is_key(name, _EPISODE)) and _is_column(array, length):
             codes = pd.factorize(pd.Series(np.ravel(array).tolist()).ffill())[0]
             rows.update((np.flatnonzero(np.diff(codes)) + 1).tolist())
     return rows
 
 
 def time_gaps(source: str, arrays: Mapping[str, Any], is_end: np.ndarray) -> np.ndarray:
-    """For each step from a row to the next, whether a clock among the arrays leaps in it."""
+    """For each step from a row to the next, whether a clock or a counter leaps in it."""
     found = np.zeros(len(is_end), bool)
     for path, array in arrays.items():
-        if has_clock_name(name := path.removeprefix("table/")) and array.shape == (len(found) + 1,):
-            steps = np.diff(read_clock(name, pd.Series(typed(np.asarray(array))))[0])
+        is_clock = has_clock_name(name := path.removeprefix("table/")) or is_key(name, _COUNTER)
+        if is_clock and _is_column(array, len(found) + 1):
+            steps = np.diff(read_clock(name, pd.Series(typed(np.ravel(array))))[0])
             is_back, is_tick = (steps < 0) & ~is_end, (steps > 0) & ~is_end
             if 8 * is_back.sum() > len(steps):
                 raise InputError(
@@ -124,6 +138,14 @@ def time_gaps(source: str, arrays: Mapping[str, Any], is_end: np.ndarray) -> np.
             found |= is_back
             found[is_tick] |= are_gaps(steps[is_tick], 0) if is_tick.any() else False
     return found
+
+
+def _is_column(array: Any, length: int) -> bool:
+    return array.shape in ((length,), (length, 1))
+
+
+def _observed(arrays: Mapping[str, Any], groups: Sequence[str]) -> dict[str, Any]:
+    return {n: a for n, a in arrays.items() if any(within(n, group) for group in groups)}
 
 
 def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.ndarray:

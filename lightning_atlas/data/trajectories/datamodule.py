@@ -207,8 +207,13 @@ class TrajectoryDataModule(EpisodeDataModule):
         variables, values = encode_labels(table, len(table), tasks)
         if constant and self.labels is not None:
             warn(self, f"These labels never change, so they are not probed: {listed(constant)}.")
-        # With a category of its own, a variable's score is a metric too.
-        return Labels([replace(v, categories=(v.name,)) for v in variables], values)
+        for index, name in enumerate(table):
+            steers = name.startswith("action") and np.nanmax(np.abs(values[:, index])) <= 1
+            # With a category of its own, a variable's score is a metric too.
+            variables[index] = replace(
+                variables[index], categories=(name,), is_signed=steers or name.startswith("reward")
+            )
+        return Labels(variables, values)
 
     def describe(self) -> Iterator[str]:
         frames, episodes = self._episodes()

@@ -11,7 +11,13 @@ from lightning_atlas.data.files import files_in, load_numpy, reading
 from lightning_atlas.data.names import is_subject, listed, natural_order
 from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.data.recordings.formats.text import read_table
-from lightning_atlas.data.trajectories.arrays import Episode, episodes_of, first_rows, time_gaps
+from lightning_atlas.data.trajectories.arrays import (
+    Episode,
+    by_group,
+    episodes_of,
+    first_rows,
+    time_gaps,
+)
 from lightning_atlas.data.trajectories.labels import flattened
 from lightning_atlas.data.trajectories.video import VIDEOS, video_frames
 from lightning_atlas.errors import InputError, optional_import
@@ -35,7 +41,7 @@ def read_episodes(path: Path, key: str | None, warn: Callable[[str], None]) -> I
         with reading(file):
             for episode in _episodes_in(file, name, key):
                 images = {camera: _read(file, frames) for camera, frames in episode.images.items()}
-                yield episode._replace(images=images, file=name)
+                yield episode._replace(images=images, file=episode.file or name)
 
 
 def _episodes_in(file: Path, name: str, key: str | None) -> Iterator[Episode]:
@@ -47,11 +53,14 @@ def _episodes_in(file: Path, name: str, key: str | None) -> Iterator[Episode]:
         yield Episode(name, {"video": video_frames(file, breaks)}, {}, labels, breaks)
     elif file.suffix.lower() in _HDF5:
         h5py = optional_import("h5py", "hdf5", f"Reading {file}")
-        with h5py.File(file, "r") as groups:
-            found = ((n, a) for n, a in flattened(groups) if isinstance(a, h5py.Dataset))
+        with h5py.File(file, "r") as root:
+            found = ((n, a) for n, a in flattened(root) if isinstance(a, h5py.Dataset))
             arrays = {n: as_stated(a) if a.dtype.kind in "iuf" and a.shape else a for n, a in found}
-            subjects = {n: value for n, value in groups.attrs.items() if is_subject(n)}
-            yield from episodes_of(name, subjects | labels | arrays, key)
+            for group, own in (by_group(arrays, key) or {"": arrays}).items():
+                stated = dict(root.attrs) | dict(root.get(f"/{group}", root).attrs)
+                own = {n: value for n, value in stated.items() if is_subject(n)} | labels | own
+                for episode in episodes_of(f"{name}#{group}" if group else name, own, key):
+                    yield episode._replace(file=f"{name}/{group}".rstrip("/"))
     else:
         archive = load_numpy(file, "Save it as HDF5, which is read in pieces.")
         yield from episodes_of(name, labels | dict(flattened(archive)), key)

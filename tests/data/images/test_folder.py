@@ -260,3 +260,10 @@ def test_threads_give_large_images_in_their_order(tmp_path):
     ((images, _),) = data.predict_dataloader()
 
     np.testing.assert_array_equal(images.permute(0, 2, 3, 1), pictures)
+
+
+def test_a_folder_that_holds_a_whole_split_is_no_class(tmp_path):
+    parts = ("train/cat/", "train/dog/", "val/images/", "test/cat/", "test/dog/")
+    fill(tmp_path, [name for part in parts for name in numbered(part, 4)])
+    with pytest.warns(AtlasWarning, match="val split of .* has no labels"):
+        assert ImageFolderDataModule(tmp_path).label_variables() == []

@@ -566,3 +566,16 @@ def test_group_by_looks_at_the_files_before_the_paths_within_them(group_by):
     tested = SequenceDataModule(".", dataset="*", window=3, group_by=group_by).budget()
     assert len({name[0] for name in tested["test_recordings"]}) == 1
     assert len(tested["test_recordings"]) == 3
+
+
+@pytest.mark.parametrize("title", ["# subject: {}", "Patient ID,{},", '"Participant";"{}"'])
+def test_a_subject_that_only_a_title_names_does_not_leak(tmp_path, title):
+    rng, people = np.random.default_rng(0), ["ann", "bo", "cy", "di"] * 2
+    for number, person in enumerate(people):
+        rows = pd.DataFrame(rng.normal(size=(200, 3)), columns=list("xyz")).to_csv(index=False)
+        (tmp_path / f"{number}.csv").write_text(f"{title.format(person)}\n{rows}")
+    with pytest.raises(InputError, match="group_by='subject_in_title'"):
+        SequenceDataModule(tmp_path).setup("fit")
+    budget = SequenceDataModule(tmp_path, group_by="subject_in_title").budget()
+    assert {people[int(name[0])] for name in budget["test_recordings"]} == {*budget["test_groups"]}
+    assert (len(budget["test_recordings"]), budget["feature_columns"]) == (2, list("xyz"))

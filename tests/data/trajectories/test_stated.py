@@ -1,11 +1,14 @@
 """What stored episodes state about their ends, their subjects and their pixels."""
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from lightning_atlas.data import TrajectoryDataModule
 from lightning_atlas.errors import InputError
+from lightning_atlas.probing.labels import refuse_unlabelled_marks
 
 STEP = np.arange(200)
 EPISODE, IS_FIRST, IS_LAST = STEP // 20, STEP % 20 == 0, STEP % 20 == 19
@@ -35,6 +38,8 @@ def stored(tmp_path):
         {"step_type": np.where(IS_FIRST, 0, 1 + IS_LAST)},
         {"trial": EPISODE},
         {"traj_id": EPISODE},
+        {"step": STEP % 20},
+        {"timesteps": 4 * (STEP[:, None] % 20)},
         {"timestamp": 0.05 * STEP + 60 * EPISODE},
         {"timestamp": 0.05 * (STEP % 20)},
         {"table": {"time_s": 0.05 * STEP + 60 * EPISODE}},
@@ -56,7 +61,9 @@ def test_a_gap_in_time_is_a_break_within_its_episode_and_jitter_is_none(stored):
     [
         ({"timestamp": VECTORS[:, 0]}, "often steps back"),
         ({"episode_ends": np.arange(20, 201, 20)}, "true or false for each"),
-        ({"observations": FRAMES[:10], "rewards": np.ones((10, 16))}, "episodes and no images"),
+        ({"observations": FRAMES[:10], "rewards": np.ones((10, 16))}, "episodes of 16 steps"),
+        ({"observations": VECTORS.reshape(10, 20, 3)}, "episodes of 20 steps"),
+        ({"observations": VECTORS.reshape(20, 10, 3), "actions": np.ones((20, 10, 2))}, "of 10"),
         ({"observations": np.stack([FRAMES, FRAMES] * 2, axis=3)}, "single frames, not stacks"),
     ],
 )
@@ -88,3 +95,35 @@ def test_one_wild_pixel_does_not_flatten_all_frames_in_silence(stored, value):
     frames[5, 3, 3] = value
     with pytest.raises(InputError, match="under 16 levels"):
         next(iter(stored(frames).train_dataloader()))
+
+
+def test_a_small_table_at_each_step_is_one_observation(stored):
+    assert stored(VECTORS.reshape(100, 2, 3)).source.lengths.tolist() == [100]
+
+
+def test_a_reward_of_minus_one_is_real_and_so_is_a_signed_action(stored):
+    def check(**arrays):
+        data = stored(terminals=IS_LAST, **arrays)
+        labels = {"train": torch.cat([own for _, own in data.labelled_batches("train")])}
+        refuse_unlabelled_marks(labels, data.label_variables(), None)
+
+    check(rewards=np.where(IS_LAST, 10, -1), actions=STEP % 3 - 1)
+    with pytest.raises(InputError, match="-1 of action"):
+        check(actions=np.where(IS_LAST, -1, STEP % 4))
+
+
+def test_each_demonstration_of_a_robomimic_file_is_an_episode(tmp_path):
+    with h5py.File(path := tmp_path / "a.hdf5", "w") as file:
+        for number in range(12):
+            demo = file.create_group(f"data/demo_{number}")
+            demo["obs/position"] = VECTORS[16 * number : 16 * (number + 1)]
+            demo["obs/camera"], demo["actions"] = FRAMES[:16], VECTORS[:16, :2] + number
+            demo.attrs["subject"] = f"operator{number % 4}"
+        file["mask/train"] = [b"demo_0"]
+    data = TrajectoryDataModule(path=path, observation_key="obs/position")
+    assert data.source.lengths.tolist() == [16] * 12
+    np.testing.assert_allclose(data.source.read(np.arange(192)), VECTORS[:192], rtol=1e-6)
+    assert [variable.name for variable in data.label_variables()] == ["action_0", "action_1"]
+    assert data.budget()["test_groups"] == ["operator3"]
+    with pytest.raises(InputError, match="named 'data', and has"):
+        TrajectoryDataModule(path=path, observation_key="data").setup("fit")

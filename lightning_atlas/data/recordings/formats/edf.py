@@ -6,9 +6,12 @@ import numpy as np
 
 from lightning_atlas.errors import InputError
 
+_AS_MNE_GIVES = dict.fromkeys(["mV", "uV", "µV", "\x83\xcaV"], "V") | {"": "no unit"}
+"""MNE converts these spellings to volts, and leaves the values of any other unit as they are."""
 
-def read_records(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """Which channels are slower than the rest, and each record's start if there can be pauses."""
+
+def read_records(path: Path) -> tuple[list[str], np.ndarray, np.ndarray | None]:
+    """Each channel's unit, which channels are slower, and the records' starts if it can pause."""
     with path.open("rb") as file:
         header = file.read(256)
         count, stated = int(header[252:256].strip(b" \0")), int(header[236:244].strip(b" \0"))
@@ -22,10 +25,12 @@ def read_records(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
                 f"{path} is cut off: it has {records:,} of {stated:,} records. Copy it again."
             )
         is_slow = samples[~are_notes] < samples[~are_notes].max()
+        spelled = np.frombuffer(fields, "S8", count, 96 * count)[~are_notes]
+        units = [_AS_MNE_GIVES.get(unit := own.strip().decode("latin-1"), unit) for own in spelled]
         if header[193:197] != b"DF+D" or not are_notes.any():
-            return is_slow, None
+            return units, is_slow, None
         starts = []
         for offset in file.tell() + offsets[are_notes.argmax()] + offsets[-1] * np.arange(records):
             file.seek(offset)
             starts.append(float(file.read(64).partition(b"\x14")[0]))
-    return is_slow, np.array(starts) - starts[0]
+    return units, is_slow, np.array(starts) - starts[0]

@@ -108,13 +108,14 @@ def table_of_mne(
 def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
     """Events come from the last of these that has any: a stim channel, annotations, a side file."""
     rate, frame = float(raw.info["sfreq"]), pd.DataFrame(index=range(raw.n_times))
-    notes, first_time, slow = raw.annotations, raw.first_time, np.empty(0)
+    notes, first_time, slow, units = raw.annotations, raw.first_time, np.empty(0), list[str]()
     if path and suffix_of(path) in (".edf", ".bdf"):
-        slow, starts = read_records(path)
+        units, slow, starts = read_records(path)
         if starts is not None:  # MNE joins the records, and drops annotations after that end.
             times = starts[:, None] + np.arange(raw.n_times // len(starts)) / rate
             frame["time"], notes = pd.to_timedelta(times.ravel(), "s"), mne.read_annotations(path)
     table = Table(source, frame, _signal(raw, set(np.flatnonzero(slow))), rate)
+    table.units = dict(zip(raw.ch_names, units, strict=False))
     _add_annotations(table, notes, first_time)
     if side := path and beside(path, "-annot.fif", "_annot.fif", "-Hypnogram.edf"):
         with reading(side):

@@ -15,11 +15,11 @@ class Measures:
     """Each as it was first stated, and by whom.
 
     Args:
-        trained: What `stated` gave for the training data.
+        trained: What `stated` gave for the training data, and its `rate`.
     """
 
     def __init__(self, trained: Mapping[str, Any]) -> None:
-        self._rate: tuple[float | None, str] = None, ""
+        self._rate: tuple[float | None, str] = trained.get("rate"), "the checkpoint"
         self._steps, self._units = (
             {name: (value, "the checkpoint") for name, value in trained.get(kind, {}).items()}
             for kind in ("steps", "units")

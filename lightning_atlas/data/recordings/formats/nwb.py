@@ -68,6 +68,7 @@ def _signal(series: Any) -> Signal:
 def _describe(table: Table, file: Any, series: Any, others: list[Any]) -> None:
     """Add the series' times, the narrow series that share them, the subject and the trials."""
     table.roles = dict.fromkeys(table.names, "feature")
+    table.units = dict.fromkeys(table.names, series.unit)
     described(table, {"subject_id": file.subject and file.subject.subject_id})
     times, length = np.asarray(series.get_timestamps()), len(table.frame)
     if series.timestamps is None:
@@ -80,6 +81,7 @@ def _describe(table: Table, file: Any, series: Any, others: list[Any]) -> None:
         if is_label and np.allclose(other.get_timestamps(), times, rtol=0, atol=1e-6):
             table.frame[names] = read(list(range(len(names))), 0, length)
             table.roles |= dict.fromkeys(names, "other")
+            table.units |= dict.fromkeys(names, other.unit)
     if (invalid := file.invalid_times) is not None:
         ends = invalid["start_time"][:] - times[0], invalid["stop_time"][:] - times[0]
         table.breaks += zip(*ends, strict=True)

@@ -38,7 +38,7 @@ class Table:
     roles: dict[str, Role] = field(default_factory=dict)
     """What the file says that columns are. The rest are judged by name and values."""
     units: dict[str, str] = field(default_factory=dict)
-    """By column, where the file states them and its reader does not convert them."""
+    """By column, those of the values as they are read, where the file states them."""
     steps: dict[str, float] = field(default_factory=dict)
     """How far each clock without a unit moves from row to row."""
     trial_length: int | None = None

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.files import reading
-from lightning_atlas.data.names import unnamed
+from lightning_atlas.data.names import is_subject, unnamed
 from lightning_atlas.data.recordings.formats.cells import is_number, typed
 from lightning_atlas.data.recordings.formats.layout import Layout, find_layout
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
@@ -24,6 +24,8 @@ from lightning_atlas.limits import require_memory
 from lightning_atlas.storage import open_text
 
 _HEAD_LINES = 500
+_TITLE_SUBJECT = "subject_in_title"
+_KEY_AND_VALUE = re.compile(r"\W*(\w[\w .-]*)[\"\s]*[:=,;\t][\W_]*(\w.*?)\W*")
 _could_be_thousands = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
 
 
@@ -35,6 +37,9 @@ def read_text(path: Path, options: ReadOptions) -> Iterator[Table]:
     are_sums = len(frame) > 10 and all(isclose(n[-1], n[:-1].sum(), rel_tol=1e-4) for n in numbers)
     if are_sums and any(abs(own[-1]) > 2 * np.abs(own[:-1]).max() for own in numbers):
         raise InputError(f"{path}, row {frame.index[-1]} holds totals. Delete it.")
+    if subject := frame.attrs.pop("subject"):  # Like an EEG header's, it may be a placeholder.
+        frame[_TITLE_SUBJECT] = pd.Categorical([subject]).repeat(len(frame))
+        table.roles[_TITLE_SUBJECT] = "other"
     if frame.index[0] > 2:
         table.notes.append(f"the data starts in row {frame.index[0]}")
     yield table
@@ -46,7 +51,7 @@ def read_table(
     """A table with any title, row of units and comments left out. Its index numbers the lines.
 
     Empty cells are NaN. With `as_text`, no other cell is read as a number. `attrs["units"]` holds
-    the row of units, by column.
+    the row of units, by column, and `attrs["subject"]` what a line such as `# patient: 7` names.
     """
     options = options or ReadOptions()
     # Bytes of other encodings become escapes, so numbers stay right and labels stay distinct.
@@ -88,6 +93,9 @@ def read_table(
     kept = [i for i, name in enumerate(names) if name != unnamed(i) or frame[i].count()]
     frame = frame.set_axis(pd.Index(names, dtype=object), axis=1).take(kept, axis=1)
     frame.attrs["units"] = dict(zip(names, layout.units, strict=False))
+    stated = filter(None, map(_KEY_AND_VALUE.fullmatch, head[: layout.lines_above]))
+    subjects = (own[2] for own in stated if is_subject(own[1]) and own[1].strip() not in names)
+    frame.attrs["subject"] = next(subjects, None)
     return frame
 
 

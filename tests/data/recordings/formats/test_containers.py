@@ -232,3 +232,13 @@ def test_arrays_in_other_units_are_refused(tmp_path):
             file.create_dataset("eeg", data=SIGNAL.T).attrs["units"] = unit
     with pytest.raises(InputError, match=r"is in V in .* and in mV"):
         read_all(tmp_path)
+
+
+def test_nwb_files_in_different_units_are_refused(tmp_path):
+    for unit in ("cm", "m"):
+        file = pynwb.NWBFile("session", "id", datetime(2020, 1, 1, tzinfo=UTC))
+        file.add_acquisition(pynwb.TimeSeries(name="x", data=SIGNAL[0], unit=unit, rate=100.0))
+        with pynwb.NWBHDF5IO(tmp_path / f"{unit}.nwb", "w") as io:
+            io.write(file)
+    with pytest.raises(InputError, match=r"is in cm in .*, and in m in"):
+        read_all(tmp_path)

@@ -305,3 +305,16 @@ def test_beside_channels_labelled_eeg_an_untyped_one_is_no_feature(tmp_path):
     signals = [edfio.EdfSignal(rng.normal(size=1000), 100, label=label) for label in labels]
     edfio.Edf(signals).write(tmp_path / "a.edf")
     assert read(tmp_path / "a.edf").channels.names == labels[:2]
+
+
+@pytest.mark.parametrize(("unit", "is_read"), [("mV", True), ("uv", False), ("", False)])
+def test_edf_files_must_agree_in_a_unit_that_mne_does_not_convert(tmp_path, unit, is_read):
+    for name, own in (("a", "uV"), ("b", unit)):
+        signal = edfio.EdfSignal(np.sin(np.arange(800)), 100, label="Cz", physical_dimension=own)
+        edfio.Edf([signal]).write(tmp_path / f"{name}.edf")
+    if is_read:
+        first, second = read_all(tmp_path)
+        np.testing.assert_allclose(1000 * first.signal, second.signal)
+    else:
+        with pytest.raises(InputError, match=f"and in {unit or 'no unit'} in"):
+            read_all(tmp_path)
