@@ -29,7 +29,7 @@ from lightning_atlas.probing.atlas_statistics import (
     adjusted_mutual_information,
     adjusted_rand_index,
 )
-from lightning_atlas.probing.labels import has_label, refuse_minus_one
+from lightning_atlas.probing.labels import has_label, refuse_unlabelled_marks
 from lightning_atlas.reporting.figures.atlas import (
     SAMPLES_PER_CHART,
     chart_usage_figure,
@@ -162,7 +162,7 @@ class AtlasMonitor(ViewMeasurement):
         variables = self._labelled.variables
         column = [variable.name for variable in variables].index(self.label)
         rows = View(view.subject, self._labelled).labelled(split, chart_number).columns([column])
-        refuse_minus_one({split: rows.labels}, [variables[column]], self.ignore_label)
+        refuse_unlabelled_marks({split: rows.labels}, [variables[column]], self.ignore_label)
         kept = has_label(rows.labels, self.ignore_label)
         if len(rows.labels[kept].unique()) < 2:
             found.warnings.append(

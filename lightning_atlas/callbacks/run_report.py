@@ -208,6 +208,8 @@ class RunReport(Callback):
         record, seed = self.record, self.record.config.get("seed_everything")
         record.recipe = self.name or type(trainer.lightning_module).__name__
         record.scored_on = observed.stage_of(record.config, datamodule_of(trainer))
+        measured = (getattr(other, "loaders", None) for other, _ in self._described.values())
+        record.scored_on.arrays = observed.arrays_in(datamodule_of(trainer), loaders, *measured)
         results_folder(trainer)  # Choose it now, by the weights that the call starts from.
         if type(seed) is int and not (
             is_fit and record.training.stages and record.seed is not None

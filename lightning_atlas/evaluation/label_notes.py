@@ -6,13 +6,13 @@ from torch import Tensor
 
 from lightning_atlas.contracts import HasBenchmark, Split
 from lightning_atlas.evaluation.splits import Splits
-from lightning_atlas.probing.labels import label_doubts, refuse_minus_one, unseen_share
+from lightning_atlas.probing.labels import label_doubts, refuse_unlabelled_marks, unseen_share
 from lightning_atlas.results import Result
 
 
 def label_findings(callback: str, labels: Mapping[Split, Tensor], data: Splits) -> Result:
     """`labels` holds "train" first, and the scored split last."""
-    refuse_minus_one(labels, data.variables, data.ignore_label)
+    refuse_unlabelled_marks(labels, data.variables, data.ignore_label)
     if not (isinstance(data.datamodule, HasBenchmark) and data.datamodule.benchmark().protocol):
         doubts = label_doubts(labels, data.variables, data.ignore_label)
         return Result(warnings=[f"{callback}: {doubt}" for doubt in doubts])

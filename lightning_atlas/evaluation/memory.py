@@ -35,6 +35,8 @@ class Memory:
         self.of_model, self.of_control = Store(), Store()
         self.control_weights = ""
         """`STARTING_WEIGHTS` or `RANDOM_WEIGHTS`."""
+        self.sought_start = False
+        """Whether this call has searched the Trainer's checkpoints for the starting weights."""
         self._control: nn.Module | None = None
         self._example: tuple[Reader, Tensor] | None = None
         self._weights: object = None
@@ -49,7 +51,7 @@ class Memory:
         return self.of_control if subject.is_control else self.of_model
 
     def start_call(self) -> None:
-        self._baselines = {}
+        self._baselines, self.sought_start = {}, False
         for store in (self.of_model, self.of_control, *self._of_baselines.values()):
             store.passing = {}
 

@@ -33,12 +33,13 @@ from lightning_atlas.evaluation.gathering import dealt
 from lightning_atlas.evaluation.loaders import check_loader, inputs_and_labels, one_pass
 from lightning_atlas.evaluation.sample import Read, batch_sizes, chosen_rows, drawn
 from lightning_atlas.probing.jackknife import Units
-from lightning_atlas.probing.labels import check_labels, has_label, refuse_minus_one
+from lightning_atlas.probing.labels import check_labels, has_label, refuse_unlabelled_marks
 from lightning_atlas.randomness import run_seed, seeded
 
 Task = Literal["classification", "regression"]
 Loaders = dict[Split, Iterable[Any]]
 NUM_PARTS = 3
+_HASHED_PAIRS = 256
 
 
 def loaders_by_split(*train_val_test: Iterable[Any] | None) -> Loaders:
@@ -164,7 +165,9 @@ class Splits:
         """Refuse, before any training, labels that would make a score wrong."""
         splits: list[Split] = ["train", "val"] if self.variables else []
         ending = (split for split in splits if sized_len(self._labelled_loader(split)) is not None)
-        refuse_minus_one({s: self.labels(s) for s in ending}, self.variables, self.ignore_label)
+        refuse_unlabelled_marks(
+            {s: self.labels(s) for s in ending}, self.variables, self.ignore_label
+        )
 
     def labelled_digest(self, *splits: Split) -> str:
         """A hash of every input and label of these splits, in their order."""
@@ -277,14 +280,12 @@ class Splits:
         raise InputError(f"The {split} split is empty. Give it more data.")
 
     def pairs_digest(self, count: int) -> str:
-        """A hash of the first batch of each part of the training pairs."""
+        """A hash of the first training pairs of each part, whatever batches they are in."""
         if count not in self._pair_digests:
             with seeded(run_seed()):
                 parts = self.pairs("train", count, NUM_PARTS)
-                starts = (
-                    batch for part in parts for batch in islice(part, NUM_PARTS // len(parts))
-                )
-                digest = digest_of(view for batch in starts for view in as_pair(batch))
+                hashes = ((row for b in part for row in row_hashes(*as_pair(b))) for part in parts)
+                digest = digest_of(torch.tensor([*islice(own, _HASHED_PAIRS)]) for own in hashes)
             self._pair_digests[count] = distributed.first_value(digest)
         return self._pair_digests[count]
 

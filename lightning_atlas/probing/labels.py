@@ -80,13 +80,13 @@ def check_labels(
     return labels if labels.is_floating_point() else labels.long()
 
 
-def refuse_minus_one(
+def refuse_unlabelled_marks(
     labels: Mapping[Split, Tensor], variables: Sequence[Variable], ignore_label: int | None
 ) -> None:
     """Refuse a -1 or -100 that looks like "unlabelled", unless the user has said which label is."""
     for column, variable in enumerate(variables if ignore_label is None and labels else ()):
         values = torch.cat(list(_column(labels, column, None).values()))
-        if _looks_unlabelled(values, variable):
+        if not variable.is_signed and _looks_unlabelled(values, variable):
             mark = int(values.min())
             raise InputError(
                 f'The label {mark} of {variable.name} looks like "unlabelled". '
@@ -162,9 +162,7 @@ def _looks_unlabelled(values: Tensor, variable: Variable) -> bool:
         return False
     if variable.task == "regression":  # It seldom repeats its lowest value far more than others.
         return len(distinct) > 3 and bool(counts[0] > 2 * counts[1:].max())
-    # ±1 is a common code for two classes, and -1, 0, 1 one for an episode's rewards and actions.
-    is_signed = len(distinct) < 3 or variable.name.startswith(("reward", "action"))
-    return bool(distinct[-1] > 1) or not is_signed
+    return distinct.tolist() not in ([-1], [-1, 1])  # ±1 is a common code for two classes.
 
 
 def _share(mask: Tensor) -> float:

@@ -18,7 +18,7 @@ EVERY_SECONDS = 120.0
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Writes beside the target and renames, reports a failed write, and loads no pickles."""
+    """Writes beside the target and renames, reports a failed write, and runs no code on loading."""
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any | None = None

@@ -7,7 +7,7 @@ digest, since it can be long or hold secrets.
 import inspect
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 from lightning import LightningModule, Trainer
-from torch import Tensor, nn
+from torch import Tensor, nn, strided
 from torch.utils.data import DataLoader
 
 from lightning_atlas.contracts import HasBenchmark, HasBudget
@@ -86,9 +86,21 @@ def described(value: object, only_arguments: bool = False) -> dict[str, Any]:
     return {"class_path": plain(type(value)), "init_args": shown, "others": digest(others)}
 
 
-def plain(value: Any, depth: int = _DEEPEST) -> Any:
-    """Any value as JSON data, without memory addresses. Of large values only the size is kept."""
-    inner = partial(plain, depth=depth - 1)
+def arrays_in(*holders: object) -> str:
+    """A hash of a sample of the large arrays in the user's own loaders and DataModules."""
+    samples: list[Any] = []
+    for holder in (holder for holder in holders if not _is_ours(type(holder))):
+        plain(holder, _DEEPEST + 3, samples)  # Arrays lie below all settings.
+    return digest(samples)
+
+
+def plain(value: Any, depth: int = _DEEPEST, samples: list[Any] | None = None) -> Any:
+    """Any value as JSON data, without memory addresses.
+
+    Of a large value only the size is kept. A part of it goes to `samples`, unless it is a list of
+    row numbers, such as a seed's own split.
+    """
+    inner = partial(plain, depth=depth - 1, samples=samples)
     if value is None or type(value) in (bool, int, float, str):
         return value
     if inspect.isclass(value) or inspect.isroutine(value):
@@ -96,12 +108,17 @@ def plain(value: Any, depth: int = _DEEPEST) -> Any:
     if depth == 0 or nn.parameter.is_lazy(value):
         return plain(type(value))
     if isinstance(value, Tensor | np.ndarray | np.generic):
-        is_small = math.prod(value.shape) <= _MOST_ENTRIES
-        return inner(value.tolist()) if is_small else f"array {list(value.shape)}"
+        if math.prod(value.shape) <= _MOST_ENTRIES:
+            return inner(value.tolist())
+        if samples is not None and getattr(value, "layout", strided) == strided:
+            samples.append(_some(_some(value, _MOST_ITEMS).reshape(-1), _MOST_ITEMS**2).tolist())
+        return f"array {list(value.shape)}"
     if isinstance(value, Mapping):
         return {str(key): inner(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         if len(value) > _MOST_ITEMS:
+            if samples is not None and isinstance(value, Sequence) and type(value[0]) is not int:
+                samples.append(inner(_some(value, _MOST_ENTRIES)))
             return f"{len(value)} items"
         items = [inner(item) for item in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=str)
@@ -119,6 +136,10 @@ def plain(value: Any, depth: int = _DEEPEST) -> Any:
 
 def digest(settings: Any) -> str:
     return sha256(json.dumps(settings, default=str).encode()).hexdigest()[:8]
+
+
+def _some(values: Any, most: int) -> Any:
+    return values[:: len(values) // most + 1]
 
 
 def _is_ours(kind: type) -> bool:

@@ -31,6 +31,8 @@ class Stage:
     settings: dict[str, str] = field(default_factory=dict)
     """By dotted key, as they would be typed. Empty if they are not recorded."""
     until_step: int | None = None
+    arrays: str | None = None
+    """A hash of what the user's own loaders and DataModule hold in memory."""
 
     @classmethod
     def of(cls, config: Mapping[str, Any], task: str = "") -> "Stage":

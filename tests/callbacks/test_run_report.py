@@ -14,6 +14,7 @@ from lightning import Callback, LightningDataModule, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
+from torch.utils.data import DataLoader, TensorDataset, random_split
 
 from lightning_atlas.callbacks import AtlasMonitor, KernelPCA, LinearProbe, RunReport, run_report
 from lightning_atlas.cli import main
@@ -26,7 +27,7 @@ from lightning_atlas.reporting.style import new_figure
 from lightning_atlas.runs.folder import results_folder
 from lightning_atlas.runs.record_files import load_record
 from lightning_atlas.runs.resume import Origin
-from tests.callbacks.strangers import Labelled, Stranger, TwoCharts, loaders, pairs
+from tests.callbacks.strangers import Labelled, Stranger, TwoCharts, loaders, pairs, samples
 from tests.callbacks.test_under_pytorch_lightning import Old
 from tests.distributed.test_callbacks import trainer_here
 from tests.reporting.stored_runs import Page
@@ -258,6 +259,32 @@ def test_only_seeds_of_one_experiment_share_a_row(make_trainer, tmp_path, capsys
     run(0), run(1), run(2, rate=0.2), run(3, dropout=0.5), run(4, steps=3)
     run(5, settings={"start": "pretrained"}), run(6, trains=False), run(7, trains=False)
     assert sorted(row["seeds"] for row in compared(tmp_path, capsys)) == ["0 1", *"234567"]
+
+
+@pytest.mark.usefixtures("no_pages")
+@pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+@pytest.mark.parametrize("form", [TensorDataset, lambda *parts: list(zip(*parts, strict=True))])
+@pytest.mark.parametrize(
+    ("seeds_and_data", "rows"),
+    [
+        ([(0, 0), (1, 0), (0, 1), (1, 1)], ["0 1", "0 1"]),
+        ([(0, 0), (1, 0), (2, 1)], ["0 1", "2"]),
+        ([(0, 0), (1, 1)], ["0 1"]),
+    ],
+)
+def test_other_arrays_of_one_shape_are_other_data(
+    make_trainer, tmp_path, capsys, form, seeds_and_data, rows
+):
+    for seed, data in seeds_and_data:
+        seed_everything(seed, verbose=False)
+        splits = random_split(form(*samples(400, data)[:2]), [200, 200])
+        train, test = (DataLoader(split, 50) for split in splits)
+        trainer = make_trainer(max_steps=1, logger=CSVLogger(tmp_path), callbacks=RunReport())
+        trainer.fit(model := Classifier(), train)
+        trainer.test(model, test, verbose=False)
+    found = compared(tmp_path, capsys)
+    assert sorted(row["seeds"] for row in found) == rows
+    assert (found[0]["overrides"] == "arrays=by_seed") == (len(rows) == 1)
 
 
 @pytest.mark.usefixtures("no_pages")

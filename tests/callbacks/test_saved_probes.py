@@ -2,11 +2,12 @@
 
 import pytest
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_atlas.callbacks import KernelPCA, LinearProbe
 from lightning_atlas.contracts import Variable
 from lightning_atlas.errors import AtlasWarning, InputError
-from tests.callbacks.strangers import Labelled, Stranger
+from tests.callbacks.strangers import Labelled, Stranger, pairs, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ACCURACY = "whitened_probe/accuracy"
@@ -128,3 +129,16 @@ def test_the_training_rows_in_another_order_and_batching_are_no_other_data(make_
     (metrics,) = make_trainer(callbacks=[LinearProbe("whitened")]).test(model, Rearranged())
     assert f"test/{ACCURACY}" in metrics
     assert not any("refitted" in name for name in metrics)
+
+
+@pytest.mark.parametrize(("seed", "is_other"), [(0, False), (1, True)])
+def test_pairs_are_known_at_any_batch_size(make_trainer, seed, is_other):
+    def spectrum(seed, batch_size):
+        inputs = samples(600, seed)[0]
+        loader = DataLoader(TensorDataset(inputs, inputs + 0.1 * samples(600, 7)[0]), batch_size)
+        return KernelPCA(num_components=2, train_loader=loader, test_loader=loader)
+
+    make_trainer(max_steps=1, callbacks=[spectrum(0, 64)]).fit(model := Stranger(), pairs())
+    (metrics,) = make_trainer(callbacks=[spectrum(seed, 50)]).test(model, pairs(), verbose=False)
+    assert "test/spectrum/held_out_mean" in metrics
+    assert ("test/refitted/spectrum/held_out_mean" in metrics) == is_other

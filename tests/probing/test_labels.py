@@ -5,7 +5,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from lightning_atlas.contracts import Variable
 from lightning_atlas.errors import InputError
 from lightning_atlas.probing.classifiers import Schedule
-from lightning_atlas.probing.labels import NO_LABEL, label_doubts, refuse_minus_one
+from lightning_atlas.probing.labels import NO_LABEL, label_doubts, refuse_unlabelled_marks
 from lightning_atlas.probing.neighbours import knn_accuracy
 from lightning_atlas.probing.probe import Protocol, fit_probe
 from lightning_atlas.probing.readout import Labelled
@@ -14,7 +14,7 @@ from lightning_atlas.probing.readout import Labelled
 def doubts(train, val, test, task="classification", ignore_label=None):
     splits = {"train": train, "val": val, "test": test}
     labels = {split: torch.tensor(values)[:, None] for split, values in splits.items()}
-    refuse_minus_one(labels, variables := [Variable("state", task=task)], ignore_label)
+    refuse_unlabelled_marks(labels, variables := [Variable("state", task=task)], ignore_label)
     return label_doubts(labels, variables, ignore_label)
 
 
@@ -43,6 +43,7 @@ def test_ordinary_classes_raise_no_doubt(classes):
     [
         ([-1, -1, 0, 1], [0, 1], "classification"),
         ([-1, 0, 1], [-1, 0, 1], "classification"),
+        ([-1, 0], [-1, 0], "classification"),
         ([-1, 0, 1, 2], [-1, 0, 1, 2], "classification"),
         ([NO_LABEL, -1, 0, 1, 2], [0, 1, 2], "classification"),
         ([-1.0] * 9 + [2.5], [0.1, 0.7], "regression"),
@@ -116,7 +117,7 @@ def test_unlabelled_neighbours_do_not_vote():
     assert found == pytest.approx(expected)
 
 
-def test_rewards_of_minus_one_zero_and_one_are_real():
+def test_minus_one_is_real_only_where_the_data_says_so():
     labels = {"train": torch.tensor([[-1, -1], [0, 0], [1, 1]])}
-    with pytest.raises(InputError, match="-1 of mood"):
-        refuse_minus_one(labels, [Variable("reward"), Variable("mood")], None)
+    with pytest.raises(InputError, match="-1 of reward"):
+        refuse_unlabelled_marks(labels, [Variable("a", is_signed=True), Variable("reward")], None)

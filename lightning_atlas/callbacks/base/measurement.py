@@ -162,9 +162,11 @@ class Measurement(Callback, ABC):
         self.folder = results_folder(trainer) if trainer.is_global_zero else None
         if compat.trains_in_copies(trainer.strategy) and not starts.start_of(module):
             starts.read_start(module, folder_of_weights(trainer) if self.folder else None)
-        if trainer.state.fn != "fit" and not starts.start_of(module):
+        memory = memory_of(trainer)
+        if trainer.state.fn != "fit" and not (memory.sought_start or starts.start_of(module)):
+            memory.sought_start = True
             starts.find_start(module, trainer)  # `load_from_checkpoint` tells no callback.
-        with held_still(module, trainer) as subject, memory_of(trainer).following(subject):
+        with held_still(module, trainer) as subject, memory.following(subject):
             yield subject
 
     def _measure_and_log(self, trainer: Trainer, module: LightningModule, split: Split) -> None:

@@ -14,7 +14,7 @@ from lightning_atlas.evaluation.spectrum.fit import Basis, values_of
 from lightning_atlas.evaluation.spectrum.plan import Plan
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.closed_form import scores_by_size, single_feature_shares
-from lightning_atlas.probing.labels import labelled_rows, refuse_minus_one
+from lightning_atlas.probing.labels import labelled_rows, refuse_unlabelled_marks
 from lightning_atlas.probing.probe import constant_guesses
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.probing.scores import Scores, average_scores, score_variables
@@ -35,7 +35,7 @@ def meaning_of(basis: Basis, view: View, split: Split, plan: Plan) -> tuple[Resu
     variables, ignored = view.data.variables, view.data.ignore_label
     train = view.sample("train", plan.num_pairs, read)[0]
     held_out = view.sample(split, plan.num_held_out_pairs, read)[0]
-    refuse_minus_one({"train": train.labels, split: held_out.labels}, variables, ignored)
+    refuse_unlabelled_marks({"train": train.labels, split: held_out.labels}, variables, ignored)
     mean = train.features.mean(0)
     directions = view.once(("directions", basis), lambda: _directions(train.features, count))
 

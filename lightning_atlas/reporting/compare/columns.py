@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from lightning_atlas.errors import AtlasWarning, InputError, nearest
 from lightning_atlas.probing.intervals import Interval, mean_interval
-from lightning_atlas.reporting.compare.groups import Group, grouped, natural_order
-from lightning_atlas.reporting.compare.runs import Run
+from lightning_atlas.reporting.compare.groups import Group, natural_order
+from lightning_atlas.reporting.compare.runs import Run, grouped
 from lightning_atlas.reporting.scores import control_name
 from lightning_atlas.results import BASELINE, CONTROL
 

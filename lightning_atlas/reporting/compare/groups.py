@@ -4,13 +4,10 @@ import re
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from lightning_atlas.errors import AtlasWarning, InputError
-from lightning_atlas.reporting.compare.runs import Run
+from lightning_atlas.reporting.compare.runs import Run, grouped
 from lightning_atlas.runs.record import SUMMARY_NAME
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -91,13 +88,6 @@ def groups_called(label: str, groups: Sequence[Group], flag: str) -> list[Group]
         return found
     known = ", ".join(sorted({repr(group.label) for group in groups}))
     raise InputError(f"{flag}: no row is called {label!r}. The rows are {known}.")
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
 
 
 def natural_order(value: object) -> list[tuple[str, int]]:

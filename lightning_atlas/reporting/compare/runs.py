@@ -2,11 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.recipes.experiment_keys import NAMING_KEYS
@@ -15,6 +16,8 @@ from lightning_atlas.results import Score
 from lightning_atlas.runs.provenance import RELEASE
 from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
 from lightning_atlas.runs.record_files import load_record
+
+Item = TypeVar("Item")
 
 # Scoring ignores the settings that start so. A checkpoint's values count, and not the command's.
 _OF_TRAINING = (
@@ -62,10 +65,30 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
     for record in records.values():
         contents.setdefault(_source(record), set()).add(record.scored_on.fingerprint)
     releases = {record.scored_on.settings.get(RELEASE) for record in records.values()}
-    return [
+    runs = [
         _run(folder, record, len(contents[_source(record)] - {None}) > 1, len(releases) > 1)
         for folder, record in records.items()
     ]
+    alike = grouped(runs, lambda run: (run.experiment, run.data))
+    return [run for own in alike for run in _told_by_arrays(own)]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _told_by_arrays(runs: list[Run]) -> Iterator[Run]:
+    """Other arrays are other data, unless each seed has its own, as when it draws its splits."""
+    stages = ([*run.record.training.stages[-1:], run.record.scored_on] for run in runs)
+    arrays = ["-".join(str(stage.arrays)[:4] for stage in own) for own in stages]
+    seeds = [run.seed for run in runs]
+    follow_seeds = len(set(arrays)) == len(set(seeds)) == len(set(zip(arrays, seeds, strict=True)))
+    for run, word in zip(runs, ["by_seed"] * len(runs) if follow_seeds else arrays, strict=True):
+        settings, overrides = run.settings | {"arrays": word}, (*run.overrides, f"arrays={word}")
+        yield replace(run, settings=settings, overrides=overrides) if len(set(arrays)) > 1 else run
 
 
 def _run_folders(path: Path) -> Iterator[Path]:

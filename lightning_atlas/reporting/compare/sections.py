@@ -10,8 +10,8 @@ from lightning_atlas.reporting.compare.columns import (
     minus_row,
     score_columns,
 )
-from lightning_atlas.reporting.compare.groups import Group, grouped, groups_called
-from lightning_atlas.reporting.compare.runs import Run
+from lightning_atlas.reporting.compare.groups import Group, groups_called
+from lightning_atlas.reporting.compare.runs import Run, grouped
 from lightning_atlas.reporting.scores import held_out_note, main_metrics, published_scores
 from lightning_atlas.results import CONTROL
 

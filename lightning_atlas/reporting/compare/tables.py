@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, product
 
 from lightning_atlas.reporting.compare.columns import Column
-from lightning_atlas.reporting.compare.groups import Group, grouped, natural_order
+from lightning_atlas.reporting.compare.groups import Group, natural_order
+from lightning_atlas.reporting.compare.runs import grouped
 from lightning_atlas.reporting.compare.sections import Section
 from lightning_atlas.reporting.tables import ABSENT, Table, number, signed
 
