@@ -1,6 +1,5 @@
-# Our own recipe for Atari: edge counts, one trained layer and whitening. Unlike the other recipes,
-# it is judged by the benchmark's full probe. It was tuned on the validation splits of Pong, Boxing
-# and Ms. Pac-Man. Add --data.game NAME for another game.
+# Our own recipe for Atari: edge counts, one trained layer and whitening. It was tuned on the
+# validation splits of Pong, Boxing and Ms. Pac-Man. Add --data.game NAME for another game.
 seed_everything: 0
 model:
   class_path: lightning_atlas.methods.EdgePrediction
