@@ -33,7 +33,8 @@ def free_memory() -> int:
 
 def require_memory(num_bytes: float, job: str, cure: str) -> None:
     """Refuse at once a job that cannot fit in this machine's memory."""
-    require_room(num_bytes, memory_size(), "of memory", job, cure)
+    if num_bytes > _UNITS["MB"]:  # For a small file, asking takes longer than reading.
+        require_room(num_bytes, memory_size(), "of memory", job, cure)
 
 
 def require_disk(num_bytes: float, folder: Path, job: str, cure: str) -> None:
