@@ -30,7 +30,7 @@ class BestWeights(Callback):
     If the loss has clearly risen from its lowest, the weights of the lowest are put back before
     the last step is validated and saved, with a warning. A check runs no other callback, so it is
     cheap. It is logged as `running_val/loss`. A fit that `EarlyStopping` ends keeps its last
-    weights, since those are scored and saved by then.
+    weights, since those are scored and saved by then. One with weight averaging keeps its average.
 
     Args:
         every_n_steps: How often to check.
@@ -89,13 +89,16 @@ class BestWeights(Callback):
             self._log(trainer, step)
         loss, lowest = self.losses[step], self.losses[best := self._best_step]
         if is_last and best != step and loss - lowest > _chance_rise(list(self.losses.values())):
-            module.load_state_dict(self._weights)
+            if any(map(_averages_weights, getattr(trainer, "callbacks", []))):
+                outcome = f"and weight averaging overrides the better weights of step {best:,}"
+            else:
+                outcome = f"so the weights of step {best:,} are kept"
+                module.load_state_dict(self._weights)
             if trainer.is_global_zero:
                 warn(
                     self,
-                    f"The model overfits, so the weights of step {best:,} are kept: the validation "
-                    f"loss was {lowest:.3g} there, and {loss:.3g} at step {step:,}. More data "
-                    "would let it learn more.",
+                    f"The model overfits, {outcome}: the validation loss was {lowest:.3g} there, "
+                    f"and {loss:.3g} at step {step:,}. More data would let it learn more.",
                 )
 
     def _history_holds(self, trainer: Trainer, module: LightningModule) -> bool:
@@ -127,6 +130,10 @@ class BestWeights(Callback):
             logger.log_metrics({RUNNING_LOSS: self.losses[step]}, step - 1)
         if record := setting_of(trainer, "record"):
             record.curves[RUNNING_LOSS] = dict(self.losses)
+
+
+def _averages_weights(callback: Callback) -> bool:
+    return any(kind.__name__.endswith("WeightAveraging") for kind in type(callback).__mro__)
 
 
 def _weights_of(module: LightningModule) -> dict[str, Any]:

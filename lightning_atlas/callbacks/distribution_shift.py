@@ -78,6 +78,7 @@ class DistributionShift(ViewMeasurement):
             if trainer.local_rank == 0:
                 self.other.prepare_data()
             trainer.strategy.barrier()
+            self.other.setup("fit")  # Refits read its training split.
             self.other.setup("test")
             splits = Splits(self.other)
             self._has_labels = bool(splits.variables)

@@ -60,8 +60,7 @@ def baselines_of(data: Splits) -> list[Baseline]:
     shape = _reduced_shape(example)
     raw = {3: "the raw windows", 4: "the pixels"}.get(example.ndim, "the inputs")
     # Our DataModules have scaled each channel, and an image's channels share their unit.
-    is_ours = type(data.datamodule).__module__.startswith("lightning_atlas.")
-    scaled = _standardiser(data) if example.ndim in (2, 3) and not is_ours else _as_numbers
+    scaled = _standardiser(data) if example.ndim in (2, 3) and not data.is_ours else _as_numbers
     kinds = {raw: lambda inputs: _pooled(scaled(inputs), shape)}
     if example.ndim == 3 and example.shape[2] > 1:
         kinds["means and band powers"] = lambda x: _means_and_powers(scaled(x), example.shape[2])

@@ -98,6 +98,7 @@ class Splits:
         self.loaders_have_pairs = loaders_have_pairs
         self.key = tuple(map(_Same, self.loaders.values() or [datamodule]))
         """Equal for callbacks that read the same objects, so that they can share features."""
+        self.is_ours = type(self.datamodule).__module__.startswith("lightning_atlas.")
         self._scans: dict[Split, _Scan] = {}
         self._row_facts: dict[tuple[str, Split], Sequence[Any]] = {}
         self._pair_digests: dict[int, str] = {}
@@ -280,12 +281,13 @@ class Splits:
         raise InputError(f"The {split} split is empty. Give it more data.")
 
     def pairs_digest(self, count: int) -> str:
-        """A hash of the first training pairs of each part, whatever batches they are in."""
+        """A hash of the training pairs, in any batches. Ours are shuffled, so a few suffice."""
         if count not in self._pair_digests:
             with seeded(run_seed()):
                 parts = self.pairs("train", count, NUM_PARTS)
                 hashes = ((row for b in part for row in row_hashes(*as_pair(b))) for part in parts)
-                digest = digest_of(torch.tensor([*islice(own, _HASHED_PAIRS)]) for own in hashes)
+                most = _HASHED_PAIRS if self.is_ours else None
+                digest = digest_of(torch.tensor([*islice(own, most)]) for own in hashes)
             self._pair_digests[count] = distributed.first_value(digest)
         return self._pair_digests[count]
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from lightning import LightningModule, Trainer
 from torch import Tensor, nn, strided
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 from lightning_atlas.contracts import HasBenchmark, HasBudget
 from lightning_atlas.runs.provenance import Stage
@@ -35,7 +35,10 @@ def of_model(module: LightningModule) -> dict[str, Any]:
     weights = [weight for weight in module.parameters() if not nn.parameter.is_lazy(weight)]
     sizes = [(weight.shape, weight.requires_grad) for weight in weights]
     hyperparameters = {k: v for k, v in module.hparams.items() if _matters(str(k))}
-    return plain(hyperparameters) | described(module) | {"layers": digest([layers, sizes])}
+    own = () if _is_ours(type(module)) else module.named_buffers()
+    numbers = {name: value for name, value in own if _is_setting(value)}
+    settings = plain(hyperparameters | numbers) | described(module)
+    return settings | {"layers": digest([layers, sizes])}
 
 
 def of_training(trainer: Trainer) -> dict[str, Any]:
@@ -90,7 +93,7 @@ def arrays_in(*holders: object) -> str:
     """A hash of a sample of the large arrays in the user's own loaders and DataModules."""
     samples: list[Any] = []
     for holder in (holder for holder in holders if not _is_ours(type(holder))):
-        plain(holder, _DEEPEST + 3, samples)  # Arrays lie below all settings.
+        plain(holder, _DEEPEST + 4, samples)  # Arrays lie below all settings.
     return digest(samples)
 
 
@@ -98,7 +101,7 @@ def plain(value: Any, depth: int = _DEEPEST, samples: list[Any] | None = None) -
     """Any value as JSON data, without memory addresses.
 
     Of a large value only the size is kept. A part of it goes to `samples`, unless it is a list of
-    row numbers, such as a seed's own split.
+    row numbers.
     """
     inner = partial(plain, depth=depth - 1, samples=samples)
     if value is None or type(value) in (bool, int, float, str):
@@ -123,7 +126,10 @@ def plain(value: Any, depth: int = _DEEPEST, samples: list[Any] | None = None) -
         items = [inner(item) for item in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=str)
     if isinstance(value, DataLoader):
-        return inner([value.dataset, value.batch_size, value.drop_last, value.collate_fn])
+        weights = getattr(value.sampler, "weights", None)
+        return inner([value.dataset, value.batch_size, value.drop_last, value.collate_fn, weights])
+    if type(value) is Subset:  # A seed may draw its own rows.
+        return inner([value.dataset, len(value)])
     if isinstance(value, partial):
         return inner([value.func, value.args, value.keywords])
     attributes = {k: v for k, v in getattr(value, "__dict__", {}).items() if _matters(k)}
@@ -140,6 +146,11 @@ def digest(settings: Any) -> str:
 
 def _some(values: Any, most: int) -> Any:
     return values[:: len(values) // most + 1]
+
+
+def _is_setting(buffer: Tensor) -> bool:
+    """A single real number, such as a temperature. Whole numbers count steps."""
+    return not nn.parameter.is_lazy(buffer) and buffer.is_floating_point() and not buffer.ndim
 
 
 def _is_ours(kind: type) -> bool:

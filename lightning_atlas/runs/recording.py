@@ -44,15 +44,13 @@ def add_scores(record: RunRecord, trainer: Any, logged_before: Mapping[str, Any]
     measured = record.scores(split)
     # Lightning makes a new tensor for each metric that is logged again.
     new = {k: v for k, v in trainer.callback_metrics.items() if v is not logged_before.get(k)}
-    logged = _finite(_numbers(new)).items()
-    own = {k.removeprefix(f"{split}/").removeprefix(f"{split}_"): v for k, v in logged}
-    scores = {
-        name: Score(
-            value, headline=None if "/" in name.split("/dataloader_idx_")[0] else OWN_HEADLINE
-        )
-        for name, value in own.items()
-        if name.removeprefix(f"{CONTROL}/").removeprefix(f"{BASELINE}/") not in measured
-    }
+    logged, scores = _finite(_numbers(new)), {}
+    short = {whole: whole.removeprefix(f"{split}/").removeprefix(f"{split}_") for whole in logged}
+    counts = Counter(short.values())
+    for whole, name in short.items():
+        if name.removeprefix(f"{CONTROL}/").removeprefix(f"{BASELINE}/") not in measured:
+            headline = None if "/" in name.split("/dataloader_idx_")[0] else OWN_HEADLINE
+            scores[whole if counts[name] > 1 else name] = Score(logged[whole], headline=headline)
     record.results[split][OWN_METRICS] = Result(scores)
 
 

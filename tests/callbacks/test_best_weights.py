@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint, StochasticWeightAveraging
 
 from lightning_atlas.callbacks import BestWeights
 from lightning_atlas.data import SequenceDataModule
@@ -42,6 +42,18 @@ def test_a_model_that_memorises_ends_as_it_was_at_its_best_step(make_trainer, tm
     assert any(f"step {best} are kept" in str(warning.message) for warning in caught)
     torch.testing.assert_close(kept, fit(make_trainer, noise(), steps=best), rtol=0, atol=0)
     torch.testing.assert_close(torch.load(saver.best_model_path)["state_dict"], kept)
+
+
+def test_under_weight_averaging_it_does_not_claim_the_best_weights(make_trainer):
+    class Averaging(StochasticWeightAveraging):
+        def on_train_epoch_start(self, *_):
+            """Stays idle, so that the weights show whether anything else replaced them."""
+
+        on_fit_start = on_train_end = on_train_epoch_start
+
+    with pytest.warns(AtlasWarning, match="weight averaging overrides"):
+        kept = fit(make_trainer, noise(), BestWeights(10, 2), Averaging(0.01))
+    torch.testing.assert_close(kept, fit(make_trainer, noise()), rtol=0, atol=0)
 
 
 @pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")

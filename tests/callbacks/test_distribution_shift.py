@@ -9,7 +9,7 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.spectral import FiniteChain, alignment
 from lightning_atlas.spectral.spectrum import Spectrum
 from tests.callbacks.rings import CHAIN, SIZE, VIEWS, GridRing, KernelTable, Ring, Table, draw_pairs
-from tests.callbacks.strangers import Stranger, Transparent, loaders, pairs
+from tests.callbacks.strangers import Labelled, Stranger, Transparent, loaders, pairs
 from tests.spectral.chains import listed_pairs, non_reversible_joint
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -163,3 +163,16 @@ def test_labelled_loaders_need_no_validation_split(score):
     del other["val_loader"]
     probe, shift = LinearProbe("whitened", **own), DistributionShift(**other)
     assert "transfer/whitened_probe/accuracy" in score(Stranger(), Ring(), probe, shift)
+
+
+def test_other_data_may_load_its_splits_by_stage(score):
+    class Staged(Labelled):
+        def __init__(self):
+            super().__init__()
+            self.stored, self.splits = self.splits, {}
+
+        def setup(self, stage):
+            self.splits |= {s: self.stored[s] for s in (["train", "val"], ["test"])[stage != "fit"]}
+
+    found = score(Transparent(), Labelled(), LinearProbe(), DistributionShift(data=Staged()))
+    assert found["refitted/probe/accuracy"] == found["probe/accuracy"]

@@ -246,9 +246,10 @@ def test_the_report_comes_first_and_loggers_get_its_figures(make_trainer, tmp_pa
 
 @pytest.mark.usefixtures("no_pages")
 def test_only_seeds_of_one_experiment_share_a_row(make_trainer, tmp_path, capsys):
-    def run(seed, rate=0.1, dropout=0.1, steps=2, settings=None, trains=True):
+    def run(seed, rate=0.1, dropout=0.1, steps=2, settings=None, trains=True, heat=1.0):
         seed_everything(seed, verbose=False)
         model = Classifier(rate)
+        model.register_buffer("temperature", torch.tensor(heat))
         model.layers[2].p = dropout
         callbacks = [RunReport(settings=settings), AtlasMonitor(loader=pairs())]
         trainer = make_trainer(max_steps=steps, logger=CSVLogger(tmp_path), callbacks=callbacks)
@@ -258,7 +259,19 @@ def test_only_seeds_of_one_experiment_share_a_row(make_trainer, tmp_path, capsys
 
     run(0), run(1), run(2, rate=0.2), run(3, dropout=0.5), run(4, steps=3)
     run(5, settings={"start": "pretrained"}), run(6, trains=False), run(7, trains=False)
-    assert sorted(row["seeds"] for row in compared(tmp_path, capsys)) == ["0 1", *"234567"]
+    run(8, heat=0.5)
+    assert sorted(row["seeds"] for row in compared(tmp_path, capsys)) == ["0 1", *"2345678"]
+
+
+@pytest.mark.usefixtures("no_pages")
+def test_metrics_that_differ_only_in_the_splits_name_both_stay(make_trainer, tmp_path):
+    class Twice(Stranger):
+        def test_step(self, batch, batch_idx):
+            self.log_dict({"test_acc": 0.75, "acc": 0.25, "test_f1": 0.5})
+
+    make_trainer(callbacks=RunReport()).test(Twice(), pairs(), verbose=False)
+    found = {name: score.value for name, score in load_record(tmp_path).scores().items()}
+    assert found == {"test_acc": 0.75, "acc": 0.25, "f1": 0.5}
 
 
 @pytest.mark.usefixtures("no_pages")
@@ -277,7 +290,7 @@ def test_other_arrays_of_one_shape_are_other_data(
 ):
     for seed, data in seeds_and_data:
         seed_everything(seed, verbose=False)
-        splits = random_split(form(*samples(400, data)[:2]), [200, 200])
+        splits = random_split(form(*samples(400, data)[:2]), [350, 50])
         train, test = (DataLoader(split, 50) for split in splits)
         trainer = make_trainer(max_steps=1, logger=CSVLogger(tmp_path), callbacks=RunReport())
         trainer.fit(model := Classifier(), train)

@@ -131,14 +131,16 @@ def test_the_training_rows_in_another_order_and_batching_are_no_other_data(make_
     assert not any("refitted" in name for name in metrics)
 
 
-@pytest.mark.parametrize(("seed", "is_other"), [(0, False), (1, True)])
-def test_pairs_are_known_at_any_batch_size(make_trainer, seed, is_other):
-    def spectrum(seed, batch_size):
-        inputs = samples(600, seed)[0]
+@pytest.mark.parametrize("is_other", [False, True])
+def test_pairs_are_known_by_all_their_rows_at_any_batch_size(make_trainer, is_other):
+    def spectrum(has_other_end, batch_size):
+        inputs = samples(600, 0)[0]
+        inputs[500:] += has_other_end
         loader = DataLoader(TensorDataset(inputs, inputs + 0.1 * samples(600, 7)[0]), batch_size)
         return KernelPCA(num_components=2, train_loader=loader, test_loader=loader)
 
-    make_trainer(max_steps=1, callbacks=[spectrum(0, 64)]).fit(model := Stranger(), pairs())
-    (metrics,) = make_trainer(callbacks=[spectrum(seed, 50)]).test(model, pairs(), verbose=False)
+    make_trainer(max_steps=1, callbacks=[spectrum(False, 64)]).fit(model := Stranger(), pairs())
+    tester = make_trainer(callbacks=[spectrum(is_other, 50)])
+    (metrics,) = tester.test(model, pairs(), verbose=False)
     assert "test/spectrum/held_out_mean" in metrics
     assert ("test/refitted/spectrum/held_out_mean" in metrics) == is_other

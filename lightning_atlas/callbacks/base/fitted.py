@@ -168,8 +168,9 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         record = None if self.loaders else setting_of(view.subject.trainer, "record")
         if record is None or not record.training.stages:
             return differs
-        is_ours = type(view.data.datamodule).__module__.startswith("lightning_atlas.")
-        is_on_record = is_ours and record.training.stages[-1].data == record.scored_on.data
+        is_on_record = (
+            view.data.is_ours and record.training.stages[-1].data == record.scored_on.data
+        )
         return record.ended_on_other_data or (differs and not is_on_record)
 
     def _training_data(self, view: View) -> Splits | None:

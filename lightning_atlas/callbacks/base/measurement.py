@@ -46,6 +46,7 @@ class Measurement(Callback, ABC):
         self.is_last = False
         """Whether no other measurement follows this one, so that costly extras are worth it."""
         self._shown_warnings: set[str] = set()
+        self._control_calls = 0
 
     @abstractmethod
     def measure(self, subject: Subject, split: Split) -> Metrics:
@@ -57,7 +58,10 @@ class Measurement(Callback, ABC):
 
     def control(self, subject: Subject, split: Split, measure: Callable[[Subject], T]) -> T:
         """`measure(untrained control)`. The control never changes, so it runs once a split."""
-        memory, key = memory_of(subject.trainer), (self, split, self.is_last)
+        # Each measurement makes new functions, so one is known by its code and its turn.
+        self._control_calls += 1
+        function = getattr(measure, "__code__", None), self._control_calls
+        memory, key = memory_of(subject.trainer), (self, split, self.is_last, function)
         with memory.control_of(subject) as control:
             known = memory.store(control).passing
             if key not in known:
@@ -173,6 +177,7 @@ class Measurement(Callback, ABC):
         ends_here = trainer.should_stop or is_last_step(trainer)
         ends_here = ends_here and not setting_of(trainer, "tests_afterwards")
         self.findings, self.is_last = Result(), trainer.state.fn != "fit" or ends_here
+        self._control_calls = 0
         with self.measuring(trainer, module) as subject:
             metrics = self.measure(subject, split).items()
         scores = {name: v if isinstance(v, Score) else Score(v) for name, v in metrics}
