@@ -14,6 +14,7 @@ from lightning_atlas.reporting.compare.groups import group_runs
 from lightning_atlas.reporting.compare.runs import find_runs
 from lightning_atlas.reporting.compare.sections import sections_of
 from lightning_atlas.results import RANDOM_WEIGHTS, Score
+from lightning_atlas.runs.provenance import Stage, Training
 from lightning_atlas.runs.record_files import load_record, save_record
 from tests.reporting.stored_runs import HOSTILE, Page, record_of, stored_run
 
@@ -209,3 +210,16 @@ def test_bad_arguments_are_refused(report, flags, message):
     add("a", "pong", 0, 0.5), add("b", "pong", 0, 0.6)
     report(*flags.split(), status=2)
     assert message in report.err
+
+
+def test_runs_are_paired_within_their_environment(report):
+    for recipe, gain in (("a", 0.25), ("b", 0)):
+        for env, r2 in (("Pendulum-v1", 0.5), ("CartPole-v1", 0.125)):
+            stage = Stage("Trajectory", None, {"data.env": env, "model": recipe})
+            facts = {"scored_on": stage, "training": Training(3, True, [stage]), "benchmark": None}
+            scores = {"r2": Score(r2 + gain, higher_is_better=True, headline=1)}
+            record = record_of(scores, recipe=recipe, overrides=[f"data.env={env}"], **facts)
+            save_record(record, Path("runs", recipe + env))
+    rows = csv.DictReader(io.StringIO(report("--against", "b", "--differences-csv", "-")))
+    found = {row["data"]: float(row["difference"]) for row in rows}
+    assert found == {"CartPole-v1": 0.25, "Pendulum-v1": 0.25}

@@ -19,6 +19,7 @@ from lightning_atlas.runs.record_files import load_record
 
 Item = TypeVar("Item")
 
+_ENV = "data.env"
 # Scoring ignores the settings that start so. A checkpoint's values count, and not the command's.
 _OF_TRAINING = (
     "model.",
@@ -36,7 +37,7 @@ class Run:
     overrides: tuple[str, ...]
     """What was typed after the recipe, and the marks of its weights."""
     data: str
-    """The benchmark's task, the user's path, or the kind of data."""
+    """The benchmark's task, the environment, the user's path, or the kind of data."""
     seed: int | str | None
     """The seed of its training, or `run/data` if the data had a different seed."""
 
@@ -122,11 +123,13 @@ def _run(folder: Path, record: RunRecord, names_contents: bool, names_release: b
     if names_release and RELEASE in scored.settings:
         marks[RELEASE] = scored.settings[RELEASE]
     settings = _settings(record, trained) | marks
-    overrides = *record.overrides, *(f"{key}={word}" for key, word in marks.items())
+    typed = (word for word in record.overrides if not word.startswith(f"{_ENV}="))
+    overrides = *typed, *(f"{key}={word}" for key, word in marks.items())
+    name = settings.pop(_ENV, scored.data)
     contents = f" (contents {(scored.fingerprint or 'unknown')[:8]})" if names_contents else ""
     seed, data_seed = record.training_seed, trained.get("data.seed", "null")
     seeds = seed if data_seed in ("null", str(seed)) else f"{seed}/{data_seed}"
-    return Run(folder, record, settings, overrides, scored.data + contents, seeds)
+    return Run(folder, record, settings, overrides, name + contents, seeds)
 
 
 def _settings(record: RunRecord, trained: dict[str, str]) -> dict[str, str]:
