@@ -77,7 +77,7 @@ def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or all of them when none is near."""
     choices = list(choices)
-    return nearest(name, choices) or f"Choose from: {', '.join(choices)}."
+    return nearest(name, choices) or " ".join(f"Choose from: {', '.join(choices)}.".split())
 
 
 def require_choice(argument: str, value: str, choices: Iterable[str]) -> None:

@@ -126,10 +126,14 @@ class SourceDataModule(RememberingDataModule):
 
     @cached_property
     def label_table(self) -> Labels:
-        labels = self.read_labels()
-        for variable in labels.variables:
-            if variable.name not in self.label_tasks:
-                require_distinct_spellings(variable)
+        title = self.source.title
+        try:
+            labels = self.read_labels()
+            for variable in labels.variables:
+                if variable.name not in self.label_tasks:
+                    require_distinct_spellings(variable)
+        except InputError as error:
+            raise InputError(f"{title}: {error}") from None
         return labels
 
     @cached_property

@@ -55,7 +55,7 @@ def unnamed(position: int) -> str:
 
 def natural_order(text: str) -> list[Any]:
     """A key by which "run2" sorts before "run10"."""
-    parts = re.split(r"([0-9]+)", text)
+    parts = re.split(r"([0-9]{1,99})", text)
     return [[int(part) if odd % 2 else part for odd, part in enumerate(parts)], text]
 
 

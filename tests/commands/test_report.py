@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from lightning_atlas.cli import main
-from tests.reporting.stored_runs import HOSTILE, Page, stored_run
+from lightning_atlas.results import Score
+from lightning_atlas.runs.record_files import load_record, save_record
+from tests.reporting.stored_runs import HOSTILE, Page, record_of, stored_run
 
 pytestmark = pytest.mark.filterwarnings("always::lightning_atlas.errors.AtlasWarning")
 RUNS = Path("runs")
@@ -258,6 +260,17 @@ def test_rows_added_in_turn_make_the_table_of_all_runs(capsys):
     for name in ("a", "=b", "a", "=b"):
         assert main(["report", f"runs/{name}", "--runs-csv", "added.csv", "--keep-rows"]) == 0
     assert Path("added.csv").read_text() == Path("whole.csv").read_text()
+
+
+def test_an_old_run_keeps_its_one_row_and_its_columns_beside_a_new_run():
+    stored_run(RUNS / "old")
+    assert main(["report", "runs", "--runs-csv", "all.csv"]) == 0
+    scores = {"probe/r2": Score(0.5), "probe/r2/speed": Score(0.25), "spectrum/value_02": Score(1)}
+    save_record(record_of(scores), RUNS / "new")
+    assert main(["report", "runs", "--runs-csv", "all.csv", "--keep-rows"]) == 0
+    old, new = csv.DictReader(Path("all.csv").read_text().splitlines())
+    assert float(old["atlas_entropy"]) == load_record(RUNS / "old").metrics["test/atlas/entropy"]
+    assert (new["r2_speed"], "spectrum_value_02" in new) == ("0.25", False)
 
 
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", b"\xff\xfe", b"recipe;overrides;data"])

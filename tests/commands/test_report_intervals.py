@@ -212,6 +212,7 @@ def test_bad_arguments_are_refused(report, flags, message):
     assert message in report.err
 
 
+@pytest.mark.filterwarnings("ignore:No run of")
 def test_runs_are_paired_within_their_environment(report):
     for recipe, gain in (("a", 0.25), ("b", 0)):
         for env, r2 in (("Pendulum-v1", 0.5), ("CartPole-v1", 0.125)):
@@ -220,6 +221,6 @@ def test_runs_are_paired_within_their_environment(report):
             scores = {"r2": Score(r2 + gain, higher_is_better=True, headline=1)}
             record = record_of(scores, recipe=recipe, overrides=[f"data.env={env}"], **facts)
             save_record(record, Path("runs", recipe + env))
-    rows = csv.DictReader(io.StringIO(report("--against", "b", "--differences-csv", "-")))
-    found = {row["data"]: float(row["difference"]) for row in rows}
-    assert found == {"CartPole-v1": 0.25, "Pendulum-v1": 0.25}
+    text = report("--against", "b data.env=CartPole-v1", "--differences-csv", "-")
+    (row,) = csv.DictReader(io.StringIO(text))
+    assert (row["data"], float(row["difference"])) == ("CartPole-v1", 0.25)

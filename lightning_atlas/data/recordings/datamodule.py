@@ -222,10 +222,7 @@ class SequenceDataModule(SourceDataModule):
 
     def read_labels(self) -> Labels:
         table, num_rows = self.source.labels, self.source.num_rows
-        try:
-            return encode_labels(table, num_rows, self.label_tasks, name_numbers=True)
-        except InputError as error:
-            raise InputError(f"{self.source.title}: {error}") from None
+        return encode_labels(table, num_rows, self.label_tasks, name_numbers=True)
 
     def label_variables(self) -> list[Variable]:
         """Events that nobody asked for are no label if a split has none."""

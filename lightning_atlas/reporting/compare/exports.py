@@ -17,6 +17,7 @@ from lightning_atlas.reporting.compare.sections import Section
 from lightning_atlas.reporting.scores import control_name
 from lightning_atlas.reporting.tables import column_names
 from lightning_atlas.results import Row
+from lightning_atlas.runs.provenance import RELEASE
 from lightning_atlas.storage import UNDECODED, read_small_file
 
 _IDENTITY = ("recipe", "overrides", "data", "seed", "run")
@@ -78,12 +79,13 @@ def difference_rows(sections: Sequence[Section]) -> list[Row]:
 
 
 def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> Iterator[Row]:
-    """A row for each run, with `metrics` and every score that can be judged and is no part."""
+    """A row for each run, with `metrics` and every score but those of a class or a component."""
     scores = {name: score for run in runs for name, score in run.scores.items()}
-    judged = [name for name, score in scores.items() if score.higher_is_better is not None]
-    whole = [name for name in judged if name.rpartition("/")[0] not in scores]
+    whole = [name for name in scores if name.rpartition("/")[0] not in scores]
+    whole = [name for name in whole if not name[-2:].isdecimal()]
+    targets = [name for name in scores if name.rpartition("/")[0].endswith("/r2")]
     leading = [name for name, score in scores.items() if score.headline is not None]
-    names = list(dict.fromkeys([*leading, *whole, *metrics]))
+    names = list(dict.fromkeys([*leading, *whole, *targets, *metrics]))
     columns = [column for name in names for column in score_columns(name, runs)]
     for run in runs:
         record, budget = run.record, run.record.budget
@@ -138,9 +140,10 @@ def merged_rows(earlier: list[Row], new: list[Row]) -> list[Row]:
 
 
 def _identity(row: Row) -> tuple[str, ...]:
-    """What identifies a run, ignoring the quotes and spaces that `as_csv` changes."""
+    """What identifies a run, without what `as_csv` changes, or other runs add to its label."""
     cells = ("" if row[name] is None else str(row[name]) for name in _IDENTITY)
-    return tuple(" ".join(cell.replace("'", "").split()) for cell in cells)
+    words = (cell.replace("'", "").split() for cell in cells)
+    return tuple(" ".join(w for w in own if not w.startswith(f"{RELEASE}=")) for own in words)
 
 
 def _heading(metric: str, known: Collection[str]) -> str:

@@ -92,7 +92,8 @@ def groups_called(label: str, groups: Sequence[Group], flag: str) -> list[Group]
 
 def natural_order(value: object) -> list[tuple[str, int]]:
     """A sort key that puts 512 before 2048."""
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)([0-9]*)", str(value))]
+    parts = re.findall(r"(\D*)([0-9]{0,99})", str(value))
+    return [(text, int(digits or -1)) for text, digits in parts]
 
 
 def _one_of_each(runs: Sequence[Run], what: str, key: Callable[[Run], Hashable]) -> list[Run]:

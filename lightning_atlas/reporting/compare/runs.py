@@ -19,7 +19,6 @@ from lightning_atlas.runs.record_files import load_record
 
 Item = TypeVar("Item")
 
-_ENV = "data.env"
 # Scoring ignores the settings that start so. A checkpoint's values count, and not the command's.
 _OF_TRAINING = (
     "model.",
@@ -123,9 +122,8 @@ def _run(folder: Path, record: RunRecord, names_contents: bool, names_release: b
     if names_release and RELEASE in scored.settings:
         marks[RELEASE] = scored.settings[RELEASE]
     settings = _settings(record, trained) | marks
-    typed = (word for word in record.overrides if not word.startswith(f"{_ENV}="))
-    overrides = *typed, *(f"{key}={word}" for key, word in marks.items())
-    name = settings.pop(_ENV, scored.data)
+    overrides = *record.overrides, *(f"{key}={word}" for key, word in marks.items())
+    name = settings.get("data.env", scored.data)
     contents = f" (contents {(scored.fingerprint or 'unknown')[:8]})" if names_contents else ""
     seed, data_seed = record.training_seed, trained.get("data.seed", "null")
     seeds = seed if data_seed in ("null", str(seed)) else f"{seed}/{data_seed}"

@@ -31,7 +31,7 @@ class Suspects:
     def __init__(
         self, content: FileContent, table: Table, columns: Columns, options: ReadOptions
     ) -> None:
-        self.content, self._names = content, content.channels.names
+        self.content, self.source, self._names = content, table.source, content.channels.names
         named = set(map(folded, as_list(options.feature_columns)))
         roles = dict(zip(self._names, map(table.roles.get, columns.features), strict=True))
         self.untyped = {
@@ -72,14 +72,15 @@ def require_innocent(files: list[Suspects], values: Values, labels: pd.DataFrame
     if (untyped := set().union(*(file.untyped for file in files))) and not labels.empty:
         rows = _some_rows(labels, [len(file.content.positions) for file in files])
         features = pd.DataFrame(values.rows(rows), rows, names)
-        _require_no_twin(labels.iloc[rows], features.loc[:, features.columns.isin(untyped)])
+        suspected = features.loc[:, features.columns.isin(untyped)]
+        _require_no_twin(labels.iloc[rows], suspected, files[0].source)
     by_file = pd.DataFrame([file.constants() for file in files]).dropna(axis=1).nunique()
     codes = files[0].codes or (files[0].codes_in(values.pieces) if files[1:] else [])
     if found := codes or _if_odd(list(by_file.index[by_file > 1]), names):
         raise InputError(
-            "These columns hold a few codes, or one value in each file or stretch, as a "
-            f"label does: {listed(found)}. Name labels in label_columns, a subject's id in "
-            "group_by, or the signals in feature_columns ('*' takes all)."
+            f"These columns of {files[0].source} hold a few codes, or one value in each file or "
+            f"stretch, as a label does: {listed(found)}. Name labels in label_columns, a subject's "
+            "id in group_by, or the signals in feature_columns ('*' takes all)."
         )
 
 
@@ -119,7 +120,7 @@ def _some_rows(labels: pd.DataFrame, lengths: list[int]) -> np.ndarray:
     return np.unique(np.concatenate([*(at_most(own, share) for own in by_file), *firsts]))
 
 
-def _require_no_twin(labels: pd.DataFrame, features: pd.DataFrame) -> None:
+def _require_no_twin(labels: pd.DataFrame, features: pd.DataFrame, source: str) -> None:
     """Refuse a feature that is a label in other terms, going by the same sample of rows of both."""
     for label, target in labels.items():
         target = target.dropna()
@@ -133,6 +134,6 @@ def _require_no_twin(labels: pd.DataFrame, features: pd.DataFrame) -> None:
                 is_twin |= pairs in (classes, values) and 4 * pairs <= len(target)
             if is_twin:
                 raise InputError(
-                    f"The column {name!r} gives away the label {label!r}, as one follows from the "
-                    "other. Name the columns to learn from in feature_columns."
+                    f"In {source}, the column {name!r} gives away the label {label!r}, as one "
+                    "follows from the other. Name the columns to learn from in feature_columns."
                 )
