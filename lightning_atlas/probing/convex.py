@@ -8,7 +8,12 @@ from torch.nn.functional import cross_entropy
 
 from lightning_atlas.probing.classifiers import class_indices
 from lightning_atlas.probing.readout import Labelled, Readout, brier_scores
-from lightning_atlas.probing.whitening import covariance, feature_mean, squared_scales
+from lightning_atlas.probing.whitening import (
+    covariance,
+    feature_mean,
+    ridged_factor,
+    squared_scales,
+)
 
 # Strongest first, so that a tie goes to the simpler model.
 RIDGE_PENALTIES = (1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
@@ -21,15 +26,13 @@ def fit_ridge(train: Labelled, val: Labelled) -> list[Readout]:
     mean, targets = feature_mean(train.features), train.labels.double()
     target_mean = targets.mean(0)
     gram = covariance(train.features, mean)
-    variances, scales = gram.diagonal().clone(), squared_scales(gram, mean)
+    scales = squared_scales(gram, mean)
     cross = gram.new_zeros(len(mean), len(target_mean))
     for rows, values in zip(train.features.split(2048), targets.split(2048), strict=True):
         cross += (rows - mean).T @ (values - target_mean) / len(targets)
 
-    solutions = []
-    for penalty in RIDGE_PENALTIES:
-        gram.diagonal().copy_(variances + penalty * scales)
-        solutions.append(torch.cholesky_solve(cross, torch.linalg.cholesky(gram)))
+    factors = (ridged_factor(gram, penalty * scales) for penalty in RIDGE_PENALTIES)
+    solutions = [torch.cholesky_solve(cross, factor) for factor in factors]
     weights = torch.stack(solutions)  # [penalties, features, variables]
     errors = (val.features - mean) @ weights + target_mean - val.labels
     readouts = []
@@ -69,8 +72,7 @@ def _logistic_path(train: Labelled, val: Labelled, correlation: Tensor) -> list[
         for own, sizes in zip(classes, counts, strict=True)
     ]
     for penalty in LOGISTIC_PENALTIES:
-        curvature = _CURVATURE * correlation + penalty * torch.eye(len(correlation)).to(correlation)
-        factor = torch.linalg.cholesky(curvature).to(train.features)
+        factor = ridged_factor(_CURVATURE * correlation, penalty).to(train.features)
         for path, own, known in zip(paths, targets, val_targets, strict=True):
             fit = _minimise(path[-1][1], train.features, own, penalty, factor)
             error = brier_scores(torch.addmm(fit.bias, val.features, fit.weight.T), known).mean()

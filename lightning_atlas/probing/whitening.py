@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
+from lightning_atlas.errors import InputError
 from lightning_atlas.probing.readout import Readout
 from lightning_atlas.products import product
 
@@ -15,6 +16,7 @@ _RIDGE_POWERS = range(-4, 2)
 _USUAL_POWER = -2
 _CLEAR_GAIN = 1.1  # A ridge of each feature's own also enlarges noise, so it must win clearly.
 _ROWS, _COLUMNS = 2048, 512
+_MOST_RAISES = 20
 
 Ridge = float | Tensor
 """A share of the mean variance: one for all features, or `[width]`."""
@@ -43,6 +45,18 @@ def squared_scales(covariance: Tensor, mean: Tensor) -> Tensor:
     return scales.where(scales > 0, 1.0)
 
 
+def ridged_factor(covariance: Tensor, ridge: float | Tensor) -> Tensor:
+    """L with `L Lᵀ = covariance + diag(ridge)`. A ridge below the rounding errors is raised."""
+    for _ in range(_MOST_RAISES):
+        ridged = covariance.clone().T  # LAPACK factors this layout without another copy.
+        ridged.diagonal().add_(ridge)
+        failed = torch.empty((), dtype=torch.int32, device=ridged.device)
+        if not torch.linalg.cholesky_ex(ridged, out=(ridged, failed))[1]:
+            return ridged
+        ridge = 10 * ridge
+    raise InputError("The features are too large for a probe to be fitted. Scale them down.")
+
+
 def feature_mean(features: Tensor) -> Tensor:
     """`[width]` in float64, without a float64 copy of all the features."""
     sums = [rows.sum(0, dtype=torch.float64) for rows in features.split(_ROWS)]
@@ -68,9 +82,7 @@ class Whitening:
         return squared_scales(self._covariance, self.mean) / mean_variance(self._covariance)
 
     def factor(self, ridge: Ridge) -> Tensor:
-        ridged = self._covariance.clone().T  # LAPACK factors this layout without another copy.
-        ridged.diagonal().add_(ridge * mean_variance(ridged))
-        return torch.linalg.cholesky(ridged, out=ridged)
+        return ridged_factor(self._covariance, ridge * mean_variance(self._covariance))
 
     def __call__(self, features: Tensor) -> Tensor:
         whitened = torch.empty_like(features)

@@ -152,3 +152,18 @@ def test_a_signal_under_far_larger_nuisance_directions_is_found():
     train, val, test = map(Labelled, features.split(1000), classes[:, None].split(1000))
     (readout,) = fit_logistic(train, val)
     assert (readout.predict(test.features) == test.labels[:, 0]).float().mean() > 0.95
+
+
+@pytest.mark.parametrize("solver", ["whitening", "logistic"])
+def test_a_ridge_below_the_rounding_of_the_covariance_does_not_crash(solver):
+    """Copies of a few features, of which some are nearly always 0, as those of a rare chart are."""
+    base = torch.randn(3000, 4, generator=(generator := torch.Generator().manual_seed(0)))
+    base[1:, 2] = base[:-1, 3] = 0
+    features = base.repeat(1, 100) * torch.rand(400, generator=generator)
+    labels = (base[:, :1] > 0).long()
+    if solver == "whitening":
+        assert Whitening(features, 1e-12)(features).var(0).sum() == pytest.approx(4, abs=0.1)
+    else:
+        (fit,) = fit_logistic(Labelled(features, labels), Labelled(features, labels))
+        guesses = torch.addmm(fit.bias, features, fit.weight.T).argmax(1)
+        assert (guesses == labels[:, 0]).float().mean() > 0.99
