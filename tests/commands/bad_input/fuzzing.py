@@ -15,11 +15,19 @@ from tempfile import TemporaryDirectory
 from time import process_time
 from typing import NamedTuple
 
+import edfio
+import h5py
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 
-from lightning_atlas.data import ImageFolderDataModule, RegionsDataModule, SequenceDataModule
+from lightning_atlas.data import (
+    ImageFolderDataModule,
+    RegionsDataModule,
+    SequenceDataModule,
+    TrajectoryDataModule,
+)
 from lightning_atlas.data.atari.annotations import game_annotations
 from lightning_atlas.data.episodes.rollout import Rollout
 from lightning_atlas.data.mnist.files import _read_idx
@@ -79,6 +87,18 @@ def read_recording(path):
         assert all(part.isfinite().all() for batch in batches for part in batch)
 
 
+def read_episodes(path):
+    data = TrajectoryDataModule(path=path, image_size=4, batch_size=2)
+    with redirect_stdout(io.StringIO()):
+        data.setup("fit")
+    assert all(part.isfinite().all() for batch in data.pair_batches("test", 100) for part in batch)
+
+
+def as_hdf5(file, arrays):
+    with h5py.File(file, "w") as content:
+        content.update(arrays)
+
+
 def read_layout(path):
     assert abs(RegionsDataModule(path).true_eigenvalues()[0] - 1) < 1e-9
 
@@ -97,7 +117,7 @@ class Reader(NamedTuple):
 
 
 def readers():
-    """By the name of the file that each reads."""
+    """By the name of the file that each reads. MAT is left out: damage can crash SciPy's reader."""
     signal = np.random.default_rng(0).normal(size=(60, 2)).round(2)
     states = np.array(["rest", "run"] * 30)
     rows = [f"{t / 2},{x},{y},{states[t]}\n" for t, (x, y) in enumerate(signal)]
@@ -105,6 +125,9 @@ def readers():
     pixels = np.random.default_rng(0).integers(256, size=(6, 5, 3), dtype=np.uint8)
     colour, deep = Image.fromarray(pixels), Image.fromarray(pixels[..., 0].astype(np.uint16) * 200)
     annotations = b"game,variable,address,categories\npong,ball_x,49,small\npong,score,0x0e,\n"
+    notes = [edfio.EdfAnnotation(second, 1, state) for second, state in enumerate(states[:6])]
+    edf = edfio.Edf([edfio.EdfSignal(signal[:, 0], 10, label="Cz")], annotations=notes)
+    episodes = {"observations": signal, "actions": signal[:, 0], "step": np.arange(60) % 12}
     rollout = Path(__file__).parents[2] / "data" / "atari" / "format1.rollout"
     return {
         "config.yaml": Reader(shipped_configs()["mnist_spectral.yaml"].read_bytes(), config_text),
@@ -118,6 +141,12 @@ def readers():
         "arrays.npz": Reader(
             saved(lambda file: np.savez(file, signal=signal, state=states)), read_recording
         ),
+        "titled.tsv": Reader(b"# subject: ann\n" + table.replace(b",", b"\t"), read_recording),
+        "table.parquet": Reader(pd.DataFrame(signal).to_parquet(), read_recording),
+        "signal.edf": Reader(edf.to_bytes(), read_recording),
+        "signal.h5": Reader(saved(lambda file: as_hdf5(file, {"x": signal})), read_recording),
+        "episodes.npz": Reader(saved(lambda file: np.savez(file, **episodes)), read_episodes),
+        "episodes.h5": Reader(saved(lambda file: as_hdf5(file, episodes)), read_episodes),
         "image.png": Reader(saved(lambda file: colour.save(file, "png")), read_picture),
         "image.jpg": Reader(saved(lambda file: colour.save(file, "jpeg")), read_picture),
         "image.tif": Reader(saved(lambda file: deep.save(file, "tiff")), read_picture),
