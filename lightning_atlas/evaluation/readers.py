@@ -66,4 +66,5 @@ class Projection:
         return lambda inputs: project(encode(inputs))
 
     def _project(self, features: Tensor) -> Tensor:
+        features = features if features.is_floating_point() else features.float()
         return features @ self.directions.to(features)

@@ -183,3 +183,22 @@ def test_dict_batches_are_refused_by_name(make_trainer, kind):
     callback.num_components = 3
     with pytest.raises(InputError, match=r"holds a dict|as \(x1, x2\)"):
         make_trainer(callbacks=callback).test(Stranger(), pairs())
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64])
+def test_codes_that_are_not_floats_have_the_spectrum_of_their_floats(make_trainer, dtype):
+    class Codes(Transparent):
+        def __init__(self, dtype):
+            super().__init__()
+            self.kind = dtype
+
+        def forward(self, inputs):
+            return (inputs > 0).to(self.kind)
+
+    def score(dtype):
+        callback = KernelPCA(num_components=3, max_features=4, baseline=False)
+        (metrics,) = make_trainer(callbacks=callback).test(Codes(dtype), Labelled(), verbose=False)
+        return metrics["test/spectrum/held_out_mean"]
+
+    assert score(dtype) == score(torch.float32) > 0.9
