@@ -72,7 +72,9 @@ def table_of_mne(
 ) -> Table:
     """A `Raw` or an `Epochs`, which is left as it is."""
     if isinstance(given, mne.BaseEpochs):
-        table = _of_epochs(given if given.preload else given.copy().drop_bad(), source, options)
+        if not given.preload:
+            (given := given.copy()).drop_bad()  # MNE 1.11 returns None if there is nothing to drop.
+        table = _of_epochs(given, source, options)
     else:
         table = _of_raw(mne, given, source, path)
     if person := (given.info["subject_info"] or {}).get("his_id"):
