@@ -1,6 +1,7 @@
 """Opening stored episodes: Minari data sets, HDF5 and `.npz` files, and videos."""
 
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -57,8 +58,8 @@ def _episodes_in(file: Path, name: str, key: str | None) -> Iterator[Episode]:
             found = ((n, a) for n, a in flattened(root) if isinstance(a, h5py.Dataset))
             arrays = {n: as_stated(a) if a.dtype.kind in "iuf" and a.shape else a for n, a in found}
             for group, own in (by_group(arrays, key) or {"": arrays}).items():
-                stated = dict(root.attrs) | dict(root.get(f"/{group}", root).attrs)
-                own = {n: value for n, value in stated.items() if is_subject(n)} | labels | own
+                stated = ChainMap(root.get(f"/{group}", root).attrs, root.attrs)
+                own = {n: stated[n] for n in stated if is_subject(n)} | labels | own
                 for episode in episodes_of(f"{name}#{group}" if group else name, own, key):
                     yield episode._replace(file=f"{name}/{group}".rstrip("/"))
     else:

@@ -84,11 +84,15 @@ def _told_by_arrays(runs: list[Run]) -> Iterator[Run]:
     """Other arrays are other data, unless each seed has its own, as when it draws its splits."""
     stages = ([*run.record.training.stages[-1:], run.record.scored_on] for run in runs)
     arrays = ["-".join(str(stage.arrays)[:4] for stage in own) for own in stages]
+    if (count := len(set(arrays))) == 1:
+        yield from runs
+        return
     seeds = [run.seed for run in runs]
-    follow_seeds = len(set(arrays)) == len(set(seeds)) == len(set(zip(arrays, seeds, strict=True)))
-    for run, word in zip(runs, ["by_seed"] * len(runs) if follow_seeds else arrays, strict=True):
+    if count == len(set(seeds)) == len(set(zip(arrays, seeds, strict=True))):
+        arrays = ["by_seed"] * len(runs)
+    for run, word in zip(runs, arrays, strict=True):
         settings, overrides = run.settings | {"arrays": word}, (*run.overrides, f"arrays={word}")
-        yield replace(run, settings=settings, overrides=overrides) if len(set(arrays)) > 1 else run
+        yield replace(run, settings=settings, overrides=overrides)
 
 
 def _run_folders(path: Path) -> Iterator[Path]:
