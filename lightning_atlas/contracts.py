@@ -61,6 +61,11 @@ def inputs_of(batch: Any) -> Tensor:
     return batch
 
 
+def is_ours(kind: type) -> bool:
+    """Whether a class is this package's own. A user's subclass is not."""
+    return kind.__module__.startswith("lightning_atlas.")
+
+
 def require_global_batch(size: int, num_pairs: int, split: Split) -> None:
     """The batch of all processes together needs negatives, and must fit in the split."""
     if size < 2:

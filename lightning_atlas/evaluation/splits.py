@@ -26,6 +26,7 @@ from lightning_atlas.contracts import (
     Variable,
     as_pair,
     inputs_of,
+    is_ours,
 )
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.digests import digest_of, row_hashes
@@ -98,7 +99,7 @@ class Splits:
         self.loaders_have_pairs = loaders_have_pairs
         self.key = tuple(map(_Same, self.loaders.values() or [datamodule]))
         """Equal for callbacks that read the same objects, so that they can share features."""
-        self.is_ours = type(self.datamodule).__module__.startswith("lightning_atlas.")
+        self.is_ours = is_ours(type(self.datamodule))
         self._scans: dict[Split, _Scan] = {}
         self._row_facts: dict[tuple[str, Split], Sequence[Any]] = {}
         self._pair_digests: dict[int, str] = {}
@@ -268,6 +269,19 @@ class Splits:
         if self.loaders:
             return self._sample(split, lambda batch: (inputs_of(batch),), count)
         return self.pairs(split, count)[0]
+
+    @property
+    def has_inputs(self) -> bool:
+        return bool(self.loaders or self.has_pairs or self.variables)
+
+    def load_training_split(self, stage: str) -> None:
+        """Many DataModules load it only for a fit. Setting up any other could redraw its splits."""
+        if stage != "fit" and not (self.loaders or self.is_ours):
+            try:
+                _ = self.has_inputs and self.example()
+            except (AttributeError, KeyError, TypeError):
+                self.datamodule.setup("fit")
+                self.datamodule.setup(stage)
 
     def example(self) -> Tensor:
         """A few inputs, to try a model on before it trains."""

@@ -18,7 +18,7 @@ from lightning import LightningModule, Trainer
 from torch import Tensor, nn, strided
 from torch.utils.data import DataLoader, Subset
 
-from lightning_atlas.contracts import HasBenchmark, HasBudget
+from lightning_atlas.contracts import HasBenchmark, HasBudget, is_ours
 from lightning_atlas.runs.provenance import Stage
 
 _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES = 6, 100, 3
@@ -35,7 +35,7 @@ def of_model(module: LightningModule) -> dict[str, Any]:
     weights = [weight for weight in module.parameters() if not nn.parameter.is_lazy(weight)]
     sizes = [(weight.shape, weight.requires_grad) for weight in weights]
     hyperparameters = {k: v for k, v in module.hparams.items() if _matters(str(k))}
-    own = () if _is_ours(type(module)) else module.named_buffers()
+    own = () if is_ours(type(module)) else module.named_buffers()
     numbers = {name: value for name, value in own if _is_setting(value)}
     settings = plain(hyperparameters | numbers) | described(module)
     return settings | {"layers": digest([layers, sizes])}
@@ -61,7 +61,7 @@ def of_data(data: object | None) -> dict[str, Any]:
     """Only the constructor's arguments say which data it is: `setup` may change the rest."""
     if data is None:
         return {}
-    attributes = None if _is_ours(type(data)) else digest(plain(data))
+    attributes = None if is_ours(type(data)) else digest(plain(data))
     return {"data": described(data, only_arguments=True), "data_attributes": attributes}
 
 
@@ -73,15 +73,15 @@ def stage_of(config: Mapping[str, Any], data: object | None) -> Stage:
 
 def described(value: object, only_arguments: bool = False) -> dict[str, Any]:
     """An object's class, its readable attributes, and a digest of its other public ones."""
-    is_ours, attributes = _is_ours(type(value)), dict(getattr(value, "__dict__", {}))
-    if only_arguments or any(map(_is_ours, type(value).__mro__)):
+    shows_all, attributes = is_ours(type(value)), dict(getattr(value, "__dict__", {}))
+    if only_arguments or any(map(is_ours, type(value).__mro__)):
         names = inspect.signature(type(value).__init__).parameters
         given = {**getattr(value, "hparams", {}), **attributes.get("init_args", {}), **attributes}
         attributes = {name: given[name] for name in names if name in given}
     shown: dict[str, Any] = {}
     others: dict[str, Any] = {}
     for name, attribute in attributes.items():
-        if is_ours and _is_plain(attribute) and (only_arguments or _matters(name)):
+        if shows_all and _is_plain(attribute) and (only_arguments or _matters(name)):
             shown[name] = plain(attribute)
         elif _matters(name):
             is_readable = isinstance(attribute, int | float) or name == "path"
@@ -92,7 +92,7 @@ def described(value: object, only_arguments: bool = False) -> dict[str, Any]:
 def arrays_in(*holders: object) -> str:
     """A hash of a sample of the large arrays in the user's own loaders and DataModules."""
     samples: list[Any] = []
-    for holder in (holder for holder in holders if not _is_ours(type(holder))):
+    for holder in (holder for holder in holders if not is_ours(type(holder))):
         plain(holder, _DEEPEST + 4, samples)  # Arrays lie below all settings.
     return digest(samples)
 
@@ -151,10 +151,6 @@ def _some(values: Any, most: int) -> Any:
 def _is_setting(buffer: Tensor) -> bool:
     """A single real number, such as a temperature. Whole numbers count steps."""
     return not nn.parameter.is_lazy(buffer) and buffer.is_floating_point() and not buffer.ndim
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("lightning_atlas.")
 
 
 def _is_plain(value: object) -> bool:

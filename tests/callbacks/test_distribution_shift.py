@@ -165,7 +165,7 @@ def test_labelled_loaders_need_no_validation_split(score):
     assert "transfer/whitened_probe/accuracy" in score(Stranger(), Ring(), probe, shift)
 
 
-def test_other_data_may_load_its_splits_by_stage(score):
+def test_data_may_load_its_splits_by_stage(score):
     class Staged(Labelled):
         def __init__(self):
             super().__init__()
@@ -175,4 +175,6 @@ def test_other_data_may_load_its_splits_by_stage(score):
             self.splits |= {s: self.stored[s] for s in (["train", "val"], ["test"])[stage != "fit"]}
 
     found = score(Transparent(), Labelled(), LinearProbe(), DistributionShift(data=Staged()))
+    plain, staged = (score(Transparent(), data, LinearProbe()) for data in (Labelled(), Staged()))
+    assert staged == plain
     assert found["refitted/probe/accuracy"] == found["probe/accuracy"]

@@ -98,11 +98,11 @@ class ViewMeasurement(Measurement):
             )
         with first_seed():
             self.data = self.splits(trainer)
+            self.data.load_training_split(stage)
             self.prepare(trainer, pl_module)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        has_inputs = self.data.loaders or self.data.has_pairs or self.data.variables
-        if has_inputs and not any(map(nn.parameter.is_lazy, pl_module.parameters())):
+        if self.data.has_inputs and not any(map(nn.parameter.is_lazy, pl_module.parameters())):
             with held_still(pl_module, trainer) as subject:
                 self.check(View(subject, self.data))
 
