@@ -42,7 +42,7 @@ def mean_variance(covariance: Tensor) -> float:
 def squared_scales(covariance: Tensor, mean: Tensor) -> Tensor:
     """Each feature's variance, with a floor so that a constant's rounding is not magnified."""
     scales = covariance.diagonal() + 1e-12 * mean.to(covariance).square()
-    return scales.where(scales > 0, 1.0)
+    return scales.where(scales > torch.finfo(mean.dtype).tiny, 1.0)
 
 
 def ridged_factor(covariance: Tensor, ridge: float | Tensor) -> Tensor:

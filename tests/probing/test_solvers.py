@@ -167,3 +167,10 @@ def test_a_ridge_below_the_rounding_of_the_covariance_does_not_crash(solver):
         (fit,) = fit_logistic(Labelled(features, labels), Labelled(features, labels))
         guesses = torch.addmm(fit.bias, features, fit.weight.T).argmax(1)
         assert (guesses == labels[:, 0]).float().mean() > 0.99
+
+
+def test_features_that_have_decayed_to_nothing_count_as_constant():
+    features = torch.randn(200, 3, generator=torch.Generator().manual_seed(0))
+    rows = Labelled(features * torch.tensor([1, 1e-35, 1e-35]), (features[:, :1] > 0).long())
+    (fit,) = fit_logistic(rows, rows)
+    assert (fit.predict(rows.features) == rows.labels[:, 0]).float().mean() > 0.97
