@@ -43,6 +43,8 @@ class Episode(NamedTuple):
     breaks: list[int]
     """The frames that do not follow on from the one before."""
     file: str | None = None
+    origin: str | None = None
+    """The file, with the path to the episode within it."""
 
 
 def by_group(arrays: Mapping[str, Any], key: str | None) -> dict[str, dict[str, Any]]:

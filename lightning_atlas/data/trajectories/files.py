@@ -42,7 +42,7 @@ def read_episodes(path: Path, key: str | None, warn: Callable[[str], None]) -> I
         with reading(file):
             for episode in _episodes_in(file, name, key):
                 images = {camera: _read(file, frames) for camera, frames in episode.images.items()}
-                yield episode._replace(images=images, file=episode.file or name)
+                yield episode._replace(images=images, file=name, origin=episode.origin or name)
 
 
 def _episodes_in(file: Path, name: str, key: str | None) -> Iterator[Episode]:
@@ -61,17 +61,23 @@ def _episodes_in(file: Path, name: str, key: str | None) -> Iterator[Episode]:
                 stated = ChainMap(root.get(f"/{group}", root).attrs, root.attrs)
                 own = {n: stated[n] for n in stated if is_subject(n)} | labels | own
                 for episode in episodes_of(f"{name}#{group}" if group else name, own, key):
-                    yield episode._replace(file=f"{name}/{group}".rstrip("/"))
+                    yield episode._replace(origin=f"{name}/{group}".rstrip("/"))
     else:
         archive = load_numpy(file, "Save it as HDF5, which is read in pieces.")
         yield from episodes_of(name, labels | dict(flattened(archive)), key)
 
 
 def _labels_beside(file: Path) -> dict[str, np.ndarray]:
-    """The columns of the table that has the file's name, and a row for each frame."""
+    """The columns of the table that has the file's name, and a row for each frame.
+
+    A subject that its title names is a single value.
+    """
     labels = {}
     for path in filter(Path.is_file, map(file.with_suffix, _TABLES)):
-        for name, column in read_table(path).items():
+        table = read_table(path)
+        if subject := table.attrs["subject"]:
+            labels["subject"] = np.array([subject])
+        for name, column in table.items():
             if not re.fullmatch(r"(?i)(frame|step)[ _]?(id|idx|index|no|number)?", str(name)):
                 labels[f"table/{name}"] = column.to_numpy()
             elif column.dtype.kind not in "iuf" or (column.diff().iloc[1:] != 1).any():

@@ -107,6 +107,14 @@ def test_a_video_takes_its_labels_from_the_table_beside_it(tmp_path):
             TrajectoryDataModule(path=path).setup()
 
 
+def test_videos_stay_with_the_subject_that_the_title_of_their_table_names(tmp_path):
+    for number in range(12):
+        path = write(tmp_path / f"{number}.mkv", clock(range(6 * number, 6 * number + 6)))
+        path.with_suffix(".csv").write_text(f"# participant: P{number % 4}\nx\n" + "1\n2\n" * 3)
+    budget = TrajectoryDataModule(path=tmp_path, image_size=1).budget()
+    assert (budget["test_groups"], budget["test_episodes"], budget["labels"]) == (["P3"], 3, ["x"])
+
+
 def test_no_stack_spans_two_episodes_that_the_table_beside_a_video_names(tmp_path):
     path = write(tmp_path / "a.mkv", clock(range(6)))
     path.with_suffix(".csv").write_text("episode\n0\n0\n0\n1\n1\n1\n")
