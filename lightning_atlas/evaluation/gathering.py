@@ -29,16 +29,17 @@ def gathered(
     who starts, so that many short streams don't all fall to one process.
     """
     columns: dict[int, Rows] = defaultdict(Rows)
-    positions: dict[int, list[Tensor]] = defaultdict(list)
+    positions: dict[int, list[int]] = defaultdict(list)
     for position, batch in dealt(batches, first_turn):
         for column, values in enumerate(compute(batch)):
             columns[column].add(values.cpu())
-            positions[column].append(torch.full([len(values)], position))
+            positions[column] += [position] * len(values)
     if distributed.world_size() == 1:
         return tuple(rows.joined() for rows in columns.values())
 
     def in_order(column: int) -> Tensor:
-        own = (columns[column].joined(), torch.cat(positions[column])) if columns else (None, None)
+        turns = torch.tensor(positions[column], dtype=torch.int64)
+        own = (columns[column].joined(), turns) if columns else (None, None)
         rows, places = map(distributed.gather_rows, own)
         assert rows is not None
         assert places is not None

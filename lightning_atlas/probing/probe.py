@@ -1,6 +1,6 @@
 """A probe of every variable, by the solver that its task and the protocol call for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,7 @@ from lightning_atlas.probing.convex import fit_logistic, fit_ridge
 from lightning_atlas.probing.labels import columns_to_fit_together, has_label, labelled_rows
 from lightning_atlas.probing.penalty_path import fit_penalty_path
 from lightning_atlas.probing.readout import Labelled, Readout
-from lightning_atlas.probing.whitening import Ridge, Whitening, best_ridge, feature_mean
+from lightning_atlas.probing.whitening import Targets, Whitening, best_ridge, feature_mean
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def fit_probe(
     train, val = (labelled_rows(split, ignore_label) for split in (train, val))
     whitening = centre = None
     if protocol.whiten:
-        choose = partial(_choose_ridge, train, val, variables, ignore_label)
+        choose = partial(best_ridge, train, val, _centred_targets(train, variables, ignore_label))
         whitening = Whitening(train.features, protocol.ridge or choose)
         train, val = (Labelled(whitening(split.features), split.labels) for split in (train, val))
     elif protocol.schedule is None:
@@ -83,23 +83,24 @@ def fit_probe(
     return Probe([whitening.absorb(readout) for readout in readouts], whitening.mean)
 
 
-def _choose_ridge(
-    train: Labelled,
-    val: Labelled,
-    variables: Sequence[Variable],
-    ignore_label: int | None,
-    whitening: Whitening,
-) -> Ridge:
-    labels, targets = torch.cat([train.labels, val.labels]), []
-    is_train = torch.arange(len(labels), device=labels.device) < len(train.labels)
-    for column, variable in zip(labels.T, variables, strict=True):
-        present, values = has_label(column, ignore_label), column[:, None]
-        if variable.task == "classification":
-            values = values == column[present & is_train].unique()
-        values = values.to(train.features)
-        targets.append((values - values[present & is_train].mean(0)) * present[:, None])
-    of_train, of_val = ([values[rows] for values in targets] for rows in (is_train, ~is_train))
-    return best_ridge((train.features, of_train), (val.features, of_val), whitening)
+def _centred_targets(
+    train: Labelled, variables: Sequence[Variable], ignore_label: int | None
+) -> Targets:
+    """Classes become one-hot, and a missing label 0. All rows at once may not fit in memory."""
+
+    def of_column(known: Tensor, variable: Variable) -> Callable[[Tensor], Tensor]:
+        known = known[has_label(known, ignore_label)]
+        if variable.task == "regression":
+            mean = known.double().mean()
+            return lambda labels: labels[:, None] - mean
+        classes, counts = known.unique(return_counts=True)
+        return lambda labels: (labels[:, None] == classes).float() - counts / len(known)
+
+    encoders = list(map(of_column, train.labels.T, variables))
+    return lambda labels: [
+        encode(column).to(train.features) * has_label(column, ignore_label)[:, None]
+        for encode, column in zip(encoders, labels.T, strict=True)
+    ]
 
 
 def constant_guesses(

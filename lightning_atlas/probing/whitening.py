@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from lightning_atlas.errors import InputError
-from lightning_atlas.probing.readout import Readout
+from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.products import product
 
 _RIDGE_POWERS = range(-4, 2)
@@ -20,6 +20,8 @@ _MOST_RAISES = 20
 
 Ridge = float | Tensor
 """A share of the mean variance: one for all features, or `[width]`."""
+Targets = Callable[[Tensor], list[Tensor]]
+"""Gives each variable's centred `[rows, outputs]` targets for some rows of labels."""
 
 
 def covariance(features: Tensor, mean: Tensor) -> Tensor:
@@ -98,29 +100,26 @@ class Whitening:
         return replace(readout, weight=weight)
 
 
-def best_ridge(
-    train: tuple[Tensor, list[Tensor]], val: tuple[Tensor, list[Tensor]], whitening: Whitening
-) -> Ridge:
+def best_ridge(train: Labelled, val: Labelled, targets: Targets, whitening: Whitening) -> Ridge:
     """The ridge under which least squares has the lowest squared error on `val`.
 
-    Each split is its features, and each variable's centred `[rows, outputs]` targets. For classes
-    those are one-hot, so the error is the Brier score. A prediction's overall size is left free,
-    since the probe's own penalty sets that.
+    For classes the targets are one-hot, so the error is the Brier score. A prediction's overall
+    size is left free, since the probe's own penalty sets that.
 
     One ridge for all would drown features in small units, so one in proportion to each feature's
     own variance is tried too.
     """
-    (features, targets), (val_features, val_targets) = train, val
-    centred = (rows - whitening.mean for rows in features.split(_ROWS))
-    chunks = zip(centred, torch.cat(targets, dim=1).split(_ROWS), strict=True)
-    cross = reduce(torch.add, (product(rows.T, values) for rows, values in chunks)).double()
+    centred = (rows - whitening.mean for rows in train.features.split(_ROWS))
+    wanted = (torch.cat(targets(rows), dim=1) for rows in train.labels.split(_ROWS))
+    cross = reduce(torch.add, map(product, map(Tensor.t, centred), wanted)).double()
+    val_targets = targets(val.labels)
 
     def explained(ridge: Ridge) -> float:
-        weights = torch.cholesky_solve(cross, whitening.factor(ridge)).to(features)
-        predictions = product(val_features - whitening.mean, weights).double()
-        blocks = predictions.split([values.shape[1] for values in targets], dim=1)
+        weights = torch.cholesky_solve(cross, whitening.factor(ridge)).to(val.features)
+        predictions = product(val.features - whitening.mean, weights)
+        blocks = predictions.split([values.shape[1] for values in val_targets], dim=1)
         cosines = (
-            cosine_similarity(block.flatten(), values.flatten(), dim=0, eps=1e-150)
+            cosine_similarity(block.double().flatten(), values.flatten(), dim=0, eps=1e-150)
             for block, values in zip(blocks, val_targets, strict=True)
         )
         return round(sum(float(cosine * cosine.abs()) for cosine in cosines), 6)

@@ -90,11 +90,12 @@ def _rayleigh_ritz(view: View, plan: Plan) -> Basis:
     def reduced(features: Tensor, columns: Tensor) -> Tensor:
         return features[:, columns.any(1)].to(view.maths_device)
 
-    def solver_of(rows: Tensor, columns: Tensor) -> RayleighRitz:
-        views = reduced(anchor[rows], columns), reduced(positive[rows], columns)
-        solver = RayleighRitz(views[0], plan.max_features, plan.cca)
-        for chunk in zip(views[0].split(_CHUNK), views[1].split(_CHUNK), strict=True):
-            solver.update(*chunk)
+    def solver_of(is_used: Tensor, columns: Tensor) -> RayleighRitz:
+        rows = is_used.nonzero()[:, 0]
+        sample = reduced(anchor[_evenly_spaced(rows, _CHUNK)], columns)
+        solver = RayleighRitz(sample, plan.max_features, plan.cca)
+        for chunk in rows.split(_CHUNK):
+            solver.update(reduced(anchor[chunk], columns), reduced(positive[chunk], columns))
         return solver
 
     whole = solver_of(part >= 0, of_all)
