@@ -12,6 +12,16 @@ SUBJECTS = (
 )
 ALSO_SIGNALS = ("user", "person", "mouse", "pid")
 """Alone, these may also name a processor's load, a count of people, a button or a controller."""
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def split_named_in(name: str) -> str | None:
+    """As in `train_images`, `x_val` and `test2017`."""
+    return next(filter(None, map(SPLIT_WORDS.get, re.findall("[a-z]+", name.lower()))), None)
 
 
 def is_key(name: object, words: str = f"{SUBJECTS}|user") -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lightning_atlas.contracts import Split
 from lightning_atlas.data.groups import Groups, suggested_columns, suggested_group
-from lightning_atlas.data.names import listed
+from lightning_atlas.data.names import listed, split_named_in
 from lightning_atlas.data.source import Lengths, Source
 from lightning_atlas.errors import InputError, nearest, require_choice, require_positive
 
@@ -106,6 +106,15 @@ class SplitRule:
             )
         return False
 
+    def refuse_shared_groups(self, title: str, splits: pd.Series, groups: Groups | None) -> None:
+        """`splits` is indexed by unit."""
+        if groups and (counts := splits.groupby(groups.names[splits.index]).nunique()).max() > 1:
+            raise InputError(
+                f"{title} has {self.noun}s of {listed(counts.index[counts > 1])} in several "
+                "splits. Move each group into one. To keep these splits, set "
+                f"split_by={self.noun!r}."
+            )
+
     def refuse_suggested_groups(self, title: str, files: Sequence[str]) -> None:
         if not (self.group_by or self.split_by or self.named) and (alike := suggested_group(files)):
             raise InputError(
@@ -176,7 +185,10 @@ class SplitRule:
     def _given(self, source: Source, groups: Groups | None) -> np.ndarray:
         """Each unit's split by `named`, or else by the files. None leaves a unit out."""
         if not self.named:
-            return source.units["split"].astype(object).fillna("train").to_numpy(object, copy=True)
+            stated = source.units["split"].astype(object).fillna(_stated(source.units["origin"]))
+            if self.split_by in (None, "group"):
+                self.refuse_shared_groups(source.title, stated, groups)
+            return stated.to_numpy(object, copy=True)
         splits = np.full(len(source.units), None, object)
         aliases = _aliases(source, groups)
         for split, names in self.named.items():
@@ -189,13 +201,23 @@ class SplitRule:
                 splits[units] = split
         if "train" not in self.named:
             splits[pd.isna(splits)] = "train"
-        if self.split_by == "group" and groups:
-            counts = pd.Series(splits).groupby(groups.names).nunique()
-            if len(twice := counts.index[counts > 1]):
-                raise InputError(
-                    f"splits puts these groups in more than one split: {listed(twice)}."
-                )
+        if self.split_by == "group":
+            self.refuse_shared_groups(source.title, pd.Series(splits), groups)
         return splits
+
+
+def _stated(paths: pd.Series) -> pd.Series:
+    """The splits of files or folders such as `train/` and `test.csv`. Any others train.
+
+    `ann_train.csv` beside `bob_train.csv` states none: those are parts of each person's session.
+    """
+    codes, distinct = pd.factorize(paths.fillna(""))
+    levels = zip(*(path.split("/") for path in distinct), strict=False)
+    tops = next((names for names in levels if len(set(names)) > 1), ("",))
+    meanings = {top: split for top in set(tops) if (split := split_named_in(top))}
+    if len(set(meanings.values())) < len(meanings) or not {"train"} < set(meanings.values()):
+        return pd.Series("train", paths.index, object)
+    return pd.Series(np.array([meanings.get(top, "train") for top in tops], object)[codes])
 
 
 def _by_time(

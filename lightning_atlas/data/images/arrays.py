@@ -9,7 +9,8 @@ import pandas as pd
 
 from lightning_atlas.data.files import load_numpy
 from lightning_atlas.data.images.levels import Pixels
-from lightning_atlas.data.images.splits import SPLIT_FOLDERS, Listing, split_named_in
+from lightning_atlas.data.images.splits import Listing
+from lightning_atlas.data.names import SPLIT_WORDS, split_named_in
 from lightning_atlas.data.splits import SPLITS
 from lightning_atlas.errors import InputError
 from lightning_atlas.playing.observations import without_alpha
@@ -90,7 +91,7 @@ def _by_split(path: Path) -> dict[str, dict[str, tuple[str, np.ndarray]]]:
     content = load_numpy(path, "Unpack it into image files, which need not fit in memory.", 1)
     for key, array in (content if isinstance(content, dict) else {"images": content}).items():
         words, split = re.split(r"[_ -]", key.lower()), split_named_in(key) or "train"
-        role = "_".join(word for word in words if word not in SPLIT_FOLDERS)
+        role = "_".join(word for word in words if word not in SPLIT_WORDS)
         first, _ = found[split].setdefault(_ROLES.get(role, role), (key, array))
         if first != key:
             raise InputError(f"{first} and {key} of {path} mean the same. Keep one of them.")

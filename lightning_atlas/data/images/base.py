@@ -166,11 +166,7 @@ class ImageDataModule(SourceDataModule):
         classes = pd.factorize(source.labels.get("class", units["length"]))[0]
         owners = pd.factorize(groups.names if groups else units["content"])[0]
         splits = draw_splits(units, classes, owners, shares)
-        if groups and (counts := splits.groupby(groups.names[splits.index]).nunique()).max() > 1:
-            raise InputError(
-                f"{source.title} has images of {listed(counts.index[counts > 1])} in several "
-                "splits. Move each group into one. To keep these splits, set split_by='image'."
-            )
+        self.rule.refuse_shared_groups(source.title, splits, groups)
         splits = splits if self.trained.get("kept_copies") else self._without_copies(splits)
         if len(pool) and not (splits == "train").any():
             raise InputError(

@@ -135,7 +135,8 @@ class ImageFolderDataModule(ImageDataModule):
         return encode_labels(table, self.source.num_rows, tasks | self.label_tasks)
 
     def describe(self) -> Iterable[str]:
-        return [f"{self.path}: {self.source.num_rows:,} images"] if self.groups else []
+        has_groups = not self._predicting and self.groups  # New images need none.
+        return [f"{self.path}: {self.source.num_rows:,} images"] if has_groups else []
 
     def budget(self) -> dict[str, Any]:
         return {"path": str(self.path)} | super().budget()

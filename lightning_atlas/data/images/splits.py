@@ -10,13 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import SPLIT_WORDS, split_named_in
 from lightning_atlas.errors import InputError
 
-SPLIT_FOLDERS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 _PERSON = r"(?i)(?<![a-z])((?:patient|participant|person|subject|subj|sub|user|case)[-_ ]?\d+)"
 _NO_PERSON = "(?i)^(?!img|image|dsc|photo|pic|download|screen|train|val|test)"
 _WORDS = {
@@ -25,10 +21,11 @@ _WORDS = {
     r"(?-i:([A-Z]?[a-z]{3,})[A-Z][a-z]{2})": "^.[a-z]+",
 }
 """A name before a number or before another word, and the `group_by` that finds it."""
+_HASH = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![0-9a-z])(?=\d*[a-f])[0-9a-f]{10,}"
 _MEANINGLESS = re.compile(
     r"(?i)^.*/|\.\w+$"  # The folder and the suffix.
     r"|(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d\D{0,4}\d\d[-_.:]?\d\d[-_.:]?\d\d+"  # A camera's time.
-    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![0-9a-z])(?=\d*[a-f])[0-9a-f]{10,}"  # A hash.
+    f"|{_HASH}"
 )
 _LEAST_SHARE = 0.1
 """Of the images. A few stray names such as "img_7 (1)" make no groups."""
@@ -44,17 +41,12 @@ class Listing(NamedTuple):
     warning: str | None = None
 
 
-def split_named_in(name: str) -> str | None:
-    """As in `train_images` and `x_val`."""
-    return next(filter(None, map(SPLIT_FOLDERS.get, re.split(r"[_ -]", name.lower()))), None)
-
-
 def read_layout(names: Sequence[str]) -> pd.DataFrame:
     """The `name`, `split`, `folder` and `file` of each name of the form `[split/][folder/]file`."""
     paths = [name.split("/") for name in names]
     meanings = {top: split_named_in(top) for top in {path[0] for path in paths}}
     if len(set(meanings.values()) - {None}) < max(len(meanings), 2):  # As for "test_tube", a class.
-        meanings = {top: SPLIT_FOLDERS.get(top.lower()) for top in meanings}
+        meanings = {top: SPLIT_WORDS.get(top.lower()) for top in meanings}
     splits = [meanings[path[0]] for path in paths]
     if all(splits) and "train" in splits:  # "train" can be a class name, like "car" and "ship".
         paths = [path[1:] for path in paths]
@@ -140,6 +132,7 @@ def _possible_groups(
     if "folder" in units:
         names, folders = units["name"].astype(object), units["folder"]
         stems, scope = names.str.replace(_MEANINGLESS, "", regex=True), folders.fillna("")
+        yield units["file"].str.extract(f"(?i)({_HASH})", expand=False), "", "[0-9a-fA-F-]{10,}"
         yield names.str.extract(_PERSON, expand=False), "", None
         yield names.str.extract("(.*)/", expand=False), scope, "folder"
         for word, group_by in _WORDS.items():  # Outside class folders, such a word is a class.

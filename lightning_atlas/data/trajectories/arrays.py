@@ -15,7 +15,7 @@ from lightning_atlas.data.episodes.collection import INDEX_BYTES_PER_STEP
 from lightning_atlas.data.names import is_key, is_subject, natural_order
 from lightning_atlas.data.recordings.formats.breaks import are_gaps
 from lightning_atlas.data.recordings.formats.cells import typed
-from lightning_atlas.data.recordings.formats.clocks import has_clock_name, read_clock
+from lightning_atlas.data.recordings.formats.clocks import is_clock_array, read_clock
 from lightning_atlas.data.trajectories.labels import Notes, usual_name, within
 from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
@@ -61,6 +61,7 @@ def by_group(arrays: Mapping[str, Any], key: str | None) -> dict[str, dict[str, 
 
 def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iterator[Episode]:
     """`key` names the observations. Images are read only when they are needed."""
+    arrays, key = _unwrapped(arrays, key)
     arrays = {n: np.atleast_1d(a) if is_subject(n) else a for n, a in arrays.items()}
     arrays = {name: array for name, array in arrays.items() if getattr(array, "shape", None)}
     if "step_type" in arrays:  # As dm_env and TF-Agents store it.
@@ -98,7 +99,7 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
     }
     ends, breaks = _flagged_ends(source, arrays, length)
     ends |= _unflagged_ends(arrays, vectors or images, groups, length)
-    breaks[:-1] |= time_gaps(source, arrays, ends[:-1])
+    breaks[:-1] |= _time_gaps(source, arrays, ends[:-1])
     edges = [0, *(np.flatnonzero((ends if ends.any() else breaks)[:-1]) + 1).tolist(), length]
     for name in filter(is_subject, notes):
         if len(notes[name]) == len(edges) - 1:  # One for each episode.
@@ -114,22 +115,31 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
         )
 
 
-def first_rows(arrays: Mapping[str, Any], length: int) -> set[int]:
-    """The rows at which an array, or a column beside the file, names another episode or subject."""
-    rows: set[int] = set()
-    for path, array in arrays.items():
-        name = path.removeprefix("table/")
-        if (is_subject(name) or is_key(name, _EPISODE)) and _is_column(array, length):
-            codes = pd.factorize(pd.Series(np.ravel(array).tolist()).ffill())[0]
-            rows.update((np.flatnonzero(np.diff(codes)) + 1).tolist())
-    return rows
+def stated_breaks(source: str, arrays: Mapping[str, Any], length: int) -> list[int]:
+    """The rows that do not follow on from the one before, by the flags, ids and clocks."""
+    ends, breaks = _flagged_ends(source, arrays, length)
+    return (
+        np.flatnonzero((ends | breaks)[:-1] | _time_gaps(source, arrays, ends[:-1])) + 1
+    ).tolist()
 
 
-def time_gaps(source: str, arrays: Mapping[str, Any], is_end: np.ndarray) -> np.ndarray:
+def _unwrapped(arrays: Mapping[str, Any], key: str | None) -> tuple[Mapping[str, Any], str | None]:
+    """With a key such as `data/obs`, all that lies in `data/` describes those observations."""
+    parts = usual_name(key or "").split("/")
+    depth = next((i for i, part in enumerate(parts) if part in _OBSERVATIONS), len(parts) - 1)
+    if not (key and (wrapper := "/".join(parts[:depth]))):
+        return arrays, key
+    inner = {usual_name(n[len(wrapper) + 1 :]): a for n, a in arrays.items() if within(n, wrapper)}
+    others = {name: array for name, array in arrays.items() if not within(name, usual_name(key))}
+    return (others | inner, "/".join(parts[depth:])) if len(others) < len(arrays) else (arrays, key)
+
+
+def _time_gaps(source: str, arrays: Mapping[str, Any], is_end: np.ndarray) -> np.ndarray:
     """For each step from a row to the next, whether a clock or a counter leaps in it."""
     found = np.zeros(len(is_end), bool)
     for path, array in arrays.items():
-        is_clock = has_clock_name(name := path.removeprefix("table/")) or is_key(name, _COUNTER)
+        name = path.removeprefix("table/")
+        is_clock = "/" not in name and (is_clock_array(name) or is_key(name, _COUNTER))
         if is_clock and _is_column(array, len(found) + 1):
             steps = np.diff(read_clock(name, pd.Series(typed(np.ravel(array))))[0])
             is_back, is_tick = (steps < 0) & ~is_end, (steps > 0) & ~is_end
@@ -156,9 +166,19 @@ def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.nda
     A flag that stays true, as at a maze's goal, may drop again within one episode.
     """
     marks = np.zeros((2, length), bool)
-    for name in filter(_FLAG.fullmatch, arrays):
-        flags = np.asarray(arrays[name])
+    for path, array in arrays.items():
+        name = basename(path)
+        if (is_subject(name) or is_key(name, _EPISODE)) and _is_column(array, length):
+            codes = pd.factorize(pd.Series(np.ravel(array).tolist()).ffill())[0]
+            marks[0, :-1] |= np.diff(codes) != 0
+        if not _FLAG.fullmatch(name):
+            continue
+        flags = np.asarray(array)
+        if name != path and flags.dtype == object:  # A table spells them out.
+            flags = np.char.lower(flags.astype(str)) == "true"
         is_flat = flags.size == len(flags) and np.isin(flags, (0, 1)).all()
+        if name != path and not (is_flat and len(flags) == length):
+            continue  # In a group or a table, the name may mean something else.
         if is_flat and len(flags) == length - 1 and not flags[:-1].any():
             continue  # One episode, with its last observation.
         if not is_flat or len(flags) != length:
@@ -171,7 +191,6 @@ def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.nda
         following, is_end = np.append(flags[1:], False), bool(_END.fullmatch(name))
         is_held = is_end and (flags & following).any()
         marks[int(is_held)] |= flags & ~following if is_end else following
-    marks[0, [row - 1 for row in first_rows(arrays, length)]] = True
     marks[:, -1:] = False
     return marks
 

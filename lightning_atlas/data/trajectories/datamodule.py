@@ -155,6 +155,13 @@ class TrajectoryDataModule(EpisodeDataModule):
 
     def open(self, raw: None, preparation: Mapping[str, Any], with_labels: bool) -> Source:
         frames, episodes = self._episodes()
+        layouts = {tuple(preparation.get("parts", ())), *map(_parts, episodes)} - {()}
+        if len(layouts) > 1:
+            raise InputError(
+                f"The observations of {self._title}, or those of the checkpoint, are made of "
+                f"different parts: {' and '.join(map(str, sorted(layouts)))}. Name them alike, or "
+                "choose one with observation_key."
+            )
         counts = frames.episode_lengths
         edges = [[0, *episode.breaks, n] for episode, n in zip(episodes, counts, strict=True)]
         owners = np.arange(len(episodes)).repeat([len(own) - 1 for own in edges])
@@ -197,7 +204,10 @@ class TrajectoryDataModule(EpisodeDataModule):
 
     def fit_preparation(self, training: pd.DataFrame) -> dict[str, Any]:
         fitted = fit_scaling(self.source.read, Starts(training)[:], self.subtract_background)
-        return fitted | {"frame_stack": self.frame_stack}
+        parts = max(map(_parts, self._episodes()[1]))
+        return (
+            fitted | {"frame_stack": self.frame_stack} | ({"parts": list(parts)} if parts else {})
+        )
 
     def read_labels(self) -> Labels:
         table, constant = self._noted
@@ -316,3 +326,9 @@ class TrajectoryDataModule(EpisodeDataModule):
 
 def _names(episodes: list[Episode]) -> list[str]:
     return list(dict.fromkeys(name for episode in episodes for name in episode.notes))
+
+
+def _parts(episode: Episode) -> tuple[str, ...]:
+    """The names of the arrays that its vectors were joined from, if there were several."""
+    names = tuple(name.partition("/")[2] for name in episode.vectors)
+    return names if len(names) > 1 else ()

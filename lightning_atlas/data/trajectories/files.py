@@ -12,13 +12,7 @@ from lightning_atlas.data.files import files_in, load_numpy, reading
 from lightning_atlas.data.names import is_subject, listed, natural_order
 from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.data.recordings.formats.text import read_table
-from lightning_atlas.data.trajectories.arrays import (
-    Episode,
-    by_group,
-    episodes_of,
-    first_rows,
-    time_gaps,
-)
+from lightning_atlas.data.trajectories.arrays import Episode, by_group, episodes_of, stated_breaks
 from lightning_atlas.data.trajectories.labels import flattened
 from lightning_atlas.data.trajectories.video import VIDEOS, video_frames
 from lightning_atlas.errors import InputError, optional_import
@@ -48,9 +42,7 @@ def read_episodes(path: Path, key: str | None, warn: Callable[[str], None]) -> I
 def _episodes_in(file: Path, name: str, key: str | None) -> Iterator[Episode]:
     labels = _labels_beside(file)
     if file.suffix.lower() in VIDEOS:
-        length = max(map(len, labels.values()), default=1)
-        gaps = np.flatnonzero(time_gaps(name, labels, np.zeros(length - 1, bool))) + 1
-        breaks = sorted({*first_rows(labels, length), *gaps.tolist()})
+        breaks = stated_breaks(name, labels, max(map(len, labels.values()), default=1))
         yield Episode(name, {"video": video_frames(file, breaks)}, {}, labels, breaks)
     elif file.suffix.lower() in _HDF5:
         h5py = optional_import("h5py", "hdf5", f"Reading {file}")

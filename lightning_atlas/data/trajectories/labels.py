@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.names import is_key
+from lightning_atlas.data.recordings.formats.cells import typed
 from lightning_atlas.errors import InputError, did_you_mean
 
 Notes = Mapping[str, Any]
@@ -98,12 +99,14 @@ def _table(source: str, episodes: Episodes) -> pd.DataFrame:
         return pd.DataFrame({0: []})
     try:
         known = np.concatenate([np.reshape(part, (len(part), -1)) for part in parts])
-        known = np.char.decode(known) if known.dtype.kind == "S" else known
-        known = known if known.dtype.kind == "U" else known.astype(float)
+        if known.dtype.kind in "SU":  # Joining has spelled out any numbers and gaps among it.
+            cells = np.concatenate([np.asarray(part, object).ravel() for part in parts])
+            known = np.asarray(typed(cells), object).reshape(known.shape)
+        else:
+            known = np.where(np.isinf(known := known.astype(float)), np.nan, known)
     except (TypeError, ValueError):
         raise InputError(
             f"The label {source} must be text, or numbers of one shape, at every frame. "
             "Mend it, or choose other labels."
         ) from None
-    is_empty = known == "" if known.dtype.kind == "U" else np.isinf(known)
-    return pd.DataFrame(known, np.concatenate(places)).mask(is_empty)
+    return pd.DataFrame(known, np.concatenate(places))

@@ -45,7 +45,8 @@ def store(
             # Vectors that were stored beside the images are the state behind them.
             state = {"state" + "".join(key.partition("/")[1:]): v for key, v in vectors.items()}
             notes = {**notes, **state}
-        kept.append(episode._replace(images={}, vectors={}, notes=notes))
+        names = dict.fromkeys(sorted(vectors) if observation == "vectors" else ())
+        kept.append(episode._replace(images={}, vectors=names, notes=notes))
         if observation == "vectors":
             parts = [as_vectors(vectors[key], name) for key in sorted(vectors) if len(vectors[key])]
             return name, np.hstack(parts) if parts else []

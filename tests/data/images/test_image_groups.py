@@ -27,6 +27,7 @@ def fill(folder, pattern):
         person, digest = n // 3, hashlib.md5(bytes([n])).hexdigest()
         parts = {"n": n, "p": person, "k": n % 3, "c": CLASSES[person % 2], "hash": digest}
         parts |= {"name": "abcdefghij"[person] + "nna", "uuid": uuid.UUID(digest)}
+        parts["slide"] = hashlib.md5(bytes([person])).hexdigest()
         save(folder / pattern.format(**parts, Side=("Left", "Right", "Front")[n % 3]), n)
     return folder
 
@@ -78,6 +79,8 @@ def test_ordinary_names_just_work(tmp_path, pattern):
         ("{c}/{name}_side{k}x.png", "^[^_]+", ".nna"),
         ("{c}/{name}{Side}.png", "^.nna", ".nna"),
         ("{p}_{k}.png", "^[^_]+", r"^\d"),
+        ("{c}/{slide}_{k}.png", "^[^_]+", r"\w{32}"),
+        ("{c}/{slide}_{Side}.png", "^[^_]+", r"\w{32}"),
     ],
 )
 def test_suggested_groups_are_refused_until_they_are_settled(tmp_path, pattern, group_by, person):
@@ -248,3 +251,9 @@ def test_a_further_band_of_an_array_is_refused_unless_it_is_constant(tmp_path, b
     np.save(path, images)
     read = ImageFolderDataModule(path, 8).source.read(np.arange(30)).permute(0, 2, 3, 1)
     np.testing.assert_array_equal(read, np.broadcast_to(images[..., :-1], read.shape))
+
+
+def test_images_to_predict_need_no_group(tmp_path):
+    data = ImageFolderDataModule(fill(tmp_path, "new{n}.png"), 4, group_by=r"p\d")
+    data.setup("predict")
+    assert sum(len(images) for images, _ in data.prediction_batches()) == 30

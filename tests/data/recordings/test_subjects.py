@@ -122,7 +122,10 @@ def test_named_splits_take_groups_files_and_wildcards():
         ({"splits": {"train": "*", "test": "sub-01"}}, "in more than one split"),
         ({"splits": {"valid": "sub-01"}}, "Did you mean 'val'"),
         ({"splits": {"test": "*"}}, "the train split is too short"),
-        ({"group_by": "sub", "split_by": "group", "splits": {"test": "*ses-2*"}}, "these groups"),
+        (
+            {"group_by": "sub", "split_by": "group", "splits": {"test": "*ses-2*"}},
+            "in several splits",
+        ),
         ({"recording_columns": ["who"]}, "no column 'who'"),
         ({"negatives_from": "recording", "batch_size": 200}, "fewer pairs than a global batch"),
     ],
@@ -248,10 +251,10 @@ def test_a_trial_number_that_comes_again_is_another_recording():
     assert (paired_rows(data, data.pair_batches("train", 10**6)).diff() == 1).all()
 
 
-def test_a_column_that_is_a_label_or_was_a_feature_cuts_nothing():
+def test_a_subject_is_held_out_even_as_a_label_and_an_earlier_feature_cuts_nothing():
     long_table("by subject")
     labelled = load("long.csv", label_columns=["Subject ID", "trial"], time_column="")
-    assert labelled.budget()["train_recordings"] == ["long.csv"]
+    assert labelled.budget()["held_out"] == "people"
     names = ["x", "Subject ID", "trial"]
     whole = load("long.csv", feature_columns=names, time_column="", recording_columns=[])
     released = {k: v for k, v in whole.state_dict().items() if k != "recording_columns"}
@@ -579,3 +582,20 @@ def test_a_subject_that_only_a_title_names_does_not_leak(tmp_path, title):
     budget = SequenceDataModule(tmp_path, group_by="subject_in_title").budget()
     assert {people[int(name[0])] for name in budget["test_recordings"]} == {*budget["test_groups"]}
     assert (len(budget["test_recordings"]), budget["feature_columns"]) == (2, list("xyz"))
+
+
+@pytest.mark.parametrize("clock", ["t", "timestamps", "seconds_elapsed", "TimeUS"])
+def test_an_index_column_does_not_hide_the_gaps_of_a_clock(clock):
+    times = np.r_[:540, 60_000:60_540] / 100
+    pd.DataFrame({clock: times, "x": NOISE[..., 0].ravel()}).to_csv("a.csv")
+    assert SequenceDataModule("a.csv", window=3).source.lengths.tolist() == [540, 540]
+
+
+def test_many_users_who_return_for_each_activity_are_no_feature():
+    users = np.tile(np.arange(36).repeat(40), 3)
+    noise = np.random.default_rng(0).normal(size=(2, len(users)))
+    write("numbers.csv", user=users, x=noise[0], y=noise[1])
+    with pytest.raises(InputError, match=r"as a label does: user\..*group_by"):
+        SequenceDataModule("numbers.csv", window=3).setup("fit")
+    write("text.csv", user=[f"u{user}" for user in users], x=noise[0])
+    assert SequenceDataModule("text.csv", window=3).budget()["held_out"] == "people"

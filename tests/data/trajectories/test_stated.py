@@ -42,6 +42,10 @@ def stored(tmp_path):
         {"timesteps": 4 * (STEP[:, None] % 20)},
         {"timestamp": 0.05 * STEP + 60 * EPISODE},
         {"timestamp": 0.05 * (STEP % 20)},
+        {"timestamps": 0.05 * STEP + 60 * EPISODE},
+        {"infos/episode_id": EPISODE},
+        {"infos/terminated": IS_LAST, "infos/timeout": 0.5 * STEP},
+        {"table": {"done": IS_LAST}},
         {"table": {"time_s": 0.05 * STEP + 60 * EPISODE}},
     ],
 )
@@ -127,3 +131,38 @@ def test_each_demonstration_of_a_robomimic_file_is_an_episode(tmp_path):
     assert data.budget()["test_groups"] == ["operator3"]
     with pytest.raises(InputError, match="named 'data', and has"):
         TrajectoryDataModule(path=path, observation_key="data").setup("fit")
+
+
+@pytest.mark.parametrize("key", ["data/obs", "data/obs/position", "data/state"])
+def test_what_lies_beside_nested_observations_describes_them(tmp_path, key):
+    name = key if key == "data/state" else "data/obs/position"
+    arrays = {name: VECTORS, "data/terminals": IS_LAST, "data/actions": STEP % 3}
+    np.savez(path := tmp_path / "a.npz", **arrays)
+    data = TrajectoryDataModule(path=path, observation_key=key)
+    assert data.source.lengths.tolist() == [20] * 10
+    assert [variable.name for variable in data.label_variables()] == ["action"]
+
+
+def test_observations_of_other_parts_are_refused(tmp_path):
+    for name in ("velocity", "acceleration"):
+        np.savez(tmp_path / f"{name}.npz", **{"obs/position": VECTORS, f"obs/{name}": -VECTORS})
+    trained = TrajectoryDataModule(path=tmp_path / "velocity.npz").state_dict()
+    (other := TrajectoryDataModule(path=tmp_path / "acceleration.npz")).load_state_dict(trained)
+    for data in (other, TrajectoryDataModule(path=tmp_path)):
+        with pytest.raises(InputError, match=r"different parts.*acceleration.*velocity"):
+            data.setup("test")
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes"),
+    [
+        ([["walk", "groom"], [""], ["walk"]], ("groom", "walk")),
+        ([["1", "2"], ["1", ""], ["2", "x"]], ("1", "2", "x")),
+    ],
+)
+def test_files_whose_tables_differ_in_type_share_their_classes(tmp_path, cells, classes):
+    for number, own in enumerate(cells):
+        np.savez(tmp_path / f"{number}.npz", observations=VECTORS + number)
+        table = pd.DataFrame({"frame": STEP, "kind": np.resize(own, 200)})
+        table.to_csv(tmp_path / f"{number}.csv", index=False)
+    assert TrajectoryDataModule(path=tmp_path).label_variables()[0].classes == classes

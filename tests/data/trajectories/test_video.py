@@ -107,6 +107,12 @@ def test_a_video_takes_its_labels_from_the_table_beside_it(tmp_path):
             TrajectoryDataModule(path=path).setup()
 
 
+def test_a_flag_in_the_table_beside_a_video_ends_an_episode(tmp_path):
+    path = write(tmp_path / "a.mkv", clock(range(6)))
+    path.with_suffix(".csv").write_text("x,done\n" + "1,False\n2,False\n3,True\n" * 2)
+    assert TrajectoryDataModule(path=path, image_size=1).source.lengths.tolist() == [3, 3]
+
+
 def test_videos_stay_with_the_subject_that_the_title_of_their_table_names(tmp_path):
     for number in range(12):
         path = write(tmp_path / f"{number}.mkv", clock(range(6 * number, 6 * number + 6)))

@@ -47,12 +47,9 @@ class Timeline:
             self.is_break[1:] |= _starts_of_blocks(table.frame.index.to_numpy())
         has_values = ~self.is_left_out[rows]
         self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
-        is_fine = False
         times = {name: table.take([name])[name] for name in clocks if has_values.any()}
-        is_sure = {name: is_sure_clock(name, column) for name, column in times.items()}
-        for name in sorted(times, key=is_sure.__getitem__, reverse=True):
-            if is_sure[name] or not is_fine:
-                is_fine |= self._follow(name, times[name])
+        for name in sorted(times, key=lambda name: not is_sure_clock(name, times[name])):
+            self._follow(name, times[name])
         for start, stop in table.breaks:
             first, last = self.seconds().searchsorted([start, stop])
             self.is_left_out[first:last] = self.is_break[first : first + 1] = True
@@ -80,8 +77,8 @@ class Timeline:
             is_empty[part] = table.take(features, part).isna().all(axis=1)
         return is_empty
 
-    def _follow(self, name: str, column: pd.Series) -> bool:
-        """Break at a clock's gaps, and take its rate. False if it is coarser than the rows."""
+    def _follow(self, name: str, column: pd.Series) -> None:
+        """Break at a clock's gaps, and take its rate unless it is coarser than the rows."""
         table, unit = self.table, self.table.units.get(name, "")
         times, is_in_seconds = read_clock(f"{name} {unit}" if unit else name, column)
         is_unread = ~np.isfinite(times) & column.notna().to_numpy()
@@ -104,7 +101,7 @@ class Timeline:
         self._has_gaps |= bool(is_gap.any())
         if np.count_nonzero(steps == 0) > 0.01 * len(steps) or not is_tick.any():
             self._require_not_interleaved(name, steps == 0)
-            return False
+            return
         even = steps[is_tick & ~is_gap]
         pace = pd.Series(even).rolling(2 * _ROWS_TO_CATCH_UP).mean()
         if not stated and pace.max() > 1.5 * pace.min():
@@ -122,7 +119,6 @@ class Timeline:
             table.rate = table.rate or rate
             if (filled := filled.ffill().bfill()).is_monotonic_increasing:
                 self._seconds = (filled - filled[0]).to_numpy() + 0.499 / table.rate
-        return True
 
     def _steps(self, name: str, times: np.ndarray, is_clock: bool) -> np.ndarray:
         """The step to each row. Only a counter may start again, and so step back."""

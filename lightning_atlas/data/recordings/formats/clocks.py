@@ -42,6 +42,12 @@ def has_clock_name(name: str) -> bool:
     return _CLOCK_NAME.fullmatch(folded(name)) is not None
 
 
+def is_clock_array(path: str) -> bool:
+    """An array's name may also be short or plural, as `t` and `timestamps` are."""
+    name = folded(path.rpartition("/")[2])
+    return name in ("t", "ts") or has_clock_name(name) or has_clock_name(name.removesuffix("s"))
+
+
 def is_sure_clock(name: str, column: Column) -> bool:
     return has_clock_name(name) or column.dtype.kind in "mM" or _spells_times(column)
 

@@ -60,7 +60,7 @@ class Columns:
             )
         cutting = [find_column(options.group_by or "", table.names), *named("recording_columns")]
         if options.recording_columns is None:
-            cutting += [name for name in usual_columns(table) if name not in taken]
+            cutting += [c for c in usual_columns(table) if c not in self.features + self.times]
         self.cutting = list(dict.fromkeys(filter(None, cutting)))
         self.unused = [name for name in table.names if name not in taken]
         table.require_distinct(taken + self.cutting)

@@ -17,7 +17,7 @@ import pandas as pd
 
 from lightning_atlas.data.names import folded, is_key, is_subject, listed, unnamed
 from lightning_atlas.data.recordings.formats.cells import typed
-from lightning_atlas.data.recordings.formats.clocks import has_clock_name
+from lightning_atlas.data.recordings.formats.clocks import has_clock_name, is_clock_array
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Signal, Table
 from lightning_atlas.errors import InputError
@@ -120,7 +120,7 @@ def table_of_array(
         frame_of(aligned, source) if aligned else pd.DataFrame(index=range(length * prod(trials)))
     )
     table = Table(source, frame, signal, trial_length=length if trials else None)
-    table.roles = {name: "time" if _is_clock(name) else "other" for name in frame}
+    table.roles = {name: "time" if is_clock_array(name) else "other" for name in frame}
     if trials or is_named:
         table.roles |= {name: "feature" for name in signal.names if not has_clock_name(name)}
     for unit in (near[key] for key in ("units", "unit") if key in near and not near[key].shape):
@@ -157,16 +157,11 @@ def along_rows(name: str, array: Any, length: int, num_trials: int | None = None
         if length not in array.shape or len(array.shape) > 2:
             return None
         return np.asarray(array) if array.shape[0] == length else np.asarray(array).T
-    if shape == (length,) and _is_clock(name):
+    if shape == (length,) and is_clock_array(name):
         return np.tile(np.ravel(array), num_trials)
     if size == num_trials and len(shape) <= 1 and not array.dtype.names:
         return typed(np.ravel(array)).repeat(length)
     return np.ravel(array) if array.shape == (num_trials, length) else None
-
-
-def _is_clock(path: str) -> bool:
-    name = folded(basename(path))
-    return name in ("t", "ts") or has_clock_name(name) or has_clock_name(name.removesuffix("s"))
 
 
 def frame_of(arrays: Mapping[str, Any], source: str) -> pd.DataFrame:

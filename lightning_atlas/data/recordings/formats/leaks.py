@@ -105,10 +105,9 @@ def _lasts(values: np.ndarray) -> bool:
 
 
 def _are_codes(values: np.ndarray) -> bool:
-    """Values that are few, as classes are, or that each fill one stretch, as ids do."""
+    """Values that are few, as classes are, or that last for many rows, as ids do."""
     count = len(pd.unique(values))
-    are_ids = int(np.count_nonzero(np.diff(values))) < count <= len(values) / _FEWEST_ROWS_OF_AN_ID
-    return count > 1 and (count <= MOST_NUMBERED_CLASSES or are_ids)
+    return count > 1 and (count <= MOST_NUMBERED_CLASSES or _rarely_changes(values))
 
 
 def _some_rows(labels: pd.DataFrame, lengths: list[int]) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.names import ALSO_SIGNALS, SUBJECTS, folded, is_key
-from lightning_atlas.data.recordings.formats.cells import as_numbers, as_text
+from lightning_atlas.data.recordings.formats.cells import as_numbers, as_text, has_text
 from lightning_atlas.data.recordings.formats.table import Table
 
 _LASTING = f"{SUBJECTS}|user|session|recording"
@@ -23,7 +23,7 @@ def usual_columns(table: Table) -> list[str]:
         and (column := table.frame.iloc[:, position]).dtype.kind not in "mM"
         and not (as_numbers(column) % 1 > 0).any()
         and 2 * column.nunique() <= len(column)
-        and (folded(name) not in ALSO_SIGNALS or _rarely_returns(column))
+        and (folded(name) not in ALSO_SIGNALS or has_text(column) or _rarely_returns(column))
     ]
 
 

@@ -1,0 +1,67 @@
+"""Every kind of data keeps the splits that its folders or files are named for."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from lightning_atlas.data import ImageFolderDataModule, SequenceDataModule, TrajectoryDataModule
+from lightning_atlas.errors import InputError
+
+SPLITS = ("train", "val", "test")
+
+
+def recordings(folder, names, **options):
+    for seed, name in enumerate(names):
+        (path := folder / f"{name}.csv").parent.mkdir(exist_ok=True)
+        pd.DataFrame({"x": np.random.default_rng(seed).normal(size=200)}).to_csv(path, index=False)
+    return SequenceDataModule(folder, window=3, **options)
+
+
+def episodes(folder, names, **options):
+    for seed, name in enumerate(names):
+        (path := folder / f"{name}.npz").parent.mkdir(exist_ok=True)
+        np.savez(path, observations=np.random.default_rng(seed).normal(size=(200, 2)))
+    return TrajectoryDataModule(path=folder, **options)
+
+
+def files(data):
+    found = (data.source.units["name"][data.blocks(split)["unit"]] for split in SPLITS)
+    return [sorted({name.rpartition(".")[0] for name in own}) for own in found]
+
+
+@pytest.mark.parametrize("kind", [recordings, episodes])
+@pytest.mark.parametrize(
+    "expected",
+    [
+        [["train"], ["val"], ["test"]],
+        [["ECG_TRAIN", "extra"], ["ECG_DEV"], ["ECG_TEST"]],
+        [["train/1", "train/2"], ["valid/3"], ["test/4", "test/5"]],
+        [["train2017"], ["train2017"], ["test2017"]],
+    ],
+)
+def test_the_named_splits_stand(tmp_path, kind, expected):
+    assert files(kind(tmp_path, sorted({name for own in expected for name in own}))) == expected
+
+
+@pytest.mark.parametrize(("kind", "unit"), [(recordings, "recording"), (episodes, "episode")])
+def test_splits_that_share_a_subject_are_refused_until_that_is_allowed(tmp_path, kind, unit):
+    names = [f"{split}/sub-{number}" for split in SPLITS for number in range(3)]
+    with pytest.raises(InputError, match=f"sub-0, sub-1, sub-2 in several.*split_by='{unit}'"):
+        files(kind(tmp_path, names))
+    assert files(kind(tmp_path, names, split_by=unit))[2] == names[6:]
+
+
+def test_the_two_sessions_of_each_subject_are_no_splits(tmp_path):
+    names = [f"sub-{number}_{part}" for number in range(5) for part in ("train", "test")]
+    assert recordings(tmp_path, names).budget()["held_out"] == "people"
+
+
+@pytest.mark.parametrize("folders", [("train2017", "val2017"), ("train", "eval")])
+def test_folders_of_images_may_carry_a_year(tmp_path, folders):
+    for number in range(40):
+        (path := tmp_path / folders[number % 2] / f"{number}.png").parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4), number).save(path)
+    data = ImageFolderDataModule(tmp_path, 4)
+    assert not data.label_variables()
+    assert {name.split("/")[0] for name in files(data)[1]} == {folders[1]}
