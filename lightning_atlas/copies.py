@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
+from torch.overrides import TorchFunctionMode
 
 from lightning_atlas import compat
 from lightning_atlas.errors import InputError
@@ -24,12 +25,11 @@ def copy_of(module: Module) -> Module:
     """A deep copy, even of a module that is compiled, or keeps an activation or a factory."""
     copies: dict[int, Any] = {}
     for value in (value for layer in module.modules() for value in vars(layer).values()):
-        if isinstance(value, Tensor) and not value.is_leaf:
-            copies[id(value)] = value.detach().clone()
-        elif isinstance(value, partial) and _is_from_jsonargparse(value.func):
+        if isinstance(value, partial) and _is_from_jsonargparse(value.func):
             copies[id(value)] = value  # Share it: a copy would include the running Trainer.
     try:
-        twin = copy.deepcopy(module, copies)
+        with _CopyingDetached():
+            twin = copy.deepcopy(module, copies)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"{type(module).__name__} cannot be copied to make its untrained control ({error}). "
@@ -42,6 +42,15 @@ def copy_of(module: Module) -> Module:
                 if isinstance(value, FunctionType):
                     holder[key] = _rebound(value, copies)
     return twin
+
+
+class _CopyingDetached(TorchFunctionMode):
+    """Lets `deepcopy` take a tensor that is part of a graph, such as a loss in a list."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
 
 
 def _rebound(value: Any, copies: dict[int, Any], depth: int = 4) -> Any:

@@ -245,7 +245,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         return data.labelled_digest("train", "val") if _can_be_fitted(data) else ""
 
     def identity(self, data: Splits) -> str:
-        return data.labelled_identity("train", "val") if _can_be_fitted(data) else ""
+        return data.labelled_identity() if _can_be_fitted(data) else ""
 
     def settings(self) -> Hashable:
         protocols = tuple(self._known[choice] for choice in self._chosen.values())

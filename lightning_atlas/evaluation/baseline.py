@@ -57,10 +57,13 @@ def baselines_of(data: Splits) -> list[Baseline]:
     is_numbers = example.is_floating_point() or (example.dtype == torch.uint8 and example.ndim > 1)
     if not (is_numbers and data.has("train")):  # Whole numbers may be tokens.
         return []
+    # Our DataModules have scaled each channel, and an image's channels share their unit.
+    needs_scaling = example.ndim in (2, 3) and not data.is_ours
+    if needs_scaling and len({inputs_of(batch).shape[1] for batch in _training_inputs(data)}) > 1:
+        return []  # Padded sequences have no channels along that axis.
     shape = _reduced_shape(example)
     raw = {3: "the raw windows", 4: "the pixels"}.get(example.ndim, "the inputs")
-    # Our DataModules have scaled each channel, and an image's channels share their unit.
-    scaled = _standardiser(data) if example.ndim in (2, 3) and not data.is_ours else _as_numbers
+    scaled = _standardiser(data) if needs_scaling else _as_numbers
     kinds = {raw: lambda inputs: _pooled(scaled(inputs), shape)}
     if example.ndim == 3 and example.shape[2] > 1:
         kinds["means and band powers"] = lambda x: _means_and_powers(scaled(x), example.shape[2])

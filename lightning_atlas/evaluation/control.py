@@ -23,11 +23,10 @@ def make_control(module: nn.Module) -> tuple[nn.Module, str]:
     """The control, and what weights it has."""
     start = start_of(module)
     if start and start.weights is not None:
-        with suppress(
-            InputError, RuntimeError
-        ):  # It cannot be copied, or training changed its form.
-            twin = copy_of(module)
-            twin.load_state_dict(start.weights)
+        # It may be impossible to copy, or have parts that the start lacks.
+        with suppress(InputError, RuntimeError):
+            twin, kept = copy_of(module), module.state_dict()  # A head may have been taken off.
+            twin.load_state_dict({k: value for k, value in start.weights.items() if k in kept})
             return twin, STARTING_WEIGHTS
     with seeded(run_seed()):
         if isinstance(module, HasUntrainedCopy):

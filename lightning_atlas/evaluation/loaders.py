@@ -13,7 +13,9 @@ from torch.utils.data import DataLoader, DistributedSampler
 from lightning_atlas import compat
 from lightning_atlas.contracts import Split, inputs_of
 from lightning_atlas.errors import InputError
-from lightning_atlas.randomness import run_seed, seeded
+from lightning_atlas.randomness import seeded
+
+_SEED = 0
 
 
 def datamodule_of(trainer: Trainer) -> Any:
@@ -46,7 +48,10 @@ def check_loader(name: str, loader: Any) -> None:
 
 
 def one_pass(loader: Any, split: Split) -> Iterator[Any]:
-    """A loader's batches, the same at every pass. Its position and generators are put back."""
+    """A loader's batches, the same at every pass and under any seed, so that data is recognised.
+
+    Its position and generators are put back.
+    """
     if isinstance(loader, DataLoader) and loader.persistent_workers:
         loader = compat.with_new_workers(loader)
     generators = {getattr(owner, "generator", None) for owner in (loader, *_samplers(loader))}
@@ -56,10 +61,10 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
         for generator in generators:
             if isinstance(generator, torch.Generator):
                 restore.callback(generator.set_state, generator.get_state())
-                generator.manual_seed(run_seed())
+                generator.manual_seed(_SEED)
         batches = None
         for step in count():
-            with seeded(hash((run_seed(), get_args(Split).index(split), step)) % 2**32):
+            with seeded(hash((_SEED, get_args(Split).index(split), step)) % 2**32):
                 batches = iter(loader) if batches is None else batches
                 batch = next(batches, None)
             if batch is None:

@@ -1,7 +1,7 @@
 """What a Trainer's callbacks have computed of the model and its rivals, while it still holds."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -26,6 +26,28 @@ class Store:
 
     passing: dict[Hashable, Any] = field(default_factory=dict)
     lasting: dict[Hashable, Any] = field(default_factory=dict)
+    origin: object = None
+    """What identifies the weights."""
+    example: tuple[Reader, Tensor] | None = None
+    outputs: str = ""
+    """Those of `example`. They show a change of settings, such as the precision or a flag."""
+
+    @contextmanager
+    def following(self, subject: Subject, origin: object) -> Iterator[None]:
+        is_same = origin == self.origin and self._outputs(subject) == self.outputs
+        if not all(distributed.gather_objects(is_same)):
+            self.passing, self.lasting, self.origin, self.example = {}, {}, None, None
+        yield
+        if self.example is None:
+            self.example = subject.example
+            self.origin, self.outputs = origin, self._outputs(subject)
+
+    def _outputs(self, subject: Subject) -> str:
+        if self.example is None:
+            return ""
+        read, inputs = self.example
+        with seeded(run_seed()):
+            return digest_of([subject.call(read(subject.module), inputs.clone())])
 
 
 class Memory:
@@ -38,10 +60,6 @@ class Memory:
         self.sought_start = False
         """Whether this call has searched the Trainer's checkpoints for the starting weights."""
         self._control: nn.Module | None = None
-        self._example: tuple[Reader, Tensor] | None = None
-        self._weights: object = None
-        self._example_outputs = ""
-        self._control_origin: object = None
         self._baselines: dict[Hashable, list[Subject]] = {}
         self._of_baselines: dict[str, Store] = {}
 
@@ -51,7 +69,8 @@ class Memory:
         return self.of_control if subject.is_control else self.of_model
 
     def start_call(self) -> None:
-        self._baselines, self.sought_start = {}, False
+        """The control is made anew, since the user may have changed the module's settings."""
+        self._baselines, self._control, self.sought_start = {}, None, False
         for store in (self.of_model, self.of_control, *self._of_baselines.values()):
             store.passing = {}
 
@@ -64,19 +83,12 @@ class Memory:
             self._baselines[key] = [Subject(own, trainer, True, Tensor.cpu, True) for own in found]
         return self._baselines[key]
 
-    @contextmanager
-    def following(self, subject: Subject) -> Iterator[None]:
-        """Forget what no longer holds for `subject`, and note afterwards what was measured."""
+    def following(self, subject: Subject) -> AbstractContextManager[None]:
+        """Forget what no longer holds for the model, and note afterwards what was measured."""
         if subject.is_control:
-            yield
-            return
+            return nullcontext()
         weights = run_seed(), id(subject.module), weights_digest(subject.module)
-        is_same = weights == self._weights and self._outputs(subject) == self._example_outputs
-        if not all(distributed.gather_objects(is_same)):
-            self.of_model, self._example, self._weights = Store(), None, None
-        yield
-        self._example = self._example or subject.example
-        self._weights, self._example_outputs = weights, self._outputs(subject)
+        return self.of_model.following(subject, weights)
 
     @contextmanager
     def control_of(self, subject: Subject) -> Iterator[Subject]:
@@ -85,22 +97,15 @@ class Memory:
         layout = [(name, value.shape, value.dtype) for name, value in module.named_parameters()]
         seeds = run_seed(), getattr(module, "init_seed", None)
         origin = id(module), start_of(module), seeds, layout
-        if self._control is None or origin != self._control_origin:
+        if self._control is None or origin != self.of_control.origin:
             self._control, self.control_weights = make_control(module)
-            self._control_origin, self.of_control = origin, Store()
+        self._control.to(subject.device).eval()
+        control = subject.with_control(self._control)
         try:
-            with seeded(run_seed()):
-                control = self._control.to(subject.device).eval()
-                yield Subject(control, subject.trainer, True, subject.prepare)
+            with self.of_control.following(control, origin), seeded(run_seed()):
+                yield control
         finally:
-            self._control.cpu()
-
-    def _outputs(self, subject: Subject) -> str:
-        """They show a change of settings, such as the precision, that the weights do not."""
-        if self._example is None:
-            return ""
-        read, inputs = self._example
-        return digest_of([subject.call(read(subject.module), inputs.clone())])
+            control.module.cpu()
 
 
 _memories: WeakKeyDictionary[Trainer, Memory] = WeakKeyDictionary()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
-from torch.utils.data import DataLoader, SequentialSampler
+from torch.utils.data import DataLoader, SequentialSampler, default_collate
 
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
@@ -53,7 +53,7 @@ def chosen_rows(
         rows = [
             (i * loader.batch_size + mask.nonzero()[:, 0]).tolist() for i, mask in wanted.items()
         ]
-        kept = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context")
+        kept = ("num_workers", "worker_init_fn", "multiprocessing_context")
         options = {name: getattr(loader, name) for name in kept}
         return map(read, one_pass(DataLoader(loader.dataset, batch_sampler=rows, **options), split))
     batches = zip(range(max(wanted, default=-1) + 1), one_pass(loader, split), strict=False)
@@ -65,5 +65,5 @@ def _is_plain(loader: Any) -> bool:
     return (
         type(loader) is DataLoader
         and type(loader.sampler) is SequentialSampler
-        and loader.batch_size is not None
+        and loader.collate_fn is default_collate  # Another may drop rows.
     )

@@ -175,9 +175,13 @@ class Splits:
         """A hash of every input and label of these splits, in their order."""
         return digest_of(torch.from_numpy(self._scan(split).rows) for split in splits)
 
-    def labelled_identity(self, *splits: Split) -> str:
-        """The same in any order of the rows."""
-        return digest_of(torch.from_numpy(np.sort(self._scan(split).rows)) for split in splits)
+    def labelled_identity(self) -> str:
+        """A hash of the validation rows and the training labels, in any order.
+
+        Training inputs may be augmented anew at every pass.
+        """
+        rows = torch.from_numpy(np.sort(self._scan("val").rows))
+        return digest_of([rows, torch.cat(self._scan("train").labels).sort(dim=0).values])
 
     def is_scanned(self, split: Split) -> bool:
         """Whether the whole labelled split has been read, so that its digest costs nothing."""

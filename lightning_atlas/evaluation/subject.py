@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from copy import copy
 from typing import Any
 
 import torch
@@ -55,6 +56,14 @@ class Subject:
         self.prepare = prepare or Preparation(whole, trainer, datamodule_of(trainer))
         self.example: tuple[Reader, Tensor] | None = None
         """A few of the first inputs that were encoded, with what was read of them."""
+
+    def with_control(self, twin: nn.Module) -> "Subject":
+        """The control runs its own hooks, which may use its weights."""
+        prepare = self.prepare
+        if isinstance(prepare, Preparation) and prepare.module is self.module:
+            prepare = copy(prepare)
+            prepare.hooks = prepare.hooks.of_twin(twin)
+        return Subject(twin, self.trainer, True, prepare)
 
     def call(self, function: Callable[[Tensor], Any], inputs: Tensor) -> Any:
         """`function(inputs)` without gradients. A tensor comes back in float32 or better."""
@@ -109,7 +118,8 @@ def held_still(
     # `validate` and `test` run in inference mode, whose tensors cannot train a probe.
     with torch.inference_mode(False), torch.no_grad(), without_tf32(), in_step, seeded(run_seed()):
         try:
-            yield Subject(module.eval(), trainer, prepare=prepare)
+            module.eval()  # An override of `train` may return nothing.
+            yield Subject(module, trainer, prepare=prepare)
         finally:
             for layer, training in modes.items():
                 layer.training = training

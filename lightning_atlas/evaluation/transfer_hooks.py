@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 from lightning import Trainer
 from lightning.fabric.utilities.apply_func import apply_to_collection
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
 from torch import Tensor
 
@@ -22,6 +23,7 @@ _HOOKS = _BEFORE, _TRANSFER, _AFTER = (
     "transfer_batch_to_device",
     "on_after_batch_transfer",
 )
+_DRAWS = 32  # A hook may toss one coin for a whole batch.
 
 
 class TransferHooks:
@@ -55,12 +57,20 @@ class TransferHooks:
             self._refuse("does not return one row for each input")
         return prepared
 
+    def of_twin(self, twin: Any) -> "TransferHooks":
+        """The same for a copy of the module, without trying the hooks again."""
+        hooks = TransferHooks(twin, self.trainer, self.data)
+        if self.owners and not self.own:
+            hooks._layout = self._layout
+        return hooks
+
     @cached_property
     def _layout(self) -> Any:
         """One of the module's own batches. None stands for a pair, as our DataModules yield."""
         loaders = compat.evaluation_loader(self.trainer)
         if loaders is None and self.data is not None and not isinstance(self.data, PairData):
-            loaders = self.data.test_dataloader()
+            with suppress(AttributeError, MisconfigurationException):  # It is not set up.
+                loaders = self.data.test_dataloader()
         if loaders is None:
             return None
         loader = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
@@ -71,7 +81,8 @@ class TransferHooks:
             self._refuse("gets batches that are not tensors in tuples, lists or dicts")
 
         prepared = _first_view(self._run(_filled(batch, view)))
-        if not _are_alike(prepared, self._run(_filled(batch, view), draw=1)):
+        others = (self._run(_filled(batch, view), draw) for draw in range(1, _DRAWS))
+        if not all(_are_alike(prepared, other) for other in others):
             self._refuse("augments outside training too, which would lower the scores")
         for stand_in in (torch.zeros_like, torch.ones_like):
             other = prepared
@@ -88,8 +99,8 @@ class TransferHooks:
             if self.trainer.training:
                 restore.callback(setattr, self.trainer, "training", True)
                 self.trainer.validating = True
-            if compat.trainer_of(self.module) is None:
-                for owner in set(self.owners.values()):
+            for owner in set(self.owners.values()):
+                if (compat.trainer_of(owner) if owner is self.module else owner.trainer) is None:
                     restore.callback(setattr, owner, "trainer", None)
                     owner.trainer = self.trainer
             batch = self.trainer.precision_plugin.convert_input(batch)

@@ -15,6 +15,8 @@ from lightning_atlas.probing.penalty_path import fit_penalty_path
 from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.probing.whitening import Targets, Whitening, best_ridge, feature_mean
 
+_WILD = 30  # Times as far from the median as nine rows in ten are.
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -53,6 +55,8 @@ def fit_probe(
     train, val = (labelled_rows(split, ignore_label) for split in (train, val))
     whitening = centre = None
     if protocol.whiten:
+        if all(variable.task == "classification" for variable in variables):
+            train, val = (Labelled(_drawn_in(own.features), own.labels) for own in (train, val))
         choose = partial(best_ridge, train, val, _centred_targets(train, variables, ignore_label))
         whitening = Whitening(train.features, protocol.ridge or choose)
         train, val = (Labelled(whitening(split.features), split.labels) for split in (train, val))
@@ -81,6 +85,14 @@ def fit_probe(
     if whitening is None:
         return Probe(readouts, centre)
     return Probe([whitening.absorb(readout) for readout in readouts], whitening.mean)
+
+
+def _drawn_in(features: Tensor) -> Tensor:
+    """With wild rows moved towards the median. Whitening by them would shrink all the others."""
+    centre = features[:: len(features) // 128 + 1].median(0).values
+    distances = torch.cat([(rows - centre).norm(dim=1) for rows in features.split(2048)])
+    shares = (_WILD * distances.quantile(0.9) / distances).clamp(max=1).nan_to_num(1)
+    return centre.lerp(features, shares[:, None]) if 0 < shares.min() < 1 else features
 
 
 def _centred_targets(

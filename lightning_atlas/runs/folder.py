@@ -14,6 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import yaml
+from filelock import BaseFileLock, FileLock, Timeout
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas.errors import InputError
@@ -41,6 +42,20 @@ class _Call:
     log_dir: Path
     folder: Path | None = None
     needs_stamp: bool = False
+    lock: BaseFileLock | None = None
+
+    def claims(self, folder: Path, is_writer: bool) -> bool:
+        """Whether `folder` has no results, and no other process is about to write some there."""
+        if any((folder / name).exists() for name in _TAKEN):
+            return False
+        if self.needs_stamp and is_writer:
+            self.lock = FileLock(folder / ".lock", is_singleton=True)
+            with suppress(OSError, NotImplementedError):  # Not every file system has locks.
+                try:
+                    self.lock.acquire(blocking=False)
+                except Timeout:
+                    return False
+        return True
 
 
 _calls: WeakKeyDictionary[Trainer, _Call] = WeakKeyDictionary()
@@ -68,7 +83,7 @@ def results_folder(trainer: Trainer) -> Path:
                 call.folder = folder
                 return folder
         folders = (call.log_dir / f"{stage}_{n}" if n > 1 else call.log_dir for n in count(1))
-        call.folder = next(f for f in folders if not any((f / name).exists() for name in _TAKEN))
+        call.folder = next(f for f in folders if call.claims(f, trainer.is_global_zero))
     return call.folder
 
 
@@ -92,6 +107,9 @@ def end_call(trainer: Trainer) -> None:
     }
     with atomic_path(call.folder / _STAMP_NAME) as temporary:
         temporary.write_text(json.dumps(stamp), encoding="utf-8")
+    if call.lock:
+        call.lock.release(force=True)
+        Path(call.lock.lock_file).unlink(missing_ok=True)
 
 
 def _stamps_of_weights(trainer: Trainer) -> Iterator[tuple[Path, dict[str, Any]]]:

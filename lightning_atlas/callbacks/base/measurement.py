@@ -72,7 +72,7 @@ class Measurement(Callback, ABC):
         self.findings.control = "" if known.get("fault") else memory.control_weights
         if known.get("fault"):
             warn(
-                subject.module,
+                subject.trainer,
                 f"The untrained copy of {type(subject.module).__name__} {known['fault']}. It is no "
                 "control, so the `untrained/` scores are left out. Give the module a method "
                 "`untrained_copy()` that returns a newly initialised one.",
@@ -118,6 +118,9 @@ class Measurement(Callback, ABC):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         starts.remember_start(pl_module, trainer)
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        starts.remember_start(pl_module, trainer)  # A lazy layer has weights only by now.
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         starts.save_start(pl_module, checkpoint)

@@ -2,9 +2,11 @@
 
 import re
 from abc import abstractmethod
+from contextlib import suppress
 from functools import partial
 
 from lightning import LightningModule, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from torch import nn
 
 from lightning_atlas import compat
@@ -103,7 +105,8 @@ class ViewMeasurement(Measurement):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.data.has_inputs and not any(map(nn.parameter.is_lazy, pl_module.parameters())):
-            with held_still(pl_module, trainer) as subject:
+            # A `forward` that logs can run only within a loop.
+            with held_still(pl_module, trainer) as subject, suppress(MisconfigurationException):
                 self.check(View(subject, self.data))
 
     def measure(self, subject: Subject, split: Split) -> Metrics:

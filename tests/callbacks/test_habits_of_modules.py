@@ -1,0 +1,215 @@
+"""Modules and loaders as people write them. Each good encoder trains at a rate near zero."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+import torch
+from filelock import FileLock
+from lightning import LightningDataModule, seed_everything
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset, default_collate
+
+from lightning_atlas import load_run
+from lightning_atlas.callbacks import FeatureMonitor, LinearProbe, RunReport
+from lightning_atlas.errors import InputError
+from tests.callbacks.strangers import SPLITS, Stranger, Transparent, loaders, pairs, samples
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+TRAINED, CONTROL = "test/probe/accuracy", "test/untrained/probe/accuracy"
+
+
+@pytest.fixture(autouse=True)
+def _no_pages(monkeypatch):
+    monkeypatch.setattr("lightning_atlas.callbacks.run_report.write_report", lambda *_: [])
+
+
+class Good(Stranger):
+    """It starts with the three inputs that decide the class."""
+
+    rate, width = 1e-9, 3
+
+    def __init__(self):
+        super().__init__()
+        self.layers, self.head = nn.Linear(6, 3), nn.Linear(3, 3)
+        self.layers.weight.data = torch.eye(6)[:3].clone()
+
+    def forward(self, inputs):
+        return self.layers(inputs)[:, : self.width]
+
+    def training_step(self, batch, batch_idx):
+        return nn.functional.cross_entropy(self.head(self.layers(batch[0])), batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), self.rate)
+
+
+class KeepsLosses(Good):
+    def on_train_start(self):
+        self.losses = []
+
+    def training_step(self, batch, batch_idx):
+        self.losses.append(super().training_step(batch, batch_idx))
+        return self.losses[-1]
+
+
+class LazyHead(Good):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.LazyLinear(3)
+
+
+class TrainReturnsNothing(Good):
+    def train(self, mode=True):
+        super().train(mode)
+
+
+class LogsInForward(Good):
+    def forward(self, inputs):
+        self.log("size", inputs.norm())
+        return super().forward(inputs)
+
+
+@pytest.fixture
+def fitted(make_trainer):
+    def fit(model, *more, **own):
+        probe = LinearProbe(["converged"], baseline=False, **loaders() | own)
+        trainer = make_trainer(max_epochs=1, callbacks=[probe, *more])
+        trainer.fit(model, pairs(), pairs())
+        return trainer
+
+    return fit
+
+
+def scores(trainer, model):
+    return trainer.test(model, pairs(), verbose=False)[0]
+
+
+@pytest.mark.parametrize("kind", [KeepsLosses, LazyHead, TrainReturnsNothing, LogsInForward])
+def test_the_control_is_the_start(fitted, kind):
+    found = scores(fitted(model := kind()), model)
+    assert found[CONTROL] == found[TRAINED] > 0.95
+
+
+def test_the_control_follows_a_setting_that_changes_after_the_fit(fitted):
+    (model := Good()).width = 1
+    trainer = fitted(model)
+    model.width = 3
+    found = scores(trainer, model)
+    assert found[CONTROL] == found[TRAINED] > 0.95
+
+
+def test_the_control_is_the_start_once_a_head_is_taken_off(fitted):
+    trainer = fitted(model := Good())
+    model.head = nn.Identity()
+    assert scores(trainer, model)[CONTROL] > 0.95
+
+
+def test_the_controls_hooks_use_its_own_weights(fitted, make_trainer):
+    class EncodesInHook(Transparent):
+        def on_after_batch_transfer(self, batch, index):
+            return self.layers[0](batch[0]), batch[1]
+
+        def training_step(self, batch, batch_idx):
+            return nn.functional.cross_entropy(*batch)
+
+    start = copy.deepcopy(model := EncodesInHook())
+    found = scores(fitted(model), model)
+    probe = LinearProbe(["converged"], baseline=False, **loaders())
+    assert found[CONTROL] == scores(make_trainer(callbacks=probe), start)[TRAINED] < found[TRAINED]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_hook_that_tosses_one_coin_for_a_batch_is_refused(make_trainer, seed):
+    class Flips(Good):
+        def on_after_batch_transfer(self, batch, index):
+            return batch[0].flip(1) if torch.rand(()) < 0.5 else batch[0], batch[1]
+
+    seed_everything(seed)
+    with pytest.raises(InputError, match="augments outside training"):
+        scores(make_trainer(callbacks=LinearProbe(**loaders())), Flips())
+
+
+class Augmented(TensorDataset):
+    generator = None
+
+    def __getitem__(self, row):
+        inputs, label = super().__getitem__(row)
+        return inputs + 0.01 * (self.generator or np.random).normal(), label
+
+
+@pytest.mark.parametrize("generator", [None, np.random.default_rng(0)])
+def test_augmented_training_data_is_no_other_data_under_another_seed(fitted, generator):
+    data = Augmented(*loaders()["train_loader"].dataset.tensors)
+    data.generator = generator
+    trainer = fitted(model := Good(), train_loader=DataLoader(data, 64))
+    seed_everything(7)
+    assert not [name for name in scores(trainer, model) if "refitted" in name]
+
+
+def test_padded_sequences_are_probed_without_a_baseline(make_trainer):
+    def padded(split):
+        inputs, classes, _ = samples(200, SPLITS.index(split))
+        batches = enumerate(zip(inputs.split(50), classes.split(50), strict=True))
+        return [(rows[:, None].repeat(1, 5 + number, 1), own) for number, (rows, own) in batches]
+
+    class FirstStep(Good):
+        def forward(self, inputs):
+            return super().forward(inputs[:, 0])
+
+    probe = LinearProbe(["converged"], **{f"{split}_loader": padded(split) for split in SPLITS})
+    found = scores(make_trainer(callbacks=probe), FirstStep())
+    assert found[TRAINED] > 0.9
+    assert "test/baseline/probe/accuracy" not in found
+
+
+def test_a_collate_function_may_drop_rows(make_trainer):
+    def valid(rows):
+        return default_collate([row for row in rows if row[0][5] < 1])
+
+    data = [TensorDataset(*samples(3000, seed)[:2]) for seed in range(3)]
+    own = {
+        f"{split}_loader": DataLoader(rows, 64, collate_fn=valid)
+        for split, rows in zip(SPLITS, data, strict=True)
+    }
+    assert scores(make_trainer(callbacks=FeatureMonitor(**own)), Good())["test/knn/accuracy"] > 0.9
+
+
+def test_a_few_wild_rows_do_not_spoil_the_whitened_probe(make_trainer):
+    own = {}
+    for seed, split in enumerate(SPLITS):
+        inputs, classes, _ = samples(1000, seed)
+        inputs[::100] *= 1e4
+        own[f"{split}_loader"] = DataLoader(TensorDataset(inputs, classes), 256)
+    found = scores(make_trainer(callbacks=LinearProbe(["whitened"], **own)), Transparent())
+    assert found["test/whitened_probe/accuracy"] > 0.9
+
+
+def test_load_run_applies_the_hook_of_a_datamodule_that_is_not_set_up(make_trainer, tmp_path):
+    class Halves(LightningDataModule):
+        def setup(self, stage):
+            self.loader = pairs()
+
+        def train_dataloader(self):
+            return self.loader
+
+        val_dataloader = test_dataloader = train_dataloader
+
+        def on_after_batch_transfer(self, batch, index):
+            return batch[0] / 2, batch[1]
+
+    trainer = make_trainer(max_epochs=1, callbacks=[RunReport()], enable_checkpointing=True)
+    trainer.fit(model := Good(), Halves())
+    inputs = samples(5, 0)[0]
+    run = load_run(tmp_path, model=Good(), data=Halves())
+    torch.testing.assert_close(run.transform(inputs), model(inputs / 2))
+
+
+def test_a_run_leaves_a_folder_to_the_process_that_is_running_there(fitted, tmp_path):
+    with FileLock(tmp_path / ".lock"):  # A lock of its own stands for another process.
+        fitted(Good(), RunReport("second"))
+    fitted(Good(), RunReport("first"))
+    names = [json.loads((tmp_path / f / "summary.json").read_text()) for f in (".", "fit_2")]
+    assert [summary["recipe"] for summary in names] == ["first", "second"]
+    assert not list(tmp_path.rglob(".lock"))
