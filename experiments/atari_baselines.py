@@ -46,7 +46,6 @@ def random_cnn(data: AtariARIDataModule) -> float:
 def main() -> None:
     set_up_process()
     rows = list(csv.DictReader(TABLE.read_text().splitlines())) if TABLE.exists() else []
-    rows = [row | {"weighting": row.get("weighting", "frame")} for row in rows]
     jobs = [(random_cnn, game, "episode") for game in ENCODER_GAMES]
     jobs += [(majority, game, "frame") for game in published_games()]
     for measure, game, weighting in jobs:
