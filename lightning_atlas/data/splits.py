@@ -1,5 +1,6 @@
 """Splits, as one table of blocks of rows: `unit`, `start`, `stop` and `split`."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import filter as matching
@@ -146,10 +147,6 @@ class SplitRule:
         if self.keeps_groups(source, groups, pool, fewest) and groups:
             return "group", pd.factorize(groups.names[pool])[0], False
         units = source.units.iloc[pool]
-        if groups is None:
-            self.refuse_suggested_groups(
-                source.title, units["origin"][units["file"].notna()].tolist()
-            )
         for level in () if self.split_by == "time" else ("session", "name"):
             # Exact copies have the same sum of keys, and so count as one.
             owners = pd.factorize(units["key"].groupby(units[level]).transform("sum"))[0]
@@ -185,8 +182,12 @@ class SplitRule:
     def _given(self, source: Source, groups: Groups | None) -> np.ndarray:
         """Each unit's split by `named`, or else by the files. None leaves a unit out."""
         if not self.named:
-            stated = source.units["split"].astype(object).fillna(_stated(source.units["origin"]))
-            if self.split_by in (None, "group"):
+            paths = source.units["origin"][source.units["file"].notna()]
+            by_path = _stated(paths.unique())
+            stated = source.units["split"].astype(object).fillna(paths.map(by_path)).fillna("train")
+            if groups is None:
+                self.refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
+            elif self.split_by in (None, "group"):
                 self.refuse_shared_groups(source.title, stated, groups)
             return stated.to_numpy(object, copy=True)
         splits = np.full(len(source.units), None, object)
@@ -206,18 +207,25 @@ class SplitRule:
         return splits
 
 
-def _stated(paths: pd.Series) -> pd.Series:
-    """The splits of files or folders such as `train/` and `test.csv`. Any others train.
+def _stated(paths: Sequence[str]) -> dict[str, str]:
+    """The split of each path, if they lie in `train/` and `test/`, or are so named.
 
-    `ann_train.csv` beside `bob_train.csv` states none: those are parts of each person's session.
+    `ann_test.csv` beside `bob_test.csv` states none: those are parts of each person's session.
     """
-    codes, distinct = pd.factorize(paths.fillna(""))
-    levels = zip(*(path.split("/") for path in distinct), strict=False)
-    tops = next((names for names in levels if len(set(names)) > 1), ("",))
+    levels = zip(*(path.split("/") for path in paths), strict=False)
+    tops = next((names for names in levels if len(set(names)) > 1), ())
     meanings = {top: split for top in set(tops) if (split := split_named_in(top))}
-    if len(set(meanings.values())) < len(meanings) or not {"train"} < set(meanings.values()):
-        return pd.Series("train", paths.index, object)
-    return pd.Series(np.array([meanings.get(top, "train") for top in tops], object)[codes])
+    counts = Counter(meanings.values())
+    if not counts.keys() > {"train"} or min(counts.values()) > 1:
+        return {}
+    if "test" not in counts and (others := sorted({*tops} - {*meanings})):
+        raise InputError(f"{listed(others)} could be for training or for testing. Set `splits`.")
+    return {path: meanings.get(top, "train") for path, top in zip(paths, tops, strict=True)}
+
+
+def _unsplit(path: str) -> str:
+    """Without the part that names its split, which would suggest a group."""
+    return "/".join(part for part in path.split("/") if not split_named_in(part))
 
 
 def _by_time(

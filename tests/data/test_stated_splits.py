@@ -37,6 +37,8 @@ def files(data):
         [["train"], ["val"], ["test"]],
         [["ECG_TRAIN", "extra"], ["ECG_DEV"], ["ECG_TEST"]],
         [["train/1", "train/2"], ["valid/3"], ["test/4", "test/5"]],
+        [["train"], ["eval", "val"], ["test"]],
+        [["train1", "train2"], ["val"], ["test"]],
         [["train2017"], ["train2017"], ["test2017"]],
     ],
 )
@@ -65,3 +67,18 @@ def test_folders_of_images_may_carry_a_year(tmp_path, folders):
     data = ImageFolderDataModule(tmp_path, 4)
     assert not data.label_variables()
     assert {name.split("/")[0] for name in files(data)[1]} == {folders[1]}
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train", "val", "holdout"], "holdout.csv could be.*splits"),
+        (
+            ["train/ann_1", "train/bob_1", "train/cy_1", "test/ann_2", "test/bob_2"],
+            "suggest groups",
+        ),
+    ],
+)
+def test_named_splits_that_could_leak_are_refused(tmp_path, names, message):
+    with pytest.raises(InputError, match=message):
+        files(recordings(tmp_path, names))

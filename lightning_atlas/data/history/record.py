@@ -3,7 +3,8 @@
 import copy
 import json
 import zlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -79,11 +80,14 @@ def places_in(entry: Entry, source: Source, kind: str) -> np.ndarray:
     earliest = earliest.assign(stem=pd.Series(unpack_list(entry["names"])).map(_stem))
     gone = earliest[~earliest["key"].isin(source.units["key"])].drop_duplicates("stem")
     edited = new.merge(gone, on="stem")
+    before, now = _count_epochs(unpack_list(entry["names"])), _count_epochs(source.units["name"])
+    files = (stem.partition("#")[0] for stem in edited["stem"])
+    edited["is_renumbered"] = np.array([before[file] != now[file] for file in files], bool)
     is_resized = edited["size"] != edited["stop"] - edited["start"]
     if entry.get("path", _path_key(source)) != _path_key(source):
         edited = edited[~is_resized]  # Elsewhere, a name alone is no sign of the same data.
     was_split = (edited["place"] & (edited["place"] - 1)) > 0
-    if len(lost := edited[was_split & is_resized[edited.index]]):
+    if len(lost := edited[(was_split & is_resized[edited.index]) | edited["is_renumbered"]]):
         raise InputError(
             f"{listed(source.units['name'][lost['unit']])} has changed since the model was trained "
             "on it, so its held-out rows are unknown. Restore it, or give new data a new name."
@@ -146,6 +150,12 @@ def _path_key(source: Source) -> str:
 def _stem(name: str) -> str:
     file, mark, part = name.partition("#")
     return file.rsplit(".", 1)[0] + mark + part
+
+
+def _count_epochs(names: Iterable[str]) -> Counter[str]:
+    """By file. They are named by their position, so dropping one renames the rest."""
+    parts = (_stem(name).partition("#") for name in set(names))
+    return Counter(file for file, _, part in parts if part.isdecimal())
 
 
 def _carry(found: np.ndarray, places: np.ndarray, pairs: pd.DataFrame) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from lightning_atlas.data.files import load_numpy
 from lightning_atlas.data.recordings.formats import containers
-from lightning_atlas.data.recordings.formats.columns import count_unnamed
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError, optional_import
@@ -31,6 +30,8 @@ class _Unread:
         return self.read(index if isinstance(index, tuple) else (index,))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        job = f"Reading an array of shape {list(self.shape)}"
+        require_memory(8 * prod(self.shape), job, "Store it as [time, channels], or shorten it.")
         return np.asarray(self.read(()))
 
 
@@ -112,8 +113,9 @@ def as_stated(dataset: Any) -> _Unread:
 
 def read_matlab(path: Path, options: ReadOptions) -> Iterator[Table]:
     for table in _matlab_tables(path, options):
-        has_clue = "other" in table.roles.values() or not count_unnamed(table.signal.names)
-        if table.trial_length and options.time_axis is None and not has_clue:
+        trials = table.frame.iloc[:: table.trial_length or len(table.frame)]
+        has_classes = trials.nunique().between(2, len(trials) - 1).any()  # Only those tell.
+        if table.trial_length and options.time_axis is None and not has_classes:
             raise InputError(
                 f"{table.source} does not show which axis holds the trials, and MATLAB often has "
                 "them last. Save them first, with `permute`. Then set time_axis to 1 if time is "

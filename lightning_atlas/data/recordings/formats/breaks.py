@@ -48,7 +48,9 @@ class Timeline:
         has_values = ~self.is_left_out[rows]
         self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
         times = {name: table.take([name])[name] for name in clocks if has_values.any()}
-        for name in sorted(times, key=lambda name: not is_sure_clock(name, times[name])):
+        sure = [name for name, column in times.items() if is_sure_clock(name, column)]
+        are_fine = [self._follow(name, times.pop(name)) for name in sure]
+        for name in () if any(are_fine) else times:  # Any of these may only number the rows.
             self._follow(name, times[name])
         for start, stop in table.breaks:
             first, last = self.seconds().searchsorted([start, stop])
@@ -77,8 +79,8 @@ class Timeline:
             is_empty[part] = table.take(features, part).isna().all(axis=1)
         return is_empty
 
-    def _follow(self, name: str, column: pd.Series) -> None:
-        """Break at a clock's gaps, and take its rate unless it is coarser than the rows."""
+    def _follow(self, name: str, column: pd.Series) -> bool:
+        """Break at a clock's gaps, and take its rate. False if it is coarser than the rows."""
         table, unit = self.table, self.table.units.get(name, "")
         times, is_in_seconds = read_clock(f"{name} {unit}" if unit else name, column)
         is_unread = ~np.isfinite(times) & column.notna().to_numpy()
@@ -101,7 +103,7 @@ class Timeline:
         self._has_gaps |= bool(is_gap.any())
         if np.count_nonzero(steps == 0) > 0.01 * len(steps) or not is_tick.any():
             self._require_not_interleaved(name, steps == 0)
-            return
+            return False
         even = steps[is_tick & ~is_gap]
         pace = pd.Series(even).rolling(2 * _ROWS_TO_CATCH_UP).mean()
         if not stated and pace.max() > 1.5 * pace.min():
@@ -119,12 +121,14 @@ class Timeline:
             table.rate = table.rate or rate
             if (filled := filled.ffill().bfill()).is_monotonic_increasing:
                 self._seconds = (filled - filled[0]).to_numpy() + 0.499 / table.rate
+        return True
 
     def _steps(self, name: str, times: np.ndarray, is_clock: bool) -> np.ndarray:
         """The step to each row. Only a counter may start again, and so step back."""
         steps = np.r_[np.nan, np.where(self._is_same, np.diff(times), np.nan)]
-        restarts, top = (steps < 0) & (times == times.min()) & (not is_clock), times.max()
-        # A packet counter goes from 255 to 0. A DataFrame's index does so where two were joined.
+        # A packet counter goes from 255 to 0. A DataFrame's index falls where two were joined.
+        restarts = (steps < 0) & ((times == times.min()) | (name == "index")) & (not is_clock)
+        top = times.max()
         if top >= 127 and np.log2(top + 1) % 1 == 0 and name != "index":
             steps[restarts & (steps == -top)] = 1
         self._refuse(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -40,7 +41,7 @@ def typed(values: Any, decimal: str | None = None) -> Any:
 
 
 def _cell(cell: Any, decimal: str | None) -> float | str:
-    if not isinstance(cell, str) and isinstance(cell, Real):
+    if not isinstance(cell, str) and isinstance(cell, Real | Decimal):
         return float(cell)
     text = clean_text(cell.decode(errors="backslashreplace") if type(cell) is bytes else str(cell))
     if decimal and is_number(text) and {".": ",", ",": "."}[decimal] not in text:

@@ -17,7 +17,11 @@ import pandas as pd
 
 from lightning_atlas.data.names import folded, is_key, is_subject, listed, unnamed
 from lightning_atlas.data.recordings.formats.cells import typed
-from lightning_atlas.data.recordings.formats.clocks import has_clock_name, is_clock_array
+from lightning_atlas.data.recordings.formats.clocks import (
+    CLOCK_WORD,
+    has_clock_name,
+    is_clock_array,
+)
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Signal, Table
 from lightning_atlas.errors import InputError
@@ -42,12 +46,14 @@ def tables_of_container(
         if len(distinct := {shapes[name] for name in likely}) == len(min(distinct)) == 1:
             near = {basename(likely[0]): arrays[likely[0]]} | _beside(likely[0], arrays, False)
             vectors = {name: own for name, own in near.items() if own.shape in distinct}
-            yield described(Table(source, frame_of(vectors, source)), near)
+            table = Table(source, frame_of(vectors, source))
+            yield described(table, _beside(likely[0], arrays, True))
             return
         dataset = "*" if all(basename(name).isdecimal() for name in likely) else None  # Cells.
     chosen = choose(shapes, likely, dataset, source, "array")
+    others = {name: array for name, array in arrays.items() if name not in chosen}
     for name in chosen:
-        near = _beside(name, {n: a for n, a in arrays.items() if n not in chosen}, likely == [name])
+        near = _beside(name, others, anywhere=set(map(dirname, likely)) == {dirname(name)})
         suffix = f"#{name}" if len(chosen) > 1 else ""
         table = table_of_array(arrays[name], near, source + suffix, options.time_axis)
         table.suffix = suffix
@@ -82,7 +88,7 @@ def table_of_array(
 ) -> Table:
     """A recording or trials, with the rate, the channels' names and the labels found `near` it."""
     if array.dtype.names:
-        return Table(source, frame_of({"": array}, source))
+        return described(Table(source, frame_of({"": array}, source)), near)
     if len(array.shape) == 1:
         array, time_axis = np.asarray(array)[:, None], 0
     if len(array.shape) not in (2, 3) or not prod(array.shape) or array.dtype.kind not in "biuf":
@@ -120,8 +126,10 @@ def table_of_array(
         frame_of(aligned, source) if aligned else pd.DataFrame(index=range(length * prod(trials)))
     )
     table = Table(source, frame, signal, trial_length=length if trials else None)
-    table.roles = {name: "time" if is_clock_array(name) else "other" for name in frame}
-    if trials or is_named:
+    for name, own in frame.items():
+        rises = not trials and CLOCK_WORD.search(folded(name)) and own.is_monotonic_increasing
+        table.roles[name] = "time" if is_clock_array(name) or rises else "other"
+    if trials:
         table.roles |= {name: "feature" for name in signal.names if not has_clock_name(name)}
     for unit in (near[key] for key in ("units", "unit") if key in near and not near[key].shape):
         table.units = dict.fromkeys(signal.names, str(typed(np.ravel(unit))[0]))

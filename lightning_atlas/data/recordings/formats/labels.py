@@ -49,8 +49,7 @@ def labels_of(
             is_class = folded(name) == EVENT
             described = class_column(table) if is_class else find_column(name, table.events.columns)
             if described:
-                values = table.events[described]
-                values = values if is_class else pd.Series(cells.typed(values, "."))
+                values = pd.Series(cells.typed(table.events[described], "."))
                 is_text = is_class or values.dtype == "category"
                 values = cells.as_text(values) if is_text else values.to_numpy(float)
                 labels[name] = paint(table, described, values, timeline.seconds(), span)

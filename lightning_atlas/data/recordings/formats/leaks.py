@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.labels import MOST_NUMBERED_CLASSES
-from lightning_atlas.data.names import folded, listed
+from lightning_atlas.data.names import folded, is_key, listed
 from lightning_atlas.data.recordings.formats.columns import Columns
 from lightning_atlas.data.recordings.formats.content import FileContent
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
@@ -47,7 +47,7 @@ class Suspects:
         """Those that look like classes or ids in these rows."""
         # MNE gives every channel in volts, so a marker's codes are no longer whole.
         tests: dict[Role | None, _Test] = {None: _is_whole, "assumed": _rarely_changes}
-        found = {name: _lasts(own) for name, own in self._passing(pieces, tests) if _are_codes(own)}
+        found = {n: _lasts(own) for n, own in self._passing(pieces, tests) if _are_codes(n, own)}
         lasting = [name for name in found if found[name] and len(found) < len(self._names)]
         return _if_odd(list(found), self._names) or lasting
 
@@ -104,10 +104,13 @@ def _lasts(values: np.ndarray) -> bool:
     )
 
 
-def _are_codes(values: np.ndarray) -> bool:
-    """Values that are few, as classes are, or that last for many rows, as ids do."""
+def _are_codes(name: str, values: np.ndarray) -> bool:
+    """Values that are few, as classes are, or that each fill one stretch, as most ids do."""
     count = len(pd.unique(values))
-    return count > 1 and (count <= MOST_NUMBERED_CLASSES or _rarely_changes(values))
+    are_ids = is_key(name) or np.count_nonzero(np.diff(values)) < count
+    return count > 1 and bool(
+        count <= MOST_NUMBERED_CLASSES or (are_ids and _rarely_changes(values))
+    )
 
 
 def _some_rows(labels: pd.DataFrame, lengths: list[int]) -> np.ndarray:

@@ -13,7 +13,7 @@ from lightning_atlas.data.files import reading
 from lightning_atlas.data.names import clean_text, listed, unnamed
 from lightning_atlas.data.recordings.formats import containers
 from lightning_atlas.data.recordings.formats.cells import typed
-from lightning_atlas.data.recordings.formats.clocks import has_clock_name
+from lightning_atlas.data.recordings.formats.clocks import is_clock_array, is_sure_clock
 from lightning_atlas.data.recordings.formats.columns import Channels, count_unnamed
 from lightning_atlas.data.recordings.formats.eeg import table_of_mne
 from lightning_atlas.data.recordings.formats.options import ReadOptions
@@ -111,7 +111,6 @@ def _table_of_frame(given: pd.DataFrame, source: str) -> Table:
     by_position = {position: typed(own) for position, (_, own) in enumerate(columns)}
     frame = pd.DataFrame(by_position, range(len(given)), copy=False)
     table = Table(source, frame.set_axis([name for name, _ in columns], axis=1))
-    table.roles = {_name(name): "feature" for name in given if isinstance(name, int)}
     if nested:
         table.warnings.append(
             f"{source}: columns of lists or records are left out: {listed(nested)}."
@@ -122,14 +121,15 @@ def _table_of_frame(given: pd.DataFrame, source: str) -> Table:
 
 def _add_index(table: Table, index: pd.Index) -> None:
     """It is a column if it has a name, holds dates, or shows that rows were removed or joined."""
-    for level, name in enumerate(() if index.identical(pd.RangeIndex(len(index))) else index.names):
-        own = pd.Series(index.get_level_values(level))
+    names = [] if index.identical(pd.RangeIndex(len(index))) else index.names
+    for level, name in reversed([*enumerate(names)]):  # The innermost counts the rows.
+        own = pd.Series(typed(pd.Series(index.get_level_values(level))))
         is_counter = name is None and own.dtype.kind in "if" and not own.hasnans
-        is_counter = is_counter and (own[own.diff() < 0] == own.min()).all()
-        is_time = own.dtype.kind in "mM" or is_counter or has_clock_name(str(name))
+        is_counter = is_counter and 8 * (own.diff() < 0).sum() < len(own)
+        is_time = is_counter or is_clock_array(str(name)) or is_sure_clock(str(name), own)
         name = "index" if name is None and is_time else name
         if name is not None and _name(name) not in table.names:
-            table.frame[_name(name)] = typed(own)
+            table.frame[_name(name)] = own
             table.roles[_name(name)] = "time" if is_time else "other"
 
 
