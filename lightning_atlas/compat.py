@@ -59,6 +59,12 @@ def trainer_of(module: LightningModule) -> Trainer | None:
     return module._trainer
 
 
+def lacks_trainer(owner: object) -> bool:
+    """Whether it is a module or a DataModule that has no Trainer."""
+    attributes = getattr(owner, "__dict__", {})
+    return any(attributes.get(name, ...) is None for name in ("_trainer", "trainer"))
+
+
 def trains_in_copies(strategy: Any) -> bool:
     """Whether the strategy spawns or forks, as `ddp_spawn` and `ddp_notebook` do."""
     return getattr(strategy, "_start_method", "popen") != "popen"

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
 from lightning_atlas import compat, distributed
 from lightning_atlas.callbacks.base.measurement import setting_of
 from lightning_atlas.contracts import as_pair
-from lightning_atlas.errors import InputError, require_at_least, warn
+from lightning_atlas.errors import InputError, require_at_least, warn, warnings_of
 from lightning_atlas.evaluation.loaders import one_pass
 from lightning_atlas.evaluation.subject import held_still
 from lightning_atlas.runs.checkpoints import is_last_step
@@ -55,6 +55,7 @@ class BestWeights(Callback):
         has_history = trainer.global_step and trainer.enable_validation
         if not (has_history and self._history_holds(trainer, pl_module)):
             self.losses, self._weights = {}, {}
+            warnings_of(self).clear()  # They were of another fit.
         if not self.losses and trainer.enable_validation:
             self.losses[trainer.global_step] = self._loss(trainer, pl_module)
 

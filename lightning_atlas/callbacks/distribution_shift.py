@@ -121,7 +121,8 @@ class DistributionShift(ViewMeasurement):
         return Outcome().add(found, self.name)
 
     def _of_basis(self, source: KernelPCA, view: View, split: Split) -> Outcome:
-        basis = source.fitted(View(view.subject, source.data))
+        if (basis := source.of_run(view.subject)) is None:
+            return Outcome()
         if not view.data.has_pairs:
             return source.compare(basis, None, view, split)
         if view.data.has("train"):
@@ -134,7 +135,8 @@ class DistributionShift(ViewMeasurement):
         )
 
     def _of_probes(self, source: LinearProbe, view: View, split: Split) -> Outcome:
-        probes = source.fitted(View(view.subject, source.data))
+        if (probes := source.of_run(view.subject)) is None:
+            return Outcome()
         probes = {kind: probe for kind, probe in probes.items() if not probe.inputs.is_truth}
         there = View(view.subject, view.data.labelled_like(source.data))
         own = source.fitted(there) if there.data.has("train", "val") else None

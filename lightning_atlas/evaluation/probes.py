@@ -18,7 +18,12 @@ from lightning_atlas.evaluation.spectrum.fit import Basis, values_of
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.limits import require_memory
 from lightning_atlas.probing.jackknife import Units
-from lightning_atlas.probing.labels import by_trial, has_label, unseen_share
+from lightning_atlas.probing.labels import (
+    by_trial,
+    has_label,
+    refuse_unlabelled_marks,
+    unseen_share,
+)
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
 from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.probing.scores import Scores, score_probe, score_variables
@@ -133,6 +138,7 @@ class FittedProbe:
     def mismatches(self, view: View, split: Split) -> Iterator[str]:
         """What other data's labels have that this probe cannot predict."""
         variables, ignored = view.data.variables, view.data.ignore_label
+        refuse_unlabelled_marks({split: view.data.labels(split)}, variables, ignored)
         columns, own = self._for_variables(variables)
         if left_out := [v.name for column, v in enumerate(variables) if column not in columns]:
             known = ", ".join(f"{v.name} ({v.task})" for v in self.variables[:5])

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
-from torch.utils.data import DataLoader, SequentialSampler, default_collate
+from torch.utils.data import DataLoader, SequentialSampler
 
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
@@ -49,11 +49,12 @@ def chosen_rows(
 ) -> Iterator[tuple[Tensor, ...]]:
     """The rows that each batch's mask chooses. Where it can, it loads no others."""
     wanted = {index: mask for index, mask in enumerate(masks) if mask.any()}
-    if _is_plain(loader) and not all(mask.all() for mask in masks):
+    # A collate_fn may drop rows, and then masks of the rows that came do not fit the data set.
+    if _is_plain(loader) and [*map(len, masks)] == batch_sizes(loader, split, read, 0):
         rows = [
             (i * loader.batch_size + mask.nonzero()[:, 0]).tolist() for i, mask in wanted.items()
         ]
-        kept = ("num_workers", "worker_init_fn", "multiprocessing_context")
+        kept = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context")
         options = {name: getattr(loader, name) for name in kept}
         return map(read, one_pass(DataLoader(loader.dataset, batch_sampler=rows, **options), split))
     batches = zip(range(max(wanted, default=-1) + 1), one_pass(loader, split), strict=False)
@@ -65,5 +66,5 @@ def _is_plain(loader: Any) -> bool:
     return (
         type(loader) is DataLoader
         and type(loader.sampler) is SequentialSampler
-        and loader.collate_fn is default_collate  # Another may drop rows.
+        and loader.batch_size is not None
     )

@@ -176,12 +176,18 @@ class Splits:
         return digest_of(torch.from_numpy(self._scan(split).rows) for split in splits)
 
     def labelled_identity(self) -> str:
-        """A hash of the validation rows and the training labels, in any order.
+        """A hash of the rows in any order. Of augmented training rows, only the labels count."""
+        train, val = (torch.from_numpy(np.sort(self._scan(s).rows)) for s in ("train", "val"))
+        if self._is_augmented:
+            train = torch.cat(self._scan("train").labels).sort(dim=0).values
+        return digest_of([train, val])
 
-        Training inputs may be augmented anew at every pass.
-        """
-        rows = torch.from_numpy(np.sort(self._scan("val").rows))
-        return digest_of([rows, torch.cat(self._scan("train").labels).sort(dim=0).values])
+    @cached_property
+    def _is_augmented(self) -> bool:
+        """Whether training rows that are read under another seed are new ones."""
+        batches = islice(one_pass(self._labelled_loader("train"), "test"), 8)
+        again = np.concatenate([row_hashes(*inputs_and_labels(batch)) for batch in batches])
+        return distributed.first_value(not np.isin(again, self._scan("train").rows).all())
 
     def is_scanned(self, split: Split) -> bool:
         """Whether the whole labelled split has been read, so that its digest costs nothing."""

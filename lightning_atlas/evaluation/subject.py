@@ -58,9 +58,12 @@ class Subject:
         """A few of the first inputs that were encoded, with what was read of them."""
 
     def with_control(self, twin: nn.Module) -> "Subject":
-        """The control runs its own hooks, which may use its weights."""
-        prepare = self.prepare
-        if isinstance(prepare, Preparation) and prepare.module is self.module:
+        """The control runs its own hooks, which may use its weights.
+
+        A newly built one may lack what `setup` made for them, and so borrows the model's.
+        """
+        prepare, is_whole = self.prepare, vars(self.module).keys() <= vars(twin).keys()
+        if isinstance(prepare, Preparation) and prepare.module is self.module and is_whole:
             prepare = copy(prepare)
             prepare.hooks = prepare.hooks.of_twin(twin)
         return Subject(twin, self.trainer, True, prepare)

@@ -1,7 +1,7 @@
 """Passing a callback's inputs through Lightning's batch-transfer hooks."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -43,7 +43,8 @@ class TransferHooks:
     def __call__(self, inputs: Tensor) -> Tensor:
         if self.own or not self.owners:
             inputs = self.trainer.precision_plugin.convert_input(inputs).to(self.device)
-            return self.own(inputs.clone()) if self.own else inputs
+            with self._attached():
+                return self.own(inputs.clone()) if self.own else inputs
         # A plain loader collates a list, which a hook may edit in place.
         pair = [inputs, inputs] if self.data is None else PairBatch(inputs, inputs)
         batch = pair if self._layout is None else self._layout
@@ -94,20 +95,26 @@ class TransferHooks:
 
     def _run(self, batch: Any, draw: int = 0) -> Any:
         hooks = {name: getattr(owner, name) for name, owner in self.owners.items()}
-        with ExitStack() as restore, seeded(run_seed() ^ draw):
+        with ExitStack() as restore, self._attached(), seeded(run_seed() ^ draw):
             # Hooks often ask `self.trainer.training` whether to augment.
             if self.trainer.training:
                 restore.callback(setattr, self.trainer, "training", True)
                 self.trainer.validating = True
-            for owner in set(self.owners.values()):
-                if (compat.trainer_of(owner) if owner is self.module else owner.trainer) is None:
-                    restore.callback(setattr, owner, "trainer", None)
-                    owner.trainer = self.trainer
             batch = self.trainer.precision_plugin.convert_input(batch)
             if _BEFORE in hooks:
                 batch = hooks[_BEFORE](batch, 0)
             batch = hooks.get(_TRANSFER, _moved)(batch, self.device, 0)
             return hooks[_AFTER](batch, 0) if _AFTER in hooks else batch
+
+    @contextmanager
+    def _attached(self) -> Iterator[None]:
+        """Hooks may read `self.trainer`, which a control and a loaded run lack."""
+        with ExitStack() as restore:
+            for owner in (self.module, self.data) if self.own or self.owners else ():
+                if compat.lacks_trainer(owner):
+                    restore.callback(setattr, owner, "trainer", None)
+                    owner.trainer = self.trainer
+            yield
 
     def _refuse(self, cause: str) -> NoReturn:
         names = " or ".join(f"{type(owner).__name__}.{name}" for name, owner in self.owners.items())

@@ -15,8 +15,6 @@ from lightning_atlas.probing.penalty_path import fit_penalty_path
 from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.probing.whitening import Targets, Whitening, best_ridge, feature_mean
 
-_WILD = 30  # Times as far from the median as nine rows in ten are.
-
 
 @dataclass(frozen=True)
 class Protocol:
@@ -55,8 +53,6 @@ def fit_probe(
     train, val = (labelled_rows(split, ignore_label) for split in (train, val))
     whitening = centre = None
     if protocol.whiten:
-        if all(variable.task == "classification" for variable in variables):
-            train, val = (Labelled(_drawn_in(own.features), own.labels) for own in (train, val))
         choose = partial(best_ridge, train, val, _centred_targets(train, variables, ignore_label))
         whitening = Whitening(train.features, protocol.ridge or choose)
         train, val = (Labelled(whitening(split.features), split.labels) for split in (train, val))
@@ -64,6 +60,7 @@ def fit_probe(
         centre = feature_mean(train.features).to(train.features)  # Keeps float32 accurate.
         train, val = (Labelled(split.features - centre, split.labels) for split in (train, val))
 
+    is_wild = protocol.whiten and _is_ruled_by_few_rows(train.features)
     by_column: dict[int, Readout] = {}
     labels = torch.cat([train.labels, val.labels])
     for columns in columns_to_fit_together(labels, variables, ignore_label):
@@ -73,7 +70,7 @@ def fit_probe(
         )
         if variables[columns[0]].task == "regression":
             fitted = fit_ridge(*splits)
-        elif protocol.schedule is None:
+        elif protocol.schedule is None or is_wild:
             fitted = fit_logistic(*splits)
         elif protocol.whiten:
             fitted = fit_penalty_path(*splits, protocol.schedule, seed)
@@ -87,12 +84,10 @@ def fit_probe(
     return Probe([whitening.absorb(readout) for readout in readouts], whitening.mean)
 
 
-def _drawn_in(features: Tensor) -> Tensor:
-    """With wild rows moved towards the median. Whitening by them would shrink all the others."""
-    centre = features[:: len(features) // 128 + 1].median(0).values
-    distances = torch.cat([(rows - centre).norm(dim=1) for rows in features.split(2048)])
-    shares = (_WILD * distances.quantile(0.9) / distances).clamp(max=1).nan_to_num(1)
-    return centre.lerp(features, shares[:, None]) if 0 < shares.min() < 1 else features
+def _is_ruled_by_few_rows(white: Tensor) -> bool:
+    """Whitening then leaves the other rows so small that Adam's steps would not reach a fit."""
+    squares = torch.linalg.vector_norm(white, dim=1).square()
+    return bool(30 * squares.median() < squares.mean())
 
 
 def _centred_targets(

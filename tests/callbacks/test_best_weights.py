@@ -5,7 +5,7 @@ from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint, Stochas
 
 from lightning_atlas.callbacks import BestWeights
 from lightning_atlas.data import SequenceDataModule
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import AtlasWarning, InputError, warnings_of
 from lightning_atlas.methods import KernelContrastive
 from lightning_atlas.networks import MLP
 from tests.callbacks.strangers import Labelled, Stranger
@@ -100,3 +100,10 @@ def test_training_on_harder_data_is_not_undone(make_trainer, tmp_path):
     second = fit(make_trainer, hard, keeper, ckpt_path=saver.best_model_path, steps=60)
     assert list(keeper.losses) == [30, 40, 50, 60]
     assert not torch.equal(*(next(iter(weights.values())) for weights in (first, second)))
+
+
+def test_a_keeper_that_is_used_again_forgets_its_warning(make_trainer):
+    with pytest.warns(AtlasWarning, match="The model overfits"):
+        fit(make_trainer, noise(), keeper := BestWeights(10, 2))
+    fit(make_trainer, noise(), keeper, steps=1)
+    assert not warnings_of(keeper)

@@ -9,12 +9,20 @@ import torch
 from filelock import FileLock
 from lightning import LightningDataModule, seed_everything
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset, default_collate
+from torch.utils.data import BatchSampler, DataLoader, TensorDataset, default_collate
 
 from lightning_atlas import load_run
-from lightning_atlas.callbacks import FeatureMonitor, LinearProbe, RunReport
+from lightning_atlas.callbacks import DistributionShift, FeatureMonitor, LinearProbe, RunReport
 from lightning_atlas.errors import InputError
-from tests.callbacks.strangers import SPLITS, Stranger, Transparent, loaders, pairs, samples
+from tests.callbacks.strangers import (
+    SPLITS,
+    Labelled,
+    Stranger,
+    Transparent,
+    loaders,
+    pairs,
+    samples,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TRAINED, CONTROL = "test/probe/accuracy", "test/untrained/probe/accuracy"
@@ -71,6 +79,11 @@ class LogsInForward(Good):
         return super().forward(inputs)
 
 
+class PreparesByTrainer(Good):
+    def prepare_inputs(self, inputs):
+        return inputs * self.trainer.max_epochs
+
+
 @pytest.fixture
 def fitted(make_trainer):
     def fit(model, *more, **own):
@@ -86,7 +99,9 @@ def scores(trainer, model):
     return trainer.test(model, pairs(), verbose=False)[0]
 
 
-@pytest.mark.parametrize("kind", [KeepsLosses, LazyHead, TrainReturnsNothing, LogsInForward])
+@pytest.mark.parametrize(
+    "kind", [KeepsLosses, LazyHead, TrainReturnsNothing, LogsInForward, PreparesByTrainer]
+)
 def test_the_control_is_the_start(fitted, kind):
     found = scores(fitted(model := kind()), model)
     assert found[CONTROL] == found[TRAINED] > 0.95
@@ -176,14 +191,15 @@ def test_a_collate_function_may_drop_rows(make_trainer):
     assert scores(make_trainer(callbacks=FeatureMonitor(**own)), Good())["test/knn/accuracy"] > 0.9
 
 
-def test_a_few_wild_rows_do_not_spoil_the_whitened_probe(make_trainer):
+@pytest.mark.parametrize("factor", [100, 1000])
+def test_a_few_wild_rows_do_not_spoil_the_whitened_probe(make_trainer, factor):
     own = {}
     for seed, split in enumerate(SPLITS):
         inputs, classes, _ = samples(1000, seed)
-        inputs[::100] *= 1e4
+        inputs[::100] *= factor
         own[f"{split}_loader"] = DataLoader(TensorDataset(inputs, classes), 256)
     found = scores(make_trainer(callbacks=LinearProbe(["whitened"], **own)), Transparent())
-    assert found["test/whitened_probe/accuracy"] > 0.9
+    assert found["test/whitened_probe/accuracy"] > 0.95
 
 
 def test_load_run_applies_the_hook_of_a_datamodule_that_is_not_set_up(make_trainer, tmp_path):
@@ -213,3 +229,64 @@ def test_a_run_leaves_a_folder_to_the_process_that_is_running_there(fitted, tmp_
     names = [json.loads((tmp_path / f / "summary.json").read_text()) for f in (".", "fit_2")]
     assert [summary["recipe"] for summary in names] == ["first", "second"]
     assert not list(tmp_path.rglob(".lock"))
+
+
+def test_a_newly_built_control_borrows_hooks_that_need_setup(make_trainer):
+    class Centres(Good):
+        def setup(self, stage):
+            self.mean = 0.1
+
+        def on_after_batch_transfer(self, batch, index):
+            return batch[0] - self.mean, batch[1]
+
+        def untrained_copy(self):
+            (new := Centres()).layers.reset_parameters()
+            return new
+
+    found = scores(make_trainer(callbacks=LinearProbe(["converged"], **loaders())), Centres())
+    assert found[CONTROL] < 0.9 < found[TRAINED]
+
+
+def test_other_training_inputs_with_the_same_labels_are_other_data(fitted):
+    trainer = fitted(model := Good())
+    inputs, labels = loaders()["train_loader"].dataset.tensors
+    trainer.callbacks[0].loaders["train"] = DataLoader(TensorDataset(inputs.roll(1, 1), labels), 64)
+    found = scores(trainer, model)
+    assert found["test/refitted/probe/accuracy"] < 0.6 < 0.95 < found[TRAINED]
+
+
+def test_a_loader_may_have_a_batch_sampler(make_trainer):
+    own = {
+        name: DataLoader(
+            data := plain.dataset, batch_sampler=BatchSampler(range(len(data)), 9, False)
+        )
+        for name, plain in loaders().items()
+    }
+    assert scores(make_trainer(callbacks=LinearProbe(**own)), Good())[TRAINED] > 0.95
+
+
+def test_rare_classes_may_differ_only_in_their_size(make_trainer):
+    own = {}
+    for seed, split in enumerate(SPLITS):
+        inputs, classes = samples(1000, seed)[0], (torch.arange(1000) % 25 - 22).clamp(min=0)
+        inputs[:, 0] += 300 * classes**2
+        own[f"{split}_loader"] = DataLoader(TensorDataset(inputs, classes), 256)
+    found = scores(make_trainer(callbacks=LinearProbe(["whitened"], **own)), Transparent())
+    assert found["test/whitened_probe/accuracy"] > 0.99
+
+
+def test_a_shift_scores_the_runs_own_probe_also_when_other_data_is_tested(make_trainer):
+    callbacks = [LinearProbe(["converged"]), DistributionShift(data=Labelled())]
+    (trainer := make_trainer(max_epochs=1, callbacks=callbacks)).fit(model := Good(), Labelled())
+    for _, labels in (other := Labelled()).splits.values():
+        labels[:, 0] = (labels[:, 0] + 1) % 3
+    (found,) = trainer.test(model, other, verbose=False)
+    assert found[TRAINED] < 0.1 < 0.9 < found["test/transfer/probe/accuracy"]
+
+
+def test_unlabelled_rows_of_shifted_data_are_refused(make_trainer):
+    inputs, labels = loaders(regression=True)["test_loader"].dataset.tensors
+    shift = DistributionShift(test_loader=[(inputs, labels.abs().where(inputs[:, 5] > 0, -1))])
+    probe = LinearProbe(task="regression", **loaders(regression=True))
+    with pytest.raises(InputError, match="ignore_label"):
+        scores(make_trainer(callbacks=[probe, shift]), Good())

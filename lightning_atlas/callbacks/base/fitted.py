@@ -16,7 +16,7 @@ from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.saved_fits import Content, Saved, save_fits, saved_fits
 from lightning_atlas.evaluation.splits import Splits
-from lightning_atlas.evaluation.subject import first_seed
+from lightning_atlas.evaluation.subject import Subject, first_seed
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.runs.folder import folder_of_weights, results_folder
 from lightning_atlas.starts import start_of
@@ -103,6 +103,11 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
     def fits(self, view: View) -> Fits[Fit]:
         """Fit on the view's data and save that. On other data, get the training run's too."""
         return view.once((self, "fits"), lambda: self._fit_and_save(view))
+
+    def of_run(self, subject: Subject) -> Fit | None:
+        """The training run's fit, whatever data is being scored."""
+        fits = self.fits(View(subject, self.data))
+        return fits.of_run if fits.is_other_data else fits.own
 
     def assess(self, view: View, split: Split) -> Outcome:
         fits = self.fits(view)
