@@ -16,6 +16,8 @@ def write(path, images, codec="ffv1", stored="gray", given="gray", ticks=None, s
         stream = file.add_stream(codec, rate=25, pix_fmt=stored, gop_size=10)
         stream.height, stream.width = images[0].shape[:2]
         if shown:
+            if not hasattr(stream, "set_display_rotation"):
+                pytest.skip("this PyAV cannot write a rotation")
             stream.set_display_rotation(shown[0], hflip=shown[1], vflip=shown[2])
         for tick, image in zip(ticks or range(len(images)), images, strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format=given)
