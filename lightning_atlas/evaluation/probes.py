@@ -1,5 +1,6 @@
 """A probe with all that it needs on any data: fitting one, scoring one, and its file."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
@@ -228,6 +229,8 @@ def _renumbered(labels: Tensor, old: Variable, new: Variable) -> Tensor:
     if not old.classes:
         return labels
     numbers = {name: number for number, name in enumerate(new.classes)}
-    table = [numbers.get(name, len(new.classes) + i) for i, name in enumerate(old.classes)]
+    # A saved probe may spell the class 1 as "01" or "1.0".
+    names = [n if n in numbers else re.sub(r"^0*(\d+)(\.0+)?$", r"\1", n) for n in old.classes]
+    table = [numbers.get(name, len(new.classes) + i) for i, name in enumerate(names)]
     is_named = (labels >= 0) & (labels < len(table))
     return torch.where(is_named, labels.new_tensor(table)[(labels * is_named).long()], labels)

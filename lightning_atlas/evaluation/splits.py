@@ -104,6 +104,10 @@ class Splits:
         self._row_facts: dict[tuple[str, Split], Sequence[Any]] = {}
         self._pair_digests: dict[int, str] = {}
 
+    def forget_rows(self) -> None:
+        """A checkpoint's record of its training data can change the splits."""
+        self._scans, self._row_facts, self._pair_digests = {}, {}, {}
+
     def has(self, *splits: Split) -> bool:
         return not self.loaders or all(split in self.loaders for split in splits)
 

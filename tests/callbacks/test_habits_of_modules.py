@@ -13,6 +13,7 @@ from torch.utils.data import BatchSampler, DataLoader, TensorDataset, default_co
 
 from lightning_atlas import load_run
 from lightning_atlas.callbacks import DistributionShift, FeatureMonitor, LinearProbe, RunReport
+from lightning_atlas.contracts import Variable
 from lightning_atlas.errors import InputError
 from tests.callbacks.strangers import (
     SPLITS,
@@ -290,3 +291,39 @@ def test_unlabelled_rows_of_shifted_data_are_refused(make_trainer):
     probe = LinearProbe(task="regression", **loaders(regression=True))
     with pytest.raises(InputError, match="ignore_label"):
         scores(make_trainer(callbacks=[probe, shift]), Good())
+
+
+def test_a_saved_probe_knows_a_number_in_another_spelling(make_trainer):
+    class Named(Labelled):
+        def __init__(self, *classes):
+            super().__init__()
+            self.classes = classes
+
+        def label_variables(self):
+            return [Variable("class", classes=self.classes), Variable("sum", task="regression")]
+
+    shift = DistributionShift(data=Named("1", "2", "10"))
+    trainer = make_trainer(callbacks=[LinearProbe(["converged"]), shift])
+    (found,) = trainer.test(Good(), Named("01", "2.0", "10"), verbose=False)
+    assert found["test/transfer/probe/accuracy"] == found[TRAINED]
+
+
+def test_the_splits_that_a_checkpoint_restores_are_the_ones_scored(make_trainer, tmp_path):
+    class Restores(Labelled):
+        def state_dict(self):
+            return {"rows": 90}
+
+        def load_state_dict(self, state):
+            self.splits = {s: [x[: state["rows"]] for x in own] for s, own in self.splits.items()}
+
+        def label_groups(self, split):
+            return [str(row % 9) for row in range(len(self.splits[split][0]))]
+
+    (first := make_trainer(max_epochs=1)).fit(Good(), data := Restores())
+    first.save_checkpoint(path := tmp_path / "a.ckpt")
+    data.load_state_dict(data.state_dict())
+    restored, plain = (
+        make_trainer(callbacks=LinearProbe(["converged"])).test(Good(), own, path, verbose=False)
+        for own in (Restores(), data)
+    )
+    assert restored == plain

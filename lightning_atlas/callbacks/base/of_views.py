@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from lightning import LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -102,6 +103,11 @@ class ViewMeasurement(Measurement):
             self.data = self.splits(trainer)
             self.data.load_training_split(stage)
             self.prepare(trainer, pl_module)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
+        super().on_load_checkpoint(trainer, pl_module, checkpoint)
+        if hasattr(self, "data"):  # `predict` sets up none.
+            self.data.forget_rows()
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.data.has_inputs and not any(map(nn.parameter.is_lazy, pl_module.parameters())):

@@ -167,8 +167,9 @@ def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.nda
     """
     marks = np.zeros((2, length), bool)
     for path, array in arrays.items():
-        name = basename(path)
-        if (is_subject(name) or is_key(name, _EPISODE)) and _is_column(array, length):
+        name = re.sub("^(table|info)/", "", path)
+        is_id = is_subject(path.removeprefix("table/")) or is_key(name, _EPISODE)
+        if is_id and _is_column(array, length):
             codes = pd.factorize(pd.Series(np.ravel(array).tolist()).ffill())[0]
             marks[0, :-1] |= np.diff(codes) != 0
         if not _FLAG.fullmatch(name):

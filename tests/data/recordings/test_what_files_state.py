@@ -126,3 +126,15 @@ def test_edited_epochs_that_were_renumbered_are_refused(tmp_path):
     (edited := saved(values[3:] + 1)).load_state_dict(state)
     with pytest.raises(InputError, match="has changed since"):
         edited.blocks("test")
+
+
+@pytest.mark.parametrize("clock", ["t", "ts", "seconds"])
+def test_a_clock_outranks_an_index_and_a_counter(clock):
+    steps = np.random.default_rng(0).integers(1, 9, 600).cumsum()
+    frame = FRAME.assign(step=steps, **{clock: np.arange(600) / 100}).set_index(steps)
+    assert lengths(frame) == [600]
+
+
+def test_the_rate_of_another_group_is_not_the_signals(tmp_path):
+    arrays = {"imu/x": NOISE[:, 0], "imu/y": NOISE[:, 1], "imu/fs": 100, "camera/rate": 30}
+    assert SequenceDataModule(hdf5(tmp_path / "a.h5", arrays)).samples_per_second() == 100

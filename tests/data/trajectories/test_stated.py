@@ -166,3 +166,8 @@ def test_files_whose_tables_differ_in_type_share_their_classes(tmp_path, cells, 
         table = pd.DataFrame({"frame": STEP, "kind": np.resize(own, 200)})
         table.to_csv(tmp_path / f"{number}.csv", index=False)
     assert TrajectoryDataModule(path=tmp_path).label_variables()[0].classes == classes
+
+
+@pytest.mark.parametrize("name", ["infos/subgoal/done", "other_agent/done", "infos/animal"])
+def test_the_flags_of_other_things_end_nothing(stored, name):
+    assert stored(terminals=IS_LAST, **{name: STEP % 7 == 0}).source.lengths.tolist() == [20] * 10

@@ -1,15 +1,18 @@
 """Where a table's rows break: at empty rows, gaps in time, joins and bad stretches."""
 
+import re
 from math import isclose
 
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import folded
 from lightning_atlas.data.recordings.formats.clocks import FEWEST_ROWS, is_sure_clock, read_clock
 from lightning_atlas.data.recordings.formats.columns import Columns
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError
 
+_TIME_WORD = re.compile(r"time|\b(t|ts|ms|secs?|seconds|elapsed)\b")
 _ROWS_TO_CATCH_UP = 32
 DRIFT_OF_A_CLOCK = 0.05
 
@@ -48,10 +51,11 @@ class Timeline:
         has_values = ~self.is_left_out[rows]
         self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
         times = {name: table.take([name])[name] for name in clocks if has_values.any()}
-        sure = [name for name, column in times.items() if is_sure_clock(name, column)]
-        are_fine = [self._follow(name, times.pop(name)) for name in sure]
-        for name in () if any(are_fine) else times:  # Any of these may only number the rows.
-            self._follow(name, times[name])
+        is_sure, is_fine = {name: is_sure_clock(name, times[name]) for name in times}, False
+        # A mere count of the rows comes last, since it would hide the gaps of a clock.
+        for name in sorted(times, key=lambda n: (not is_sure[n], not _TIME_WORD.search(folded(n)))):
+            if is_sure[name] or not is_fine:
+                is_fine |= self._follow(name, times[name])
         for start, stop in table.breaks:
             first, last = self.seconds().searchsorted([start, stop])
             self.is_left_out[first:last] = self.is_break[first : first + 1] = True

@@ -42,18 +42,20 @@ def tables_of_container(
     numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "biufV"}
     shapes = {name: array.shape for name, array in numeric.items() if prod(array.shape) > 1}
     likely, dataset = _signals(shapes), options.dataset
-    if dataset is None and len({dirname(name) for name in likely}) == 1:
+    is_one_group = len({dirname(name) for name in likely}) == 1
+    single = (name for name in arrays if is_one_group and prod(arrays[name].shape) == 1)
+    subjects = {name: arrays[name] for name in single if is_subject(basename(name))}
+    if dataset is None and is_one_group:
         if len(distinct := {shapes[name] for name in likely}) == len(min(distinct)) == 1:
             near = {basename(likely[0]): arrays[likely[0]]} | _beside(likely[0], arrays, False)
             vectors = {name: own for name, own in near.items() if own.shape in distinct}
-            table = Table(source, frame_of(vectors, source))
-            yield described(table, _beside(likely[0], arrays, True))
+            yield described(Table(source, frame_of(vectors, source)), near | subjects)
             return
         dataset = "*" if all(basename(name).isdecimal() for name in likely) else None  # Cells.
     chosen = choose(shapes, likely, dataset, source, "array")
     others = {name: array for name, array in arrays.items() if name not in chosen}
     for name in chosen:
-        near = _beside(name, others, anywhere=set(map(dirname, likely)) == {dirname(name)})
+        near = _beside(name, others, anywhere=likely == [name]) | subjects
         suffix = f"#{name}" if len(chosen) > 1 else ""
         table = table_of_array(arrays[name], near, source + suffix, options.time_axis)
         table.suffix = suffix
