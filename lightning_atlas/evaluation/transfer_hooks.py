@@ -43,8 +43,10 @@ class TransferHooks:
     def __call__(self, inputs: Tensor) -> Tensor:
         if self.own or not self.owners:
             inputs = self.trainer.precision_plugin.convert_input(inputs).to(self.device)
+            if not self.own:
+                return inputs
             with self._attached():
-                return self.own(inputs.clone()) if self.own else inputs
+                return self.own(inputs.clone())
         # A plain loader collates a list, which a hook may edit in place.
         pair = [inputs, inputs] if self.data is None else PairBatch(inputs, inputs)
         batch = pair if self._layout is None else self._layout
@@ -110,10 +112,9 @@ class TransferHooks:
     def _attached(self) -> Iterator[None]:
         """Hooks may read `self.trainer`, which a control and a loaded run lack."""
         with ExitStack() as restore:
-            for owner in (self.module, self.data) if self.own or self.owners else ():
-                if compat.lacks_trainer(owner):
-                    restore.callback(setattr, owner, "trainer", None)
-                    owner.trainer = self.trainer
+            for owner in filter(compat.lacks_trainer, (self.module, self.data)):
+                restore.callback(setattr, owner, "trainer", None)
+                owner.trainer = self.trainer
             yield
 
     def _refuse(self, cause: str) -> NoReturn:

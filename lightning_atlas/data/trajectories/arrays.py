@@ -30,6 +30,7 @@ _END = re.compile(
 _FLAG = re.compile(rf"{_END.pattern}|episode_starts?|is_first")
 _EPISODE = "episode|trial|session|traj(ectory)?(?= ?i)"  # A trajectory alone may be a position.
 _COUNTER = "t|step|frame|episode step|time ?steps?"
+_NOTED_IN = re.compile("^(table|info)/")
 _ROWS_AT_ONCE = 256
 
 
@@ -118,9 +119,8 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
 def stated_breaks(source: str, arrays: Mapping[str, Any], length: int) -> list[int]:
     """The rows that do not follow on from the one before, by the flags, ids and clocks."""
     ends, breaks = _flagged_ends(source, arrays, length)
-    return (
-        np.flatnonzero((ends | breaks)[:-1] | _time_gaps(source, arrays, ends[:-1])) + 1
-    ).tolist()
+    is_cut = (ends | breaks)[:-1] | _time_gaps(source, arrays, ends[:-1])
+    return (np.flatnonzero(is_cut) + 1).tolist()
 
 
 def _unwrapped(arrays: Mapping[str, Any], key: str | None) -> tuple[Mapping[str, Any], str | None]:
@@ -160,19 +160,26 @@ def _observed(arrays: Mapping[str, Any], groups: Sequence[str]) -> dict[str, Any
     return {n: a for n, a in arrays.items() if any(within(n, group) for group in groups)}
 
 
+def _id_changes(arrays: Mapping[str, Any], length: int) -> np.ndarray:
+    """For each step from a row to the next, whether the episode or the subject is another."""
+    changes = np.zeros(length, bool)[:-1]
+    for path, array in arrays.items():
+        is_id = is_subject(path.removeprefix("table/")) or is_key(_NOTED_IN.sub("", path), _EPISODE)
+        if is_id and _is_column(array, length):
+            codes = pd.factorize(pd.Series(np.ravel(array).tolist()).ffill())[0]
+            changes |= np.diff(codes) != 0
+    return changes
+
+
 def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.ndarray:
     """Two flags for each row: its episode ends there, and it ends a run of a held flag.
 
     A flag that stays true, as at a maze's goal, may drop again within one episode.
     """
     marks = np.zeros((2, length), bool)
+    marks[0, :-1] = _id_changes(arrays, length)
     for path, array in arrays.items():
-        name = re.sub("^(table|info)/", "", path)
-        is_id = is_subject(path.removeprefix("table/")) or is_key(name, _EPISODE)
-        if is_id and _is_column(array, length):
-            codes = pd.factorize(pd.Series(np.ravel(array).tolist()).ffill())[0]
-            marks[0, :-1] |= np.diff(codes) != 0
-        if not _FLAG.fullmatch(name):
+        if not _FLAG.fullmatch(name := _NOTED_IN.sub("", path)):
             continue
         flags = np.asarray(array)
         if name != path and flags.dtype == object:  # A table spells them out.

@@ -165,7 +165,8 @@ class TrajectoryDataModule(EpisodeDataModule):
         counts = frames.episode_lengths
         edges = [[0, *episode.breaks, n] for episode, n in zip(episodes, counts, strict=True)]
         owners = np.arange(len(episodes)).repeat([len(own) - 1 for own in edges])
-        units = pd.DataFrame(episodes, columns=Episode._fields)[["name", "file", "origin"]]
+        paths = [(episode.name, episode.file, episode.origin) for episode in episodes]
+        units = pd.DataFrame(paths, columns=["name", "file", "origin"])
         units = units.iloc[owners].assign(length=np.concatenate(list(map(np.diff, edges))))
         units["key"] = frames.content_keys(units["length"].to_numpy())
         if self.env is not None:  # A fixed start and a fixed policy make copies, which share a key.

@@ -113,15 +113,18 @@ def as_stated(dataset: Any) -> _Unread:
 
 def read_matlab(path: Path, options: ReadOptions) -> Iterator[Table]:
     for table in _matlab_tables(path, options):
-        trials = table.frame.iloc[:: table.trial_length or len(table.frame)]
-        has_classes = trials.nunique().between(2, len(trials) - 1).any()  # Only those tell.
-        if table.trial_length and options.time_axis is None and not has_classes:
+        if table.trial_length and options.time_axis is None and not _has_classes_by_trial(table):
             raise InputError(
                 f"{table.source} does not show which axis holds the trials, and MATLAB often has "
                 "them last. Save them first, with `permute`. Then set time_axis to 1 if time is "
                 "the last axis, or to 0 if the channels are."
             )
         yield table
+
+
+def _has_classes_by_trial(table: Table) -> bool:
+    trials = table.frame.iloc[:: table.trial_length]
+    return bool(trials.nunique().between(2, len(trials) - 1).any())
 
 
 def _matlab_tables(path: Path, options: ReadOptions) -> Iterator[Table]:

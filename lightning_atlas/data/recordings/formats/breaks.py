@@ -1,18 +1,21 @@
 """Where a table's rows break: at empty rows, gaps in time, joins and bad stretches."""
 
-import re
 from math import isclose
 
 import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.names import folded
-from lightning_atlas.data.recordings.formats.clocks import FEWEST_ROWS, is_sure_clock, read_clock
+from lightning_atlas.data.recordings.formats.clocks import (
+    FEWEST_ROWS,
+    TIME_WORD,
+    is_sure_clock,
+    read_clock,
+)
 from lightning_atlas.data.recordings.formats.columns import Columns
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError
 
-_TIME_WORD = re.compile(r"time|\b(t|ts|ms|secs?|seconds|elapsed)\b")
 _ROWS_TO_CATCH_UP = 32
 DRIFT_OF_A_CLOCK = 0.05
 
@@ -53,7 +56,7 @@ class Timeline:
         times = {name: table.take([name])[name] for name in clocks if has_values.any()}
         is_sure, is_fine = {name: is_sure_clock(name, times[name]) for name in times}, False
         # A mere count of the rows comes last, since it would hide the gaps of a clock.
-        for name in sorted(times, key=lambda n: (not is_sure[n], not _TIME_WORD.search(folded(n)))):
+        for name in sorted(times, key=lambda n: (not is_sure[n], not TIME_WORD.search(folded(n)))):
             if is_sure[name] or not is_fine:
                 is_fine |= self._follow(name, times[name])
         for start, stop in table.breaks:

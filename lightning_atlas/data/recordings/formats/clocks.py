@@ -28,7 +28,8 @@ _SECONDS_IN = {
 _UNIT = "|".join(_SECONDS_IN)
 _CLOCK = r"(date ?|unix ?)?time ?(stamp)?|date|elapsed|clock|millis|micros|zeit(stempel)?|tiempo"
 _CLOCK_NAME = re.compile(rf"({_CLOCK})(\W+({_UNIT})\W*)?|t\W+({_UNIT})\W*")
-CLOCK_WORD = re.compile(rf"time|\b({_CLOCK}|t|ts|ms|secs?|seconds|samples?|frames?|index|step)\b")
+TIME_WORD = re.compile(r"time|\b(t|ts|ms|secs?|seconds|elapsed)\b")
+CLOCK_WORD = re.compile(rf"{TIME_WORD.pattern}|\b({_CLOCK}|samples?|frames?|index|step)\b")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
 _WITH_COLONS = {
     r"[ _T](\d\d)[-.](\d\d)[-.](\d\d)\b": r" \1:\2:\3",
