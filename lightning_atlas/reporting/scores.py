@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from scipy.special import stdtrit
 
-from lightning_atlas.reporting.tables import Table, cell, number, signed
+from lightning_atlas.reporting.tables import Table, cell, number, signed, span
 from lightning_atlas.results import BASELINE, CONTROL, Difference, Score
 from lightning_atlas.runs.record import RunRecord
 
@@ -119,16 +119,12 @@ def interval_note(scores: Collection[Score]) -> str:
     counts: dict[str, list[int]] = {}
     for each in shown or found:
         counts.setdefault(each.unit, []).append(each.count)
-    units = " or ".join(f"{_span(own)} {unit}" for unit, own in counts.items())
+    units = " or ".join(f"{span(own)} {unit}" for unit, own in counts.items())
     if shown:
         return f"± is a 95% interval over {units}, not over seeds."
     if any(score.control is not None for score in scores):
         return f"No interval{f' over {units}' * bool(units)}, so a gain may be noise."
     return ""
-
-
-def _span(counts: list[int]) -> str:
-    return "–".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
 def _difference(score: Score) -> str:

@@ -50,6 +50,12 @@ def signed(value: float, digits: int = 3) -> str:
     return f"{'+' * (value > 0)}{number(value, digits)}"
 
 
+def span(values: Iterable[int | None]) -> str:
+    """The least and the greatest known value, as in "5–1,200", or just one if they are equal."""
+    known = [value for value in values if value is not None]
+    return "–".join(f"{end:,}" for end in sorted({min(known), max(known)})) if known else ABSENT
+
+
 def cell(value: object) -> str:
     return ABSENT if value is None else number(value) if isinstance(value, float) else str(value)
 

@@ -7,7 +7,7 @@ from lightning_atlas.reporting.compare.columns import Column
 from lightning_atlas.reporting.compare.groups import Group, natural_order
 from lightning_atlas.reporting.compare.runs import grouped
 from lightning_atlas.reporting.compare.sections import Section
-from lightning_atlas.reporting.tables import ABSENT, Table, number, signed
+from lightning_atlas.reporting.tables import ABSENT, Table, number, signed, span
 
 
 def tables_of(section: Section, digits: int, is_wide: bool) -> list[Table]:
@@ -110,14 +110,7 @@ def _budget(groups: Sequence[Group]) -> dict[str, str]:
     tasks = [own for group in groups for own in grouped(group.runs, lambda run: run.data)]
     budgets = [run.record.budget for own in tasks for run in own]
     return {
-        "seeds": _range(map(len, tasks)),
-        "steps": _range(budget.steps for budget in budgets),
-        "batch": _range(budget.global_batch_size for budget in budgets),
+        "seeds": span(map(len, tasks)),
+        "steps": span(budget.steps for budget in budgets),
+        "batch": span(budget.global_batch_size for budget in budgets),
     }
-
-
-def _range(values: Iterable[int | None]) -> str:
-    known = sorted({value for value in values if value is not None})
-    if not known:
-        return ABSENT
-    return f"{known[0]:,}" if len(known) == 1 else f"{known[0]:,}–{known[-1]:,}"
