@@ -19,6 +19,7 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.randomness import seeded
 from lightning_atlas.recipes.command_line import Option
 from lightning_atlas.recipes.walker import Setting, walk
+from lightning_atlas.runs.checkpoints import is_last_step
 
 _STEPS, _EPOCHS, _INTERVAL = "trainer.max_steps", "trainer.max_epochs", "trainer.val_check_interval"
 
@@ -146,8 +147,7 @@ class LastValidation(Callback):
             self._usual = None
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        ends_epochs = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
-        if self.counts_epochs and (ends_epochs or trainer.global_step == trainer.max_steps):
+        if self.counts_epochs and is_last_step(trainer):
             self._make_validation_due(trainer)
 
     def _make_validation_due(self, trainer: Trainer) -> None:
