@@ -87,11 +87,13 @@ def _minimise(
 ) -> Readout:
     """It searches over `weight @ factor`, in which the loss curves about equally every way."""
     mixed, bias = (start.weight @ factor).requires_grad_(), start.bias.clone().requires_grad_()
+    # Separable classes have a tiny loss, and fixed tolerances would stop far from its optimum.
+    size = min(float(cross_entropy(torch.addmm(start.bias, features, start.weight.T), targets)), 1)
     optimizer = torch.optim.LBFGS(
         [mixed, bias],
         max_iter=1000,
-        tolerance_grad=1e-5,
-        tolerance_change=max(torch.finfo(features.dtype).eps, 1e-10),
+        tolerance_grad=1e-5 * size,
+        tolerance_change=max(torch.finfo(features.dtype).eps, 1e-10) * size,
         history_size=20,
         line_search_fn="strong_wolfe",
     )

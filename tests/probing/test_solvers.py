@@ -98,6 +98,19 @@ def test_logistic_regression_reaches_scikit_learns_optimum_at_the_best_brier_sco
     torch.testing.assert_close(readout.weight, torch.as_tensor(best.coef_), rtol=0, atol=5e-3)
 
 
+def test_the_probe_of_separable_classes_converges_too():
+    """Its loss is tiny long before the optimum, which shows on rows near the boundaries."""
+    labels = torch.arange(2000) % 10
+    features = 2 * torch.eye(64)[labels] + 0.3 * torch.randn(2000, 64)
+    features = (features - features.mean(0)) / features.std(0, correction=0)
+    train = Labelled(features, labels[:, None])
+    (readout,) = fit_logistic(train, train)  # So the weakest penalty wins.
+    peer = LogisticRegression(C=1 / (2000 * LOGISTIC_PENALTIES[-1]), tol=1e-12, max_iter=5000)
+    others = torch.randn(5000, 64)
+    expected = peer.fit(features.double(), labels).predict(others.double())
+    assert (readout.predict(others).numpy() != expected).mean() < 0.02
+
+
 @given(st.integers(-6, 6), st.integers(0, 9))
 def test_the_converged_probe_does_not_depend_on_any_features_scale_or_offset(exponent, seed):
     torch.manual_seed(seed)
