@@ -32,6 +32,8 @@ def lengths(frame, **options):
     [
         pd.concat([FRAME[:300], FRAME[1:301]]),
         pd.concat([FRAME[:300], FRAME[:300]], keys=[1, 2]),
+        pd.concat([FRAME[:300], FRAME[:300]], keys=["a", "b"], names=["part", "row"]),
+        FRAME.assign(reading=WITH_A_GAP).set_index("reading"),
         FRAME.assign(t=WITH_A_GAP).set_index("t"),
         FRAME.assign(timestamps=WITH_A_GAP).set_index("timestamps"),
         FRAME.set_index(pd.date_range("2000", periods=6000)[WITH_A_GAP].astype(str)),

@@ -116,6 +116,10 @@ def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
         if starts is not None:  # MNE joins the records, and drops annotations after that end.
             times = starts[:, None] + np.arange(raw.n_times // len(starts)) / rate
             frame["time"], notes = pd.to_timedelta(times.ravel(), "s"), mne.read_annotations(path)
+    elif path and (stated := _stated_rows(path)) > raw.n_times:
+        raise InputError(
+            f"{path} is cut off: it has {raw.n_times:,} of {stated:,} rows. Copy it again."
+        )
     table = Table(source, frame, _signal(raw, set(np.flatnonzero(slow))), rate)
     table.units = dict(zip(raw.ch_names, units, strict=False))
     _add_annotations(table, notes, first_time)
@@ -139,6 +143,13 @@ def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
         ]
         events.add_events(table, pd.concat(found, ignore_index=True), "the stim channel")
     return table
+
+
+def _stated_rows(path: Path) -> int:
+    """By a BrainVision header. MNE goes by the file's size, which can shift channels in time."""
+    is_header = suffix_of(path) in (".vhdr", ".ahdr")
+    found = is_header and re.search(rb"(?im)^DataPoints *= *(\d+)", path.read_bytes())
+    return int(found[1]) if found else 0
 
 
 def _add_annotations(table: Table, notes: Any, first_time: float) -> None:

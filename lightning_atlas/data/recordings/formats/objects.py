@@ -124,13 +124,18 @@ def _add_index(table: Table, index: pd.Index) -> None:
     names = [] if index.identical(pd.RangeIndex(len(index))) else index.names
     for level, name in reversed([*enumerate(names)]):  # The innermost counts the rows.
         own = pd.Series(typed(pd.Series(index.get_level_values(level))))
-        is_counter = name is None and own.dtype.kind in "if" and not own.hasnans
-        is_counter = is_counter and 8 * (own.diff() < 0).sum() < len(own)
+        is_counter = own.dtype.kind in "if" and not own.hasnans and _counts_rows(own, name)
         is_time = is_counter or is_clock_array(str(name)) or is_sure_clock(str(name), own)
         name = "index" if name is None and is_time else name
         if name is not None and _name(name) not in table.names:
             table.frame[_name(name)] = own
             table.roles[_name(name)] = "time" if is_time else "other"
+
+
+def _counts_rows(level: pd.Series, name: Any) -> bool:
+    """A named level must count in ones, since it could as well be a label or an id."""
+    steps = level.diff()
+    return 8 * (steps < 0).sum() < len(level) and (name is None or (steps == 1).mean() > 0.5)
 
 
 def _name(name: Any) -> str:

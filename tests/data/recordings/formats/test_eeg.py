@@ -45,6 +45,18 @@ def test_a_file_gives_what_mne_reads(tmp_path, name):
     assert runs == [("rest", 100, 300), ("move", 500, 650)]
 
 
+@pytest.mark.parametrize("order", ["MULTIPLEXED", "VECTORIZED"])
+def test_brainvision_with_fewer_rows_than_its_header_states_is_refused(tmp_path, order):
+    make_raw().export(header := tmp_path / "a.vhdr")
+    stated = f"DataOrientation={order}\nDataPoints=2000"
+    text = header.read_text("utf-8").replace("DataOrientation=MULTIPLEXED", stated)
+    header.write_text(text, "utf-8")
+    assert lengths(read(header)) == [2000]
+    (data := tmp_path / "a.eeg").write_bytes(data.read_bytes()[: 1500 * 3 * 4])
+    with pytest.raises(InputError, match="cut off: it has 1,500 of 2,000 rows"):
+        read(header)
+
+
 def test_eeglab_with_its_data_in_a_second_file(tmp_path):
     data = np.random.default_rng(0).normal(size=(3, 900)).astype("<f4")
     data.T.tofile(tmp_path / "a.fdt")
