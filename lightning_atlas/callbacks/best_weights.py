@@ -22,6 +22,7 @@ from lightning_atlas.runs.record import RUNNING_LOSS
 
 _SHARE_OF_THE_FALL, _JITTERS = 0.1, 4
 _ROUNDING = 1e-3
+_OVERFITS = "The model overfits"
 
 
 class BestWeights(Callback):
@@ -31,6 +32,7 @@ class BestWeights(Callback):
     the last step is validated and saved, with a warning. A check runs no other callback, so it is
     cheap. It is logged as `running_val/loss`. A fit that `EarlyStopping` ends keeps its last
     weights, since those are scored and saved by then. One with weight averaging keeps its average.
+    Both still warn. A fit that is resumed goes on from its last weights, as an unbroken one would.
 
     Args:
         every_n_steps: How often to check.
@@ -43,6 +45,8 @@ class BestWeights(Callback):
         self.losses: dict[int, float] = {}
         """By step."""
         self._weights: dict[str, Any] = {}
+        self._replaced: dict[str, Any] = {}
+        self._is_judged = True
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit" and not hasattr(pl_module, "loss_at"):
@@ -54,10 +58,18 @@ class BestWeights(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         has_history = trainer.global_step and trainer.enable_validation
         if not (has_history and self._history_holds(trainer, pl_module)):
-            self.losses, self._weights = {}, {}
+            self.losses, self._weights, self._replaced = {}, {}, {}
             warnings_of(self).clear()  # They were of another fit.
         if not self.losses and trainer.enable_validation:
             self.losses[trainer.global_step] = self._loss(trainer, pl_module)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        replaced, self._replaced, self._is_judged = self._replaced, {}, False
+        if replaced and _has_weights(pl_module, self._weights):  # Unless others were loaded since.
+            pl_module.load_state_dict(replaced)
+            warnings_of(self).clear()
+            if record := setting_of(trainer, "record"):
+                record.run_warnings = [w for w in record.run_warnings if _OVERFITS not in w]
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if (is_last := is_last_step(trainer)) or not trainer.global_step % self.every_n_steps:
@@ -70,19 +82,29 @@ class BestWeights(Callback):
         if trainer.state.fn == "fit" and trainer.should_stop and may_stop:
             self._check(trainer, pl_module, is_last=True)
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """`EarlyStopping` decides only after the last weights have been scored."""
+        if not self._is_judged:
+            self._check(trainer, pl_module, is_last=True, is_too_late=True)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"format": 1, "losses": dict(self.losses), "weights": self._weights}
+        weights = {"weights": self._weights, "replaced": self._replaced}
+        return {"format": 1, "losses": dict(self.losses)} | weights
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.losses, self._weights = dict(state_dict["losses"]), state_dict["weights"]
+        self._replaced = state_dict.get("replaced", {})
 
     @property
     def _best_step(self) -> int:
         return min(list(self.losses)[1:] or self.losses, key=self.losses.__getitem__)
 
-    def _check(self, trainer: Trainer, module: LightningModule, is_last: bool) -> None:
-        if not self.losses:
+    def _check(
+        self, trainer: Trainer, module: LightningModule, is_last: bool, is_too_late: bool = False
+    ) -> None:
+        if not self.losses or self._replaced:
             return
+        self._is_judged = is_last
         if (step := trainer.global_step) not in self.losses:
             self.losses[step] = self._loss(trainer, module)
             if self._best_step == step:
@@ -92,13 +114,16 @@ class BestWeights(Callback):
         if is_last and best != step and loss - lowest > _chance_rise(list(self.losses.values())):
             if any(map(_averages_weights, getattr(trainer, "callbacks", []))):
                 outcome = f"and weight averaging overrides the better weights of step {best:,}"
+            elif is_too_late:
+                outcome = f"and the early stop loses the better weights of step {best:,}"
             else:
                 outcome = f"so the weights of step {best:,} are kept"
+                self._replaced = _weights_of(module)
                 module.load_state_dict(self._weights)
             if trainer.is_global_zero:
                 warn(
                     self,
-                    f"The model overfits, {outcome}: the validation loss was {lowest:.3g} there, "
+                    f"{_OVERFITS}, {outcome}: the validation loss was {lowest:.3g} there, "
                     f"and {loss:.3g} at step {step:,}. More data would let it learn more.",
                 )
 
@@ -139,6 +164,10 @@ def _averages_weights(callback: Callback) -> bool:
 
 def _weights_of(module: LightningModule) -> dict[str, Any]:
     return move_data_to_device(deepcopy(module.state_dict()), "cpu")
+
+
+def _has_weights(module: LightningModule, weights: dict[str, Any]) -> bool:
+    return all(torch.equal(own.cpu(), weights[n].cpu()) for n, own in module.named_parameters())
 
 
 def _chance_rise(losses: list[float]) -> float:

@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint, StochasticWeightAveraging
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    LambdaCallback,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 
-from lightning_atlas.callbacks import BestWeights
+from lightning_atlas.callbacks import BestWeights, RunReport
 from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.errors import AtlasWarning, InputError, warnings_of
 from lightning_atlas.methods import KernelContrastive
@@ -14,7 +19,7 @@ from tests.estimators.systems import drift
 STEPS = 120
 
 
-def fit(make_trainer, signal, *callbacks, ckpt_path=None, steps=STEPS):
+def fit(make_trainer, signal, *callbacks, ckpt_path=None, steps=STEPS, val_every=None):
     torch.manual_seed(0)
     data = SequenceDataModule.from_arrays(signal, window=1, batch_size=32)
     model = KernelContrastive(encoder=MLP(signal.shape[1], [64]), learning_rate=0.02)
@@ -23,7 +28,7 @@ def fit(make_trainer, signal, *callbacks, ckpt_path=None, steps=STEPS):
         max_steps=steps,
         callbacks=list(callbacks),
         enable_checkpointing=saves,
-        val_check_interval=steps,
+        val_check_interval=val_every or steps,
         check_val_every_n_epoch=None,
     ).fit(model, data, ckpt_path=ckpt_path)
     return model.state_dict()
@@ -73,6 +78,25 @@ def test_a_resumed_fit_remembers_the_best(make_trainer, tmp_path):
     assert min(whole.losses, key=whole.losses.get) < 100
     assert resumed.losses == whole.losses
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+def test_a_fit_that_is_extended_goes_on_as_an_unbroken_one(make_trainer, tmp_path):
+    saver, report = ModelCheckpoint(tmp_path, every_n_train_steps=60), RunReport()
+    fit(make_trainer, noise(), BestWeights(10, 2), report, saver, steps=60)
+    assert any("at step 60" in message for message in report.record.run_warnings)
+    whole, extended, report = BestWeights(10, 2), BestWeights(10, 2), RunReport()
+    fit(make_trainer, noise(), whole)
+    fit(make_trainer, noise(), extended, report, ckpt_path=saver.best_model_path)
+    assert extended.losses == whole.losses
+    assert [m for m in report.record.run_warnings if "overfits" in m] == warnings_of(whole)
+
+
+def test_an_early_stop_keeps_its_last_weights_and_says_that_they_overfit(make_trainer):
+    stopper = EarlyStopping("val/loss", stopping_threshold=np.inf)
+    with pytest.warns(AtlasWarning, match="early stop loses the better weights of step 10"):
+        kept = fit(make_trainer, noise(), BestWeights(10, 2), stopper, val_every=45)
+    torch.testing.assert_close(kept, fit(make_trainer, noise(), steps=45), rtol=0, atol=0)
 
 
 def test_another_module_is_sent_to_lightnings_own_callback(make_trainer):
