@@ -175,6 +175,15 @@ def test_other_contents_at_one_path_are_other_data(report):
     assert "a.npy (contents changed)" in (first["data"], second["data"])
 
 
+def test_the_same_contents_at_another_path_are_the_same_data(report):
+    record = load_record(Path("runs/a1"))
+    for stage in (record.scored_on, *record.training.stages):
+        stage.data = stage.settings["data.path"] = "/elsewhere/a.npy"
+    save_record(record, Path("runs/a1"))
+    (row,) = report("a a1")
+    assert (row["data"], row["runs"]) == ("a.npy", "2")
+
+
 def test_python_runs_know_their_model_too(make_trainer, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(run_report, "write_report", lambda *_: [])
 

@@ -62,7 +62,10 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
             raise InputError(f"No run has finished: there is no {SUMMARY_NAME} in {unfinished}.")
         warnings.warn(f"Not finished, and left out: {unfinished}.", AtlasWarning, stacklevel=2)
     contents: dict[Hashable, set[str | None]] = {}
+    spellings: dict[str, str] = {}
     for record in records.values():
+        if (stage := record.scored_on).fingerprint and "data.path" in stage.settings:
+            stage.data = spellings.setdefault(stage.fingerprint, stage.data)
         contents.setdefault(_source(record), set()).add(record.scored_on.fingerprint)
     releases = {record.scored_on.settings.get(RELEASE) for record in records.values()}
     runs = [
