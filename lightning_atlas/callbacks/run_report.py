@@ -184,8 +184,9 @@ class RunReport(Callback):
         record.weights = weights_digest(pl_module)[:16]
         self._count_seconds()
         if path := recording.file_of_weights(trainer):
-            folder = results_folder(trainer).absolute()
-            record.checkpoint = str(path.relative_to(folder) if folder in path.parents else path)
+            folder, path = results_folder(trainer).resolve(), path.resolve()
+            is_near = folder.parent in path.parents  # Then the two are likely to be moved together.
+            record.checkpoint = os.path.relpath(path, folder) if is_near else str(path)
         if trainer.is_global_zero and not self._is_of_command:
             self.finish(trainer)
         end_call(trainer)

@@ -123,7 +123,8 @@ class Eigenbasis(nn.Module):
         if not has_weights(model, saved_norms):
             message = (
                 f"{path} was fitted to other weights than this model's. Load the checkpoint that "
-                "its run last measured, or run `test` on this one to get its own basis."
+                "its run last measured. For a basis of this one, run `test` on it, and open the "
+                "folder of that test with `load_run`."
             )
             warn(basis, message)
         return basis.eval()

@@ -4,11 +4,11 @@ import json
 import shlex
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -90,6 +90,17 @@ def results_folder(trainer: Trainer) -> Path:
 def folder_of_weights(trainer: Trainer) -> Path | None:
     """The folder with the first results of the module's weights, which a `fit` may have made."""
     return next((folder for folder, _ in _stamps_of_weights(trainer)), None)
+
+
+def folders_that_scored(module: LightningModule, runs: Iterable[Path]) -> Iterator[Path]:
+    """Those in or beside these runs' folders whose results are of the module's weights."""
+    weights = weights_digest(module)[:16].encode()
+    places = dict.fromkeys(place for run in runs for place in (run, run.parent))
+    for place, name in product(places, (SUMMARY_NAME, _STAMP_NAME)):
+        for path in sorted(place.glob(f"*/{name}")):
+            with suppress(OSError):
+                if weights in path.read_bytes():
+                    yield path.parent
 
 
 def end_call(trainer: Trainer) -> None:

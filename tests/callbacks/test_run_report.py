@@ -16,6 +16,7 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
+from lightning_atlas import load_run
 from lightning_atlas.callbacks import AtlasMonitor, KernelPCA, LinearProbe, RunReport, run_report
 from lightning_atlas.cli import main
 from lightning_atlas.commands.check_ddp.local_processes import on_processes
@@ -363,7 +364,9 @@ def test_the_budget_is_that_of_the_tested_checkpoint(make_trainer, tmp_path, wei
     trainer.test(dataloaders=pairs(), ckpt_path="best", verbose=False)
     fitted, tested = load_record(tmp_path), load_record(tmp_path / "test_2")
     assert (fitted.budget.steps, tested.budget.steps) == (24, steps)
-    assert (fitted.split, tested.split, tested.checkpoint) == ("val", "test", first.best_model_path)
+    assert (fitted.split, tested.split) == ("val", "test")
+    moved = tmp_path.rename(tmp_path.with_name(f"{tmp_path.name}_moved"))
+    assert load_run(moved / "test_2", model=Classifier()).metrics == tested.metrics
 
 
 @pytest.mark.usefixtures("no_pages")

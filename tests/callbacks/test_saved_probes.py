@@ -98,6 +98,22 @@ def test_other_weights_of_a_run_get_only_refitted_scores(make_trainer, tmp_path)
     assert all("refitted/" in name for name in metrics)
 
 
+def test_other_weights_get_the_fits_of_their_test_on_the_training_data(make_trainer, tmp_path):
+    def trainer(name):
+        probe = LinearProbe("whitened", 4)
+        return make_trainer(max_epochs=1, callbacks=probe, default_root_dir=tmp_path / name)
+
+    (first := trainer("run")).fit(model := Stranger(), Named())
+    model.layers[0].weight.data *= 2
+    first.save_checkpoint(path := tmp_path / "run" / "checkpoints" / "other.ckpt")
+    trainer("another").test(Stranger(), Named("cab"), path, verbose=False)
+    (before,) = trainer("before").test(Stranger(), Named(sign=-1), path, verbose=False)
+    assert f"test/{ACCURACY}" not in before
+    trainer("own").test(Stranger(), Named(), path, verbose=False)
+    (after,) = trainer("after").test(Stranger(), Named(sign=-1), path, verbose=False)
+    assert after[f"test/{ACCURACY}"] < 0.2 < 0.7 < after[f"test/refitted/{ACCURACY}"]
+
+
 def test_a_file_of_a_later_release_is_left_alone(make_trainer, tmp_path):
     (path := tmp_path / "probes" / "whitened_probe.pt").parent.mkdir()
     torch.save({"format": 2}, path)

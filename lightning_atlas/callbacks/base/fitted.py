@@ -18,7 +18,7 @@ from lightning_atlas.evaluation.saved_fits import Content, Saved, save_fits, sav
 from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.subject import Subject, first_seed
 from lightning_atlas.evaluation.view import View
-from lightning_atlas.runs.folder import folder_of_weights, results_folder
+from lightning_atlas.runs.folder import folder_of_weights, folders_that_scored, results_folder
 from lightning_atlas.starts import start_of
 
 Fit = TypeVar("Fit")
@@ -188,10 +188,14 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         if trainer.is_global_zero:
             runs = [Path(trainer.ckpt_path).absolute().parent.parent] if trainer.ckpt_path else []
             start = start_of(trainer.lightning_module)
-            first = start.folder if start else None
-            others = [first, folder_of_weights(trainer), results_folder(trainer)]
+            first = [Path(start.folder)] if start and start.folder else []
+            others = filter(None, [*first, folder_of_weights(trainer), results_folder(trainer)])
             try:
-                found = saved_fits(files, runs, map(Path, filter(None, others)), view.subject)
+                found = saved_fits(files, runs, others, view.subject)
+                if found.data and not found.contents:  # An earlier checkpoint may have been tested.
+                    tests = folders_that_scored(trainer.lightning_module, runs + first)
+                    tested = saved_fits(files, [], tests, view.subject)
+                    found = tested if tested.data == found.data else found
             except InputError as error:
                 found = error  # type: ignore[assignment]
         if isinstance(found := distributed.first_value(found), InputError):
