@@ -9,7 +9,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from lightning_atlas.spectral.spectrum import leading_directions
+
 NUM_BLOCKS = 10
+_NO_VARIANCE = 1e-12  # Of functions that have a variance of 1 in training.
 
 
 def discrepancies(anchor: Tensor, positive: Tensor) -> Tensor:
@@ -56,10 +59,19 @@ def kernel_fit(eigenvalues: Tensor, anchor: Tensor, positive: Tensor) -> float:
     """A constant minus the squared error of Σ λ_i f_i g_i as an estimate of K⁺.
 
     It is a proper score: the negative of the spectral loss, and VAMP-E of Wu and Noé (2020).
+    The functions are first made orthonormal on these pairs. A slow one has another mean and spread
+    in each stretch of a recording, which would otherwise count against it for being slow.
     """
-    weighted = anchor * eigenvalues.to(anchor)
-    overlap = (weighted.T @ weighted) * (positive.T @ positive) / len(anchor) ** 2
-    return float(2 * (weighted * positive).sum(1).mean() - overlap.sum())
+    anchor, positive = _orthonormal(anchor[:, 1:]), _orthonormal(positive[:, 1:])
+    eigenvalues = eigenvalues[1:].to(anchor)
+    return float(eigenvalues @ (2 * (anchor * positive).mean(0) - eigenvalues))
+
+
+def _orthonormal(values: Tensor) -> Tensor:
+    """The nearest columns with mean 0 and covariance I. What does not vary is left at 0."""
+    centred = values.double() - values.double().mean(0)
+    variances, directions = leading_directions(centred.T @ centred / len(centred), _NO_VARIANCE)
+    return centred @ (directions * variances.rsqrt()) @ directions.T
 
 
 def kernel_scale(eigenvalues: Tensor, anchor: Tensor, positive: Tensor) -> float:

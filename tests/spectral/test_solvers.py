@@ -9,6 +9,7 @@ from lightning_atlas.spectral import FiniteChain, alignment
 from lightning_atlas.spectral.comparison import widest_gap
 from lightning_atlas.spectral.discrepancy import (
     discrepancies,
+    kernel_fit,
     kernel_scale,
     pair_eigenvalues,
     standard_errors,
@@ -19,7 +20,7 @@ from lightning_atlas.spectral.kernel_pca import (
     kernel_shape,
     rank_is_at_most_width,
 )
-from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
+from lightning_atlas.spectral.rayleigh_ritz import RIDGES, RayleighRitz
 from tests.spectral.chains import chains, listed_pairs, non_reversible_joint, singular_functions
 
 # Every probability of a pair is a multiple of 1/400, so 400 pairs can stand for the whole chain.
@@ -150,6 +151,29 @@ def test_a_ridge_passes_over_faint_directions_and_leaves_eq_4_exact(cca):
     assert steadied.eigenvalues.tolist() == pytest.approx([1, 0.8, 0.6], abs=0.03)
     values = steadied.functions(pairs[0]), steadied.of_positive().functions(pairs[1])
     assert_close(discrepancies(*values), 2 - 2 * steadied.eigenvalues)
+
+
+def test_no_other_spectrum_fits_the_pairs_as_well_as_the_true_one():
+    anchors, positives = listed_pairs(CHAIN.p_positive, 400)
+    values, functions = CHAIN.eigenvalues[:3], CHAIN.eigenfunctions[:, :3]
+    best = kernel_fit(values, functions[anchors], functions[positives])
+    assert best == pytest.approx(float(values[1:].square().sum()))
+    for _ in range(50):
+        other, others = (x + 0.1 * torch.randn_like(x) for x in (values, functions))
+        assert kernel_fit(other, functions[anchors], functions[positives]) < best
+        assert kernel_fit(values, others[anchors], others[positives]) < best
+
+
+@pytest.mark.parametrize("cca", [False, True])
+def test_slow_functions_are_chosen_though_they_have_drifted_on_validation(cca):
+    slowness = torch.tensor([0.5, 0.4, 0.3, 0.2, 0.95, 0.9, 0.1, 0.1])
+    mixing = torch.tensor([1.0] * 4 + [0.1] * 4).diag()
+    train, val = (slow_pairs(5000, slowness, mixing) for _ in range(2))
+    solver = RayleighRitz(train[0], 8, cca)
+    solver.update(*train)
+    choice = solver.choose(3, *(view + 0.2 * (slowness > 0.8) for view in val), RIDGES)
+    found = solver.solve(3, choice=choice).eigenvalues
+    assert found.tolist() == pytest.approx([1, 0.95, 0.9], abs=0.03)
 
 
 def test_features_that_are_not_finite_are_refused():
