@@ -21,8 +21,11 @@ LOGISTIC_PENALTIES = (1e2, 1e1, 1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 _CURVATURE = 0.1  # About that of the cross-entropy in a logit. It only affects the speed.
 
 
-def fit_ridge(train: Labelled, val: Labelled) -> list[Readout]:
-    """For each column, minimise `mean (w·x + b − y)² + penalty × ‖w‖²`, on standardised x."""
+def fit_ridge(train: Labelled, val: Labelled, centre: Tensor | None = None) -> list[Readout]:
+    """For each column, minimise `mean (w·x + b − y)² + penalty × ‖w‖²`, on standardised x.
+
+    The readouts take features from which `centre` was subtracted.
+    """
     mean, targets = feature_mean(train.features), train.labels.double()
     target_mean = targets.mean(0)
     gram = covariance(train.features, mean)
@@ -35,10 +38,10 @@ def fit_ridge(train: Labelled, val: Labelled) -> list[Readout]:
     solutions = [torch.cholesky_solve(cross, factor) for factor in factors]
     weights = torch.stack(solutions)  # [penalties, features, variables]
     errors = (val.features - mean) @ weights + target_mean - val.labels
-    readouts = []
+    readouts, offset = [], mean if centre is None else mean - centre
     for column, best in enumerate(errors.square().mean(1).argmin(0)):
         weight = weights[best, None, :, column]
-        readouts.append(Readout(weight, target_mean[column] - weight @ mean))
+        readouts.append(Readout(weight, target_mean[column] - weight @ offset))
     return readouts
 
 

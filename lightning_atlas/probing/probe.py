@@ -1,6 +1,6 @@
 """A probe of every variable, by the solver that its task and the protocol call for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -51,37 +51,43 @@ def fit_probe(
 ) -> Probe:
     """Fit on `train`, and make every choice on `val`. Entries of `ignore_label` take no part."""
     train, val = (labelled_rows(split, ignore_label) for split in (train, val))
-    whitening = centre = None
-    if protocol.whiten:
-        choose = partial(best_ridge, train, val, _centred_targets(train, variables, ignore_label))
-        whitening = Whitening(train.features, protocol.ridge or choose)
+    labels = torch.cat([train.labels, val.labels])
+    batches = columns_to_fit_together(labels, variables, ignore_label)
+    is_continuous = [variable.task == "regression" for variable in variables]
+    is_centred = protocol.whiten or protocol.schedule is None  # That keeps float32 accurate.
+    centre = feature_mean(train.features).to(train.features) if is_centred else None
+
+    def with_labels(columns: list[int]) -> tuple[Labelled, Labelled]:
+        first, second = (labelled_rows(own.columns(columns), ignore_label) for own in (train, val))
+        return first, second
+
+    # A ridge is solved exactly. Whitening would only undo its preference for strong directions.
+    readouts: dict[int, Readout] = {}
+    for columns in (own for own in batches if is_continuous[own[0]]):
+        readouts.update(zip(columns, fit_ridge(*with_labels(columns), centre), strict=True))
+
+    whitening, classes = None, [i for i in range(len(variables)) if not is_continuous[i]]
+    if classes and protocol.whiten:
+        targets = _centred_targets(train, classes, ignore_label)
+        whitening = Whitening(
+            train.features, protocol.ridge or partial(best_ridge, train, val, targets)
+        )
         train, val = (Labelled(whitening(split.features), split.labels) for split in (train, val))
-    elif protocol.schedule is None:
-        centre = feature_mean(train.features).to(train.features)  # Keeps float32 accurate.
+    elif classes and centre is not None:
         train, val = (Labelled(split.features - centre, split.labels) for split in (train, val))
 
-    is_wild = protocol.whiten and _is_ruled_by_few_rows(train.features)
-    by_column: dict[int, Readout] = {}
-    labels = torch.cat([train.labels, val.labels])
-    for columns in columns_to_fit_together(labels, variables, ignore_label):
-        splits = (
-            labelled_rows(train.columns(columns), ignore_label),
-            labelled_rows(val.columns(columns), ignore_label),
-        )
-        if variables[columns[0]].task == "regression":
-            fitted = fit_ridge(*splits)
-        elif protocol.schedule is None or is_wild:
-            fitted = fit_logistic(*splits)
+    is_wild = whitening is not None and _is_ruled_by_few_rows(train.features)
+    for columns in (own for own in batches if not is_continuous[own[0]]):
+        if protocol.schedule is None or is_wild:
+            fitted = fit_logistic(*with_labels(columns))
         elif protocol.whiten:
-            fitted = fit_penalty_path(*splits, protocol.schedule, seed)
+            fitted = fit_penalty_path(*with_labels(columns), protocol.schedule, seed)
         else:
-            fitted = fit_classifiers(*splits, protocol.schedule, seed)
-        by_column.update(zip(columns, fitted, strict=True))
-
-    readouts = [by_column[column] for column in range(len(variables))]
-    if whitening is None:
-        return Probe(readouts, centre)
-    return Probe([whitening.absorb(readout) for readout in readouts], whitening.mean)
+            fitted = fit_classifiers(*with_labels(columns), protocol.schedule, seed)
+        readouts.update(
+            zip(columns, map(whitening.absorb, fitted) if whitening else fitted, strict=True)
+        )
+    return Probe([readouts[column] for column in range(len(variables))], centre)
 
 
 def _is_ruled_by_few_rows(white: Tensor) -> bool:
@@ -90,23 +96,17 @@ def _is_ruled_by_few_rows(white: Tensor) -> bool:
     return bool(30 * squares.median() < squares.mean())
 
 
-def _centred_targets(
-    train: Labelled, variables: Sequence[Variable], ignore_label: int | None
-) -> Targets:
-    """Classes become one-hot, and a missing label 0. All rows at once may not fit in memory."""
+def _centred_targets(train: Labelled, columns: list[int], ignore_label: int | None) -> Targets:
+    """These columns as one-hot, and a missing label 0. All rows at once may not fit in memory."""
+    known = (own[has_label(own, ignore_label)] for own in train.labels.T[columns])
+    counted = [own.unique(return_counts=True) for own in known]
 
-    def of_column(known: Tensor, variable: Variable) -> Callable[[Tensor], Tensor]:
-        known = known[has_label(known, ignore_label)]
-        if variable.task == "regression":
-            mean = known.double().mean()
-            return lambda labels: labels[:, None] - mean
-        classes, counts = known.unique(return_counts=True)
-        return lambda labels: (labels[:, None] == classes).float() - counts / len(known)
+    def encode(labels: Tensor, classes: Tensor, counts: Tensor) -> Tensor:
+        centred = (labels[:, None] == classes).float() - counts / counts.sum()
+        return centred.to(train.features) * has_label(labels, ignore_label)[:, None]
 
-    encoders = list(map(of_column, train.labels.T, variables))
     return lambda labels: [
-        encode(column).to(train.features) * has_label(column, ignore_label)[:, None]
-        for encode, column in zip(encoders, labels.T, strict=True)
+        encode(own, *pair) for own, pair in zip(labels.T[columns], counted, strict=True)
     ]
 
 

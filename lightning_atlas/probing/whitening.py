@@ -103,7 +103,7 @@ class Whitening:
 def best_ridge(train: Labelled, val: Labelled, targets: Targets, whitening: Whitening) -> Ridge:
     """The ridge under which least squares has the lowest squared error on `val`.
 
-    For classes the targets are one-hot, so the error is the Brier score. A prediction's overall
+    The targets are one-hot, so the error is the Brier score. A prediction's overall
     size is left free, since the probe's own penalty sets that.
 
     One ridge for all would drown features in small units, so one in proportion to each feature's

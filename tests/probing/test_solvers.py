@@ -3,6 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from lightning_atlas.contracts import Variable
 from lightning_atlas.probing.classifiers import Schedule
@@ -96,6 +98,21 @@ def test_logistic_regression_reaches_scikit_learns_optimum_at_the_best_brier_sco
     one_hot = (val.labels == labels.unique()).numpy()
     best = min(peers, key=lambda peer: ((peer.predict_proba(val.features) - one_hot) ** 2).sum())
     torch.testing.assert_close(readout.weight, torch.as_tensor(best.coef_), rtol=0, atol=5e-3)
+
+
+@pytest.mark.parametrize("protocol", [CONVERGED, Protocol(whiten=True, schedule=Schedule(4))])
+def test_regression_on_few_rows_of_correlated_features_is_scikit_learns_ridge(protocol):
+    sources = torch.randn(3, 200, 4)
+    features = sources @ torch.randn(4, 150) + torch.randn(3, 200, 150) + 50
+    labels = torch.stack([sources[..., 0] + torch.randn(3, 200), sources[..., 1] > 0], dim=2)
+    train, val, test = map(Labelled, features, labels.double())
+    variables = [Variable("amount", task="regression"), Variable("sign")]
+    amount, sign = fit_probe(train, val, variables, protocol, 0).predict(test.features)
+    peers = (make_pipeline(StandardScaler(), Ridge(200 * p)) for p in RIDGE_PENALTIES)
+    fits = [peer.fit(train.features.double(), train.labels[:, 0]) for peer in peers]
+    best = max(fits, key=lambda peer: peer.score(val.features, val.labels[:, 0]))
+    assert amount.tolist() == pytest.approx(best.predict(test.features), abs=1e-3)
+    assert (sign == test.labels[:, 1]).double().mean() > 0.8
 
 
 def test_the_probe_of_separable_classes_converges_too():
