@@ -39,7 +39,7 @@ def spectrum_doubts(fit: Fit, cca: bool, validation_pairs: int, has_settled: boo
         yield (
             f"eigenvalues_[{worst}] may be overfitted: it is {eigenvalues[worst]:.3f}, and "
             f"{validation.eigenvalues[worst]:.3f} ± {errors[worst]:.3f} on the validation pairs. "
-            "Report validation_eigenvalues_, give more data, or lower n_components."
+            "Report `score` on other data, give more data, or lower n_components."
         )
     directed = fit.directed_validation
     gain = directed.eigenvalues - validation.eigenvalues
