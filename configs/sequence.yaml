@@ -34,5 +34,4 @@ trainer:
     - class_path: lightning_atlas.callbacks.LinearProbe
       init_args:
         protocols: [whitened]
-        max_epochs: 5
         eigenfunctions: 8

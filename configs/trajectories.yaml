@@ -27,7 +27,6 @@ trainer:
     - class_path: lightning_atlas.callbacks.LinearProbe
       init_args:
         protocols: [whitened]
-        max_epochs: 5
     - class_path: lightning_atlas.callbacks.KernelPCA
       init_args:
         num_components: 8

@@ -59,12 +59,19 @@ def kernel_fit(eigenvalues: Tensor, anchor: Tensor, positive: Tensor) -> float:
     """A constant minus the squared error of Σ λ_i f_i g_i as an estimate of K⁺.
 
     It is a proper score: the negative of the spectral loss, and VAMP-E of Wu and Noé (2020).
-    The functions are first made orthonormal on these pairs. A slow one has another mean and spread
-    in each stretch of a recording, which would otherwise count against it for being slow.
     """
-    anchor, positive = _orthonormal(anchor[:, 1:]), _orthonormal(positive[:, 1:])
-    eigenvalues = eigenvalues[1:].to(anchor)
-    return float(eigenvalues @ (2 * (anchor * positive).mean(0) - eigenvalues))
+    held_out = orthonormal_eigenvalues(anchor, positive)
+    eigenvalues = eigenvalues[1:].to(held_out)
+    return float(eigenvalues @ (2 * held_out - eigenvalues))
+
+
+def orthonormal_eigenvalues(anchor: Tensor, positive: Tensor) -> Tensor:
+    """`[components − 1]`: correlations of the functions, made orthonormal on these very pairs.
+
+    In another stretch of a recording, a slow function has another mean and spread, which should
+    not count against it. Several may also follow one drift there, which should count only once.
+    """
+    return (_orthonormal(anchor[:, 1:]) * _orthonormal(positive[:, 1:])).mean(0)
 
 
 def _orthonormal(values: Tensor) -> Tensor:

@@ -45,10 +45,11 @@ def test_every_diagnostic_is_that_of_the_exact_chains(score):
     centred = (SAVED - Q @ SAVED)[:, 1:]
     correlations = (centred * (TARGET.p_positive @ centred)).sum(0) / (Q @ centred**2)
     gram = SAVED.T @ Q.diag() @ SAVED
+    on_span = torch.linalg.solve(*(centred.T @ p @ centred for p in (Q.diag(), TARGET.p_positive)))
     expected = {
         "shift/alignment": alignment(SAVED, TARGET.leading_eigenfunctions(5), Q),
         "shift/orthonormality_error": (torch.linalg.eigvalsh(gram) - 1).square().mean().sqrt(),
-        "transfer/spectrum/held_out_mean": correlations.mean(),
+        "transfer/spectrum/held_out_mean": on_span.diagonal().mean(),
         "transfer/spectrum/held_out_eigenvalue_02": correlations[0],
         "refitted/spectrum/held_out_mean": TARGET.eigenvalues[1:5].mean(),
     }

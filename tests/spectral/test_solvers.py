@@ -11,6 +11,7 @@ from lightning_atlas.spectral.discrepancy import (
     discrepancies,
     kernel_fit,
     kernel_scale,
+    orthonormal_eigenvalues,
     pair_eigenvalues,
     standard_errors,
 )
@@ -174,6 +175,14 @@ def test_slow_functions_are_chosen_though_they_have_drifted_on_validation(cca):
     choice = solver.choose(3, *(view + 0.2 * (slowness > 0.8) for view in val), RIDGES)
     found = solver.solve(3, choice=choice).eigenvalues
     assert found.tolist() == pytest.approx([1, 0.95, 0.9], abs=0.03)
+
+
+def test_functions_that_follow_one_drift_count_it_once():
+    copies = torch.tensor([[1, 1, 1], [0, 0.1, 0], [0, 0, 0.1]])
+    pairs = slow_pairs(20_000, torch.tensor([0.9, 0, 0]), copies)
+    values = [torch.nn.functional.pad(view, (1, 0), value=1) for view in pairs]
+    assert pair_eigenvalues(*values)[1:].min() > 0.85
+    assert float(orthonormal_eigenvalues(*values).sum()) == pytest.approx(0.9, abs=0.05)
 
 
 def test_features_that_are_not_finite_are_refused():

@@ -19,6 +19,7 @@ from lightning_atlas.results import Row, Score
 from lightning_atlas.spectral.comparison import alignment
 from lightning_atlas.spectral.discrepancy import (
     NUM_BLOCKS,
+    orthonormal_eigenvalues,
     pair_eigenvalues,
     standard_errors,
     without_each_block,
@@ -93,10 +94,10 @@ class HeldOut:
 
     @cached_property
     def mean(self) -> Jackknifed:
-        """That of the eigenvalues, without the constant's."""
-        left_out = without_each_block(pair_eigenvalues, self.anchor, self.positive)[:, 1:].mean(1)
-        units = Units.blocks(len(self.anchor))
-        return Jackknifed.of(float(self.eigenvalues[1:].mean()), LeftOut(left_out.numpy()), units)
+        """That of the eigenvalues, without the constant's, and with no function counted twice."""
+        views, units = (self.anchor, self.positive), Units.blocks(len(self.anchor))
+        left_out = LeftOut(without_each_block(orthonormal_eigenvalues, *views).mean(1).numpy())
+        return Jackknifed.of(float(orthonormal_eigenvalues(*views).mean()), left_out, units)
 
     def columns(self) -> dict[str, Tensor]:
         return {
