@@ -111,7 +111,7 @@ class Eigenbasis(nn.Module):
         content = load_tensors(path)
         check_format(content.get("format"), BASIS_FORMAT, path)
         try:
-            basis = cls(model, Spectrum(**content["spectrum"]), content["features"])
+            basis = cls(model, spectrum_in(content), content["features"])
             saved_norms = content["parameter_norms"]
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} holds no eigenbasis. Use a run's eigenbasis.pt.") from error
@@ -163,7 +163,13 @@ def kernel_of(model: Any, device: torch.device) -> Kernel:
 
 def basis_content(spectrum: Spectrum, features: str) -> dict[str, Any]:
     """A basis as tensors and plain values, as its file holds it."""
-    return {"format": BASIS_FORMAT, "features": features, "spectrum": vars(spectrum)}
+    fields = {name: value for name, value in vars(spectrum).items() if name != "choice"}
+    optional = {"choice": spectrum.choice}  # Older files lack it, and their readers pass it over.
+    return {"format": BASIS_FORMAT, "features": features, "spectrum": fields} | optional
+
+
+def spectrum_in(content: dict[str, Any]) -> Spectrum:
+    return Spectrum(**content["spectrum"], choice=content.get("choice"))
 
 
 def basis_file(name: str) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.errors import InputError
-from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
+from lightning_atlas.spectral.rayleigh_ritz import Choice, RayleighRitz
 from lightning_atlas.spectral.spectrum import Kernel, Spectrum
 
 Align = Literal["rotation", "regression"]
@@ -38,7 +38,8 @@ def adapted(
     solver = RayleighRitz(pilot, _MOST_FEATURES, is_cca)
     for views in zip(anchor.split(_CHUNK), positive.split(_CHUNK), strict=True):
         solver.update(*(old.rows(view, kernel) for view in views))
-    new = replace(solver.solve(count), landmarks=old.landmarks)
+    new = solver.solve(count, choice=Choice(*old.choice) if old.choice else None)
+    new = replace(new, landmarks=old.landmarks)
 
     # The new functions are orthonormal on these inputs, so `overlap` is the least-squares fit.
     inputs = (anchor if is_cca else torch.cat([anchor, positive])).split(_CHUNK)

@@ -37,6 +37,8 @@ class Spectrum:
     positive_weights: Tensor | None = None
     """Under CCA, the positive's singular functions g differ from the anchor's f."""
     positive_bias: Tensor | None = None
+    choice: tuple[float, int | None] | None = None
+    """The ridge and width that validation chose, without which a refit would overfit."""
 
     def functions(self, features: Tensor, kernel: Kernel | None = None) -> Tensor:
         """`[batch, components]`: each f_i, in float64."""

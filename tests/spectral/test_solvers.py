@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
@@ -5,7 +7,9 @@ from scipy.linalg import subspace_angles
 from torch.testing import assert_close
 
 from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.eigenbasis import basis_content, spectrum_in
 from lightning_atlas.spectral import FiniteChain, alignment
+from lightning_atlas.spectral.adaptation import adapted
 from lightning_atlas.spectral.comparison import widest_gap
 from lightning_atlas.spectral.discrepancy import (
     discrepancies,
@@ -21,7 +25,7 @@ from lightning_atlas.spectral.kernel_pca import (
     kernel_shape,
     rank_is_at_most_width,
 )
-from lightning_atlas.spectral.rayleigh_ritz import RIDGES, RayleighRitz
+from lightning_atlas.spectral.rayleigh_ritz import RIDGES, Choice, RayleighRitz
 from tests.spectral.chains import chains, listed_pairs, non_reversible_joint, singular_functions
 
 # Every probability of a pair is a multiple of 1/400, so 400 pairs can stand for the whole chain.
@@ -175,6 +179,16 @@ def test_slow_functions_are_chosen_though_they_have_drifted_on_validation(cca):
     choice = solver.choose(3, *(view + 0.2 * (slowness > 0.8) for view in val), RIDGES)
     found = solver.solve(3, choice=choice).eigenvalues
     assert found.tolist() == pytest.approx([1, 0.95, 0.9], abs=0.03)
+
+
+def test_adapting_to_the_same_few_pairs_keeps_the_choice_of_validation():
+    pairs = slow_pairs(200, torch.tensor([0.9, 0.7] + [0] * 78), torch.logspace(0, -1, 80).diag())
+    solver, choice = RayleighRitz(pairs[0], 256), Choice(0.01, 10)
+    solver.update(*pairs)
+    old = replace(solver.solve(4, choice=choice), choice=choice[:2])
+    saved = spectrum_in(basis_content(old, "representation"))
+    new = adapted(saved, *pairs, None, "rotation")
+    assert_close(new.functions(pairs[0]), old.functions(pairs[0]), rtol=0, atol=1e-6)
 
 
 def test_functions_that_follow_one_drift_count_it_once():

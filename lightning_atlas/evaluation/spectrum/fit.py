@@ -8,7 +8,12 @@ from torch import Tensor
 
 from lightning_atlas import distributed
 from lightning_atlas.contracts import Split, inputs_of
-from lightning_atlas.evaluation.eigenbasis import basis_content, function_values, kernel_of
+from lightning_atlas.evaluation.eigenbasis import (
+    basis_content,
+    function_values,
+    kernel_of,
+    spectrum_in,
+)
 from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.readers import READERS, Projection, Reader
 from lightning_atlas.evaluation.spectrum.plan import Plan
@@ -63,7 +68,7 @@ class Basis:
 
     @classmethod
     def of(cls, content: dict[str, Any]) -> Self:
-        return cls(Spectrum(**content["spectrum"]), content["features"])
+        return cls(spectrum_in(content), content["features"])
 
 
 def values_of(spectrum: Spectrum, features: Tensor, view: View) -> Tensor:
@@ -109,7 +114,8 @@ def _rayleigh_ritz(view: View, plan: Plan) -> Basis:
         choice = Choice(ridge, of_all.shape[1])
 
     def solved(solver: RayleighRitz, columns: Tensor) -> Spectrum:
-        return solver.solve(plan.num_components, choice=choice).through(columns)
+        spectrum = solver.solve(plan.num_components, choice=choice).through(columns)
+        return replace(spectrum, choice=(choice.ridge, choice.width))
 
     own = {_FIRST: of_first, _MIDDLE: of_all, _LAST: of_last}
     by_part = {i: solved(solver_of(part == i, own[i]), own[i]) for i in _parts(plan, part)}
