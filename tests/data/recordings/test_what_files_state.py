@@ -43,6 +43,12 @@ def test_an_index_shows_a_break(frame):
     assert lengths(frame) == [300, 300]
 
 
+@pytest.mark.parametrize(("names", "period"), [(["day", "hour"], 24), (["year", "month"], 12)])
+def test_a_calendar_starts_again_without_a_break(names, period):
+    index = pd.MultiIndex.from_arrays(np.divmod(np.arange(600), period), names=names)
+    assert lengths(FRAME.set_index(index)) == [600]
+
+
 @pytest.mark.parametrize("name", ["timestamps_ms", "lsl_timestamp", "sample_index"])
 def test_a_clock_beside_the_signal_shows_a_break(tmp_path, name):
     path = hdf5(tmp_path / "a.h5", {"eeg": NOISE, name: WITH_A_GAP})

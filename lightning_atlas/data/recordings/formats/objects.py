@@ -1,5 +1,6 @@
 """Arrays, DataFrames and MNE's objects from Python, and DataFrames from Parquet files."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -133,9 +134,10 @@ def _add_index(table: Table, index: pd.Index) -> None:
 
 
 def _counts_rows(level: pd.Series, name: Any) -> bool:
-    """A named level must count in ones, since it could as well be a label or an id."""
-    steps = level.diff()
-    return 8 * (steps < 0).sum() < len(level) and (name is None or (steps == 1).mean() > 0.5)
+    """A named level must count in ones. Even so, a calendar's starts again without any break."""
+    steps, is_cyclic = level.diff(), re.search("(?i)second|minute|hour|day|week|month", str(name))
+    counts = name is None or ((steps == 1).mean() > 0.5 and not is_cyclic)
+    return 8 * (steps < 0).sum() < len(level) and counts
 
 
 def _name(name: Any) -> str:
