@@ -93,13 +93,13 @@ def folder_of_weights(trainer: Trainer) -> Path | None:
 
 
 def folders_that_scored(module: LightningModule, runs: Iterable[Path]) -> Iterator[Path]:
-    """Those in or beside these runs' folders whose results are of the module's weights."""
+    """The tests of the module's weights in or beside these runs' folders. No other fit's."""
     weights = weights_digest(module)[:16].encode()
     places = dict.fromkeys(place for run in runs for place in (run, run.parent))
     for place, name in product(places, (SUMMARY_NAME, _STAMP_NAME)):
         for path in sorted(place.glob(f"*/{name}")):
             with suppress(OSError):
-                if weights in path.read_bytes():
+                if weights in path.read_bytes() and not (path.parent / "checkpoints").exists():
                     yield path.parent
 
 

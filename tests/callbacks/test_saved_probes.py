@@ -99,8 +99,8 @@ def test_other_weights_of_a_run_get_only_refitted_scores(make_trainer, tmp_path)
 
 
 def test_other_weights_get_the_fits_of_their_test_on_the_training_data(make_trainer, tmp_path):
-    def trainer(name):
-        probe = LinearProbe("whitened", 4)
+    def trainer(name, **options):
+        probe = LinearProbe("whitened", 4, **options)
         return make_trainer(max_epochs=1, callbacks=probe, default_root_dir=tmp_path / name)
 
     (first := trainer("run")).fit(model := Stranger(), Named())
@@ -109,9 +109,14 @@ def test_other_weights_get_the_fits_of_their_test_on_the_training_data(make_trai
     trainer("another").test(Stranger(), Named("cab"), path, verbose=False)
     (before,) = trainer("before").test(Stranger(), Named(sign=-1), path, verbose=False)
     assert f"test/{ACCURACY}" not in before
-    trainer("own").test(Stranger(), Named(), path, verbose=False)
+    (own,) = trainer("own", whitened_ridge=1e3).test(Stranger(), Named(), path, verbose=False)
     (after,) = trainer("after").test(Stranger(), Named(sign=-1), path, verbose=False)
     assert after[f"test/{ACCURACY}"] < 0.2 < 0.7 < after[f"test/refitted/{ACCURACY}"]
+    # The same test rows as other data: the model's and the control's probes are both the test's.
+    (same := Named()).splits["train"] = Named(sign=-1).splits["train"]
+    (again,) = trainer("again").test(Stranger(), same, path, verbose=False)
+    for name in (f"test/{ACCURACY}", f"test/untrained/{ACCURACY}"):
+        assert again[name] == own[name]
 
 
 def test_a_file_of_a_later_release_is_left_alone(make_trainer, tmp_path):

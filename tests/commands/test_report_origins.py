@@ -182,6 +182,11 @@ def test_the_same_contents_at_another_path_are_the_same_data(report):
     save_record(record, Path("runs/a1"))
     (row,) = report("a a1")
     assert (row["data"], row["runs"]) == ("a.npy", "2")
+    transferred = load_record(shutil.copytree("runs/a_on_b", Path("runs/again")))
+    transferred.training.seed, transferred.weights = 7, "other"
+    transferred.training.stages[-1].data = "/elsewhere/a.npy"
+    save_record(transferred, Path("runs/again"))
+    assert [row["runs"] for row in report("a_on_b again")] == ["2"]
 
 
 def test_python_runs_know_their_model_too(make_trainer, tmp_path, capsys, monkeypatch):

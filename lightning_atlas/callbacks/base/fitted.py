@@ -53,7 +53,7 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
 
     _training: tuple[Splits, int] | None = None
     _identity = ""
-    _is_other_data = _is_training_data = False
+    _is_other_data = _is_training_data = _lacks_fits = False
 
     @abstractmethod
     def fit(self, view: View) -> Fit:
@@ -192,7 +192,10 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
             others = filter(None, [*first, folder_of_weights(trainer), results_folder(trainer)])
             try:
                 found = saved_fits(files, runs, others, view.subject)
-                if found.data and not found.contents:  # An earlier checkpoint may have been tested.
+                # An earlier checkpoint's fits are those of its test, and so are its control's.
+                if not view.subject.is_control:
+                    self._lacks_fits = bool(found.data and not found.contents)
+                if self._lacks_fits:
                     tests = folders_that_scored(trainer.lightning_module, runs + first)
                     tested = saved_fits(files, [], tests, view.subject)
                     found = tested if tested.data == found.data else found

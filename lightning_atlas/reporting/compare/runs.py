@@ -64,8 +64,9 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
     contents: dict[Hashable, set[str | None]] = {}
     spellings: dict[str, str] = {}
     for record in records.values():
-        if (stage := record.scored_on).fingerprint and "data.path" in stage.settings:
-            stage.data = spellings.setdefault(stage.fingerprint, stage.data)
+        for stage in (*record.training.stages, record.scored_on):
+            if stage.fingerprint and "data.path" in stage.settings:
+                stage.data = spellings.setdefault(stage.fingerprint, stage.data)
         contents.setdefault(_source(record), set()).add(record.scored_on.fingerprint)
     releases = {record.scored_on.settings.get(RELEASE) for record in records.values()}
     runs = [
