@@ -38,7 +38,9 @@ def adapted(
     solver = RayleighRitz(pilot, _MOST_FEATURES, is_cca)
     for views in zip(anchor.split(_CHUNK), positive.split(_CHUNK), strict=True):
         solver.update(*(old.rows(view, kernel) for view in views))
-    new = solver.solve(count, choice=Choice(*old.choice) if old.choice else None)
+    # The old choice may have had more pairs, so wide features keep at least their usual ridge.
+    ridge, width = old.choice or (0.0, None)
+    new = solver.solve(count, choice=Choice(max(ridge, solver.ridge), width))
     new = replace(new, landmarks=old.landmarks)
 
     # The new functions are orthonormal on these inputs, so `overlap` is the least-squares fit.
