@@ -57,14 +57,14 @@ def fit_probe(
     is_centred = protocol.whiten or protocol.schedule is None  # That keeps float32 accurate.
     centre = feature_mean(train.features).to(train.features) if is_centred else None
 
-    def with_labels(columns: list[int]) -> tuple[Labelled, Labelled]:
-        first, second = (labelled_rows(own.columns(columns), ignore_label) for own in (train, val))
-        return first, second
+    def with_labels(split: Labelled, columns: list[int]) -> Labelled:
+        return labelled_rows(split.columns(columns), ignore_label)
 
     # A ridge is solved exactly. Whitening would only undo its preference for strong directions.
     readouts: dict[int, Readout] = {}
     for columns in (own for own in batches if is_continuous[own[0]]):
-        readouts.update(zip(columns, fit_ridge(*with_labels(columns), centre), strict=True))
+        fitted = fit_ridge(with_labels(train, columns), with_labels(val, columns), centre)
+        readouts.update(zip(columns, fitted, strict=True))
 
     whitening, classes = None, [i for i in range(len(variables)) if not is_continuous[i]]
     if classes and protocol.whiten:
@@ -78,15 +78,16 @@ def fit_probe(
 
     is_wild = whitening is not None and _is_ruled_by_few_rows(train.features)
     for columns in (own for own in batches if not is_continuous[own[0]]):
+        splits = with_labels(train, columns), with_labels(val, columns)
         if protocol.schedule is None or is_wild:
-            fitted = fit_logistic(*with_labels(columns))
+            fitted = fit_logistic(*splits)
         elif protocol.whiten:
-            fitted = fit_penalty_path(*with_labels(columns), protocol.schedule, seed)
+            fitted = fit_penalty_path(*splits, protocol.schedule, seed)
         else:
-            fitted = fit_classifiers(*with_labels(columns), protocol.schedule, seed)
-        readouts.update(
-            zip(columns, map(whitening.absorb, fitted) if whitening else fitted, strict=True)
-        )
+            fitted = fit_classifiers(*splits, protocol.schedule, seed)
+        if whitening is not None:
+            fitted = [whitening.absorb(readout) for readout in fitted]
+        readouts.update(zip(columns, fitted, strict=True))
     return Probe([readouts[column] for column in range(len(variables))], centre)
 
 

@@ -92,15 +92,17 @@ def folder_of_weights(trainer: Trainer) -> Path | None:
     return next((folder for folder, _ in _stamps_of_weights(trainer)), None)
 
 
-def folders_that_scored(module: LightningModule, runs: Iterable[Path]) -> Iterator[Path]:
+def folders_that_scored(module: LightningModule, runs: Iterable[Path]) -> list[Path]:
     """The tests of the module's weights in or beside these runs' folders. No other fit's."""
-    weights = weights_digest(module)[:16].encode()
     places = dict.fromkeys(place for run in runs for place in (run, run.parent))
+    weights, found = weights_digest(module)[:16].encode() if places else b"", []
     for place, name in product(places, (SUMMARY_NAME, _STAMP_NAME)):
         for path in sorted(place.glob(f"*/{name}")):
             with suppress(OSError):
-                if weights in path.read_bytes() and not (path.parent / "checkpoints").exists():
-                    yield path.parent
+                is_fit = (path.parent / LAST_CHECKPOINT.parent).exists()
+                if not is_fit and path.parent not in found and weights in path.read_bytes():
+                    found.append(path.parent)
+    return found
 
 
 def end_call(trainer: Trainer) -> None:

@@ -1,7 +1,7 @@
 """A measurement that fits something on the training split, and scores it on any data."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -53,7 +53,8 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
 
     _training: tuple[Splits, int] | None = None
     _identity = ""
-    _is_other_data = _is_training_data = _lacks_fits = False
+    _is_other_data = _is_training_data = False
+    _tests: Sequence[Path] = ()
 
     @abstractmethod
     def fit(self, view: View) -> Fit:
@@ -194,11 +195,10 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
                 found = saved_fits(files, runs, others, view.subject)
                 # An earlier checkpoint's fits are those of its test, and so are its control's.
                 if not view.subject.is_control:
-                    self._lacks_fits = bool(found.data and not found.contents)
-                if self._lacks_fits:
-                    tests = folders_that_scored(trainer.lightning_module, runs + first)
-                    tested = saved_fits(files, [], tests, view.subject)
-                    found = tested if tested.data == found.data else found
+                    places = runs + first if found.data and not found.contents else []
+                    self._tests = folders_that_scored(trainer.lightning_module, places)
+                tested = saved_fits(files, [], self._tests, view.subject)
+                found = tested if tested.contents and tested.data == found.data else found
             except InputError as error:
                 found = error  # type: ignore[assignment]
         if isinstance(found := distributed.first_value(found), InputError):
