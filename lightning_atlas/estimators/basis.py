@@ -15,6 +15,7 @@ from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
 from lightning_atlas.spectral.spectrum import Spectrum, leading_directions
 from lightning_atlas.spectral.timescales import confirmed, decay_factors
 
+NORMAL_95 = 1.96
 _MAX_FEATURES = 256
 _RIDGES = 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
 _PAIRS_AT_ONCE = 4096
@@ -51,7 +52,8 @@ class HeldOut:
     """How slow fixed functions are on pairs that they were not fitted to."""
 
     eigenvalues: Tensor
-    standard_errors: Tensor
+    influences: Tensor
+    """`[pairs, functions]`: the mean of each column varies from sample to sample as λ does."""
 
     @classmethod
     def of(cls, spectrum: Spectrum, batches: Iterable[tuple[Tensor, Tensor]]) -> "HeldOut":
@@ -68,12 +70,20 @@ class HeldOut:
         else:
             f, g = _orthonormal(f), _orthonormal(g)
         eigenvalues = (f * g).mean(0)
-        errors = error_of_mean(f * (g - eigenvalues * f))
-        return cls(torch.cat([f.new_ones(1), eigenvalues]), torch.cat([f.new_zeros(1), errors]))
+        return cls(pad(eigenvalues, (1, 0), value=1), pad(f * (g - eigenvalues * f), (1, 0)))
+
+    @property
+    def standard_errors(self) -> Tensor:
+        return error_of_mean(self.influences)
 
     @property
     def score(self) -> float:
         return float(self.eigenvalues.sum())
+
+    def beats(self, other: "HeldOut") -> bool:
+        """Whether the gain in score over `other`, on the same pairs, is outside a 95% interval."""
+        error = error_of_mean((self.influences - other.influences).sum(1))
+        return self.score - other.score > NORMAL_95 * float(error)
 
 
 def error_of_mean(values: Tensor) -> Tensor:

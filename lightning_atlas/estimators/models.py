@@ -95,6 +95,11 @@ def make_model(settings: Any, shape: tuple[int, ...]) -> PairMethod:
     return kind(encoder=_encoder(settings, kind, shape), input_shape=shape, **arguments)
 
 
+def linear_model(shape: tuple[int, ...]) -> PairMethod:
+    """A model whose features are its inputs."""
+    return methods.KernelContrastive(nn.Flatten(), input_shape=shape)
+
+
 def _encoder(settings: Any, kind: type, shape: tuple[int, ...]) -> nn.Module | None:
     """An encoder whose output suits methods of this kind, or None to keep the method's."""
     needs_patches = issubclass(kind, PatchContrast)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from lightning_atlas import distributed
 from lightning_atlas.copies import copy_of
 from lightning_atlas.errors import InputError, require_positive, warn
-from lightning_atlas.estimators.basis import Fit
+from lightning_atlas.estimators.basis import NORMAL_95, Fit
 from lightning_atlas.estimators.doubts import may_memorise, memory_doubts, spectrum_doubts
 from lightning_atlas.estimators.inputs import (
     OneRecordingMixin,
@@ -25,7 +25,7 @@ from lightning_atlas.estimators.inputs import (
     checked_parts,
     checked_rows,
 )
-from lightning_atlas.estimators.models import make_model
+from lightning_atlas.estimators.models import linear_model, make_model
 from lightning_atlas.estimators.pairs import Pairs, Scaling, SeenPairs, Split, Windows
 from lightning_atlas.estimators.training import Training
 from lightning_atlas.methods.base import PairMethod
@@ -38,7 +38,6 @@ from lightning_atlas.spectral.timescales import (
     timescale_rows,
 )
 
-_NORMAL_95 = 1.96
 _SMALLEST_INTEGERS = {"n_components": 1, "window": 1, "lag": 1, "max_steps": 0, "batch_size": 2}
 
 
@@ -82,6 +81,8 @@ class PairEigenfunctions(
         untrained_validation_eigenvalues_: `validation_eigenvalues_` of the untrained control.
         validation_scores_: The validation score at each step where it was checked.
         augmented_: Whether the model that was kept trained on noisy views.
+        linear_: Whether linear functions of the inputs were kept, as in TICA, because the default
+            network was not clearly better on the validation pairs. `model_` then only flattens.
         model_: The trained method. It takes scaled inputs.
     """
 
@@ -209,7 +210,7 @@ class PairEigenfunctions(
         """What implies the timescales, the half-widths of its intervals, and its held-out value."""
         if self._window > 1 or (self.cca and not self._has_explicit_pairs):
             return fit.decay_factors(split)  # Windows have a direction, whatever the process.
-        margins = _NORMAL_95 * fit.standard_errors
+        margins = NORMAL_95 * fit.standard_errors
         return fit.spectrum.eigenvalues, margins, fit.validation.eigenvalues
 
     def _learn(self, split: Split) -> bool:
@@ -217,7 +218,7 @@ class PairEigenfunctions(
         can_augment = len(self._row_shape) == 1 and not self._has_explicit_pairs
         if self.augment and not can_augment:
             raise InputError("augment needs recordings of [time, channels]. Leave it out.")
-        start = make_model(self, split.training.windows.shape)
+        start = make_model(self, shape := split.training.windows.shape)
         training = Training(split, self.n_components, self.cca, self.batch_size)
         start.fit_statistics(training.anchors)
 
@@ -230,12 +231,18 @@ class PairEigenfunctions(
         kept = train(bool(self.augment))
         plain, may_try = kept[0].validation, self.augment is None and can_augment and kept[1]
         if may_try and may_memorise(kept[0], len(split.validation)):
-            noisy = train(
-                augment=True
-            )  # Validation is rough here, so it wins unless clearly worse.
+            noisy = train(augment=True)
+            # Validation is rough here, so it wins unless clearly worse.
             if noisy[0].validation.score > plain.score - plain.standard_errors.norm():
                 kept = noisy
         self._fit, self.validation_scores_, has_settled, self.augmented_ = kept
+        self.linear_ = False
+        if self.method is None and self.encoder is None and len(shape) < 3:
+            # A network can learn the drift of one recording, which validation within it rewards.
+            linear = Fit.of(linear_model(shape), split, self.n_components, self.cca)
+            has_all = linear.spectrum.num_found == self.n_components
+            if has_all and not self._fit.validation.beats(linear.validation):
+                self._fit, self.linear_, self.augmented_ = linear, True, False
         control = start if self.validation_scores_ else start.untrained_copy()
         self._control = Fit.of(control.to(self.device), split, self.n_components, self.cca)
         return has_settled

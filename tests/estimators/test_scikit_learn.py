@@ -92,11 +92,11 @@ def test_searches_over_recordings_and_over_explicit_pairs():
 
 
 def test_random_state_decides_the_result_in_any_grad_mode():
-    first = quick().fit_transform(X)
+    first = quick(encoder="MLP").fit_transform(X)
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
-            assert np.array_equal(quick().fit_transform(torch.tensor(X)), first)
-    assert not np.allclose(quick(random_state=1).fit_transform(X), first)
+            assert np.array_equal(quick(encoder="MLP").fit_transform(torch.tensor(X)), first)
+    assert not np.allclose(quick(encoder="MLP", random_state=1).fit_transform(X), first)
 
 
 def test_it_leaves_no_trace_even_under_slurm(tmp_path, monkeypatch, capfd, caplog):

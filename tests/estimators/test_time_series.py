@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+from scipy.linalg import eigh
 from torch import nn
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.estimators import PairEigenfunctions
 from lightning_atlas.estimators.pairs import Scaling
+from lightning_atlas.networks import WindowEncoder
 from tests.callbacks.test_timescales import decaying
+from tests.estimators.systems import drift, walk
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
 
@@ -32,13 +35,37 @@ def test_noise_is_added_where_plain_training_memorises():
     rng = np.random.default_rng(1)
     angle = np.cumsum(rng.normal(0, 0.2, (6000, 1)), axis=0)
     counts = rng.poisson(0.1 * np.exp(np.cos(angle + np.linspace(0, 2 * np.pi, 60))))
+    settings = {"window": 8, "max_steps": 200, "batch_size": 64}
     fits = [
-        PairEigenfunctions(3, window=8, max_steps=200, batch_size=64, augment=augment)
+        PairEigenfunctions(3, encoder=WindowEncoder(widths=[64, 64]), augment=augment, **settings)
         for augment in (None, False)
     ]
     chosen, plain = (fit.fit(counts[:3000]) for fit in fits)
     assert (chosen.augmented_, plain.augmented_) == (True, False)
     assert chosen.score(counts[3000:]) > plain.score(counts[3000:]) + 0.03
+
+
+def test_the_default_does_as_well_as_tica_on_a_later_stretch_of_a_drifting_recording():
+    noise = np.random.default_rng(0).normal(size=(3000, 40))
+    X = drift(3000, 40) * np.geomspace(0.1, 0.01, 40) + noise
+    X[:, :2] += 0.1 * noise[:, 2:4].cumsum(0)
+    earlier, later = X[:2200], X[2200:]
+    centred = earlier - earlier.mean(0)
+    lagged = centred[:-1].T @ centred[1:]
+    slowest = later @ eigh(lagged + lagged.T, centred.T @ centred)[1][:, -2:]
+    white = np.linalg.qr(slowest - slowest.mean(0)).Q
+    fitted = PairEigenfunctions(3, max_steps=300).fit(earlier)
+    assert fitted.score(later) > 1 + np.trace(white[:-1].T @ white[1:]) - 0.03
+    assert fitted.linear_
+
+
+def test_a_small_but_sure_gain_over_linear_functions_keeps_the_network():
+    """The slowest function is a step between two wells, which a line nearly follows."""
+    wells = walk(np.array([[0.95, 0.05], [0.05, 0.95]]), 3000)
+    X = (2 * wells + np.random.default_rng(1).normal(0, 0.25, 3000))[:, None]
+    fitted = PairEigenfunctions(2, max_steps=300).fit(X)
+    assert not fitted.linear_
+    assert fitted.eigenvalues_[1] == pytest.approx(0.9, abs=0.02)
 
 
 def test_a_neuron_that_seldom_fires_is_not_magnified():
