@@ -1,9 +1,11 @@
 """`lightning-atlas suggest`"""
 
 from argparse import ArgumentParser
+from collections.abc import Iterable
 from textwrap import fill
 from typing import Any
 
+import numpy as np
 import torch
 from jsonargparse import Namespace
 from lightning import seed_everything
@@ -13,6 +15,8 @@ from lightning_atlas.commands.parser import make_parser, parse_settings
 from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.commands.refusals import explaining_constructors
 from lightning_atlas.contracts import PairData, as_pair
+from lightning_atlas.data.module import SourceDataModule
+from lightning_atlas.data.source import Starts, at_most
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.limits import require_memory
 from lightning_atlas.recipes.command_line import read_options
@@ -26,8 +30,8 @@ def main(arguments: list[str]) -> None:
     options, others = _parser().parse_known_args(arguments[1:])
     require_at_least(_FEWEST_PAIRS, num_pairs=options.num_pairs)
     set_up_process()
-    anchors, positives = _sample(_data_module(others), options.num_pairs)
-    suggestion = Suggestion.of(anchors, positives)
+    anchors, positives, times = _sample(_data_module(others), options.num_pairs)
+    suggestion = Suggestion.of(anchors, positives, times)
 
     points = suggestion.dimension.points
     lines = [
@@ -67,13 +71,12 @@ def _data_module(flags: list[str]) -> Any:
     return built.data
 
 
-def _sample(data: Any, num_pairs: int) -> tuple[Tensor, Tensor]:
-    """At most `num_pairs` anchors and their positives, as points, in a random order."""
+def _sample(data: Any, num_pairs: int) -> tuple[Tensor, Tensor, Tensor]:
+    """At most `num_pairs` anchors and positives as points, and their times, in a random order."""
     data.prepare_data()
     data.setup("fit")
-    is_ours = isinstance(data, PairData)
-    batches, found = [], 0
-    for batch in data.pair_batches("train", num_pairs) if is_ours else data.train_dataloader():
+    (source, times), batches, found = _pairs(data, num_pairs), [], 0
+    for batch in source:
         pairs = torch.stack([as_points(view) for view in as_pair(batch)], dim=1)
         size = 3 * num_pairs * pairs[0].nbytes
         require_memory(size, f"Reading --num_pairs {num_pairs}", "Lower it.")
@@ -84,7 +87,20 @@ def _sample(data: Any, num_pairs: int) -> tuple[Tensor, Tensor]:
         raise InputError(f"The training split has {found} pairs. Give at least {_FEWEST_PAIRS}.")
     order = torch.randperm(found, generator=torch.Generator().manual_seed(0))
     anchors, positives = (torch.cat([pairs[:, i] for pairs in batches])[order] for i in (0, 1))
-    return anchors, positives
+    return anchors, positives, order if times is None else times[order]
+
+
+def _pairs(data: Any, num_pairs: int) -> tuple[Iterable[Any], Tensor | None]:
+    """Batches of training pairs and, where inputs can overlap, when each starts, in windows."""
+    if not isinstance(data, PairData):
+        return data.train_dataloader(), None
+    if not isinstance(data, SourceDataModule) or data.lengths.window == 1:
+        return data.pair_batches("train", num_pairs), None
+    lengths, read = data.lengths, data.input_reader(data.source)
+    rows = at_most(Starts(data.blocks("train"), lengths.span, lengths.stride)[:], num_pairs)
+    batches = np.array_split(rows, len(rows) // data.measuring_batch_size + 1)
+    pairs = ((read(starts), read(starts + lengths.lag)) for starts in batches)
+    return pairs, torch.from_numpy(rows / lengths.window)
 
 
 def _flags(suggestion: Suggestion) -> str:

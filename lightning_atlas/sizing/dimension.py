@@ -27,40 +27,46 @@ class Dimension:
     """The TwoNN estimate, which uses only the two nearest neighbours and so a finer scale."""
 
 
-def estimate_dimension(points: Tensor, most_points: int | None = None) -> Dimension:
+def estimate_dimension(
+    points: Tensor, most_points: int | None = None, times: Tensor | None = None
+) -> Dimension:
     """Levina and Bickel's (2004) likelihood, pooled as MacKay and Ghahramani (2005) advise.
 
     With the distances T_1 ≤ … ≤ T_k of a point's neighbours, 1/d = Σ_j log(T_k / T_j) / (k − 1).
     Repeats are dropped first, since one distance of 0 would make the estimate 0.
+
+    Points whose `times` differ by less than 1 are no neighbours (Theiler, 1986). Windows that
+    overlap lie along a curve, whatever the dimension of the data.
     """
-    points = distinct_rows(points)[:most_points]
-    if len(points) <= NUM_NEIGHBOURS:
-        raise InputError(
-            f"Only {len(points)} inputs differ, and a dimension needs more than {NUM_NEIGHBOURS}. "
-            "Give more data."
-        )
-    distances, neighbours = _nearest(points, NUM_NEIGHBOURS)
+    kept = distinct_rows(points)[:most_points]
+    points, times = points[kept], kept if times is None else times[kept]
+    distances, neighbours = _nearest(points, times, NUM_NEIGHBOURS)
     inverses = (distances[:, -1:] / distances).log().sum(dim=1) / (NUM_NEIGHBOURS - 1)
     local = (NUM_NEIGHBOURS + 1) / (inverses + inverses[neighbours].sum(dim=1))
     return Dimension(points, local, float(1 / inverses.mean()), _two_nn(distances))
 
 
 def distinct_rows(points: Tensor) -> Tensor:
-    """The first of each set of equal rows, in their order."""
+    """The index of the first of each set of equal rows, ascending."""
     rows = np.ascontiguousarray((points + 0).numpy())  # Adding 0 turns −0 into 0.
     _, firsts = np.unique(rows.view(f"V{rows[0].nbytes}"), return_index=True)
-    return points[np.sort(firsts)]
+    return torch.from_numpy(np.sort(firsts))
 
 
-def _nearest(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _nearest(points: Tensor, times: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """`[n, count]` ascending distances to other points, and which those are."""
     # Use float64: in float32, cdist's products round the distances of close neighbours to 0.
     centred = points.double() - points.double().mean(dim=0)
     distances, neighbours = [], []
     for start in range(0, len(points), _ROWS):
         rough = torch.cdist(centred[start : start + _ROWS], centred)
-        rough.diagonal(start).fill_(torch.inf)
-        nearest = rough.topk(count, largest=False).indices
+        overlaps = (times[start : start + _ROWS, None] - times).abs() < 1
+        if (~overlaps).sum(dim=1).min() < count:
+            raise InputError(
+                f"Only {len(points)} inputs differ, and a dimension needs {count} neighbours that "
+                "share no row with an input. Give more data."
+            )
+        nearest = rough.masked_fill_(overlaps, torch.inf).topk(count, largest=False).indices
         offsets = points[nearest].double() - points[start : start + _ROWS, None].double()
         exact, order = offsets.norm(dim=2).sort(dim=1)
         distances.append(exact)

@@ -38,9 +38,9 @@ class Suggestion:
     """Each piece's share of the pairs and its dimension, the largest share first."""
 
     @classmethod
-    def of(cls, anchors: Tensor, positives: Tensor) -> "Suggestion":
-        """From `as_points` of pairs in a random order."""
-        dimension = estimate_dimension(anchors, _MOST_POINTS)
+    def of(cls, anchors: Tensor, positives: Tensor, times: Tensor | None = None) -> "Suggestion":
+        """From `as_points` of pairs in a random order, and when each starts, in windows."""
+        dimension = estimate_dimension(anchors, _MOST_POINTS, times)
         pieces = find_pieces(anchors, positives, dimension.points)
         owners = pieces.assign(dimension.points)
         parts = [

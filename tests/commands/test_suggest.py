@@ -1,6 +1,10 @@
+import re
+
+import numpy as np
 import pytest
 import torch
 from lightning import LightningDataModule
+from scipy.ndimage import gaussian_filter1d
 from sklearn.metrics import adjusted_rand_score
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -123,3 +127,15 @@ def test_the_command_reads_a_users_datamodule(capsys):
 def test_bad_input_is_refused(arguments, message, capsys):
     assert main(["suggest", *arguments.split()]) == 2
     assert message.casefold() in capsys.readouterr().err.casefold()
+
+
+def test_overlapping_windows_do_not_lower_the_dimension(capsys, tmp_path):
+    """Windows that share no row are the reference. Those of a smooth signal lie along a curve."""
+    signal = gaussian_filter1d(np.random.default_rng(0).normal(size=(60_000, 4)), 3, axis=0)
+    found = []
+    for rows, stride in ((60_000, 16), (4000, 1)):
+        np.save(path := tmp_path / f"{rows}.npy", signal[:rows])
+        data = [f"--data.path={path}", "--data.window=16", f"--data.stride={stride}"]
+        assert main(["suggest", "-c", "sequence", *data]) == 0
+        found += re.findall(r"dimension: (\S+) overall", capsys.readouterr().out)
+    assert float(found[1]) > 0.7 * float(found[0])
