@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 
@@ -11,6 +12,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from lightning_atlas.callbacks import FeatureMonitor, LinearProbe
+from lightning_atlas.copies import forget_training
 from lightning_atlas.data import ImageFolderDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.methods import MSimCLR, Pretrained, SimCLR, SimCLRUA
@@ -169,6 +171,24 @@ def test_folders_that_hold_no_usable_image_encoder(own_copy, tmp_path):
     edit(folder / "config.json", model_type="mine", auto_map={"AutoModel": "mine.Model"})
     with pytest.raises(InputError, match="never run"):
         Pretrained(folder)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_layer_of_the_random_control_moves_its_features(kind, saved):
+    model, images = Pretrained(saved(kind)[0]), noise(2, 3, 32, 32)
+    forget_training(own := deepcopy(model.encoder))
+    for control in (model.untrained_copy().encoder, own):
+        features = control.eval().requires_grad_()(images / 255)
+        (features * torch.randn_like(features)).sum().backward()
+        used = [w for w in control.parameters() if w.ndim > 1 and w.grad is not None]
+        assert all(weight.grad.any() for weight in used)
+
+
+def test_the_control_of_your_own_transformer_with_layer_scales_sees_the_image():
+    network = timm.models.VisionTransformer(32, 8, embed_dim=12, depth=1, init_values=1e-5)
+    forget_training(network)
+    first, second = network.eval()(torch.randn(2, 3, 32, 32))
+    assert (first - second).norm() > 0.01 * first.norm()
 
 
 def test_names_on_the_hub(saved, monkeypatch):

@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from lightning_atlas.copies import open_residual_branches
 from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.networks.pretrained import from_timm, from_transformers
 from lightning_atlas.networks.pretrained.files import ModelFiles
@@ -17,7 +18,6 @@ from lightning_atlas.randomness import seeded
 
 _LIBRARIES: dict[str, Any] = {"timm": from_timm, "transformers": from_transformers}
 _OVERSHOOT = 0.25  # Resizing can push pixels a little out of [0, 1].
-_TINY_SCALE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class PretrainedEncoder(nn.Module):
             self.network = build(blueprint.config, blueprint.image_size, folder)
         self.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         if folder is None:
-            self._open_residual_branches()
+            open_residual_branches(self)
 
     @classmethod
     def load(cls, name: str, image_size: int | None) -> Self:
@@ -119,13 +119,6 @@ class PretrainedEncoder(nn.Module):
                 f"The images range from {low:.3g} to {high:.3g}, and {self.blueprint.name} "
                 "standardises them itself. Give it uint8, or floats from 0 to 1."
             )
-
-    @torch.no_grad()
-    def _open_residual_branches(self) -> None:
-        """A layer scale that starts near 0 would leave a random class token blind to the image."""
-        for weight in self.parameters():
-            if weight.ndim == 1 and 0 < weight.min() == weight.max() < _TINY_SCALE:
-                weight.fill_(1)
 
 
 @contextmanager
