@@ -165,10 +165,12 @@ def test_a_transferred_model_says_so_and_replaces_no_row(report):
     assert "Trained on a.npy. Scored on b.npy." in Page(folder / "report.html").text
 
 
-def test_other_contents_at_one_path_are_other_data(report):
+@pytest.mark.parametrize("settings", [{}, {"data.lag": "3"}])
+def test_other_contents_at_one_path_are_other_data(report, settings):
     record = load_record(Path("runs/a1"))
     for stage in (record.scored_on, *record.training.stages):
         stage.fingerprint = "changed"
+        stage.settings |= settings
     save_record(record, Path("runs/a1"))
     first, second = report("a a1")
     assert {first["seeds"], second["seeds"]} == {"0", "1"}

@@ -153,6 +153,26 @@ def test_a_name_changes_with_the_experiment_and_with_nothing_else(plan):
     assert versions[0] == versions[1] != versions[2]
 
 
+def test_a_name_follows_the_files_and_variables_that_settings_come_from(plan, monkeypatch):
+    found = []
+    for steps, rate in ((1, "0.1"), (1, "0.1"), (2, "0.1"), (2, "0.2")):
+        Path("t.yaml").write_text(f"max_steps: {steps}")
+        monkeypatch.setenv("RATE", rate)
+        flags = "--trainer", "t.yaml", "--model.learning_rate", "${oc.env:RATE}"
+        found.append(names(plan("grid.yaml", *flags))[0])
+    assert found[0] == found[1]
+    assert len(set(found)) == 3
+
+
+def test_a_run_whose_config_is_edited_before_its_turn_is_not_started(calls, monkeypatch, capsys):
+    Path("more.yaml").write_text("trainer: {max_steps: 1}")
+    edit = "open('more.yaml', 'w').write('trainer: {max_steps: 2}')"
+    monkeypatch.setattr(sweep_runner, "_PROGRAM", (sys.executable, "-c", FAKE_FIT + edit))
+    assert main(["sweep", "grid.yaml", "--config", "more.yaml", "--seed", "0", "1"]) != 0
+    assert [flags["--seed_everything"] for flags in calls()] == ["0"]
+    assert "edited meanwhile" in "".join(capsys.readouterr())
+
+
 def test_a_released_sweeps_runs_keep_their_names(plan):
     Path("own.yaml").write_text(
         "model: {class_path: DIMUA}\ndata: {init_args: {num_workers: 1}}\n"

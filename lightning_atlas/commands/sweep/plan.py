@@ -1,11 +1,12 @@
 """From grids to runs: their order, their arguments and their names."""
 
 import json
+import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 from itertools import chain, product
 from math import prod
@@ -23,6 +24,8 @@ from lightning_atlas.runs.record import SUMMARY_NAME
 Flag = tuple[str, str]
 _ROOT, _CHECKPOINT = "trainer.default_root_dir", "checkpoints/last.ckpt"
 _MOST_RUNS, _LONGEST_NAME = 100_000, 80
+_PARTS = "trainer", "model", "data"
+_VARIABLE = re.compile(r"\$\{oc\.env:\s*(\w+)")
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,10 @@ class PlannedRun:
         if (self.folder / SUMMARY_NAME).is_file():
             return "skip"
         return "resume" if (self.folder / _CHECKPOINT).is_file() else "start"
+
+    def was_edited(self) -> bool:
+        """Whether its configs have changed since it was planned, and so named."""
+        return _fingerprint(self.configs, self.flags, _hashed_settings) != self.fingerprint
 
     def arguments(self) -> list[str]:
         """The arguments of `lightning-atlas` that start this run, or resume it."""
@@ -102,13 +109,24 @@ def _experiments(
     for key, values in axes.items():
         if _is_free(key) and len(set(values)) > 1:
             raise InputError(f"{key} does not change a run's result, so give it one value.")
+    read_once = cache(_hashed_settings)
     for recipe in grid.recipes:
         configs = (recipe, *grid.overlays, *overlays)
-        content = json.dumps([setting for name in configs for setting in _hashed_settings(name)])
         for values in product(*axes.values()):
             own = (*zip(axes, values, strict=True), *flags)
             label = ",".join([Path(recipe).stem, *map("=".join, _overrides(own))])
-            yield PlannedRun(configs, own, json.dumps([content, _overrides(own)]), label)
+            yield PlannedRun(configs, own, _fingerprint(configs, own, read_once), label)
+
+
+def _fingerprint(
+    configs: Sequence[str], flags: Sequence[Flag], read: Callable[[str], list[Flag]]
+) -> str:
+    """The settings, also those in a file that a flag names, and the variables that they read."""
+    # `Path.is_file` would raise on a long value, such as a whole model in braces.
+    parts = (word for key, word in flags if key in _PARTS and os.path.isfile(word))  # noqa: PTH113
+    content = json.dumps([*chain(*map(read, [*configs, *parts]))])
+    text = json.dumps([content, _overrides(flags)])
+    return text + "".join(repr(os.getenv(name)) for name in _VARIABLE.findall(text))
 
 
 def _overrides(flags: Sequence[Flag]) -> list[Flag]:

@@ -39,6 +39,9 @@ class Runner:
             return "finished before"
         if self.signal:
             return "left to do"
+        if run.was_edited():
+            self.failed.append((run, "Its config was edited meanwhile. Start the sweep again."))
+            return "failed"
         with suppress(InputError), occupied(run.folder.parent / ".sweep" / run.name, cure=""):
             if run.next_step != "skip":  # The sweep that held the lock may have just ended it.
                 print(f"\n{place} {run.next_step} {run.name}", flush=True)

@@ -51,6 +51,9 @@ class Episode(NamedTuple):
 def by_group(arrays: Mapping[str, Any], key: str | None) -> dict[str, dict[str, Any]]:
     """The groups that have their own observations and actions, as robomimic's do, if several."""
     holders = {dirname(name) for name in arrays if usual_name(basename(name)) == "action"}
+    homes = {dirname(group) for group in holders if group}  # Their siblings may lack actions.
+    groups = {str(group) for name in arrays for group in PurePosixPath(name).parents[:-1]}
+    holders |= {group for group in groups if dirname(group) in homes}
     found: dict[str, dict[str, Any]] = {group: {} for group in sorted(holders, key=natural_order)}
     for name, array in arrays.items():
         for group in holders.intersection(map(str, PurePosixPath(name).parents)):
@@ -100,8 +103,10 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
     }
     ends, breaks = _flagged_ends(source, arrays, length)
     ends |= _unflagged_ends(arrays, vectors or images, groups, length)
-    breaks[:-1] |= _time_gaps(source, arrays, ends[:-1])
+    restarts, gaps = _time_gaps(source, arrays, ends[:-1])
+    breaks[:-1] |= restarts
     edges = [0, *(np.flatnonzero((ends if ends.any() else breaks)[:-1]) + 1).tolist(), length]
+    breaks[:-1] |= gaps  # A dropped frame starts no episode.
     for name in filter(is_subject, notes):
         if len(notes[name]) == len(edges) - 1:  # One for each episode.
             notes[name] = notes[name].repeat(np.diff(edges), axis=0)
@@ -119,7 +124,7 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
 def stated_breaks(source: str, arrays: Mapping[str, Any], length: int) -> list[int]:
     """The rows that do not follow on from the one before, by the flags, ids and clocks."""
     ends, breaks = _flagged_ends(source, arrays, length)
-    is_cut = (ends | breaks)[:-1] | _time_gaps(source, arrays, ends[:-1])
+    is_cut = (ends | breaks)[:-1] | _time_gaps(source, arrays, ends[:-1]).any(0)
     return (np.flatnonzero(is_cut) + 1).tolist()
 
 
@@ -135,20 +140,20 @@ def _unwrapped(arrays: Mapping[str, Any], key: str | None) -> tuple[Mapping[str,
 
 
 def _time_gaps(source: str, arrays: Mapping[str, Any], is_end: np.ndarray) -> np.ndarray:
-    """For each step from a row to the next, whether a clock or a counter leaps in it."""
-    found = np.zeros(len(is_end), bool)
+    """For each step from a row to the next, whether a clock steps back, and whether it leaps."""
+    found = np.zeros((2, len(is_end)), bool)
     for path, array in arrays.items():
         name = path.removeprefix("table/")
         is_clock = "/" not in name and (is_clock_array(name) or is_key(name, _COUNTER))
-        if is_clock and _is_column(array, len(found) + 1):
+        if is_clock and _is_column(array, len(is_end) + 1):
             steps = np.diff(read_clock(name, pd.Series(typed(np.ravel(array))))[0])
             is_back, is_tick = (steps < 0) & ~is_end, (steps > 0) & ~is_end
             if 8 * is_back.sum() > len(steps):
                 raise InputError(
                     f"{name} in {source} often steps back. Sort the rows, or rename it."
                 )
-            found |= is_back
-            found[is_tick] |= are_gaps(steps[is_tick], 0) if is_tick.any() else False
+            found[0] |= is_back
+            found[1, is_tick] |= are_gaps(steps[is_tick], 0) if is_tick.any() else False
     return found
 
 

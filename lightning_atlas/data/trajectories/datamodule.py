@@ -14,6 +14,7 @@ from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS
 from lightning_atlas.data.episodes.frames import Frames, played_keys
 from lightning_atlas.data.episodes.inputs import fit_scaling
 from lightning_atlas.data.episodes.module import EpisodeDataModule, require_counts
+from lightning_atlas.data.history.hashes import fingerprint
 from lightning_atlas.data.labels import Labels, encode_labels
 from lightning_atlas.data.names import listed
 from lightning_atlas.data.source import Lengths, Source, Starts
@@ -247,7 +248,7 @@ class TrajectoryDataModule(EpisodeDataModule):
     def budget(self) -> dict[str, Any]:
         budget, names = super().budget(), self.source.units["name"]
         if self.env is not None:  # Played frames differ between the seeds of one experiment.
-            del budget["fingerprint"]
+            budget["fingerprint"] = self._identity and fingerprint(self._identity.encode())
             budget["env"] = self._title
         return budget | {
             "frames": self.source.num_rows,
@@ -305,7 +306,7 @@ class TrajectoryDataModule(EpisodeDataModule):
         env = Environment(self.env, self.env_kwargs, shape)
         plays = env.collection(self.data_dir, self.policy, self.cache_name, self.seed, self.steps)
         frames = Frames(plays.rollouts(self.num_workers), env.frame_shape, "u1" if shape else "f4")
-        self._title = env.name
+        self._title, self._identity = env.name, env.identity
         notes = enumerate(notes_of(frames))
         return frames, [Episode(f"episode {number}", {}, {}, own, []) for number, own in notes]
 

@@ -14,6 +14,7 @@ from importlib import import_module
 from importlib.metadata import version
 from math import prod
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from lightning_atlas.data.episodes.collection import Collection, Job, folder_name, shares_of
@@ -21,6 +22,7 @@ from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.data.trajectories.labels import Notes, flattened
 from lightning_atlas.errors import InputError
 from lightning_atlas.playing import environment
+from lightning_atlas.playing.true_state import plain
 from lightning_atlas.playing.user_code import Policy, UserCode
 
 _NOTES_BYTES = 500
@@ -43,7 +45,7 @@ class Environment:
     ) -> None:
         import gymnasium
 
-        self.image_shape = image_shape
+        self.image_shape, self._options = image_shape, plain(options)
         with closing(_make(env, options)) as made:
             self.name = made.spec.id if made.spec else type(made.unwrapped).__name__
             must_render = image_shape is not None and not environment.observes_images(made)
@@ -73,7 +75,8 @@ class Environment:
         self, root: Path, policy: Policy | None, cache_name: str | None, seed: int, steps: int
     ) -> Collection:
         policy_key = policy if isinstance(policy, str | None) else "callable"
-        identity = json.dumps([self.identity, self.image_shape, policy_key, cache_name])
+        known = self.identity or self._options
+        identity = json.dumps([known, self.image_shape, policy_key, cache_name])
         name = folder_name("-".join(filter(None, [self.name, cache_name])), identity)
         player = None if policy is None else UserCode("policy", policy)
         jobs = [
@@ -126,7 +129,7 @@ def _make(env: str | Callable[..., Any], options: Mapping[str, Any]) -> Any:
 
 
 def _identity(made: Any, options: Mapping[str, Any]) -> str | None:
-    """The registration, the arguments, the files that they name, and the classes' source files."""
+    """The registration, the arguments, the files that they name, and the source files."""
     kind = type(made.unwrapped)
     if not isinstance(made.spec.entry_point, str) and made.spec.entry_point is not kind:
         return None
@@ -134,7 +137,12 @@ def _identity(made: Any, options: Mapping[str, Any]) -> str | None:
         return None
     try:
         spec = replace(made.spec, entry_point=f"{kind.__module__}:{kind.__qualname__}").to_json()
-        files = [inspect.getfile(base) for base in kind.__mro__ if base.__module__ != "builtins"]
+        entry, layer = made.spec.entry_point, made
+        code = [*kind.__mro__, resolve_name(entry) if isinstance(entry, str) else entry]
+        while layer is not made.unwrapped:
+            code += [c for c in type(layer).__mro__ if not c.__module__.startswith("gymnasium.")]
+            layer = layer.env
+        files = [inspect.getfile(c) for c in dict.fromkeys(code) if c.__module__ != "builtins"]
         files += [v for v in options.values() if isinstance(v, str) and Path(v).is_file()]
         digests = [sha256(Path(file).read_bytes()).hexdigest() for file in files]
     except (TypeError, ValueError, OSError):

@@ -25,6 +25,11 @@ _OF_TRAINING = (
     *("trainer.max_", "trainer.min_", "trainer.gradient_clip_", "trainer.accumulate_grad_batches"),
     *("trainer.limit_train_", "trainer.val_check_", "trainer.check_val_", "trainer.sync_batchnorm"),
 )
+# These decide how batches are drawn from the data, and leave its fingerprint as it is.
+_OF_DRAWING = {
+    f"data.{name}"
+    for name in ("seed", "batch_size", "window", "stride", "lag", "min_lag", "frame_stack", "noise")
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +123,7 @@ def _source(record: RunRecord) -> Hashable:
     """Runs with the same source would have the same fingerprint, had the files not changed."""
     settings = record.scored_on.settings.items()
     chosen = (item for item in settings if item[0].startswith(("data.", RELEASE)))
-    return record.scored_on.data, frozenset(item for item in chosen if item[0] != "data.seed")
+    return record.scored_on.data, frozenset(item for item in chosen if item[0] not in _OF_DRAWING)
 
 
 def _run(folder: Path, record: RunRecord, names_contents: bool, names_release: bool) -> Run:

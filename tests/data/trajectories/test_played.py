@@ -1,7 +1,9 @@
 import os
 import sys
 from ctypes.util import find_library
+from dataclasses import replace
 from functools import partial
+from importlib.util import module_from_spec, spec_from_file_location
 
 import gymnasium
 import numpy as np
@@ -117,6 +119,43 @@ def test_a_named_policy_is_cached_under_its_name(make):
     first = actions(weighted, "a/b")
     assert actions(lambda _: 1 / 0, "a/b").equal(first)
     assert actions(lambda o: o[:1], "a_b").ne(first).any()
+
+
+WRAPPED = """
+import gymnasium
+from tests.data.trajectories.test_played import Counter
+
+class Scaled(gymnasium.ObservationWrapper):
+    def observation(self, values):
+        return {} * values
+
+def make():
+    return Scaled(Counter())
+"""
+
+
+@pytest.mark.parametrize("by_factory", [True, False])
+def test_an_edited_wrapper_gives_new_frames_and_other_data(make, tmp_path, monkeypatch, by_factory):
+    wrappers = (gymnasium.envs.registration.WrapperSpec("Scaled", "mine:Scaled", {}),)
+    spec = gymnasium.envs.registration.EnvSpec("Mine-v0", "mine:make")
+    spec = spec if by_factory else replace(spec, entry_point=Counter, additional_wrappers=wrappers)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    fingerprints = []
+    for scale, seed in ((1, 0), (1, 1), (0.5, 0)):
+        (file := tmp_path / "mine.py").write_text(WRAPPED.format(scale))
+        module = module_from_spec(found := spec_from_file_location("mine", file))
+        monkeypatch.setitem(sys.modules, "mine", module)
+        found.loader.exec_module(module)
+        data = make(spec.id, seed=seed)
+        assert data.source.read(np.array([1]))[0, 1] == scale
+        fingerprints.append(data.budget()["fingerprint"])
+    assert fingerprints[0] == fingerprints[1] != fingerprints[2]
+
+
+def test_a_named_cache_follows_the_environments_arguments(make):
+    for names in (10**6, 5):
+        data = make(Counter, env_kwargs={"names": names}, cache_name="v1")
+        assert names / 10 < data.source.read(np.arange(96))[:, 0].max() < names
 
 
 def test_copies_of_a_policys_generator_do_not_repeat_its_actions(make):

@@ -116,6 +116,22 @@ def test_a_reward_of_minus_one_is_real_and_so_is_a_signed_action(stored):
         check(actions=np.where(IS_LAST, -1, STEP % 4))
 
 
+def test_dropped_frames_leave_one_episode_that_is_split_by_time(stored):
+    data = stored(timestamp=(STEP + (STEP >= 8) + (STEP >= 190)) / 30)
+    assert data.source.lengths.tolist() == [8, 182, 10]
+    assert data.budget()["held_out"] == "time"
+    assert data.blocks("train")["stop"].max() > 120
+
+
+def test_a_demonstration_without_actions_is_an_episode_too(tmp_path):
+    with h5py.File(path := tmp_path / "a.hdf5", "w") as file:
+        for number in range(10):
+            file[f"data/demo_{number}/obs/position"] = VECTORS[20 * number : 20 * (number + 1)]
+            if number < 4:
+                file[f"data/demo_{number}/actions"] = VECTORS[:20, :2]
+    assert TrajectoryDataModule(path=path).source.lengths.tolist() == [20] * 10
+
+
 def test_each_demonstration_of_a_robomimic_file_is_an_episode(tmp_path):
     with h5py.File(path := tmp_path / "a.hdf5", "w") as file:
         for number in range(12):
