@@ -14,7 +14,7 @@ TEXT = ATTENTION | {"intermediate_size": 8, "vocab_size": 8}
 TEXT |= {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
 SQUARE = {"size": {"height": 32, "width": 32}}
 CROP = {"size": {"shortest_edge": 39}, "crop_size": {"height": 32, "width": 32}}
-CROP_PCT = {"size": {"shortest_edge": 32}, "crop_pct": 0.82}
+CROP_PCT = {"size": {"shortest_edge": 32}, "crop_pct": 0.82, "resample": 3}  # Bicubic.
 TOWERS = {"vision_config": VIT, "text_config": TEXT}
 
 

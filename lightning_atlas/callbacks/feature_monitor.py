@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, get_args
 
+import torch
 from lightning import LightningModule, Trainer
 
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
@@ -15,6 +16,8 @@ from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.neighbours import knn_accuracy
 from lightning_atlas.probing.rank import effective_rank
 from lightning_atlas.results import Score
+
+_HALF_PRECISIONS = {"bf16": torch.bfloat16, "16": torch.float16}
 
 
 class FeatureMonitor(ViewMeasurement):
@@ -73,7 +76,10 @@ class FeatureMonitor(ViewMeasurement):
             held_out, rows = view.sample(split, self.num_samples)
         features = held_out.features if data.variables else view.inputs(split, self.num_samples)
         meaning = "How many directions the features use."
-        found.scores["effective_rank"] = Score(effective_rank(features), meaning, None, 65)
+        halves = {} if view.subject.is_baseline else _HALF_PRECISIONS
+        precision = view.subject.trainer.precision.partition("-")[0]
+        rank = effective_rank(features, halves.get(precision, torch.float32))
+        found.scores["effective_rank"] = Score(rank, meaning, None, 65)
 
         if columns := [i for i, v in enumerate(data.variables) if v.task == "classification"]:
             bank = view.sample("train", self.bank_size)[0]

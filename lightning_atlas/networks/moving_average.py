@@ -1,5 +1,8 @@
 """A moving average that lives in a module's state."""
 
+from collections.abc import Callable
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +21,15 @@ class MovingAverage(nn.Module):
         self.momentum = momentum
         self.register_buffer("average", start)
         self.register_buffer("count", torch.tensor(0))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Stay in float32 in a half-precision model, which would round small updates away."""
+
+        def moved(value: Tensor) -> Tensor:
+            is_half = (cast := fn(value)).dtype in (torch.float16, torch.bfloat16)
+            return value.to(cast.device, torch.float32) if is_half else cast
+
+        return super()._apply(moved, recurse)
 
     @torch.no_grad()
     def update(self, newest: Tensor) -> None:

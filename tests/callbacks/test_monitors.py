@@ -83,6 +83,17 @@ def test_without_class_labels_there_is_only_a_rank(make_trainer):
         assert metrics == pytest.approx(expected, abs=0.1)
 
 
+def test_rounding_in_half_precision_adds_no_directions(make_trainer):
+    layers = torch.nn.Linear(6, 2, bias=False), torch.nn.Linear(2, 1024, bias=False)
+    model, ranks = Stranger(), []
+    model.layers = torch.nn.Sequential(*layers)
+    for precision in ("32", "bf16-mixed"):
+        monitor = FeatureMonitor(task="regression", **loaders(regression=True))
+        trainer = make_trainer(callbacks=monitor, precision=precision)
+        ranks.append(trainer.validate(model, pairs(), verbose=False)[0]["val/effective_rank"])
+    assert ranks[1] == pytest.approx(ranks[0], abs=0.01)
+
+
 @pytest.mark.parametrize("monitor", [AtlasMonitor, FeatureMonitor])
 def test_a_monitor_without_inputs_is_refused(make_trainer, monitor):
     with pytest.raises(InputError, match=f"{monitor.__name__} found no inputs"):

@@ -6,6 +6,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.lr_scheduler import CosineAnnealingLR
+from torch.utils.data import DataLoader
 
 from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.contracts import HasKernel
@@ -225,3 +227,25 @@ def test_outputs_become_the_eigenfunctions_in_order(kind, tmp_path):
 def test_bad_arguments_are_named(kind, options, message):
     with pytest.raises(InputError, match=message):
         kind(**options)
+
+
+def ring_pairs(count):
+    """A lazy walk on a ring of 8, whose second eigenvalue is (1 + cos(π/4)) / 2."""
+    states = torch.randint(8, (count,))
+    steps = torch.tensor([0, 0, 1, -1])[torch.randint(4, (count,))]
+    return torch.eye(8)[states], torch.eye(8)[(states + steps) % 8]
+
+
+@pytest.mark.parametrize("method", [NeuralEF, SpIN])
+@pytest.mark.parametrize(("dropout", "precision"), [(0.3, "32"), (0, "bf16-true")])
+def test_dropout_and_rounding_leave_the_running_estimates_right(
+    method, dropout, precision, make_trainer
+):
+    encoder = nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Dropout(dropout))
+    model = method(encoder, 3, lr_scheduler=partial(CosineAnnealingLR, T_max=300))
+    batches = DataLoader([ring_pairs(256) for _ in range(300)], batch_size=None)
+    make_trainer(max_steps=300, precision=precision, limit_val_batches=0).fit(model, batches)
+    assert encoder[2].training
+    functions = model.eval().kernel_embedding(torch.eye(8)).detach().float()
+    assert functions.square().mean(0).tolist() == pytest.approx([1] * 3, abs=0.05)
+    assert float(model.eigenvalues()[1]) == pytest.approx(0.854, abs=0.012)

@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 import torch
-from lightning import LightningDataModule
-from lightning.pytorch.callbacks import LearningRateFinder
+from lightning import Callback, LightningDataModule
+from lightning.pytorch.callbacks import BaseFinetuning, LearningRateFinder
 from lightning.pytorch.tuner import Tuner
 from torch import nn
 from torch.optim import SGD, AdamW
@@ -183,3 +183,28 @@ def test_a_last_batch_of_one_is_as_if_dropped(make_trainer, make):
     assert trainer.callback_metrics["val/loss"] == plain_trainer.callback_metrics["val/loss"]
     with pytest.raises(InputError, match="batch_size to 2"):
         make_trainer(max_steps=1).fit(make(), DataLoader(data, 1))
+
+
+class Thaw(Callback):
+    def on_train_epoch_start(self, trainer, module):
+        module.encoder.requires_grad_(trainer.current_epoch > 0)
+
+
+class Finetune(BaseFinetuning):
+    def freeze_before_training(self, module):
+        self.freeze(module.encoder)
+
+    def finetune_function(self, module, epoch, optimizer):
+        if epoch == 1:
+            self.unfreeze_and_add_param_group(module.encoder, optimizer)
+
+
+def test_weights_that_are_unfrozen_on_the_way_are_trained_or_refused(make_trainer):
+    model = small(encoder=nn.Linear(6, 5).requires_grad_(False))
+    start, settings = model.encoder.weight.clone(), {"max_steps": 6, "limit_val_batches": 0}
+    with pytest.raises(InputError, match="unfrozen during the fit"):
+        make_trainer(callbacks=[Thaw()], **settings).fit(model, pairs())
+    make_trainer(callbacks=[Finetune()], **settings).fit(model, pairs())
+    assert not model.encoder.weight.equal(start)
+    model.encoder.requires_grad_(False)  # It still has the gradients of the last step.
+    make_trainer(**settings).fit(model, pairs())

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_atlas import distributed
 from lightning_atlas.errors import InputError, require_at_least
@@ -17,6 +17,11 @@ from lightning_atlas.networks.kernel_heads import EigenfunctionHead
 def require_weight(argument: str, value: float) -> None:
     if not 0 < value <= 1:
         raise InputError(f"{argument} must be above 0 and at most 1, but it is {value}.")
+
+
+def _is_random(layer: nn.Module) -> bool:
+    name = type(layer).__name__
+    return ("Drop" in name or name == "StochasticDepth") and getattr(layer, "p", 1) > 0
 
 
 class EigenfunctionMethod(PairMethod):
@@ -50,10 +55,22 @@ class EigenfunctionMethod(PairMethod):
 
     def global_outputs(self, anchor: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
         """u(a₁) and u(a₂) of the global batch. In training, they also enter the moving averages."""
+        outputs = steady = self._outputs(anchor, positive)
+        modes = [(layer, layer.training) for layer in self.encoder.modules()]
+        if any(is_on and _is_random(layer) for layer, is_on in modes):
+            # Dropout's noise would count as variance, and lower every eigenvalue.
+            self.encoder.eval()
+            with torch.no_grad():
+                steady = self._outputs(anchor, positive)
+            for layer, is_on in modes:
+                layer.training = is_on
+        self.head.moments.update(batch_moments(steady[0].detach(), steady[1].detach()))
+        return outputs
+
+    def _outputs(self, anchor: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
         features = self.encode(torch.cat([anchor, positive]))
         local = torch.stack(self.head.projection(features).chunk(2), dim=1)
         first, second = distributed.gather(local).unbind(1)
-        self.head.moments.update(batch_moments(first.detach(), second.detach()))
         return first, second
 
     def eigenvalues(self) -> Tensor:

@@ -99,6 +99,7 @@ class PairMethod(LightningModule, ABC):
         """What the weights were trained on. Our DataModules never hold that data out."""
         self._noise_key = torch.tensor([0])
         self._loss_watch = LossWatch()
+        self._frozen: list[Tensor] = []
         self._resumed: tuple[int, list[dict[str, Tensor]]] = 0, []
 
         self._optimizer_factory = _from_checkpoint(optimizer)
@@ -336,6 +337,17 @@ class PairMethod(LightningModule, ABC):
         if is_fast and latest:
             send_if_due(trainer, *latest)
 
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        """The optimizer lacks the weights that were frozen when it was made."""
+        if any(weight.requires_grad and weight.grad is not None for weight in self._frozen):
+            held = {weight for group in optimizer.param_groups for weight in group["params"]}
+            if held.isdisjoint(self._frozen):
+                raise InputError(
+                    "Weights were unfrozen during the fit, and the optimizer would not train them. "
+                    "Unfreeze them with Lightning's BaseFinetuning, or between two fits."
+                )
+            self._frozen = []
+
     def on_validation_start(self) -> None:
         self._require_finite()
 
@@ -398,6 +410,7 @@ class PairMethod(LightningModule, ABC):
         if self._rate_before_search is None and has_finder(trainer_of(self)):
             self._rate_before_search = self.learning_rate
         optimizer, self._optimizer_rate = self.make_optimizer(), self.learning_rate
+        self._frozen = [weight for weight in self.parameters() if not weight.requires_grad]
         if self._optimizer_factory is not None:
             self._remember("optimizer", optimizer)
         if type(optimizer) in (Adam, AdamW) and self.device.type in ("cpu", "cuda"):
