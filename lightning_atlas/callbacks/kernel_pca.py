@@ -283,8 +283,8 @@ class KernelPCA(FittedMeasurement[Basis]):
         for row in rows:
             if row["multiple"] == 1 and math.isfinite(row["timescale"]):
                 meaning = (
-                    f"The implied timescale in {row['unit']}, with a 95% interval from "
-                    f"{row['low']:.3g} to {row['high']:.3g}."
+                    f"The implied timescale of the training pairs in {row['unit']}, with a 95% "
+                    f"interval from {row['low']:.3g} to {row['high']:.3g}."
                 )
                 score = Score(
                     row["timescale"], meaning, None, 47 if row["component"] == 2 else None

@@ -52,9 +52,8 @@ def main(arguments: list[str]) -> None:
     ]
     metrics = matching_metrics(patterns, runs)
     has_intervals = options.intervals or options.against is not None or "differences_csv" in targets
-    sections = sections_of(
-        group_runs(runs, options.rename), metrics, has_intervals, options.against
-    )
+    groups = group_runs(runs, options.rename)
+    sections = sections_of(groups, metrics, has_intervals, options.against)
     if not any(section.differences for section in sections) and "differences_csv" in targets:
         raise InputError(
             "There are no differences to write: no run has a control or a partner. "
@@ -62,7 +61,7 @@ def main(arguments: list[str]) -> None:
         )
     shown = [tables_of(section, options.digits, options.wide) for section in sections]
     flat = [table for section_tables in shown for table in section_tables]
-    run_rows = list(exports.run_rows(runs, metrics))
+    run_rows = list(exports.run_rows(runs, groups, metrics))
     makers: dict[str, Callable[[], str]] = {
         "csv": lambda: tables.as_csv(exports.group_rows(sections)),
         "runs_csv": lambda: tables.as_csv(exports.merged_rows(earlier, run_rows)),

@@ -123,7 +123,7 @@ def _published_table(record: RunRecord) -> Table | None:
 
 
 def _curves(record: RunRecord, figures: _Figures) -> Iterator[Picture]:
-    history = record.curves
+    history = {} if record.ended_on_other_data else record.curves  # They are of that data.
     if history.get("train/loss"):
         caption = "The method's objective on training batches and on the validation split."
         yield from figures.add("curve_loss", curves.loss_figure(history), caption)

@@ -177,6 +177,27 @@ def test_other_contents_at_one_path_are_other_data(report, settings):
     assert "a.npy (contents changed)" in (first["data"], second["data"])
 
 
+def test_a_table_of_runs_loses_no_namesake_and_repeats_no_run(report):
+    """Your own Trainer calls every first run `version_0`, and nothing is typed for it."""
+    for name in ("a", "fast"):
+        record = load_record(shutil.copytree(f"runs/{name}", Path(name, "version_0")))
+        record.overrides, record.seed = [], 0
+        save_record(record, Path(name, "version_0"))
+    for folders in (["a"], ["fast"], ["a", "fast"]):
+        assert main(["report", *folders, "--runs-csv", "all.csv", "--keep-rows"]) == 0
+    rows = csv.DictReader(Path("all.csv").read_text().splitlines())
+    rates = [row["overrides"] for row in rows]
+    assert rates == ["model.learning_rate=0.001", "model.learning_rate=0.5"]
+
+
+def test_a_report_on_other_data_draws_no_curves_of_the_training_data(report):
+    for name, has_curves in (("a_again", True), ("a_on_b", False)):
+        record = load_record(folder := Path("runs", name))
+        assert record.curves
+        write_report(record, folder)
+        assert (folder / "figures" / "curve_loss.png").exists() == has_curves
+
+
 def test_the_same_contents_at_another_path_are_the_same_data(report):
     record = load_record(Path("runs/a1"))
     for stage in (record.scored_on, *record.training.stages):

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
@@ -12,7 +13,7 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.probing.intervals import Interval
 from lightning_atlas.reporting.compare.columns import Sample, score_columns
 from lightning_atlas.reporting.compare.groups import Group, natural_order
-from lightning_atlas.reporting.compare.runs import Run
+from lightning_atlas.reporting.compare.runs import Run, grouped
 from lightning_atlas.reporting.compare.sections import Section
 from lightning_atlas.reporting.scores import control_name
 from lightning_atlas.reporting.tables import column_names
@@ -78,7 +79,7 @@ def difference_rows(sections: Sequence[Section]) -> list[Row]:
     ]
 
 
-def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> Iterator[Row]:
+def run_rows(runs: Sequence[Run], groups: Sequence[Group], metrics: Sequence[str]) -> Iterator[Row]:
     """A row for each run, with `metrics` and every score but those of a class or a component."""
     scores = {name: score for run in runs for name, score in run.scores.items()}
     whole = [name for name in scores if name.rpartition("/")[0] not in scores]
@@ -87,11 +88,12 @@ def run_rows(runs: Sequence[Run], metrics: Sequence[str]) -> Iterator[Row]:
     leading = [name for name, score in scores.items() if score.headline is not None]
     names = list(dict.fromkeys([*leading, *whole, *targets, *metrics]))
     columns = [column for name in names for column in score_columns(name, runs)]
+    words = {group.runs[0].experiment: group.overrides for group in groups}
     for run in runs:
         record, budget = run.record, run.record.budget
         yield {
             "recipe": record.recipe,
-            "overrides": " ".join(run.overrides),
+            "overrides": " ".join(dict.fromkeys([*run.overrides, *words.get(run.experiment, ())])),
             "game": record.benchmark and record.benchmark.task,
             "seed": record.training_seed,
             "steps": budget.steps,
@@ -130,20 +132,31 @@ def read_run_rows(path: Path) -> list[Row]:
 
 def merged_rows(earlier: list[Row], new: list[Row]) -> list[Row]:
     """All rows in order. A run that is in both keeps its new row."""
-    # A run on other contents at the same path is another run.
-    replaced = {(_identity(row), mark) for row in new for mark in ("", row["fingerprint"])}
-    kept = [row for row in earlier if (_identity(row), row.get("fingerprint", "")) not in replaced]
+    namesakes = {_words(own[0], "run"): own for own in grouped(new, partial(_words, name="run"))}
+    kept = [
+        old
+        for old in earlier
+        if not any(_is_same_run(old, row) for row in namesakes.get(_words(old, "run"), ()))
+    ]
     after_scores = list(new[0])[list(new[0]).index("data") :]
     names = [name for name in column_names([*earlier, *new]) if name not in after_scores]
-    rows = sorted([*kept, *new], key=lambda row: list(map(natural_order, _identity(row))))
+    rows = sorted([*kept, *new], key=lambda row: [natural_order(_words(row, n)) for n in _IDENTITY])
     return [{name: row.get(name) for name in names + after_scores} for row in rows]
 
 
-def _identity(row: Row) -> tuple[str, ...]:
-    """What identifies a run, without what `as_csv` changes, or other runs add to its label."""
-    cells = ("" if row[name] is None else str(row[name]) for name in _IDENTITY)
-    words = (cell.replace("'", "").split() for cell in cells)
-    return tuple(" ".join(w for w in own if not w.startswith(f"{RELEASE}=")) for own in words)
+def _is_same_run(old: Row, new: Row) -> bool:
+    """Folders' names repeat, and the runs beside a run add to its label and its data's name."""
+    names = ["recipe", "seed", "fingerprint" if old.get("fingerprint") else "data"]
+    names += [name for name in ("weights", "split") if old.get(name)]
+    fewer, more = sorted((set(_words(row, "overrides").split()) for row in (old, new)), key=len)
+    has_label = fewer <= more if old.get("weights") else fewer == more
+    return has_label and all(_words(old, name) == _words(new, name) for name in names)
+
+
+def _words(row: Row, name: str) -> str:
+    """A cell without what `as_csv` changes, and without the release."""
+    words = ("" if row[name] is None else str(row[name])).replace("'", "").split()
+    return " ".join(word for word in words if not word.startswith(f"{RELEASE}="))
 
 
 def _heading(metric: str, known: Collection[str]) -> str:
