@@ -86,10 +86,11 @@ def _is_from_jsonargparse(function: Any) -> bool:
 def forget_training(module: nn.Module) -> None:
     """Give any module new random weights, in place, so that nothing it has learned remains."""
     module = nn.ModuleList([module, *_unregistered(module)])
-    # This covers parameters that no layer resets, such as a transformer's class token.
+    # This covers parameters that no layer resets, such as a class token. Only their scale stays.
     for parameter in module.parameters():
         if parameter.is_floating_point() and not nn.parameter.is_lazy(parameter):
-            parameter.normal_(std=0.02)
+            spread, mean = torch.std_mean(parameter.float().nan_to_num(0, 0, 0), correction=0)
+            parameter.normal_().mul_(spread).add_(mean)
     # Children go first, so that a parent's initialiser overrides theirs.
     for layer in reversed(list(module.modules())):
         resets = compat.weight_resets(layer)
@@ -102,6 +103,8 @@ def forget_training(module: nn.Module) -> None:
             computed = {name: getattr(layer, name) for name in _invertible(layer) if resets}
         for name, value in computed.items():
             setattr(layer, name, value)
+            for _ in range(15):  # A spectral norm finds its new singular vectors, as when built.
+                layer.get_submodule(f"parametrizations.{name}").train()()
     open_residual_branches(module)
 
 

@@ -16,7 +16,7 @@ from lightning_atlas.randomness import run_seed, seeded
 from lightning_atlas.results import RANDOM_WEIGHTS, STARTING_WEIGHTS
 from lightning_atlas.starts import start_of
 
-_SAME, _CONSTANT, _VANISHED = 1e-5, 1e-4, 1e-7
+_SAME, _CONSTANT = 1e-5, 1e-4
 
 
 def make_control(module: nn.Module) -> tuple[nn.Module, str]:
@@ -37,8 +37,8 @@ def make_control(module: nn.Module) -> tuple[nn.Module, str]:
     return twin, STARTING_WEIGHTS if start and start.weights is None else RANDOM_WEIGHTS
 
 
-def fault_of_random_control(model: Subject, control: Subject) -> str | None:
-    """Why a copy that should have new random weights is no control, or None."""
+def fault_of_control(model: Subject, control: Subject, weights: str) -> str | None:
+    """Why the copy is no control, or None."""
     if control.example is None:
         return None
     read, inputs = control.example
@@ -47,7 +47,8 @@ def fault_of_random_control(model: Subject, control: Subject) -> str | None:
         return "gives nearly the same output for every input" if _varies(inputs) else None
     is_same = ours.shape == theirs.shape and (ours - theirs).abs().max() <= _SAME * ours.abs().max()
     # One of our methods that has not trained rightly has the weights of its seed.
-    if is_same and not hasattr(model.module, "init_seed") and _uses_weights(model, read, inputs):
+    must_differ = weights == RANDOM_WEIGHTS and not hasattr(model.module, "init_seed")
+    if is_same and must_differ and _uses_weights(model, read, inputs):
         return "gives the same outputs as the model, so it still has the model's weights"
     return None
 
@@ -55,7 +56,7 @@ def fault_of_random_control(model: Subject, control: Subject) -> str | None:
 def _varies(rows: Tensor) -> bool:
     rows = rows.cpu().double()
     spread = (rows.amax(0) - rows.amin(0)).max()
-    return not spread <= max(_CONSTANT * float(rows.square().mean().sqrt()), _VANISHED)
+    return not spread <= _CONSTANT * rows.square().mean().sqrt()
 
 
 def _uses_weights(model: Subject, read: Any, inputs: Tensor) -> bool:

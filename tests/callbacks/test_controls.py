@@ -79,6 +79,16 @@ def test_scripted_and_parametrized_layers_start_as_new_ones_do():
         assert getattr(norm, name).equal(getattr(nn.BatchNorm1d(50), name))
 
 
+def test_bare_parameters_keep_their_scale_and_a_spectral_norm_holds():
+    tables = nn.ParameterList([3 * torch.randn(50, 40), torch.ones(40)])
+    learned, normed = tables[0].clone(), nn.utils.parametrizations.spectral_norm(nn.Linear(40, 30))
+    forget_training(nn.ModuleList([tables, normed]))
+    assert tables[0].std().item() == pytest.approx(3, rel=0.1)
+    assert torch.cosine_similarity(tables[0].ravel(), learned.ravel(), 0).abs() < 0.1
+    assert tables[1].eq(1).all()
+    assert torch.linalg.matrix_norm(normed.eval().weight, 2).item() == pytest.approx(1, rel=0.1)
+
+
 class CopiesItself(Stranger):
     def untrained_copy(self):
         return copy.deepcopy(self)
@@ -130,6 +140,21 @@ def test_a_basis_is_saved_even_if_another_callback_asks_for_it_first(make_traine
         trainer.test(trained(), Labelled(), verbose=False)
         assert (tmp_path / name / "eigenbasis.pt").is_file()
         assert (tmp_path / name / "untrained" / "eigenbasis.pt").is_file()
+
+
+def test_a_start_that_is_blind_is_no_control(make_trainer):
+    (model := Stranger()).layers[0].weight.data.zero_()
+    trainer = make_trainer(max_steps=3, limit_val_batches=0, callbacks=FeatureMonitor(**loaders()))
+    trainer.fit(model, pairs())
+    with pytest.warns(AtlasWarning, match="same output for every input.*in a new module"):
+        (metrics,) = trainer.test(model, pairs(), verbose=False)
+    assert "untrained" not in str(metrics)
+
+
+def test_a_control_with_tiny_features_counts(make_trainer):
+    (model := trained()).gain = 1e-9
+    trainer = make_trainer(callbacks=FeatureMonitor(**loaders()))
+    assert trainer.test(model, pairs(), verbose=False)[0]["test/untrained/knn/accuracy"] > 0.4
 
 
 class Slow(Stranger):

@@ -15,12 +15,19 @@ from lightning_atlas.callbacks.base.ddp_spawn_metrics import fit_metrics_into_pi
 from lightning_atlas.callbacks.base.outcome import scores_beside
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import AtlasWarning, InputError, warn
-from lightning_atlas.evaluation.control import fault_of_random_control
+from lightning_atlas.evaluation.control import fault_of_control
 from lightning_atlas.evaluation.memory import forget, memory_of
 from lightning_atlas.evaluation.subject import Subject, held_still
 from lightning_atlas.reporting.figures.saving import save_figure
 from lightning_atlas.reporting.loggers import log_figure
-from lightning_atlas.results import BASELINE, CONTROL, RANDOM_WEIGHTS, Result, Score
+from lightning_atlas.results import (
+    BASELINE,
+    CONTROL,
+    RANDOM_WEIGHTS,
+    STARTING_WEIGHTS,
+    Result,
+    Score,
+)
 from lightning_atlas.runs.checkpoints import is_last_step
 from lightning_atlas.runs.folder import begin_call, end_call, folder_of_weights, results_folder
 
@@ -29,6 +36,11 @@ if TYPE_CHECKING:
 
 Metrics = Mapping[str, float | Score]
 T = TypeVar("T")
+
+_CURES = {
+    RANDOM_WEIGHTS: "Give the module a method `untrained_copy()` that returns a newly made one.",
+    STARTING_WEIGHTS: "For a control with random weights, test the weights in a new module.",
+}
 
 
 class Measurement(Callback, ABC):
@@ -66,16 +78,16 @@ class Measurement(Callback, ABC):
             known = memory.store(control).passing
             if key not in known:
                 known[key] = measure(control)
-            if memory.control_weights == RANDOM_WEIGHTS and "fault" not in known:
-                faults = distributed.gather_objects(fault_of_random_control(subject, control))
-                known["fault"] = next(filter(None, faults), None)
+            if "fault" not in known:
+                fault = fault_of_control(subject, control, memory.control_weights)
+                known["fault"] = next(filter(None, distributed.gather_objects(fault)), None)
         self.findings.control = "" if known.get("fault") else memory.control_weights
         if known.get("fault"):
             warn(
                 subject.trainer,
                 f"The untrained copy of {type(subject.module).__name__} {known['fault']}. It is no "
-                "control, so the `untrained/` scores are left out. Give the module a method "
-                "`untrained_copy()` that returns a newly initialised one.",
+                "control, so the `untrained/` scores are left out. "
+                + _CURES[memory.control_weights],
             )
         return known[key]
 
