@@ -114,10 +114,10 @@ def open_residual_branches(module: nn.Module) -> None:
     for name, scale in module.named_parameters():
         if nn.parameter.is_lazy(scale) or scale.ndim != 1 or len(scale) < 2:
             continue
-        if 0 <= scale.min() == scale.max() < _TINY_SCALE:
+        if "bias" not in name and 0 <= scale.min() == scale.max() < _TINY_SCALE:
             if scale.any():
                 scale.fill_(1)
-            elif name.endswith("weight"):  # Other zeros are biases.
+            elif name.endswith("weight"):  # Other zeros may be tokens or offsets.
                 scale.fill_(0.5)  # At 1, a deep ResNet overflows float16.
 
 

@@ -68,7 +68,8 @@ def ssvep(real_data, tmp_path_factory):
     """The folder of real EEG, unpacked, with a subfolder for each subject."""
     folder = tmp_path_factory.mktemp("eeg")
     with tarfile.open(real_data / "ssvep.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+        archive.extractall(folder)
     return folder / "ssvep"
 
 

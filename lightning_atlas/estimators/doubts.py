@@ -15,7 +15,9 @@ _CLEARLY_DIRECTED = 0.1
 _FEWEST_TRIPLES, _MOST_TRIPLES = 500, 8192
 
 
-def spectrum_doubts(fit: Fit, cca: bool, validation_pairs: int, has_settled: bool) -> Iterator[str]:
+def spectrum_doubts(
+    fit: Fit, cca: bool, validation_pairs: Pairs, has_settled: bool
+) -> Iterator[str]:
     """A warning for each. Indices are those of `eigenvalues_`."""
     eigenvalues, validation = fit.spectrum.eigenvalues, fit.validation
     errors = validation.standard_errors
@@ -29,9 +31,9 @@ def spectrum_doubts(fit: Fit, cca: bool, validation_pairs: int, has_settled: boo
             f"Only {found} of {len(eigenvalues)} components exist, and the rest are given as 0. "
             "Lower n_components, or check that the data varies."
         )
-    if _has_too_few(fit, validation_pairs):
+    if _has_too_few(fit, count := len(validation_pairs)):
         yield (
-            f"Too few pairs: {validation_pairs:,} for validation cannot show whether eigenvalues_ "
+            f"Too few pairs: {count:,} for validation cannot show whether eigenvalues_ "
             "is overfitted. Give more data, or lower n_components."
         )
     if (excess := _clear_excess(fit)).any():
@@ -44,6 +46,7 @@ def spectrum_doubts(fit: Fit, cca: bool, validation_pairs: int, has_settled: boo
     directed = fit.directed_validation
     gain = directed.eigenvalues - validation.eigenvalues
     is_directed = (gain > _CLEARLY_DIRECTED) & (gain > 3 * errors.hypot(directed.standard_errors))
+    is_directed &= validation_pairs.windows.length == 1  # Windows always have a direction.
     if not cca and (is_directed.any() or eigenvalues.min() < _CLEARLY_NEGATIVE):
         yield (
             "The data cycles or alternates: time has a direction in it, or it has negative "

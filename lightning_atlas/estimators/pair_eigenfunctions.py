@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from math import prod
 from numbers import Integral, Real
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
@@ -38,6 +39,7 @@ from lightning_atlas.spectral.timescales import (
     timescale_rows,
 )
 
+_MOST_LINEAR_WINDOW_VALUES, _CLEARLY_SLOWER = 512, 0.75
 _SMALLEST_INTEGERS = {"n_components": 1, "window": 1, "lag": 1, "max_steps": 0, "batch_size": 2}
 
 
@@ -85,6 +87,9 @@ class PairEigenfunctions(
             network was not clearly better on the validation pairs. `model_` then only flattens.
         model_: The trained method. It takes scaled inputs.
     """
+
+    _fit: Fit
+    _control: Fit
 
     # With metadata routing on, a search or a Pipeline passes `positives` along unasked.
     __metadata_request__fit: ClassVar = {"positives": True}
@@ -157,7 +162,7 @@ class PairEigenfunctions(
         factors, margins, _ = self._decay_factors(self._fit, split)
         self.timescales_ = implied_timescales(factors, lag)
         self.timescale_intervals_ = timescale_intervals(factors, margins, lag)
-        doubts = list(spectrum_doubts(self._fit, self.cca, len(split.validation), has_settled))
+        doubts = list(spectrum_doubts(self._fit, self.cca, split.validation, has_settled))
         if not self.cca:
             doubts += memory_doubts(self._fit, pairs)
         for doubt in doubts:
@@ -218,7 +223,7 @@ class PairEigenfunctions(
         can_augment = len(self._row_shape) == 1 and not self._has_explicit_pairs
         if self.augment and not can_augment:
             raise InputError("augment needs recordings of [time, channels]. Leave it out.")
-        start = make_model(self, shape := split.training.windows.shape)
+        start = make_model(self, split.training.windows.shape)
         training = Training(split, self.n_components, self.cca, self.batch_size)
         start.fit_statistics(training.anchors)
 
@@ -236,16 +241,28 @@ class PairEigenfunctions(
             if noisy[0].validation.score > plain.score - plain.standard_errors.norm():
                 kept = noisy
         self._fit, self.validation_scores_, has_settled, self.augmented_ = kept
-        self.linear_ = False
-        if self.method is None and self.encoder is None and len(shape) < 3:
-            # A network can learn the drift of one recording, which validation within it rewards.
-            linear = Fit.of(linear_model(shape), split, self.n_components, self.cca)
-            has_all = linear.spectrum.num_found == self.n_components
-            if has_all and not self._fit.validation.beats(linear.validation):
-                self._fit, self.linear_, self.augmented_ = linear, True, False
         control = start if self.validation_scores_ else start.untrained_copy()
         self._control = Fit.of(control.to(self.device), split, self.n_components, self.cca)
+        self.linear_ = False
+        if linear := self._linear_fit(split):
+            self._fit, self.linear_, self.augmented_ = linear, True, False
         return has_settled
+
+    def _linear_fit(self, split: Split) -> Fit | None:
+        """Linear functions of the inputs, if they should replace the default network's.
+
+        A network can learn the drift of one recording, which validation within it rewards.
+        """
+        shape = split.training.windows.shape
+        is_default = self.method is None and self.encoder is None and len(shape) < 3
+        if not is_default or (self._window > 1 and prod(shape) > _MOST_LINEAR_WINDOW_VALUES):
+            return None
+        linear = Fit.of(linear_model(shape), split, self.n_components, self.cca)
+        # Validation can miss a rare switch, which even random features show on all pairs.
+        rates, random_rates = (1 - fit.spectrum.eigenvalues for fit in (linear, self._control))
+        misses_one = any(random_rates < _CLEARLY_SLOWER * rates) or any((random_rates < rates)[:2])
+        has_all = linear.spectrum.num_found == self.n_components and not misses_one
+        return linear if has_all and not self._fit.validation.beats(linear.validation) else None
 
     def _transform_recording(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

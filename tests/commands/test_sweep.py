@@ -156,7 +156,7 @@ def test_a_name_changes_with_the_experiment_and_with_nothing_else(plan):
 def test_a_name_follows_the_files_and_variables_that_settings_come_from(plan, monkeypatch):
     found = []
     for steps, rate in ((1, "0.1"), (1, "0.1"), (2, "0.1"), (2, "0.2")):
-        Path("t.yaml").write_text(f"max_steps: {steps}")
+        Path("t.yaml").write_text(f"max_steps: {steps}\nlog_every_n_steps: {len(found) + 1}")
         monkeypatch.setenv("RATE", rate)
         flags = "--trainer", "t.yaml", "--model.learning_rate", "${oc.env:RATE}"
         found.append(names(plan("grid.yaml", *flags))[0])

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from scipy.linalg import eigh
@@ -66,6 +68,19 @@ def test_a_small_but_sure_gain_over_linear_functions_keeps_the_network():
     fitted = PairEigenfunctions(2, max_steps=300).fit(X)
     assert not fitted.linear_
     assert fitted.eigenvalues_[1] == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_switch_that_validation_misses_keeps_the_network():
+    rng = np.random.default_rng(1)
+    X = (1 + np.cumsum(rng.random(6000) < 0.002) % 2)[:, None] * rng.normal(size=(6000, 4))
+    assert PairEigenfunctions(window=16, max_steps=100, augment=False).fit(X).eigenvalues_[1] > 0.9
+
+
+def test_windows_of_a_reversible_process_are_not_said_to_cycle():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        linear(window=8).fit(drift(20_000))
+    assert not [warning for warning in caught if "cycles" in str(warning.message)]
 
 
 def test_a_neuron_that_seldom_fires_is_not_magnified():

@@ -249,3 +249,10 @@ def test_dropout_and_rounding_leave_the_running_estimates_right(
     functions = model.eval().kernel_embedding(torch.eye(8)).detach().float()
     assert functions.square().mean(0).tolist() == pytest.approx([1] * 3, abs=0.05)
     assert float(model.eigenvalues()[1]) == pytest.approx(0.854, abs=0.012)
+
+
+def test_an_encoder_with_dropout_sees_the_pass_with_gradients_last():
+    encoder, seen = nn.Sequential(nn.Linear(8, 32), nn.Dropout(0.1)), []
+    encoder.register_forward_hook(lambda _layer, _inputs, outputs: seen.append(outputs))
+    NeuralEF(encoder, 3, input_shape=[8]).loss_terms(*ring_pairs(16))
+    assert seen[-1].requires_grad

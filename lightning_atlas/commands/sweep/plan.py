@@ -119,12 +119,12 @@ def _experiments(
 
 
 def _fingerprint(
-    configs: Sequence[str], flags: Sequence[Flag], read: Callable[[str], list[Flag]]
+    configs: Sequence[str], flags: Sequence[Flag], read: Callable[..., list[Flag]]
 ) -> str:
     """The settings, also those in a file that a flag names, and the variables that they read."""
     # `Path.is_file` would raise on a long value, such as a whole model in braces.
-    parts = (word for key, word in flags if key in _PARTS and os.path.isfile(word))  # noqa: PTH113
-    content = json.dumps([*chain(*map(read, [*configs, *parts]))])
+    parts = (read(w, key) for key, w in flags if key in _PARTS and os.path.isfile(w))  # noqa: PTH113
+    content = json.dumps([*chain(*map(read, configs), *parts)])
     text = json.dumps([content, _overrides(flags)])
     return text + "".join(repr(os.getenv(name)) for name in _VARIABLE.findall(text))
 
@@ -140,6 +140,6 @@ def _is_free(key: str) -> bool:
     return is_incidental(key) and not decides_a_run
 
 
-def _hashed_settings(config: str) -> list[Flag]:
-    settings = experiment_keys.comparable_settings(load_config(find_config(config)))
+def _hashed_settings(config: str, part: str = "") -> list[Flag]:
+    settings = experiment_keys.comparable_settings(load_config(find_config(config)), part)
     return sorted((key, as_word(value)) for key, value in settings if not _is_free(key))

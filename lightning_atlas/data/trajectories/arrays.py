@@ -51,9 +51,9 @@ class Episode(NamedTuple):
 def by_group(arrays: Mapping[str, Any], key: str | None) -> dict[str, dict[str, Any]]:
     """The groups that have their own observations and actions, as robomimic's do, if several."""
     holders = {dirname(name) for name in arrays if usual_name(basename(name)) == "action"}
-    homes = {dirname(group) for group in holders if group}  # Their siblings may lack actions.
+    stems = {re.sub(r"\d+", "0", group) for group in holders}  # demo_7 may lack demo_0's actions.
     groups = {str(group) for name in arrays for group in PurePosixPath(name).parents[:-1]}
-    holders |= {group for group in groups if dirname(group) in homes}
+    holders |= {group for group in groups if re.sub(r"\d+", "0", group) in stems}
     found: dict[str, dict[str, Any]] = {group: {} for group in sorted(holders, key=natural_order)}
     for name, array in arrays.items():
         for group in holders.intersection(map(str, PurePosixPath(name).parents)):
@@ -105,8 +105,11 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
     ends |= _unflagged_ends(arrays, vectors or images, groups, length)
     restarts, gaps = _time_gaps(source, arrays, ends[:-1])
     breaks[:-1] |= restarts
+    num_stretches = (breaks[:-1] | gaps).sum() + 1
+    if any(len(notes[name]) == num_stretches for name in filter(is_subject, notes)):
+        breaks[:-1] |= gaps  # The file names a subject for each, so they are episodes.
     edges = [0, *(np.flatnonzero((ends if ends.any() else breaks)[:-1]) + 1).tolist(), length]
-    breaks[:-1] |= gaps  # A dropped frame starts no episode.
+    breaks[:-1] |= gaps  # Otherwise a dropped frame starts no episode.
     for name in filter(is_subject, notes):
         if len(notes[name]) == len(edges) - 1:  # One for each episode.
             notes[name] = notes[name].repeat(np.diff(edges), axis=0)

@@ -55,16 +55,16 @@ class EigenfunctionMethod(PairMethod):
 
     def global_outputs(self, anchor: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
         """u(a₁) and u(a₂) of the global batch. In training, they also enter the moving averages."""
-        outputs = steady = self._outputs(anchor, positive)
-        modes = [(layer, layer.training) for layer in self.encoder.modules()]
+        modes, steady = [(layer, layer.training) for layer in self.modules()], None
         if any(is_on and _is_random(layer) for layer, is_on in modes):
             # Dropout's noise would count as variance, and lower every eigenvalue.
-            self.encoder.eval()
+            self.eval()
             with torch.no_grad():
                 steady = self._outputs(anchor, positive)
             for layer, is_on in modes:
                 layer.training = is_on
-        self.head.moments.update(batch_moments(steady[0].detach(), steady[1].detach()))
+        outputs = self._outputs(anchor, positive)  # Last, since an encoder may keep what it saw.
+        self.head.moments.update(batch_moments(*(view.detach() for view in steady or outputs)))
         return outputs
 
     def _outputs(self, anchor: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:

@@ -176,6 +176,7 @@ class PairMethod(LightningModule, ABC):
     def untrained_copy(self) -> Self:
         """This model before training. An encoder that was passed in gets new random weights."""
         twin = copy_of(self)
+        twin._frozen = []
         if not self._has_default_encoder:
             with seeded(self.init_seed):
                 if description := describe(self.encoder):

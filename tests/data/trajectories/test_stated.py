@@ -123,8 +123,14 @@ def test_dropped_frames_leave_one_episode_that_is_split_by_time(stored):
     assert data.blocks("train")["stop"].max() > 120
 
 
+def test_pauses_end_episodes_where_each_stretch_has_its_subject(stored):
+    data = stored(timestamp=STEP / 30 + 60 * EPISODE, subject=np.arange(10) // 2)
+    assert data.budget()["test_groups"] == ["4"]
+
+
 def test_a_demonstration_without_actions_is_an_episode_too(tmp_path):
     with h5py.File(path := tmp_path / "a.hdf5", "w") as file:
+        file["data/stats/obs/position"] = VECTORS[:2]
         for number in range(10):
             file[f"data/demo_{number}/obs/position"] = VECTORS[20 * number : 20 * (number + 1)]
             if number < 4:
