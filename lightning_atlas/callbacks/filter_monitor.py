@@ -23,7 +23,7 @@ from lightning_atlas.results import Row
 
 _CAPTION = (
     "Above, how much the features depend on each frequency. Below, how the source that each "
-    "leading band extracts shows on the channels, on held-out inputs (Haufe et al., 2014)."
+    "leading band extracts shows on the scaled channels, on held-out inputs (Haufe et al., 2014)."
 )
 _WINDOWS_AT_ONCE = 16
 """A window of 64 channels needs megabytes for its covariances."""

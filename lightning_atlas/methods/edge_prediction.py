@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
+from lightning_atlas.copies import copy_of
 from lightning_atlas.errors import require_at_least
 from lightning_atlas.limits import require_room_for_layer
 from lightning_atlas.losses.presence import presence_loss
@@ -103,7 +104,11 @@ class EdgePrediction(PairMethod):
     def fit_statistics(self, anchors: Anchors) -> None:
         if not self.is_fitted:
             self._fit_edges(anchors)
-            self._fit_untrained_whitening(anchors)
+            self.untrained_moments.copy_(self._moments(self.untrained_copy(), anchors))
+            # Each control needs the whitening of its own weights: that copy's, or the start's.
+            is_same = self.is_from_seed
+            own = self.untrained_moments if is_same else self._moments(copy_of(self), anchors)
+            self.whitening.moments.average.copy_(own)
             self.is_fitted.fill_(True)
 
     def _fit_edges(self, anchors: Anchors) -> None:
@@ -112,14 +117,13 @@ class EdgePrediction(PairMethod):
         self.edges.keep_commonest(distributed.sum_across(tally))
 
     @torch.no_grad()
-    def _fit_untrained_whitening(self, anchors: Anchors) -> None:
-        control = self.untrained_copy().to(self.device).eval()
+    def _moments(self, twin: Self, anchors: Anchors) -> Tensor:
+        twin.to(self.device).eval()
         sums = torch.zeros_like(self.untrained_moments, dtype=torch.float64, device="cpu")
         for frames in anchors(self.num_fitted_frames):
-            sums += moment_sums(control.encode(frames.to(self.device))).cpu()
+            sums += moment_sums(twin.encode(frames.to(self.device))).cpu()
         sums = distributed.sum_across(sums)
-        self.untrained_moments.copy_(sums / sums[0, 0])
-        self.whitening.moments.average.copy_(self.untrained_moments)
+        return sums / sums[0, 0]
 
     def untrained_copy(self) -> Self:
         """The random weights, with the same edges and with a whitening fitted to those weights."""

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from lightning_atlas.cli import main
 from lightning_atlas.data import AtariARIDataModule
 from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.control import make_control
 from lightning_atlas.losses.presence import presence_loss
 from lightning_atlas.methods import EdgePrediction
 from tests import tiny
@@ -67,7 +68,7 @@ def test_the_control_has_random_weights_and_a_whitening_of_its_own(train, own_en
     control, frames = model.untrained_copy(), moving_dot()[0][0]
     assert not control.encoder.weight.allclose(model.encoder.weight)
     assert control.edges(frames).equal(model.edges(frames))
-    for module, tolerance in ((control, 0.01), (model, 0.3)):
+    for module, tolerance in ((control, 0.01), (make_control(model)[0], 0.01), (model, 0.3)):
         features = module(frames).detach()
         moments = features.T @ features / len(features)
         torch.testing.assert_close(moments, torch.eye(7), atol=tolerance, rtol=0)
