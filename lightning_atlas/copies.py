@@ -89,8 +89,9 @@ def forget_training(module: nn.Module) -> None:
     # This covers parameters that no layer resets, such as a class token. Only their scale stays.
     for parameter in module.parameters():
         if parameter.is_floating_point() and not nn.parameter.is_lazy(parameter):
-            spread, mean = torch.std_mean(parameter.float().nan_to_num(0, 0, 0), correction=0)
-            parameter.normal_().mul_(spread).add_(mean)
+            values = parameter.to_dense().float().nan_to_num(0, 0, 0).ravel()
+            if len(values) == 1 or values.diff().any():  # Equal entries are as they were made.
+                parameter.normal_(std=float(values.square().mean().sqrt()))
     # Children go first, so that a parent's initialiser overrides theirs.
     for layer in reversed(list(module.modules())):
         resets = compat.weight_resets(layer)

@@ -16,7 +16,7 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.pixel_range import takes_uint8
-from lightning_atlas.evaluation.readers import Reader, representation
+from lightning_atlas.evaluation.readers import Reader, chart_number, representation
 from lightning_atlas.evaluation.transfer_hooks import TransferHooks
 from lightning_atlas.precision import at_least_float32, without_tf32
 from lightning_atlas.randomness import run_seed, seeded
@@ -55,7 +55,7 @@ class Subject:
         whole = trainer.lightning_module or module  # A part gets its inputs as the whole does.
         self.prepare = prepare or Preparation(whole, trainer, datamodule_of(trainer))
         self.example: tuple[Reader, Tensor] | None = None
-        """A few of the first inputs that were encoded, with what was read of them."""
+        """A few of the inputs that were encoded, with what was read of them."""
 
     def with_control(self, twin: nn.Module) -> "Subject":
         """The control runs its own hooks, which may use its weights.
@@ -84,7 +84,7 @@ class Subject:
         function = read(self.module)
 
         def encode(inputs: Tensor) -> Tensor:
-            self.example = self.example or (read, inputs[:: 1 + len(inputs) // 32].clone())
+            self._keep_example(read, inputs[:: 1 + len(inputs) // 32])
             features = self.call(function, inputs)
             if not isinstance(features, Tensor) or features.ndim != 2:
                 raise InputError(
@@ -95,6 +95,14 @@ class Subject:
 
         return encode
 
+    def _keep_example(self, read: Reader, inputs: Tensor) -> None:
+        """A control is judged on the rows that differ most, since data may begin quietly."""
+        if read is chart_number:  # A healthy model may give all inputs one chart.
+            return
+        kept = self.example
+        if not kept or (self.is_control and read == kept[0] and _spread(inputs) > _spread(kept[1])):
+            self.example = read, inputs.clone()
+
     def encode_labelled(self, batches: Iterable[Any]) -> tuple[Tensor, Tensor]:
         """All `(features, labels)` of `(inputs, labels, ...)` batches, in order, on the CPU.
 
@@ -104,6 +112,10 @@ class Subject:
         if not found:
             raise InputError("A labelled split is empty. Give it at least one sample.")
         return found[0], found[1]
+
+
+def _spread(rows: Tensor) -> float:
+    return float((rows.float() - rows[:1]).norm())
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """The control has none of the model's weights, however the model is wrapped, or is left out."""
 
 import copy
+import warnings
 
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_atlas.callbacks import (
     AtlasMonitor,
@@ -16,8 +17,9 @@ from lightning_atlas.callbacks import (
     RunReport,
 )
 from lightning_atlas.copies import forget_training
+from lightning_atlas.data import ManifoldsDataModule
 from lightning_atlas.errors import AtlasWarning
-from lightning_atlas.methods import VICReg
+from lightning_atlas.methods import SimCLRUA, VICReg
 from lightning_atlas.networks.encoders import MLP
 from tests.callbacks.strangers import Labelled, Stranger, loaders, pairs
 
@@ -80,12 +82,13 @@ def test_scripted_and_parametrized_layers_start_as_new_ones_do():
 
 
 def test_bare_parameters_keep_their_scale_and_a_spectral_norm_holds():
-    tables = nn.ParameterList([3 * torch.randn(50, 40), torch.ones(40)])
+    tables = nn.ParameterList([3 * torch.randn(50, 40), torch.ones(40), torch.tensor(31.0)])
     learned, normed = tables[0].clone(), nn.utils.parametrizations.spectral_norm(nn.Linear(40, 30))
     forget_training(nn.ModuleList([tables, normed]))
     assert tables[0].std().item() == pytest.approx(3, rel=0.1)
     assert torch.cosine_similarity(tables[0].ravel(), learned.ravel(), 0).abs() < 0.1
     assert tables[1].eq(1).all()
+    assert tables[2] != 31
     assert torch.linalg.matrix_norm(normed.eval().weight, 2).item() == pytest.approx(1, rel=0.1)
 
 
@@ -149,6 +152,27 @@ def test_a_start_that_is_blind_is_no_control(make_trainer):
     with pytest.warns(AtlasWarning, match="same output for every input.*in a new module"):
         (metrics,) = trainer.test(model, pairs(), verbose=False)
     assert "untrained" not in str(metrics)
+
+
+def test_a_quiet_start_of_the_data_costs_no_control(make_trainer):
+    signal = torch.randn(1500, 4)
+    signal[:300] *= 1e-5
+    batches = DataLoader(TensorDataset(signal[:-1], signal[1:]), 128)
+    callback = KernelPCA(num_components=3, train_loader=batches, test_loader=batches)
+    with warnings.catch_warnings(action="ignore"):
+        (metrics,) = make_trainer(callbacks=callback).test(VICReg(), batches, verbose=False)
+    assert "test/untrained/spectrum/held_out_mean" in metrics
+
+
+def test_an_atlas_that_uses_one_chart_keeps_its_control(make_trainer):
+    data = ManifoldsDataModule([1, 2], seed=0)
+    monitor = AtlasMonitor(num_samples=100, label=data.label_variables()[0].name)
+    trainer = make_trainer(callbacks=monitor, limit_test_batches=1)
+    model = SimCLRUA(
+        num_charts=1, chart_dim=4, encoder=MLP(data.pair_batches("val", 1)[0].anchor.shape[1], [8])
+    )
+    (metrics,) = trainer.test(model, data, verbose=False)
+    assert "test/untrained/atlas/charts_in_use" in metrics
 
 
 def test_a_control_with_tiny_features_counts(make_trainer):

@@ -190,6 +190,15 @@ def test_a_table_of_runs_loses_no_namesake_and_repeats_no_run(report):
     assert rates == ["model.learning_rate=0.001", "model.learning_rate=0.5"]
 
 
+def test_a_table_of_runs_keeps_two_tests_of_one_model_under_one_name(report):
+    for seconds, overrides in enumerate([[], ["trainer.precision=bf16-mixed"]]):
+        record = load_record(folder := shutil.copytree("runs/a", Path(str(seconds), "scored")))
+        record.overrides, record.budget.seconds = overrides, seconds
+        save_record(record, folder)
+        assert main(["report", str(folder), "--runs-csv", "all.csv", "--keep-rows"]) == 0
+    assert len(Path("all.csv").read_text().splitlines()) == 3
+
+
 def test_a_report_on_other_data_draws_no_curves_of_the_training_data(report):
     for name, has_curves in (("a_again", True), ("a_on_b", False)):
         record = load_record(folder := Path("runs", name))

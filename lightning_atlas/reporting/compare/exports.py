@@ -149,7 +149,8 @@ def _is_same_run(old: Row, new: Row) -> bool:
     names = ["recipe", "seed", "fingerprint" if old.get("fingerprint") else "data"]
     names += [name for name in ("weights", "split") if old.get(name)]
     fewer, more = sorted((set(_words(row, "overrides").split()) for row in (old, new)), key=len)
-    has_label = fewer <= more if old.get("weights") else fewer == more
+    took_as_long = str(old.get("seconds")).removesuffix(".0") == f"{new['seconds']:.15g}"
+    has_label = fewer <= more if old.get("weights") and took_as_long else fewer == more
     return has_label and all(_words(old, name) == _words(new, name) for name in names)
 
 
