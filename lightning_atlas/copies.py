@@ -14,11 +14,11 @@ from torch.overrides import TorchFunctionMode
 
 from lightning_atlas import compat
 from lightning_atlas.errors import InputError
+from lightning_atlas.networks.initialisation import open_residual_branches
 
 Module = TypeVar("Module", bound=nn.Module)
 
 _CONTAINERS = list, tuple, dict
-_TINY_SCALE = 1e-3
 _NEUTRAL = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
 
 
@@ -107,19 +107,6 @@ def forget_training(module: nn.Module) -> None:
             for _ in range(15):  # A spectral norm finds its new singular vectors, as when built.
                 layer.get_submodule(f"parametrizations.{name}").train()()
     open_residual_branches(module)
-
-
-@torch.no_grad()
-def open_residual_branches(module: nn.Module) -> None:
-    """A scale that starts at or near 0 would cut its block out of a random network."""
-    for name, scale in module.named_parameters():
-        if nn.parameter.is_lazy(scale) or scale.ndim != 1 or len(scale) < 2:
-            continue
-        if "bias" not in name and 0 <= scale.min() == scale.max() < _TINY_SCALE:
-            if scale.any():
-                scale.fill_(1)
-            elif name.endswith("weight"):  # Other zeros may be tokens or offsets.
-                scale.fill_(0.5)  # At 1, a deep ResNet overflows float16.
 
 
 def _unregistered(module: nn.Module) -> list[nn.Module]:

@@ -1,10 +1,13 @@
-"""The initial weights of ST-DIM's layers."""
+"""Initial weights: those of ST-DIM's layers, and of random controls."""
 
 from typing import TypeVar
 
+import torch
 from torch import nn
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+_TINY_SCALE = 1e-3
 
 
 def orthogonal(layer: Layer) -> Layer:
@@ -13,3 +16,16 @@ def orthogonal(layer: Layer) -> Layer:
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer
+
+
+@torch.no_grad()
+def open_residual_branches(module: nn.Module) -> None:
+    """A scale that starts at or near 0 would cut its block out of a random network."""
+    for name, scale in module.named_parameters():
+        if nn.parameter.is_lazy(scale) or scale.ndim != 1 or len(scale) < 2:
+            continue
+        if "bias" not in name and 0 <= scale.min() == scale.max() < _TINY_SCALE:
+            if scale.any():
+                scale.fill_(1)
+            elif name.endswith("weight"):  # Other zeros may be tokens or offsets.
+                scale.fill_(0.5)  # At 1, a deep ResNet overflows float16.

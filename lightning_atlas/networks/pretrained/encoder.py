@@ -9,8 +9,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from lightning_atlas.copies import open_residual_branches
 from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.networks.initialisation import open_residual_branches
 from lightning_atlas.networks.pretrained import from_timm, from_transformers
 from lightning_atlas.networks.pretrained.files import ModelFiles
 from lightning_atlas.networks.pretrained.preprocessing import Preprocessing
