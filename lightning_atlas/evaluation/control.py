@@ -42,13 +42,14 @@ def fault_of_control(model: Subject, control: Subject, weights: str) -> str | No
     if control.example is None:
         return None
     read, inputs = control.example
-    ours, theirs = (subject.encoder(read)(inputs.clone()).float() for subject in (model, control))
-    if not _varies(theirs):
+    if not _varies(theirs := control.encoder(read)(inputs.clone()).float()):
         return "gives nearly the same output for every input" if _varies(inputs) else None
-    is_same = ours.shape == theirs.shape and (ours - theirs).abs().max() <= _SAME * ours.abs().max()
     # One of our methods that has not trained rightly has the weights of its seed.
-    must_differ = weights == RANDOM_WEIGHTS and not hasattr(model.module, "init_seed")
-    if is_same and must_differ and _uses_weights(model, read, inputs):
+    if weights != RANDOM_WEIGHTS or hasattr(model.module, "init_seed"):
+        return None
+    ours = model.encoder(read)(inputs.clone()).float()
+    is_same = ours.shape == theirs.shape and (ours - theirs).abs().max() <= _SAME * ours.abs().max()
+    if is_same and _uses_weights(model, read, inputs):
         return "gives the same outputs as the model, so it still has the model's weights"
     return None
 

@@ -206,7 +206,8 @@ def test_no_pair_is_encoded_twice_and_other_weights_get_their_own_basis(make_tra
     trainer.fit(model, data)
     first = trainer.test(model, data, verbose=False)[0]
     needed = 2 * 2 * (6000 + 3000 + 3000)  # Model and control, both views, three splits.
-    assert needed <= Table.encoded < needed + 200
+    checks = 200 + 2 * 32  # A few rows show whether a model changed, and its control varies.
+    assert needed <= Table.encoded < needed + checks
 
     trainer.save_checkpoint(tmp_path / "good.ckpt")
     model.lookup.weight.data = CHAIN.eigenfunctions[:, 5:13].T.float()
