@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import torch
@@ -72,7 +73,7 @@ class HeldOut:
         eigenvalues = (f * g).mean(0)
         return cls(pad(eigenvalues, (1, 0), value=1), pad(f * (g - eigenvalues * f), (1, 0)))
 
-    @property
+    @cached_property
     def standard_errors(self) -> Tensor:
         return error_of_mean(self.influences)
 

@@ -261,8 +261,9 @@ class PairEigenfunctions(
         # Validation can miss a rare switch, which even random features show on all pairs.
         rates, random_rates = (1 - fit.spectrum.eigenvalues for fit in (linear, self._control))
         misses_one = any(random_rates < _CLEARLY_SLOWER * rates) or any((random_rates < rates)[:2])
-        has_all = linear.spectrum.num_found == self.n_components and not misses_one
-        return linear if has_all and not self._fit.validation.beats(linear.validation) else None
+        if misses_one or linear.spectrum.num_found < self.n_components:
+            return None
+        return None if self._fit.validation.beats(linear.validation) else linear
 
     def _transform_recording(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

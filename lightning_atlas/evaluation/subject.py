@@ -18,6 +18,7 @@ from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.evaluation.pixel_range import takes_uint8
 from lightning_atlas.evaluation.readers import Reader, chart_number, representation
 from lightning_atlas.evaluation.transfer_hooks import TransferHooks
+from lightning_atlas.networks.modes import evaluating
 from lightning_atlas.precision import at_least_float32, without_tf32
 from lightning_atlas.randomness import run_seed, seeded
 
@@ -97,7 +98,7 @@ class Subject:
 
     def _keep_example(self, read: Reader, inputs: Tensor) -> None:
         """A control is judged on the rows that differ most, since data may begin quietly."""
-        if read is chart_number:  # A healthy model may give all inputs one chart.
+        if self.is_baseline or read is chart_number:  # A healthy model may use only one chart.
             return
         kept = self.example
         if not kept or (self.is_control and read == kept[0] and _spread(inputs) > _spread(kept[1])):
@@ -127,17 +128,18 @@ def held_still(
     `data` is the DataModule, if the trainer has none attached. With `is_alone`, no other process
     takes part, even if there are some.
     """
-    modes = {layer: layer.training for layer in module.modules()}
     prepare = Preparation(module, trainer, datamodule_of(trainer) if data is None else data)
     in_step = nullcontext() if is_alone else _like_rank_0(module)
     # `validate` and `test` run in inference mode, whose tensors cannot train a probe.
-    with torch.inference_mode(False), torch.no_grad(), without_tf32(), in_step, seeded(run_seed()):
-        try:
-            module.eval()  # An override of `train` may return nothing.
-            yield Subject(module, trainer, prepare=prepare)
-        finally:
-            for layer, training in modes.items():
-                layer.training = training
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        without_tf32(),
+        in_step,
+        seeded(run_seed()),
+        evaluating(module),
+    ):
+        yield Subject(module, trainer, prepare=prepare)
 
 
 @contextmanager

@@ -6,6 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from lightning_atlas.precision import at_least_float32
+
 
 class MovingAverage(nn.Module):
     """average ← (1 − momentum) average + momentum newest, in training mode only.
@@ -26,8 +28,8 @@ class MovingAverage(nn.Module):
         """Stay in float32 in a half-precision model, which would round small updates away."""
 
         def moved(value: Tensor) -> Tensor:
-            is_half = (cast := fn(value)).dtype in (torch.float16, torch.bfloat16)
-            return value.to(cast.device, torch.float32) if is_half else cast
+            wide = at_least_float32(cast := fn(value))
+            return cast if wide is cast else value.to(wide)
 
         return super()._apply(moved, recurse)
 

@@ -12,6 +12,7 @@ from lightning_atlas.losses.eigenfunctions import batch_moments
 from lightning_atlas.methods.base.pair_method import PairMethod
 from lightning_atlas.networks.encoders import feature_width
 from lightning_atlas.networks.kernel_heads import EigenfunctionHead
+from lightning_atlas.networks.modes import evaluating
 
 
 def require_weight(argument: str, value: float) -> None:
@@ -55,14 +56,11 @@ class EigenfunctionMethod(PairMethod):
 
     def global_outputs(self, anchor: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
         """u(a₁) and u(a₂) of the global batch. In training, they also enter the moving averages."""
-        modes, steady = [(layer, layer.training) for layer in self.modules()], None
-        if any(is_on and _is_random(layer) for layer, is_on in modes):
+        steady = None
+        if any(layer.training and _is_random(layer) for layer in self.modules()):
             # Dropout's noise would count as variance, and lower every eigenvalue.
-            self.eval()
-            with torch.no_grad():
+            with torch.no_grad(), evaluating(self):
                 steady = self._outputs(anchor, positive)
-            for layer, is_on in modes:
-                layer.training = is_on
         outputs = self._outputs(anchor, positive)  # Last, since an encoder may keep what it saw.
         self.head.moments.update(batch_moments(*(view.detach() for view in steady or outputs)))
         return outputs

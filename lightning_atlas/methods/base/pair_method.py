@@ -42,6 +42,7 @@ from lightning_atlas.methods.base.peeking import peek_input_shape, plain_default
 from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, scale_rates
 from lightning_atlas.methods.base.statistics import Anchors, copy_statistics, fit_layers
 from lightning_atlas.networks.encoders import encoder_for
+from lightning_atlas.networks.modes import evaluating
 from lightning_atlas.precision import without_tf32
 from lightning_atlas.randomness import (
     branch_torch_streams,
@@ -212,20 +213,16 @@ class PairMethod(LightningModule, ABC):
         return [float(p.detach().sum()) for p in self.parameters() if not p.is_meta]
 
     def _encode_example(self, input_shape: tuple[int, ...]) -> Any:
-        modes = {layer: layer.training for layer in self.encoder.modules()}
         example = torch.zeros(2, *input_shape).to(self.device, self.dtype)  # type: ignore[arg-type]
         try:
-            with torch.no_grad():
-                return self.encoder.to(example).eval()(example)
+            with torch.no_grad(), evaluating(self.encoder):
+                return self.encoder.to(example)(example)
         except (RuntimeError, ValueError, AssertionError) as error:
             raise InputError(
                 f"The encoder {type(self.encoder).__name__} does not fit inputs of shape "
                 f"{list(input_shape)} ({str(error).partition(chr(10))[0]}). "
                 "Pass an encoder that does, or leave `encoder` out."
             ) from error
-        finally:
-            for layer, training in modes.items():
-                layer.training = training
 
     def check_fits(self, input_shape: tuple[int, ...]) -> None:
         """Refuse inputs that the encoder cannot take, or for which the heads are the wrong size."""
