@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lightning_atlas.contracts import HasKernel, as_pair
 from lightning_atlas.copies import copy_of
-from lightning_atlas.errors import InputError, require_choice, warn
+from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.evaluation.digests import has_weights, parameter_norms
 from lightning_atlas.evaluation.readers import READERS
 from lightning_atlas.precision import float64_device
@@ -121,12 +121,11 @@ class Eigenbasis(nn.Module):
                 "Load it beside the model of the same run."
             )
         if not has_weights(model, saved_norms):
-            message = (
+            raise InputError(
                 f"{path} was fitted to other weights than this model's. Load the checkpoint that "
-                "its run last measured. For a basis of this one, run `test` on it, and open the "
-                "folder of that test with `load_run`."
+                "its run last measured, and cast it only afterwards. For a basis of these weights, "
+                "run `test` on them, and open the folder of that test with `load_run`."
             )
-            warn(basis, message)
         return basis.eval()
 
     def encode(self, inputs: Tensor) -> Tensor:

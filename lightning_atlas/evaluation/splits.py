@@ -144,7 +144,7 @@ class Splits:
         With a `limit`, they are a sample of the rows that have a label.
         """
         loader = self._labelled_loader(split)
-        if limit is not None and sized_len(loader) is None and not self.is_scanned(split):
+        if limit is not None and sized_len(loader) is None and split not in self._scans:
             # This refuses an endless stream, which `labels` would read for ever.
             batch_sizes(self._labelled_loader(split), split, inputs_and_labels, limit)
         labels = self.labels(split)
@@ -192,10 +192,6 @@ class Splits:
         batches = islice(one_pass(self._labelled_loader("train"), "test"), 8)
         again = np.concatenate([row_hashes(*inputs_and_labels(batch)) for batch in batches])
         return distributed.first_value(not np.isin(again, self._scan("train").rows).all())
-
-    def is_scanned(self, split: Split) -> bool:
-        """Whether the whole labelled split has been read, so that its digest costs nothing."""
-        return split in self._scans
 
     def groups(self, split: Split) -> Sequence[str]:
         """The group of each labelled row, such as its subject. Empty for data without groups."""

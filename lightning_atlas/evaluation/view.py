@@ -81,12 +81,10 @@ class View:
     ) -> tuple[Labelled, Tensor]:
         """Up to `limit` labelled rows, and their positions in the split."""
         batches, rows = self.data.labelled(split, limit)
-        encode = partial(self._encode_labelled, batches, split, read)
-        if not self.data.is_scanned(split):
-            return self.once(("sample", split, limit, read), encode), rows
         key = self.data.labelled_digest(split), read
         if (whole := self.known(key)) is not None:
             return Labelled(whole.features[rows], whole.labels[rows]), rows
+        encode = partial(self._encode_labelled, batches, split, read)
         return self.once((key, limit, self.data.ignore_label), encode, lasting=True), rows
 
     def pairs(self, split: Split, count: int, parts: int, read: Reader = representation) -> Pairs:

@@ -45,8 +45,10 @@ def as_pixels(image: Any, shape: Sequence[int], where: str) -> np.ndarray:
         if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
             raise InputError(f"{where} has whole numbers outside 0 to 255. Give uint16 or floats.")
         values = (255 * values if values.dtype == bool else values).astype(np.uint8, copy=False)
-        picture = Image.fromarray(values).convert("L" if channels == 1 else "RGB")
-        return resized(picture).reshape(height, width, channels).transpose(2, 0, 1)
+        if values.shape != (height, width, channels):
+            values = resized(Image.fromarray(values).convert("L" if channels == 1 else "RGB"))
+        # A copy, since an environment may draw its next frame into the same array.
+        return values.reshape(height, width, channels).transpose(2, 0, 1).copy()
     values = values.astype(np.float32, copy=False)
     values = values @ _LUMA if values.ndim == 3 and channels == 1 else values
     planes = np.atleast_3d(values).transpose(2, 0, 1)

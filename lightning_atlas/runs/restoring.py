@@ -45,9 +45,8 @@ def restore_data(data: Any, checkpoint: Mapping[str, Any]) -> bool:
 def matching_basis(path: Path, model: LightningModule, otherwise: str) -> Eigenbasis | None:
     """The basis if it belongs to these weights. If not, a warning that starts with `otherwise`."""
     try:
-        with warnings.catch_warnings(action="error", category=AtlasWarning):
-            return Eigenbasis.load(path, model)  # It warns if the weights differ.
-    except (AtlasWarning, InputError) as problem:
+        return Eigenbasis.load(path, model)
+    except InputError as problem:
         warnings.warn(f"{otherwise} {problem}", AtlasWarning, stacklevel=3)
         return None
 

@@ -133,7 +133,7 @@ def test_averaged_weights_are_measured_in_either_order(make_trainer, tmp_path, o
     callbacks = [EMAWeightAveraging(decay=0.9), records, spectrum()][::order]
     make_trainer(max_epochs=1, callbacks=callbacks).fit(model, pairs(), pairs())
     assert records.features.equal(model.eval()(INPUTS))
-    Eigenbasis.load(tmp_path / "eigenbasis.pt", model)  # It warns of other weights.
+    Eigenbasis.load(tmp_path / "eigenbasis.pt", model)  # It refuses other weights.
 
 
 def test_the_basis_belongs_to_stochastically_averaged_weights(make_trainer, tmp_path):

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis
 from lightning_atlas.spectral.kernel_pca import exact_kernel_pca
 from lightning_atlas.storage import load_tensors, save_tensors
@@ -58,9 +58,9 @@ def test_a_newer_format_or_another_file_is_refused(tmp_path):
             Eigenbasis.load(tmp_path / "other.pt", nn.Identity())
 
 
-def test_another_model_is_noticed(tmp_path):
+def test_another_model_is_refused(tmp_path):
     exact_basis(CHAIN.feature_map).save(tmp_path / "basis.pt")
-    with pytest.warns(AtlasWarning, match="other weights"):
+    with pytest.raises(InputError, match="other weights"):
         Eigenbasis.load(tmp_path / "basis.pt", KernelTable(1.01 * CHAIN.feature_map))
     with pytest.raises(InputError, match="Table has none"):
         Eigenbasis.load(tmp_path / "basis.pt", Table())
