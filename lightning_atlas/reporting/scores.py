@@ -128,11 +128,12 @@ def interval_note(scores: Collection[Score]) -> str:
 
 
 def _difference(score: Score) -> str:
-    """From the rival that decides the verdict: one that wins, or else the nearest to a draw."""
+    """From the rival that decides the verdict: one that wins, or else the harder one in doubt."""
     limits = [(rival, margin(gap)) for rival, gap in score.rivals().values()]
     known = [(rival, limit) for rival, limit in limits if limit is not None]
     if not known:
         return ""
     beaten_by = [pair for pair in known if _gain(score, pair[0]) < -pair[1]]
-    rival, limit = min(beaten_by or known, key=lambda pair: _gain(score, pair[0]) - pair[1])
+    unbeaten = [pair for pair in known if _gain(score, pair[0]) <= pair[1]]
+    rival, limit = min(beaten_by or unbeaten or known, key=lambda pair: _gain(score, pair[0]))
     return f"{signed(score.value - rival)} ± {number(limit)}"

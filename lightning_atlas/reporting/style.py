@@ -4,6 +4,8 @@ import warnings
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+from lightning_atlas.reporting.tables import shortened
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Figure
 else:
@@ -43,7 +45,7 @@ def as_text(label: str) -> str:
 
 def as_tick(label: str) -> str:
     """A user's label, cut short enough to stand beside an axis."""
-    return as_text(label if len(label) <= _LONGEST_TICK else f"{label[:_LONGEST_TICK]}…")
+    return as_text(shortened(label, _LONGEST_TICK))
 
 
 def png_bytes(figure: Figure) -> bytes:

@@ -13,6 +13,7 @@ from lightning_atlas.reporting.compare.figures import figures_of
 from lightning_atlas.reporting.compare.groups import group_runs
 from lightning_atlas.reporting.compare.runs import find_runs
 from lightning_atlas.reporting.compare.sections import sections_of
+from lightning_atlas.reporting.style import as_tick
 from lightning_atlas.results import RANDOM_WEIGHTS, Score
 from lightning_atlas.runs.provenance import Stage, Training
 from lightning_atlas.runs.record_files import load_record, save_record
@@ -212,7 +213,6 @@ def test_bad_arguments_are_refused(report, flags, message):
     assert message in report.err
 
 
-@pytest.mark.filterwarnings("ignore:No run of")
 def test_runs_are_paired_within_their_environment(report):
     for recipe, gain in (("a", 0.25), ("b", 0)):
         for env, r2 in (("Pendulum-v1", 0.5), ("CartPole-v1", 0.125)):
@@ -221,6 +221,27 @@ def test_runs_are_paired_within_their_environment(report):
             scores = {"r2": Score(r2 + gain, higher_is_better=True, headline=1)}
             record = record_of(scores, recipe=recipe, overrides=[f"data.env={env}"], **facts)
             save_record(record, Path("runs", recipe + env))
-    text = report("--against", "b data.env=CartPole-v1", "--differences-csv", "-")
-    (row,) = csv.DictReader(io.StringIO(text))
-    assert (row["data"], float(row["difference"])) == ("CartPole-v1", 0.25)
+    text = report("--against", "b", "--differences-csv", "-")
+    found = [(row["data"], row["difference"]) for row in csv.DictReader(io.StringIO(text))]
+    assert found == [("CartPole-v1", "0.25"), ("Pendulum-v1", "0.25")]
+
+
+def test_means_over_different_games_are_not_passed_off_as_comparable(report):
+    add("a", "pong", 0, 0.8), add("a", "hero", 0, 0.3)
+    add("b", "pong", 0, 0.7), add("b", "freeway", 0, 0.9)
+    assert "The means cover different games" in report()
+    add("a", "freeway", 0, 0.9), add("b", "hero", 0, 0.3)
+    assert "The means cover" not in report()
+
+
+def test_long_labels_of_a_figure_keep_what_tells_them_apart(report):
+    for recipe, rate in (("a", 0.01), ("b", 0.001)):
+        flags = [f"--data.{'x' * 60}=0", f"--model.lr={rate}", f"--trainer.{'y' * 60}=1"]
+        add(recipe, "pong", 0, 0.5, flags)
+    add("c", "pong", 0, 0.5)
+    (section,) = sections_of(group_runs(find_runs([Path("runs")])), ["probe/f1"])
+    first, second, _ = next(figures_of(section))[1].axes[0].get_yticklabels()
+    assert "model.lr=0.01" in first.get_text()
+    assert "model.lr=0.001" in second.get_text()
+    left, right = (f"joint_angular_velocity_ankle_{side}" for side in ("left", "right"))
+    assert as_tick(left) != as_tick(right)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from lightning_atlas.reporting.scores import verdict
+from lightning_atlas.reporting.scores import score_table, verdict
 from lightning_atlas.results import Difference, Score
 
 
@@ -47,3 +47,9 @@ def test_one_score_of_noise_in_twenty_gets_a_verdict():
 )
 def test_what_cannot_be_judged_is_not(score, expected):
     assert verdict(score) == expected
+
+
+def test_the_difference_is_from_the_harder_rival_though_the_other_is_noisier():
+    near, noisy = Difference(0.02, "blocks", 10), Difference(0.048, "blocks", 10)
+    score = Score(0.882, "", True, 1, 0.893, near, baseline=0.876, baseline_difference=noisy)
+    assert "0.011 ±" in str(score_table("", [""], {("accuracy",): score}, "control").rows)

@@ -155,9 +155,9 @@ def _is_same_run(old: Row, new: Row) -> bool:
 
 
 def _words(row: Row, name: str) -> str:
-    """A cell without what `as_csv` changes, and without the release."""
+    """A cell without what `as_csv` changes, and without the release and the environment."""
     words = ("" if row[name] is None else str(row[name])).replace("'", "").split()
-    return " ".join(word for word in words if not word.startswith(f"{RELEASE}="))
+    return " ".join(word for word in words if not word.startswith((f"{RELEASE}=", "data.env=")))
 
 
 def _heading(metric: str, known: Collection[str]) -> str:

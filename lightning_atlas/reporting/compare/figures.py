@@ -1,14 +1,14 @@
 """Figures that compare groups of runs on one score."""
 
 from collections.abc import Iterator, Sequence
+from textwrap import fill
 
 from lightning_atlas.reporting.compare.columns import Column, Sample
 from lightning_atlas.reporting.compare.groups import Group
 from lightning_atlas.reporting.compare.sections import Section
 from lightning_atlas.reporting.style import BASELINE, CONTROL, LEARNED, Figure, as_text, new_figure
-from lightning_atlas.reporting.tables import shortened
 
-_LONGEST_LABEL, _MOST_ROWS = 70, 64
+_LONGEST_LINE, _MOST_LINES, _MOST_ROWS = 70, 5, 64
 _LOG_SCALE_RATIO, _LEAST_SPAN = 100, 0.2
 
 
@@ -34,7 +34,8 @@ def _rows_figure(groups: list[Group], columns: Sequence[Column], has_intervals: 
     """A row for each group, with the trained model above its control and its baseline."""
     labels = [_label(sample, columns[0]) for g in groups if (sample := columns[0].sample(g))]
     longest = max(len(line) for label in labels for line in label.splitlines())
-    figure, axes = new_figure(size=(3.6 + 0.07 * longest, 1.1 + 0.42 * len(labels)))
+    height = 0.21 * max(2, *(len(label.splitlines()) for label in labels))
+    figure, axes = new_figure(size=(3.6 + 0.07 * longest, 1.1 + height * len(labels)))
     for column, shift, colour, marker in zip(
         columns, (0, 0.2, 0.4), (LEARNED, CONTROL, BASELINE), "os^", strict=False
     ):
@@ -72,5 +73,7 @@ def _bar(sample: Sample, has_intervals: bool) -> tuple[float, float]:
 def _label(sample: Sample, column: Column) -> str:
     (recipe, overrides), origin = sample.group.label_parts, column.remarks.get(sample.group.runs[0])
     first = f"{recipe}, {sample.group.data}" + (f" ({origin})" if origin else "")
-    lines = (shortened(line, _LONGEST_LABEL) for line in (first, overrides) if line)
+    lines = (
+        fill(line, _LONGEST_LINE, max_lines=_MOST_LINES) for line in (first, overrides) if line
+    )
     return as_text("\n".join(lines))

@@ -135,8 +135,9 @@ def _run(folder: Path, record: RunRecord, names_contents: bool, names_release: b
     if names_release and RELEASE in scored.settings:
         marks[RELEASE] = scored.settings[RELEASE]
     settings = _settings(record, trained) | marks
-    overrides = *record.overrides, *(f"{key}={word}" for key, word in marks.items())
-    name = settings.get("data.env", scored.data)
+    typed = (word for word in record.overrides if not word.startswith("data.env="))
+    overrides = *typed, *(f"{key}={word}" for key, word in marks.items())
+    name = settings.pop("data.env", scored.data)  # Like a game, it names the data and not the row.
     contents = f" (contents {(scored.fingerprint or 'unknown')[:8]})" if names_contents else ""
     seed, data_seed = record.training_seed, trained.get("data.seed", "null")
     seeds = seed if data_seed in ("null", str(seed)) else f"{seed}/{data_seed}"

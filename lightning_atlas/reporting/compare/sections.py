@@ -55,7 +55,7 @@ class Section:
     def notes(self, columns: Sequence[Column]) -> list[str]:
         """How to read a table or a figure of these columns."""
         samples = [sample for c in columns for g in self.groups if (sample := c.sample(g))]
-        notes = []
+        notes, task = [], self.groups[0].task_kind or "data set"
         if columns and columns[0].against:
             own = "control" if columns[0].against == CONTROL else "baseline"
             pairs = f"with its own {own}" if columns[0].is_own else "by data and seed"
@@ -63,11 +63,12 @@ class Section:
         if self.has_intervals:
             kinds = {s.interval.resampled if s.interval else None for s in samples}
             method = "Means with 95% bootstrap intervals, widened to at least Student's t interval."
-            task = self.groups[0].task_kind or "data set"
             notes += [method] * any(kinds)
             notes += [note.format(task=task) for kind, note in _RESAMPLING.items() if kind in kinds]
         elif any(sample.std is not None for sample in samples):
             notes.append("Mean ± sample standard deviation over seeds.")
+        if len({sample.group.tasks for sample in samples if sample.group.is_pooled}) > 1:
+            notes.append(f"The means cover different {task}s, so they do not compare.")
         if shared := self.groups[0].shared:
             notes.append(f"All runs have {' '.join(shared)}.")
         notes.append(held_out_note([run.record for run in self.runs]))
