@@ -89,7 +89,7 @@ def parse_settings(parser: LightningArgumentParser, options: list[Option]) -> Na
         ) from None
     _drop_garbled_defaults(settings)
     validate_by_epochs(settings.trainer)
-    check_settings(settings)
+    check_settings(settings, options)
     return settings
 
 

@@ -10,11 +10,14 @@ from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 
 from lightning_atlas.commands.budget import require_budget
 from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.recipes.command_line import Option
+from lightning_atlas.recipes.experiment_keys import plain_key
 from lightning_atlas.recipes.finding import expand_home
 from lightning_atlas.recipes.walker import walk
 
 MAX_SEED = 2**32 - 1
 _PATHS = ("path", "data_dir", "layout", "annotations", "default_root_dir", "ckpt_path", "output")
+_OF_DEFAULT_OPTIMIZER = {"model.learning_rate": "lr", "model.weight_decay": "weight_decay"}
 _MINIMUMS = {
     "checkpoint_every_n_steps": 1,
     "checkpoint_every_seconds": 0,
@@ -26,7 +29,7 @@ _MINIMUMS = {
 }
 
 
-def check_settings(settings: Any) -> None:
+def check_settings(settings: Any, options: list[Option]) -> None:
     """Constructors check the rest, each its own arguments."""
     _refuse_blanks("trainer", Trainer, settings.trainer.as_dict())
     for setting in walk(settings, stop_at=lambda setting: "dict_kwargs" in setting.path):
@@ -34,8 +37,13 @@ def check_settings(settings: Any) -> None:
     require_budget(settings)
     if not 0 <= (seed := settings.seed_everything) <= MAX_SEED:
         raise InputError(f"seed_everything must be from 0 to {MAX_SEED:,}, but it is {seed}.")
-    if settings.get("data") is None and settings.model.class_path.startswith("lightning_atlas."):
+    is_ours = settings.model.class_path.startswith("lightning_atlas.")
+    if is_ours and settings.get("data") is None:
         raise InputError("The config names no data. Start from a recipe, or add --data CLASS.")
+    if is_ours and settings.model.get("init_args.optimizer"):
+        for key in _OF_DEFAULT_OPTIMIZER.keys() & {plain_key(option.flag) for option in options}:
+            cure = f"Use --model.optimizer.{_OF_DEFAULT_OPTIMIZER[key]}."
+            raise InputError(f"--{key} would be ignored, since model.optimizer is set. {cure}")
     has_gpu = CUDAAccelerator.is_available() or MPSAccelerator.is_available()
     if settings.trainer.accelerator in ("gpu", "cuda", "mps") and not has_gpu:
         raise InputError(

@@ -201,7 +201,8 @@ class TrainerCLI(LightningCLI):
             require_same_batch(resumed.method, trainer, self.datamodule)
         trainer.fit(**arguments)
         if resumed and trainer.global_step == resumed.steps:
-            # Lightning skips all of `fit` when no step is left, even a validation that is due.
+            # With no step left, Lightning skips a due validation, and putting in averaged weights.
+            trainer.strategy.load_model_state_dict(load_tensors(resumed.path), strict=False)
             if resumed.validation_is_pending and resumed.steps == trainer.max_steps:
                 trainer.validate(self.model, datamodule=self.datamodule, verbose=False)
             if trainer.is_global_zero and self.latest and self.latest.saved_step is None:

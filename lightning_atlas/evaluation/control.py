@@ -24,9 +24,10 @@ def make_control(module: nn.Module) -> tuple[nn.Module, str]:
     start = start_of(module)
     if start and start.weights is not None:
         # It may be impossible to copy, or have parts that the start lacks.
-        with suppress(InputError, RuntimeError):
+        with suppress(InputError, KeyError, RuntimeError):
             twin, kept = copy_of(module), module.state_dict()  # A head may have been taken off.
-            twin.load_state_dict({k: value for k, value in start.weights.items() if k in kept})
+            strict = getattr(module, "strict_loading", True)  # Frozen parts may be left out.
+            twin.load_state_dict({name: start.weights[name] for name in kept}, strict)
             return twin, STARTING_WEIGHTS
     with seeded(run_seed()):
         if isinstance(module, HasUntrainedCopy):

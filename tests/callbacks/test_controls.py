@@ -225,3 +225,29 @@ def test_a_method_carries_its_start_and_stores_it_only_if_no_seed_gives_it(
         assert after.scores["effective_rank"].value != before
         is_stored = torch.load(path)["lightning_atlas_start"]["weights"] is not None
         assert is_stored == (encoder is not None or generation == "from a trained model")
+
+
+class Adapters(Stranger):
+    """It saves only what it trains, as modules with a frozen base often do."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers[0].weight.requires_grad_(False)
+        self.strict_loading = False
+
+    def state_dict(self, *args, **kwargs):
+        state = super().state_dict(*args, **kwargs)
+        return {name: value for name, value in state.items() if name != "layers.0.weight"}
+
+
+def test_a_module_that_saves_only_some_weights_has_its_start_as_control(make_trainer):
+    def accuracies(model, trains):
+        trainer = make_trainer(callbacks=FeatureMonitor(**loaders()), max_steps=2)
+        if trains:
+            trainer.fit(model, pairs(), pairs())
+        found = trainer.test(model, pairs(), verbose=False)[0]
+        return found["test/knn/accuracy"], found["test/untrained/knn/accuracy"]
+
+    model = trained(Adapters)
+    start, random = accuracies(copy.deepcopy(model), trains=False)
+    assert accuracies(model, trains=True)[1] == start > random

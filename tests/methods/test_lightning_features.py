@@ -208,3 +208,13 @@ def test_weights_that_are_unfrozen_on_the_way_are_trained_or_refused(make_traine
     assert not model.encoder.weight.equal(start)
     model.encoder.requires_grad_(False)  # It still has the gradients of the last step.
     make_trainer(**settings).fit(model, pairs())
+
+
+def test_a_checkpoint_keeps_a_scheduler_that_runs_by_epoch(make_trainer, tmp_path):
+    model = SpIN(lr_scheduler=partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5))
+    model.lr_scheduler_interval = "epoch"
+    trainer = make_trainer(max_steps=1)
+    trainer.fit(model, RegionsDataModule(batch_size=16))
+    trainer.save_checkpoint(tmp_path / "a.ckpt")
+    loaded = SpIN.load_from_checkpoint(tmp_path / "a.ckpt")
+    assert loaded.configure_optimizers()["lr_scheduler"]["interval"] == "epoch"

@@ -72,3 +72,14 @@ def test_ctrl_c_again_stops_without_waiting_but_a_launchers_echo_does_not(monkey
         signal.raise_signal(signal.SIGTERM)
         with pytest.raises(signals.Stopped, match="Ctrl-C"):
             signal.raise_signal(signal.SIGINT)
+
+
+def test_averaged_weights_are_tested_after_a_stop_in_the_last_validation(recipe, plan, tmp_path):
+    words = ["fit", "--config", recipe, "--trainer.callbacks+=EMAWeightAveraging"]
+    whole, broken = (tmp_path / "runs" / name for name in ("whole", "broken"))
+    assert atlas(*words, "--run_name", whole.name) == 0
+    plan["validation", 12] = sending(signal.SIGTERM)
+    assert atlas(*words, "--run_name", broken.name) == 143
+    assert atlas("fit", "--ckpt_path", last(broken)) == 0
+    assert summary(broken)["weights"] == summary(whole)["weights"]
+    assert summary(broken)["metrics"] == summary(whole)["metrics"]

@@ -102,6 +102,7 @@ def test_a_new_learning_rate_takes_effect_at_the_checkpoints_step(stopped, plan)
     [
         (["--seed_everything", 4], "seed_everything = 3, not 4"),
         (["--model.optimizer", "torch.optim.SGD"], "model.optimizer = null, not SGD"),
+        (["--model.optimizer=SGD", "--model.learning_rate=0.5"], "Use --model.optimizer.lr."),
         (["--data.batch_size", 8], "global batch of 16, and this run has 8"),
         (["--config", "regions_vicreg.yaml"], "model = SpIN, not VICReg"),
     ],

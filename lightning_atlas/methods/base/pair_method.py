@@ -461,6 +461,7 @@ class PairMethod(LightningModule, ABC):
             "class_path": class_path(self),
             "init_seed": self.init_seed,
             "data_history": self.data_history,
+            "interval": self.lr_scheduler_interval,
             "not_stored": [
                 n for n, given in self._given().items() if given and n not in self.hparams
             ],
@@ -479,6 +480,8 @@ class PairMethod(LightningModule, ABC):
             self._resumed = checkpoint["global_step"], record.get("random_streams", [])
         starts.load_start(self, checkpoint)
         self.init_seed, self.data_history = record["init_seed"], record.get("data_history")
+        if "interval" in record:
+            vars(self).setdefault("lr_scheduler_interval", record["interval"])
         warn_of_other_jobs_weights(record, self)
         for argument in record["not_stored"]:
             if not self._given()[argument]:
