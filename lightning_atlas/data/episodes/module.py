@@ -34,7 +34,9 @@ class EpisodeDataModule(SourceDataModule):
 
         It builds no tables, since a policy may call it at every step.
         """
-        read = partial(take_rows, torch.tensor(raw_frames(raw, self.preparation["frame_shape"])))
+        frames = raw_frames(raw, self.preparation["frame_shape"])
+        frames = frames[:, self.preparation.get("raw_columns", slice(None))]
+        read = partial(take_rows, torch.tensor(frames))
         inputs = partial(Inputs(read, np.array([len(raw)]), self.preparation), read)
         return Batches(len(raw), self.measuring_batch_size, lambda i, j: inputs(np.arange(i, j)))
 

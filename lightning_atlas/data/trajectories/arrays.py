@@ -46,6 +46,10 @@ class Episode(NamedTuple):
     file: str | None = None
     origin: str | None = None
     """The file, with the path to the episode within it."""
+    rates: Sequence[float] = ()
+    """A video's frames a second, once they are read."""
+    space: Sequence[str] = ()
+    """The names of the observations in the order of their gymnasium space, if it is known."""
 
 
 def by_group(arrays: Mapping[str, Any], key: str | None) -> dict[str, dict[str, Any]]:

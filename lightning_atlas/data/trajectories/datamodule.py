@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from math import prod
+from math import isclose, prod
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -163,6 +163,8 @@ class TrajectoryDataModule(EpisodeDataModule):
                 f"different parts: {' and '.join(map(str, sorted(layouts)))}. Name them alike, or "
                 "choose one with observation_key."
             )
+        if self.frame_stack > 1:
+            _require_one_rate(episodes, preparation.get("rate"))
         counts = frames.episode_lengths
         edges = [[0, *episode.breaks, n] for episode, n in zip(episodes, counts, strict=True)]
         owners = np.arange(len(episodes)).repeat([len(own) - 1 for own in edges])
@@ -206,10 +208,14 @@ class TrajectoryDataModule(EpisodeDataModule):
 
     def fit_preparation(self, training: pd.DataFrame) -> dict[str, Any]:
         fitted = fit_scaling(self.source.read, Starts(training)[:], self.subtract_background)
-        parts = max(map(_parts, self._episodes()[1]))
-        return (
-            fitted | {"frame_stack": self.frame_stack} | ({"parts": list(parts)} if parts else {})
-        )
+        episodes = self._episodes()[1]
+        stated = {
+            "frame_stack": self.frame_stack,
+            "parts": list(max(map(_parts, episodes))),
+            "raw_columns": _flattened_columns(episodes[0]),
+            "rate": next((rate for episode in episodes for rate in episode.rates), None),
+        }
+        return fitted | {name: value for name, value in stated.items() if value}
 
     def read_labels(self) -> Labels:
         table, constant = self._noted
@@ -334,3 +340,21 @@ def _parts(episode: Episode) -> tuple[str, ...]:
     """The names of the arrays that its vectors were joined from, if there were several."""
     names = tuple(name.partition("/")[2] for name in episode.vectors)
     return names if len(names) > 1 else ()
+
+
+def _flattened_columns(episode: Episode) -> list[int]:
+    """Where `gymnasium.spaces.flatten` puts each of its values, if that is another place."""
+    owners = [name for name in episode.space for _ in range(episode.vectors.get(name, 0))]
+    return [] if owners == sorted(owners) else np.argsort(owners, kind="stable").tolist()
+
+
+def _require_one_rate(episodes: list[Episode], trained: float | None) -> None:
+    """Within a stack, motion at half the frame rate looks twice as fast."""
+    rates = [(trained, "the checkpoint")] if trained else []
+    rates += [(rate, episode.name) for episode in episodes for rate in episode.rates]
+    for rate, name in rates:
+        if not isclose(rate, rates[0][0], rel_tol=0.1):  # Containers may round to a millisecond.
+            raise InputError(
+                f"{rates[0][1]} has {rates[0][0]:.3g} frames a second, and {name} has {rate:.3g}. "
+                "Convert the videos to one rate, or train with frame_stack=1."
+            )

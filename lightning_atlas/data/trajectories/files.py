@@ -25,12 +25,7 @@ def read_episodes(path: Path, key: str | None, warn: Callable[[str], None]) -> I
     """The episodes of a file, of the files in a folder, or of a Minari data set."""
     with reading(path):
         if (dataset := _minari_dataset(path)) is not None:
-            for data in dataset.iterate_episodes():
-                parts = {
-                    n: getattr(data, n) for n in ("observations", "actions", "rewards", "infos")
-                }
-                arrays = {name: np.asarray(part) for name, part in flattened(parts)}
-                yield from episodes_of(f"episode {data.id}", arrays, key)
+            yield from _minari_episodes(dataset, "episode ", key)
             return
     for name, file in _find_files(path, warn).items():
         with reading(file):
@@ -43,7 +38,11 @@ def _episodes_in(file: Path, name: str, key: str | None) -> Iterator[Episode]:
     labels = _labels_beside(file)
     if file.suffix.lower() in VIDEOS:
         breaks = stated_breaks(name, labels, max(map(len, labels.values()), default=1))
-        yield Episode(name, {"video": video_frames(file, breaks)}, {}, labels, breaks)
+        rates: list[float] = []
+        images = {"video": video_frames(file, breaks, rates)}
+        yield Episode(name, images, {}, labels, breaks, rates=rates)
+    elif (dataset := _minari_dataset(file)) is not None:  # Its images may be stored as JPEG.
+        yield from _minari_episodes(dataset, f"{name}#episode_", key)
     elif file.suffix.lower() in _HDF5:
         h5py = optional_import("h5py", "hdf5", f"Reading {file}")
         with h5py.File(file, "r") as root:
@@ -105,6 +104,15 @@ def _minari_dataset(path: Path) -> Any:
         return None
     minari = optional_import("minari", "minari", f"Reading {path} as a Minari data set")
     return minari.MinariDataset(folder) if folder else minari.load_dataset(path.as_posix())
+
+
+def _minari_episodes(dataset: Any, prefix: str, key: str | None) -> Iterator[Episode]:
+    space = [name for name, _ in flattened(dataset.observation_space.sample(), "observations")]
+    for data in dataset.iterate_episodes():
+        parts = {n: getattr(data, n) for n in ("observations", "actions", "rewards", "infos")}
+        arrays = {name: np.asarray(part) for name, part in flattened(parts)}
+        for episode in episodes_of(f"{prefix}{data.id}", arrays, key):
+            yield episode._replace(space=space)
 
 
 def _read(file: Path, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

@@ -29,7 +29,10 @@ def episodes_of_lists(episodes: Any, labels: Mapping[str, Any]) -> Iterator[Epis
 def store(
     episodes: Iterable[Episode], observation: str | None, image_shape: Sequence[int]
 ) -> tuple[Frames, list[Episode]]:
-    """Resize and compress episodes as they are read. No `observation` means pixels, if any."""
+    """Resize and compress episodes as they are read. No `observation` means pixels, if any.
+
+    Of their `vectors`, which are joined in order of name, the episodes keep only the widths.
+    """
     kept: list[Episode] = []
 
     def frames_of(episode: Episode) -> tuple[str, Iterable[np.ndarray]]:
@@ -45,8 +48,9 @@ def store(
             # Vectors that were stored beside the images are the state behind them.
             state = {"state" + "".join(key.partition("/")[1:]): v for key, v in vectors.items()}
             notes = {**notes, **state}
-        names = dict.fromkeys(sorted(vectors) if observation == "vectors" else ())
-        kept.append(episode._replace(images={}, vectors=names, notes=notes))
+        names = sorted(vectors) if observation == "vectors" else ()
+        widths = {key: np.size(vectors[key][:1]) for key in names}
+        kept.append(episode._replace(images={}, vectors=widths, notes=notes))
         if observation == "vectors":
             parts = [as_vectors(vectors[key], name) for key in sorted(vectors) if len(vectors[key])]
             return name, np.hstack(parts) if parts else []

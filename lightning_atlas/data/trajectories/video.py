@@ -12,12 +12,16 @@ from lightning_atlas.errors import optional_import
 VIDEOS = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ogv", ".webm")
 
 
-def video_frames(file: Path, breaks: list[int]) -> Iterator[np.ndarray]:
-    """After the last frame, `breaks` also has those that come too early or late to be paired."""
+def video_frames(file: Path, breaks: list[int], rates: list[float]) -> Iterator[np.ndarray]:
+    """After the last frame, `rates` has the video's frames a second, if it has several frames.
+
+    `breaks` then also has the frames that come too early or late to be paired.
+    """
     av = optional_import("av", "video", f"Reading {file}")
     times: list[Any] = []
     with _ffmpeg_errors(av) as errors, file.open("rb") as content, av.open(content) as container:
         stream = container.streams.video[0]
+        tick = stream.time_base
         stream.codec_context.options = {"err_detect": "crccheck+explode"}
         for frame in container.decode(stream):
             if frame.is_corrupt:
@@ -32,6 +36,7 @@ def video_frames(file: Path, breaks: list[int]) -> Iterator[np.ndarray]:
             raise OSError(f"it states {stream.frames:,} frames, and {len(times):,} are left")
     if len(times) > 1 and None not in times:
         usual = np.median(intervals := np.diff(times))
+        rates += [float(1 / usual / tick)] if usual > 0 else []
         breaks += (np.flatnonzero(abs(intervals - usual) > usual / 3) + 1).tolist()
     breaks[:] = sorted({frame for frame in breaks if frame < len(times)})
 

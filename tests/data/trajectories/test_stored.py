@@ -103,6 +103,51 @@ def test_a_minari_data_set_by_folder_or_id(tmp_path, monkeypatch):
     assert np.array_equal(data.labelled_batches("test")[0][1], expected)
 
 
+def write_minari(observations, space):
+    minari = pytest.importorskip("minari")
+    from gymnasium.spaces import Box
+    from minari.data_collector import EpisodeBuffer
+
+    buffers = [
+        EpisodeBuffer(
+            observations=own,
+            actions=np.zeros((length - 1, 1), np.float32),
+            rewards=[0.0] * (length - 1),
+            terminations=[False] * (length - 2) + [True],
+            truncations=[False] * (length - 1),
+        )
+        for own, length in zip(observations, LENGTHS, strict=True)
+    ]
+    minari.create_dataset_from_buffers(
+        "toy/own-v0", buffers, observation_space=space, action_space=Box(-9, 9, (1,))
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_raw_vectors_come_as_gymnasium_flattens_a_minari_space(tmp_path, monkeypatch):
+    from gymnasium.spaces import Box, Dict, flatten
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    space = Dict(position=Box(-9, 9, (2,)), goal=Box(-9, 9, (1,)))  # Not in order of name.
+    write_minari([{"position": own[:, :2], "goal": own[:, 2:]} for own in VECTORS], space)
+    trained, later = (TrajectoryDataModule(path=path) for path in ("toy/own-v0", "gone.npz"))
+    later.load_state_dict(trained.state_dict())
+    raw = [flatten(space, {"position": row[:2], "goal": row[2:]}) for row in VECTORS[3]]
+    assert later.raw_batches(raw)[0].equal(everything(trained)[-6:])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_folder_above_a_minari_data_set_keeps_its_jpeg_cameras(tmp_path, monkeypatch):
+    from gymnasium.spaces import Box, Dict
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    space = Dict(camera=Box(0, 255, (32, 48, 3), np.uint8), joints=Box(-9, 9, (3,)))
+    large = [images.repeat(2, 1).repeat(2, 2) for images in IMAGES]
+    write_minari([{"camera": a, "joints": b} for a, b in zip(large, VECTORS, strict=True)], space)
+    own, above = (TrajectoryDataModule(path=tmp_path / name) for name in ("toy/own-v0", "toy"))
+    assert everything(above).equal(everything(own))
+
+
 @pytest.mark.parametrize("episodes", [VECTORS, IMAGES])
 def test_raw_episodes_are_prepared_as_in_training_without_its_files(episodes):
     trained = TrajectoryDataModule.from_episodes(episodes, **OPTIONS)

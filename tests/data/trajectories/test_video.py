@@ -128,3 +128,15 @@ def test_no_stack_spans_two_episodes_that_the_table_beside_a_video_names(tmp_pat
     path.with_suffix(".csv").write_text("episode\n0\n0\n0\n1\n1\n1\n")
     stacks = everything(TrajectoryDataModule(path=path, frame_stack=2, image_size=1))
     assert stacks[:, 0].ravel().tolist() == [0, 0, 1, 3, 3, 4]
+
+
+def test_stacks_of_videos_at_different_frame_rates_are_refused(tmp_path):
+    quick = write(tmp_path / "quick.mkv", clock(range(60)))
+    slow = write(tmp_path / "slow.mkv", clock(range(99, 159)), ticks=range(0, 120, 2))
+    assert len(everything(TrajectoryDataModule(path=tmp_path))) == 120
+    with pytest.raises(InputError, match=r"quick.mkv has 25 frames a second, and slow.mkv has 12"):
+        TrajectoryDataModule(path=tmp_path, frame_stack=2).setup()
+    later = TrajectoryDataModule(path=slow, frame_stack=2)
+    later.load_state_dict(TrajectoryDataModule(path=quick, frame_stack=2).state_dict())
+    with pytest.raises(InputError, match="the checkpoint has 25 frames a second"):
+        later.setup()
