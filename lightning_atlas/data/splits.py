@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import filter as matching
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -120,8 +120,9 @@ class SplitRule:
         if not (self.group_by or self.split_by or self.named) and (alike := suggested_group(files)):
             raise InputError(
                 f"{title}: the names suggest groups, such as {listed(alike, 3)}. If they are of "
-                "one subject, set group_by to 'folder' or to a pattern such as '^[^_]+', so that "
-                f"they share a split. If each may be held out alone, set split_by={self.noun!r}."
+                "one subject, set group_by to 'folder', or to a pattern that matches only the "
+                "subject's part of a name, as 'S[0-9]+' does in S01R02. If each may be held out "
+                f"alone, set split_by={self.noun!r}."
             )
 
     def refuse_suggested_columns(self, source: Source, labels: Sequence[str]) -> None:
@@ -185,8 +186,9 @@ class SplitRule:
             paths = source.units["origin"][source.units["file"].notna()]
             by_path = _stated(paths.unique())
             stated = source.units["split"].astype(object).fillna(paths.map(by_path)).fillna("train")
-            if groups is None:
-                self.refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
+            if groups is None or set(groups.names) == set(paths):  # Whole names group nothing.
+                rule = replace(self, group_by=None)
+                rule.refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
             elif self.split_by in (None, "group"):
                 self.refuse_shared_groups(source.title, stated, groups)
             return stated.to_numpy(object, copy=True)

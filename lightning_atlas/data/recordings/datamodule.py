@@ -46,7 +46,8 @@ class SequenceDataModule(SourceDataModule):
         time_column: A column that is neither feature nor label. None recognises such columns,
             and "" takes the rows as evenly spaced, whatever the clocks say.
         feature_columns: Columns to learn from, with `*` as a wildcard. None takes the brain
-            channels of EEG, and in other data all other numbers.
+            channels of EEG, and in other data all other numbers. "*" alone is the same, but takes
+            the columns that would be refused as possible clocks, labels or ids.
         batch_size: Pairs in a batch, for each process.
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
         stride: Rows between the starts of neighbouring windows.

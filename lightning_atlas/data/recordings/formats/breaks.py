@@ -58,7 +58,8 @@ class Timeline:
         # A mere count of the rows comes last, since it would hide the gaps of a clock.
         for name in sorted(times, key=lambda n: (not is_sure[n], not TIME_WORD.search(folded(n)))):
             if is_sure[name] or not is_fine:
-                is_fine |= self._follow(name, times[name])
+                is_time = is_sure[name] or bool(TIME_WORD.search(folded(name)))
+                is_fine |= self._follow(name, times[name]) and is_time
         for start, stop in table.breaks:
             first, last = self.seconds().searchsorted([start, stop])
             self.is_left_out[first:last] = self.is_break[first : first + 1] = True
@@ -136,7 +137,8 @@ class Timeline:
         # A packet counter goes from 255 to 0. A DataFrame's index falls where two were joined.
         restarts = (steps < 0) & ((times == times.min()) | (name == "index")) & (not is_clock)
         top = times.max()
-        if top >= 127 and np.log2(top + 1) % 1 == 0 and name != "index":
+        ends_midway = times[-1] != top  # A counter of the rows of epochs ends with a whole one.
+        if top >= 127 and np.log2(top + 1) % 1 == 0 and ends_midway and name != "index":
             steps[restarts & (steps == -top)] = 1
         self._refuse(
             name,

@@ -43,15 +43,16 @@ class Columns:
         self.labels = {n: find_column(n, table.names) for n in as_list(options.label_columns)}
         taken = [*filter(None, self.labels.values()), *self.times]
         self.features = _trained_features(table, trained) if trained else []
-        if options.feature_columns and (need_labels or not trained):
-            asked = _matching(table, as_list(options.feature_columns), taken)
+        patterns = as_list(options.feature_columns)  # A bare * takes no clock, subject or text.
+        if patterns and patterns != ["*"] and (need_labels or not trained):
+            asked = _matching(table, patterns, taken)
             if trained and set(asked) != set(self.features):
                 raise InputError(
                     f"feature_columns differs from the checkpoint's: {listed(trained.names)}. "
                     "Leave it out, or train again."
                 )
             self.features = self.features or asked
-        self.are_guessed = not self.features
+        self.are_guessed = not (self.features or patterns)
         taken += self.features
         for name in (name for name in taken if taken.count(name) > 1):
             raise InputError(
@@ -114,7 +115,7 @@ def judge_other_columns(
     roles = table.roles | {n: _role(n, own, recording[:stop]) for n, own in sample.items()}
     columns.times += [name for name in others if roles[name] == "time"]
     if not columns.features:
-        if unsure := [name for name in others if roles[name] is None]:
+        if unsure := [name for name in others if roles[name] is None and columns.are_guessed]:
             raise InputError(
                 f"{table.source}: {listed(unsure)} could be a clock or a row index as well as a "
                 "signal. Name it in time_column, or name the signals in feature_columns."

@@ -129,7 +129,8 @@ def table_of_array(
     )
     table = Table(source, frame, signal, trial_length=length if trials else None)
     for name, own in frame.items():
-        rises = not trials and CLOCK_WORD.search(folded(name)) and own.is_monotonic_increasing
+        may_count = CLOCK_WORD.search(folded(name)) or name == "axis1"  # The index of pandas.
+        rises = not trials and may_count and own.is_monotonic_increasing
         table.roles[name] = "time" if is_clock_array(name) or rises else "other"
     if trials:
         table.roles |= {name: "feature" for name in signal.names if not has_clock_name(name)}

@@ -25,15 +25,16 @@ _MNE = (
 )
 # Many programs use these suffixes, so they are read only if `path` names them.
 _MNE_BY_NAME = (".eeg", ".data", ".dat", ".hdr", ".bin", ".asc", ".dap", ".rs3", ".cef", ".dpa")
+_TEXT_BY_NAME = (".txt", ".dat", ".data", ".log", ".psv")
 _READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Table]]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), read_text),
+    **dict.fromkeys((".csv", ".tsv", *_TEXT_BY_NAME), read_text),
     **dict.fromkeys((".npy", ".npz"), read_numpy),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), read_hdf5),
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
     ".mat": read_matlab,
     ".nwb": read_nwb,
 }
-_IN_A_FOLDER = {*_READERS, *_MNE} - {".txt"}
+_IN_A_FOLDER = {*_READERS, *_MNE} - {*_TEXT_BY_NAME}
 _HIDDEN_OR_A_PART = r"(^|/)(\.|~\$)|\.(ds|mff|mefd)/"
 _KINDS = "a CSV, TSV, NumPy, EDF, BDF, FIF, BrainVision, EEGLAB, NWB, HDF5, MAT or Parquet file"
 
@@ -41,7 +42,7 @@ _KINDS = "a CSV, TSV, NumPy, EDF, BDF, FIF, BrainVision, EEGLAB, NWB, HDF5, MAT 
 def tables_of_path(path: Path, options: ReadOptions) -> Iterator[tuple[str, Table]]:
     """Each table, with the name of its file. A file is open only until the next is asked for."""
     files = find_recordings(path)
-    of_mne = {name: file for name, file in files.items() if suffix_of(file) not in _READERS}
+    of_mne = {name: file for name, file in files.items() if _is_for_mne(file)}
     opened = {name: read_eeg(file, options) for name, file in of_mne.items()}
     later_parts = {part for _, parts in opened.values() for part in parts}
     share_unusable_channels([table for table, _ in opened.values()])
@@ -57,6 +58,14 @@ def tables_of_path(path: Path, options: ReadOptions) -> Iterator[tuple[str, Tabl
                 if events and not (table.trial_length or table.suffix):
                     add_bids_events(table, events)
                 yield name, table
+
+
+def _is_for_mne(file: Path) -> bool:
+    """A `.dat` is a text table, unless it is binary or has a header of MNE's formats beside it."""
+    if suffix_of(file) not in (".dat", ".data"):
+        return suffix_of(file) not in _READERS
+    with reading(file), file.open("rb") as opened:
+        return b"\0" in opened.read(2**20) or bool(beside(file, ".dap", ".head", ".lay", ".vhdr"))
 
 
 def find_recordings(path: Path) -> dict[str, Path]:

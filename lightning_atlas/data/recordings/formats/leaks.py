@@ -80,7 +80,7 @@ def require_innocent(files: list[Suspects], values: Values, labels: pd.DataFrame
         raise InputError(
             f"These columns of {files[0].source} hold a few codes, or one value in each file or "
             f"stretch, as a label does: {listed(found)}. Name labels in label_columns, a subject's "
-            "id in group_by, or the signals in feature_columns ('*' takes all)."
+            "id in group_by, or the signals in feature_columns ('*' if all of these are signals)."
         )
 
 

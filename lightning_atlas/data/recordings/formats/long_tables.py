@@ -11,6 +11,7 @@ from lightning_atlas.data.recordings.formats.cells import as_numbers, as_text, h
 from lightning_atlas.data.recordings.formats.table import Table
 
 _LASTING = f"{SUBJECTS}|user|session|recording"
+_IDS = "id|(series|sequence)(?= ?id)"
 _SHORTEST_RUN = 4
 
 
@@ -19,11 +20,12 @@ def usual_columns(table: Table) -> list[str]:
     return [
         name
         for position, name in enumerate(table.frame.columns)
-        if is_key(name, f"{_LASTING}|trial|epoch|episode")
+        if is_key(name, f"{_LASTING}|trial|epoch|episode|{_IDS}")
         and (column := table.frame.iloc[:, position]).dtype.kind not in "mM"
         and not (as_numbers(column) % 1 > 0).any()
         and 2 * column.nunique() <= len(column)
         and (folded(name) not in ALSO_SIGNALS or has_text(column) or _rarely_returns(column))
+        and (not is_key(name, _IDS) or _rarely_returns(column))
     ]
 
 
