@@ -3,8 +3,11 @@
 Our methods and our callbacks both call these functions, so any one of them is enough.
 """
 
+import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,16 +18,19 @@ from torch.testing import assert_close
 
 from lightning_atlas import distributed
 from lightning_atlas.errors import InputError
-from lightning_atlas.storage import check_format, load_tensors, save_tensors
+from lightning_atlas.storage import atomic_path, check_format, load_tensors, save_tensors
 
 _KEY, _FORMAT = "lightning_atlas_start", 1
-_FILE = "untrained/start.pt"
+_FILE, _INDEX = "untrained/start.pt", "untrained/start.json"
+"""The index is searched, since reading the weights of every fit would be slow."""
 
 
 @dataclass(eq=False)
 class Start:
     weights: dict[str, Any] | None
-    """The state dict, on the CPU. None where `untrained_copy` makes it again from a seed."""
+    """The state dict, on the CPU. None where `untrained_copy` makes it again from a seed.
+
+    It is empty where the weights were not kept."""
     folder: str | None = None
     """Where the fit's callbacks saved their probes and bases."""
     trainer: int | None = None
@@ -33,6 +39,8 @@ class Start:
     """Whether a checkpoint can do without the weights."""
     data: dict[str, str] = field(default_factory=dict)
     """By callback, the identity of the data that the fit ended on."""
+    led_to: list[str] = field(default_factory=list)
+    """Digests of the weights that the fit validated or ended with."""
 
 
 _starts: WeakKeyDictionary[nn.Module, Start] = WeakKeyDictionary()
@@ -46,7 +54,8 @@ def start_of(module: nn.Module) -> Start | None:
 def remember_start(module: nn.Module, trainer: Trainer) -> None:
     """Call it before each training batch. It copies the weights before the first."""
     known = _starts.get(module)
-    if trainer.global_step > 0 or (known and known.trainer == id(trainer)):
+    goes_on = trainer.global_step > 0 and (known or trainer.ckpt_path)  # Or it is the next model.
+    if goes_on or (known and known.trainer == id(trainer)):
         return
     state = module.state_dict()
     if not any(map(nn.parameter.is_lazy, state.values())):
@@ -57,7 +66,7 @@ def remember_start(module: nn.Module, trainer: Trainer) -> None:
 def save_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
     if start := _starts.get(module):
         weights = None if start.is_from_seed else start.weights
-        facts = {"folder": start.folder, "data": dict(start.data)}
+        facts = {"folder": start.folder, "data": dict(start.data), "led_to": list(start.led_to)}
         checkpoint[_KEY] = {"format": _FORMAT, "weights": weights, **facts}
 
 
@@ -65,36 +74,58 @@ def load_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
     _starts.pop(module, None)
     if stored := checkpoint.get(_KEY):
         check_format(stored.get("format"), _FORMAT, "The checkpoint's starting weights")
-        _starts[module] = Start(stored["weights"], stored["folder"], data=stored.get("data", {}))
+        facts = {name: stored[name] for name in ("data", "led_to") if name in stored}
+        _starts[module] = Start(stored["weights"], stored["folder"], **facts)
     elif checkpoint.get("global_step") and getattr(module, "_has_default_encoder", False):
         _starts[module] = Start(None)  # One of our methods, saved before starts were.
 
 
-def write_start(module: nn.Module, folder: Path) -> None:
+def write_start(module: nn.Module, folder: Path, with_weights: bool) -> None:
+    """For weights that come back without it, as from `load_state_dict` or `save_weights_only`."""
     content: dict[str, Any] = {}
     save_start(module, content)
-    save_tensors(content, folder / _FILE)
+    if content:
+        if content[_KEY]["weights"] and not with_weights:
+            content[_KEY]["weights"] = {}
+        save_tensors(content, folder / _FILE)
+        with atomic_path(folder / _INDEX) as temporary:
+            temporary.write_text(json.dumps({"format": _FORMAT, "led_to": content[_KEY]["led_to"]}))
 
 
-def read_start(module: nn.Module, folder: Path | None) -> None:
-    """Call it on every process. The first one's `folder` counts."""
-    content = load_tensors(folder / _FILE) if folder and (folder / _FILE).is_file() else {}
-    load_start(module, distributed.first_value(content))
+def written_start(module: nn.Module, digest: str, places: Iterable[Path]) -> dict[str, Any]:
+    """That of the fit, in or just below `places`, that led to these weights, unless it is known."""
+    if (known := _starts.get(module)) and digest in known.led_to:
+        return {}
+    for place, pattern in product(places, (_INDEX, f"*/{_INDEX}")):
+        for index in sorted(place.glob(pattern), reverse=True):
+            with suppress(OSError, InputError):
+                if digest.encode() in index.read_bytes():
+                    folder = index.parent.parent.absolute()  # It may have been moved.
+                    return {_KEY: load_tensors(folder / _FILE)[_KEY] | {"folder": str(folder)}}
+    return {}
 
 
-def find_start(module: nn.Module, trainer: Trainer) -> None:
-    """Take it from a checkpoint that `trainer` kept of these weights. Call it on every process."""
-    names, found = ("best_model_path", "last_model_path"), {}
+def find_start(module: nn.Module, trainer: Trainer, digest: str, places: Iterable[Path]) -> None:
+    """Go by the weights: one module may hold those of several fits. Call it on every process."""
+    found = {}
+    if trainer.is_global_zero:
+        found = written_start(module, digest, places) or _start_in_checkpoints(module, trainer)
+    if found := distributed.first_value(found):
+        load_start(module, found)
+
+
+def _start_in_checkpoints(module: nn.Module, trainer: Trainer) -> dict[str, Any]:
+    """For a fit that was interrupted, or weights that it saved without validating them."""
+    names = () if module in _starts else ("best_model_path", "last_model_path")
     paths = (getattr(saver, name, "") for saver in trainer.checkpoint_callbacks for name in names)
-    for path in filter(None, paths) if trainer.is_global_zero else ():
+    for path in filter(None, paths):
         with suppress(InputError, AssertionError, TypeError):  # It is not of these weights.
             content = load_tensors(path)
             assert_close(
                 content["state_dict"], module.state_dict(), rtol=0, atol=0, check_device=False
             )
-            found = {_KEY: content.get(_KEY)}
-            break
-    load_start(module, distributed.first_value(found))
+            return {_KEY: content.get(_KEY)}
+    return {}
 
 
 def _copied(value: Any) -> Any:

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import settings
 from lightning import Trainer
+from torch.utils.data import BatchSampler, DataLoader
 
 # W&B's machine probes and lightly's version check would use the network too.
 os.environ.update(
@@ -46,6 +47,19 @@ def _same_start():
     forget_seeds()
     yield
     forget_seeds()  # A module's fixture may be made between two of its tests.
+
+
+@pytest.fixture(autouse=True)
+def _plain_loader_classes():
+    """Lightning patches them while it asks for a loader, and leaves them so if that is refused."""
+    before = {kind: dict(vars(kind)) for kind in (DataLoader, BatchSampler)}
+    yield
+    for kind, attributes in before.items():
+        if kind.__init__ is not attributes["__init__"]:
+            for name in vars(kind).keys() - attributes.keys():
+                delattr(kind, name)
+            for name in attributes.keys() & {"__init__", "__setattr__", "__delattr__"}:
+                setattr(kind, name, attributes[name])
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import torch
 from lightning import Trainer
 from torch import Tensor
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, WeightedRandomSampler
 
 from lightning_atlas import compat
 from lightning_atlas.contracts import Split, inputs_of
@@ -70,6 +70,20 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
             if batch is None:
                 return
             yield batch
+
+
+def unweighted(loader: Any) -> Any:
+    """Each row once. A sampler that balances the classes would change which is commonest."""
+    if type(loader) is not DataLoader or not isinstance(loader.sampler, WeightedRandomSampler):
+        return loader
+    rows = loader.sampler.weights.nonzero()[:, 0].tolist()
+    return loader_like(loader, sampler=rows, batch_size=loader.batch_size)
+
+
+def loader_like(loader: DataLoader, **sampling: Any) -> DataLoader:
+    """One that loads the same data set in the same way, but other rows of it."""
+    kept = "dataset", "num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context"
+    return DataLoader(**sampling, **{name: getattr(loader, name) for name in kept})
 
 
 def _samplers(loader: Any) -> tuple[Any, Any]:

@@ -58,7 +58,7 @@ class Memory:
         self.control_weights = ""
         """`STARTING_WEIGHTS` or `RANDOM_WEIGHTS`."""
         self.sought_start = False
-        """Whether this call has searched the Trainer's checkpoints for the starting weights."""
+        """Whether this call has searched for the starting weights."""
         self._control: nn.Module | None = None
         self._baselines: dict[Hashable, list[Subject]] = {}
         self._of_baselines: dict[str, Store] = {}

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, SequentialSampler
 
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.loaders import one_pass
+from lightning_atlas.evaluation.loaders import loader_like, one_pass
 
 Read = Callable[[Any], tuple[Tensor, ...]]
 """Gives the tensors that are wanted from a batch."""
@@ -54,9 +54,7 @@ def chosen_rows(
         rows = [
             (i * loader.batch_size + mask.nonzero()[:, 0]).tolist() for i, mask in wanted.items()
         ]
-        kept = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context")
-        options = {name: getattr(loader, name) for name in kept}
-        return map(read, one_pass(DataLoader(loader.dataset, batch_sampler=rows, **options), split))
+        return map(read, one_pass(loader_like(loader, batch_sampler=rows), split))
     batches = zip(range(max(wanted, default=-1) + 1), one_pass(loader, split), strict=False)
     return (tuple(t[wanted[i]] for t in read(batch)) for i, batch in batches if i in wanted)
 

@@ -31,7 +31,7 @@ from lightning_atlas.contracts import (
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.digests import digest_of, row_hashes
 from lightning_atlas.evaluation.gathering import dealt
-from lightning_atlas.evaluation.loaders import check_loader, inputs_and_labels, one_pass
+from lightning_atlas.evaluation.loaders import check_loader, inputs_and_labels, one_pass, unweighted
 from lightning_atlas.evaluation.sample import Read, batch_sizes, chosen_rows, drawn
 from lightning_atlas.probing.jackknife import Units
 from lightning_atlas.probing.labels import check_labels, has_label, refuse_unlabelled_marks
@@ -239,7 +239,8 @@ class Splits:
         return values
 
     def _labelled_loader(self, split: Split) -> Iterable[Any]:
-        return self.loaders[split] if self.loaders else self.datamodule.labelled_batches(split)
+        own = self.loaders[split] if self.loaders else self.datamodule.labelled_batches(split)
+        return unweighted(own)
 
     def _scan(self, split: Split) -> _Scan:
         if split not in self._scans:

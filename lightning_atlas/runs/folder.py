@@ -92,6 +92,13 @@ def folder_of_weights(trainer: Trainer) -> Path | None:
     return next((folder for folder, _ in _stamps_of_weights(trainer)), None)
 
 
+def folders_nearby(trainer: Trainer) -> list[Path]:
+    """Those that may hold the fit of the module's weights, as a logger's other versions do."""
+    runs = [Path(trainer.ckpt_path).absolute().parent.parent] if trainer.ckpt_path else []
+    log_dir = _calls[trainer].log_dir
+    return [*runs, log_dir, *[log_dir.parent] * (log_dir != Path(trainer.default_root_dir))]
+
+
 def folders_that_scored(module: LightningModule, runs: Iterable[Path]) -> list[Path]:
     """The tests of the module's weights in or beside these runs' folders. No other fit's."""
     places = dict.fromkeys(place for run in runs for place in (run, run.parent))

@@ -20,7 +20,7 @@ from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.copies import copy_of
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.control import make_control
-from lightning_atlas.evaluation.digests import digest_of
+from lightning_atlas.evaluation.digests import digest_of, weights_digest
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis, basis_file
 from lightning_atlas.randomness import seeded
 from lightning_atlas.results import CONTROL
@@ -31,7 +31,7 @@ from lightning_atlas.runs.provenance import PLAIN_LOADERS, RELEASE
 from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in
 from lightning_atlas.runs.saved_run import RawModel, SavedRun
-from lightning_atlas.starts import load_start
+from lightning_atlas.starts import load_start, written_start
 from lightning_atlas.storage import check_format, load_tensors
 
 _MODEL_CURE = "Build the module as you did for training, and pass it as `model=`."
@@ -85,6 +85,9 @@ def load_run(
         is_replaced = not is_recast and _holds_other_weights(content, model, finished)
         if untrained:
             load_start(model, content)
+            places = folder, folder.parent, path.parent.parent
+            if found := written_start(model, weights_digest(model), places):
+                load_start(model, found)  # A checkpoint of weights only has none.
             model = cast(LightningModule, make_control(model)[0]).to(device)
         elif is_shared:  # The caller may load the next run into the same module.
             with suppress(InputError):

@@ -10,6 +10,8 @@ from lightning_atlas.callbacks.discrepancy import Discrepancy
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis
+from lightning_atlas.methods import DIMUA
+from lightning_atlas.networks.patch_encoder import PatchEncoder
 from lightning_atlas.spectral import alignment
 from tests.callbacks.rings import (
     CHAIN,
@@ -350,3 +352,41 @@ def test_an_input_that_is_in_several_ordered_pairs_is_encoded_once_a_split(score
     data.symmetric_pairs = False
     score(Table(torch.eye(SIZE)), data, small(num_components=3))
     assert Table.encoded < 100
+
+
+def test_folding_a_wide_head_into_the_projection_changes_no_score(score, monkeypatch):
+    def pairs(count):
+        anchor, noise = torch.rand(2, count, 1, 20, 20)
+        return [(anchor, anchor + 0.2 * noise)]
+
+    encoder = PatchEncoder(1, [(4, 4, 4), (6, 2, 1), (8, 2, 2)])
+    model = DIMUA(num_charts=2, chart_dim=40, encoder=encoder, input_shape=(1, 20, 20))
+    loaders = {"train_loader": pairs(400), "val_loader": pairs(200), "test_loader": pairs(200)}
+    fold, folded = DIMUA.projected, []
+
+    def eigenvalues(projected):
+        monkeypatch.setattr(DIMUA, "projected", projected)
+        pca = small(num_components=3, max_features=8, baseline=False, **loaders)
+        with warnings.catch_warnings(action="ignore"):
+            metrics = score(model, DataLoader(pairs(8), batch_size=None), pca)
+        return {name: value for name, value in metrics.items() if "eigenvalue" in name}
+
+    quick = eigenvalues(lambda *given: folded.append(fold(*given)) or folded[-1])
+    assert folded
+    assert None not in folded
+    assert quick == pytest.approx(eigenvalues(lambda *_: None), abs=1e-4)
+
+
+def test_a_measurement_of_your_own_gets_the_basis_and_labelled_features(score):
+    pca = small()
+
+    class Own(Measurement):
+        def measure(self, subject, split):
+            rows = torch.arange(SIZE)
+            features, labels = subject.encode_labelled([(VIEWS[own], own) for own in rows.split(5)])
+            torch.testing.assert_close(features, subject.module(VIEWS))
+            assert labels.equal(rows)
+            functions = pca.basis_of(subject)(VIEWS)
+            return {"own": alignment(functions, CHAIN.eigenfunctions[:, :5], CHAIN.p_a)}
+
+    assert score(Table(), KnownRing(), pca, Own())["own"] > 0.97

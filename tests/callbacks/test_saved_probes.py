@@ -39,7 +39,7 @@ def run(make_trainer, tmp_path, monkeypatch):
     model = Stranger()
     make_trainer(max_epochs=1, callbacks=callbacks()).fit(model, Named())
     files = {path: path.read_bytes() for path in tmp_path.rglob("*.pt")}
-    assert len(files) == 6
+    assert len(files) == 7
 
     def test(data):
         (metrics,) = make_trainer(callbacks=callbacks()).test(model, data, verbose=False)

@@ -51,7 +51,7 @@ def refitted(outcome: Outcome) -> Outcome:
 class FittedMeasurement(ViewMeasurement, Generic[Fit]):
     """A subclass defines `fit` and `score`, and how its fit is stored."""
 
-    _training: tuple[Splits, int] | None = None
+    _training: Splits | None = None
     _identity = ""
     _is_other_data = _is_training_data = False
     _tests: Sequence[Path] = ()
@@ -134,7 +134,7 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_end(trainer, pl_module)
-        self._training = self.data, id(pl_module)
+        self._training = self.data
 
     @property
     def _label(self) -> str:
@@ -180,9 +180,9 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         return record.ended_on_other_data or (differs and not is_on_record)
 
     def _training_data(self, view: View) -> Splits | None:
-        """That of this callback's last `fit`, if it trained the module being measured."""
-        data, module = self._training or (None, None)
-        return data if module == id(view.subject.trainer.lightning_module) else None
+        """That of this callback's last `fit`, if the weights being measured trained on it."""
+        start = start_of(view.subject.trainer.lightning_module)
+        return self._training if start and start.data.get(self._label) == self._identity else None
 
     def _saved(self, view: View, files: list[str]) -> Saved:
         trainer, found = view.subject.trainer, Saved({}, None)

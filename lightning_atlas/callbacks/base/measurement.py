@@ -16,6 +16,7 @@ from lightning_atlas.callbacks.base.outcome import scores_beside
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import AtlasWarning, InputError, warn
 from lightning_atlas.evaluation.control import fault_of_control
+from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.evaluation.memory import forget, memory_of
 from lightning_atlas.evaluation.subject import Subject, held_still
 from lightning_atlas.reporting.figures.saving import save_figure
@@ -29,7 +30,7 @@ from lightning_atlas.results import (
     Score,
 )
 from lightning_atlas.runs.checkpoints import is_last_step
-from lightning_atlas.runs.folder import begin_call, end_call, folder_of_weights, results_folder
+from lightning_atlas.runs.folder import begin_call, end_call, folders_nearby, results_folder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -117,7 +118,7 @@ class Measurement(Callback, ABC):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         begin_call(trainer)
         memory_of(trainer).start_call()
-        self.findings, self.results = Result(), {}
+        self.findings, self.results, self.folder = Result(), {}, None
         _put_weight_swaps_last(trainer)
         # Compare names, since `pytorch_lightning` defines a separate LightningModule class.
         step = getattr(pl_module.validation_step, "__qualname__", None)
@@ -159,8 +160,11 @@ class Measurement(Callback, ABC):
         self.conclude(trainer)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage == "fit" and self.folder and compat.trains_in_copies(trainer.strategy):
-            starts.write_start(pl_module, self.folder)  # This process ends, and its memory with it.
+        if stage == "fit" and self.folder and self._is_first(trainer):
+            self._note_weights(pl_module)
+            # Whoever turns checkpoints off wants no large files, but a spawned process ends here.
+            is_wanted = trainer.checkpoint_callbacks or compat.trains_in_copies(trainer.strategy)
+            starts.write_start(pl_module, self.folder, bool(is_wanted))
         end_call(trainer)
         fit_metrics_into_pipe(trainer, stage)
         if stage == "test":
@@ -179,14 +183,22 @@ class Measurement(Callback, ABC):
     @contextmanager
     def measuring(self, trainer: Trainer, module: LightningModule) -> Iterator[Subject]:
         self.folder = results_folder(trainer) if trainer.is_global_zero else None
-        if compat.trains_in_copies(trainer.strategy) and not starts.start_of(module):
-            starts.read_start(module, folder_of_weights(trainer) if self.folder else None)
         memory = memory_of(trainer)
-        if trainer.state.fn != "fit" and not (memory.sought_start or starts.start_of(module)):
-            memory.sought_start = True
-            starts.find_start(module, trainer)  # `load_from_checkpoint` tells no callback.
+        if trainer.state.fn != "fit" and not memory.sought_start:
+            memory.sought_start = True  # Most ways of loading weights tell no callback.
+            starts.find_start(module, trainer, weights_digest(module), folders_nearby(trainer))
+        elif trainer.state.fn == "fit" and self._is_first(trainer):
+            self._note_weights(module)
         with held_still(module, trainer) as subject, memory.following(subject):
             yield subject
+
+    def _is_first(self, trainer: Trainer) -> bool:
+        """Whether it does what one measurement does for all."""
+        return self is next(c for c in callbacks_of(trainer, object) if isinstance(c, Measurement))
+
+    def _note_weights(self, module: LightningModule) -> None:
+        if start := starts.start_of(module):
+            start.led_to.append(weights_digest(module))
 
     def _measure_and_log(self, trainer: Trainer, module: LightningModule, split: Split) -> None:
         ends_here = trainer.should_stop or is_last_step(trainer)

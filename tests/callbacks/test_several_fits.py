@@ -1,0 +1,148 @@
+"""Weights get the control and the probe of their own fit, however they are loaded."""
+
+from copy import deepcopy
+
+import lightning as L
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from sklearn.metrics import roc_auc_score
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
+
+from lightning_atlas import load_run
+from lightning_atlas.callbacks import LinearProbe, RunReport
+from lightning_atlas.contracts import Variable
+
+AUC, CONTROL = "test/probe/auc", "test/untrained/probe/auc"
+
+
+class Fold(L.LightningDataModule):
+    def __init__(self, sign=1):
+        super().__init__()
+        inputs = torch.randn(3, 200, 6, generator=torch.Generator().manual_seed(0))
+        parts = [TensorDataset(x, (sign * x[:, :3].sum(1) > 0).long()) for x in inputs]
+        self.parts = dict(zip(("train", "val", "test"), parts, strict=True))
+
+    def label_variables(self):
+        return [Variable("side")]
+
+    def labelled_batches(self, split):
+        return DataLoader(self.parts[split], 50)
+
+    def train_dataloader(self):
+        return self.labelled_batches("train")
+
+    val_dataloader = test_dataloader = train_dataloader
+
+
+class Mine(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(6, 1)
+
+    def forward(self, inputs):
+        return self.layer(inputs)
+
+    def training_step(self, batch, _):
+        return (self(batch[0])[:, 0] - batch[1]).square().mean()
+
+    def validation_step(self, batch, _):
+        self.log("epoch_number", float(self.current_epoch))
+
+    def test_step(self, batch, batch_idx): ...
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def auc(model, sign=1):
+    """That of a probe on one feature, fitted on `Fold(1)` and scored on `Fold(sign)`."""
+    (x, y), (new, truth) = Fold().parts["train"].tensors, Fold(sign).parts["test"].tensors
+    way = 1 if roc_auc_score(y, model(x).detach()) > 0.5 else -1
+    return pytest.approx(roc_auc_score(truth, way * model(new).detach()), abs=1e-3)
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    L.seed_everything(0)
+
+    def make(*more):
+        callbacks = [LinearProbe("converged", baseline=False), *more]
+        return L.Trainer(max_epochs=2, logger=CSVLogger(tmp_path), callbacks=callbacks)
+
+    return make
+
+
+def first_epoch(**options):
+    return ModelCheckpoint(monitor="epoch_number", **options)
+
+
+def test_a_new_trainer_scores_loaded_weights_with_their_own_probe(trainer):
+    start = deepcopy(model := Mine())
+    (fitting := trainer()).fit(model, Fold())
+    loaded = Mine.load_from_checkpoint(fitting.checkpoint_callback.best_model_path)
+    (found,) = trainer().test(loaded, Fold(-1))
+    assert (found[AUC], found[CONTROL]) == (auc(model, -1), auc(start, -1))
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_weights_of_an_earlier_fold_get_its_control(trainer, by_hand):
+    start, saver = deepcopy(model := Mine()), first_epoch(save_weights_only=True)
+    trainer(saver).fit(model, Fold())
+    (second := trainer()).fit(model := Mine(), Fold(-1))
+    if by_hand:
+        model.load_state_dict(torch.load(saver.best_model_path)["state_dict"])
+    (found,) = second.test(model, Fold(), ckpt_path=None if by_hand else saver.best_model_path)
+    assert (found[AUC], found[CONTROL]) == (auc(model), auc(start))
+
+
+def test_an_earlier_fold_is_not_given_a_probe_of_the_last_folds_data(trainer):
+    trainer(saver := first_epoch()).fit(Mine(), Fold())
+    (second := trainer()).fit(model := Mine(), Fold(-1))
+    other = Fold()
+    other.parts["train"], other.parts["val"] = other.parts["val"], other.parts["train"]
+    (found,) = second.test(model, other, ckpt_path=saver.best_model_path)
+    assert AUC not in found or found[AUC] == auc(model)
+
+
+def test_load_run_finds_the_control_of_a_checkpoint_of_weights_only(trainer):
+    start, inputs = deepcopy(model := Mine()), torch.randn(4, 6)
+    trainer(report := RunReport(), ModelCheckpoint(save_weights_only=True)).fit(model, Fold())
+    control = load_run(report.folder, model=Mine(), data=Fold(), untrained=True)
+    torch.testing.assert_close(control.transform(inputs), start(inputs))
+
+
+def test_a_trainers_second_model_has_its_start_as_control(trainer):
+    (both := trainer()).fit(Mine(), Fold())
+    both.fit_loop.max_epochs, start = 4, deepcopy(model := Mine())
+    both.fit(model, Fold())
+    assert both.test(model, Fold())[0][CONTROL] == auc(start)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_balancing_sampler_does_not_change_the_commonest_class(trainer, seed):
+    inputs = torch.randn(300, 6, generator=torch.Generator().manual_seed(seed))
+    rows = TensorDataset(inputs, labels := (inputs[:, 0] > 1.3).long())
+    sampler, plain = WeightedRandomSampler(1 / labels.bincount()[labels], 300), DataLoader(rows, 50)
+    balanced = DataLoader(rows, 50, sampler=sampler)
+    probe = LinearProbe(train_loader=balanced, val_loader=plain, test_loader=plain)
+    (testing := trainer()).callbacks[0] = probe
+    (found,) = testing.test(Mine(), plain)
+    assert found["test/majority/accuracy"] == pytest.approx(1 - labels.float().mean())
+
+
+def test_without_checkpoints_no_weights_are_written_and_the_probe_is_still_found(trainer, tmp_path):
+    fitting = L.Trainer(
+        max_epochs=1,
+        logger=CSVLogger(tmp_path),
+        callbacks=LinearProbe("converged", baseline=False),
+        enable_checkpointing=False,
+    )
+    fitting.fit(model := Mine(), Fold())
+    (path,) = tmp_path.rglob("start.pt")
+    assert [start["weights"] for start in torch.load(path).values()] == [{}]
+    (found,) = (testing := trainer()).test(deepcopy(model), Fold(-1))
+    assert found[AUC] == auc(model, -1)
+    assert testing.callbacks[0].findings.control == "random weights"
