@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 _CURES = {
     RANDOM_WEIGHTS: "Give the module a method `untrained_copy()` that returns a newly made one.",
-    STARTING_WEIGHTS: "For a control with random weights, test the weights in a new module.",
+    STARTING_WEIGHTS: "For random weights, test a copy of the module in another root folder.",
 }
 
 

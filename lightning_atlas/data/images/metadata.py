@@ -13,10 +13,11 @@ from lightning_atlas.storage import open_text
 
 _TABLE = "[!.]*.[cCtT][sS][vV]"
 _HEAD_CHARACTERS = 2**16
+_ANY_ID = re.compile(r"(?!image|img|file|class|label|categor)[a-z]+ id")
 
 
 def listed_owners(folder: Path, names: pd.Series, group_by: str | None) -> pd.DataFrame:
-    """A row for each image, with the columns that name a subject or that `group_by` names."""
+    """A row for each image, with the columns of subjects, of other ids and of `group_by`."""
     owners = pd.DataFrame(index=names.index)
     for path in sorted([*folder.glob(_TABLE), *folder.glob(f"[!.]*/{_TABLE}")]):
         # Any table may lie there, so only one whose head names an owner has to be readable.
@@ -31,12 +32,13 @@ def listed_owners(folder: Path, names: pd.Series, group_by: str | None) -> pd.Da
             owners = owners.combine_first(rows.reindex(keys).set_axis(keys.index))
     # If no table lists any image, a column of subjects stays empty, so that this is refused.
     listing = owners.dropna(axis=1, how="all")
-    return listing if len(listing.columns) else owners[list(filter(is_subject, owners))]
+    unlisted = [] if any(map(is_key, listing)) else list(filter(is_subject, owners))
+    return owners[[*listing, *unlisted]]
 
 
 def _naming_owners(names: Iterable[str], group_by: str | None) -> list[str]:
     asked = group_by and folded(group_by)
-    return [name for name in names if is_key(name) or folded(name) == asked]
+    return [n for n in names if is_key(n) or folded(n) == asked or _ANY_ID.fullmatch(folded(n))]
 
 
 def _words_of_head(path: Path) -> list[str]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import blake2b
+from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,17 +17,14 @@ from lightning_atlas.errors import InputError
 _PERSON = r"(?i)(?<![a-z])((?:patient|participant|person|subject|subj|sub|user|case)[-_ ]?\d+)"
 _NO_PERSON = "(?i)^(?!img|image|dsc|photo|pic|download|screen|train|val|test)"
 _WORDS = {
+    r"([^\W\d_]+)[-_ .]\D": "^[^-_ .]+",
     r"(\D+?)(?:[-_ .]\d|\d+$)": r"^\D+",
-    r"([^\W\d_]+)[-_ ]\D": "^[^-_ ]+",
     r"(?-i:([A-Z]?[a-z]{3,})[A-Z][a-z]{2})": "^.[a-z]+",
 }
-"""A name before a number or before another word, and the `group_by` that finds it."""
+"""A name before another word or before a number, and the `group_by` that finds it."""
 _HASH = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![0-9a-z])(?=\d*[a-f])[0-9a-f]{10,}"
-_MEANINGLESS = re.compile(
-    r"(?i)^.*/|\.\w+$"  # The folder and the suffix.
-    r"|(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d\D{0,4}\d\d[-_.:]?\d\d[-_.:]?\d\d+"  # A camera's time.
-    f"|{_HASH}"
-)
+_TIME = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d\D{0,4}\d\d[-_.:]?\d\d[-_.:]?\d\d+"
+_MEANINGLESS = re.compile(rf"(?i)^.*/|\.\w+$|{_TIME}|{_HASH}")  # With the folder and the suffix.
 _LEAST_SHARE = 0.1
 """Of the images. A few stray names such as "img_7 (1)" make no groups."""
 
@@ -44,12 +42,12 @@ class Listing(NamedTuple):
 def read_layout(names: Sequence[str]) -> pd.DataFrame:
     """The `name`, `split`, `folder` and `file` of each name of the form `[split/][folder/]file`."""
     paths = [name.split("/") for name in names]
-    meanings = {top: split_named_in(top) for top in {path[0] for path in paths}}
-    if len(set(meanings.values()) - {None}) < max(len(meanings), 2):  # As for "test_tube", a class.
-        meanings = {top: SPLIT_WORDS.get(top.lower()) for top in meanings}
-    splits = [meanings[path[0]] for path in paths]
+    root = len(os.path.commonprefix([path[:-1] for path in paths]))  # noqa: RUF071
+    if len(set(splits := _stated_splits([path[root:] for path in paths])) - {None}) < 2:
+        root, splits = 0, _stated_splits(paths)  # Only splits are sought below a sole folder.
     if all(splits) and "train" in splits:  # "train" can be a class name, like "car" and "ship".
-        paths = [path[1:] for path in paths]
+        is_doubled = all(path[root] == path[root + 1] for path in paths)  # As archives unpack.
+        paths = [path[root + 1 + is_doubled :] for path in paths]
     elif "train" in splits and len(set(splits) - {None}) > 1:
         raise InputError(
             f"{names[splits.index(None)]} lies beside the folders of the splits. "
@@ -67,6 +65,18 @@ def read_layout(names: Sequence[str]) -> pd.DataFrame:
     return layout.assign(folder=layout["folder"].mask(is_wrapper))
 
 
+def _stated_splits(paths: list[list[str]]) -> list[str | None]:
+    """If all first folders name a split, or some are alike but for it. "test_tube" is a class."""
+    tops = dict.fromkeys(path[0] for path in paths if len(path) > 1)
+    spaced = {top: re.sub("(?<=[a-z])(?=[A-Z])", " ", top).lower() for top in tops}
+    named = {top: split for top in tops if (split := split_named_in(spaced[top]))}
+    if len(set(named.values())) < max(len({path[0] for path in paths}), 2):
+        rests = {t: re.sub(f"({'|'.join(SPLIT_WORDS)})(?![a-z])", "", spaced[t]) for t in named}
+        usual = mode(["", *rests.values()])
+        named = {top: split for top, split in named.items() if rests[top] == usual}
+    return [named.get(path[0]) for path in paths]
+
+
 def folders_are_groups(layout: pd.DataFrame, group_by: str) -> bool:
     """Whether `group_by` means the first level of folders, which otherwise holds the classes."""
     folders, files = layout["folder"].fillna("").unique(), layout["file"]
@@ -74,7 +84,9 @@ def folders_are_groups(layout: pd.DataFrame, group_by: str) -> bool:
         return True
     with suppress(re.error):  # Finding the groups reports it.
         finds = re.compile("/" if group_by == "folder" else group_by).search
-        return all(finds(f"{folder}/") for folder in folders) and not any(map(finds, files))
+        if all(found := [match and match[0] for match in map(finds, files)]):  # One in each folder.
+            return 1 < len(set(found)) == len(folders) == layout.groupby([found, "folder"]).ngroups
+        return all(finds(f"{folder}/") for folder in folders) and not any(found)
     return False
 
 
@@ -140,3 +152,4 @@ def _possible_groups(
         numbered = stems.str.findall(r"\D*\d+")
         for place in range(numbered.str.len().max()):
             yield numbered.str[place].where(lambda part: part != folders), scope, None
+        yield units["file"].str.extract(f"({_TIME})", expand=False), "", _TIME

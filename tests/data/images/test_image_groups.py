@@ -257,3 +257,70 @@ def test_images_to_predict_need_no_group(tmp_path):
     data = ImageFolderDataModule(fill(tmp_path, "new{n}.png"), 4, group_by=r"p\d")
     data.setup("predict")
     assert sum(len(images) for images, _ in data.prediction_batches()) == 30
+
+
+def fill_splits(folder, pattern, parts=("train", "test")):
+    for n in range(20 * len(parts)):
+        save(folder / pattern.format(s=parts[n // 20], c=CLASSES[n % 2], n=n), n)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "pattern", ["mnist/{s}/{c}/{n}.png", "{s}_set/{s}_set/{c}/{n}.png", "{s}Set/{c}/{n}.png"]
+)
+def test_stated_splits_are_found_inside_wrappers(tmp_path, pattern):
+    tested = splits(fill_splits(tmp_path, pattern))[2]
+    assert len(tested) == 20
+    assert all("test" in name for name in tested)
+    assert ImageFolderDataModule(tmp_path, 4).label_variables()[0].classes == CLASSES
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("train2017", "val2017", "unlabeled2017"),
+        ("box_train", "box_test", "query"),
+        ("trainA", "testA", "trainB", "testB"),
+        ("train", "test", "train_masks", "test_masks"),
+    ],
+)
+def test_a_further_folder_does_not_turn_splits_into_classes(tmp_path, parts):
+    with pytest.raises(InputError, match="beside the folders of the splits"):
+        splits(fill_splits(tmp_path, "{s}/{n}.png", parts))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "person"),
+    [
+        ("{c}/{name}_{Side}_{n}.png", ".nna"),
+        ("{c}/{name}.{Side}.{n}.png", ".nna"),
+        ("{c}/IMG_20210304_12010{p}_jpg.rf.{hash}.png", r"_12010\d"),
+    ],
+)
+def test_the_advised_pattern_keeps_people_apart(tmp_path, pattern, person):
+    fill(tmp_path, pattern)
+    for n, path in enumerate(sorted(tmp_path.glob("*/?nna*"))):  # Each view twice.
+        save(path.with_stem(f"{path.stem}0"), 100 + n)
+    with pytest.raises(InputError, match="for example") as refusal:
+        splits(tmp_path)
+    found = splits(tmp_path, group_by=re.search("for example to '(.*?)'", str(refusal.value))[1])
+    people = [{re.search(person, name)[0] for name in own} for own in found]
+    assert list(map(len, people)) == [8, 1, 1]
+    assert are_apart(people)
+
+
+def test_an_id_that_a_table_repeats_suggests_groups(tmp_path):
+    rows = [f"L{n // 3},{n},{n // 3 % 2}" for n in range(30)]
+    table = fill(tmp_path, "{c}/{n}.png") / "metadata.csv"
+    table.write_text("\n".join(["lesion_id,image_id,class_id", *rows]))
+    with pytest.raises(InputError, match="for example to 'lesion_id'"):
+        splits(tmp_path)
+    table.write_text("\n".join(["note,image_id,class_id", *rows]))
+    assert list(map(len, splits(tmp_path))) == [24, 3, 3]
+
+
+def test_folders_with_one_group_each_are_no_classes(tmp_path):
+    for n in range(40):
+        save(tmp_path / f"10{n // 4}/{CLASSES[n % 2]}/10{n // 4}_idx{n}.png", n)
+    data = ImageFolderDataModule(tmp_path, 4, group_by=r"(\d+)_idx")
+    assert data.label_variables()[0].classes == CLASSES
