@@ -40,7 +40,7 @@ class Start:
     data: dict[str, str] = field(default_factory=dict)
     """By callback, the identity of the data that the fit ended on."""
     led_to: list[str] = field(default_factory=list)
-    """Digests of the weights that the fit validated or ended with."""
+    """Digests of the weights that the fit began with, and then validated or ended with."""
 
 
 _starts: WeakKeyDictionary[nn.Module, Start] = WeakKeyDictionary()
@@ -54,7 +54,9 @@ def start_of(module: nn.Module) -> Start | None:
 def remember_start(module: nn.Module, trainer: Trainer) -> None:
     """Call it before each training batch. It copies the weights before the first."""
     known = _starts.get(module)
-    goes_on = trainer.global_step > 0 and (known or trainer.ckpt_path)  # Or it is the next model.
+    if trainer.global_step > 0 and trainer.ckpt_path and not known:
+        known = _starts[module] = Start({})  # The checkpoint has none, and no later step is one.
+    goes_on = trainer.global_step > 0 and known  # Or it is the next model.
     if goes_on or (known and known.trainer == id(trainer)):
         return
     state = module.state_dict()
@@ -80,16 +82,19 @@ def load_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
         _starts[module] = Start(None)  # One of our methods, saved before starts were.
 
 
-def write_start(module: nn.Module, folder: Path, with_weights: bool) -> None:
+def write_start(module: nn.Module, folder: Path, with_weights: bool, is_spawned: bool) -> None:
     """For weights that come back without it, as from `load_state_dict` or `save_weights_only`."""
     content: dict[str, Any] = {}
     save_start(module, content)
     if content:
-        if content[_KEY]["weights"] and not with_weights:
+        if content[_KEY]["weights"] and not (with_weights or is_spawned):
             content[_KEY]["weights"] = {}
         save_tensors(content, folder / _FILE)
+        # Weights that it left as they were are another fit's, unless its own test must find them.
+        seen = content[_KEY]["led_to"]
+        led_to = [digest for digest in seen if is_spawned or digest != seen[0]]
         with atomic_path(folder / _INDEX) as temporary:
-            temporary.write_text(json.dumps({"format": _FORMAT, "led_to": content[_KEY]["led_to"]}))
+            temporary.write_text(json.dumps({"format": _FORMAT, "led_to": led_to}))
 
 
 def written_start(module: nn.Module, digest: str, places: Iterable[Path]) -> dict[str, Any]:
@@ -97,11 +102,17 @@ def written_start(module: nn.Module, digest: str, places: Iterable[Path]) -> dic
     if (known := _starts.get(module)) and digest in known.led_to:
         return {}
     for place, pattern in product(places, (_INDEX, f"*/{_INDEX}")):
+        found: dict[str, Any] = {}
         for index in sorted(place.glob(pattern), reverse=True):
             with suppress(OSError, InputError):
                 if digest.encode() in index.read_bytes():
                     folder = index.parent.parent.absolute()  # It may have been moved.
-                    return {_KEY: load_tensors(folder / _FILE)[_KEY] | {"folder": str(folder)}}
+                    own = load_tensors(folder / _FILE)[_KEY] | {"folder": str(folder)}
+                    found = found or own
+                    if own["data"] != found["data"]:  # Such as other labels. Whose probe is meant?
+                        return {_KEY: found | {"folder": None, "data": {}}}
+        if found:
+            return {_KEY: found}
     return {}
 
 

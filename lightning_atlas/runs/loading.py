@@ -31,7 +31,7 @@ from lightning_atlas.runs.provenance import PLAIN_LOADERS, RELEASE
 from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in
 from lightning_atlas.runs.saved_run import RawModel, SavedRun
-from lightning_atlas.starts import load_start, written_start
+from lightning_atlas.starts import load_start, start_of, written_start
 from lightning_atlas.storage import check_format, load_tensors
 
 _MODEL_CURE = "Build the module as you did for training, and pass it as `model=`."
@@ -86,8 +86,8 @@ def load_run(
         if untrained:
             load_start(model, content)
             places = folder, folder.parent, path.parent.parent
-            if found := written_start(model, weights_digest(model), places):
-                load_start(model, found)  # A checkpoint of weights only has none.
+            if not start_of(model):  # A checkpoint of weights only has none.
+                load_start(model, written_start(model, weights_digest(model), places))
             model = cast(LightningModule, make_control(model)[0]).to(device)
         elif is_shared:  # The caller may load the next run into the same module.
             with suppress(InputError):

@@ -146,3 +146,76 @@ def test_without_checkpoints_no_weights_are_written_and_the_probe_is_still_found
     (found,) = (testing := trainer()).test(deepcopy(model), Fold(-1))
     assert found[AUC] == auc(model, -1)
     assert testing.callbacks[0].findings.control == "random weights"
+
+
+class Unsupervised(Mine):
+    def training_step(self, batch, _):
+        return (self(batch[0])[:, 0] - batch[0][:, :3].sum(1)).square().mean()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_equal_weights_do_not_get_a_probe_of_another_fits_labels(trainer, sign):
+    start = Unsupervised()
+    for own in (1, -1):
+        trainer().fit(model := deepcopy(start), Fold(own))
+    (found,) = trainer().test(deepcopy(model), Fold(sign))
+    assert (found[AUC], found[CONTROL]) == (auc(model), auc(start))
+
+
+def test_a_fit_does_not_claim_the_weights_that_it_left_unchanged(trainer):
+    start = deepcopy(model := Mine())
+    trainer().fit(model, Fold())
+    frozen = deepcopy(model)
+    frozen.configure_optimizers = lambda: torch.optim.SGD(frozen.parameters(), 0.0)
+    (second := trainer()).fit(frozen, Fold(-1))
+    (found,) = second.test(frozen, Fold(-1))
+    assert (found[AUC], found[CONTROL]) == (auc(model), auc(model))
+    (found,) = trainer().test(deepcopy(model), Fold())
+    assert (found[AUC], found[CONTROL]) == (auc(model), auc(start))
+
+
+def test_a_checkpoint_that_your_callback_saved_keeps_its_start(trainer, tmp_path):
+    class Saver(L.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            trainer.save_checkpoint(tmp_path / "mine.ckpt")
+
+    start, inputs, report = deepcopy(model := Mine()), torch.randn(4, 6), RunReport()
+    (fitting := trainer(Saver(), report)).callbacks.pop()
+    assert not fitting.checkpoint_callbacks
+    fitting.fit(model, Fold())
+    path = tmp_path / "mine.ckpt"
+    assert trainer().test(Mine(), Fold(), ckpt_path=path)[0][CONTROL] == auc(start)
+    control = load_run(report.folder, model=Mine(), data=Fold(), checkpoint=path, untrained=True)
+    torch.testing.assert_close(control.transform(inputs), start(inputs))
+
+
+def test_going_on_after_a_checkpoint_without_a_start_makes_none(trainer):
+    (plain := trainer()).callbacks.pop(0)
+    plain.fit(Mine(), Fold())
+    model, resumed = Mine(), trainer()
+    for epochs, path in ((3, plain.checkpoint_callback.best_model_path), (4, None)):
+        resumed.fit_loop.max_epochs = epochs
+        resumed.fit(model, Fold(), ckpt_path=path)
+    assert resumed.callbacks[0].findings.control == "random weights"
+
+
+def test_a_measurement_within_another_callback_measures(trainer):
+    probe, outer = (fitting := trainer()).callbacks[0], L.Callback()
+    for hook in ("setup", "on_fit_start", "on_validation_epoch_end", "teardown"):
+        setattr(outer, hook, getattr(probe, hook))
+    fitting.callbacks[0] = outer
+    fitting.fit(Mine(), Fold())
+    assert "val/probe/auc" in fitting.callback_metrics
+
+
+def test_predicting_leaves_a_measurement_its_folder(trainer):
+    (fitting := trainer()).fit(model := Mine(), Fold())
+    fitting.predict(model, DataLoader(torch.randn(4, 6)))
+    assert (fitting.callbacks[0].folder / "probes").is_dir()
+
+
+def test_a_fast_dev_run_writes_no_weights(tmp_path):
+    probe = LinearProbe("converged", baseline=False)
+    L.Trainer(fast_dev_run=True, default_root_dir=tmp_path, callbacks=probe).fit(Mine(), Fold())
+    (path,) = tmp_path.rglob("start.pt")
+    assert [start["weights"] for start in torch.load(path).values()] == [{}]

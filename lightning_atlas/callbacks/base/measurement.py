@@ -40,7 +40,8 @@ T = TypeVar("T")
 
 _CURES = {
     RANDOM_WEIGHTS: "Give the module a method `untrained_copy()` that returns a newly made one.",
-    STARTING_WEIGHTS: "For random weights, test a copy of the module in another root folder.",
+    STARTING_WEIGHTS: "For a control with random weights, test the weights in a new module, "
+    "under another default_root_dir.",
 }
 
 
@@ -118,7 +119,8 @@ class Measurement(Callback, ABC):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         begin_call(trainer)
         memory_of(trainer).start_call()
-        self.findings, self.results, self.folder = Result(), {}, None
+        self.findings, self.results = Result(), {}
+        self.folder = None if stage == "fit" else self.folder
         _put_weight_swaps_last(trainer)
         # Compare names, since `pytorch_lightning` defines a separate LightningModule class.
         step = getattr(pl_module.validation_step, "__qualname__", None)
@@ -130,16 +132,17 @@ class Measurement(Callback, ABC):
             )
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        starts.remember_start(pl_module, trainer)
+        self._remember_start(trainer, pl_module)
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        starts.remember_start(pl_module, trainer)  # A lazy layer has weights only by now.
+        self._remember_start(trainer, pl_module)  # A lazy layer has weights only by now.
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         starts.save_start(pl_module, checkpoint)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         starts.load_start(pl_module, checkpoint)
+        memory_of(trainer).sought_start = starts.start_of(pl_module) is not None
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
@@ -163,8 +166,9 @@ class Measurement(Callback, ABC):
         if stage == "fit" and self.folder and self._is_first(trainer):
             self._note_weights(pl_module)
             # Whoever turns checkpoints off wants no large files, but a spawned process ends here.
-            is_wanted = trainer.checkpoint_callbacks or compat.trains_in_copies(trainer.strategy)
-            starts.write_start(pl_module, self.folder, bool(is_wanted))
+            saves = bool(trainer.checkpoint_callbacks) and not getattr(trainer, "fast_dev_run", 0)
+            is_spawned = compat.trains_in_copies(trainer.strategy)
+            starts.write_start(pl_module, self.folder, saves, is_spawned)
         end_call(trainer)
         fit_metrics_into_pipe(trainer, stage)
         if stage == "test":
@@ -194,7 +198,13 @@ class Measurement(Callback, ABC):
 
     def _is_first(self, trainer: Trainer) -> bool:
         """Whether it does what one measurement does for all."""
-        return self is next(c for c in callbacks_of(trainer, object) if isinstance(c, Measurement))
+        listed = (c for c in callbacks_of(trainer, object) if isinstance(c, Measurement))
+        return self is next(listed, self)  # Another callback may pass its hooks on to this one.
+
+    def _remember_start(self, trainer: Trainer, module: LightningModule) -> None:
+        starts.remember_start(module, trainer)
+        if (start := starts.start_of(module)) and not start.led_to:
+            self._note_weights(module)
 
     def _note_weights(self, module: LightningModule) -> None:
         if start := starts.start_of(module):

@@ -86,6 +86,8 @@ def places_in(entry: Entry, source: Source, kind: str) -> np.ndarray:
     is_resized = edited["size"] != edited["stop"] - edited["start"]
     if entry.get("path", _path_key(source)) != _path_key(source):
         edited = edited[~is_resized]  # Elsewhere, a name alone is no sign of the same data.
+    elif "hashes" not in entry:
+        _refuse_other_cuts(set(gone["stem"]), set(new["stem"]))
     was_split = (edited["place"] & (edited["place"] - 1)) > 0
     if len(lost := edited[(was_split & is_resized[edited.index]) | edited["is_renumbered"]]):
         raise InputError(
@@ -156,6 +158,17 @@ def _count_epochs(names: Iterable[str]) -> Counter[str]:
     """By file. They are named by their position, so dropping one renames the rest."""
     parts = (_stem(name).partition("#") for name in set(names))
     return Counter(file for file, _, part in parts if part.isdecimal())
+
+
+def _refuse_other_cuts(gone: set[str], new: set[str]) -> None:
+    """Without a sample of runs, the new parts of a table that was trained on would pass for new."""
+    before, now = ({stem.partition("#")[0] for stem in own} for own in (gone - new, new - gone))
+    if files := sorted(before & now):
+        raise InputError(
+            f"{listed(files)} is cut into other recordings than in training, so its held-out rows "
+            "are unknown. Set recording_columns to the columns that cut it then, or to [] if none "
+            "did. Give new data a new name."
+        )
 
 
 def _carry(found: np.ndarray, places: np.ndarray, pairs: pd.DataFrame) -> None:

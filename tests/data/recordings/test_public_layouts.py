@@ -45,6 +45,26 @@ def test_an_id_cuts_a_long_table(tmp_path, name):
     assert fitted(tmp_path).source.lengths.tolist() == [128] * 10
 
 
+def test_an_old_checkpoints_table_is_not_cut_into_recordings_that_it_trained_on(tmp_path):
+    noise(1280, ID=[f"v{row // 128}" for row in range(1280)]).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    (trained := fitted(tmp_path, recording_columns=[])).record_training()
+    state = trained.state_dict() | {"recording_columns": None}
+    for entry in state["data_history"]:
+        del entry["hashes"]  # As in release 0.1.0.
+
+    def tested(**options):
+        data = SequenceDataModule(tmp_path, batch_size=8, **options)
+        data.load_state_dict(state)
+        data.setup("test")
+        return data.budget()["test_recordings"]
+
+    with pytest.raises(InputError, match="recording_columns"):
+        tested()
+    assert tested(recording_columns=[]) == ["a.csv"]
+
+
 def test_a_sequence_number_of_packets_cuts_nothing(tmp_path):
     noise(1300, sequence_number=np.arange(1300) % 256).to_csv(tmp_path / "a.csv", index=False)
     assert fitted(tmp_path).source.lengths.tolist() == [1300]
