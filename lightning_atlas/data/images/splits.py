@@ -41,13 +41,13 @@ class Listing(NamedTuple):
 
 def read_layout(names: Sequence[str]) -> pd.DataFrame:
     """The `name`, `split`, `folder` and `file` of each name of the form `[split/][folder/]file`."""
-    paths = [name.split("/") for name in names]
-    root = len(os.path.commonprefix([path[:-1] for path in paths]))  # noqa: RUF071
-    if len(set(splits := _stated_splits([path[root:] for path in paths])) - {None}) < 2:
-        root, splits = 0, _stated_splits(paths)  # Only splits are sought below a sole folder.
+    root = os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071
+    paths = [name[root:] for name in names]
+    if len(set(splits := _stated_splits(paths)) - {None}) < 2:  # Only splits may be in a wrapper.
+        paths, splits = list(names), _stated_splits(names)
     if all(splits) and "train" in splits:  # "train" can be a class name, like "car" and "ship".
-        is_doubled = all(path[root] == path[root + 1] for path in paths)  # As archives unpack.
-        paths = [path[root + 1 + is_doubled :] for path in paths]
+        is_doubled = _first_folders(paths) == _first_folders(_below(paths))  # As archives unpack.
+        paths = _below(_below(paths) if is_doubled else paths)
     elif "train" in splits and len(set(splits) - {None}) > 1:
         raise InputError(
             f"{names[splits.index(None)]} lies beside the folders of the splits. "
@@ -55,8 +55,7 @@ def read_layout(names: Sequence[str]) -> pd.DataFrame:
         )
     else:
         splits = ["train"] * len(names)
-    folders = [path[0] if len(path) > 1 else None for path in paths]
-    files = ["/".join(path[1:] or path) for path in paths]
+    folders, files = _first_folders(paths), _below(paths)
     layout = pd.DataFrame({"name": names, "split": splits, "folder": folders, "file": files})
     # One folder for a whole split, such as val/images/, is no class unless training has it too.
     is_only = layout.groupby("split")["folder"].transform("nunique") == 1
@@ -65,16 +64,25 @@ def read_layout(names: Sequence[str]) -> pd.DataFrame:
     return layout.assign(folder=layout["folder"].mask(is_wrapper))
 
 
-def _stated_splits(paths: list[list[str]]) -> list[str | None]:
+def _first_folders(paths: Sequence[str]) -> list[str | None]:
+    return [path.partition("/")[0] if "/" in path else None for path in paths]
+
+
+def _below(paths: Sequence[str]) -> list[str]:
+    """Without their first folders."""
+    return [path[path.find("/") + 1 :] for path in paths]
+
+
+def _stated_splits(paths: Sequence[str]) -> list[str | None]:
     """If all first folders name a split, or some are alike but for it. "test_tube" is a class."""
-    tops = dict.fromkeys(path[0] for path in paths if len(path) > 1)
-    spaced = {top: re.sub("(?<=[a-z])(?=[A-Z])", " ", top).lower() for top in tops}
+    tops = dict.fromkeys(folders := _first_folders(paths))
+    spaced = {top: re.sub("(?<=[a-z])(?=[A-Z])", " ", top or "").lower() for top in tops}
     named = {top: split for top in tops if (split := split_named_in(spaced[top]))}
-    if len(set(named.values())) < max(len({path[0] for path in paths}), 2):
+    if len(set(named.values())) < max(len(tops), 2):
         rests = {t: re.sub(f"({'|'.join(SPLIT_WORDS)})(?![a-z])", "", spaced[t]) for t in named}
         usual = mode(["", *rests.values()])
         named = {top: split for top, split in named.items() if rests[top] == usual}
-    return [named.get(path[0]) for path in paths]
+    return list(map(named.get, folders))
 
 
 def folders_are_groups(layout: pd.DataFrame, group_by: str) -> bool:
