@@ -22,6 +22,7 @@ from lightning_atlas.runs.folder import begin_call, end_call, folder_of_weights,
 from lightning_atlas.runs.record import REPORT_NAME, RUN_KEY, Budget, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in, save_record
 from lightning_atlas.runs.resume import Change, Origin
+from lightning_atlas.starts import start_of
 
 
 class RunReport(Callback):
@@ -227,9 +228,10 @@ class RunReport(Callback):
             return RunRecord()
         with suppress(InputError):  # No summary is there.
             return load_record(results_folder(trainer))
-        if not (record and record.config) and (folder := folder_of_weights(trainer)):
+        if not (record and record.config) and (folder := _folder_of_fit(trainer)):
             with suppress(InputError):
-                if (trained := load_record(folder)).training.stages:
+                trained, weights = load_record(folder), weights_digest(trainer.lightning_module)
+                if trained.training.stages and trained.weights == weights[:16]:
                     record, path = trained, trained.checkpoint
                     record.checkpoint = path and str(folder.absolute() / path)
         record = record or RunRecord()
@@ -247,3 +249,9 @@ class RunReport(Callback):
             "loaders": observed.digest(observed.plain(loaders)),
             "settings": observed.plain(self.settings),
         }
+
+
+def _folder_of_fit(trainer: Trainer) -> Path | None:
+    """Another Trainer may have made the weights. Only its first process knows where it logged."""
+    start = start_of(trainer.lightning_module) if trainer.world_size == 1 else None
+    return folder_of_weights(trainer) or (Path(start.folder) if start and start.folder else None)

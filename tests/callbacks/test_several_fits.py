@@ -219,3 +219,14 @@ def test_a_fast_dev_run_writes_no_weights(tmp_path):
     L.Trainer(fast_dev_run=True, default_root_dir=tmp_path, callbacks=probe).fit(Mine(), Fold())
     (path,) = tmp_path.rglob("start.pt")
     assert [start["weights"] for start in torch.load(path).values()] == [{}]
+
+
+def test_a_second_trainer_knows_how_the_weights_that_it_tests_were_trained(trainer):
+    trainer(RunReport()).fit(model := Mine(), Fold())
+    trainer(report := RunReport()).test(model, Fold())
+    assert (report.record.budget.steps, report.record.training.seed) == (8, 0)
+    inputs, run = torch.randn(4, 6), load_run(report.folder, model=Mine(), data=Fold())
+    torch.testing.assert_close(run.transform(inputs), model(inputs))
+    nn.init.ones_(model.layer.weight)
+    trainer(report := RunReport()).test(model, Fold())
+    assert report.record.budget.steps is None
