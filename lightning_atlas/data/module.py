@@ -99,9 +99,8 @@ class SourceDataModule(RememberingDataModule):
     def plan_splits(self) -> Plan:
         """The splits that the settings give. The order of the blocks is that of the items."""
         if self.groups is None:
-            self.rule.refuse_suggested_columns(
-                self.source, [v.name for v in self.label_table.variables]
-            )
+            labels = [variable.name for variable in self.label_table.variables]
+            self.rule.refuse_suggested_columns(self.source, labels)
         is_labelled = np.logical_or.reduceat(self.label_table.any_present(), self.source.starts)
         is_labelled |= not is_labelled.any()
         return self.rule.plan(self.source, self.groups, self.lengths, is_labelled)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import filter as matching
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -116,8 +116,8 @@ class SplitRule:
                 f"split_by={self.noun!r}."
             )
 
-    def refuse_suggested_groups(self, title: str, files: Sequence[str]) -> None:
-        if not (self.group_by or self.split_by or self.named) and (alike := suggested_group(files)):
+    def _refuse_suggested_groups(self, title: str, files: Sequence[str]) -> None:
+        if not self.split_by and (alike := suggested_group(files)):
             raise InputError(
                 f"{title}: the names suggest groups, such as {listed(alike, 3)}. If they are of "
                 "one subject, set group_by to 'folder', or to a pattern that matches only the "
@@ -187,8 +187,7 @@ class SplitRule:
             by_path = _stated(paths.unique())
             stated = source.units["split"].astype(object).fillna(paths.map(by_path)).fillna("train")
             if groups is None or set(groups.names) == set(paths):  # Whole names group nothing.
-                rule = replace(self, group_by=None)
-                rule.refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
+                self._refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
             elif self.split_by in (None, "group"):
                 self.refuse_shared_groups(source.title, stated, groups)
             return stated.to_numpy(object, copy=True)
@@ -258,10 +257,9 @@ def _aliases(source: Source, groups: Groups | None) -> list[dict[str, list[int]]
         file = PurePosixPath(name.partition("#")[0] or name)
         for alias in name, file, file.with_suffix(""), file.name, file.stem, *file.parents[:-1]:
             of_files.setdefault(str(alias), []).append(unit)
-        for alias in (
-            {groups.names[unit], groups.names[unit].removeprefix("sub-")} if groups else ()
-        ):
-            of_groups.setdefault(alias, []).append(unit)
+        if groups:
+            for alias in {groups.names[unit], groups.names[unit].removeprefix("sub-")}:
+                of_groups.setdefault(alias, []).append(unit)
     return [of_groups, of_files]
 
 

@@ -32,10 +32,8 @@ def read_lists(lists: Sequence[EpisodeList], categories: Mapping[str, Any]) -> E
     rows = [row for part in label_parts for episode in part for row in episode]
     labels = _labels(rows, categories) if rows else None
     if len(parts) == 1:  # `get_episodes` has already filtered the variables of ready-made splits.
-        splits, labels = (
-            ordered_splits(len(episodes), bool(rows)),
-            labels and drop_low_entropy(labels),
-        )
+        splits = ordered_splits(len(episodes), bool(rows))
+        labels = labels and drop_low_entropy(labels)
     else:
         splits = np.repeat(SPLITS[: len(parts)], sizes)
     return EpisodeSet(frames, frames.content_keys(frames.episode_lengths), splits, labels)

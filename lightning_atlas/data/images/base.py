@@ -208,12 +208,8 @@ class ImageDataModule(SourceDataModule):
 
     def located_batches(self, source: Source, blocks: pd.DataFrame) -> Batches[tuple[Any, ...]]:
         """Images and their names."""
-        rows, read = Starts(blocks)[:], self.input_reader(source)
-
-        def make(start: int, stop: int) -> tuple[Any, ...]:
-            return read(rows[start:stop]), source.locate(rows[start:stop])[0]
-
-        return Batches(len(rows), self.measuring_batch_size, make)
+        located = super().located_batches(source, blocks)
+        return Batches(len(located), 1, lambda index, _: located[index][:2])
 
     def budget(self) -> dict[str, Any]:
         return super().budget() | {

@@ -74,9 +74,8 @@ def raw_images(raw: Any, is_listed: bool = False) -> Iterator[AnyImage]:
             yield of_pillow(ImageOps.exif_transpose(raw) or raw, "The image")
     elif isinstance(raw, list | tuple | Iterator) or is_names:
         for item in raw:
-            yield from raw_images(
-                as_numbers(item) if isinstance(item, list | tuple) else item, True
-            )
+            item = as_numbers(item) if isinstance(item, list | tuple) else item
+            yield from raw_images(item, is_listed=True)
     else:
         shape = (values := as_numbers(raw)).shape
         is_one = len(shape) == 2 or (len(shape) == 3 and (is_listed or shape[2] in (1, 3, 4)))

@@ -340,10 +340,8 @@ class SequenceDataModule(SourceDataModule):
         if self.negatives_from:
             pools = np.sort(owners := pd.factorize(self._pool_names()[blocks["unit"]])[0])
             blocks = blocks.iloc[owners.argsort(kind="stable")]
-        pairs, anchors = (
-            self.pairs_of(blocks),
-            Starts(blocks, self.lengths.span, self.lengths.stride),
-        )
+        pairs = self.pairs_of(blocks)
+        anchors = Starts(blocks, self.lengths.span, self.lengths.stride)
         if self._views:
             pairs.pairs = partial(self._views.pairs, self.input_reader(self.source), anchors, split)
         if pools is not None:

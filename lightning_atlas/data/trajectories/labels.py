@@ -51,11 +51,8 @@ def constants(notes: Notes) -> dict[str, str]:
     for name, values in notes.items():
         if is_key(name.rpartition("/")[2]):  # It may be noted only once, or as [steps, 1].
             values = pd.Series(np.ravel(np.asarray(values, object))).dropna().tolist()
-        if (
-            len(values)
-            and np.isscalar(first := values[0])
-            and all(np.isscalar(v) and v == first for v in values)
-        ):
+        first = values[0] if len(values) else None
+        if np.isscalar(first) and all(np.isscalar(v) and v == first for v in values):
             text = first.decode(errors="replace") if isinstance(first, bytes) else str(first)
             found[name.rpartition("/")[2]] = text
     return found

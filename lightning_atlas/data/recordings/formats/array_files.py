@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import ceil, prod
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -79,12 +79,10 @@ def as_stated(dataset: Any) -> _Unread:
     """HDF5's numbers with NaN for fill values, and scaled as netCDF's attributes say."""
     attributes = dataset.attrs
     stated = [np.ravel(attributes.get(name, [])) for name in ("_FillValue", "missing_value")]
-    fills = np.concatenate([*stated, [dataset.fillvalue] if dataset.fillvalue else []]).astype(
-        dataset.dtype
-    )
-    scale, offset = (
-        np.ravel(attributes.get(*own))[0] for own in (("scale_factor", 1), ("add_offset", 0))
-    )
+    stated.append(np.ravel(dataset.fillvalue or []))
+    fills = np.concatenate(stated).astype(dataset.dtype)
+    scale = np.ravel(attributes.get("scale_factor", 1))[0]
+    offset = np.ravel(attributes.get("add_offset", 0))[0]
     is_plain = not len(fills) and (scale, offset) == (1, 0)
     is_whole = dataset.external or dataset.id.get_storage_size()
     if dataset.is_virtual:
@@ -93,20 +91,16 @@ def as_stated(dataset: Any) -> _Unread:
         # These are the places where HDF5 looks.
         is_whole = all(any(map(Path.exists, (folder / p, folder / p.name, p))) for p in parts)
     elif dataset.chunks:
-        chunks = (
-            ceil(size / chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
-        )
-        is_whole = dataset.id.get_num_chunks() == prod(chunks)
+        chunks = np.ceil(np.divide(dataset.shape, dataset.chunks))
+        is_whole = dataset.id.get_num_chunks() == chunks.prod()
 
     def read(index: tuple[Any, ...]) -> np.ndarray:
         if not (is_whole or dataset.fillvalue):
             raise ValueError(f"parts of {dataset.name} were never written or are missing")
         values = dataset[index]
-        return (
-            values
-            if is_plain
-            else np.where(np.isin(values, fills), np.nan, values * float(scale) + offset)
-        )
+        if is_plain:
+            return values
+        return np.where(np.isin(values, fills), np.nan, values * float(scale) + offset)
 
     return _Unread(dataset.shape, dataset.dtype if is_plain else np.dtype(float), read)
 
@@ -133,9 +127,8 @@ def _matlab_tables(path: Path, options: ReadOptions) -> Iterator[Table]:
     if h5py.is_hdf5(path):  # Version 7.3. pymatreader would load all of it.
         with h5py.File(path, "r") as file:
             variables = {name: _decoded(file[name], h5py) for name in file if name[0] != "#"}
-            yield from containers.tables_of_container(
-                dict(_arrays("", variables)), str(path), options
-            )
+            arrays = dict(_arrays("", variables))
+            yield from containers.tables_of_container(arrays, str(path), options)
         return
     require_memory(2 * path.stat().st_size, f"Reading {path}", _CURE)
     with warnings.catch_warnings(action="ignore"):  # About objects, which are no signals.

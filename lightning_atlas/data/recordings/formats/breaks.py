@@ -81,9 +81,8 @@ class Timeline:
             return np.zeros(len(table.frame), bool)
         is_empty = np.isnan(table.floats(features[:1])[:, 0])
         rows = np.flatnonzero(is_empty)
-        for part in (
-            rows[i : i + table.rows_at_once] for i in range(0, len(rows), table.rows_at_once)
-        ):
+        for first in range(0, len(rows), table.rows_at_once):
+            part = rows[first : first + table.rows_at_once]
             is_empty[part] = table.take(features, part).isna().all(axis=1)
         return is_empty
 

@@ -205,9 +205,8 @@ def _of_epochs(epochs: Any, source: str, options: ReadOptions) -> Table:
             f"{epochs.tmin:g} to {epochs.tmax:g} s. Choose a span within them."
         )
     about = pd.DataFrame() if epochs.metadata is None else epochs.metadata.reset_index(drop=True)
-    about = about.rename(columns=str).drop(
-        columns=[*epochs.ch_names, events.EVENT], errors="ignore"
-    )
+    taken = [*epochs.ch_names, events.EVENT]
+    about = about.rename(columns=str).drop(columns=taken, errors="ignore")
     trials = np.arange(len(epochs))
     frame = pd.DataFrame({name: typed(own) for name, own in about.items()}, trials)
     frame = frame.take(trials.repeat(length)).reset_index(drop=True)

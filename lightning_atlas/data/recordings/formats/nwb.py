@@ -88,14 +88,10 @@ def _describe(table: Table, file: Any, series: Any, others: list[Any]) -> None:
     tables = [file.trials, file.epochs, *file.intervals.values()]
     for intervals in [own for own in tables if own is not None and own is not invalid][:1]:
         rows = intervals.to_dataframe(exclude={"timeseries"}, index=True).reset_index(drop=True)
-        found = pd.DataFrame(
-            {"onset": rows.start_time - times[0], "duration": rows.stop_time - rows.start_time}
-        )
-        for name in rows.columns[~rows.columns.str.endswith(("_time", "_times"))].difference(
-            found.columns, sort=False
-        ):
-            joined = rows[name].map(
-                lambda cell: cell if np.isscalar(cell) else "+".join(map(str, cell))
-            )
-            found[name] = typed(joined)
+        starts, stops = rows.start_time, rows.stop_time
+        found = pd.DataFrame({"onset": starts - times[0], "duration": stops - starts})
+        for name, cells in rows.items():
+            if name not in found and not str(name).endswith(("_time", "_times")):
+                joined = cells.map(lambda own: own if np.isscalar(own) else "+".join(map(str, own)))
+                found[name] = typed(joined)
         add_events(table, found.fillna({"duration": 0}), f"the table of {intervals.name}")

@@ -56,9 +56,8 @@ def bids_table(recording: Path, kind: str) -> Path | None:
 
 def is_side_file(path: Path) -> bool:
     """Whether a file with a recording's suffix holds events, a listing or a result."""
-    if _BIDS_TABLE.search(
-        path.name.lower()
-    ):  # The name could be a recording's, so the header must agree.
+    # The name could be a recording's, so the header must agree.
+    if _BIDS_TABLE.search(path.name.lower()):
         with suppress(OSError), open_text(path) as file:
             return bool(_KEY_OF_A_BIDS_TABLE.search(file.read(1000)))
     return bool(_MNE_SIDE_FILE.search(path.name))
