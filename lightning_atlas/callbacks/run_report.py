@@ -254,4 +254,10 @@ class RunReport(Callback):
 def _folder_of_fit(trainer: Trainer) -> Path | None:
     """Another Trainer may have made the weights. Only its first process knows where it logged."""
     start = start_of(trainer.lightning_module) if trainer.world_size == 1 else None
-    return folder_of_weights(trainer) or (Path(start.folder) if start and start.folder else None)
+    if (folder := folder_of_weights(trainer)) or not (start and start.folder):
+        return folder
+    data, folder = datamodule_of(trainer), Path(start.folder)
+    with suppress(InputError):  # On other data, the record would rename a new task's scores.
+        stage = observed.stage_of(observed.of_data(data), data)
+        return None if load_record(folder).scored_on.other_data(stage) else folder
+    return None

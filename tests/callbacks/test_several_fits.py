@@ -230,3 +230,12 @@ def test_a_second_trainer_knows_how_the_weights_that_it_tests_were_trained(train
     nn.init.ones_(model.layer.weight)
     trainer(report := RunReport()).test(model, Fold())
     assert report.record.budget.steps is None
+
+
+def test_a_second_trainer_keeps_the_names_of_a_new_tasks_scores(trainer):
+    class Task(Fold):
+        pass
+
+    trainer(RunReport()).fit(model := Mine(), Fold())
+    (scores,) = trainer(LinearProbe(name="new"), RunReport()).test(model, Task(-1))
+    assert "test/new/probe/auc" in scores

@@ -2,12 +2,13 @@
 
 import copy
 import json
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from torch import Tensor
 
 from lightning_atlas.data.history.hashes import Runs, fingerprint
 from lightning_atlas.data.names import listed
-from lightning_atlas.data.source import Source
+from lightning_atlas.data.source import Source, Starts
 from lightning_atlas.data.splits import SPLITS
 from lightning_atlas.errors import InputError
 from lightning_atlas.storage import load_tensors
@@ -71,8 +72,9 @@ def places_in(entry: Entry, source: Source, kind: str) -> np.ndarray:
     old["place"] = np.bitwise_or.reduceat(places, old["first"].to_numpy())
     earliest = old.sort_values("place", kind="stable")
     _carry(found, places, new.merge(earliest.drop_duplicates("key"), on="key"))
-    if "hashes" in entry and not found.all():
-        found = np.where(found, found, _by_runs(entry, source, places, lengths))
+    if not found.all():
+        line_up = _by_runs if "hashes" in entry else _by_positions
+        found = np.where(found, found, line_up(entry, source, places, lengths))
 
     # A file that was converted, rounded or edited has no hash in common with what it was.
     is_new = np.bitwise_or.reduceat(found, source.starts) == 0
@@ -162,6 +164,7 @@ def _count_epochs(names: Iterable[str]) -> Counter[str]:
 
 def _refuse_other_cuts(gone: set[str], new: set[str]) -> None:
     """Without a sample of runs, the new parts of a table that was trained on would pass for new."""
+    gone, new = ({re.sub("=[^,]*", "", stem) for stem in own} for own in (gone, new))  # Columns.
     before, now = ({stem.partition("#")[0] for stem in own} for own in (gone - new, new - gone))
     if files := sorted(before & now):
         raise InputError(
@@ -178,6 +181,26 @@ def _carry(found: np.ndarray, places: np.ndarray, pairs: pd.DataFrame) -> None:
     within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     old_rows = first.repeat(counts) + np.minimum(within, (size - 1).repeat(counts))
     found[start.repeat(counts) + within] = places[old_rows]
+
+
+def _by_positions(
+    entry: Entry, source: Source, places: np.ndarray, lengths: np.ndarray
+) -> np.ndarray:
+    """Format 1's files are now cut at more places, such as gaps. Their rows are where they were."""
+    found, firsts = np.zeros(source.num_rows, np.uint8), lengths.cumsum() - lengths
+    before, now = (_by_file(names) for names in (unpack_list(entry["names"]), source.units["name"]))
+    for file in before.keys() & now.keys() if source.positions is not None else ():
+        rows, sizes = Starts(source.blocks(now[file]))[:], lengths[before[file]]
+        positions = cast(np.ndarray, source.positions)[rows]
+        is_same_file = positions[-1] + 1 == sizes.sum() and (np.diff(positions) > 0).all()
+        if is_same_file and len(now[file]) > len(sizes):
+            found[rows] = places[firsts[before[file][0]] + positions]
+    return found
+
+
+def _by_file(names: Iterable[str]) -> dict[Any, np.ndarray]:
+    files = pd.Series([name.partition("#")[0] for name in names])
+    return files.groupby(files).indices
 
 
 def _by_runs(entry: Entry, source: Source, places: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -13,11 +13,14 @@ from lightning_atlas.storage import open_text
 
 _TABLE = "[!.]*.[cCtT][sS][vV]"
 _HEAD_CHARACTERS = 2**16
-_ANY_ID = re.compile(r"(?!image|img|file|class|label|categor)[a-z]+ id")
+_SOURCE_ID = re.compile(
+    "(lesion|case|study|exam|series|scan|slide|specimen|video|clip|scene|seq|sequence|track) id"
+)
+"""Other ids, such as `species_id`, are mostly classes."""
 
 
 def listed_owners(folder: Path, names: pd.Series, group_by: str | None) -> pd.DataFrame:
-    """A row for each image, with the columns of subjects, of other ids and of `group_by`."""
+    """A row for each image, with the columns of subjects, of sources and of `group_by`."""
     owners = pd.DataFrame(index=names.index)
     for path in sorted([*folder.glob(_TABLE), *folder.glob(f"[!.]*/{_TABLE}")]):
         # Any table may lie there, so only one whose head names an owner has to be readable.
@@ -38,7 +41,7 @@ def listed_owners(folder: Path, names: pd.Series, group_by: str | None) -> pd.Da
 
 def _naming_owners(names: Iterable[str], group_by: str | None) -> list[str]:
     asked = group_by and folded(group_by)
-    return [n for n in names if is_key(n) or folded(n) == asked or _ANY_ID.fullmatch(folded(n))]
+    return [n for n in names if is_key(n) or folded(n) == asked or _SOURCE_ID.fullmatch(folded(n))]
 
 
 def _words_of_head(path: Path) -> list[str]:

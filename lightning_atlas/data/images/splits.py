@@ -160,4 +160,4 @@ def _possible_groups(
         numbered = stems.str.findall(r"\D*\d+")
         for place in range(numbered.str.len().max()):
             yield numbered.str[place].where(lambda part: part != folders), scope, None
-        yield units["file"].str.extract(f"({_TIME})", expand=False), "", _TIME
+        yield units["file"].str.extract(f"({_TIME})", expand=False), scope, _TIME

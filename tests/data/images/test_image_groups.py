@@ -324,3 +324,18 @@ def test_folders_with_one_group_each_are_no_classes(tmp_path):
         save(tmp_path / f"10{n // 4}/{CLASSES[n % 2]}/10{n // 4}_idx{n}.png", n)
     data = ImageFolderDataModule(tmp_path, 4, group_by=r"(\d+)_idx")
     assert data.label_variables()[0].classes == CLASSES
+
+
+@pytest.mark.parametrize("column", ["species_id", "fold_id", "photo_id"])
+@pytest.mark.parametrize("footer", [[], ["a,ragged,row"]])
+def test_a_table_of_other_ids_is_not_read(tmp_path, column, footer):
+    rows = [f"{n},{n // 3 % 2}" for n in range(30)]
+    table = fill(tmp_path, "{c}/{n}.png") / "train.csv"
+    table.write_text("\n".join([f"image,{column}", *rows, *footer]))
+    assert list(map(len, splits(tmp_path))) == [24, 3, 3]
+
+
+def test_the_time_at_which_a_class_was_exported_is_no_group(tmp_path):
+    for n in range(30):
+        save(tmp_path / f"{CLASSES[n % 2]}/photo_{n}_2023-03-04_12-0{n % 2}-01.png", n)
+    assert list(map(len, splits(tmp_path))) == [24, 3, 3]

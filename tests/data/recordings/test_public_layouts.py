@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.source import Starts
 from lightning_atlas.errors import InputError
 
 
@@ -45,26 +46,6 @@ def test_an_id_cuts_a_long_table(tmp_path, name):
     assert fitted(tmp_path).source.lengths.tolist() == [128] * 10
 
 
-def test_an_old_checkpoints_table_is_not_cut_into_recordings_that_it_trained_on(tmp_path):
-    noise(1280, ID=[f"v{row // 128}" for row in range(1280)]).to_csv(
-        tmp_path / "a.csv", index=False
-    )
-    (trained := fitted(tmp_path, recording_columns=[])).record_training()
-    state = trained.state_dict() | {"recording_columns": None}
-    for entry in state["data_history"]:
-        del entry["hashes"]  # As in release 0.1.0.
-
-    def tested(**options):
-        data = SequenceDataModule(tmp_path, batch_size=8, **options)
-        data.load_state_dict(state)
-        data.setup("test")
-        return data.budget()["test_recordings"]
-
-    with pytest.raises(InputError, match="recording_columns"):
-        tested()
-    assert tested(recording_columns=[]) == ["a.csv"]
-
-
 def test_a_sequence_number_of_packets_cuts_nothing(tmp_path):
     noise(1300, sequence_number=np.arange(1300) % 256).to_csv(tmp_path / "a.csv", index=False)
     assert fitted(tmp_path).source.lengths.tolist() == [1300]
@@ -89,3 +70,49 @@ def test_the_index_of_a_pandas_hdf5_file_is_a_clock(tmp_path):
 def test_text_under_another_suffix_is_read_if_named(tmp_path, suffix, separator):
     noise(1000).to_csv(tmp_path / f"a.{suffix}", sep=separator, index=False)
     assert fitted(tmp_path / f"*.{suffix}").channel_names == list("wxyz")
+
+
+def scored_as_of_first_release(trained, path):
+    trained.record_training()
+    state = trained.state_dict() | {"recording_columns": None}
+    del state["stated"]
+    for entry in state["data_history"]:
+        del entry["hashes"], entry["path"]
+    data = SequenceDataModule(path, batch_size=8)
+    data.setup("test")  # As Lightning does, before it loads the state.
+    data.load_state_dict(state)
+    return data
+
+
+ROWS = np.arange(1280)
+IDS = [f"v{row // 128}" for row in ROWS]
+UNCUT = {"feature_columns": [*"wxyz"], "recording_columns": [], "time_column": ""}
+
+
+@pytest.mark.filterwarnings("ignore:The model was trained or validated")
+@pytest.mark.parametrize(
+    "columns", [{"ID": IDS}, {"sample": ROWS % 256}, {"time": ROWS + 99 * (ROWS // 400)}]
+)
+def test_an_old_checkpoint_keeps_its_test_rows_in_a_table_that_is_now_cut(tmp_path, columns):
+    noise(1280, **columns).to_csv(tmp_path / "a.csv", index=False)
+    trained = fitted(tmp_path, **UNCUT)
+    data = scored_as_of_first_release(trained, tmp_path)
+    assert len(data.source.units) > 1
+    assert np.array_equal(Starts(data.blocks("test"))[:], Starts(trained.blocks("test"))[:])
+
+
+def test_an_old_checkpoint_refuses_a_table_that_is_now_cut_and_shorter(tmp_path):
+    (table := noise(1280, ID=IDS)).to_csv(tmp_path / "a.csv", index=False)
+    trained = fitted(tmp_path, **UNCUT)
+    table[100:].to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match="cut into other recordings"):
+        scored_as_of_first_release(trained, tmp_path).blocks("test")
+
+
+def test_an_old_checkpoint_scores_new_subjects_in_a_file_of_the_same_name(tmp_path):
+    for site in range(2):
+        (tmp_path / str(site)).mkdir()
+        table = noise(1280, site, subject=np.arange(1280) // 128 + 10 * site)
+        table.to_csv(tmp_path / f"{site}/data.csv", index=False)
+    budget = scored_as_of_first_release(fitted(tmp_path / "0"), tmp_path / "1").budget()
+    assert len(budget["test_groups"]) == 2
