@@ -112,7 +112,7 @@ class PairDataModule(LightningDataModule, ABC):
             loader.step = _batches_seen(trainer)
             if self._trainer_fn() == "fit":
                 # `estimated_stepping_batches` asks for the loader before the count is restored.
-                loader.batches_seen = partial(_batches_seen, trainer)
+                loader.start_at(partial(_batches_seen, trainer))
             if not trainer.callbacks:  # type: ignore[attr-defined]
                 # The batch size finder has taken them out. A batch above half can't be doubled.
                 loader.dataset = range(max(pools_of(loader.source)) // loader.world_size // 2 + 1)

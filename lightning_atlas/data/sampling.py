@@ -199,14 +199,17 @@ class TrainingLoader(PairLoader):
     """A `PairLoader` that goes on where it stopped, in a later epoch or after a checkpoint."""
 
     step = 0
-    batches_seen: Callable[[], int] | None = None
-    """Asked for `step` just before the first batch is made, unless a state is loaded by then."""
+    _batches_seen: Callable[[], int] | None = None
     dataset: range
     """Set only for Lightning's batch size finder, which stops doubling at this length."""
 
+    def start_at(self, batches_seen: Callable[[], int]) -> None:
+        """Ask for `step` just before the first batch is made, unless a state is loaded by then."""
+        self._batches_seen = batches_seen
+
     def __iter__(self) -> Iterator[PairBatch]:
-        if self.batches_seen:
-            self.step, self.batches_seen = self.batches_seen(), None
+        if self._batches_seen:
+            self.step, self._batches_seen = self._batches_seen(), None
         for batch in self._batches(range(self.step, self.step + len(self))):
             self.step += 1
             yield batch
@@ -216,4 +219,4 @@ class TrainingLoader(PairLoader):
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         require_same_global_batch(state["global_batch_size"], self.batch_size, self.world_size)
-        self.step, self.batches_seen = state["step"], None
+        self.step, self._batches_seen = state["step"], None

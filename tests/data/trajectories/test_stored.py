@@ -121,6 +121,7 @@ def write_minari(observations, space):
     minari.create_dataset_from_buffers(
         "toy/own-v0", buffers, observation_space=space, action_space=Box(-9, 9, (1,))
     )
+    return minari.load_dataset("toy/own-v0")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -129,7 +130,8 @@ def test_raw_vectors_come_as_gymnasium_flattens_a_minari_space(tmp_path, monkeyp
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     space = Dict(position=Box(-9, 9, (2,)), goal=Box(-9, 9, (1,)))  # Not in order of name.
-    write_minari([{"position": own[:, :2], "goal": own[:, 2:]} for own in VECTORS], space)
+    episodes = [{"position": own[:, :2], "goal": own[:, 2:]} for own in VECTORS]
+    space = write_minari(episodes, space).observation_space  # Before 0.6, Minari sorts it.
     trained, later = (TrajectoryDataModule(path=path) for path in ("toy/own-v0", "gone.npz"))
     later.load_state_dict(trained.state_dict())
     raw = [flatten(space, {"position": row[:2], "goal": row[2:]}) for row in VECTORS[3]]
