@@ -53,11 +53,11 @@ def start_of(module: nn.Module) -> Start | None:
 
 def remember_start(module: nn.Module, trainer: Trainer) -> None:
     """Call it before each training batch. It copies the weights before the first."""
-    known = _starts.get(module)
-    if trainer.global_step > 0 and trainer.ckpt_path and not known:
-        known = _starts[module] = Start({})  # The checkpoint has none, and no later step is one.
-    goes_on = trainer.global_step > 0 and known  # Or it is the next model.
-    if goes_on or (known and known.trainer == id(trainer)):
+    known, has_stepped = _starts.get(module), trainer.global_step > 0
+    if known and (has_stepped or known.trainer == id(trainer)):
+        return
+    if has_stepped and trainer.ckpt_path:  # Without a checkpoint, it is the Trainer's next model.
+        _starts[module] = Start({})  # The checkpoint has none, and no later step is one.
         return
     state = module.state_dict()
     if not any(map(nn.parameter.is_lazy, state.values())):
@@ -86,21 +86,19 @@ def write_start(module: nn.Module, folder: Path, with_weights: bool, is_spawned:
     """For weights that come back without it, as from `load_state_dict` or `save_weights_only`."""
     content: dict[str, Any] = {}
     save_start(module, content)
-    if content:
-        if content[_KEY]["weights"] and not (with_weights or is_spawned):
-            content[_KEY]["weights"] = {}
+    if stored := content.get(_KEY):
+        if stored["weights"] and not (with_weights or is_spawned):
+            stored["weights"] = {}
         save_tensors(content, folder / _FILE)
         # Weights that it left as they were are another fit's, unless its own test must find them.
-        seen = content[_KEY]["led_to"]
+        seen = stored["led_to"]
         led_to = [digest for digest in seen if is_spawned or digest != seen[0]]
         with atomic_path(folder / _INDEX) as temporary:
             temporary.write_text(json.dumps({"format": _FORMAT, "led_to": led_to}))
 
 
-def written_start(module: nn.Module, digest: str, places: Iterable[Path]) -> dict[str, Any]:
-    """That of the fit, in or just below `places`, that led to these weights, unless it is known."""
-    if (known := _starts.get(module)) and digest in known.led_to:
-        return {}
+def written_start(digest: str, places: Iterable[Path]) -> dict[str, Any]:
+    """That of the fit, in or just below `places`, that led to these weights."""
     for place, pattern in product(places, (_INDEX, f"*/{_INDEX}")):
         found: dict[str, Any] = {}
         for index in sorted(place.glob(pattern), reverse=True):
@@ -118,16 +116,18 @@ def written_start(module: nn.Module, digest: str, places: Iterable[Path]) -> dic
 
 def find_start(module: nn.Module, trainer: Trainer, digest: str, places: Iterable[Path]) -> None:
     """Go by the weights: one module may hold those of several fits. Call it on every process."""
-    found = {}
-    if trainer.is_global_zero:
-        found = written_start(module, digest, places) or _start_in_checkpoints(module, trainer)
+    known, found = _starts.get(module), {}
+    if trainer.is_global_zero and not (known and digest in known.led_to):
+        found = written_start(digest, places)
+        if not (found or known):
+            found = _start_in_checkpoints(module, trainer)
     if found := distributed.first_value(found):
         load_start(module, found)
 
 
 def _start_in_checkpoints(module: nn.Module, trainer: Trainer) -> dict[str, Any]:
     """For a fit that was interrupted, or weights that it saved without validating them."""
-    names = () if module in _starts else ("best_model_path", "last_model_path")
+    names = "best_model_path", "last_model_path"
     paths = (getattr(saver, name, "") for saver in trainer.checkpoint_callbacks for name in names)
     for path in filter(None, paths):
         with suppress(InputError, AssertionError, TypeError):  # It is not of these weights.

@@ -228,12 +228,9 @@ class RunReport(Callback):
             return RunRecord()
         with suppress(InputError):  # No summary is there.
             return load_record(results_folder(trainer))
-        if not (record and record.config) and (folder := _folder_of_fit(trainer)):
+        if not (record and record.config):
             with suppress(InputError):
-                trained, weights = load_record(folder), weights_digest(trainer.lightning_module)
-                if trained.training.stages and trained.weights == weights[:16]:
-                    record, path = trained, trained.checkpoint
-                    record.checkpoint = path and str(folder.absolute() / path)
+                record = _record_of_fit(trainer) or record
         record = record or RunRecord()
         record.carry_on(trains=is_fit)
         record.commands = []  # They no longer give these results.
@@ -251,13 +248,16 @@ class RunReport(Callback):
         }
 
 
-def _folder_of_fit(trainer: Trainer) -> Path | None:
+def _record_of_fit(trainer: Trainer) -> RunRecord | None:
     """Another Trainer may have made the weights. Only its first process knows where it logged."""
-    start = start_of(trainer.lightning_module) if trainer.world_size == 1 else None
-    if (folder := folder_of_weights(trainer)) or not (start and start.folder):
-        return folder
-    data, folder = datamodule_of(trainer), Path(start.folder)
-    with suppress(InputError):  # On other data, the record would rename a new task's scores.
-        stage = observed.stage_of(observed.of_data(data), data)
-        return None if load_record(folder).scored_on.other_data(stage) else folder
-    return None
+    module, own_folder = trainer.lightning_module, folder_of_weights(trainer)
+    start = start_of(module) if trainer.world_size == 1 else None
+    if not (folder := own_folder or (start and start.folder)):
+        return None
+    record = load_record(Path(folder))
+    if not record.training.stages or record.weights != weights_digest(module)[:16]:
+        return None
+    if not own_folder and record.scored_on.other_data(observed.data_stage(trainer)):
+        return None  # It would rename the scores of a new task.
+    record.checkpoint = record.checkpoint and str(Path(folder).absolute() / record.checkpoint)
+    return record

@@ -19,7 +19,6 @@ from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.digests import weights_digest
-from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.runs import observed
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
 from lightning_atlas.runs.metrics_log import MetricsLog
@@ -78,7 +77,7 @@ def results_folder(trainer: Trainer) -> Path:
     call, stage = _calls[trainer], _stage(trainer)
     if call.folder is None:
         for folder, stamp in _stamps_of_weights(trainer):
-            is_same_data = not Stage(**stamp["data"]).other_data(_data_of(trainer))
+            is_same_data = not Stage(**stamp["data"]).other_data(observed.data_stage(trainer))
             if is_same_data and stamp["progress"] < _PROGRESS.get(stage, 0):
                 call.folder = folder
                 return folder
@@ -122,7 +121,7 @@ def end_call(trainer: Trainer) -> None:
     stamp = {
         "format": _STAMP_FORMAT,
         "weights": weights_digest(trainer.lightning_module),
-        "data": asdict(_data_of(trainer)),
+        "data": asdict(observed.data_stage(trainer)),
         "progress": _PROGRESS["validate" if has_validated else stage],
     }
     with atomic_path(call.folder / _STAMP_NAME) as temporary:
@@ -145,11 +144,6 @@ def _stamps_of_weights(trainer: Trainer) -> Iterator[tuple[Path, dict[str, Any]]
 
 def _stage(trainer: Trainer) -> str:
     return getattr(trainer.state.fn, "value", "")
-
-
-def _data_of(trainer: Trainer) -> Stage:
-    data = datamodule_of(trainer)
-    return observed.stage_of(observed.of_data(data), data)
 
 
 # The command line gives each run a folder of its own.

@@ -85,9 +85,9 @@ def load_run(
         is_replaced = not is_recast and _holds_other_weights(content, model, finished)
         if untrained:
             load_start(model, content)
-            places = folder, folder.parent, path.parent.parent
             if not start_of(model):  # A checkpoint of weights only has none.
-                load_start(model, written_start(model, weights_digest(model), places))
+                places = folder, folder.parent, path.parent.parent
+                load_start(model, written_start(weights_digest(model), places))
             model = cast(LightningModule, make_control(model)[0]).to(device)
         elif is_shared:  # The caller may load the next run into the same module.
             with suppress(InputError):

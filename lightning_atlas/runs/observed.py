@@ -19,6 +19,7 @@ from torch import Tensor, nn, strided
 from torch.utils.data import DataLoader, Subset
 
 from lightning_atlas.contracts import HasBenchmark, HasBudget, is_ours
+from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.runs.provenance import Stage
 
 _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES = 6, 100, 3
@@ -69,6 +70,12 @@ def stage_of(config: Mapping[str, Any], data: object | None) -> Stage:
     stage = Stage.of(config, data.benchmark().task if isinstance(data, HasBenchmark) else "")
     stage.fingerprint = data.budget().get("fingerprint") if isinstance(data, HasBudget) else None
     return stage
+
+
+def data_stage(trainer: Trainer) -> Stage:
+    """One that has only the settings of the present call's data."""
+    data = datamodule_of(trainer)
+    return stage_of(of_data(data), data)
 
 
 def described(value: object, only_arguments: bool = False) -> dict[str, Any]:

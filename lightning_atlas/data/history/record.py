@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -188,10 +188,12 @@ def _by_positions(
 ) -> np.ndarray:
     """Format 1's files are now cut at more places, such as gaps. Their rows are where they were."""
     found, firsts = np.zeros(source.num_rows, np.uint8), lengths.cumsum() - lengths
+    if source.positions is None:
+        return found
     before, now = (_by_file(names) for names in (unpack_list(entry["names"]), source.units["name"]))
-    for file in before.keys() & now.keys() if source.positions is not None else ():
+    for file in before.keys() & now.keys():
         rows, sizes = Starts(source.blocks(now[file]))[:], lengths[before[file]]
-        positions = cast(np.ndarray, source.positions)[rows]
+        positions = source.positions[rows]
         is_same_file = positions[-1] + 1 == sizes.sum() and (np.diff(positions) > 0).all()
         if is_same_file and len(now[file]) > len(sizes):
             found[rows] = places[firsts[before[file][0]] + positions]

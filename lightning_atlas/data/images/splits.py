@@ -43,7 +43,8 @@ def read_layout(names: Sequence[str]) -> pd.DataFrame:
     """The `name`, `split`, `folder` and `file` of each name of the form `[split/][folder/]file`."""
     root = os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071
     paths = [name[root:] for name in names]
-    if len(set(splits := _stated_splits(paths)) - {None}) < 2:  # Only splits may be in a wrapper.
+    splits = _stated_splits(paths)
+    if root and len(set(splits) - {None}) < 2:  # Only splits may be in a wrapper.
         paths, splits = list(names), _stated_splits(names)
     if all(splits) and "train" in splits:  # "train" can be a class name, like "car" and "ship".
         is_doubled = _first_folders(paths) == _first_folders(_below(paths))  # As archives unpack.

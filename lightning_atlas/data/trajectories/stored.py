@@ -52,7 +52,7 @@ def store(
         widths = {key: np.size(vectors[key][:1]) for key in names}
         kept.append(episode._replace(images={}, vectors=widths, notes=notes))
         if observation == "vectors":
-            parts = [as_vectors(vectors[key], name) for key in sorted(vectors) if len(vectors[key])]
+            parts = [as_vectors(vectors[key], name) for key in names if len(vectors[key])]
             return name, np.hstack(parts) if parts else []
         if len(images) > 1:
             raise InputError(

@@ -55,11 +55,11 @@ class Timeline:
         self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
         times = {name: table.take([name])[name] for name in clocks if has_values.any()}
         is_sure, is_fine = {name: is_sure_clock(name, times[name]) for name in times}, False
+        says_time = {name: bool(TIME_WORD.search(folded(name))) for name in times}
         # A mere count of the rows comes last, since it would hide the gaps of a clock.
-        for name in sorted(times, key=lambda n: (not is_sure[n], not TIME_WORD.search(folded(n)))):
+        for name in sorted(times, key=lambda name: (not is_sure[name], not says_time[name])):
             if is_sure[name] or not is_fine:
-                is_time = is_sure[name] or bool(TIME_WORD.search(folded(name)))
-                is_fine |= self._follow(name, times[name]) and is_time
+                is_fine |= self._follow(name, times[name]) and (is_sure[name] or says_time[name])
         for start, stop in table.breaks:
             first, last = self.seconds().searchsorted([start, stop])
             self.is_left_out[first:last] = self.is_break[first : first + 1] = True
