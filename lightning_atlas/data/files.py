@@ -1,4 +1,4 @@
-"""Finding the files in a folder, and refusing those that cannot be read, for every kind of data."""
+"""Finding the files that a path means, and refusing those that cannot be read."""
 
 import os
 from collections.abc import Iterator
@@ -7,30 +7,43 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_atlas.errors import AtlasError, InputError
+from lightning_atlas.errors import AtlasError, InputError, nearest
 from lightning_atlas.limits import require_memory
 
-_OF_THE_SYSTEM = ("__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information")
+_HIDDEN = (".", "~$", "__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
-def files_in(folder: Path, whole: tuple[str, ...] = ()) -> list[str]:
-    """The sorted, relative names of the files under `folder`. Hidden files are passed over.
+def find_files(path: Path, whole: tuple[str, ...] = ()) -> tuple[Path, list[str]]:
+    """A folder, and the sorted names in it of what `path` means: a file, a folder or a pattern.
 
-    Links are followed. A folder whose name ends in one of `whole` counts as one file.
+    Links are followed, and hidden files are passed over. A folder whose name ends in one of
+    `whole` counts as one file.
     """
 
-    def walk(prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-        if (here := (folder / prefix).resolve()) in ancestors:  # A link to a parent folder.
-            return
-        with reading(folder / prefix):
-            entries = [e for e in os.scandir(here) if not e.name.startswith((".", *_OF_THE_SYSTEM))]
-            for entry in entries:
-                if entry.is_dir() and not entry.name.lower().endswith(whole):
-                    yield from walk(f"{prefix}{entry.name}/", ancestors | {here})
-                else:
-                    yield prefix + entry.name
+    def is_folder(entry: Path | os.DirEntry[str]) -> bool:
+        return entry.is_dir() and not entry.name.lower().endswith(whole)
 
-    return sorted(walk("", frozenset()))
+    def walk(prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
+        if (here := (path / prefix).resolve()) in ancestors:  # A link to a parent folder.
+            return
+        with reading(path / prefix):
+            for entry in [e for e in os.scandir(here) if not e.name.startswith(_HIDDEN)]:
+                name = prefix + entry.name
+                yield from walk(f"{name}/", ancestors | {here}) if is_folder(entry) else [name]
+
+    if is_folder(path):
+        return path, sorted(walk("", frozenset()))
+    if path.exists():
+        return path.parent, [path.name]
+    if "*" not in str(path):
+        hint = nearest(path.name, [file.name for file in path.parent.glob("*")])
+        raise InputError(f"There is no file or folder {path}. {hint or 'Check `path`.'}")
+    folder = next(parent for parent in path.parents if "*" not in str(parent))
+    with reading(path):
+        matches = folder.glob(path.relative_to(folder).as_posix().replace("[", "[[]"))
+        found = [file.relative_to(folder).parts for file in matches if not is_folder(file)]
+    shown = (parts for parts in found if not any(part.startswith(_HIDDEN) for part in parts))
+    return folder, sorted(set(map("/".join, shown)))
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def _download(data_dir: Path) -> CIFAR10Files:
 
 
 def _read_class_folders(folder: Path, cache: Path) -> CIFAR10Files:
-    names = [f"{part}/{name}" for part in ("train", "test") for name in find_images(folder / part)]
+    names = [f"{s}/{name}" for s in ("train", "test") for name in find_images(folder / s)[1]]
     if (layout := read_layout(names))["folder"].isna().any():
         raise InputError(
             f"{folder} must hold CIFAR-10 as train/<class>/<image> and test/<class>/<image>. "

@@ -10,7 +10,7 @@ import tifffile
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.PngImagePlugin import ChunkStream
 
-from lightning_atlas.data.files import files_in
+from lightning_atlas.data.files import find_files
 from lightning_atlas.data.images.levels import Pixels
 from lightning_atlas.errors import InputError
 
@@ -21,11 +21,12 @@ _PREMULTIPLIED = 1
 _PNG_SIGNATURE_BYTES = 8
 
 
-def find_images(folder: Path) -> list[str]:
-    """The sorted, relative names of the images under `folder`. Hidden files are passed over."""
-    if not (names := list(filter(_SUFFIX.search, files_in(folder)))):
-        raise InputError(f"There are no images in {folder}. Give files such as JPEG, PNG or TIFF.")
-    return names
+def find_images(path: Path) -> tuple[Path, list[str]]:
+    """Those of `find_files` that are images."""
+    folder, names = find_files(path)
+    if not (names := list(filter(_SUFFIX.search, names))):
+        raise InputError(f"There are no images in {path}. Give files such as JPEG, PNG or TIFF.")
+    return folder, names
 
 
 def decode(path: Path, enough: int) -> Image.Image | Pixels:

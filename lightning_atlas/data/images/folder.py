@@ -16,7 +16,12 @@ from lightning_atlas.data.images.base import ImageDataModule, sample_extents
 from lightning_atlas.data.images.files import decode, find_images
 from lightning_atlas.data.images.levels import Pixels
 from lightning_atlas.data.images.metadata import listed_owners
-from lightning_atlas.data.images.splits import Listing, folders_are_groups, read_layout
+from lightning_atlas.data.images.splits import (
+    Listing,
+    folders_are_groups,
+    read_layout,
+    refuse_folders_beside_images,
+)
 from lightning_atlas.data.images.squares import inspect, key_of, raw_images
 from lightning_atlas.data.labels import MOST_CLASSES, Labels, Task, encode_labels
 from lightning_atlas.data.source import Source
@@ -37,7 +42,8 @@ class ImageFolderDataModule(ImageDataModule):
     either inside. Each image is turned upright and, by default, stretched to a square.
 
     Args:
-        path: The folder, or a `.npz` file with `train_images`, `train_labels`, `val_images`, ...
+        path: The folder, a pattern such as "scans/**/*_left.png", or a `.npz` file with
+            `train_images`, `train_labels`, `val_images`, ...
         image_size: The side of the square that the encoder sees, in pixels.
         batch_size: Pairs in a batch, for each process.
         channels: 3 for colour, 1 to read every image as greyscale.
@@ -152,11 +158,12 @@ class ImageFolderDataModule(ImageDataModule):
     def _list(self) -> Listing:
         if is_archive(self.path):
             return list_archive(self.path, self.use_labels)
-        if not self.path.is_dir():
-            raise InputError(
-                f"There is no folder {self.path}. Set path to a folder of images or a .npz file."
-            )
-        units = read_layout(find_images(self.path))
+        if self.path.is_file():
+            raise InputError(f"{self.path} is one file. Set path to a folder, or a .npz file.")
+        folder, names = find_images(self.path)
+        if self.use_labels:
+            refuse_folders_beside_images(folder, names)
+        units = read_layout(names)
         classes, group_by = units["folder"], self.rule.group_by
         if not self.use_labels or (group_by and folders_are_groups(units, group_by)):
             classes = units["file"].str.extract("(.*?)/", expand=False)
@@ -167,8 +174,8 @@ class ImageFolderDataModule(ImageDataModule):
                 f"{MOST_CLASSES:,} classes. If they are no classes, set use_labels to false."
             )
         labels = pd.DataFrame({"class": classes} if count > 1 else {}, units.index)
-        owners = listed_owners(self.path, units["name"], group_by)
-        return Listing([self.path / name for name in units["name"]], units, labels, owners)
+        owners = listed_owners(folder, units["name"], group_by)
+        return Listing(list(map(folder.joinpath, names)), units, labels, owners)
 
     def _survey(self, images: Sequence[Any]) -> tuple[dict[str, list[int]], dict[int, Any]]:
         """Each image's `key` and `content`, and the extents of the deep ones."""

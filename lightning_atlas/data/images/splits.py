@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import blake2b
+from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ _WORDS = {
 _HASH = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![0-9a-z])(?=\d*[a-f])[0-9a-f]{10,}"
 _TIME = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d\D{0,4}\d\d[-_.:]?\d\d[-_.:]?\d\d+"
 _MEANINGLESS = re.compile(rf"(?i)^.*/|\.\w+$|{_TIME}|{_HASH}")  # With the folder and the suffix.
+_IMAGES = "(?i:((?:jpeg)?images|imgs)/)"
+"""A folder of this name is no class."""
 _LEAST_SHARE = 0.1
 """Of the images. A few stray names such as "img_7 (1)" make no groups."""
 
@@ -56,6 +59,8 @@ def read_layout(names: Sequence[str]) -> pd.DataFrame:
         )
     else:
         splits = ["train"] * len(names)
+    if all(path.count("/") > 1 and re.match(_IMAGES, path) for path in paths):
+        paths = _below(paths)
     folders, files = _first_folders(paths), _below(paths)
     layout = pd.DataFrame({"name": names, "split": splits, "folder": folders, "file": files})
     # One folder for a whole split, such as val/images/, is no class unless training has it too.
@@ -63,6 +68,20 @@ def read_layout(names: Sequence[str]) -> pd.DataFrame:
     known = layout["folder"][layout["split"] == "train"]
     is_wrapper = is_only & ~layout["folder"].isin(known) & (known.nunique() > 1)
     return layout.assign(folder=layout["folder"].mask(is_wrapper))
+
+
+def refuse_folders_beside_images(root: Path, names: Sequence[str]) -> None:
+    """Such a folder, like `masks`, would pass for a class."""
+    folders = dict.fromkeys(name[: name.rfind("/") + 1] for name in names)
+    matches = {folder: re.match(f"(|.*?/){_IMAGES}", folder) for folder in folders}
+    for parent, images in dict.fromkeys(match.groups() for match in matches.values() if match):
+        for folder in (f for f in folders if f.startswith(parent) and f != parent):
+            if not matches[folder]:
+                raise InputError(
+                    f"{root / folder} lies beside {images}/, so it may hold masks and no class. To "
+                    f"read only the images, set path to '{root}/**/{images}/**/*'. If both are "
+                    f"classes, rename {images}/."
+                )
 
 
 def _first_folders(paths: Sequence[str]) -> list[str | None]:

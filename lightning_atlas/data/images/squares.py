@@ -65,8 +65,11 @@ def raw_images(raw: Any, is_listed: bool = False) -> Iterator[AnyImage]:
     if isinstance(raw, str | os.PathLike):
         if is_archive(path := Path(raw).expanduser()):
             yield from list_archive(path, use_labels=False).images
+        elif path.is_dir() or "*" in str(path):
+            folder, names = find_images(path)
+            yield from map(folder.joinpath, names)
         else:
-            yield from (path / name for name in find_images(path)) if path.is_dir() else [path]
+            yield path
     elif isinstance(raw, Image.Image):
         if getattr(raw, "filename", "") and getattr(raw, "tile", None) and not raw.tell():
             yield Path(raw.filename)  # type: ignore[attr-defined]  # Not loaded, so not edited.

@@ -46,7 +46,7 @@ class TrajectoryDataModule(EpisodeDataModule):
         env: A gymnasium id, such as `Pendulum-v1` or `my_package:MyEnv-v0`, or a function that
             makes the environment.
         path: In place of `env`: a Minari data set, an HDF5 or `.npz` file, a video, or a folder
-            of such files.
+            of such files, or a pattern with `*`.
         observation: "pixels" or "vectors". None is pixels, unless stored episodes have none.
         frame_stack: Frames in one input. Velocities need at least two.
         lag: Steps from the anchor to the positive. None means `frame_stack`: no shared frames.

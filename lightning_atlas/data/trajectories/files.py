@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_atlas.data.files import files_in, load_numpy, reading
+from lightning_atlas.data.files import find_files, load_numpy, reading
 from lightning_atlas.data.names import is_subject, listed, natural_order
 from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.data.recordings.formats.text import read_table
@@ -22,7 +22,7 @@ _SUFFIXES = (".npz", *_HDF5, *VIDEOS)
 
 
 def read_episodes(path: Path, key: str | None, warn: Callable[[str], None]) -> Iterator[Episode]:
-    """The episodes of a file, of the files in a folder, or of a Minari data set."""
+    """The episodes of a file, a folder, a pattern or a Minari data set."""
     with reading(path):
         if (dataset := _minari_dataset(path)) is not None:
             yield from _minari_episodes(dataset, "episode ", key)
@@ -77,11 +77,8 @@ def _labels_beside(file: Path) -> dict[str, np.ndarray]:
 
 
 def _find_files(path: Path, warn: Callable[[str], None]) -> dict[str, Path]:
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}.")
-    found = {path.name: path}
-    if path.is_dir():
-        found = {name: path / name for name in sorted(files_in(path), key=natural_order)}
+    folder, names = find_files(path)
+    found = {name: folder / name for name in sorted(names, key=natural_order)}
     files = {name: file for name, file in found.items() if file.suffix.lower() in _SUFFIXES}
     if not files:
         raise InputError(

@@ -1,3 +1,6 @@
+import re
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -206,7 +209,7 @@ def test_both_views_show_the_same_image(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"path": "nowhere"}, "no folder nowhere"),
+        ({"path": "nowhere"}, "no file or folder nowhere"),
         ({}, "no images in"),
         ({"image_size": 0}, "image_size"),
         ({"channels": 4}, "channels"),
@@ -227,7 +230,7 @@ def test_a_batch_that_cannot_fit_is_refused_before_any_file_is_opened():
 
 def test_too_many_classes_are_refused_before_any_file_is_opened(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        folder_module, "find_images", lambda _: [f"{n}/a.png" for n in range(30_000)]
+        folder_module, "find_images", lambda path: (path, [f"{n}/a.png" for n in range(30_000)])
     )
     with pytest.raises(InputError, match=r"30,000 class folders.*use_labels"):
         ImageFolderDataModule(tmp_path).prepare_data()
@@ -267,3 +270,39 @@ def test_a_folder_that_holds_a_whole_split_is_no_class(tmp_path):
     fill(tmp_path, [name for part in parts for name in numbered(part, 4)])
     with pytest.warns(AtlasWarning, match="val split of .* has no labels"):
         assert ImageFolderDataModule(tmp_path).label_variables() == []
+
+
+@pytest.mark.parametrize(
+    ("layout", "classes"),
+    [
+        ("{kind}/", []),
+        ("{kind}/{label}/", ["cat", "dog"]),
+        ("{label}/{kind}/", ["cat", "dog"]),
+        ("{split}/{kind}/", []),
+        ("{split}/{kind}/{label}/", ["cat", "dog"]),
+    ],
+)
+def test_masks_are_no_class_and_the_advised_pattern_leaves_them_out(tmp_path, layout, classes):
+    parts = product(["images", "masks"], ["train", "test"], ["cat", "dog"], range(10))
+    names = [
+        layout.format(kind=kind, split=split, label=label) + f"{number}.png"
+        for number, (kind, split, label, _) in enumerate(parts)
+    ]
+    with pytest.raises(InputError, match="masks") as refusal:
+        ImageFolderDataModule(fill(tmp_path, names)).setup("fit")
+    pattern = re.search("set path to '(.*?)'", str(refusal.value))[1]
+    data = ImageFolderDataModule(pattern)
+    data.setup("fit")
+    assert set.union(*(names_in(data, split) for split in SPLITS)) == set(names[:40])
+    assert [name for own in data.label_variables() for name in own.classes] == classes
+    assert sum(map(len, data.raw_batches(pattern))) == 40
+
+
+def test_a_pattern_passes_over_hidden_files_and_finds_the_table_of_patients(tmp_path):
+    names = numbered("images/", 40)
+    fill(tmp_path, [*names, "images/.hidden.png", "__MACOSX/images/00.png", "masks/00.png"])
+    rows = (f"{name},{number // 4}" for number, name in enumerate(names))
+    (tmp_path / "metadata.csv").write_text("\n".join(["file,patient_id", *rows]))
+    data = ImageFolderDataModule(tmp_path / "**" / "images" / "*")
+    assert data.source.num_rows == 40
+    assert data.budget()["held_out"] == "people"

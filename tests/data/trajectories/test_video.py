@@ -36,6 +36,15 @@ def everything(data):
     return torch.cat([inputs for inputs, _, _ in data.prediction_batches()]).numpy()
 
 
+def test_a_pattern_chooses_among_videos(tmp_path):
+    for number, episode in enumerate(NOISE.reshape(4, 25, 32, 32, 3)):
+        name = f"take{number}_{['front', 'side'][number % 2]}.avi"
+        write(tmp_path / name, episode, "png", "rgb24", "rgb24")
+    data = TrajectoryDataModule(path=tmp_path / "*_side.avi", image_size=32, grey=False)
+    sides = NOISE.reshape(4, 25, 32, 32, 3)[1::2].reshape(50, 32, 32, 3)
+    assert np.array_equal(everything(data), sides.transpose(0, 3, 1, 2))
+
+
 def test_a_folder_of_videos_in_natural_order(tmp_path):
     for number, episode in enumerate(NOISE.reshape(4, 25, 32, 32, 3), 8):
         write(tmp_path / f"take{number}.avi", episode, "png", "rgb24", "rgb24")

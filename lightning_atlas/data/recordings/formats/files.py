@@ -1,10 +1,10 @@
 """Finding the recordings that a path names, and the reader of each."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from lightning_atlas.data.files import files_in, reading
+from lightning_atlas.data.files import find_files, reading
 from lightning_atlas.data.names import listed
 from lightning_atlas.data.recordings.formats.array_files import read_hdf5, read_matlab, read_numpy
 from lightning_atlas.data.recordings.formats.eeg import read_eeg
@@ -15,7 +15,7 @@ from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.side_files import beside, is_side_file, suffix_of
 from lightning_atlas.data.recordings.formats.table import Table, share_unusable_channels
 from lightning_atlas.data.recordings.formats.text import read_text
-from lightning_atlas.errors import InputError, nearest
+from lightning_atlas.errors import InputError
 
 _PLAIN = (".csv", ".tsv", ".npy", ".npz")
 _MNE_FOLDERS = (".ds", ".mff", ".mefd")
@@ -35,7 +35,7 @@ _READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Table]]] = {
     ".nwb": read_nwb,
 }
 _IN_A_FOLDER = {*_READERS, *_MNE} - {*_TEXT_BY_NAME}
-_HIDDEN_OR_A_PART = r"(^|/)(\.|~\$)|\.(ds|mff|mefd)/"
+_A_PART = r"\.(ds|mff|mefd)/"
 _KINDS = "a CSV, TSV, NumPy, EDF, BDF, FIF, BrainVision, EEGLAB, NWB, HDF5, MAT or Parquet file"
 
 
@@ -70,37 +70,22 @@ def _is_for_mne(file: Path) -> bool:
 
 def find_recordings(path: Path) -> dict[str, Path]:
     """One file, or those of a folder or of a pattern with `*`, in order of relative name."""
-    suffix = suffix_of(path)
-    is_known = suffix in (*_READERS, *_MNE, *_MNE_BY_NAME)
-    if path.is_dir() and suffix not in _MNE_FOLDERS:
-        files = map(path.joinpath, files_in(path, whole=_MNE_FOLDERS))
-        if found := _of_one_kind(_recordings_among(files, path, _IN_A_FOLDER), path):
-            return found
-        raise InputError(f"The folder {path} has no recording. Put {_KINDS} in it.")
-    if not path.exists() and "*" in str(path):
-        folder = next(parent for parent in path.parents if "*" not in str(parent))
-        with reading(path):
-            matches = folder.glob(path.relative_to(folder).as_posix().replace("[", "[[]"))
-            if found := _recordings_among(matches, folder, {suffix} if is_known else _IN_A_FOLDER):
-                return found
-        raise InputError(f"No recording matches {path}. Check `path`.")
-    if not path.exists():
-        hint = nearest(path.name, [file.name for file in path.parent.glob("*")])
-        raise InputError(f"There is no file or folder {path}. {hint or 'Check `path`.'}")
-    if not is_known or (suffix != ".tsv" and is_side_file(path)):
-        raise InputError(f"By its name, {path} is no recording. Name {_KINDS}.")
-    return {path.name: path}
-
-
-def _recordings_among(paths: Iterable[Path], folder: Path, suffixes: set[str]) -> dict[str, Path]:
-    return {
+    (folder, names), suffix = find_files(path, whole=_MNE_FOLDERS), suffix_of(path)
+    is_known = folder != path and suffix in (*_READERS, *_MNE, *_MNE_BY_NAME)
+    if folder != path and path.exists():
+        if not is_known or (suffix != ".tsv" and is_side_file(path)):
+            raise InputError(f"By its name, {path} is no recording. Name {_KINDS}.")
+        return {path.name: path}
+    found = {
         name: file
-        for name, file in sorted((file.relative_to(folder).as_posix(), file) for file in paths)
-        if suffix_of(file) in suffixes
+        for name, file in zip(names, map(folder.joinpath, names), strict=True)
+        if suffix_of(file) in ({suffix} if is_known else _IN_A_FOLDER)
         and file.is_dir() == (suffix_of(file) in _MNE_FOLDERS)
-        and not re.search(_HIDDEN_OR_A_PART, name)
-        and not is_side_file(file)
+        and not (re.search(_A_PART, name) or is_side_file(file))
     }
+    if not found:
+        raise InputError(f"No recording matches {path}. Set `path` to {_KINDS}, or to its folder.")
+    return _of_one_kind(found, path) if folder == path else found
 
 
 def _of_one_kind(found: dict[str, Path], folder: Path) -> dict[str, Path]:
