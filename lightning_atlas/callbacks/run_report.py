@@ -55,6 +55,7 @@ class RunReport(Callback):
         self.folder: Path | None = None
         self._is_of_command = self._has_started = self._has_trained = False
         self._loaded: RunRecord | None = None
+        self._fitted: int | None = None
         self._described: dict[int, tuple[Callback, dict[str, Any]]] = {}
         self._counted_until = perf_counter()
 
@@ -193,7 +194,8 @@ class RunReport(Callback):
         end_call(trainer)
 
     def _count_step(self, trainer: Trainer) -> None:
-        self.record.budget.steps = self.record.training.stages[-1].until_step = trainer.global_step
+        steps = trainer.global_step - self.record.budget.first_step
+        self.record.budget.steps = self.record.training.stages[-1].until_step = steps
 
     def _count_seconds(self) -> None:
         since, self._counted_until = self._counted_until, perf_counter()
@@ -218,7 +220,10 @@ class RunReport(Callback):
         ):
             record.seed = seed
         if is_fit:
-            record.budget.steps = trainer.global_step
+            fitted, self._fitted = self._fitted, id(trainer.lightning_module)
+            if fitted not in (None, self._fitted) and not record.training.stages:
+                record.budget.first_step = trainer.global_step
+            record.budget.steps = trainer.global_step - record.budget.first_step
         recording.add_facts(record, trainer)
 
     def _record_so_far(self, trainer: Trainer) -> RunRecord:

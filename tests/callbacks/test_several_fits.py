@@ -239,3 +239,17 @@ def test_a_second_trainer_keeps_the_names_of_a_new_tasks_scores(trainer):
     trainer(RunReport()).fit(model := Mine(), Fold())
     (scores,) = trainer(LinearProbe(name="new"), RunReport()).test(model, Task(-1))
     assert "test/new/probe/auc" in scores
+
+
+def test_a_reused_trainers_second_model_counts_only_its_own_steps(trainer):
+    (reused := trainer(report := RunReport())).fit(Mine(), Fold())
+    model = Mine()
+    for epochs, steps in ((3, 4), (5, 12)):
+        reused.fit_loop.max_epochs = epochs
+        reused.fit(model, Fold())
+        assert report.record.budget.steps == steps
+    path = reused.checkpoint_callback.best_model_path
+    assert load_run(report.folder, model=Mine(), data=Fold()).metrics
+    (resumed := trainer(report := RunReport())).fit_loop.max_epochs = 6
+    resumed.fit(Mine(), Fold(), ckpt_path=path)
+    assert report.record.budget.steps == 16
