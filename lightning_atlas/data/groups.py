@@ -13,7 +13,7 @@ from lightning_atlas.data.names import SUBJECTS, folded, is_key, is_subject, lis
 from lightning_atlas.data.source import Source
 from lightning_atlas.errors import InputError, nearest
 
-_SUBJECT_IN_A_NAME = rf"(?i)(?<![a-z])(sub-[a-z0-9]+|(?:{SUBJECTS})[-_ ]?\d+)"
+_SUBJECT_IN_A_NAME = rf"(?i)(?<![a-z])(sub-[a-z0-9]+|(?:{SUBJECTS})[-_ =]?\d+)"
 _ENTITIES = {"subject": "sub", "participant": "sub", "session": "ses", "acquisition": "acq"}
 _LETTERS = r"[A-Z]*[^\W\d_A-Z]+|[A-Z]+"  # "annRest" has two words.
 _START_OF_A_WORD = r"([^\W\d_]{3})[^\W\d_]*"  # Nothing shows where "ann" ends in "annrest".
@@ -112,7 +112,7 @@ def _asked(source: Source, files: pd.Series, group_by: str) -> pd.Series:
     if group_by.isalnum():
         key = _ENTITIES.get(group_by.lower(), group_by)
         words = "|".join([*(word for word in _ENTITIES if _ENTITIES[word] == key), key])
-        return _found(files, rf"(?i)(?<![a-z])({key}-[a-z0-9]+|(?:{words})[-_ ]?\d+)")
+        return _found(files, rf"(?i)(?<![a-z])({key}-[a-z0-9]+|(?:{words})[-_ =]?\d+)")
     try:
         return _found(files, group_by)
     except re.error as error:

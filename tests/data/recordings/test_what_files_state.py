@@ -146,3 +146,11 @@ def test_a_clock_outranks_an_index_and_a_counter(clock):
 def test_the_rate_of_another_group_is_not_the_signals(tmp_path):
     arrays = {"imu/x": NOISE[:, 0], "imu/y": NOISE[:, 1], "imu/fs": 100, "camera/rate": 30}
     assert SequenceDataModule(hdf5(tmp_path / "a.h5", arrays)).samples_per_second() == 100
+
+
+@pytest.mark.parametrize("group_by", [None, "subject"])
+def test_a_table_that_is_partitioned_by_subject_holds_out_people(tmp_path, group_by):
+    frame = pd.DataFrame({"x": NOISE.ravel(), "subject": np.arange(NOISE.size) // 300})
+    frame.to_parquet(tmp_path / "parts", partition_cols=["subject"])
+    data = SequenceDataModule(tmp_path / "parts", window=3, group_by=group_by)
+    assert data.budget()["held_out"] == "people"

@@ -1,6 +1,5 @@
-"""Opening NumPy, HDF5 and MATLAB files as named arrays, and leaving the large ones unread."""
+"""Opening NumPy and HDF5 files as named arrays, and leaving the large ones unread."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import prod
@@ -16,12 +15,14 @@ from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError, optional_import
 from lightning_atlas.limits import require_memory
 
-_CURE = "Save it as HDF5 or .npy, which are read in pieces."
+SIZE_CURE = "Save it as HDF5 or .npy, which are read in pieces."
 _MOST_VALUES_READ_WHOLE = 2**20
 
 
 @dataclass
-class _Unread:
+class Unread:
+    """An array that is read from its file when it is indexed."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
     read: Callable[[tuple[Any, ...]], np.ndarray]
@@ -36,9 +37,9 @@ class _Unread:
 
 
 def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
-    if isinstance(arrays := load_numpy(path, _CURE), np.ndarray):
+    if isinstance(arrays := load_numpy(path, SIZE_CURE), np.ndarray):
         # A large one is mapped anew for each piece, since the pages of a map count as memory.
-        unread = _Unread(arrays.shape, arrays.dtype, lambda at: np.array(np.load(path, "r")[at]))
+        unread = Unread(arrays.shape, arrays.dtype, lambda at: np.array(np.load(path, "r")[at]))
         array = unread if arrays.size > _MOST_VALUES_READ_WHOLE else np.array(arrays)
         yield containers.table_of_array(array, {}, str(path), options.time_axis)
         return
@@ -75,7 +76,7 @@ def read_hdf5(path: Path, options: ReadOptions) -> Iterator[Table]:
         yield from containers.tables_of_container(arrays, str(path), options)
 
 
-def as_stated(dataset: Any) -> _Unread:
+def as_stated(dataset: Any) -> Unread:
     """HDF5's numbers with NaN for fill values, and scaled as netCDF's attributes say."""
     attributes = dataset.attrs
     stated = [np.ravel(attributes.get(name, [])) for name in ("_FillValue", "missing_value")]
@@ -102,68 +103,4 @@ def as_stated(dataset: Any) -> _Unread:
             return values
         return np.where(np.isin(values, fills), np.nan, values * float(scale) + offset)
 
-    return _Unread(dataset.shape, dataset.dtype if is_plain else np.dtype(float), read)
-
-
-def read_matlab(path: Path, options: ReadOptions) -> Iterator[Table]:
-    for table in _matlab_tables(path, options):
-        if table.trial_length and options.time_axis is None and not _has_classes_by_trial(table):
-            raise InputError(
-                f"{table.source} does not show which axis holds the trials, and MATLAB often has "
-                "them last. Save them first, with `permute`. Then set time_axis to 1 if time is "
-                "the last axis, or to 0 if the channels are."
-            )
-        yield table
-
-
-def _has_classes_by_trial(table: Table) -> bool:
-    trials = table.frame.iloc[:: table.trial_length]
-    return bool(trials.nunique().between(2, len(trials) - 1).any())
-
-
-def _matlab_tables(path: Path, options: ReadOptions) -> Iterator[Table]:
-    pymatreader = optional_import("pymatreader", "mat", f"Reading {path}")
-    h5py = optional_import("h5py", "mat", f"Reading {path}")
-    if h5py.is_hdf5(path):  # Version 7.3. pymatreader would load all of it.
-        with h5py.File(path, "r") as file:
-            variables = {name: _decoded(file[name], h5py) for name in file if name[0] != "#"}
-            arrays = dict(_arrays("", variables))
-            yield from containers.tables_of_container(arrays, str(path), options)
-        return
-    require_memory(2 * path.stat().st_size, f"Reading {path}", _CURE)
-    with warnings.catch_warnings(action="ignore"):  # About objects, which are no signals.
-        variables = pymatreader.read_mat(path)
-    for name, shape, _ in optional_import("scipy.io", "mat", f"Reading {path}").whosmat(path):
-        if len(shape) == 3 and isinstance(variables.get(name), np.ndarray):
-            variables[name] = variables[name].reshape(shape)  # Trials of one channel.
-    variables = {name: value for name, value in variables.items() if not name.startswith("__")}
-    yield from containers.tables_of_container(dict(_arrays("", variables)), str(path), options)
-
-
-def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """A struct's fields and a cell array's members, by their paths."""
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        value = list(value.flat)
-    if isinstance(value, list) and not all(map(np.isscalar, value)):
-        value = {str(number): member for number, member in enumerate(value, 1)}
-    if isinstance(value, dict):
-        for key, member in value.items():
-            yield from _arrays(f"{name}/{key}" if name else key, member)
-    elif value is not None:
-        yield name, value if isinstance(value, _Unread) else np.asarray(value)
-
-
-def _decoded(node: Any, h5py: Any) -> Any:
-    """A variable of version 7.3 in the form that pymatreader gives. HDF5 has its axes reversed."""
-    if isinstance(node, h5py.Group):
-        return None if "MATLAB_sparse" in node.attrs else {n: _decoded(node[n], h5py) for n in node}
-    if node.attrs.get("MATLAB_empty") or "MATLAB_object_decode" in node.attrs or node.dtype.names:
-        return None
-    if h5py.check_ref_dtype(node.dtype):
-        return [_decoded(node.file[reference], h5py) for reference in node[()].flat]
-    if node.attrs.get("MATLAB_class") in (b"char", "char"):
-        texts = [row.astype("<u2").tobytes().decode("utf-16-le") for row in node[()].T]
-        return texts[0] if len(texts) == 1 else texts
-    if node.ndim == 2 and 1 in node.shape:
-        return node[()].squeeze()[()]
-    return _Unread(node.shape[::-1], node.dtype, lambda index: node[(..., *index[::-1])].T)
+    return Unread(dataset.shape, dataset.dtype if is_plain else np.dtype(float), read)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import filter as matching
 from itertools import starmap
 from math import prod
-from posixpath import basename, dirname
+from posixpath import basename, dirname, split
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def tables_of_container(
     arrays: Mapping[str, Any], source: str, options: ReadOptions
 ) -> Iterator[Table]:
     """The recordings in the array that `options.dataset` names, or in the only one that fits."""
-    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "biufV"}
+    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "biufcV"}
     shapes = {name: array.shape for name, array in numeric.items() if prod(array.shape) > 1}
     likely, dataset = _signals(shapes), options.dataset
     is_one_group = len({dirname(name) for name in likely}) == 1
@@ -56,6 +56,7 @@ def tables_of_container(
     others = {name: array for name, array in arrays.items() if name not in chosen}
     for name in chosen:
         near = _beside(name, others, anywhere=likely == [name]) | subjects
+        near |= _of_same_index(name, arrays)
         suffix = f"#{name}" if len(chosen) > 1 else ""
         table = table_of_array(arrays[name], near, source + suffix, options.time_axis)
         table.suffix = suffix
@@ -236,6 +237,20 @@ def _beside(name: str, arrays: Mapping[str, Any], anywhere: bool) -> dict[str, A
     for other in (o for group in groups for o in arrays if dirname(o) == group and o != name):
         near[other if basename(other) in near else basename(other)] = arrays[other]
     return near | {n: own for n, own in arrays.items() if anywhere and dirname(n) not in groups}
+
+
+def _of_same_index(name: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """For `x/3`, as of a struct array: `y/3`, and the third of as many subjects or rates."""
+    cells, number, found = dirname(name), basename(name), {}
+    for other, own in arrays.items() if cells and number.isdecimal() else ():
+        group, key = split(other)
+        if key == number and group != cells and dirname(group) == dirname(cells):
+            found[basename(group)] = own
+        elif group == dirname(cells) and (is_subject(key) or _RATE.fullmatch(folded(key))):
+            size = prod(own.shape)
+            if [f"{cells}/{n}" in arrays for n in (0, size, size + 1)] == [False, True, False]:
+                found[key] = np.ravel(own, "F")[int(number) - 1 : int(number)]
+    return found
 
 
 def _channel_names(near: Mapping[str, Any], counts: set[int]) -> list[str]:

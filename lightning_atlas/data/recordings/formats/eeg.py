@@ -28,8 +28,8 @@ _HARMLESS = re.compile(
     r"naming conventions|mixed sampling|(high|low)pass|measurement date|preloaded|head radius", re.I
 )
 _BRAIN = r"s?eeg|ecog|dbs|csd|mag|grad|meg(mag|grad).*|hb[or]|f?nirs.*"  # MNE's and BIDS's types.
-_EPOCH_READERS = {".fif": "read_epochs", ".fif.gz": "read_epochs", ".set": "read_epochs_eeglab"}
 _BIOSEMI_TRIGGER_LEVELS = 2**16  # The higher bits tell the state of the amplifier.
+_CODES_OF_A_JOIN = ("-99", "-99.0", "32766")  # As EEGLAB and GDF define them.
 _SECONDS_OF_A_PULSE = 0.25
 
 
@@ -60,10 +60,11 @@ def _open(mne: Any, path: Path) -> Any:
             file.seek(0, 2)  # Its checksum is checked at the end, which MNE never reaches.
     try:
         return mne.io.read_raw(path, **({"allow_maxshield": True} if ".fif" in suffix else {}))
-    except Exception:
+    except Exception as error:
+        if "read_epochs_eeglab" in str(error):
+            return mne.read_epochs_eeglab(path)
         with suppress(Exception):
-            lazily = {"preload": False} if ".fif" in suffix else {}
-            return getattr(mne, _EPOCH_READERS[suffix])(path, **lazily)
+            return mne.read_epochs(path, preload=False)
         raise
 
 
@@ -120,7 +121,10 @@ def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
         raise InputError(
             f"{path} is cut off: it has {raw.n_times:,} of {stated:,} rows. Copy it again."
         )
-    table = Table(source, frame, _signal(raw, set(np.flatnonzero(slow))), rate)
+    data = Path(raw.filenames[0] if path else "")
+    if data.suffix == ".fdt" and data.stat().st_size != 4 * len(raw.ch_names) * raw.n_times:
+        raise InputError(f"{data} is not of the size that {source} states. Copy both again.")
+    table = Table(source, frame, _signal(raw, set(np.flatnonzero(slow)), bool(units)), rate)
     table.units = dict(zip(raw.ch_names, units, strict=False))
     _add_annotations(table, notes, first_time)
     if side := path and beside(path, "-annot.fif", "_annot.fif", "-Hypnogram.edf"):
@@ -154,11 +158,12 @@ def _stated_rows(path: Path) -> int:
 
 def _add_annotations(table: Table, notes: Any, first_time: float) -> None:
     if len(notes):
-        found = events.events_of(notes.onset - first_time, notes.duration, notes.description)
+        names = ["boundary" if name in _CODES_OF_A_JOIN else name for name in notes.description]
+        found = events.events_of(notes.onset - first_time, notes.duration, names)
         events.add_events(table, found, "annotations", events.BAD_IN_MNE)
 
 
-def _signal(raw: Any, slow: Collection[int]) -> Signal:
+def _signal(raw: Any, slow: Collection[int], is_edf: bool) -> Signal:
     """MNE resamples an EDF's slower channels, and would leave a seam after each piece of them."""
     whole = cache(lambda channel: raw.get_data([channel], verbose="error")[0])
 
@@ -168,7 +173,7 @@ def _signal(raw: Any, slow: Collection[int]) -> Signal:
             values[row] = whole(channels[row])[start:stop]
         return values.T
 
-    return Signal(raw.ch_names, read, may_have_holes=raw.preload)
+    return Signal(raw.ch_names, read, may_have_holes=not is_edf)  # It stores whole numbers.
 
 
 def _triggers(table: Table, line: str, is_biosemi: bool, prefix: str) -> pd.DataFrame:

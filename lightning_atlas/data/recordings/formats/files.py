@@ -6,9 +6,10 @@ from pathlib import Path
 
 from lightning_atlas.data.files import find_files, reading
 from lightning_atlas.data.names import listed
-from lightning_atlas.data.recordings.formats.array_files import read_hdf5, read_matlab, read_numpy
+from lightning_atlas.data.recordings.formats.array_files import read_hdf5, read_numpy
 from lightning_atlas.data.recordings.formats.eeg import read_eeg
 from lightning_atlas.data.recordings.formats.events import add_bids_events
+from lightning_atlas.data.recordings.formats.matlab import read_matlab
 from lightning_atlas.data.recordings.formats.nwb import read_nwb
 from lightning_atlas.data.recordings.formats.objects import read_parquet
 from lightning_atlas.data.recordings.formats.options import ReadOptions

@@ -6,7 +6,9 @@ import pymatreader
 import pynwb
 import pytest
 import scipy.io
+import scipy.sparse
 
+from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.errors import InputError
 from tests.data.recordings.formats.reading import lengths, read, read_all, stretches, trials
 
@@ -33,6 +35,10 @@ def save_mat73(path, variables):
         elif isinstance(value, list):
             cells = [put(refs, f"{name}{i}", member).ref for i, member in enumerate(value)]
             node, kind = group.create_dataset(name, None, h5py.ref_dtype, [cells]), "cell"
+        elif scipy.sparse.issparse(value):
+            node, kind = group.create_group(name), "double"
+            node.update(data=value.data, ir=value.indices, jc=value.indptr)
+            node.attrs["MATLAB_sparse"] = value.shape[0]
         elif isinstance(value, str):
             node, kind = group.create_dataset(name, None, "u2", [[ord(c)] for c in value]), "char"
         else:
@@ -209,15 +215,50 @@ def test_a_virtual_array_that_lacks_a_part_is_refused(
         read(tmp_path / "all.h5")
 
 
-def test_matlab_trials_are_refused_unless_something_shows_that_they_come_first(tmp_path):
-    classes = np.arange(12) % 2
-    scipy.io.savemat(path := tmp_path / "a.mat", {"x": TRIALS.T, "y": classes})
+def test_matlab_trials_need_time_axis_or_a_named_label(tmp_path):
+    scipy.io.savemat(path := tmp_path / "a.mat", {"x": TRIALS.transpose(1, 0, 2), "ok": [1, 1, 0]})
     with pytest.raises(InputError, match="which axis holds the trials"):
         read(path)
-    scipy.io.savemat(path, {"x": TRIALS, "y": classes})
-    np.testing.assert_array_equal(trials(read(path)), TRIALS)
-    scipy.io.savemat(path, {"x": TRIALS})
-    np.testing.assert_array_equal(trials(read(path, time_axis=1)), TRIALS)
+    scipy.io.savemat(path, {"x": TRIALS.T, "y": np.arange(12) % 2, "subject": 3})
+    with pytest.raises(InputError, match="which axis holds the trials"):
+        read(path, label_columns=["y", "subject"])
+    scipy.io.savemat(path, {"s": {"x": TRIALS[:, :1]}})
+    np.testing.assert_array_equal(trials(read(path, time_axis=1)), TRIALS[:, :1])
+
+
+@pytest.mark.parametrize("save", [scipy.io.savemat, save_mat73])
+def test_a_struct_array_gives_each_member_its_subject_rate_and_labels(tmp_path, save):
+    fields = {"x": [own.T for own in TRIALS], "y": [np.full(50, n % 2) for n in range(12)]}
+    fields |= {"subject": [f"p{n // 3}" for n in range(12)], "fs": [100] * 12}
+    structs = np.array([*zip(*fields.values(), strict=True)], [(name, object) for name in fields])
+    save(path := tmp_path / "a.mat", {"runs": fields if save is save_mat73 else structs})
+    data = SequenceDataModule(path, "y", window=4)
+    assert (data.budget()["held_out"], data.samples_per_second()) == ("people", 100)
+    assert data.groups.names.tolist() == fields["subject"]
+    np.testing.assert_array_equal(data.source.labels.y, np.ravel(fields["y"]))
+
+
+@pytest.mark.parametrize("save", [scipy.io.savemat, save_mat73])
+def test_a_sparse_signal_is_not_passed_over(tmp_path, save):
+    spikes = scipy.sparse.csc_array((SIGNAL.T > 1) * 1.0)
+    save(path := tmp_path / "a.mat", {"spikes": spikes, "position": SIGNAL.T[:, :2]})
+    with pytest.raises(InputError, match="more than one array"):
+        read(path)
+    np.testing.assert_array_equal(read(path, dataset="spikes").signal, SIGNAL > 1)
+
+
+@pytest.mark.parametrize(("name", "save"), WRITERS[:2])
+def test_a_complex_signal_is_not_passed_over(tmp_path, name, save):
+    save(tmp_path / name, {"iq": SIGNAL.T * 1j, "snr": SIGNAL[0]})
+    with pytest.raises(InputError, match="it is complex"):
+        read(tmp_path / name)
+
+
+def test_a_matlab_vector_that_cannot_fit_is_refused(tmp_path):
+    with h5py.File(path := tmp_path / "a.mat", "w") as file:
+        file.create_dataset("x", (1, 10**13), float, chunks=(1, 1000))
+    with pytest.raises(InputError, match="of memory"):
+        read(path)
 
 
 @pytest.mark.parametrize("name", ["time_stamps", "ts", "Times"])

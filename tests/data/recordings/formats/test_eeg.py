@@ -72,6 +72,13 @@ def test_eeglab_with_its_data_in_a_second_file(tmp_path):
     assert stretches(found) == [("go", 100, 300), ("stop", 300, 500)]
     with pytest.raises(InputError, match="is no recording"):
         find_recordings(tmp_path / "a.fdt")
+    np.vstack([data, data[0]]).T.tofile(tmp_path / "a.fdt")  # From before a channel was removed.
+    with pytest.raises(InputError, match="not of the size"):
+        read(tmp_path / "a.set")
+    scipy.io.savemat(tmp_path / "a.set", {"EEG": eeg | {"trials": 9, "pnts": 100}}, appendmat=False)
+    with pytest.raises(InputError) as refusal:
+        read(tmp_path / "a.set")
+    assert "read_epochs_eeglab" not in str(refusal.value)
 
 
 def test_an_edf_with_mixed_rates_has_no_seams_and_finds_its_hypnogram(tmp_path):
@@ -330,3 +337,20 @@ def test_edf_files_must_agree_in_a_unit_that_mne_does_not_convert(tmp_path, unit
     else:
         with pytest.raises(InputError, match=f"and in {unit or 'no unit'} in"):
             read_all(tmp_path)
+
+
+def test_empty_rows_in_a_file_are_a_break(tmp_path):
+    raw = make_raw()
+    raw[:, 100:110] = np.nan
+    raw.save(tmp_path / "a_raw.fif")
+    assert lengths(read(tmp_path / "a_raw.fif")) == [100, 1890]
+
+
+@pytest.mark.parametrize("code", ["-99", "32766"])
+def test_the_joins_of_eeglab_and_gdf_cut_and_are_no_class(tmp_path, code):
+    raw = make_raw()
+    raw.set_annotations(mne.Annotations([1, 3, 5], [0, 0, 2], ["go", "stop", code]))
+    raw.save(tmp_path / "a_raw.fif")
+    found = read(tmp_path / "a_raw.fif")
+    assert lengths(found) == [500, 1500]
+    assert stretches(found) == [("go", 100, 300), ("stop", 300, 500)]

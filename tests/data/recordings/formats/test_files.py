@@ -13,7 +13,7 @@ EXTRAS = [
     ("a.edf", "mne", "eeg"),
     ("a.nwb", "pynwb", "nwb"),
     ("a.h5", "h5py", "hdf5"),
-    ("a.mat", "pymatreader", "mat"),
+    ("a.mat", "h5py", "mat"),
     ("a.parquet", "pyarrow", "parquet"),
 ]
 
