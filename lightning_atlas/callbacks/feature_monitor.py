@@ -1,4 +1,4 @@
-"""Effective rank and k-nearest-neighbour accuracy: two measures that need no fitting."""
+"""Effective rank and k-nearest-neighbour accuracy: two measures that need no solver."""
 
 from collections.abc import Iterable
 from typing import Any, get_args
@@ -6,6 +6,8 @@ from typing import Any, get_args
 import torch
 from lightning import LightningModule, Trainer
 
+from lightning_atlas.callbacks.base.fitted import refitted
+from lightning_atlas.callbacks.base.measurement import setting_of
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
 from lightning_atlas.callbacks.base.outcome import Outcome
 from lightning_atlas.contracts import Split
@@ -71,7 +73,7 @@ class FeatureMonitor(ViewMeasurement):
         self.data.check_labels()
 
     def assess(self, view: View, split: Split) -> Outcome:
-        data, found = view.data, Outcome()
+        data, found, votes = view.data, Outcome(), Outcome()
         if data.variables:
             held_out, rows = view.sample(split, self.num_samples)
         features = held_out.features if data.variables else view.inputs(split, self.num_samples)
@@ -93,5 +95,8 @@ class FeatureMonitor(ViewMeasurement):
                 data.ignore_label,
                 data.units(split, rows),
             )
-            found.scores["knn/accuracy"] = Score(accuracy, "A vote of the nearest rows.", True, 25)
-        return Outcome().add(found, self.name)
+            score = Score(accuracy, "A vote of the nearest rows.", True, 25)
+            votes = Outcome().add(Outcome({"knn/accuracy": score}), self.name)
+            record = None if self.loaders else setting_of(view.subject.trainer, "record")
+            votes = refitted(votes) if record and record.ended_on_other_data else votes
+        return Outcome().add(found, self.name).add(votes)

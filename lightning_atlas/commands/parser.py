@@ -6,6 +6,7 @@ from argparse import ArgumentError
 from functools import reduce
 from itertools import chain
 from operator import getitem
+from pathlib import Path
 from typing import Any
 
 import lightning
@@ -83,6 +84,9 @@ def parse_settings(parser: LightningArgumentParser, options: list[Option]) -> Na
         if any({"model", "model.help"} & option.settings.keys() for option in options):
             flags = [*parser.get_defaults().keys(), "print_config"]
             raise parser_refusal(str(error), options, flags) from None
+        for path in (option.value for option in options if option.flag == "--ckpt_path"):
+            if path and not Path(path).expanduser().exists():
+                raise InputError(f"There is no checkpoint {path}. Check --ckpt_path.") from None
         raise InputError(
             "No config names a model. Start with a recipe, as in --config dim_ua.yaml, or with a "
             "run, as in --ckpt_path RUN/checkpoints/last.ckpt."

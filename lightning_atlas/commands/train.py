@@ -78,6 +78,9 @@ class TrainerCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         settings = self.settings
+        limit = {"test": "limit_test_batches", "validate": "limit_val_batches"}.get(self.command)
+        if limit and settings.trainer[limit] == 0:  # A checkpoint's config may hold it.
+            raise InputError(f"Nothing would be scored. Set --trainer.{limit} above 0.")
         self.doubts = pretrained_runs.prepare(settings, self.options, self.trains)
         self.plain_settings = plain = settings_to_save(self.parser, settings, self.command)
         self.root = Path(settings.trainer.default_root_dir or ".").expanduser()
@@ -92,6 +95,8 @@ class TrainerCLI(LightningCLI):
             compare = origin.require_fit_can_resume if self.trains else origin.require_same_model
             self.changes = compare(plain)
         self.resumed = self.origin if self.trains else None
+        has_same_data = not any(change.key.startswith("data") for change in self.changes)
+        self._goes_on = has_same_data and self.resumed is not None
 
     def instantiate_classes(self) -> None:
         self.config = budget.with_following_schedule(self.settings, lambda: self.trainer)
@@ -144,16 +149,15 @@ class TrainerCLI(LightningCLI):
     def _proposed_folder(self, recipe: str) -> Path:
         if name := self.settings.run_name:
             return self.root / name
-        has_same_data = not any(change.key.startswith("data") for change in self.changes)
         root = self.settings.trainer.default_root_dir or "."
-        unfinished = has_same_data and self.resumed and unfinished_folder(self.resumed, root)
+        unfinished = self._goes_on and self.resumed and unfinished_folder(self.resumed, root)
         return unfinished or self.root / (new_name(recipe) + self.suffix)
 
     def _wandb_run(self, loggers: list[Logger]) -> WandbRun | None:
         found = [logger for logger in loggers if isinstance(logger, WandbLogger)]
         if len(found) > 1:
             raise InputError("trainer.logger lists WandbLogger twice. Keep one.")
-        resumed = str(self.resumed.path) if self.resumed else None
+        resumed = self.settings.ckpt_path if self._goes_on else None
         return WandbRun(found[0], self.plain_settings, self.folder, resumed) if found else None
 
     def _callbacks(self, given: Any) -> list[Any]:
@@ -201,6 +205,11 @@ class TrainerCLI(LightningCLI):
             require_same_batch(resumed.method, trainer, self.datamodule)
         trainer.fit(**arguments)
         if resumed and trainer.global_step == resumed.steps:
+            if self.report.record.ended_on_other_data:
+                raise InputError(
+                    f"{resumed.path} has no step left to take on this other data. Raise "
+                    "trainer.max_steps or max_epochs, or use `test` to score it."
+                )
             # With no step left, Lightning skips a due validation, and putting in averaged weights.
             trainer.strategy.load_model_state_dict(load_tensors(resumed.path), strict=False)
             if resumed.validation_is_pending and resumed.steps == trainer.max_steps:
@@ -211,7 +220,7 @@ class TrainerCLI(LightningCLI):
 
     def _score(self, arguments: dict[str, Any]) -> None:
         getattr(self.trainer, self.command)(**arguments | {"verbose": False})
-        if self.latest and isinstance(self.model, Pretrained):
+        if self.latest and isinstance(self.model, Pretrained) and not self.origin:
             # No `fit` has saved these weights, and `predict` and `load_run` need them.
             self.report.record.training.is_final = True
             if isinstance(self.datamodule, PairDataModule):

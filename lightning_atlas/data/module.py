@@ -263,6 +263,7 @@ class SourceDataModule(RememberingDataModule):
             "title": self.source.title,
             "held_out": self._held_out(),
             "fingerprint": fingerprint(keys, self.label_table.values),
+            "fingerprint_without_labels": fingerprint(keys),
             "split_by": self.plan.by,
         }
         budget |= {f"{split}_groups": own for split, own in self._split_groups().items()}

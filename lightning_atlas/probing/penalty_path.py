@@ -1,5 +1,7 @@
 """Softmax classifiers of whitened features, with the penalty chosen on the validation split."""
 
+from math import ceil
+
 import torch
 
 from lightning_atlas.probing.classifiers import Schedule, class_indices, shuffled_epochs
@@ -9,6 +11,7 @@ from lightning_atlas.probing.stack import ClassifierStack
 PATH_EPOCHS = 24
 _WEAKEST_PENALTY = 1e-6
 _FAINT = 1e-4
+_FEWEST_STEPS = 16  # For each penalty. One pass over a small split would not reach its optimum.
 # Whitened features have a known scale, so the rate can follow from their number. Dividing this
 # by √(features × steps) keeps the noise that an epoch adds to the logits the same at every size.
 _RATE = 2.0
@@ -28,6 +31,7 @@ def fit_penalty_path(
     log_frequencies = (torch.cat(counts) / len(targets)).log()
     stack = ClassifierStack(list(map(len, classes)), train.features, log_frequencies)
     epochs = shuffled_epochs(len(targets), schedule.batch_size, seed)
+    passes = ceil(_FEWEST_STEPS / max(len(targets) // schedule.batch_size, 1))
     length = min(schedule.max_epochs, PATH_EPOCHS)
     # Validation rows of one class would favour a constant guess, so they get no say.
     can_choose = [len(column[column >= 0].unique()) > 1 for column in val_targets.T]
@@ -36,7 +40,8 @@ def fit_penalty_path(
     readouts: dict[int, Readout] = {}
 
     for epoch in range(1, length + 1):
-        batches = next(epochs).to(targets.device, non_blocking=True)
+        batches = torch.cat([next(epochs) for _ in range(passes)])
+        batches = batches.to(targets.device, non_blocking=True)
         rates = [_RATE / (len(batches) * train.features.shape[1]) ** 0.5] * len(classes)
         penalty = _WEAKEST_PENALTY ** ((epoch - 0.5) / length)
         stack.train(train.features, targets, batches, rates, schedule.eps, penalty, anneal=True)

@@ -23,7 +23,7 @@ from lightning_atlas.evaluation.control import make_control
 from lightning_atlas.evaluation.digests import digest_of, weights_digest
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis, basis_file
 from lightning_atlas.randomness import seeded
-from lightning_atlas.results import CONTROL
+from lightning_atlas.results import CONTROL, Result
 from lightning_atlas.runs import restoring
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
 from lightning_atlas.runs.far_inputs import FarInputs
@@ -107,7 +107,9 @@ def load_run(
         metrics = {}
     raw_model = RawModel(model, prepares, precision, FarInputs(path)).eval()
     # A folder of scores on other data holds a refit, and the run's own basis is with its weights.
-    basis_folder = path.absolute().parent.parent if finished.ended_on_other_data else folder
+    of_basis = finished.measurements.get("KernelPCA", Result()).scores.values()
+    is_other = finished.ended_on_other_data or any(score.origin for score in of_basis)
+    basis_folder = path.absolute().parent.parent if is_other else folder
     basis_folder = basis_folder / CONTROL if untrained else basis_folder
     basis_path = _find_basis(basis_folder, finished if finished.config else saved)
     basis = basis_path and restoring.matching_basis(basis_path, model, "The run gets no basis.")

@@ -68,7 +68,9 @@ def of_data(data: object | None) -> dict[str, Any]:
 
 def stage_of(config: Mapping[str, Any], data: object | None) -> Stage:
     stage = Stage.of(config, data.benchmark().task if isinstance(data, HasBenchmark) else "")
-    stage.fingerprint = data.budget().get("fingerprint") if isinstance(data, HasBudget) else None
+    facts = data.budget() if isinstance(data, HasBudget) else {}
+    stage.fingerprint = facts.get("fingerprint")
+    stage.without_labels = facts.get("fingerprint_without_labels")
     return stage
 
 

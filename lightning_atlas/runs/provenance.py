@@ -17,6 +17,7 @@ RELEASE = "scored_by"
 """A setting that only the stages of an earlier release have."""
 _DRAWS_BATCHES = ("data.negatives_from", "data.pretrain_on_all", "data.noise", "data.min_lag")
 _KEEPS_DATA = ("data.batch_size", "data.seed", *NAMING_KEYS, *_DRAWS_BATCHES)
+_OF_LABELS = ("data.label", "data.use_labels", "data.event_span")
 _CHANGES_TRAINING = ("model.", "trainer.precision", "trainer.gradient_clip_", *_DRAWS_BATCHES)
 
 
@@ -33,6 +34,8 @@ class Stage:
     until_step: int | None = None
     arrays: str | None = None
     """A hash of what the user's own loaders and DataModule hold in memory."""
+    without_labels: str | None = None
+    """The fingerprint that the data would have without its labels."""
 
     @classmethod
     def of(cls, config: Mapping[str, Any], task: str = "") -> "Stage":
@@ -53,7 +56,10 @@ class Stage:
         has_same_class = self.settings.get("data") == other.settings.get("data")
         details = self._differences(other, _chooses_data) if has_same_class else []
         is_same = has_same_name = self.data == other.data
-        if self.fingerprint and other.fingerprint:  # Files can be moved, or edited in place.
+        if self.fingerprint and self.fingerprint == other.without_labels != other.fingerprint:
+            # Labels that are added after pretraining make no other data.
+            is_same, details = True, [own for own in details if not own.startswith(_OF_LABELS)]
+        elif self.fingerprint and other.fingerprint:  # Files can be moved, or edited in place.
             is_same = self.fingerprint == other.fingerprint
             if has_same_name and not is_same:
                 details.append(f"contents {self.fingerprint[:8]}")
@@ -104,4 +110,4 @@ class Training:
 
 
 def _chooses_data(key: str) -> bool:
-    return key.startswith("data.") and key not in _KEEPS_DATA
+    return key.startswith("data.") and key not in _KEEPS_DATA and ".max_probe_" not in key

@@ -71,7 +71,14 @@ def test_a_test_leaves_a_run_that_opens_without_the_models_files():
     np.testing.assert_allclose(loaded.eigenfunctions(image), functions[:1], atol=1e-3)
     run("test --ckpt_path runs/a/checkpoints/last.ckpt --run_name b")
     assert {name: summary("b")["metrics"][name] for name in metrics} == pytest.approx(metrics)
-    assert Path("runs/b/training_sample.pt").exists()
+    assert not Path("runs/b/checkpoints").exists()  # The first test holds the run's own fits.
+
+    for number in range(40):
+        blobs = np.random.default_rng(number).integers(256, size=(4, 4, 3), dtype=np.uint8)
+        (place := Path("others", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(blobs).resize((32, 32)).save(place / f"{number}.png")
+    run("test --ckpt_path runs/a/checkpoints/last.ckpt --data.path others --run_name c")
+    np.testing.assert_allclose(load_run("runs/c").eigenfunctions(image), functions[:1], atol=1e-3)
 
 
 def test_images_that_the_saved_probe_has_seen_are_not_scored_in_another_folder():

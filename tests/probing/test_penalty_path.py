@@ -67,3 +67,16 @@ def test_a_validation_split_of_one_class_does_not_choose_the_constant_guess():
     val = Labelled(*(tensor[test.labels[:, 0] == 0] for tensor in test))
     (readout,) = fit_penalty_path(train, val, Schedule(), seed=0)
     assert accuracy(readout.predict(test.features), test) > 0.93
+
+
+def test_the_whitened_probe_converges_on_few_rows():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(1150) % 3
+    latent = torch.randn(1150, 40, generator=generator)
+    latent[:, :3] = 0.1 * latent[:, :3] + torch.eye(3)[labels]
+    features = latent @ torch.randn(40, 128, generator=generator)
+    train, val, test = map(
+        Labelled, *(x.split([120, 30, 1000]) for x in (features, labels[:, None]))
+    )
+    probe = fit_probe(train, val, [Variable("y")], Protocol(True, Schedule(10)), 0)
+    assert (probe.predict(test.features)[0] == test.labels[:, 0]).float().mean() > 0.98

@@ -118,8 +118,8 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         elif fits.is_other_data:
             found.warnings.append(
                 f"{type(self).__name__} has only refitted/ scores: this is other data than the "
-                "run trained on, and the run saved no fit of these weights. Test them on the "
-                "training data first, or use the DistributionShift callback."
+                "run trained on, and the run saved no fit of these weights. To score a fit "
+                "of the training data on this data, use the DistributionShift callback."
             )
         return found
 

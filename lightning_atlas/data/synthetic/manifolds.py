@@ -14,6 +14,7 @@ from lightning_atlas.data.sampling import Batches, Draw, Pairs, independent_pair
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
 from lightning_atlas.limits import require_memory
 from lightning_atlas.raw_inputs import as_samples
+from lightning_atlas.storage import check_format
 
 _LABELLED = {"train": 8192, "val": 2048, "test": 4096}
 _SECTORS = 8
@@ -33,7 +34,8 @@ class ManifoldsDataModule(PairDataModule):
         ambient_dim: The width of an input.
         step: About how far the positive is from the anchor, in radians.
         batch_size: Pairs in a batch, for each process.
-        seed: Decides the matrices and every batch. None follows `seed_everything`.
+        seed: Decides every batch, and the matrices unless a checkpoint has some. None follows
+            `seed_everything`.
     """
 
     independent_rows = True
@@ -85,10 +87,23 @@ class ManifoldsDataModule(PairDataModule):
         facts = {"dimensions": self.dimensions, "ambient_dim": self.ambient_dim}
         return facts | {"held_out": "new draws"}
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"format": 1, "key": self._key_of_matrices}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Under another seed, a model is still scored on the pieces that it learned."""
+        check_format(state_dict.get("format"), 1, "The checkpoint's data state")
+        self._key_of_matrices = state_dict["key"]
+        vars(self).pop("_matrices", None)
+
+    @cached_property
+    def _key_of_matrices(self) -> list[int]:
+        return self._key(_EMBEDDING_STREAM, "train")
+
     @cached_property
     def _matrices(self) -> np.ndarray:
         """`[pieces, ambient_dim, coordinates]`"""
-        rng = np.random.default_rng(self._key(_EMBEDDING_STREAM, "train"))
+        rng = np.random.default_rng(self._key_of_matrices)
         pieces = np.arange(len(self.dimensions))
         rows = _unit(self._noise(pieces.repeat(self.ambient_dim), rng))
         return _BEND * rows.reshape(len(pieces), self.ambient_dim, -1)

@@ -51,3 +51,15 @@ def test_splits_differ_and_a_seed_repeats():
 def test_a_bad_argument_is_named(name, value):
     with pytest.raises(InputError, match=name):
         ManifoldsDataModule(**{name: value})
+
+
+def test_a_checkpoint_keeps_its_pieces_under_another_seed():
+    trained, scored = ManifoldsDataModule([1], seed=0), ManifoldsDataModule([1], seed=1)
+
+    def distance():
+        old, new = (data.labelled_batches("val")[0][0] for data in (trained, scored))
+        return torch.cdist(new, old).amin(1).median()
+
+    assert distance() > 1
+    scored.load_state_dict(trained.state_dict())
+    assert 0 < distance() < 0.1
