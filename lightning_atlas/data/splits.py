@@ -100,9 +100,10 @@ class SplitRule:
         is_one_file = self.group_by == "folder" and source.units["file"].nunique() == 1
         if self.split_by or ((count > 1 or self.group_by) and not (self.named or is_one_file)):
             found = f": {listed(groups.names[units])}" if groups and count > 1 else ""
+            folder = "" if self.group_by == "folder" else ", 'folder'"
             raise InputError(
                 f"{source.title}: holding out whole groups needs {fewest}, and there are {count}"
-                f"{found}. Set group_by to a column, 'folder' or a pattern that tells the subjects "
+                f"{found}. Set group_by to a column{folder} or a pattern that tells the subjects "
                 f"apart. To score on subjects that were trained on, set split_by={self.noun!r}."
             )
         return False

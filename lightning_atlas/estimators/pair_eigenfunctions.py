@@ -90,6 +90,7 @@ class PairEigenfunctions(
 
     _fit: Fit
     _control: Fit
+    augment: bool | None = False  # What a pickle of 0.1.0, which lacks the setting, trained with.
 
     # With metadata routing on, a search or a Pipeline passes `positives` along unasked.
     __metadata_request__fit: ClassVar = {"positives": True}

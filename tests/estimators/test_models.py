@@ -111,3 +111,11 @@ def test_a_filter_bank_gets_the_sampling_rate(settings):
     assert pairs.model_.encoder.sampling_rate == pairs._control.model.encoder.sampling_rate == 250
     (given,) = settings.values()
     assert getattr(given, "encoder", given).channels is None
+
+
+def test_a_pickle_from_before_augment_prints_and_fits_again():
+    pairs, _ = assert_fits(drift(60), encoder="MLP")
+    del pairs.augment
+    loaded = pickle.loads(pickle.dumps(pairs))
+    assert "augment=False" in repr(loaded)
+    assert not loaded.fit(drift(60)).augmented_

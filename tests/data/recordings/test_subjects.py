@@ -164,6 +164,12 @@ def test_names_that_suggest_groups_are_refused_until_an_argument_settles_it(name
     assert sorted(who for own in found.values() for who in own) == list(range(1, 7))
 
 
+def test_one_folder_is_refused_without_the_advice_to_group_by_folder():
+    study(subjects=[1], sessions=[1, 2, 3])
+    with pytest.raises(InputError, match="Set group_by to a column or a pattern"):
+        load(group_by="folder").setup("fit")
+
+
 def test_two_subjects_are_refused_and_one_is_split_by_recording():
     study(subjects=[1], sessions=[1, 2, 3])
     assert load().budget()["held_out"] == "recordings"
