@@ -31,6 +31,13 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return _OneDNNLinear.apply(padded, weight, bias)[: len(inputs)]
 
 
+def transposed_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`linear(...).T`. For few rows, MKL takes a quarter less time in this order."""
+    if _suits_onednn(inputs, weight):
+        return linear(inputs, weight, bias).T
+    return torch.addmm(bias[:, None], weight, inputs.T)
+
+
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right` for two matrices, to rounding."""
     return linear(left, right.T)
@@ -48,7 +55,7 @@ def live_columns(inputs: Tensor, weight: Tensor) -> Callable[[Tensor], Tensor]:
         is_dead = ~inputs.any(0)
         if count := int(is_dead[1:].sum()) // _DEAD_MULTIPLE * _DEAD_MULTIPLE:  # Never all.
             kept = is_dead.argsort(stable=True)[:-count]
-            return lambda matrix: matrix.index_select(1, kept)
+            return lambda matrix: matrix.gather(1, kept.expand(len(matrix), -1))
     return lambda matrix: matrix
 
 

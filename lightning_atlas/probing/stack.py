@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from lightning_atlas.probing.readout import brier_scores
-from lightning_atlas.products import linear, product
+from lightning_atlas.products import linear, product, transposed_linear
 
 # Smaller values are set to 0: they cannot move a weight, and would decay into slow denormals.
 _NEGLIGIBLE_PROBABILITY = 1e-12
@@ -98,7 +98,7 @@ class ClassifierStack:
 
         for step, indices in enumerate(batches):
             torch.index_select(features, 0, indices, out=batch)
-            logits = linear(batch, weight, bias).T
+            logits = transposed_linear(batch, weight, bias)
             padded.view(-1, batch_size).index_copy_(0, slots, logits)
             # The gradient at the logits is (softmax − one-hot) / batch.
             errors = torch.threshold_(padded.softmax(1), _NEGLIGIBLE_PROBABILITY, 0)
