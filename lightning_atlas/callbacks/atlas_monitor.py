@@ -1,9 +1,7 @@
 """How a model uses its charts, and how many of its units are dead."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import reduce
-from operator import add
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,23 +9,24 @@ import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from lightning_atlas import distributed
 from lightning_atlas.callbacks.base.measurement import setting_of
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
 from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, rows_beside
 from lightning_atlas.contracts import HasAtlas, Split, inputs_of
 from lightning_atlas.errors import InputError, require_at_least, require_choice, warn
-from lightning_atlas.evaluation.gathering import dealt
+from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.loaders import check_loader, datamodule_of
 from lightning_atlas.evaluation.readers import chart_number
 from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.atlas_statistics import (
-    ChartTally,
-    UnitRanges,
     adjusted_mutual_information,
     adjusted_rand_index,
+    chart_similarity,
+    chart_statistics,
+    chart_usage,
+    dead_share,
 )
 from lightning_atlas.probing.labels import has_label, refuse_unlabelled_marks
 from lightning_atlas.reporting.figures.atlas import (
@@ -54,20 +53,6 @@ _GROUPS_CAPTION = (
     "atlas/group_information is then near 1, and by chance it is 0."
 )
 _COLLAPSED_USAGE = 0.99
-
-
-@dataclass(frozen=True)
-class _Survey:
-    ranges: UnitRanges
-    tally: ChartTally | None = None
-    samples: tuple[Tensor, ...] = ()
-    """The first few inputs that went to each chart."""
-
-    def __add__(self, other: "_Survey") -> "_Survey":
-        tally = self.tally + other.tally if self.tally and other.tally else None
-        pairs = zip(self.samples, other.samples, strict=True)
-        samples = tuple(torch.cat([old, new[: SAMPLES_PER_CHART - len(old)]]) for old, new in pairs)
-        return _Survey(self.ranges + other.ranges, tally, samples)
 
 
 class AtlasMonitor(ViewMeasurement):
@@ -121,19 +106,27 @@ class AtlasMonitor(ViewMeasurement):
         require_choice("AtlasMonitor's label", self.label, classes)
 
     def assess(self, view: View, split: Split) -> Outcome:
-        survey, found = self._survey(view, split), Outcome()
+        batches, found = view.data.inputs(split, self.num_samples), Outcome()
+        survey = gathered(batches, lambda batch: _survey(view.subject, inputs_of(batch)))
+        if not survey:
+            raise InputError(f"AtlasMonitor got no {split} inputs. Give it at least one sample.")
+        extremes, *of_atlas = survey
         prefix = f"{self.name}_" if self.name else ""
-        metrics = {"dead_units": survey.ranges.dead_share()}
+        metrics = {"dead_units": dead_share(extremes)}
         if metrics["dead_units"] == 1:
             found.warnings.append(
                 "The model has collapsed: every unit is dead, so all inputs get the same features. "
                 "Train again with a lower learning rate, a narrower head or another seed."
             )
-        if survey.tally is not None:
-            metrics |= survey.tally.summary() | self._agreement(view, split, found)
-            found.notes += _collapse(survey.tally.usage)
-            found.drawings[f"{prefix}chart_usage"] = Drawing(_usage_figure, survey, _USAGE_CAPTION)
-            if rows := self._group_rows(view, split, len(survey.tally.counts), metrics):
+        if of_atlas:
+            membership, similarity, samples, their_charts = of_atlas
+            usage = chart_usage(membership)
+            metrics |= chart_statistics(membership, similarity)
+            metrics |= self._agreement(view, split, found)
+            found.notes += _collapse(usage)
+            figure = partial(_usage_figure, samples, their_charts)
+            found.drawings[f"{prefix}chart_usage"] = Drawing(figure, usage, _USAGE_CAPTION)
+            if rows := self._group_rows(view, split, len(usage), metrics):
                 found.tables[f"{prefix}charts_by_group"] = rows
                 drawing = Drawing(_groups_figure, rows, _GROUPS_CAPTION)
                 found.drawings[f"{prefix}charts_by_group"] = drawing
@@ -147,14 +140,6 @@ class AtlasMonitor(ViewMeasurement):
             for note in self.findings.notes * trainer.is_global_zero:
                 warn(self, note)
         super().conclude(trainer)
-
-    def _survey(self, view: View, split: Split) -> _Survey:
-        batches = dealt(view.data.inputs(split, self.num_samples))
-        own = [(i, _survey_batch(view.subject, inputs_of(batch))) for i, batch in batches]
-        surveys = dict(survey for part in distributed.gather_objects(own) for survey in part)
-        if not surveys:
-            raise InputError(f"AtlasMonitor got no {split} inputs. Give it at least one sample.")
-        return reduce(add, (surveys[position] for position in sorted(surveys)))
 
     def _agreement(self, view: View, split: Split, found: Outcome) -> dict[str, float]:
         if self.label is None:
@@ -204,23 +189,24 @@ def _collapse(usage: Tensor) -> list[str]:
     return [note] if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE else []
 
 
-def _usage_figure(learned: Any, control: Any) -> "Figure":
-    usage = learned.tally.usage
-    theirs = control.tally.usage if control else usage * torch.nan
-    return chart_usage_figure(usage, theirs, learned.samples)
+def _usage_figure(samples: Tensor, charts: Tensor, usage: Tensor, control: Any) -> "Figure":
+    by_chart = [samples[charts == chart] for chart in range(len(usage))]
+    return chart_usage_figure(usage, usage * torch.nan if control is None else control, by_chart)
 
 
 def _groups_figure(rows: list[Row], control: list[Row] | None) -> "Figure":
     return charts_by_group_figure(rows_beside(rows, control))
 
 
-def _survey_batch(subject: Subject, inputs: Tensor) -> _Survey:
+def _survey(subject: Subject, inputs: Tensor) -> list[Tensor]:
+    """Each unit's extremes in a batch.
+
+    An atlas adds the memberships, the charts' similarity, and a few inputs with their charts.
+    """
     if not isinstance(subject.module, HasAtlas):
-        return _Survey(UnitRanges.of(subject.features(inputs)))
-    view = subject.call(subject.module.atlas_view, inputs)
-    chosen = view.membership.argmax(1).to(inputs.device)
-    samples = tuple(
-        inputs[(chosen == chart).nonzero()[:SAMPLES_PER_CHART, 0]].cpu()
-        for chart in range(view.membership.shape[1])
-    )
-    return _Survey(UnitRanges.of(view.trunk), ChartTally.of(view), samples)
+        return [torch.stack(subject.features(inputs).aminmax(dim=0))]
+    trunk, membership, charts = subject.call(subject.module.atlas_view, inputs)
+    chosen = membership.argmax(1).to(inputs.device)
+    shown = torch.cat([(chosen == k).nonzero()[:SAMPLES_PER_CHART, 0] for k in chosen.unique()])
+    extremes = torch.stack(trunk.aminmax(dim=0))
+    return [extremes, membership, chart_similarity(charts), inputs[shown], chosen[shown]]

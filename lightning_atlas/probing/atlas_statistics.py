@@ -1,6 +1,5 @@
-"""How an atlas is used, and which units are dead, gathered batch by batch."""
+"""How an atlas is used, and which units are dead."""
 
-from dataclasses import dataclass
 from itertools import product
 from math import comb
 
@@ -9,69 +8,34 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch.special import entr
 
-from lightning_atlas.contracts import AtlasView
+
+def dead_share(units: Tensor) -> float:
+    """The share of the columns of `[samples, units]` that vary by no more than float32 rounding."""
+    low, high = units.double().aminmax(dim=0)
+    return float((high - low <= 1e-6 * high.abs()).double().mean())
 
 
-@dataclass(frozen=True)
-class UnitRanges:
-    """Each unit's smallest and largest value. Adding two joins their samples."""
-
-    low: Tensor
-    high: Tensor
-
-    @classmethod
-    def of(cls, units: Tensor) -> "UnitRanges":
-        return cls(units.amin(0).cpu().double(), units.amax(0).cpu().double())
-
-    def __add__(self, other: "UnitRanges") -> "UnitRanges":
-        return UnitRanges(self.low.minimum(other.low), self.high.maximum(other.high))
-
-    def dead_share(self) -> float:
-        """The share of units that vary by no more than float32 rounding."""
-        return float((self.high - self.low <= 1e-6 * self.high.abs()).double().mean())
+def chart_usage(membership: Tensor) -> Tensor:
+    """`[charts]`: the share of the samples that have their largest membership in each chart."""
+    return membership.argmax(1).bincount(minlength=membership.shape[1]).double() / len(membership)
 
 
-@dataclass(frozen=True)
-class ChartTally:
-    """Sums over samples. Adding two joins their samples."""
+def chart_similarity(charts: Tensor) -> Tensor:
+    """`[samples]`: the mean cosine between two charts' coordinates. It is 0 for one chart."""
+    directions = normalize(charts.float(), dim=2)
+    return (directions @ directions.mT).triu(1).sum((1, 2)) / max(comb(charts.shape[1], 2), 1)
 
-    counts: Tensor
-    """`[charts]`: how many samples have their largest membership in each chart."""
-    entropy: float
-    similarity: float
 
-    @classmethod
-    def of(cls, view: AtlasView) -> "ChartTally":
-        num_charts = view.membership.shape[1]
-        membership = view.membership.cpu().double()
-        directions = normalize(view.charts.float(), dim=2)
-        cosines = (directions @ directions.mT).cpu().double().triu(1)
-        return cls(
-            membership.argmax(1).bincount(minlength=num_charts),
-            float(entr(membership).sum()),
-            float(cosines.sum()) / max(num_charts * (num_charts - 1) // 2, 1),
-        )
-
-    def __add__(self, other: "ChartTally") -> "ChartTally":
-        return ChartTally(
-            self.counts + other.counts,
-            self.entropy + other.entropy,
-            self.similarity + other.similarity,
-        )
-
-    @property
-    def usage(self) -> Tensor:
-        return self.counts.to(torch.float64) / self.counts.sum()
-
-    def summary(self) -> dict[str, float]:
-        samples = int(self.counts.sum())
-        summary = {
-            "entropy": self.entropy / samples,
-            "charts_in_use": float(entr(self.usage).sum().exp()),
-        }
-        if len(self.counts) > 1:
-            summary["chart_similarity"] = self.similarity / samples
-        return summary | {f"usage_{k}": share for k, share in enumerate(self.usage.tolist())}
+def chart_statistics(membership: Tensor, similarity: Tensor) -> dict[str, float]:
+    """The metrics of `[samples, charts]` memberships, and of their samples' `chart_similarity`."""
+    usage = chart_usage(membership)
+    summary = {
+        "entropy": float(entr(membership.double()).sum(1).mean()),
+        "charts_in_use": float(entr(usage).sum().exp()),
+    }
+    if len(usage) > 1:
+        summary["chart_similarity"] = float(similarity.double().mean())
+    return summary | {f"usage_{k}": share for k, share in enumerate(usage.tolist())}
 
 
 def adjusted_rand_index(left: Tensor, right: Tensor) -> float:

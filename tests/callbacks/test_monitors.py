@@ -47,6 +47,12 @@ def test_a_model_without_an_atlas_gets_dead_units_alone(make_trainer):
     assert not monitor.findings.warnings
 
 
+def test_a_unit_is_dead_only_if_it_varies_in_no_batch_nor_between_them(make_trainer):
+    batches = [torch.tensor([[0.0, -4, 1, 1], [0, -4, 1, 2]]), torch.tensor([[0.0, -4, 2, 1]])]
+    trainer = make_trainer(callbacks=AtlasMonitor(loader=batches))
+    assert trainer.test(Transparent(), pairs(), verbose=False)[0]["test/atlas/dead_units"] == 0.5
+
+
 def test_a_model_whose_units_have_all_died_gets_a_warning(make_trainer):
     model = Stranger()
     model.layers[0].weight.data.zero_()

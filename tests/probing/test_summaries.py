@@ -4,8 +4,7 @@ import pytest
 import torch
 from sklearn.neighbors import KNeighborsClassifier
 
-from lightning_atlas.contracts import AtlasView
-from lightning_atlas.probing.atlas_statistics import ChartTally, UnitRanges
+from lightning_atlas.probing.atlas_statistics import chart_similarity, chart_statistics, dead_share
 from lightning_atlas.probing.neighbours import knn_predictions
 from lightning_atlas.probing.rank import effective_rank
 from lightning_atlas.probing.readout import Labelled
@@ -39,16 +38,14 @@ def test_a_tied_vote_goes_to_the_nearer_neighbour():
     assert knn_predictions(bank, torch.tensor([[2.0, 1], [1, 2]]), 20).tolist() == [[5], [3]]
 
 
-def test_chart_statistics_of_two_batches_worked_by_hand():
+def test_chart_statistics_worked_by_hand():
     membership = torch.tensor([[1.0, 0, 0], [0.25, 0.5, 0.25]])
     charts = torch.tensor([[[1.0, 0], [3, 0], [0, 1]], [[1, 1], [2, 2], [5, 5]]])
-    first, second = (ChartTally.of(AtlasView(None, membership[[i]], charts[[i]])) for i in (0, 1))
     expected = {"usage_0": 0.5, "usage_1": 0.5, "usage_2": 0, "charts_in_use": 2}
     expected |= {"entropy": 0.75 * math.log(2), "chart_similarity": (1 / 3 + 1) / 2}
-    assert (first + second).summary() == pytest.approx(expected)
+    assert chart_statistics(membership, chart_similarity(charts)) == pytest.approx(expected)
 
 
-def test_a_unit_is_dead_only_if_it_varies_in_no_batch_nor_between_them():
-    first = UnitRanges.of(torch.tensor([[0.0, -4, 1, 1e-9], [0, -4, 1, 2e-9]]))
-    second = UnitRanges.of(torch.tensor([[0.0, -4, 2, 1e-9]]))
-    assert (first + second).dead_share() == 0.5
+def test_a_unit_is_dead_only_if_it_never_varies():
+    units = torch.tensor([[0.0, -4, 1, 1e-9], [0, -4, 1, 2e-9], [0, -4, 2, 1e-9]])
+    assert dead_share(units) == 0.5
