@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from copy import copy
 from typing import Any
 
 import torch
@@ -65,8 +64,7 @@ class Subject:
         """
         prepare, is_whole = self.prepare, vars(self.module).keys() <= vars(twin).keys()
         if isinstance(prepare, Preparation) and prepare.module is self.module and is_whole:
-            prepare = copy(prepare)
-            prepare.hooks = prepare.hooks.of_twin(twin)
+            prepare = Preparation(twin, self.trainer, prepare.hooks.data)
         return Subject(twin, self.trainer, True, prepare)
 
     def call(self, function: Callable[[Tensor], Any], inputs: Tensor) -> Any:

@@ -36,8 +36,7 @@ class TransferHooks:
     def __init__(self, module: Any, trainer: Trainer, data: Any) -> None:
         self.module, self.trainer, self.data = module, trainer, data
         self.device = trainer.strategy.root_device
-        # As in Lightning, a DataModule's hook replaces the module's.
-        self.owners = {n: o for o in (module, data) for n in _HOOKS if _overrides(o, n)}
+        self.owners = hook_owners(module, data)
         self.own = getattr(data, "prepare_inputs", None) or getattr(module, "prepare_inputs", None)
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -59,13 +58,6 @@ class TransferHooks:
         if len(prepared) != len(inputs):
             self._refuse("does not return one row for each input")
         return prepared
-
-    def of_twin(self, twin: Any) -> "TransferHooks":
-        """The same for a copy of the module, without trying the hooks again."""
-        hooks = TransferHooks(twin, self.trainer, self.data)
-        if self.owners and not self.own:
-            hooks._layout = self._layout
-        return hooks
 
     @cached_property
     def _layout(self) -> Any:
@@ -96,17 +88,13 @@ class TransferHooks:
         return batch
 
     def _run(self, batch: Any, draw: int = 0) -> Any:
-        hooks = {name: getattr(owner, name) for name, owner in self.owners.items()}
         with ExitStack() as restore, self._attached(), seeded(run_seed() ^ draw):
             # Hooks often ask `self.trainer.training` whether to augment.
             if self.trainer.training:
                 restore.callback(setattr, self.trainer, "training", True)
                 self.trainer.validating = True
             batch = self.trainer.precision_plugin.convert_input(batch)
-            if _BEFORE in hooks:
-                batch = hooks[_BEFORE](batch, 0)
-            batch = hooks.get(_TRANSFER, _moved)(batch, self.device, 0)
-            return hooks[_AFTER](batch, 0) if _AFTER in hooks else batch
+            return through_hooks(batch, self.owners, self.device)
 
     @contextmanager
     def _attached(self) -> Iterator[None]:
@@ -123,6 +111,20 @@ class TransferHooks:
             f"{names} {cause}. Give that class a method `prepare_inputs(inputs)`, which returns "
             "what forward needs for a batch of inputs. The callbacks then skip the hook."
         )
+
+
+def hook_owners(module: Any, data: Any) -> dict[str, Any]:
+    """Who defines each hook. As in Lightning, a DataModule's hook replaces the module's."""
+    return {name: owner for owner in (module, data) for name in _HOOKS if _overrides(owner, name)}
+
+
+def through_hooks(batch: Any, owners: dict[str, Any], device: torch.device) -> Any:
+    """A batch as a step gets it."""
+    hooks = {name: getattr(owner, name) for name, owner in owners.items()}
+    if _BEFORE in hooks:
+        batch = hooks[_BEFORE](batch, 0)
+    batch = hooks.get(_TRANSFER, _moved)(batch, device, 0)
+    return hooks[_AFTER](batch, 0) if _AFTER in hooks else batch
 
 
 def _overrides(owner: Any, name: str) -> bool:

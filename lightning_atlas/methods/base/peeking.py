@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from lightning import Trainer
 from lightning.pytorch.utilities import CombinedLoader
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from lightning_atlas import distributed
@@ -15,6 +14,7 @@ from lightning_atlas.compat import upcoming_loader
 from lightning_atlas.contracts import PairData, as_pair, inputs_of
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.loaders import one_pass
+from lightning_atlas.evaluation.transfer_hooks import hook_owners, through_hooks
 from lightning_atlas.randomness import seeded
 
 
@@ -90,14 +90,7 @@ def plain_defaults() -> Iterator[None]:
 
 
 def _as_steps_see(batch: Any, trainer: Trainer) -> Any:
-    """A batch after the user's batch-transfer hooks. The DataModule's replace the module's."""
-    module, data = trainer.lightning_module, getattr(trainer, "datamodule", None)
-    hooks = {
-        "on_before_batch_transfer": (0,),
-        "transfer_batch_to_device": (module.device, 0),
-        "on_after_batch_transfer": (0,),
-    }
-    if any(is_overridden(name, owner) for name in hooks for owner in (module, data)):
-        for name, arguments in hooks.items():
-            batch = getattr(data if is_overridden(name, data) else module, name)(batch, *arguments)
-    return batch
+    """A batch after the user's batch-transfer hooks, if there are any."""
+    module = trainer.lightning_module
+    owners = hook_owners(module, getattr(trainer, "datamodule", None))
+    return through_hooks(batch, owners, module.device) if owners else batch
