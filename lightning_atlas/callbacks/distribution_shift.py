@@ -73,7 +73,7 @@ class DistributionShift(ViewMeasurement):
         self.other, self.align = data, align
 
     def splits(self, trainer: Trainer) -> Splits:
-        self._has_scaling = False
+        self._has_scaling = getattr(self.other, "state_is_data", False)  # Then it keeps its own.
         if self.other is not None:
             if trainer.local_rank == 0:
                 self.other.prepare_data()

@@ -7,9 +7,10 @@ import torch
 from lightning import LightningModule, Trainer
 
 from lightning_atlas.callbacks.base.fitted import refitted
-from lightning_atlas.callbacks.base.measurement import setting_of
+from lightning_atlas.callbacks.base.measurement import callbacks_of, setting_of
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
 from lightning_atlas.callbacks.base.outcome import Outcome
+from lightning_atlas.callbacks.linear_probe import LinearProbe
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.label_notes import label_findings
@@ -37,6 +38,8 @@ class FeatureMonitor(ViewMeasurement):
         ignore_label: The label that means "unlabelled". Such rows neither vote nor are scored.
         baseline: Score principal components of the inputs too, as `baseline/...`.
     """
+
+    _is_refit = False
 
     def __init__(
         self,
@@ -97,6 +100,15 @@ class FeatureMonitor(ViewMeasurement):
             )
             score = Score(accuracy, "A vote of the nearest rows.", True, 25)
             votes = Outcome().add(Outcome({"knn/accuracy": score}), self.name)
-            record = None if self.loaders else setting_of(view.subject.trainer, "record")
-            votes = refitted(votes) if record and record.ended_on_other_data else votes
+            if not (self.loaders or view.subject.is_control or view.subject.is_baseline):
+                self._is_refit = self._is_other_data(view)
+            votes = refitted(votes) if self._is_refit else votes
         return Outcome().add(found, self.name).add(votes)
+
+    def _is_other_data(self, view: View) -> bool:
+        """A probe of the same rows knows best. The record has no stage for `Pretrained`."""
+        trainer = view.subject.trainer
+        for probe in callbacks_of(trainer, LinearProbe) if trainer.testing else ():
+            if not probe.loaders:
+                return probe.fits(View(view.subject, probe.data)).is_other_data
+        return bool((record := setting_of(trainer, "record")) and record.ended_on_other_data)

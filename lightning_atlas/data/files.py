@@ -1,8 +1,10 @@
 """Finding the files that a path means, and refusing those that cannot be read."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -16,34 +18,37 @@ _HIDDEN = (".", "~$", "__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume I
 def find_files(path: Path, whole: tuple[str, ...] = ()) -> tuple[Path, list[str]]:
     """A folder, and the sorted names in it of what `path` means: a file, a folder or a pattern.
 
-    Links are followed, and hidden files are passed over. A folder whose name ends in one of
-    `whole` counts as one file.
+    Links are followed, which `glob` does not do, and hidden files are passed over. A folder whose
+    name ends in one of `whole` counts as one file.
     """
 
     def is_folder(entry: Path | os.DirEntry[str]) -> bool:
         return entry.is_dir() and not entry.name.lower().endswith(whole)
 
-    def walk(prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-        if (here := (path / prefix).resolve()) in ancestors:  # A link to a parent folder.
+    def walk(folder: Path, prefix: str, depth: float, ancestors: frozenset[Path]) -> Iterator[str]:
+        if not depth or (here := folder.resolve()) in ancestors:  # A link may lead to a parent.
             return
-        with reading(path / prefix):
+        with reading(folder):
             for entry in [e for e in os.scandir(here) if not e.name.startswith(_HIDDEN)]:
-                name = prefix + entry.name
-                yield from walk(f"{name}/", ancestors | {here}) if is_folder(entry) else [name]
+                if is_folder(entry):
+                    below = folder / entry.name, f"{prefix}{entry.name}/"
+                    yield from walk(*below, depth - 1, ancestors | {here})
+                else:
+                    yield prefix + entry.name
 
     if is_folder(path):
-        return path, sorted(walk("", frozenset()))
+        return path, sorted(walk(path, "", inf, frozenset()))
     if path.exists():
         return path.parent, [path.name]
-    if "*" not in str(path):
+    folder = next(parent for parent in path.parents if "*" not in str(parent))
+    if "*" not in str(path) or not folder.is_dir():
         hint = nearest(path.name, [file.name for file in path.parent.glob("*")])
         raise InputError(f"There is no file or folder {path}. {hint or 'Check `path`.'}")
-    folder = next(parent for parent in path.parents if "*" not in str(parent))
-    with reading(path):
-        matches = folder.glob(path.relative_to(folder).as_posix().replace("[", "[[]"))
-        found = [file.relative_to(folder).parts for file in matches if not is_folder(file)]
-    shown = (parts for parts in found if not any(part.startswith(_HIDDEN) for part in parts))
-    return folder, sorted(set(map("/".join, shown)))
+    parts = path.relative_to(folder).parts
+    wanted = re.escape("/".join(parts) + "/").replace(r"\*\*/", "(.*/)?")
+    fits = re.compile(wanted.replace(r"\*", "[^/]*").replace(r"\?", "[^/]")).fullmatch
+    names = walk(folder, "", inf if "**" in parts else len(parts), frozenset())
+    return folder, sorted(name for name in names if fits(f"{name}/"))
 
 
 @contextmanager

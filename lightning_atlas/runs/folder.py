@@ -223,7 +223,7 @@ class RunFolder(Callback):
                 f"with: {resume_command(last)}"
             )
         config = self.path / "config.yaml"  # Ours, from a start that failed, has every setting.
-        is_ours = config.is_file() and b"checkpoint_every_seconds:" in config.read_bytes()
+        is_ours = config.is_file() and b"enable_autolog_hparams:" in config.read_bytes()
         written = config, self.metrics_log.path, self.path / REPORT_NAME
         if not (is_ours or self.resumes_in_place) and any(map(Path.exists, written)):
             raise InputError(f"{self.path} has files that a run replaces. Use another --run_name.")

@@ -39,6 +39,11 @@ def test_neighbours_from_other_data_are_named_as_a_refit(folder):
     assert "test/knn/accuracy" in load_record(folder / "run").metrics
 
 
+def test_neighbours_from_the_probes_own_rows_are_no_refit(folder):
+    assert after(folder, "test", "--data.lag=12", "--run_name=lag") == 0
+    assert {"test/probe/accuracy", "test/knn/accuracy"} <= set(load_record(folder / "lag").metrics)
+
+
 def test_a_fit_with_no_step_left_for_other_data_is_refused(folder, capsys):
     assert after(folder, "fit", f"--data.path={folder}/turned.csv", "--run_name=idle") == 2
     assert "no step left" in capsys.readouterr().err
@@ -60,9 +65,9 @@ def test_a_test_of_no_batches_is_refused(folder):
 def test_a_users_own_file_is_kept(folder, name):
     own = folder / Path(name).stem / name
     own.parent.mkdir()
-    own.write_text("mine")
+    own.write_text("checkpoint_every_seconds: 60")
     assert after(folder, "test", f"--run_name={own.parent.name}") == 2
-    assert own.read_text() == "mine"
+    assert own.read_text() == "checkpoint_every_seconds: 60"
 
 
 def test_labels_that_are_added_after_pretraining_make_no_other_data(folder):

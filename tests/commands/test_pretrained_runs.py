@@ -78,6 +78,7 @@ def test_a_test_leaves_a_run_that_opens_without_the_models_files():
         (place := Path("others", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
         Image.fromarray(blobs).resize((32, 32)).save(place / f"{number}.png")
     run("test --ckpt_path runs/a/checkpoints/last.ckpt --data.path others --run_name c")
+    assert "test/refitted/knn/accuracy" in summary("c")["metrics"]
     np.testing.assert_allclose(load_run("runs/c").eigenfunctions(image), functions[:1], atol=1e-3)
 
 

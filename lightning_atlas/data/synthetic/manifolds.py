@@ -38,7 +38,7 @@ class ManifoldsDataModule(PairDataModule):
             `seed_everything`.
     """
 
-    independent_rows = True
+    independent_rows = state_is_data = True
 
     def __init__(
         self,

@@ -306,3 +306,9 @@ def test_a_pattern_passes_over_hidden_files_and_finds_the_table_of_patients(tmp_
     data = ImageFolderDataModule(tmp_path / "**" / "images" / "*")
     assert data.source.num_rows == 40
     assert data.budget()["held_out"] == "people"
+
+
+def test_a_pattern_follows_a_link_to_a_class(tmp_path):
+    fill(tmp_path, [*numbered("data/images/cat/", 10), *numbered("store/", 10)])
+    (tmp_path / "data/images/fox").symlink_to(tmp_path / "store")
+    assert ImageFolderDataModule(tmp_path / "data/**/images/**/*").source.num_rows == 20

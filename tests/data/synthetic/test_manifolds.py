@@ -1,8 +1,11 @@
 import pytest
 import torch
+from lightning import Trainer
 
+from lightning_atlas.callbacks import DistributionShift, LinearProbe
 from lightning_atlas.data import ManifoldsDataModule
 from lightning_atlas.errors import InputError
+from lightning_atlas.methods import KernelContrastive
 
 
 def labelled(data, split):
@@ -63,3 +66,11 @@ def test_a_checkpoint_keeps_its_pieces_under_another_seed():
     assert distance() > 1
     scored.load_state_dict(trained.state_dict())
     assert 0 < distance() < 0.1
+
+
+def test_the_other_data_of_a_shift_keeps_its_own_pieces(tmp_path):
+    own, other = (ManifoldsDataModule([1], seed=seed) for seed in (0, 1))
+    callbacks = [LinearProbe(max_epochs=1, baseline=False), DistributionShift(data=other)]
+    trainer = Trainer(callbacks=callbacks, limit_test_batches=1, default_root_dir=tmp_path)
+    trainer.test(KernelContrastive(), own)
+    assert other.state_dict() != own.state_dict()

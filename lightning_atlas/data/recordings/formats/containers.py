@@ -5,7 +5,7 @@ large one can stay in its file.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from fnmatch import filter as matching
 from itertools import starmap
 from math import prod
@@ -56,7 +56,7 @@ def tables_of_container(
     others = {name: array for name, array in arrays.items() if name not in chosen}
     for name in chosen:
         near = _beside(name, others, anywhere=likely == [name]) | subjects
-        near |= _of_same_index(name, arrays)
+        near |= _of_same_index(name, others, shapes)
         suffix = f"#{name}" if len(chosen) > 1 else ""
         table = table_of_array(arrays[name], near, source + suffix, options.time_axis)
         table.suffix = suffix
@@ -239,16 +239,16 @@ def _beside(name: str, arrays: Mapping[str, Any], anywhere: bool) -> dict[str, A
     return near | {n: own for n, own in arrays.items() if anywhere and dirname(n) not in groups}
 
 
-def _of_same_index(name: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+def _of_same_index(name: str, others: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
     """For `x/3`, as of a struct array: `y/3`, and the third of as many subjects or rates."""
     cells, number, found = dirname(name), basename(name), {}
-    for other, own in arrays.items() if cells and number.isdecimal() else ():
+    for other, own in others.items() if cells and number.isdecimal() else ():
         group, key = split(other)
         if key == number and group != cells and dirname(group) == dirname(cells):
             found[basename(group)] = own
         elif group == dirname(cells) and (is_subject(key) or _RATE.fullmatch(folded(key))):
             size = prod(own.shape)
-            if [f"{cells}/{n}" in arrays for n in (0, size, size + 1)] == [False, True, False]:
+            if [f"{cells}/{n}" in names for n in (0, size, size + 1)] == [False, True, False]:
                 found[key] = np.ravel(own, "F")[int(number) - 1 : int(number)]
     return found
 

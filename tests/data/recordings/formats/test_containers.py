@@ -9,6 +9,8 @@ import scipy.io
 import scipy.sparse
 
 from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.recordings.formats.array_files import read_hdf5
+from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.errors import InputError
 from tests.data.recordings.formats.reading import lengths, read, read_all, stretches, trials
 
@@ -283,3 +285,10 @@ def test_nwb_files_in_different_units_are_refused(tmp_path):
             io.write(file)
     with pytest.raises(InputError, match=r"is in cm in .*, and in m in"):
         read_all(tmp_path)
+
+
+def test_recordings_of_one_number_are_not_read_as_each_others_labels(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.update({"ann/1": SIGNAL.T, "bob/1": SIGNAL.T + 1})
+    tables = read_hdf5(path, ReadOptions(dataset="*/*"))
+    assert [list(table.frame) for table in tables] == [[], []]
