@@ -287,6 +287,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         meaning, place = _KINDS[kind]
         delay = None if kind == "mean_predictor" and "/" in name else delay
         choice = self._chosen.get(kind)
+        has_own_rows = self.loaders or self.ignore_label is not None
         is_whole = self._known["benchmark"].schedule == Schedule() and not self.inputs.per_chart
         is_published = f"{kind}/{name}" == self._benchmark.metric and choice == "benchmark"
         if self.centre_by and "probe" in kind:
@@ -296,7 +297,7 @@ class LinearProbe(FittedMeasurement[Probes]):
             meaning + f' Its protocol is "{choice}".' * (kind == "probe" and is_own),
             higher_is_better=not name.startswith(("mse", "median_error")),
             headline=None if delay is None else place + delay,
-            follows_benchmark=is_published and is_whole and is_own,
+            follows_benchmark=is_published and is_whole and is_own and not has_own_rows,
         )
 
     def _remarks(self, kind: str, probe: FittedProbe) -> Outcome:

@@ -52,8 +52,8 @@ def _data_name(record: RunRecord) -> str:
 
 
 def transfer_note(record: RunRecord) -> str:
-    trained = record.trained_on
-    return f"Trained on {trained}. Scored on {record.scored_on.data}." if trained else ""
+    trained, scored = record.trained_on, record.data.get("env") or record.scored_on.data
+    return f"Trained on {trained}. Scored on {scored}." if trained else ""
 
 
 def budget_note(record: RunRecord) -> str:

@@ -38,7 +38,7 @@ def main_metrics(record: RunRecord) -> list[str]:
 
 def published_scores(record: RunRecord) -> dict[str, float]:
     """By method, the published values that this run's score may stand beside."""
-    if record.benchmark is None or record.is_transferred:
+    if record.benchmark is None or record.is_transferred or record.split != "test":
         return {}
     ours = record.scores().get(record.benchmark.metric)
     return record.benchmark.scores if ours and ours.follows_benchmark else {}

@@ -5,18 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lightning_atlas.recipes.experiment_keys import (
-    NAMING_KEYS,
-    as_word,
-    comparable_settings,
-    is_incidental,
-)
+from lightning_atlas.recipes.experiment_keys import as_word, comparable_settings, is_incidental
 
 UNKNOWN_DATA, PLAIN_LOADERS = "unknown data", "DataLoader"
 RELEASE = "scored_by"
 """A setting that only the stages of an earlier release have."""
 _DRAWS_BATCHES = ("data.negatives_from", "data.pretrain_on_all", "data.noise", "data.min_lag")
-_KEEPS_DATA = ("data.batch_size", "data.seed", *NAMING_KEYS, *_DRAWS_BATCHES)
+_KEEPS_DATA = ("data.batch_size", "data.seed", "data.game", "data.path", *_DRAWS_BATCHES)
 _OF_LABELS = ("data.label", "data.use_labels", "data.event_span")
 _CHANGES_TRAINING = ("model.", "trainer.precision", "trainer.gradient_clip_", *_DRAWS_BATCHES)
 

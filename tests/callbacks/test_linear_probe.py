@@ -314,7 +314,12 @@ def test_the_default_probe_measures_information_and_not_scale(score):
 
 @pytest.mark.parametrize(
     ("options", "may_stand_beside"),
-    [({}, True), ({"max_epochs": 99}, False), ({"protocols": ["converged"]}, False)],
+    [
+        ({}, True),
+        ({"max_epochs": 99}, False),
+        ({"protocols": ["converged"]}, False),
+        ({"ignore_label": 0}, False),
+    ],
 )
 def test_only_the_benchmarks_whole_probe_may_stand_beside_its_scores(
     score, options, may_stand_beside

@@ -221,8 +221,9 @@ class AtariARIDataModule(EpisodeDataModule):
         return budget
 
     def benchmark(self) -> Benchmark:
-        """It has published scores only if the frames are played here, at random, as theirs were."""
-        return atari_benchmark(self._title, bool(self._steps) and self.policy is None)
+        """It has published scores only for the benchmark's variables, played here at random."""
+        is_standard = self.policy is None and self.annotations is None
+        return atari_benchmark(self._title, bool(self._steps) and is_standard)
 
     def _reader(self, purpose: str) -> Reader:
         """`FastPath` keeps each set apart, so that pretraining's can fit where both would not."""

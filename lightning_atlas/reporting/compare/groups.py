@@ -72,7 +72,8 @@ def group_runs(runs: Sequence[Run], names: Sequence[Sequence[str]] = ()) -> list
     for whole in _renamed([group for alike in sections for group in _shortened(alike)], names):
         parts = grouped(whole.runs, lambda run: run.data)
         groups += [replace(whole, runs=tuple(part)) for part in parts]
-        if len(parts) > 1 and whole.task_kind:
+        is_alike = len({run.record.ended_on_other_data for run in whole.runs}) == 1
+        if len(parts) > 1 and whole.task_kind and is_alike:  # Own probes are not saved ones.
             groups.append(replace(whole, is_pooled=True))
     return sorted(groups, key=lambda g: (g.is_pooled, *map(natural_order, (g.data, g.full_label))))
 
