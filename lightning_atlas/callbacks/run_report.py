@@ -194,7 +194,7 @@ class RunReport(Callback):
         end_call(trainer)
 
     def _count_step(self, trainer: Trainer) -> None:
-        steps = trainer.global_step - self.record.budget.first_step
+        steps = trainer.global_step - self.record.training.first_step
         self.record.budget.steps = self.record.training.stages[-1].until_step = steps
 
     def _count_seconds(self) -> None:
@@ -222,8 +222,8 @@ class RunReport(Callback):
         if is_fit:
             fitted, self._fitted = self._fitted, id(trainer.lightning_module)
             if fitted not in (None, self._fitted) and not record.training.stages:
-                record.budget.first_step = trainer.global_step
-            record.budget.steps = trainer.global_step - record.budget.first_step
+                record.training.first_step = trainer.global_step
+            record.budget.steps = trainer.global_step - record.training.first_step
         recording.add_facts(record, trainer)
 
     def _record_so_far(self, trainer: Trainer) -> RunRecord:

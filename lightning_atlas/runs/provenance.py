@@ -81,6 +81,8 @@ class Training:
     """False for a checkpoint from the middle of a run."""
     stages: list[Stage] = field(default_factory=list)
     """A resumed run begins a new one if its data or its way of training differ."""
+    first_step: int = 0
+    """A Trainer that is used again counts on from the steps of its earlier model."""
 
     def begin(self, stage: Stage, seed: int | None) -> None:
         """Call it at a run's first training step."""

@@ -28,8 +28,6 @@ class Budget:
     global_batch_size: int | None = None
     training_seconds: float | None = None
     seconds: float = 0.0
-    first_step: int = 0
-    """A Trainer that is used again counts on from the steps of its earlier model."""
 
 
 @dataclass

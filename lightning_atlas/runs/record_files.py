@@ -47,6 +47,6 @@ def record_in(checkpoint: Mapping[str, Any], path: Path) -> RunRecord:
     check_format(stored.get("format"), RECORD_FORMAT, path)
     is_old = stored["format"] == 1
     record = _RECORD.validate_python(migrations.of_checkpoint(checkpoint) if is_old else stored)
-    record.budget.steps = steps and steps - record.budget.first_step
+    record.budget.steps = steps and steps - record.training.first_step
     record.training.is_final |= migrations.run_ended_at(path, steps)
     return record

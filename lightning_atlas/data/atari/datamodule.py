@@ -213,7 +213,7 @@ class AtariARIDataModule(EpisodeDataModule):
         self._collect(*self._steps)
         budget = super().budget() | {"game": self._title}
         if self._steps:  # Played frames differ between the seeds of one experiment.
-            del budget["fingerprint"]
+            del budget["fingerprint"], budget["fingerprint_without_labels"]
         budget |= {f"{name}_steps": self._steps.get(name) for name in ("pretrain", "probe")}
         budget |= {f"{name}_frames": len(s.frames.fingerprints) for name, s in self._sets.items()}
         if "probe" in self._sets:
