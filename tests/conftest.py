@@ -9,6 +9,8 @@ from hypothesis import settings
 from lightning import Trainer
 from torch.utils.data import BatchSampler, DataLoader
 
+from lightning_atlas.callbacks.base import Measurement
+
 # W&B's machine probes and lightly's version check would use the network too.
 os.environ.update(
     WANDB_MODE="offline",
@@ -60,6 +62,14 @@ def _plain_loader_classes():
                 delattr(kind, name)
             for name in attributes.keys() & {"__init__", "__setattr__", "__delattr__"}:
                 setattr(kind, name, attributes[name])
+
+
+@pytest.fixture(scope="module")
+def unsaved_figures():
+    """Measurements build their figures and save none. Rendering is a third of a tiny run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Measurement, "draw", lambda self, trainer, name, make, caption="": make())
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ from tests.callbacks.strangers import (
     samples,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("unsaved_figures")]
 TRAINED, CONTROL = "test/probe/accuracy", "test/untrained/probe/accuracy"
 
 

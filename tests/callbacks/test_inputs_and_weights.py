@@ -22,7 +22,10 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.subject import held_still
 from tests.callbacks.strangers import Labelled, Stranger, Transparent, loaders, pairs, samples
 
-pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning"),
+    pytest.mark.usefixtures("unsaved_figures"),
+]
 
 INPUTS, CLASSES, _ = samples(40, seed=0)
 IMAGES = torch.arange(0, 240, 5, dtype=torch.uint8).reshape(4, 3, 2, 2)

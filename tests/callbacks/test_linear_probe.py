@@ -19,6 +19,8 @@ from tests.callbacks.strangers import (
     samples,
 )
 
+pytestmark = pytest.mark.usefixtures("unsaved_figures")
+
 
 @pytest.fixture
 def score(make_trainer):

@@ -12,6 +12,7 @@ from lightning_atlas.runs.record_files import load_record
 FIT = ["fit", "--config=sequence.yaml", "--data.label_columns=[state]", "--data.window=8"]
 FIT += ["--data.batch_size=32", "--trainer.max_steps=2", "--trainer.limit_val_batches=1"]
 FIT += ["--trainer.callbacks=[{class_path: LinearProbe}, {class_path: FeatureMonitor}]"]
+FIT += ["--trainer.callbacks.LinearProbe.protocols=[converged]", "--model.encoder.widths=[16]"]
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ from lightning_atlas.runs.signals import StopSignals
 from tests import tiny
 from tests.pretrained_models import save
 
+pytestmark = pytest.mark.usefixtures("unsaved_figures")
 TEST = "test --config pretrained.yaml --model.name model --data.path images"
 CALLBACKS = [
     {"class_path": "lightning_atlas.callbacks.LinearProbe", "init_args": {"max_epochs": 2}},

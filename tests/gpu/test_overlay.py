@@ -21,6 +21,8 @@ from lightning_atlas.recipes.finding import is_recipe, shipped_configs
 from tests import tiny
 from tests.gpu import check
 
+pytestmark = pytest.mark.usefixtures("unsaved_figures")
+
 
 def test_on_a_cpu_a_recipe_gives_its_usual_result(tmp_path, atari_cache, capsys):
     flags = [*tiny.FEW_STEPS, *tiny.small_dim_ua(atari_cache), "--trainer.max_steps=5"]

@@ -22,6 +22,8 @@ from lightning_atlas.runs.record import RUN_KEY
 from lightning_atlas.runs.resume import Origin
 from lightning_atlas.storage import load_tensors
 
+pytestmark = pytest.mark.usefixtures("unsaved_figures")
+
 
 def labelled(data, split="test"):
     return map(torch.cat, zip(*data.labelled_batches(split), strict=True))

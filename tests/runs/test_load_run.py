@@ -41,7 +41,10 @@ SMALL_PCA = (
     "--trainer.callbacks=[{class_path: lightning_atlas.callbacks.KernelPCA, init_args: "
     "{num_components: 3, max_features: 8, num_pairs: 200, num_held_out_pairs: 100, name: own}}]"
 )
-pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning"),
+    pytest.mark.usefixtures("unsaved_figures"),
+]
 
 
 def fit_and_predict(folder, *flags):

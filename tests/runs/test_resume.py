@@ -19,6 +19,7 @@ from lightning_atlas.runs.checkpoints import LatestCheckpoint
 from lightning_atlas.runs.signals import StopSignals
 from tests.data.mnist.test_mnist import write_mnist
 
+pytestmark = pytest.mark.usefixtures("unsaved_figures")
 DECAY = partial(ExponentialLR, gamma=0.9)
 PLATEAU = partial(ReduceLROnPlateau, factor=0.5, patience=0, threshold=1e9, threshold_mode="abs")
 

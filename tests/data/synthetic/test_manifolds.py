@@ -70,7 +70,10 @@ def test_a_checkpoint_keeps_its_pieces_under_another_seed():
 
 def test_the_other_data_of_a_shift_keeps_its_own_pieces(tmp_path):
     own, other = (ManifoldsDataModule([1], seed=seed) for seed in (0, 1))
-    callbacks = [LinearProbe(max_epochs=1, baseline=False), DistributionShift(data=other)]
+    callbacks = [
+        LinearProbe("benchmark", max_epochs=1, baseline=False),
+        DistributionShift(data=other),
+    ]
     trainer = Trainer(callbacks=callbacks, limit_test_batches=1, default_root_dir=tmp_path)
     trainer.test(KernelContrastive(), own)
     assert other.state_dict() != own.state_dict()
