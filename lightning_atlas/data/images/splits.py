@@ -74,14 +74,14 @@ def refuse_folders_beside_images(root: Path, names: Sequence[str]) -> None:
     """Such a folder, like `masks`, would pass for a class."""
     folders = dict.fromkeys(name[: name.rfind("/") + 1] for name in names)
     matches = {folder: re.match(f"(|.*?/){_IMAGES}", folder) for folder in folders}
+    others = [folder for folder in folders if not matches[folder]]
     for parent, images in dict.fromkeys(match.groups() for match in matches.values() if match):
-        for folder in (f for f in folders if f.startswith(parent) and f != parent):
-            if not matches[folder]:
-                raise InputError(
-                    f"{root / folder} lies beside {images}/, so it may hold masks and no class. To "
-                    f"read only the images, set path to '{root}/**/{images}/**/*'. If both are "
-                    f"classes, rename {images}/."
-                )
+        for folder in (f for f in others if f.startswith(parent) and f != parent):
+            raise InputError(
+                f"{root / folder} lies beside {images}/, so it may hold masks and no class. To "
+                f"read only the images, set path to '{root}/**/{images}/**/*'. If both are "
+                f"classes, rename {images}/."
+            )
 
 
 def _first_folders(paths: Sequence[str]) -> list[str | None]:
