@@ -7,14 +7,14 @@ import torch
 from lightning import LightningModule, Trainer
 
 from lightning_atlas.callbacks.base.fitted import refitted
-from lightning_atlas.callbacks.base.measurement import callbacks_of, setting_of
-from lightning_atlas.callbacks.base.of_views import ViewMeasurement
+from lightning_atlas.callbacks.base.measurement import callbacks_of
 from lightning_atlas.callbacks.base.outcome import Outcome
+from lightning_atlas.callbacks.base.training_data import RememberingMeasurement
 from lightning_atlas.callbacks.linear_probe import LinearProbe
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.label_notes import label_findings
-from lightning_atlas.evaluation.splits import Task, loaders_by_split
+from lightning_atlas.evaluation.splits import Splits, Task, loaders_by_split
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.neighbours import knn_accuracy
 from lightning_atlas.probing.rank import effective_rank
@@ -23,7 +23,7 @@ from lightning_atlas.results import Score
 _HALF_PRECISIONS = {"bf16": torch.bfloat16, "16": torch.float16}
 
 
-class FeatureMonitor(ViewMeasurement):
+class FeatureMonitor(RememberingMeasurement):
     """Logs `effective_rank` and, given class labels, `knn/accuracy`. See docs/reference/probes.md.
 
     Args:
@@ -100,15 +100,21 @@ class FeatureMonitor(ViewMeasurement):
             )
             score = Score(accuracy, "A vote of the nearest rows.", True, 25)
             votes = Outcome().add(Outcome({"knn/accuracy": score}), self.name)
-            if not (self.loaders or view.subject.is_control or view.subject.is_baseline):
-                self._is_refit = self._is_other_data(view)
+            if not view.subject.is_control:
+                self._is_refit = self._is_of_other_data(view)
             votes = refitted(votes) if self._is_refit else votes
         return Outcome().add(found, self.name).add(votes)
 
-    def _is_other_data(self, view: View) -> bool:
-        """A probe of the same rows knows best. The record has no stage for `Pretrained`."""
+    def identity(self, data: Splits) -> str:
+        if data.variables:  # Asking for a sample refuses an endless stream, which has no hash.
+            data.labelled("train", self.bank_size)
+            data.labelled("val", self.num_samples)
+        return data.labelled_identity()
+
+    def _is_of_other_data(self, view: View) -> bool:
+        """A probe of the same rows also knows what was saved without a fit, as `Pretrained` is."""
         trainer = view.subject.trainer
-        for probe in callbacks_of(trainer, LinearProbe) if trainer.testing else ():
-            if not probe.loaders:
+        for probe in callbacks_of(trainer, LinearProbe):
+            if probe.data.key == view.data.key and (trainer.testing or probe.at_validation):
                 return probe.fits(View(view.subject, probe.data)).is_other_data
-        return bool((record := setting_of(trainer, "record")) and record.ended_on_other_data)
+        return self.is_other_data(view, self.training_identity(trainer))

@@ -242,10 +242,10 @@ class LinearProbe(FittedMeasurement[Probes]):
         return Outcome(warnings=list(next(iter(of_run.values())).mismatches(view, split)))
 
     def digest(self, data: Splits) -> str:
-        return data.labelled_digest("train", "val") if _can_be_fitted(data) else ""
+        return data.labelled_digest("train", "val") if data.can_be_probed else ""
 
     def identity(self, data: Splits) -> str:
-        return data.labelled_identity() if _can_be_fitted(data) else ""
+        return data.labelled_identity()
 
     def settings(self) -> Hashable:
         protocols = tuple(self._known[choice] for choice in self._chosen.values())
@@ -339,7 +339,3 @@ def _delay(name: str, scores: Scores, benchmark: Benchmark) -> int | None:
 
 def _kind(protocol: str) -> str:
     return "whitened_probe" if protocol == "whitened" else "probe"
-
-
-def _can_be_fitted(data: Splits) -> bool:
-    return data.has("train", "val") and bool(data.variables)

@@ -131,6 +131,10 @@ class Splits:
             return [Variable(f"label_{i}", task=self.task) for i in range(labels.shape[1])]
         raise InputError("The labelled train split is empty. Give it at least one sample.")
 
+    @property
+    def can_be_probed(self) -> bool:
+        return self.has("train", "val") and bool(self.variables)
+
     def labelled_like(self, original: "Splits") -> "Splits":
         """This data, read with another's `ignore_label`. Loaders get its variables too."""
         same = copy(self)
@@ -181,6 +185,8 @@ class Splits:
 
     def labelled_identity(self) -> str:
         """A hash of the rows in any order. Of augmented training rows, only the labels count."""
+        if not self.can_be_probed:
+            return ""
         train, val = (torch.from_numpy(np.sort(self._scan(s).rows)) for s in ("train", "val"))
         if self._is_augmented:
             train = torch.cat(self._scan("train").labels).sort(dim=0).values

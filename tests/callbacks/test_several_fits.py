@@ -1,6 +1,7 @@
 """Weights get the control and the probe of their own fit, however they are loaded."""
 
 from copy import deepcopy
+from itertools import repeat
 
 import lightning as L
 import pytest
@@ -9,11 +10,12 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from sklearn.metrics import roc_auc_score
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset, WeightedRandomSampler
 
 from lightning_atlas import load_run
-from lightning_atlas.callbacks import LinearProbe, RunReport
+from lightning_atlas.callbacks import FeatureMonitor, LinearProbe, RunReport
 from lightning_atlas.contracts import Variable
+from lightning_atlas.errors import InputError
 
 AUC, CONTROL = "test/probe/auc", "test/untrained/probe/auc"
 
@@ -253,3 +255,30 @@ def test_a_reused_trainers_second_model_counts_only_its_own_steps(trainer):
     (resumed := trainer(report := RunReport())).fit_loop.max_epochs = 6
     resumed.fit(Mine(), Fold(), ckpt_path=path)
     assert report.record.budget.steps == 16
+
+
+@pytest.mark.parametrize("call", ["validate", "test"])
+@pytest.mark.parametrize("with_record", [False, True])
+def test_neighbours_are_a_refit_on_other_rows_alone(trainer, call, with_record):
+    def without_probe():
+        made = trainer(FeatureMonitor(baseline=False), *[RunReport()] * with_record)
+        made.callbacks.pop(0)
+        return made
+
+    (fitting := without_probe()).fit(Mine(), Fold())
+    path = fitting.checkpoint_callback.best_model_path
+    for sign, name in ((1, "knn/accuracy"), (-1, "refitted/knn/accuracy")):
+        (found,) = getattr(without_probe(), call)(Mine(), Fold(sign), ckpt_path=path)
+        names = {key.partition("/")[2] for key in found if "knn" in key}
+        assert names == {name, f"untrained/{name}"}
+
+
+def test_a_fit_refuses_endless_neighbours(trainer):
+    class Endless(IterableDataset):
+        def __iter__(self):
+            return repeat((torch.ones(5000, 6), torch.arange(5000) % 2))
+
+    rows = Fold().labelled_batches("val")
+    monitor = FeatureMonitor(train_loader=DataLoader(Endless(), None), val_loader=rows)
+    with pytest.raises(InputError, match="has not ended"):
+        trainer(monitor).fit(Mine(), Fold())

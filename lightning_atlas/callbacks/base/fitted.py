@@ -4,19 +4,18 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from lightning import LightningModule, Trainer
 
 from lightning_atlas import distributed
-from lightning_atlas.callbacks.base.measurement import setting_of
-from lightning_atlas.callbacks.base.of_views import ViewMeasurement
 from lightning_atlas.callbacks.base.outcome import Outcome
+from lightning_atlas.callbacks.base.training_data import RememberingMeasurement
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.saved_fits import Content, Saved, save_fits, saved_fits
 from lightning_atlas.evaluation.splits import Splits
-from lightning_atlas.evaluation.subject import Subject, first_seed
+from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.runs.folder import folder_of_weights, folders_that_scored, results_folder
 from lightning_atlas.starts import start_of
@@ -48,11 +47,10 @@ def refitted(outcome: Outcome) -> Outcome:
     return named
 
 
-class FittedMeasurement(ViewMeasurement, Generic[Fit]):
+class FittedMeasurement(RememberingMeasurement, Generic[Fit]):
     """A subclass defines `fit` and `score`, and how its fit is stored."""
 
     _training: Splits | None = None
-    _identity = ""
     _is_other_data = _is_training_data = False
     _tests: Sequence[Path] = ()
 
@@ -69,7 +67,7 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         """Identifies what `fit` reads of the data."""
 
     def identity(self, data: Splits) -> str:
-        """Tells this data from other data. Unlike `digest`, it may ignore the order of rows."""
+        """Unlike `digest`, it may ignore the order of rows."""
         return self.digest(data)
 
     @abstractmethod
@@ -123,22 +121,9 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
             )
         return found
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        with first_seed():
-            self._identity = self.identity(self.data)  # While the data is sure to be set up.
-
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        super().on_train_batch_start(trainer, pl_module)
-        if start := start_of(pl_module):
-            start.data[self._label] = self._identity
-
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_end(trainer, pl_module)
         self._training = self.data
-
-    @property
-    def _label(self) -> str:
-        return f"{type(self).__name__} {self.name}"
 
     def _key(self, view: View) -> Hashable:
         return self, self.settings(), self.digest(view.data)
@@ -149,13 +134,12 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
             return Fits(own, self._is_other_data)
         is_fitting, contents = subject.trainer.state.fn == "fit", self.contents(own)
         saved = Saved({}, digest) if is_fitting else self._saved(view, list(contents))
-        training = self._training_data(view)
+        trained_on = self.training_identity(subject.trainer)
+        training = self._training if trained_on == self._identity else None
         if not subject.is_control:
-            start = start_of(subject.trainer.lightning_module)
-            known = start.data.get(self._label) if start else None  # A folder can be shared.
-            known = known or saved.data or (self.identity(training) if training else None)
-            self._is_training_data = known == digest
-            self._is_other_data = not self._is_training_data and self._is_other(view, bool(known))
+            trained_on = trained_on or saved.data  # In this order, since a folder can be shared.
+            self._is_training_data = trained_on == digest
+            self._is_other_data = self.is_other_data(view, trained_on)
         if subject.trainer.is_global_zero:
             folder = results_folder(subject.trainer)
             save_fits(contents, folder, subject, digest, self._is_training_data)
@@ -168,21 +152,6 @@ class FittedMeasurement(ViewMeasurement, Generic[Fit]):
         if training is None or training.key == view.data.key:
             return Fits(own, True)
         return Fits(own, True, self.fitted(View(subject, training)))
-
-    def _is_other(self, view: View, differs: bool) -> bool:
-        """The record knows our own data, of which another seed only draws another sample."""
-        record = None if self.loaders else setting_of(view.subject.trainer, "record")
-        if record is None or not record.training.stages:
-            return differs
-        is_on_record = (
-            view.data.is_ours and record.training.stages[-1].data == record.scored_on.data
-        )
-        return record.ended_on_other_data or (differs and not is_on_record)
-
-    def _training_data(self, view: View) -> Splits | None:
-        """That of this callback's last `fit`, if the weights being measured trained on it."""
-        start = start_of(view.subject.trainer.lightning_module)
-        return self._training if start and start.data.get(self._label) == self._identity else None
 
     def _saved(self, view: View, files: list[str]) -> Saved:
         trainer, found = view.subject.trainer, Saved({}, None)
