@@ -1,5 +1,6 @@
 """Turning a table of labels into targets for a probe."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
@@ -18,6 +19,7 @@ from lightning_atlas.probing.labels import NO_LABEL
 Task = Literal["classification", "regression"]
 MOST_NUMBERED_CLASSES = 32
 MOST_CLASSES = 10_000
+_is_amount = re.compile(r"\W*\d+([.,\s]\d{3})*[.,\s]\d+\D{0,6}").fullmatch  # 1,250.5 or 2.5 cm.
 
 
 class Labels(NamedTuple):
@@ -65,8 +67,9 @@ def _encoded(
     is_text = distinct.dtype.kind not in "biuf" and not all(isinstance(v, Real) for v in distinct)
     is_whole = not is_text and bool((numbers == numbers.round()).all())
     is_few = is_whole and len(distinct) <= MOST_NUMBERED_CLASSES
-    # Many fractions are a measurement, even with a damaged cell of text among them.
-    is_measured = (numbers > np.floor(numbers)).sum() > MOST_NUMBERED_CLASSES
+    # Many fractions are a measurement, even if some or all are no plain numbers.
+    amounts = sum(bool(_is_amount(str(cell))) for cell in distinct[np.isnan(numbers)])
+    is_measured = amounts + (numbers > np.floor(numbers)).sum() > MOST_NUMBERED_CLASSES
     if task == "regression" or (task is None and (is_measured or not (is_text or is_few))):
         if (wrong := np.flatnonzero(~np.isfinite(numbers))).size:
             raise InputError(

@@ -43,6 +43,8 @@ def test_a_recording_keeps_its_minus_one():
         ([f"n{row}" for row in range(30_000)], None, "30,000 classes"),
         (np.arange(30_000), "classification", "30,000 classes"),
         ([*map(str, np.arange(50) / 4), "1.2.3"], None, "'1.2.3' is none"),
+        ([f"1,{row:03}.5" for row in range(50)], None, "'1,000.5' is none"),
+        ([f"{row / 4} cm" for row in range(50)], None, "'0.0 cm' is none"),
         (["a", "b"], "regression", "'a' is none"),
         ([0.5, np.inf], None, "inf is none"),
         ([None, None], None, "empty in every row"),

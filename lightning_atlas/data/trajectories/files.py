@@ -19,6 +19,7 @@ from lightning_atlas.errors import InputError, optional_import
 
 _HDF5, _TABLES = (".h5", ".hdf5"), (".csv", ".tsv")
 _SUFFIXES = (".npz", *_HDF5, *VIDEOS)
+_numbers_frames = re.compile(r"(frame|step)[ _]?(id|idx|index|no|number)?", re.I).fullmatch
 
 
 def read_episodes(path: Path, key: str | None, warn: Callable[[str], None]) -> Iterator[Episode]:
@@ -68,8 +69,9 @@ def _labels_beside(file: Path) -> dict[str, np.ndarray]:
         table = read_table(path)
         if subject := table.attrs["subject"]:
             labels["subject"] = np.array([subject])
-        for name, column in table.items():
-            if not re.fullmatch(r"(?i)(frame|step)[ _]?(id|idx|index|no|number)?", str(name)):
+        is_numbered = any(map(_numbers_frames, table.columns))  # Then an empty row is no frame.
+        for name, column in (table.dropna(how="all") if is_numbered else table).items():
+            if not _numbers_frames(str(name)):
                 labels[f"table/{name}"] = column.to_numpy()
             elif column.dtype.kind not in "iuf" or (column.diff().iloc[1:] != 1).any():
                 raise InputError(f"{path} must have a row for each frame, in the order of {name}.")

@@ -149,3 +149,12 @@ def test_stacks_of_videos_at_different_frame_rates_are_refused(tmp_path):
     later.load_state_dict(TrajectoryDataModule(path=quick, frame_stack=2).state_dict())
     with pytest.raises(InputError, match="the checkpoint has 25 frames a second"):
         later.setup()
+
+
+def test_rows_of_bare_separators_below_numbered_frames_are_no_frames(tmp_path):
+    path = write(tmp_path / "a.mkv", clock(range(20)))
+    rows = "".join(f"{frame},{frame / 4},{int(frame == 7)}\n" for frame in range(20))
+    (tmp_path / "a.csv").write_text(f"frame,height,done\n{rows},,\n,,\n")
+    data = TrajectoryDataModule(path=path)
+    assert data.source.lengths.tolist() == [8, 12]
+    assert data.label_table.values[:, 0].tolist() == [frame / 4 for frame in range(20)]
