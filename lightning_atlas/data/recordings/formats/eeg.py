@@ -3,7 +3,7 @@
 import gzip
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -28,8 +28,9 @@ _HARMLESS = re.compile(
     r"naming conventions|mixed sampling|(high|low)pass|measurement date|preloaded|head radius", re.I
 )
 _BRAIN = r"s?eeg|ecog|dbs|csd|mag|grad|meg(mag|grad).*|hb[or]|f?nirs.*"  # MNE's and BIDS's types.
-_BIOSEMI_TRIGGER_LEVELS = 2**16  # The higher bits tell the state of the amplifier.
-_CODES_OF_A_JOIN = ("-99", "-99.0", "32766")  # As EEGLAB and GDF define them.
+_BRAINVISION = (".vhdr", ".ahdr")
+_BIOSEMI_NEW_EPOCH = 2**16  # The lower bits are the trigger. MNE clears the higher ones.
+_JOINS = {"boundary", "-99", "-99.0", "32766"}  # As EEGLAB and GDF define them.
 _SECONDS_OF_A_PULSE = 0.25
 
 
@@ -46,7 +47,8 @@ def read_eeg(path: Path, options: ReadOptions) -> tuple[Table, list[Path]]:
         recording = _open(mne, path)
         table = table_of_mne(mne, recording, str(path), options, path)
     for message in dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught):
-        if message.startswith("Invalid tag"):
+        has_late_markers = suffix_of(path) in _BRAINVISION and "outside data range" in message
+        if has_late_markers or message.startswith("Invalid tag"):
             raise InputError(f"{path} is cut off. Copy it again. MNE says: {message}")
         if not _HARMLESS.search(message):
             table.warnings.append(f"{path}: MNE warns: {message}")
@@ -117,16 +119,16 @@ def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
         if starts is not None:  # MNE joins the records, and drops annotations after that end.
             times = starts[:, None] + np.arange(raw.n_times // len(starts)) / rate
             frame["time"], notes = pd.to_timedelta(times.ravel(), "s"), mne.read_annotations(path)
-    elif path and (stated := _stated_rows(path)) > raw.n_times:
-        raise InputError(
-            f"{path} is cut off: it has {raw.n_times:,} of {stated:,} rows. Copy it again."
-        )
-    data = Path(raw.filenames[0] if path else "")
-    if data.suffix == ".fdt" and data.stat().st_size != 4 * len(raw.ch_names) * raw.n_times:
-        raise InputError(f"{data} is not of the size that {source} states. Copy both again.")
+    elif path:
+        _require_whole(raw, path)
     table = Table(source, frame, _signal(raw, set(np.flatnonzero(slow)), bool(units)), rate)
     table.units = dict(zip(raw.ch_names, units, strict=False))
     _add_annotations(table, notes, first_time)
+    lines = [raw.ch_names[index] for index in mne.pick_types(raw.info, stim=True, exclude=())]
+    lines = [line for line in ("STI101", "STI 014") if line in lines][:1] or lines
+    levels: Iterable[np.ndarray] = (np.nan_to_num(table.floats([line])[:, 0]) for line in lines)
+    if any(suffix_of(Path(name)) == ".bdf" for name in raw.filenames if name):
+        levels = [_split_biosemi_status(table, own, rate) for own in levels]
     if side := path and beside(path, "-annot.fif", "_annot.fif", "-Hypnogram.edf"):
         with reading(side):
             notes = raw.set_annotations(mne.read_annotations(side), emit_warning=False).annotations
@@ -138,27 +140,42 @@ def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
             samples, _, codes = mne.read_events(side).T
         found = events.events_of((samples - raw.first_samp) / rate, 0, codes)[codes != 0]
         events.add_events(table, found, "the events file beside each recording")
-    elif table.events is None and "stim" in raw.get_channel_types():
-        lines = [raw.ch_names[index] for index in mne.pick_types(raw.info, stim=True, exclude=())]
-        lines = [line for line in ("STI101", "STI 014") if line in lines][:1] or lines
-        is_biosemi = any(suffix_of(Path(name)) == ".bdf" for name in raw.filenames if name)
+    elif table.events is None and lines:
         found = [
-            _triggers(table, line, is_biosemi, f"{line}: " * (len(lines) > 1)) for line in lines
+            _triggers(table, line, own, f"{line}: " * (len(lines) > 1))
+            for line, own in zip(lines, levels, strict=True)
         ]
         events.add_events(table, pd.concat(found, ignore_index=True), "the stim channel")
     return table
 
 
-def _stated_rows(path: Path) -> int:
-    """By a BrainVision header. MNE goes by the file's size, which can shift channels in time."""
-    is_header = suffix_of(path) in (".vhdr", ".ahdr")
-    found = is_header and re.search(rb"(?im)^DataPoints *= *(\d+)", path.read_bytes())
-    return int(found[1]) if found else 0
+def _require_whole(raw: Any, header: Path) -> None:
+    """MNE takes the values that a second file has room for, which can shift channels in time."""
+    data, rows = Path(raw.filenames[0]), int(raw.n_times)
+    if data.suffix == ".fdt" and data.stat().st_size != 4 * len(raw.ch_names) * rows:
+        raise InputError(f"{data} is not of the size that {header} states. Copy both again.")
+    if suffix_of(header) in _BRAINVISION:
+        stated = dict(re.findall(rb"(?m)^data(\w+) *= *(\w+)", header.read_bytes().lower()))
+        if (points := int(stated.get(b"points", 0))) > rows:
+            raise InputError(
+                f"{data} is cut off: it has {rows:,} of {points:,} rows. Copy it again."
+            )
+        if stated.get(b"format") == b"binary" and data.stat().st_size % rows:
+            raise InputError(f"{data} is cut off within a row. Copy it again.")
+
+
+def _split_biosemi_status(table: Table, status: np.ndarray, rate: float) -> np.ndarray:
+    """Its triggers. Where the bit above them rises, the recording goes on after a pause."""
+    is_new, triggers = np.divmod(status.round(), _BIOSEMI_NEW_EPOCH)
+    # An export may stretch its codes over all bits. Then none occurs with and without that bit.
+    if len(pd.unique(triggers)) < len(pd.unique(status.round())):
+        table.breaks += [(at, at) for at in (np.flatnonzero(np.diff(is_new) > 0) + 1) / rate]
+    return triggers
 
 
 def _add_annotations(table: Table, notes: Any, first_time: float) -> None:
     if len(notes):
-        names = ["boundary" if name in _CODES_OF_A_JOIN else name for name in notes.description]
+        names = ["boundary" if name in _JOINS else name for name in notes.description]
         found = events.events_of(notes.onset - first_time, notes.duration, names)
         events.add_events(table, found, "annotations", events.BAD_IN_MNE)
 
@@ -176,11 +193,10 @@ def _signal(raw: Any, slow: Collection[int], is_edf: bool) -> Signal:
     return Signal(raw.ch_names, read, may_have_holes=not is_edf)  # It stores whole numbers.
 
 
-def _triggers(table: Table, line: str, is_biosemi: bool, prefix: str) -> pd.DataFrame:
+def _triggers(table: Table, line: str, levels: np.ndarray, prefix: str) -> pd.DataFrame:
     """An event at each step of a stim channel, up or down, to a level that is not its rest."""
     assert table.rate is not None
-    levels = np.nan_to_num(table.take([line]).to_numpy()[:, 0]).round(2) + 0  # -0 + 0 is 0.
-    levels = levels.round() % _BIOSEMI_TRIGGER_LEVELS if is_biosemi else levels
+    levels = levels.round(2) + 0  # -0 + 0 is 0.
     if np.count_nonzero(np.diff(levels)) > len(levels) / 2:
         table.notes.append(f"{line} is analogue or noisy, and gives no events")
         levels = np.zeros(1)
@@ -225,4 +241,7 @@ def _of_epochs(epochs: Any, source: str, options: ReadOptions) -> Table:
     classes, onsets = [names[code] for code in epochs.events[:, 2]], trials * length + first
     table.events = events.events_of(onsets / rate, (last - first) / rate, classes)
     table.events.attrs["origin"] = "the epochs' conditions"
+    if str(epochs.filename).lower().endswith(".set"):  # MNE lists an epoch's events, without times.
+        joined = trials[[not _JOINS.isdisjoint(name.split("/")) for name in classes]]
+        table.breaks += zip(joined * length / rate, (joined + 1) * length / rate, strict=True)
     return table

@@ -57,6 +57,58 @@ def test_brainvision_with_fewer_rows_than_its_header_states_is_refused(tmp_path,
         read(header)
 
 
+@pytest.mark.parametrize(("size", "marked"), [(1500 * 12 + 4, 1), (1500 * 12, 18)])
+def test_brainvision_that_ends_within_a_row_or_before_a_marker_is_refused(tmp_path, size, marked):
+    annotated(make_raw(), (marked, 0, "go")).export(header := tmp_path / "a.vhdr")
+    (data := tmp_path / "a.eeg").write_bytes(data.read_bytes()[:size])
+    with pytest.raises(InputError, match="cut off"):
+        read(header)
+
+
+def test_brainvision_as_text_has_rows_of_any_size(tmp_path):
+    make_raw().export(header := tmp_path / "a.vhdr")
+    text = header.read_text("utf-8").replace("DataFormat=BINARY", "DataFormat=ASCII")
+    stated = "[ASCII Infos]\nDecimalSymbol=.\nSkipLines=0\nSkipColumns=0\n[Binary Infos]"
+    header.write_text(text.replace("[Binary Infos]", stated), "utf-8")
+    np.savetxt(tmp_path / "a.eeg", make_raw().get_data().T)
+    assert lengths(read(header)) == [2000]
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_a_pause_in_a_biosemi_recording_is_a_break(tmp_path, has_table):
+    status = PULSES + 2**20
+    status[:100] += 2**16
+    status[1200:1300] += 2**16
+    whole = {"physical_range": (-(2**23), 2**23 - 1)}
+    signals = {"Cz": 1e3 * np.sin(np.arange(2000)), "Status": status.astype(float)}
+    edfio.Bdf([edfio.BdfSignal(own, 100, label=n, **whole) for n, own in signals.items()]).write(
+        path := tmp_path / "a.bdf"
+    )
+    if has_table:
+        (tmp_path / "a_events.tsv").write_text("onset\tduration\ttrial_type\n1\t2\tgo\n")
+    assert lengths(read(path)) == lengths(read(mne.io.read_raw(path))) == [1200, 800]
+
+
+def test_triggers_that_an_export_has_stretched_over_all_bits_are_no_pauses(tmp_path):
+    raw = make_raw(triggers={100: 1, 700: 2, 900: 3}).rename_channels({"STI 014": "Status"})
+    raw.export(tmp_path / "a.bdf")
+    assert lengths(read(tmp_path / "a.bdf")) == [2000]
+
+
+@pytest.mark.parametrize("join", ["boundary", "-99"])
+def test_an_eeglab_epoch_with_a_join_in_it_is_left_out(tmp_path, join):
+    data = np.random.default_rng(0).normal(size=(3, 100, 3))
+    kinds, epochs = ["go", "go", join, "stop"], np.empty(3, [("eventtype", object)])
+    epochs["eventtype"] = ["go", np.array(["go", join], object), "stop"]
+    events = np.rec.fromarrays([kinds, [1.0, 101, 150.5, 201]], names="type,latency")
+    eeg = {"data": data, "nbchan": 3, "pnts": 100, "trials": 3, "srate": 100.0, "epoch": epochs}
+    eeg |= {"chanlocs": np.rec.fromarrays([NAMES], names="labels"), "event": events}
+    scipy.io.savemat(tmp_path / "a.set", eeg | {"xmin": 0.0, "xmax": 0.99}, appendmat=False)
+    found = read(tmp_path / "a.set")
+    assert stretches(found) == [("go", 0, 100), ("stop", 0, 100)]
+    np.testing.assert_allclose(trials(found), 1e-6 * data.transpose(2, 0, 1)[::2])
+
+
 def test_eeglab_with_its_data_in_a_second_file(tmp_path):
     data = np.random.default_rng(0).normal(size=(3, 900)).astype("<f4")
     data.T.tofile(tmp_path / "a.fdt")
