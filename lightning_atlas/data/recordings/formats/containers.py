@@ -5,6 +5,7 @@ large one can stay in its file.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from fnmatch import filter as matching
 from itertools import starmap
@@ -47,16 +48,21 @@ def tables_of_container(
     subjects = {name: arrays[name] for name in single if is_subject(basename(name))}
     if dataset is None and is_one_group:
         if len(distinct := {shapes[name] for name in likely}) == len(min(distinct)) == 1:
-            near = {basename(likely[0]): arrays[likely[0]]} | _beside(likely[0], arrays, False)
+            near = {basename(likely[0]): arrays[likely[0]]}
+            near |= _beside(likely[0], _grouped(arrays, dirname), False)
             vectors = {name: own for name, own in near.items() if own.shape in distinct}
             yield described(Table(source, frame_of(vectors, source)), near | subjects)
             return
         dataset = "*" if all(basename(name).isdecimal() for name in likely) else None  # Cells.
     chosen = choose(shapes, likely, dataset, source, "array")
-    others = {name: array for name, array in arrays.items() if name not in chosen}
+    taken = set(chosen)
+    others = {name: array for name, array in arrays.items() if name not in taken}
+    groups, cousins = _grouped(others, dirname), _grouped(others, _without_group)
     for name in chosen:
-        near = _beside(name, others, anywhere=likely == [name]) | subjects
-        near |= _of_same_index(name, others, shapes)
+        near = _beside(name, groups, anywhere=likely == [name]) | subjects
+        if dirname(name) and basename(name).isdecimal():  # As of a struct array, `y/3` for `x/3`.
+            near |= {basename(dirname(n)): own for n, own in cousins[_without_group(name)].items()}
+            near |= _own_subject_and_rate(name, groups[dirname(dirname(name))], shapes)
         suffix = f"#{name}" if len(chosen) > 1 else ""
         table = table_of_array(arrays[name], near, source + suffix, options.time_axis)
         table.suffix = suffix
@@ -229,27 +235,40 @@ def _signals(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     ]
 
 
-def _beside(name: str, arrays: Mapping[str, Any], anywhere: bool) -> dict[str, Any]:
+def _grouped(arrays: Mapping[str, Any], key: Callable[[str], Any]) -> dict[Any, dict[str, Any]]:
+    groups = defaultdict[Any, dict[str, Any]](dict)
+    for name, array in arrays.items():
+        groups[key(name)][name] = array
+    return groups
+
+
+def _without_group(name: str) -> tuple[str, str]:
+    return dirname(dirname(name)), basename(name)
+
+
+def _beside(name: str, groups: Mapping[str, dict[str, Any]], anywhere: bool) -> dict[str, Any]:
     """An array's attributes and the arrays in the groups around it, nearest first."""
-    near, groups = {}, [name]
-    while groups[-1]:
-        groups.append(dirname(groups[-1]))
-    for other in (o for group in groups for o in arrays if dirname(o) == group and o != name):
-        near[other if basename(other) in near else basename(other)] = arrays[other]
-    return near | {n: own for n, own in arrays.items() if anywhere and dirname(n) not in groups}
+    near, around = {}, [name]
+    while around[-1]:
+        around.append(dirname(around[-1]))
+    for other, own in (item for group in around for item in groups[group].items()):
+        if other != name:
+            near[other if basename(other) in near else basename(other)] = own
+    for group in groups if anywhere else ():
+        near |= {} if group in around else groups[group]
+    return near
 
 
-def _of_same_index(name: str, others: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
-    """For `x/3`, as of a struct array: `y/3`, and the third of as many subjects or rates."""
-    cells, number, found = dirname(name), basename(name), {}
-    for other, own in others.items() if cells and number.isdecimal() else ():
-        group, key = split(other)
-        if key == number and group != cells and dirname(group) == dirname(cells):
-            found[basename(group)] = own
-        elif group == dirname(cells) and (is_subject(key) or _RATE.fullmatch(folded(key))):
-            size = prod(own.shape)
-            if [f"{cells}/{n}" in names for n in (0, size, size + 1)] == [False, True, False]:
-                found[key] = np.ravel(own, "F")[int(number) - 1 : int(number)]
+def _own_subject_and_rate(
+    name: str, lists: Mapping[str, Any], names: Container[str]
+) -> dict[str, Any]:
+    """For `x/3`, the third of as many subjects or rates as `x` has cells."""
+    (cells, number), found = split(name), {}
+    for path, own in lists.items():
+        key, size = basename(path), prod(own.shape)
+        fits = [f"{cells}/{n}" in names for n in (0, size, size + 1)] == [False, True, False]
+        if fits and (is_subject(key) or _RATE.fullmatch(folded(key))):
+            found[key] = np.ravel(own, "F")[int(number) - 1 : int(number)]
     return found
 
 

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from posixpath import dirname
 
 import h5py
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.io
 import scipy.sparse
 
 from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.recordings.formats import containers
 from lightning_atlas.data.recordings.formats.array_files import read_hdf5
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.errors import InputError
@@ -292,3 +294,16 @@ def test_recordings_of_one_number_are_not_read_as_each_others_labels(tmp_path):
         file.update({"ann/1": SIGNAL.T, "bob/1": SIGNAL.T + 1})
     tables = read_hdf5(path, ReadOptions(dataset="*/*"))
     assert [list(table.frame) for table in tables] == [[], []]
+
+
+def test_the_work_for_each_trial_does_not_grow_with_their_number(monkeypatch):
+    def paths_split(count):
+        calls = []
+        monkeypatch.setattr(containers, "dirname", lambda path: calls.append(0) or dirname(path))
+        arrays = {f"x/{number}": SIGNAL.T for number in range(1, count + 1)}
+        arrays |= {f"y/{number}": STAGES for number in range(1, count + 1)}
+        tables = list(containers.tables_of_container(arrays, "a", ReadOptions(dataset="x/*")))
+        assert [list(table.frame) for table in tables] == [["y"]] * count
+        return len(calls)
+
+    assert paths_split(40) < 5 * paths_split(10)
