@@ -71,7 +71,7 @@ def reading(source: object) -> Iterator[None]:
 def load_numpy(path: Path, cure: str, copies: int = 2) -> np.ndarray | dict[str, np.ndarray]:
     """A `.npy` file as a memory map, or the arrays of an `.npz` file if `copies` of them fit."""
     with reading(path):
-        if isinstance(content := np.load(path, mmap_mode="r", allow_pickle=False), np.ndarray):
+        if isinstance(content := np.load(str(path), "r", allow_pickle=False), np.ndarray):
             return content
         with content:
             size = sum(member.file_size for member in content.zip.infolist())

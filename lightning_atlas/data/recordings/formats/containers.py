@@ -131,9 +131,7 @@ def table_of_array(
     if trials and not any(map(is_key, aligned)):  # In a table, "patients" could be a count.
         for name in [name for name in aligned if is_key(name.removesuffix("s"))][:1]:
             aligned["subject"] = aligned[name]
-    frame = (
-        frame_of(aligned, source) if aligned else pd.DataFrame(index=range(length * prod(trials)))
-    )
+    frame = frame_of(aligned, source) if aligned else pd.DataFrame({}, range(length * prod(trials)))
     table = Table(source, frame, signal, trial_length=length if trials else None)
     for name, own in frame.items():
         may_count = CLOCK_WORD.search(folded(name)) or name == "axis1"  # The index of pandas.
