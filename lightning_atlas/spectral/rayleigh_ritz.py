@@ -51,7 +51,7 @@ def principal_directions(sample: Tensor, count: int) -> Tensor:
 
     Subspace iteration (Halko, Martinsson and Tropp, 2011) never forms a width × width matrix.
     """
-    centred = require_finite(sample.double() - sample.double().mean(0))
+    centred = require_finite(sample - sample.mean(0, dtype=torch.float64))
     shape = sample.shape[1], min(count + 16, sample.shape[1])
     generator = torch.Generator().manual_seed(0)
     directions = torch.randn(shape, dtype=torch.float64, generator=generator).to(sample.device)
