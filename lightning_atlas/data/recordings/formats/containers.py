@@ -34,6 +34,8 @@ _CHANNEL_NAMES = re.compile(
 _EMPTY = ("", b"")
 _SHARE_OF_METADATA = 0.01  # Next to a signal, an array this small is something else.
 MOST_CHANNELS_OF_A_LABEL = 16
+_Arrays = dict[str, Any]
+_Index = defaultdict[Any, _Arrays]
 
 
 def tables_of_container(
@@ -46,23 +48,20 @@ def tables_of_container(
     is_one_group = len({dirname(name) for name in likely}) == 1
     single = (name for name in arrays if is_one_group and prod(arrays[name].shape) == 1)
     subjects = {name: arrays[name] for name in single if is_subject(basename(name))}
+    distinct, are_columns = {shapes[name] for name in likely}, False
     if dataset is None and is_one_group:
-        if len(distinct := {shapes[name] for name in likely}) == len(min(distinct)) == 1:
-            near = {basename(likely[0]): arrays[likely[0]]}
-            near |= _beside(likely[0], _grouped(arrays, dirname), False)
-            vectors = {name: own for name, own in near.items() if own.shape in distinct}
+        are_columns = len(distinct) == len(min(distinct)) == 1
+        dataset = "*" if all(basename(name).isdecimal() for name in likely) else None  # Cells.
+    chosen = likely[:1] if are_columns else choose(shapes, likely, dataset, source, "array")
+    groups, cousins = _indexed(arrays, without=set(chosen))
+    for name in chosen:
+        if are_columns:
+            near = {basename(name): arrays[name]} | _beside(name, groups, anywhere=False)
+            vectors = {key: own for key, own in near.items() if own.shape in distinct}
             yield described(Table(source, frame_of(vectors, source)), near | subjects)
             return
-        dataset = "*" if all(basename(name).isdecimal() for name in likely) else None  # Cells.
-    chosen = choose(shapes, likely, dataset, source, "array")
-    taken = set(chosen)
-    others = {name: array for name, array in arrays.items() if name not in taken}
-    groups, cousins = _grouped(others, dirname), _grouped(others, _without_group)
-    for name in chosen:
         near = _beside(name, groups, anywhere=likely == [name]) | subjects
-        if dirname(name) and basename(name).isdecimal():  # As of a struct array, `y/3` for `x/3`.
-            near |= {basename(dirname(n)): own for n, own in cousins[_without_group(name)].items()}
-            near |= _own_subject_and_rate(name, groups[dirname(dirname(name))], shapes)
+        near |= _of_same_index(name, groups, cousins, shapes)
         suffix = f"#{name}" if len(chosen) > 1 else ""
         table = table_of_array(arrays[name], near, source + suffix, options.time_axis)
         table.suffix = suffix
@@ -233,40 +232,37 @@ def _signals(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     ]
 
 
-def _grouped(arrays: Mapping[str, Any], key: Callable[[str], Any]) -> dict[Any, dict[str, Any]]:
-    groups = defaultdict[Any, dict[str, Any]](dict)
-    for name, array in arrays.items():
-        groups[key(name)][name] = array
-    return groups
+def _indexed(arrays: Mapping[str, Any], without: Container[str]) -> tuple[_Index, _Index]:
+    """The arrays by their group, and by their path without that group's own name."""
+    groups, cousins = _Index(dict), _Index(dict)
+    for name in (name for name in arrays if name not in without):
+        group, key = split(name)
+        groups[group][name] = cousins[dirname(group), key][basename(group)] = arrays[name]
+    return groups, cousins
 
 
-def _without_group(name: str) -> tuple[str, str]:
-    return dirname(dirname(name)), basename(name)
-
-
-def _beside(name: str, groups: Mapping[str, dict[str, Any]], anywhere: bool) -> dict[str, Any]:
+def _beside(name: str, groups: _Index, anywhere: bool) -> _Arrays:
     """An array's attributes and the arrays in the groups around it, nearest first."""
     near, around = {}, [name]
     while around[-1]:
         around.append(dirname(around[-1]))
     for other, own in (item for group in around for item in groups[group].items()):
-        if other != name:
-            near[other if basename(other) in near else basename(other)] = own
-    for group in groups if anywhere else ():
-        near |= {} if group in around else groups[group]
-    return near
+        near[other if basename(other) in near else basename(other)] = own
+    distant = groups if anywhere else ()
+    return near | {n: own for g in distant if g not in around for n, own in groups[g].items()}
 
 
-def _own_subject_and_rate(
-    name: str, lists: Mapping[str, Any], names: Container[str]
-) -> dict[str, Any]:
-    """For `x/3`, the third of as many subjects or rates as `x` has cells."""
-    (cells, number), found = split(name), {}
-    for path, own in lists.items():
-        key, size = basename(path), prod(own.shape)
-        fits = [f"{cells}/{n}" in names for n in (0, size, size + 1)] == [False, True, False]
-        if fits and (is_subject(key) or _RATE.fullmatch(folded(key))):
-            found[key] = np.ravel(own, "F")[int(number) - 1 : int(number)]
+def _of_same_index(name: str, groups: _Index, cousins: _Index, names: Container[str]) -> _Arrays:
+    """For `x/3`, as of a struct array: `y/3`, and the third of as many subjects or rates."""
+    cells, number = split(name)
+    if not (cells and number.isdecimal()):
+        return {}
+    found = dict(cousins[dirname(cells), number])
+    for other, own in groups[dirname(cells)].items():
+        if is_subject(key := basename(other)) or _RATE.fullmatch(folded(key)):
+            size = prod(own.shape)
+            if [f"{cells}/{n}" in names for n in (0, size, size + 1)] == [False, True, False]:
+                found[key] = np.ravel(own, "F")[int(number) - 1 : int(number)]
     return found
 
 
