@@ -33,7 +33,7 @@ def beside(recording: Path, *endings: str) -> Path | None:
     stem = recording.name.removesuffix(recording.name[-len(suffix_of(recording)) :])
     endings += tuple(ending.replace(".tsv", ".TSV") for ending in endings)
     names = [own + end for own in (stem, _ENDING_OF_A_RECORDING.sub("", stem)) for end in endings]
-    sides = list(map(recording.with_name, names))
+    sides = list(map(recording.with_name, dict.fromkeys(names)))
     if "-Hypnogram.edf" in endings and stem.endswith("-PSG"):
         # In Sleep-EDF, the last letter before the dash names whoever scored the night.
         sides += sorted(recording.parent.glob(f"{glob.escape(stem[:-5])}?-Hypnogram.edf"))
