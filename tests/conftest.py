@@ -72,6 +72,14 @@ def unsaved_figures():
         yield
 
 
+@pytest.fixture(scope="module")
+def strong_penalties():
+    """The converged probe tries only these. On tiny, separable data the weakest take seconds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lightning_atlas.probing.convex.LOGISTIC_PENALTIES", (1.0, 1e-1, 1e-2))
+        yield
+
+
 @pytest.fixture(scope="session")
 def reference():
     """Read a file of tests/reference."""

@@ -9,6 +9,7 @@ import pytest
 from lightning_atlas.cli import main
 from lightning_atlas.runs.record_files import load_record
 
+pytestmark = pytest.mark.usefixtures("unsaved_figures", "strong_penalties")
 FIT = ["fit", "--config=sequence.yaml", "--data.label_columns=[state]", "--data.window=8"]
 FIT += ["--data.batch_size=32", "--trainer.max_steps=2", "--trainer.limit_val_batches=1"]
 FIT += ["--trainer.callbacks=[{class_path: LinearProbe}, {class_path: FeatureMonitor}]"]

@@ -13,7 +13,7 @@ from lightning_atlas.errors import AtlasWarning
 from lightning_atlas.runs.record_files import load_record
 from tests.tiny import FEW_STEPS, write_heartbeats
 
-pytestmark = pytest.mark.usefixtures("unsaved_figures")
+pytestmark = pytest.mark.usefixtures("unsaved_figures", "strong_penalties")
 OLD = Path(__file__).parents[1] / "formats" / "format_1"
 
 

@@ -108,6 +108,7 @@ def first(page, command):
     return next(arguments for arguments in pages.commands(page) if arguments[0] == command)
 
 
+@pytest.mark.usefixtures("strong_penalties")
 def test_the_tutorial_runs(monkeypatch):
     tiny.write_heartbeats(Path("ecg_mitbih_100.csv"))
     assert main([*first("guides/tutorial-ecg.md", "fit"), *tiny.FEW_STEPS]) == 0

@@ -86,6 +86,7 @@ def test_arrays_give_windows_and_a_plain_loader_trains(name):
     assert not page["features"].allclose(page["model"].untrained_copy()(page["inputs"]))
 
 
+@pytest.mark.usefixtures("strong_penalties")
 @checks("guides/evaluate-your-own-model.md")
 def test_foreign_modules_are_scored_beside_their_controls(name, monkeypatch):
     shallow = partial(ResNet, BasicBlock, layers=[1, 1, 1, 1])

@@ -47,6 +47,7 @@ def test_a_flag_wins_over_the_papers_model_wherever_it_stands(capsys):
 
 
 @pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+@pytest.mark.usefixtures("unsaved_figures")
 def test_the_papers_overlay_trains_by_epochs_and_probes_once(tmp_path, capsys):
     paper = resolved(capsys, "dim_ua", "paper/atari")
     data = paper["data"]["init_args"]
