@@ -10,6 +10,7 @@ from lightning_atlas.errors import InputError
 
 _SMALLEST_GREY_IMAGE = 16
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_BYTE_LUMA = (_LUMA * 2**16).round() / 2**16  # Pillow's weights. Their sums are exact in float32.
 
 
 def looks_like_image(shape: Sequence[int]) -> bool:
@@ -45,7 +46,9 @@ def as_pixels(image: Any, shape: Sequence[int], where: str) -> np.ndarray:
         if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
             raise InputError(f"{where} has whole numbers outside 0 to 255. Give uint16 or floats.")
         values = (255 * values if values.dtype == bool else values).astype(np.uint8, copy=False)
-        if values.shape != (height, width, channels):
+        if (*values.shape, channels) == (height, width, 3, 1):  # As Pillow would, but faster.
+            values = (values.reshape(-1, 3).astype(np.float32) @ _BYTE_LUMA + 0.5).astype(np.uint8)
+        elif values.shape != (height, width, channels):
             values = resized(Image.fromarray(values).convert("L" if channels == 1 else "RGB"))
         # A copy, since an environment may draw its next frame into the same array.
         return values.reshape(height, width, channels).transpose(2, 0, 1).copy()

@@ -1,7 +1,6 @@
 """Episodes of compressed frames, numbered from 0 across all episodes and read on demand."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,6 @@ from lightning_atlas.data.episodes.rollout import DamagedRollout, Rollout, write
 from lightning_atlas.data.history.hashes import content_key
 from lightning_atlas.errors import InputError
 from lightning_atlas.playing.steps import packed
-
-_FRAMES_A_TURN = 64
 
 
 class Frames:
@@ -82,7 +79,5 @@ def frames_in_memory(episodes: Iterable[tuple[str, Iterable[np.ndarray]]]) -> Fr
         if not kinds:
             raise InputError("There are no episodes. Give at least one.")
 
-    # Resizing and compressing by turns, frame by frame, would spoil the processor's caches.
-    stream = checked()
-    runs = iter(lambda: list(islice(stream, _FRAMES_A_TURN)), [])
-    return Frames([write_rollout(None, {}, packed(chain.from_iterable(runs)))], *kinds[0])
+    rollout = write_rollout(None, {}, packed(checked()))
+    return Frames([rollout], *kinds[0])

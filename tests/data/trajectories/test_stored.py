@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -380,3 +381,10 @@ def test_a_link_to_nothing_is_refused(tmp_path):
     (tmp_path / "b.npz").symlink_to(tmp_path / "gone")
     with pytest.raises(InputError, match=r"Cannot open .*b\.npz"):
         TrajectoryDataModule(path=tmp_path).setup()
+
+
+def test_grey_frames_are_pillows_to_the_last_bit():
+    episodes = list(np.random.default_rng(1).integers(256, size=(4, 9, 64, 64, 3), dtype=np.uint8))
+    data = TrajectoryDataModule.from_episodes(episodes, frame_stack=1, image_size=64, grey=True)
+    expected = [Image.fromarray(frame).convert("L") for frame in np.concatenate(episodes)]
+    np.testing.assert_array_equal(everything(data)[:, 0], np.stack(expected))
