@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from lightning_atlas.data import TrajectoryDataModule
 from lightning_atlas.errors import AtlasWarning, InputError
