@@ -75,9 +75,8 @@ class Whitening:
     def __init__(self, features: Tensor, ridge: float | Callable[["Whitening"], Ridge]) -> None:
         """`ridge` may be a function that chooses one, with the help of `shares` and `factor`."""
         self.mean = feature_mean(features).to(features.dtype)
-        # Its products were rounded to the features' precision, so a finer factor would be no truer.
-        self._covariance = covariance(features, self.mean).to(features.dtype)
-        self._factor = self.factor(ridge(self) if callable(ridge) else ridge)
+        self._covariance = covariance(features, self.mean)
+        self._factor = self.factor(ridge(self) if callable(ridge) else ridge).to(features.dtype)
         del self._covariance
 
     def shares(self) -> Tensor:
@@ -112,11 +111,12 @@ def best_ridge(train: Labelled, val: Labelled, targets: Targets, whitening: Whit
     """
     centred = (rows - whitening.mean for rows in train.features.split(_ROWS))
     wanted = (torch.cat(targets(rows), dim=1) for rows in train.labels.split(_ROWS))
-    cross = reduce(torch.add, map(product, map(Tensor.t, centred), wanted))
-    val_centred, val_targets = val.features - whitening.mean, targets(val.labels)
+    cross = reduce(torch.add, map(product, map(Tensor.t, centred), wanted)).double()
+    val_targets = targets(val.labels)
 
     def explained(ridge: Ridge) -> float:
-        predictions = product(val_centred, torch.cholesky_solve(cross, whitening.factor(ridge)))
+        weights = torch.cholesky_solve(cross, whitening.factor(ridge)).to(val.features)
+        predictions = product(val.features - whitening.mean, weights)
         blocks = predictions.split([values.shape[1] for values in val_targets], dim=1)
         cosines = (
             cosine_similarity(block.double().flatten(), values.flatten(), dim=0, eps=1e-150)
