@@ -28,7 +28,7 @@ _HARMLESS = re.compile(
     r"naming conventions|mixed sampling|(high|low)pass|measurement date|preloaded|head radius", re.I
 )
 _BRAIN = r"s?eeg|ecog|dbs|csd|mag|grad|meg(mag|grad).*|hb[or]|f?nirs.*"  # MNE's and BIDS's types.
-_BRAINVISION = (".vhdr", ".ahdr")
+_BRAINVISION = {".vhdr": ".vmrk", ".ahdr": ".amrk"}
 _BIOSEMI_NEW_EPOCH = 2**16  # The lower bits are the trigger. MNE clears the higher ones.
 _JOINS = {"boundary", "-99", "-99.0", "32766"}  # As EEGLAB and GDF define them.
 _SECONDS_OF_A_PULSE = 0.25
@@ -47,8 +47,7 @@ def read_eeg(path: Path, options: ReadOptions) -> tuple[Table, list[Path]]:
         recording = _open(mne, path)
         table = table_of_mne(mne, recording, str(path), options, path)
     for message in dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught):
-        has_late_markers = suffix_of(path) in _BRAINVISION and "outside data range" in message
-        if has_late_markers or message.startswith("Invalid tag"):
+        if message.startswith("Invalid tag"):
             raise InputError(f"{path} is cut off. Copy it again. MNE says: {message}")
         if not _HARMLESS.search(message):
             table.warnings.append(f"{path}: MNE warns: {message}")
@@ -162,6 +161,10 @@ def _require_whole(raw: Any, header: Path) -> None:
             )
         if stated.get(b"format") == b"binary" and data.stat().st_size % rows:
             raise InputError(f"{data} is cut off within a row. Copy it again.")
+        marks = beside(header, _BRAINVISION[suffix_of(header)])
+        places = re.findall(rb"(?m)^Mk\d+=[^,]*,[^,]*,(\d+)", marks.read_bytes() if marks else b"")
+        if max(map(int, places), default=0) > rows + raw.info["sfreq"]:  # One may trail a little.
+            raise InputError(f"{data} is cut off: it ends before its last marker. Copy it again.")
 
 
 def _split_biosemi_status(table: Table, status: np.ndarray, rate: float) -> np.ndarray:
@@ -241,7 +244,11 @@ def _of_epochs(epochs: Any, source: str, options: ReadOptions) -> Table:
     classes, onsets = [names[code] for code in epochs.events[:, 2]], trials * length + first
     table.events = events.events_of(onsets / rate, (last - first) / rate, classes)
     table.events.attrs["origin"] = "the epochs' conditions"
+    notes = ((own["onset"], own["description"]) for own in epochs.annotations or ())
+    joins = [at for at, name in notes if name in _JOINS or re.match(events.JOIN, name)]
+    ends = epochs.events[:, :1] / rate_of_events(epochs) + epochs.times[[0, -1]] + 0.25 / rate
+    joined = np.flatnonzero(np.diff(np.searchsorted(sorted(joins), ends)))
     if str(epochs.filename).lower().endswith(".set"):  # MNE lists an epoch's events, without times.
         joined = trials[[not _JOINS.isdisjoint(name.split("/")) for name in classes]]
-        table.breaks += zip(joined * length / rate, (joined + 1) * length / rate, strict=True)
+    table.breaks += zip(joined * length / rate, (joined + 1) * length / rate, strict=True)
     return table

@@ -15,7 +15,7 @@ from lightning_atlas.errors import InputError
 
 EVENT = "event"
 BAD_IN_MNE, BAD_IN_A_TABLE = "(?i)bad", r"BAD|[Bb]ad[\W_]"  # In a table, "bad" can be a class.
-_JOIN = r"(?i)((bad|edge)[ _])?boundary$|edge$|new segment"
+JOIN = r"(?i)((bad|edge)[ _])?boundary$|edge$|new segment"
 _NAMES_OF_THE_CLASS = (EVENT, "trial_type", "value", "event_type", "label", "condition", "tags")
 _SECONDS_OF_A_LONE_EVENT = 1.0
 
@@ -29,7 +29,7 @@ def add_events(table: Table, events: pd.DataFrame, origin: str, bad: str = BAD_I
     names = events.filter(_NAMES_OF_THE_CLASS).to_numpy().tolist()
     is_join, is_bad = (
         np.array([any(re.match(pattern, str(name)) for name in row) for row in names], bool)
-        for pattern in (_JOIN, bad)
+        for pattern in (JOIN, bad)
     )
     is_break, onsets = is_join | is_bad, events.onset.to_numpy()
     ends = onsets + np.where(is_join, 0, events.duration)  # EEGLAB's joins give what was cut out.

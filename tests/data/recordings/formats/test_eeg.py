@@ -406,3 +406,21 @@ def test_the_joins_of_eeglab_and_gdf_cut_and_are_no_class(tmp_path, code):
     found = read(tmp_path / "a_raw.fif")
     assert lengths(found) == [500, 1500]
     assert stretches(found) == [("go", 100, 300), ("stop", 300, 500)]
+
+
+@pytest.mark.parametrize("join", ["boundary", "EDGE boundary", "-99"])
+@pytest.mark.parametrize(("at", "lost"), [(10, []), (10.01, [5]), (11.99, [5])])
+@pytest.mark.parametrize("first_samp", [0, 700])
+def test_an_mne_epoch_with_a_join_in_it_is_left_out(tmp_path, join, at, lost, first_samp):
+    epochs = mne.make_fixed_length_epochs(annotated(make_raw(first_samp), (at, 3, join)), 2)
+    epochs.save(path := tmp_path / "a-epo.fif", fmt="double")
+    for given in (epochs, path):
+        np.testing.assert_allclose(trials(read(given)), np.delete(epochs.get_data(), lost, 0))
+
+
+@pytest.mark.parametrize("marker", ["Stimulus,S  1,0,0,0", "Stimulus,S  1,2002,1,0"])
+def test_a_brainvision_marker_just_outside_the_data_is_no_damage(tmp_path, marker):
+    make_raw().export(header := tmp_path / "a.vhdr")
+    with (tmp_path / "a.vmrk").open("a") as file:
+        file.write(f"Mk9={marker}\n")
+    assert lengths(read(header)) == [2000]
