@@ -4,6 +4,7 @@ import inspect
 import json
 from argparse import ArgumentError
 from functools import reduce
+from importlib import import_module
 from itertools import chain
 from operator import getitem
 from pathlib import Path
@@ -49,6 +50,8 @@ _CALLBACKS = "trainer.callbacks"
 
 def make_parser(command: str) -> LightningArgumentParser:
     """The options that LightningCLI gives the Trainer's method of this name, and ours."""
+    for package in ("callbacks", "data", "gpu", "methods"):  # A short name needs its class loaded.
+        import_module(f"lightning_atlas.{package}")
     set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
     parser = LightningArgumentParser(
         prog=f"lightning-atlas {command}",

@@ -2,6 +2,7 @@ import csv
 import json
 import shlex
 import signal
+import subprocess
 import sys
 from collections import Counter
 from itertools import product
@@ -398,3 +399,10 @@ def test_a_real_run_is_resumed_in_place_and_compared(plan, capsys):
     assert main(["report", "runs/grid", "--csv", "-"]) == 0
     (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
     assert (row["recipe"], row["seeds"]) == ("regions_spectral", "0 1")
+
+
+def test_a_sweep_takes_the_short_class_names_that_fit_takes(tmp_path):
+    (tmp_path / "own.yaml").write_text("model: lightning.pytorch.demos.BoringModel")
+    (grid := tmp_path / "grid.yaml").write_text("recipes: [own.yaml]")
+    sweep = ["sweep", str(grid), "--dry-run", "--trainer.callbacks=[LinearProbe]"]
+    subprocess.run([sys.executable, "-m", "lightning_atlas", *sweep], check=True, cwd=tmp_path)
