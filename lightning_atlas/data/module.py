@@ -259,11 +259,12 @@ class SourceDataModule(RememberingDataModule):
 
     def budget(self) -> dict[str, Any]:
         keys, verdict = self.source.units["key"].to_numpy(np.int64), self._verdict()
+        labels, bare = self.label_table.values, fingerprint(np.sort(keys))  # Class folders reorder.
         budget = super().budget() | {
             "title": self.source.title,
             "held_out": self._held_out(),
-            "fingerprint": fingerprint(keys, self.label_table.values),
-            "fingerprint_without_labels": fingerprint(keys),
+            "fingerprint": fingerprint(keys, labels) if labels.size else bare,
+            "fingerprint_without_labels": bare,
             "split_by": self.plan.by,
         }
         budget |= {f"{split}_groups": own for split, own in self._split_groups().items()}

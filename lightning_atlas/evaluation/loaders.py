@@ -8,7 +8,7 @@ from typing import Any, get_args
 import torch
 from lightning import Trainer
 from torch import Tensor
-from torch.utils.data import DataLoader, DistributedSampler, WeightedRandomSampler
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, WeightedRandomSampler
 
 from lightning_atlas import compat
 from lightning_atlas.contracts import Split, inputs_of
@@ -72,11 +72,15 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
             yield batch
 
 
-def unweighted(loader: Any) -> Any:
-    """Each row once. A sampler that balances the classes would change which is commonest."""
-    if type(loader) is not DataLoader or not isinstance(loader.sampler, WeightedRandomSampler):
+def each_row_once(loader: Any) -> Any:
+    """A sampler's weights would change which class is commonest, and `drop_last` the rows."""
+    if type(loader) is not DataLoader:
         return loader
-    rows = loader.sampler.weights.nonzero()[:, 0].tolist()
+    rows: Any = None if isinstance(loader.dataset, IterableDataset) else loader.sampler
+    if isinstance(rows, WeightedRandomSampler):
+        rows = rows.weights.nonzero()[:, 0].tolist()
+    elif not loader.drop_last:
+        return loader
     return loader_like(loader, sampler=rows, batch_size=loader.batch_size)
 
 

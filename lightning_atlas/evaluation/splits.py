@@ -31,7 +31,12 @@ from lightning_atlas.contracts import (
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.digests import digest_of, row_hashes
 from lightning_atlas.evaluation.gathering import dealt
-from lightning_atlas.evaluation.loaders import check_loader, inputs_and_labels, one_pass, unweighted
+from lightning_atlas.evaluation.loaders import (
+    check_loader,
+    each_row_once,
+    inputs_and_labels,
+    one_pass,
+)
 from lightning_atlas.evaluation.sample import Read, batch_sizes, chosen_rows, drawn
 from lightning_atlas.probing.jackknife import Units
 from lightning_atlas.probing.labels import check_labels, has_label, refuse_unlabelled_marks
@@ -246,7 +251,7 @@ class Splits:
 
     def _labelled_loader(self, split: Split) -> Iterable[Any]:
         own = self.loaders[split] if self.loaders else self.datamodule.labelled_batches(split)
-        return unweighted(own)
+        return each_row_once(own)
 
     def _scan(self, split: Split) -> _Scan:
         if split not in self._scans:

@@ -282,3 +282,15 @@ def test_a_fit_refuses_endless_neighbours(trainer):
     monitor = FeatureMonitor(train_loader=DataLoader(Endless(), None), val_loader=rows)
     with pytest.raises(InputError, match="has not ended"):
         trainer(monitor).fit(Mine(), Fold())
+
+
+def test_another_batch_size_makes_no_other_data_under_drop_last(trainer):
+    def dropping(size):
+        data = Fold()
+        data.labelled_batches = lambda split: DataLoader(data.parts[split], size, drop_last=True)
+        return data
+
+    (fitting := trainer(FeatureMonitor())).fit(Mine(), dropping(32))
+    path = fitting.checkpoint_callback.best_model_path
+    (found,) = trainer(FeatureMonitor()).test(Mine(), dropping(50), ckpt_path=path)
+    assert not any("refitted" in name for name in found)

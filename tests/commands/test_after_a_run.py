@@ -5,8 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from lightning_atlas.cli import main
+from lightning_atlas.data import ImageFolderDataModule
+from lightning_atlas.runs.observed import stage_of
 from lightning_atlas.runs.record_files import load_record
 
 pytestmark = pytest.mark.usefixtures("unsaved_figures", "strong_penalties")
@@ -90,3 +93,17 @@ def test_labels_that_are_added_after_pretraining_make_no_other_data(folder):
 def test_a_mistyped_checkpoint_is_named(folder, capsys):
     assert main(["test", f"--ckpt_path={folder}/rnu/checkpoints/last.ckpt"]) == 2
     assert "There is no checkpoint" in capsys.readouterr().err
+
+
+def test_images_that_are_sorted_into_classes_after_pretraining_are_no_other_data(tmp_path):
+    def stage():
+        (data := ImageFolderDataModule(tmp_path, 8, 4, num_workers=0)).setup("fit")
+        return stage_of({}, data)
+
+    for n, pixels in enumerate(np.random.default_rng(0).integers(256, size=(60, 8, 8, 3))):
+        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"{n}.png")
+    bare = stage()
+    for n in range(60):
+        (tmp_path / "ab"[n % 2]).mkdir(exist_ok=True)
+        (tmp_path / f"{n}.png").rename(tmp_path / "ab"[n % 2] / f"{n}.png")
+    assert bare.other_data(stage()) is None
