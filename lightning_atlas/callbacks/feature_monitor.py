@@ -106,9 +106,9 @@ class FeatureMonitor(RememberingMeasurement):
         return Outcome().add(found, self.name).add(votes)
 
     def identity(self, data: Splits) -> str:
-        if data.variables:  # Asking for a sample refuses an endless stream, which has no hash.
-            data.labelled("train", self.bank_size)
-            data.labelled("val", self.num_samples)
+        if data.variables:
+            data.refuse_endless("train", self.bank_size)
+            data.refuse_endless("val", self.num_samples)
         return data.labelled_identity()
 
     def _is_of_other_data(self, view: View) -> bool:

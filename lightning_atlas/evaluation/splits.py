@@ -153,15 +153,17 @@ class Splits:
         With a `limit`, they are a sample of the rows that have a label.
         """
         loader = self._labelled_loader(split)
-        if limit is not None and sized_len(loader) is None and split not in self._scans:
-            # This refuses an endless stream, which `labels` would read for ever.
-            batch_sizes(self._labelled_loader(split), split, inputs_and_labels, limit)
-        labels = self.labels(split)
         if limit is None:
-            return _again(loader, split), torch.arange(len(labels))
-        chosen = drawn(has_label(labels, self.ignore_label).any(1), limit)
+            return _again(loader, split), torch.arange(len(self.labels(split)))
+        self.refuse_endless(split, limit)
+        chosen = drawn(has_label(self.labels(split), self.ignore_label).any(1), limit)
         masks = chosen.split([len(batch) for batch in self._scan(split).labels])
         return chosen_rows(loader, split, inputs_and_labels, masks), chosen.nonzero()[:, 0]
+
+    def refuse_endless(self, split: Split, limit: int) -> None:
+        """Labels and hashes would read such a stream for ever. `limit` is the sample's size."""
+        if split not in self._scans and sized_len(loader := self._labelled_loader(split)) is None:
+            batch_sizes(loader, split, inputs_and_labels, limit)
 
     def labels(self, split: Split) -> Tensor:
         """`[rows, variables]` of the whole split, checked."""
