@@ -48,18 +48,17 @@ def tables_of_container(
     is_one_group = len({dirname(name) for name in likely}) == 1
     single = (name for name in arrays if is_one_group and prod(arrays[name].shape) == 1)
     subjects = {name: arrays[name] for name in single if is_subject(basename(name))}
-    distinct, are_columns = {shapes[name] for name in likely}, False
     if dataset is None and is_one_group:
-        are_columns = len(distinct) == len(min(distinct)) == 1
-        dataset = "*" if all(basename(name).isdecimal() for name in likely) else None  # Cells.
-    chosen = likely[:1] if are_columns else choose(shapes, likely, dataset, source, "array")
-    groups, cousins = _indexed(arrays, without=set(chosen))
-    for name in chosen:
-        if are_columns:
-            near = {basename(name): arrays[name]} | _beside(name, groups, anywhere=False)
-            vectors = {key: own for key, own in near.items() if own.shape in distinct}
+        if len(distinct := {shapes[name] for name in likely}) == len(min(distinct)) == 1:
+            groups, _ = _indexed(arrays, without=likely[:1])
+            near = {basename(likely[0]): arrays[likely[0]]} | _beside(likely[0], groups, False)
+            vectors = {name: own for name, own in near.items() if own.shape in distinct}
             yield described(Table(source, frame_of(vectors, source)), near | subjects)
             return
+        dataset = "*" if all(basename(name).isdecimal() for name in likely) else None  # Cells.
+    chosen = choose(shapes, likely, dataset, source, "array")
+    groups, cousins = _indexed(arrays, without=set(chosen))
+    for name in chosen:
         near = _beside(name, groups, anywhere=likely == [name]) | subjects
         near |= _of_same_index(name, groups, cousins, shapes)
         suffix = f"#{name}" if len(chosen) > 1 else ""

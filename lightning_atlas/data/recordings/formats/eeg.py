@@ -244,11 +244,15 @@ def _of_epochs(epochs: Any, source: str, options: ReadOptions) -> Table:
     classes, onsets = [names[code] for code in epochs.events[:, 2]], trials * length + first
     table.events = events.events_of(onsets / rate, (last - first) / rate, classes)
     table.events.attrs["origin"] = "the epochs' conditions"
+    joined = _epochs_with_a_join(epochs, classes, rate)
+    table.breaks += zip(joined * length / rate, (joined + 1) * length / rate, strict=True)
+    return table
+
+
+def _epochs_with_a_join(epochs: Any, classes: list[str], rate: float) -> np.ndarray:
+    if str(epochs.filename).lower().endswith(".set"):  # MNE lists an epoch's events, without times.
+        return np.flatnonzero([not _JOINS.isdisjoint(name.split("/")) for name in classes])
     notes = ((own["onset"], own["description"]) for own in epochs.annotations or ())
     joins = [at for at, name in notes if name in _JOINS or re.match(events.JOIN, name)]
     ends = epochs.events[:, :1] / rate_of_events(epochs) + epochs.times[[0, -1]] + 0.25 / rate
-    joined = np.flatnonzero(np.diff(np.searchsorted(sorted(joins), ends)))
-    if str(epochs.filename).lower().endswith(".set"):  # MNE lists an epoch's events, without times.
-        joined = trials[[not _JOINS.isdisjoint(name.split("/")) for name in classes]]
-    table.breaks += zip(joined * length / rate, (joined + 1) * length / rate, strict=True)
-    return table
+    return np.flatnonzero(np.diff(np.searchsorted(sorted(joins), ends)))

@@ -48,10 +48,9 @@ def tables_of_path(path: Path, options: ReadOptions) -> Iterator[tuple[str, Tabl
     later_parts = {part for _, parts in opened.values() for part in parts}
     share_unusable_channels([table for table, _ in opened.values()])
     for name, file in files.items():
-        if name in opened and file.resolve() in later_parts:
-            continue
         if name in opened:
-            yield name, opened.pop(name)[0]
+            if file.resolve() not in later_parts:
+                yield name, opened.pop(name)[0]
             continue
         with reading(file):
             for table in _READERS[suffix_of(file)](file, options):
