@@ -1,5 +1,6 @@
 """The `lightning-atlas` program. Each command is imported only when it runs, so help is instant."""
 
+import gc
 import io
 import os
 import sys
@@ -58,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise InputError(f"There is no command {arguments[0]!r}. {hint}")
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return import_module(_COMMANDS[arguments[0]][0]).main(arguments) or 0
+            return _imported(_COMMANDS[arguments[0]][0]).main(arguments) or 0
     except KeyboardInterrupt:
         return 130
     except Exception as error:
@@ -67,6 +68,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         print(f"error: {_at_most_two_lines(str(ours))}", file=sys.stderr)
         return 2 if isinstance(ours, InputError) else 1
+
+
+def _imported(module: str) -> Any:
+    """The libraries make a million lasting objects, which the garbage collector can leave alone."""
+    if "torch" in sys.modules:  # Another program is calling, and the collector is its own.
+        return import_module(module)
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _as_our_error(error: Exception) -> AtlasError | None:

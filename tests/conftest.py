@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import tarfile
@@ -26,6 +27,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # One worker a core, so one thread a wo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection would go through all that the libraries have made.
 
 
 def pytest_runtest_setup(item):

@@ -1,3 +1,4 @@
+import gc
 import io
 import subprocess
 import sys
@@ -38,6 +39,16 @@ def test_a_command_and_a_class_have_help(words, expected, capsys):
         main(words.split())
     text = " ".join(capsys.readouterr().out.split())
     assert [part for part in expected if part not in text] == []
+
+
+def test_the_collector_skips_the_libraries_objects_but_not_a_calling_programs(tmp_path):
+    code = f"import gc; from lightning_atlas.cli import main; main(['report', {str(tmp_path)!r}])"
+    code += "; assert gc.isenabled() and gc.get_freeze_count() > 0"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+    young = []
+    main(["report", str(tmp_path)])
+    assert any(found is young for found in gc.get_objects())
 
 
 def test_the_version_and_a_wrong_command(capsys):
