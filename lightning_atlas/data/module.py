@@ -1,7 +1,7 @@
 """All that a DataModule of stored data offers, written once over a `Source`."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -176,6 +176,7 @@ class SourceDataModule(RememberingDataModule):
             self._forget()
         lines = list(self.describe())
         if not self._predicting and lines:
+            lines += self._describe_labels()
             sizes = (f"{len(Starts(self.blocks(split))):,} {split}" for split in SPLITS)
             lines.append(f"split by {self.plan.by}: {', '.join(sizes)} rows")
             lines += [f"{s} groups: {listed(own)}" for s, own in self._split_groups().items()]
@@ -282,6 +283,19 @@ class SourceDataModule(RememberingDataModule):
                 self._forget()
             self.trained = trained
         super().load_state_dict(state_dict)
+
+    def _describe_labels(self) -> Iterator[str]:
+        kinds, lacking = [], []
+        for index, variable in enumerate(self.label_variables()):
+            column = pd.Series(self.label_table.values[:, index], copy=False)
+            kind = variable.task if variable.task == "regression" else f"{column.nunique()} classes"
+            kinds.append(f"{variable.name} ({kind})")
+            if count := column.isna().sum():
+                lacking.append(f"no {variable.name} in {count:,} rows")
+        if kinds:
+            yield f"label{'s' * (len(kinds) > 1)}: {listed(kinds)}"
+        if lacking:
+            yield f"{listed(lacking)}: trained on, and left out of that label's probe"
 
     def _cached(self) -> list[str]:
         """The names of all that was worked out, in subclasses too."""

@@ -141,8 +141,7 @@ class ImageFolderDataModule(ImageDataModule):
         return encode_labels(table, self.source.num_rows, tasks | self.label_tasks)
 
     def describe(self) -> Iterable[str]:
-        has_groups = not self._predicting and self.groups  # New images need none.
-        return [f"{self.path}: {self.source.num_rows:,} images"] if has_groups else []
+        return [f"{self.path}: {self.source.num_rows:,} images"]
 
     def budget(self) -> dict[str, Any]:
         return {"path": str(self.path)} | super().budget()

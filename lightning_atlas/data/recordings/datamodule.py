@@ -426,10 +426,6 @@ class SequenceDataModule(SourceDataModule):
         yield f"features: {listed(self.channel_names)}"
         if rate:
             yield f"sampling rate: {rate:g} Hz; a window is {window:,} rows, {window / rate:.4g} s"
-        for name, classes in () if self._predicting else self._classes().items():
-            yield f"label: {name} ({f'{len(classes):,} classes' if classes else 'regression'})"
-            if lacking := source.labels[name].isna().sum():
-                yield f"no {name} in {lacking:,} rows: trained on, and left out of its probe"
         for role, part in (("time, left out", "time_columns"), ("not used", "unused_columns")):
             if names := _of_files(source, part):
                 yield f"{role}: {listed(names)}"

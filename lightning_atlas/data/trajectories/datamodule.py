@@ -243,11 +243,7 @@ class TrajectoryDataModule(EpisodeDataModule):
             return
         if short := lengths[lengths <= self.lag].sum():
             yield f"{short:,} frames are in stretches too short for a pair, and are only probed"
-        by_role = {
-            f"labels ({task})": [v.name for v in self.label_variables() if v.task == task]
-            for task in ("regression", "classification")
-        }
-        by_role["constant, so not probed"] = self._noted[1]
+        by_role = {"constant, so not probed": self._noted[1]}
         by_role["other possible labels"] = [n for n in _names(episodes) if n not in self._chosen()]
         yield from (f"{role}: {listed(names)}" for role, names in by_role.items() if names)
 

@@ -36,6 +36,17 @@ def names_in(data, split):
     return set(data.source.units["name"][data.blocks(split)["unit"]])
 
 
+def test_a_folder_says_once_what_it_holds(tmp_path, capsys):
+    data = ImageFolderDataModule(fill(tmp_path, numbered("a/x", 20) + numbered("b/y", 20)))
+    data.setup("fit")
+    data.setup("test")
+    assert capsys.readouterr().out.splitlines() == [
+        f"{tmp_path}: 40 images",
+        "  label: class (2 classes)",
+        "  split by image: 32 train, 4 val, 4 test rows",
+    ]
+
+
 def read_image(path, size, channels=3, intensity_range=None):
     data = ImageFolderDataModule(path.parent, size, 2, channels, intensity_range)
     return data.raw_batches(path)[0][0].numpy()

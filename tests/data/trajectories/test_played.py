@@ -73,7 +73,10 @@ def test_labels_belong_to_their_frames(make, capsys):
     data = make(Counter, labels=["state", "rewards", "action", "half", "info/side", "fixed"])
     with pytest.warns(AtlasWarning, match="never change.*fixed"):
         data.setup("fit")
-    assert "constant, so not probed: fixed" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "constant, so not probed: fixed" in printed
+    assert "side (2 classes)" in printed
+    assert "no half in 16 rows" in printed
     found = labels(data)
     assert found["state_1"].tolist() == [0, 1, 2, 3, 4, 5] * 11
     assert (found["half"] == NO_LABEL).equal(found["state_1"] == 0)
