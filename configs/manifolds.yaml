@@ -26,7 +26,6 @@ trainer:
     - class_path: lightning_atlas.callbacks.AtlasMonitor
       init_args:
         label: piece
-    # On a few features the benchmark's small steps would stop far from the optimum.
     - class_path: lightning_atlas.callbacks.LinearProbe
       init_args:
         protocols: [whitened]
