@@ -9,7 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import SUBJECTS, folded, is_key, is_subject, listed, plain_spelling
+from lightning_atlas.data.names import (
+    SUBJECTS,
+    folded,
+    is_key,
+    is_subject,
+    listed,
+    plain_spelling,
+    split_named_in,
+)
 from lightning_atlas.data.source import Source
 from lightning_atlas.errors import InputError, nearest
 
@@ -54,7 +62,8 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
             + (hint if lacking.all() and hint and repr(group_by) not in hint else "")
             + " It takes a column, 'folder', a BIDS entity such as 'sub', or a pattern."
         )
-    # "Ann" is "ann", and "patient_01" is "patient1".
+    # "Ann" is "ann", "patient_01" is "patient1", and 4.0 is 4.
+    found = found.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     plain = found.map(plain_spelling).str.replace(r"([a-z])[- ]?0*(\d)", r"\1\2", regex=True)
     found = found.groupby(plain).transform("first")
     words = pd.Series(found.unique()).radd(f"{found.name}/")
@@ -106,9 +115,12 @@ def _asked(source: Source, files: pd.Series, group_by: str) -> pd.Series:
         if folded(str(name)) == folded(group_by):
             return column
     if group_by == "folder":
-        folders, stated = _folders(files).replace("", "."), _stated(source, files)
-        is_flat = folders.nunique() == 1 and stated.notna().all()
-        return stated if is_flat else folders
+        tops, stated = _folders(files), _stated(source, files)
+        are_splits = {*map(split_named_in, tops.unique())} - {None} > {"train"}
+        folders = _folders(files.combine(tops + "/", str.removeprefix)) if are_splits else tops
+        if folders.nunique() > 1:
+            return folders.replace("", ".")
+        return stated if stated.notna().all() else tops.replace("", ".")
     if group_by.isalnum():
         key = _ENTITIES.get(group_by.lower(), group_by)
         words = "|".join([*(word for word in _ENTITIES if _ENTITIES[word] == key), key])

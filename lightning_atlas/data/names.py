@@ -20,8 +20,9 @@ SPLIT_WORDS = {
 
 
 def split_named_in(name: str) -> str | None:
-    """As in `train_images`, `x_val` and `test2017`."""
-    return next(filter(None, map(SPLIT_WORDS.get, re.findall("[a-z]+", name.lower()))), None)
+    """As in `train_images`, `x_val`, `TestData` and `test2017`."""
+    words = map(str.lower, re.findall("[A-Z]*[a-z]+|[A-Z]+", name))
+    return next(filter(None, map(SPLIT_WORDS.get, words)), None)
 
 
 def is_key(name: object, words: str = f"{SUBJECTS}|user") -> bool:

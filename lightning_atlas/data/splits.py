@@ -118,7 +118,7 @@ class SplitRule:
             )
 
     def _refuse_suggested_groups(self, title: str, files: Sequence[str]) -> None:
-        if not self.split_by and (alike := suggested_group(files)):
+        if not (self.split_by or self.named) and (alike := suggested_group(files)):
             raise InputError(
                 f"{title}: the names suggest groups, such as {listed(alike, 3)}. If they are of "
                 "one subject, set group_by to 'folder', or to a pattern that matches only the "
@@ -148,8 +148,8 @@ class SplitRule:
         """What is held out whole, a number for each unit's, and whether neighbours overlap."""
         if self.keeps_groups(source, groups, pool, fewest) and groups:
             return "group", pd.factorize(groups.names[pool])[0], False
-        units = source.units.iloc[pool]
-        for level in () if self.split_by == "time" else ("session", "name"):
+        units, first = source.units.iloc[pool], "session" if self.in_order else "origin"
+        for level in () if self.split_by == "time" else (first, "session", "name"):
             # Exact copies have the same sum of keys, and so count as one.
             owners = pd.factorize(units["key"].groupby(units[level]).transform("sum"))[0]
             if len(set(owners if self.split_by else owners[is_labelled[pool]])) >= fewest:
@@ -183,18 +183,17 @@ class SplitRule:
 
     def _given(self, source: Source, groups: Groups | None) -> np.ndarray:
         """Each unit's split by `named`, or else by the files. None leaves a unit out."""
-        if not self.named:
-            paths = source.units["origin"][source.units["file"].notna()]
-            by_path = _stated(paths.unique())
-            stated = source.units["split"].astype(object).fillna(paths.map(by_path)).fillna("train")
-            if groups is None or set(groups.names) == set(paths):  # Whole names group nothing.
-                self._refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
-            elif self.split_by in (None, "group"):
-                self.refuse_shared_groups(source.title, stated, groups)
+        named, paths = self.named or {}, source.units["origin"][source.units["file"].notna()]
+        by_path = {} if "train" in named else _stated(paths.unique(), named)
+        stated = source.units["split"].astype(object).fillna(paths.map(by_path)).fillna("train")
+        if groups is None or set(groups.names) == set(paths):  # Whole names group nothing.
+            self._refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
+        elif self.split_by in (None, "group"):
+            self.refuse_shared_groups(source.title, stated, groups)
+        if not named:
             return stated.to_numpy(object, copy=True)
-        splits = np.full(len(source.units), None, object)
-        aliases = _aliases(source, groups)
-        for split, names in self.named.items():
+        splits, aliases = np.full(len(source.units), None, object), _aliases(source, groups)
+        for split, names in named.items():
             for pattern in _patterns(names):
                 units = _matching(pattern, aliases, source.title)
                 if set(splits[units]) - {None, split}:
@@ -202,14 +201,14 @@ class SplitRule:
                         f"splits puts {pattern!r} in more than one split. Name it once."
                     )
                 splits[units] = split
-        if "train" not in self.named:
-            splits[pd.isna(splits)] = "train"
+        if "train" not in named:
+            splits = np.where(pd.isna(splits), stated, splits)
         if self.split_by == "group":
             self.refuse_shared_groups(source.title, pd.Series(splits), groups)
         return splits
 
 
-def _stated(paths: Sequence[str]) -> dict[str, str]:
+def _stated(paths: Sequence[str], named: Mapping[str, Names]) -> dict[str, str]:
     """The split of each path, if they lie in `train/` and `test/`, or are so named.
 
     `ann_test.csv` beside `bob_test.csv` states none: those are parts of each person's session.
@@ -220,8 +219,9 @@ def _stated(paths: Sequence[str]) -> dict[str, str]:
     counts = Counter(meanings.values())
     if not counts.keys() > {"train"} or min(counts.values()) > 1:
         return {}
-    if "test" not in counts and (others := sorted({*tops} - {*meanings})):
+    if not (named or "test" in counts) and (others := sorted({*tops} - {*meanings})):
         raise InputError(f"{listed(others)} could be for training or for testing. Set `splits`.")
+    meanings = {top: split for top, split in meanings.items() if split not in named}
     return {path: meanings.get(top, "train") for path, top in zip(paths, tops, strict=True)}
 
 

@@ -13,14 +13,14 @@ SPLITS = ("train", "val", "test")
 
 def recordings(folder, names, **options):
     for seed, name in enumerate(names):
-        (path := folder / f"{name}.csv").parent.mkdir(exist_ok=True)
+        (path := folder / f"{name}.csv").parent.mkdir(parents=True, exist_ok=True)
         pd.DataFrame({"x": np.random.default_rng(seed).normal(size=200)}).to_csv(path, index=False)
     return SequenceDataModule(folder, window=3, **options)
 
 
 def episodes(folder, names, **options):
     for seed, name in enumerate(names):
-        (path := folder / f"{name}.npz").parent.mkdir(exist_ok=True)
+        (path := folder / f"{name}.npz").parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, observations=np.random.default_rng(seed).normal(size=(200, 2)))
     return TrajectoryDataModule(path=folder, **options)
 
@@ -82,3 +82,41 @@ def test_folders_of_images_may_carry_a_year(tmp_path, folders):
 def test_named_splits_that_could_leak_are_refused(tmp_path, names, message):
     with pytest.raises(InputError, match=message):
         files(recordings(tmp_path, names))
+
+
+@pytest.mark.parametrize("kind", [recordings, episodes])
+def test_naming_the_validation_split_keeps_a_stated_test_split(tmp_path, kind):
+    names = [f"{'test' if number > 5 else 'train'}/sub-{number}" for number in range(8)]
+    data = kind(tmp_path, names, splits={"val": ["sub-0"]})
+    assert files(data) == [names[1:6], names[:1], names[6:]]
+    with pytest.raises(InputError, match="sub-1 in several splits"):
+        files(kind(tmp_path, [*names, "test/sub-1"], splits={"val": ["sub-0"]}))
+
+
+@pytest.mark.parametrize("kind", [recordings, episodes])
+def test_the_folders_of_groups_lie_below_those_of_splits(tmp_path, kind):
+    names = ["train/ann/1", "train/ann/2", "train/bob/1", "train/bob/2", "test/cy/1"]
+    assert kind(tmp_path, names, group_by="folder").budget()["test_groups"] == ["cy"]
+    with pytest.raises(InputError, match="ann in several splits"):
+        files(kind(tmp_path, [*names, "val/ann/3"], group_by="folder"))
+
+
+def test_a_subject_of_episodes_is_the_same_as_an_integer_and_as_a_float(tmp_path):
+    for number, subject in enumerate([1, 2, 3, 1.0, 2.0, 3.0]):
+        observations = np.random.default_rng(number).normal(size=(20, 2))
+        np.savez(tmp_path / f"{number}.npz", observations=observations, subject=subject)
+    assert files(TrajectoryDataModule(path=tmp_path)) == [["0", "3"], ["1", "4"], ["2", "5"]]
+
+
+def test_without_folders_below_the_splits_the_subjects_are_the_groups(tmp_path):
+    names = ["train/sub-1", "train/sub-2", "val/sub-3", "test/sub-1"]
+    with pytest.raises(InputError, match="sub-1 in several splits"):
+        files(recordings(tmp_path / "a", names, group_by="folder"))
+    names = ["train/1", "val/2", "test/3"]
+    assert files(recordings(tmp_path / "b", names, group_by="folder")) == [[n] for n in names]
+
+
+@pytest.mark.parametrize("kind", [recordings, episodes])
+def test_capitals_may_part_the_name_of_a_split_from_other_words(tmp_path, kind):
+    names = [f"{'TestData' if number > 5 else 'TrainData'}/sub-{number}" for number in range(8)]
+    assert files(kind(tmp_path, names))[2] == names[6:]

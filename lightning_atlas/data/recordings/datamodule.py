@@ -77,8 +77,8 @@ class SequenceDataModule(SourceDataModule):
         sampling_rate: Rows a second, for files that don't state it.
         negatives_from: "recording" or "group" draws each batch from a single one. None mixes them.
         pretrain_on_all: Train, without labels, on the held-out recordings too. Scores say so.
-        recording_columns: Columns that cut a long table into recordings. None recognises names
-            such as subject, trial and episode.
+        recording_columns: Columns that cut a long table, besides the subject's. None recognises
+            names such as trial. [] cuts nothing.
         event_span: The rows that get an event's label, in seconds from its onset, such as [2, 4].
         dataset: The array or series to read, in files that have several.
         noise: The standard deviation of Gaussian noise on the loaders' scaled windows, against

@@ -1,5 +1,6 @@
 """Later recordings are read as those of training were, or refused."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,17 @@ def test_a_mark_that_was_the_labels_does_not_cut_a_recording_without_labels():
     assert (table["ecg"] == 0).any()
     data = SequenceDataModule.from_arrays(table, label_columns="marker", missing_values=[0])
     assert windows(data, table[["ecg"]]).equal(windows(data, table))
+
+
+def test_a_mark_that_only_some_labels_hold_is_not_guessed_for_the_signal():
+    tables = [
+        pd.DataFrame({"ecg": (30 * noise).round(), "marker": np.arange(2000) // 20 % 3 + first})
+        for first, noise in enumerate(NOISE.T)
+    ]
+    read = partial(SequenceDataModule.from_arrays, tables, label_columns="marker")
+    with pytest.raises(InputError, match="Only some recordings have 0 as a label"):
+        read(missing_values=[0]).setup("fit")
+    assert read(missing_values={"marker": [0]}).source.lengths.tolist() == [2000, 2000]
 
 
 def test_an_arrow_table_is_read_by_its_names():

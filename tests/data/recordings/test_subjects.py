@@ -257,6 +257,17 @@ def test_a_trial_number_that_comes_again_is_another_recording():
     assert (paired_rows(data, data.pair_batches("train", 10**6)).diff() == 1).all()
 
 
+def test_recording_columns_keep_the_subjects_together():
+    long_table("by subject")
+    assert sum(map(len, owners(load("long.csv", recording_columns="trial")).values())) == 4
+
+
+def test_files_are_held_out_before_their_trials():
+    for number in range(5):
+        write(f"data/{number}.csv", **recording(number, 1), trial=np.arange(120) // 30)
+    assert sum(map(len, owners(load()).values())) == 5
+
+
 def test_a_subject_is_held_out_even_as_a_label_and_an_earlier_feature_cuts_nothing():
     long_table("by subject")
     labelled = load("long.csv", label_columns=["Subject ID", "trial"], time_column="")

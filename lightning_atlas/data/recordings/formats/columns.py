@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import find_column, folded, is_subject, listed
+from lightning_atlas.data.names import find_column, folded, is_key, is_subject, listed
 from lightning_atlas.data.recordings.formats.cells import Column, as_numbers, has_text
 from lightning_atlas.data.recordings.formats.clocks import CLOCK_WORD, FEWEST_ROWS, is_sure_clock
 from lightning_atlas.data.recordings.formats.long_tables import usual_columns
@@ -60,9 +60,10 @@ class Columns:
                 "time_column. Give it one role."
             )
         cutting = [find_column(options.group_by or "", table.names), *named("recording_columns")]
-        if options.recording_columns is None:
+        if (keys := options.recording_columns) is None or as_list(keys):
             subjects = [name for name in self.labels.values() if is_subject(name)]
-            cutting += [c for c in usual_columns(table) if c in subjects or c not in taken]
+            usual = (c for c in usual_columns(table) if keys is None or is_key(c))
+            cutting += [c for c in usual if c in subjects or c not in taken]
         self.cutting = list(dict.fromkeys(filter(None, cutting)))
         self.unused = [name for name in table.names if name not in taken]
         table.require_distinct(taken + self.cutting)

@@ -30,11 +30,14 @@ def mark_missing_values(table: Table, columns: Columns, options: ReadOptions) ->
         signals = table.take(columns.features, np.arange(min(len(labels), table.rows_at_once)))
         table.marks = {name: as_list(given) for name in table.names if name not in columns.times}
         for mark in as_list(given):
-            if any(cells.holds(own, [mark]).any() for _, own in labels.items()):
-                for name, own in signals.select_dtypes("number").astype(float).items():
-                    others = own[~cells.holds(own, [mark])]
-                    if not own.max() - own.min() > 3 * (others.max() - others.min()):
-                        table.marks[name].remove(mark)
+            is_label = any(cells.holds(own, [mark]).any() for _, own in labels.items())
+            for name, own in signals.select_dtypes("number").astype(float).items():
+                others = own[~cells.holds(own, [mark])]
+                is_near = not own.max() - own.min() > 3 * (others.max() - others.min())
+                if is_near and is_label:
+                    table.marks[name].remove(mark)
+                if is_near and len(others) < len(own):
+                    table.kept_marks[str(name), mark] = is_label
 
 
 def labels_of(

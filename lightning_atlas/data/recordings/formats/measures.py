@@ -1,4 +1,4 @@
-"""The rate, the clock's step and the units, in which all recordings and a checkpoint must agree."""
+"""The rate, clocks, units and missing marks, in which recordings and a checkpoint must agree."""
 
 import re
 from collections.abc import Mapping
@@ -24,6 +24,7 @@ class Measures:
             {name: (value, "the checkpoint") for name, value in trained.get(kind, {}).items()}
             for kind in ("steps", "units")
         )
+        self._kept_marks: dict[object, bool] = {}
 
     def add(self, table: Table, columns: list[str]) -> None:
         require_same_rate(self._rate, (table.rate, table.source), 0.01)
@@ -44,6 +45,12 @@ class Measures:
                         f"The column {name!r} is in {other} in {source}, and in {unit} in "
                         f"{table.source}. Convert one of them, and spell the unit alike."
                     )
+        for (name, mark), is_kept in table.kept_marks.items():
+            if self._kept_marks.setdefault((folded(name), mark), is_kept) != is_kept:
+                raise InputError(
+                    f"Only some recordings have {mark} as a label, so in {name!r} it may be a "
+                    f"value or missing. Give missing_values by column, as in {{COLUMN: [{mark}]}}."
+                )
 
     def stated(self) -> dict[str, Any]:
         kinds = {"steps": self._steps, "units": self._units}
