@@ -24,10 +24,10 @@ class Difference:
     count: int
     """How many such units there are. Student's t has one degree of freedom less."""
     by_chance: float = 0.0
-    """The difference that is left if both models' guesses are shuffled, for classes.
+    """The difference that is left if both models' guesses are shuffled.
 
     Without any information, F1 rises as guesses spread over more classes, and accuracy as they
-    gather on the commonest."""
+    gather on the commonest. R² rises as their mean happens to be nearer the labels'."""
 
 
 @dataclass(frozen=True)

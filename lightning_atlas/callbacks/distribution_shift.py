@@ -118,6 +118,7 @@ class DistributionShift(ViewMeasurement):
         for probe in (probe for probe in self._probes if probe.data.variables):
             found.add(self._of_probes(probe, view, split))
         found.drawings, found.notes = {}, []
+        found.warnings = [f"On {self.name or 'the shifted data'}: {w}" for w in found.warnings]
         return Outcome().add(found, self.name)
 
     def _of_basis(self, source: KernelPCA, view: View, split: Split) -> Outcome:

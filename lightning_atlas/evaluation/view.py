@@ -25,7 +25,7 @@ from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.randomness import run_seed, seeded
 
 T = TypeVar("T")
-_MOST_KEPT_VALUES = 2**28
+_MOST_KEPT_VALUES, _TURNS = 2**28, 10
 
 
 class Pairs(NamedTuple):
@@ -88,7 +88,11 @@ class View:
         return self.once((key, limit, self.data.ignore_label), encode, lasting=True), rows
 
     def pairs(self, split: Split, count: int, parts: int, read: Reader = representation) -> Pairs:
-        """Up to `count` pairs from `parts` disjoint parts. Those of a loader take turns."""
+        """Up to `count` pairs from `parts` disjoint parts.
+
+        A loader's parts take turns, since it may be sorted by class. The turns are long, since
+        its neighbouring rows may be alike.
+        """
         encode = self.subject.encoder(read)
         if not getattr(self.data.datamodule, "symmetric_pairs", True):
             encode = _each_input_once(encode)  # In a sequence, most inputs are in two pairs.
@@ -101,8 +105,8 @@ class View:
             raise InputError(f"The {split} split has fewer than 2 pairs. Give it more data.")
         anchor, positive = (_finite(torch.cat(views)) for views in zip(*found, strict=True))
         part = torch.repeat_interleave(torch.tensor([len(views[0]) for views in found]))
-        is_one_sample = bool(self.data.loaders)
-        return Pairs(anchor, positive, torch.arange(len(part)) % parts if is_one_sample else part)
+        turn = torch.arange(len(part)) * min(_TURNS * parts, len(part)) // len(part)
+        return Pairs(anchor, positive, turn % parts if self.data.loaders else part)
 
     def inputs(self, split: Split, count: int) -> Tensor:
         """The features of up to `count` inputs, which need no labels."""

@@ -73,7 +73,7 @@ class LeftOut(NamedTuple):
     values: np.ndarray
     """The score without each part. That is NaN where it has none."""
     chance: float = 0.0
-    """For an F1 or an accuracy, its value if the guesses were shuffled."""
+    """Its value if the guesses were shuffled, for scores where that depends on the guesses."""
     step: float = 0.0
     """For a median, how far one row moves it. The jackknife is blind to smaller differences."""
 

@@ -38,10 +38,13 @@ def regression_scores(
     )
     variance = square - mean**2
     r2 = 1 - error / np.where(variance > _ROUNDING_ERROR * centred.var(), variance, np.nan)
+    by_chance = float(predictions.var() + labels.var() + (predictions - labels).mean() ** 2)
+    medians = _smoothed_medians(np.abs(predictions - labels), units)
+    shuffled = np.random.default_rng(0).permutation(predictions)
     return {
-        "r2": LeftOut(r2 if np.ptp(labels) else np.zeros_like(r2)),
-        "mse": LeftOut(error),
-        "median_error": _smoothed_medians(np.abs(predictions - labels), units),
+        "r2": LeftOut(r2, 1 - by_chance / labels.var()) if np.ptp(labels) else LeftOut(0 * error),
+        "mse": LeftOut(error, by_chance),
+        "median_error": medians._replace(chance=float(np.median(np.abs(shuffled - labels)))),
     }
 
 

@@ -89,7 +89,7 @@ def score_table(title: str, labels: Sequence[str], rows: Rows, control: str) -> 
         control: ["" if s.control is None else cell(s.control) for s in scores],
         BASELINE: ["" if s.baseline is None else cell(s.baseline) for s in scores],
         "difference": [_difference(score) for score in scores],
-        "verdict": [verdict(score) if has_errors else "" for score in scores],
+        "verdict": [v if has_errors or v == "below baseline" else "" for v in map(verdict, scores)],
         "origin": [score.origin for score in scores],
     }
     shown = {heading: cells for heading, cells in columns.items() if any(cells)}
@@ -114,7 +114,7 @@ def held_out_note(records: Collection[RunRecord]) -> str:
 
 def interval_note(scores: Collection[Score]) -> str:
     """What the intervals of these scores cover."""
-    found = [score.difference for score in scores if score.difference]
+    found = [gap for score in scores for _, gap in score.rivals().values() if gap]
     shown = [each for each in found if margin(each) is not None]
     counts: dict[str, list[int]] = {}
     for each in shown or found:

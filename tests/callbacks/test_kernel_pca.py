@@ -390,3 +390,13 @@ def test_a_measurement_of_your_own_gets_the_basis_and_labelled_features(score):
             return {"own": alignment(functions, CHAIN.eigenfunctions[:, :5], CHAIN.p_a)}
 
     assert score(Table(), KnownRing(), pca, Own())["own"] > 0.97
+
+
+def test_neighbours_in_a_loader_do_not_make_two_estimates_agree(score):
+    def pairs():
+        """32 equally slow processes, so the sample alone decides which ones lead."""
+        rows = torch.randn(1600, 32).unfold(0, 100, 1) @ 0.95 ** torch.arange(100.0)
+        return [(rows[:-1], rows[1:])]
+
+    callback = small(num_components=8, train_loader=pairs(), test_loader=pairs())
+    assert score(Transparent(), Ring(), callback)["spectrum/agreement"] < 0.6

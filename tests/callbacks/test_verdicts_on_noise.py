@@ -6,7 +6,8 @@ from lightning import LightningModule
 from torch import nn
 from torch.utils.data import DataLoader
 
-from lightning_atlas.callbacks import FeatureMonitor, LinearProbe
+from lightning_atlas.callbacks import DistributionShift, FeatureMonitor, LinearProbe
+from lightning_atlas.errors import AtlasWarning
 from lightning_atlas.reporting.breakdowns import breakdowns
 from lightning_atlas.reporting.scores import verdict
 
@@ -73,3 +74,31 @@ def test_neighbours_without_information_are_not_worse_for_being_alike(make_train
     score = monitor.findings.scores["knn/accuracy"]
     assert score.value < score.control - 0.05
     assert verdict(score) == "within chance"
+
+
+def test_offsets_between_splits_earn_noise_no_verdict_in_regression(make_trainer):
+    loaders = {
+        f"{split}_loader": [
+            (torch.randn(200, 64) + 2 * torch.randn(64), torch.randn(200, 40) + torch.randn(40))
+        ]
+        for split in ("train", "val", "test")
+    }
+    probe = LinearProbe(task="regression", baseline=False, **loaders)
+    make_trainer(callbacks=probe).test(Projection(), DataLoader([0]), verbose=False)
+    (table,) = (part for part in breakdowns(probe.findings) if part.metric == "probe/r2")
+    found = [verdict(score) for score in table.rows.values()]
+    assert len(found) == 40
+    assert found.count("better") + found.count("worse") <= 4
+
+
+def test_a_warning_of_shifted_data_names_that_data(make_trainer):
+    def loaders(test_classes):
+        classes = {"train": 2, "val": 2, "test": test_classes}
+        return {
+            f"{split}_loader": [(torch.randn(50, 64), torch.arange(50) % count)]
+            for split, count in classes.items()
+        }
+
+    callbacks = [LinearProbe(**loaders(2)), DistributionShift(name="clinic", **loaders(1))]
+    with pytest.warns(AtlasWarning, match="On clinic: .* only one value"):
+        make_trainer(callbacks=callbacks).test(Projection(), DataLoader([0]), verbose=False)

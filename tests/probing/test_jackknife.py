@@ -1,12 +1,14 @@
 import pickle
+from itertools import permutations
 
 import numpy as np
 import pytest
 import torch
 from scipy import signal, stats
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, mean_squared_error, r2_score
 
 from lightning_atlas.contracts import Variable
+from lightning_atlas.probing import left_out_scores
 from lightning_atlas.probing.jackknife import Units, difference_error
 from lightning_atlas.probing.probe import Probe
 from lightning_atlas.probing.readout import Labelled, Readout
@@ -123,3 +125,12 @@ def test_only_the_units_that_have_labels_count():
     assert accuracy_error(right, ~right, units, labels) > 0
     labels[:20] = -1
     assert accuracy_error(right, ~right, units, labels) is None
+
+
+def test_the_chance_level_of_a_regression_is_the_mean_over_all_shuffles():
+    guesses, truth = np.random.default_rng(0).normal([[1], [3]], [[2], [1]], size=(2, 6))
+    found = left_out_scores.regression_scores(guesses, truth, Units.blocks(6, 6))
+    orders = list(map(list, permutations(range(6))))
+    for name, metric in (("mse", mean_squared_error), ("r2", r2_score)):
+        expected = metric(np.tile(truth, len(orders)), guesses[orders].ravel())
+        assert found[name].chance == pytest.approx(expected)

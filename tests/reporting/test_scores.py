@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from lightning_atlas.reporting.scores import score_table, verdict
+from lightning_atlas.reporting.scores import interval_note, score_table, verdict
 from lightning_atlas.results import Difference, Score
 
 
@@ -53,3 +53,9 @@ def test_the_difference_is_from_the_harder_rival_though_the_other_is_noisier():
     near, noisy = Difference(0.02, "blocks", 10), Difference(0.048, "blocks", 10)
     score = Score(0.882, "", True, 1, 0.893, near, baseline=0.876, baseline_difference=noisy)
     assert "0.011 ±" in str(score_table("", [""], {("accuracy",): score}, "control").rows)
+
+
+def test_a_score_without_a_control_is_still_below_its_baseline():
+    score = Score(0.5, "", True, baseline=0.9, baseline_difference=Difference(0.01, "blocks", 10))
+    assert score_table("", [""], {("f1",): score}, "").rows[0][-1] == "below baseline"
+    assert "10 blocks" in interval_note([score])
