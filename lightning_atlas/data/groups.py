@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import takewhile, zip_longest
-from posixpath import splitext
+from posixpath import basename, splitext
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from lightning_atlas.data.names import (
     is_subject,
     listed,
     plain_spelling,
-    split_named_in,
+    splits_named_in,
 )
 from lightning_atlas.data.source import Source
 from lightning_atlas.errors import InputError, nearest
@@ -62,9 +62,9 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
             + (hint if lacking.all() and hint and repr(group_by) not in hint else "")
             + " It takes a column, 'folder', a BIDS entity such as 'sub', or a pattern."
         )
-    # "Ann" is "ann", "patient_01" is "patient1", and 4.0 is 4.
-    found = found.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    plain = found.map(plain_spelling).str.replace(r"([a-z])[- ]?0*(\d)", r"\1\2", regex=True)
+    # "Ann" is "ann", "patient_01" is "patient1", and "04" and "4.0" are "4".
+    plain = found.map(plain_spelling).str.removesuffix(".0")
+    plain = plain.str.replace(r"(?:([a-z])[- ]?|^)0*(\d)", r"\1\2", regex=True)
     found = found.groupby(plain).transform("first")
     words = pd.Series(found.unique()).radd(f"{found.name}/")
     are_people = words.str.contains("(?i)subj|sub-|participant|patient|person|user").all()
@@ -116,10 +116,11 @@ def _asked(source: Source, files: pd.Series, group_by: str) -> pd.Series:
             return column
     if group_by == "folder":
         tops, stated = _folders(files), _stated(source, files)
-        are_splits = {*map(split_named_in, tops.unique())} - {None} > {"train"}
+        are_splits = splits_named_in({*map(basename, tops)})
         folders = _folders(files.combine(tops + "/", str.removeprefix)) if are_splits else tops
-        if folders.nunique() > 1:
-            return folders.replace("", ".")
+        recur = tops.groupby(folders).nunique().max() > 1  # As the folders of classes do.
+        if folders.nunique() > 1 and not (stated.notna().all() and recur):
+            return folders.mask(folders == "", tops).replace("", ".")
         return stated if stated.notna().all() else tops.replace("", ".")
     if group_by.isalnum():
         key = _ENTITIES.get(group_by.lower(), group_by)

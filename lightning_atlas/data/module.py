@@ -101,9 +101,7 @@ class SourceDataModule(RememberingDataModule):
         if self.groups is None:
             labels = [variable.name for variable in self.label_table.variables]
             self.rule.refuse_suggested_columns(self.source, labels)
-        is_labelled = np.logical_or.reduceat(self.label_table.any_present(), self.source.starts)
-        is_labelled |= not is_labelled.any()
-        return self.rule.plan(self.source, self.groups, self.lengths, is_labelled)
+        return self.rule.plan(self.source, self.groups, self.lengths, self.label_table)
 
     def describe(self) -> Iterable[str]:
         """Lines that `setup` prints once, so that nothing is used or dropped silently."""

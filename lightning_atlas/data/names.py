@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
@@ -20,9 +21,15 @@ SPLIT_WORDS = {
 
 
 def split_named_in(name: str) -> str | None:
-    """As in `train_images`, `x_val`, `TestData` and `test2017`."""
-    words = map(str.lower, re.findall("[A-Z]*[a-z]+|[A-Z]+", name))
-    return next(filter(None, map(SPLIT_WORDS.get, words)), None)
+    """As in `train_images`, `x_val` and `test2017`."""
+    return next(filter(None, map(SPLIT_WORDS.get, re.findall("[a-z]+", name.lower()))), None)
+
+
+def splits_named_in(names: Collection[str]) -> dict[str, str]:
+    """Those of distinct siblings. `ann_test` beside `bob_test` is a part of a person's session."""
+    found = {name: split for name in names if (split := split_named_in(name))}
+    counts = Counter(found.values())
+    return found if counts.keys() > {"train"} and min(counts.values()) == 1 else {}
 
 
 def is_key(name: object, words: str = f"{SUBJECTS}|user") -> bool:

@@ -1,6 +1,5 @@
 """Splits, as one table of blocks of rows: `unit`, `start`, `stop` and `split`."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import filter as matching
@@ -12,7 +11,8 @@ import pandas as pd
 
 from lightning_atlas.contracts import Split
 from lightning_atlas.data.groups import Groups, suggested_columns, suggested_group
-from lightning_atlas.data.names import listed, split_named_in
+from lightning_atlas.data.labels import Labels
+from lightning_atlas.data.names import listed, split_named_in, splits_named_in
 from lightning_atlas.data.source import Lengths, Source
 from lightning_atlas.errors import InputError, nearest, require_choice, require_positive
 
@@ -61,18 +61,20 @@ class SplitRule:
             if not _patterns(names):
                 raise InputError(f"splits names nothing for {split}. Name some, or leave it out.")
 
-    def plan(
-        self, source: Source, groups: Groups | None, lengths: Lengths, is_labelled: np.ndarray
-    ) -> Plan:
+    def plan(self, source: Source, groups: Groups | None, lengths: Lengths, labels: Labels) -> Plan:
         """A split that neither the user nor the files give is taken from the training units."""
         splits = self._given(source, groups)
+        is_labelled = np.logical_or.reduceat(labels.any_present(), source.starts)
+        is_labelled |= not is_labelled.any()
         shares = {"val": self.val_fraction, "test": self.test_fraction}
         shares = {split: share for split, share in shares.items() if split not in splits}
         shortest = 1 if self.in_order else lengths.span
         splits[source.lengths < shortest] = None
         pool, by = np.flatnonzero(splits == "train"), "name"
         if shares and len(pool):
-            by, owners, is_chain = self._owners(source, groups, pool, len(shares) + 1, is_labelled)
+            first = "session" if self.in_order or _are_classes(source, labels, pool) else "origin"
+            fewest = len(shares) + 1
+            by, owners, is_chain = self._owners(source, groups, pool, fewest, is_labelled, first)
             if by != "time":
                 splits[pool] = self._dealt(owners, is_labelled[pool], shares, is_chain)
         blocks = source.blocks().assign(split=splits).dropna()
@@ -144,11 +146,12 @@ class SplitRule:
         pool: np.ndarray,
         fewest: int,
         is_labelled: np.ndarray,
+        first: str,
     ) -> tuple[str, np.ndarray, bool]:
         """What is held out whole, a number for each unit's, and whether neighbours overlap."""
         if self.keeps_groups(source, groups, pool, fewest) and groups:
             return "group", pd.factorize(groups.names[pool])[0], False
-        units, first = source.units.iloc[pool], "session" if self.in_order else "origin"
+        units = source.units.iloc[pool]
         for level in () if self.split_by == "time" else (first, "session", "name"):
             # Exact copies have the same sum of keys, and so count as one.
             owners = pd.factorize(units["key"].groupby(units[level]).transform("sum"))[0]
@@ -186,13 +189,8 @@ class SplitRule:
         named, paths = self.named or {}, source.units["origin"][source.units["file"].notna()]
         by_path = {} if "train" in named else _stated(paths.unique(), named)
         stated = source.units["split"].astype(object).fillna(paths.map(by_path)).fillna("train")
-        if groups is None or set(groups.names) == set(paths):  # Whole names group nothing.
-            self._refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
-        elif self.split_by in (None, "group"):
-            self.refuse_shared_groups(source.title, stated, groups)
-        if not named:
-            return stated.to_numpy(object, copy=True)
-        splits, aliases = np.full(len(source.units), None, object), _aliases(source, groups)
+        splits = np.full(len(source.units), None, object)
+        aliases = _aliases(source, groups) if named else []
         for split, names in named.items():
             for pattern in _patterns(names):
                 units = _matching(pattern, aliases, source.title)
@@ -201,25 +199,33 @@ class SplitRule:
                         f"splits puts {pattern!r} in more than one split. Name it once."
                     )
                 splits[units] = split
+        if groups is None or set(groups.names) == set(paths):  # Whole names group nothing.
+            self._refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
+        elif self.split_by in (None, "group"):
+            if named and stated.groupby(groups.names).nunique().max() > 1:
+                stated[:] = "train"  # The files divide each group, and the user wants otherwise.
+            self.refuse_shared_groups(source.title, stated, groups)
         if "train" not in named:
             splits = np.where(pd.isna(splits), stated, splits)
-        if self.split_by == "group":
+        if named and self.split_by == "group":
             self.refuse_shared_groups(source.title, pd.Series(splits), groups)
         return splits
 
 
-def _stated(paths: Sequence[str], named: Mapping[str, Names]) -> dict[str, str]:
-    """The split of each path, if they lie in `train/` and `test/`, or are so named.
+def _are_classes(source: Source, labels: Labels, pool: np.ndarray) -> bool:
+    """Whether no two files share a class, so that a held-out file would take its class along."""
+    files, rows = source.units["origin"].iloc[pool], labels.values[source.starts[pool]]
+    own = (rows[:, i] for i, v in enumerate(labels.variables) if v.task != "regression")
+    return {files.groupby(classes).nunique().max() for classes in own} == {1}
 
-    `ann_test.csv` beside `bob_test.csv` states none: those are parts of each person's session.
-    """
+
+def _stated(paths: Sequence[str], named: Mapping[str, Names]) -> dict[str, str]:
+    """The split of each path, if they lie in `train/` and `test/`, or are so named."""
     levels = zip(*(path.split("/") for path in paths), strict=False)
     tops = next((names for names in levels if len(set(names)) > 1), ())
-    meanings = {top: split for top in set(tops) if (split := split_named_in(top))}
-    counts = Counter(meanings.values())
-    if not counts.keys() > {"train"} or min(counts.values()) > 1:
+    if not (meanings := splits_named_in({*tops})):
         return {}
-    if not (named or "test" in counts) and (others := sorted({*tops} - {*meanings})):
+    if not (named or "test" in meanings.values()) and (others := sorted({*tops} - {*meanings})):
         raise InputError(f"{listed(others)} could be for training or for testing. Set `splits`.")
     meanings = {top: split for top, split in meanings.items() if split not in named}
     return {path: meanings.get(top, "train") for path, top in zip(paths, tops, strict=True)}

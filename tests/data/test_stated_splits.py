@@ -89,8 +89,6 @@ def test_naming_the_validation_split_keeps_a_stated_test_split(tmp_path, kind):
     names = [f"{'test' if number > 5 else 'train'}/sub-{number}" for number in range(8)]
     data = kind(tmp_path, names, splits={"val": ["sub-0"]})
     assert files(data) == [names[1:6], names[:1], names[6:]]
-    with pytest.raises(InputError, match="sub-1 in several splits"):
-        files(kind(tmp_path, [*names, "test/sub-1"], splits={"val": ["sub-0"]}))
 
 
 @pytest.mark.parametrize("kind", [recordings, episodes])
@@ -117,6 +115,72 @@ def test_without_folders_below_the_splits_the_subjects_are_the_groups(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [recordings, episodes])
-def test_capitals_may_part_the_name_of_a_split_from_other_words(tmp_path, kind):
-    names = [f"{'TestData' if number > 5 else 'TrainData'}/sub-{number}" for number in range(8)]
-    assert files(kind(tmp_path, names))[2] == names[6:]
+@pytest.mark.parametrize("form", ["DevBoard_{}", "StroopTest_{}"])
+def test_the_word_that_names_the_split_is_found_among_others(tmp_path, kind, form):
+    names = [form.format(split.title()) for split in SPLITS]
+    assert files(kind(tmp_path, names)) == [[name] for name in names]
+
+
+@pytest.mark.parametrize("name", ["StressTest", "DevPatel"])
+def test_a_name_that_merely_has_such_a_word_states_no_split(tmp_path, name):
+    data = recordings(tmp_path, [name, "WeightTraining", "Rest", "Walk", "Sleep"])
+    assert name not in files(data)[2]
+
+
+def test_names_below_the_splits_suggest_groups_whatever_words_they_have(tmp_path):
+    names = [f"train/{who}WalkTest{run}" for who in ("ann", "bob", "cy") for run in (1, 2)]
+    with pytest.raises(InputError, match="suggest groups"):
+        files(recordings(tmp_path, [*names, "test/deeWalkTest1"]))
+
+
+def test_the_folders_of_people_stay_groups_if_they_state_no_splits(tmp_path):
+    people = ["ann_train", "bob_train", "cy_test", "dee_test"]
+    names = [f"{who}/run{run}/x" for who in people for run in range(3)]
+    data = recordings(tmp_path, names, group_by="folder")
+    assert set(data.groups.names) == set(people)
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        [["train/ann/1", "train/bob/2"], ["val/3"], ["test/4"]],
+        [[f"{s}/run/sub-{s}1", f"{s}/sit/sub-{s}2"] for s in SPLITS],
+    ],
+)
+def test_splits_without_a_shared_person_stand_under_group_by_folder(tmp_path, expected):
+    names = [name for own in expected for name in own]
+    assert files(recordings(tmp_path, names, group_by="folder")) == expected
+
+
+def test_splits_in_a_wrapper_are_checked_for_shared_folders(tmp_path):
+    names = [f"StroopTest/{split}/{who}/1" for split in SPLITS for who in ("ann", "bob")]
+    with pytest.raises(InputError, match="ann, bob in several splits"):
+        files(recordings(tmp_path, names, group_by="folder"))
+
+
+def test_named_subjects_overrule_stated_splits_that_share_them(tmp_path):
+    names = [f"{split}/sub-{number}" for split in SPLITS for number in range(4)]
+    found = files(recordings(tmp_path, names, splits={"test": "sub-2"}))
+    subjects = [{name[-1] for name in own} for own in found]
+    assert subjects[2] == {"2"}
+    assert sum(map(len, subjects)) == 4
+
+
+def test_the_trials_of_files_that_are_classes_are_dealt():
+    rng, trials = np.random.default_rng(0), np.arange(200) // 20
+    frames = [pd.DataFrame({"x": rng.normal(size=200), "trial": trials, "y": y}) for y in "abcd"]
+    data = SequenceDataModule.from_arrays(frames, label_columns="y", window=3)
+    assert data.source.labels["y"][data.blocks("train")["start"]].nunique() == 4
+
+
+def test_a_numbered_group_is_the_same_however_it_is_written():
+    arrays = list(np.random.default_rng(0).normal(size=(5, 50, 2)))
+    groups, splits = ["1", "01", 2, 3, 4.0], {"test": ["4.0"]}
+    data = SequenceDataModule.from_arrays(arrays, groups=groups, splits=splits, window=3)
+    assert data.budget()["test_groups"] == ["4.0"]
+    assert len(set(data.groups.names)) == 4
+
+
+def test_a_wrapper_that_has_the_word_of_a_split_suggests_no_groups(tmp_path):
+    names = [f"StroopTest/{'test' if number > 3 else 'train'}/{number}" for number in range(7)]
+    assert files(recordings(tmp_path, names))[2] == names[4:]

@@ -81,9 +81,9 @@ def as_stated(dataset: Any) -> Unread:
     attributes = dataset.attrs
     stated = [np.ravel(attributes.get(name, [])) for name in ("_FillValue", "missing_value")]
     stated.append(np.ravel(dataset.fillvalue or []))
-    fills = np.concatenate(stated).astype(dataset.dtype)
-    scale = np.ravel(attributes.get("scale_factor", 1))[0]
-    offset = np.ravel(attributes.get("add_offset", 0))[0]
+    fills = np.concatenate([own[own == own] for own in stated]).astype(dataset.dtype)  # No NaN.
+    scale, *scales = np.unique(attributes.get("scale_factor", 1))
+    offset, *offsets = np.unique(attributes.get("add_offset", 0))
     is_plain = not len(fills) and (scale, offset) == (1, 0)
     is_whole = dataset.external or dataset.id.get_storage_size()
     if dataset.is_virtual:
@@ -98,6 +98,8 @@ def as_stated(dataset: Any) -> Unread:
     def read(index: tuple[Any, ...]) -> np.ndarray:
         if not (is_whole or dataset.fillvalue):
             raise ValueError(f"parts of {dataset.name} were never written or are missing")
+        if scales or offsets:
+            raise ValueError(f"{dataset.name} has several scales or offsets, so apply them first")
         values = dataset[index]
         if is_plain:
             return values
