@@ -94,13 +94,14 @@ def _pairs(data: Any, num_pairs: int) -> tuple[Iterable[Any], Tensor | None]:
     """Batches of training pairs and, where inputs can overlap, when each starts, in windows."""
     if not isinstance(data, PairData):
         return data.train_dataloader(), None
-    if not isinstance(data, SourceDataModule) or data.lengths.window == 1:
+    stack = getattr(data, "frame_stack", 1)
+    if not isinstance(data, SourceDataModule) or (width := data.lengths.window * stack) == 1:
         return data.pair_batches("train", num_pairs), None
     lengths, read = data.lengths, data.input_reader(data.source)
     rows = at_most(Starts(data.blocks("train"), lengths.span, lengths.stride)[:], num_pairs)
     batches = np.array_split(rows, len(rows) // data.measuring_batch_size + 1)
     pairs = ((read(starts), read(starts + lengths.lag)) for starts in batches)
-    return pairs, torch.from_numpy(rows / lengths.window)
+    return pairs, torch.from_numpy(rows / width)
 
 
 def _flags(suggestion: Suggestion) -> str:

@@ -179,7 +179,7 @@ class PairEigenfunctions(
         return self._fit.score(pairs)
 
     def untrained_score(self, X: Any, y: Any = None, positives: Any = None) -> float:
-        """`score` of the untrained control: the same solver on the features of random weights."""
+        """`score` of the untrained control: the same solver on the starting or random weights."""
         pairs = self._held_out_pairs(X, positives)
         return self._control.score(pairs)
 

@@ -129,6 +129,15 @@ def test_bad_input_is_refused(arguments, message, capsys):
     assert message.casefold() in capsys.readouterr().err.casefold()
 
 
+def test_overlapping_frame_stacks_count_as_overlapping_windows(capsys, tmp_path):
+    signal = gaussian_filter1d(np.random.default_rng(0).normal(size=(3000, 2)), 6, axis=0)
+    np.savez(path := tmp_path / "signal.npz", observations=signal)
+    for flags in ("sequence --data.window=32", "trajectories --data.frame_stack=32"):
+        assert main(["suggest", "-c", *flags.split(), f"--data.path={path}"]) == 0
+    windows, stacks = map(float, re.findall(r"dimension: (\S+) overall", capsys.readouterr().out))
+    assert stacks == pytest.approx(windows, rel=0.15)
+
+
 def test_overlapping_windows_do_not_lower_the_dimension(capsys, tmp_path):
     """Windows that share no row are the reference. Those of a smooth signal lie along a curve."""
     signal = gaussian_filter1d(np.random.default_rng(0).normal(size=(60_000, 4)), 3, axis=0)

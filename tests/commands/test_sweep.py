@@ -165,6 +165,23 @@ def test_a_name_follows_the_files_and_variables_that_settings_come_from(plan, mo
     assert len(set(found)) == 3
 
 
+@pytest.mark.parametrize(
+    ("overlay", "edited", "old", "new"),
+    [
+        ("trainer: {callbacks: [Discrepancy]}", "more.yaml", "callbacks", "callbacks+"),
+        ("trainer: part.yaml", "part.yaml", "1", "2"),
+        ("model: {init_args: {encoder: encoder.yaml}}", "encoder.yaml", "1", "2"),
+    ],
+)
+def test_an_edit_that_changes_the_run_changes_its_name(plan, overlay, edited, old, new):
+    Path("more.yaml").write_text(overlay)
+    Path("part.yaml").write_text("max_steps: 1")
+    Path("encoder.yaml").write_text("{class_path: MLP, init_args: {in_features: 1}}")
+    before = names(plan("grid.yaml", "--config", "more.yaml"))
+    Path(edited).write_text(Path(edited).read_text().replace(old, new))
+    assert not set(before) & set(names(plan("grid.yaml", "--config", "more.yaml")))
+
+
 def test_a_run_whose_config_is_edited_before_its_turn_is_not_started(calls, monkeypatch, capsys):
     Path("more.yaml").write_text("trainer: {max_steps: 1}")
     edit = "open('more.yaml', 'w').write('trainer: {max_steps: 2}')"

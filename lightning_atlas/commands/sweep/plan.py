@@ -24,7 +24,7 @@ from lightning_atlas.runs.record import SUMMARY_NAME
 Flag = tuple[str, str]
 _ROOT, _CHECKPOINT = "trainer.default_root_dir", "checkpoints/last.ckpt"
 _MOST_RUNS, _LONGEST_NAME = 100_000, 80
-_PARTS = "trainer", "model", "data"
+_NAMES_CONFIG = re.compile(r"(trainer|model|data)=.*|model\..*\.ya?ml")
 _VARIABLE = re.compile(r"\$\{oc\.env:\s*(\w+)")
 
 
@@ -121,10 +121,12 @@ def _experiments(
 def _fingerprint(
     configs: Sequence[str], flags: Sequence[Flag], read: Callable[..., list[Flag]]
 ) -> str:
-    """The settings, also those in a file that a flag names, and the variables that they read."""
+    """The settings, also those in a file that one names, and the variables that they read."""
+    own = [*chain(*map(read, configs))]
+    named = ((key, w) for key, w in (*own, *flags) if _NAMES_CONFIG.fullmatch(f"{key}={w}"))
     # `Path.is_file` would raise on a long value, such as a whole model in braces.
-    parts = (read(w, key) for key, w in flags if key in _PARTS and os.path.isfile(w))  # noqa: PTH113
-    content = json.dumps([*chain(*map(read, configs), *parts)])
+    parts = (read(w, key) for key, w in named if os.path.isfile(w))  # noqa: PTH113
+    content = json.dumps([*own, *chain(*parts)])
     text = json.dumps([content, _overrides(flags)])
     return text + "".join(repr(os.getenv(name)) for name in _VARIABLE.findall(text))
 
@@ -141,5 +143,8 @@ def _is_free(key: str) -> bool:
 
 
 def _hashed_settings(config: str, part: str = "") -> list[Flag]:
-    settings = experiment_keys.comparable_settings(load_config(find_config(config)), part)
-    return sorted((key, as_word(value)) for key, value in settings if not _is_free(key))
+    """Callbacks that are added to the list get other keys than those that replace it."""
+    settings = experiment_keys.comparable_settings(own := load_config(find_config(config)), part)
+    plus = "callbacks+." if "callbacks+" in str(own) else "callbacks."
+    kept = ((key, value) for key, value in settings if not _is_free(key))
+    return sorted((key.replace("callbacks.", plus), as_word(value)) for key, value in kept)
