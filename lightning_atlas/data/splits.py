@@ -213,10 +213,17 @@ class SplitRule:
 
 
 def _are_classes(source: Source, labels: Labels, pool: np.ndarray) -> bool:
-    """Whether no two files share a class, so that a held-out file would take its class along."""
-    files, rows = source.units["origin"].iloc[pool], labels.values[source.starts[pool]]
-    own = (rows[:, i] for i, v in enumerate(labels.variables) if v.task != "regression")
-    return {files.groupby(classes).nunique().max() for classes in own} == {1}
+    """Whether each file has a class of its own, which would be held out with it."""
+    files = source.units["origin"].to_numpy()
+
+    def files_with_their_own(values: np.ndarray) -> set[str]:
+        by_unit = np.split(values, source.starts[1:])
+        pairs = {(files[unit], value) for unit in pool for value in pd.unique(by_unit[unit])}
+        found = pd.DataFrame(list(pairs), columns=["file", "class"]).dropna()
+        return set(found.drop_duplicates("class", keep=False)["file"])
+
+    columns = [i for i, variable in enumerate(labels.variables) if variable.task != "regression"]
+    return {files_with_their_own(labels.values[:, i]) == {*files[pool]} for i in columns} == {True}
 
 
 def _stated(paths: Sequence[str], named: Mapping[str, Names]) -> dict[str, str]:

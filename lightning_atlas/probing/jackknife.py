@@ -76,6 +76,8 @@ class LeftOut(NamedTuple):
     """Its value if the guesses were shuffled, for scores where that depends on the guesses."""
     step: float = 0.0
     """For a median, how far one row moves it. The jackknife is blind to smaller differences."""
+    beats_chance: bool = False
+    """Whether R² is clearly above 0, which no shuffled guesses reach."""
 
 
 class Jackknifed(float):
@@ -100,8 +102,8 @@ def mean_score(scores: Sequence[Any]) -> float:
     """The mean of scores of one split, which is jackknifed if they all are."""
     if not all(isinstance(score, Jackknifed) for score in scores):
         return fmean(scores)
-    values, chances, _ = zip(*(score.left_out for score in scores), strict=True)
-    left_out = LeftOut(np.mean(values, 0), fmean(chances))
+    values, chances, _, beats = zip(*(score.left_out for score in scores), strict=True)
+    left_out = LeftOut(np.mean(values, 0), fmean(chances), 0.0, all(beats))
     return Jackknifed.of(fmean(scores), left_out, scores[0].units)
 
 

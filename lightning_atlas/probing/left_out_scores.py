@@ -41,11 +41,13 @@ def regression_scores(
     by_chance = float(predictions.var() + labels.var() + (predictions - labels).mean() ** 2)
     medians = _smoothed_medians(np.abs(predictions - labels), units)
     shuffled = np.random.default_rng(0).permutation(predictions)
-    return {
+    scores = {
         "r2": LeftOut(r2, 1 - by_chance / labels.var()) if np.ptp(labels) else LeftOut(0 * error),
         "mse": LeftOut(error, by_chance),
         "median_error": medians._replace(chance=float(np.median(np.abs(shuffled - labels)))),
     }
+    beats = bool(r2.mean() > 3 * np.sqrt(r2.var() * (len(r2) - 1)))
+    return {name: own._replace(beats_chance=beats) for name, own in scores.items()}
 
 
 def _smoothed_medians(values: np.ndarray, units: Units) -> LeftOut:

@@ -7,9 +7,14 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from lightning_atlas.callbacks import DistributionShift, FeatureMonitor, LinearProbe
+from lightning_atlas.callbacks.base.outcome import scores_beside
+from lightning_atlas.contracts import Variable
 from lightning_atlas.errors import AtlasWarning
+from lightning_atlas.probing.jackknife import Units
+from lightning_atlas.probing.scores import score_variables
 from lightning_atlas.reporting.breakdowns import breakdowns
 from lightning_atlas.reporting.scores import verdict
+from lightning_atlas.results import Score
 
 
 class Projection(LightningModule):
@@ -89,6 +94,16 @@ def test_offsets_between_splits_earn_noise_no_verdict_in_regression(make_trainer
     found = [verdict(score) for score in table.rows.values()]
     assert len(found) == 40
     assert found.count("better") + found.count("worse") <= 4
+
+
+@pytest.mark.parametrize("name", ["r2", "mse", "median_error"])
+def test_a_real_fit_beats_one_that_has_drifted(name):
+    truth, units = torch.randn(400, 1), Units.blocks(400)
+    variables, guesses = [Variable("y", task="regression")], truth[:, 0] + 0.1 * torch.randn(400)
+    found = (score_variables([guesses + shift], truth, variables, units=units) for shift in (0, 2))
+    good, drifted = ({name: Score(own[name], "", name == "r2")} for (own,) in found)
+    assert verdict(scores_beside(good, drifted, {})[name]) == "better"
+    assert verdict(scores_beside(drifted, good, {})[name]) == "worse"
 
 
 def test_a_warning_of_shifted_data_names_that_data(make_trainer):

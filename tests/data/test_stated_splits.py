@@ -166,11 +166,14 @@ def test_named_subjects_overrule_stated_splits_that_share_them(tmp_path):
     assert sum(map(len, subjects)) == 4
 
 
-def test_the_trials_of_files_that_are_classes_are_dealt():
+@pytest.mark.parametrize("first", ["", None, "rest"])
+def test_the_trials_of_files_that_are_classes_are_dealt(first):
     rng, trials = np.random.default_rng(0), np.arange(200) // 20
     frames = [pd.DataFrame({"x": rng.normal(size=200), "trial": trials, "y": y}) for y in "abcd"]
+    for frame in frames if first != "" else ():
+        frame.loc[::20, "y"] = first
     data = SequenceDataModule.from_arrays(frames, label_columns="y", window=3)
-    assert data.source.labels["y"][data.blocks("train")["start"]].nunique() == 4
+    assert data.source.labels["y"][data.blocks("train")["stop"] - 1].nunique() == 4
 
 
 def test_a_numbered_group_is_the_same_however_it_is_written():

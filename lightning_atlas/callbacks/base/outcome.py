@@ -104,4 +104,6 @@ def _difference(ours: Any, theirs: Any) -> Difference | None:
     if not (isinstance(ours, Jackknifed) and isinstance(theirs, Jackknifed)):
         return None
     units, by_chance = ours.units, ours.left_out.chance - theirs.left_out.chance
+    if ours.left_out.beats_chance or theirs.left_out.beats_chance:
+        by_chance = 0.0  # Beside a real fit, an offset or noise is a real difference.
     return Difference(difference_error(ours, theirs), units.kind, units.count, by_chance)
