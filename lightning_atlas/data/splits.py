@@ -72,9 +72,8 @@ class SplitRule:
         splits[source.lengths < shortest] = None
         pool, by = np.flatnonzero(splits == "train"), "name"
         if shares and len(pool):
-            first = "session" if self.in_order or _are_classes(source, labels, pool) else "origin"
             fewest = len(shares) + 1
-            by, owners, is_chain = self._owners(source, groups, pool, fewest, is_labelled, first)
+            by, owners, is_chain = self._owners(source, groups, pool, fewest, is_labelled, labels)
             if by != "time":
                 splits[pool] = self._dealt(owners, is_labelled[pool], shares, is_chain)
         blocks = source.blocks().assign(split=splits).dropna()
@@ -146,13 +145,17 @@ class SplitRule:
         pool: np.ndarray,
         fewest: int,
         is_labelled: np.ndarray,
-        first: str,
+        labels: Labels,
     ) -> tuple[str, np.ndarray, bool]:
         """What is held out whole, a number for each unit's, and whether neighbours overlap."""
         if self.keeps_groups(source, groups, pool, fewest) and groups:
             return "group", pd.factorize(groups.names[pool])[0], False
-        units = source.units.iloc[pool]
-        for level in () if self.split_by == "time" else (first, "session", "name"):
+        if self.split_by == "time":
+            return "time", pool, False
+        units, levels = source.units.iloc[pool], ["session", "name"]
+        if not (self.in_order or _are_classes(source, labels, pool)):
+            levels.insert(0, "origin")
+        for level in levels:
             # Exact copies have the same sum of keys, and so count as one.
             owners = pd.factorize(units["key"].groupby(units[level]).transform("sum"))[0]
             if len(set(owners if self.split_by else owners[is_labelled[pool]])) >= fewest:

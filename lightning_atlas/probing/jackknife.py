@@ -79,6 +79,10 @@ class LeftOut(NamedTuple):
     beats_chance: bool = False
     """Whether R² is clearly above 0, which no shuffled guesses reach."""
 
+    def error(self) -> float:
+        """The score's own standard error."""
+        return float(np.sqrt(self.values.var() * (len(self.values) - 1)))
+
 
 class Jackknifed(float):
     """A score that also holds its value without each part."""
@@ -94,8 +98,7 @@ class Jackknifed(float):
 
     def error(self) -> float:
         """Its own standard error."""
-        values = self.left_out.values
-        return float(np.sqrt(values.var() * (len(values) - 1)))
+        return self.left_out.error()
 
 
 def mean_score(scores: Sequence[Any]) -> float:

@@ -46,7 +46,7 @@ def regression_scores(
         "mse": LeftOut(error, by_chance),
         "median_error": medians._replace(chance=float(np.median(np.abs(shuffled - labels)))),
     }
-    beats = bool(r2.mean() > 3 * np.sqrt(r2.var() * (len(r2) - 1)))
+    beats = bool(r2.mean() > 3 * LeftOut(r2).error())
     return {name: own._replace(beats_chance=beats) for name, own in scores.items()}
 
 

@@ -28,10 +28,11 @@ def mark_missing_values(table: Table, columns: Columns, options: ReadOptions) ->
     elif given is not None:
         labels = table.take(list(filter(None, columns.labels.values())))
         signals = table.take(columns.features, np.arange(min(len(labels), table.rows_at_once)))
+        signals = signals.select_dtypes("number").astype(float)
         table.marks = {name: as_list(given) for name in table.names if name not in columns.times}
         for mark in as_list(given):
             is_label = any(cells.holds(own, [mark]).any() for _, own in labels.items())
-            for name, own in signals.select_dtypes("number").astype(float).items():
+            for name, own in signals.items():
                 others = own[~cells.holds(own, [mark])]
                 is_near = not own.max() - own.min() > 3 * (others.max() - others.min())
                 if is_near and is_label:
