@@ -1,8 +1,9 @@
 """Telling whether tensors, or a model's weights, are the ones that a result was made from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,13 +47,20 @@ def weights_digest(module: nn.Module) -> str:
     return digest_of(tensor for tensor in tensors if not nn.parameter.is_lazy(tensor))
 
 
-def parameter_norms(model: nn.Module) -> Tensor:
-    """Each parameter's norm. Saved files hold these, since unlike a digest they survive a cast."""
-    parts = (parameter.detach().cpu().flatten().split(2**20) for parameter in model.parameters())
+def weight_norms(model: nn.Module) -> dict[str, Tensor]:
+    """What saved files hold of a model. Unlike a digest, norms survive a cast."""
+    state = model.state_dict(keep_vars=True).values()
+    buffers = (t for t in state if type(t) is Tensor and t.is_floating_point())
+    return {"parameter_norms": _norms(model.parameters()), "buffer_norms": _norms(buffers)}
+
+
+def has_weights(model: nn.Module, saved: Mapping[str, Any]) -> bool:
+    """Whether it has those of its `weight_norms` that `saved` holds."""
+    pairs = ((own, saved.get(kind, own)) for kind, own in weight_norms(model).items())
+    return all(a.shape == b.shape and a.allclose(b, rtol=1e-4, equal_nan=True) for a, b in pairs)
+
+
+def _norms(tensors: Iterable[Tensor]) -> Tensor:
+    parts = (tensor.detach().to_dense().cpu().flatten().split(2**20) for tensor in tensors)
     squares = [sum(float(part.double().square().sum()) for part in own) for own in parts]
     return torch.tensor(squares, dtype=torch.float64).sqrt()
-
-
-def has_weights(model: nn.Module, saved_norms: Tensor) -> bool:
-    norms = parameter_norms(model)
-    return norms.shape == saved_norms.shape and norms.allclose(saved_norms, rtol=1e-4)

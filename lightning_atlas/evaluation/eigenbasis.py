@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lightning_atlas.contracts import HasKernel, as_pair
 from lightning_atlas.copies import copy_of
 from lightning_atlas.errors import InputError, require_choice
-from lightning_atlas.evaluation.digests import has_weights, parameter_norms
+from lightning_atlas.evaluation.digests import has_weights, weight_norms
 from lightning_atlas.evaluation.readers import READERS
 from lightning_atlas.precision import float64_device
 from lightning_atlas.spectral.adaptation import Align, adapted
@@ -102,8 +102,8 @@ class Eigenbasis(nn.Module):
 
     def save(self, path: str | Path) -> None:
         """Write the basis without the model, whose weights are in its checkpoint."""
-        norms = {"parameter_norms": parameter_norms(self.model)}
-        save_tensors(basis_content(self.spectrum, self.features) | norms, Path(path))
+        content = basis_content(self.spectrum, self.features) | weight_norms(self.model)
+        save_tensors(content, Path(path))
 
     @classmethod
     def load(cls, path: str | Path, model: nn.Module) -> Self:
@@ -112,7 +112,6 @@ class Eigenbasis(nn.Module):
         check_format(content.get("format"), BASIS_FORMAT, path)
         try:
             basis = cls(model, spectrum_in(content), content["features"])
-            saved_norms = content["parameter_norms"]
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} holds no eigenbasis. Use a run's eigenbasis.pt.") from error
         if basis.features == "kernel_embedding" and not isinstance(model, HasKernel):
@@ -120,11 +119,12 @@ class Eigenbasis(nn.Module):
                 f"{path} is made of a learned kernel, and {type(model).__name__} has none. "
                 "Load it beside the model of the same run."
             )
-        if not has_weights(model, saved_norms):
+        if not has_weights(model, content):
             raise InputError(
-                f"{path} was fitted to other weights than this model's. Load the checkpoint that "
-                "its run last measured, and cast it only afterwards. For a basis of these weights, "
-                "run `test` on them, and open the folder of that test with `load_run`."
+                f"{path} was fitted to other weights or running statistics than this model's. Load "
+                "the checkpoint that its run last measured, and don't cast it or call it in "
+                "training mode first. For a basis of these weights, run `test` on them, and open "
+                "the folder of that test with `load_run`."
             )
         return basis.eval()
 

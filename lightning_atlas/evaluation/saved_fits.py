@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.digests import has_weights, parameter_norms
+from lightning_atlas.evaluation.digests import has_weights, weight_norms
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.storage import check_format, load_tensors, save_tensors
 
@@ -31,7 +31,7 @@ def save_fits(
 ) -> None:
     """Once training has ended, its files give way only to other weights on the same data."""
     is_fitting = subject.trainer.state.fn == "fit"
-    stamp = {"parameter_norms": parameter_norms(subject.module), "data": data}
+    stamp = weight_norms(subject.module) | {"data": data}
     for file, content in contents.items():
         path = _path(folder, file, subject)
         old = None if is_fitting else _of_training(path)
@@ -82,4 +82,5 @@ def _of_training(path: Path) -> Content | None:
 
 
 def _fits(content: Content, subject: Subject) -> bool:
-    return has_weights(subject.module, content["parameter_norms"])
+    """A model whose BatchNorm statistics were adapted to other data keeps its run's fits."""
+    return has_weights(subject.module, {"parameter_norms": content["parameter_norms"]})

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 import torch
 from lightning import LightningModule
-from lightning.pytorch.callbacks import EMAWeightAveraging, StochasticWeightAveraging
+from lightning.pytorch.callbacks import (
+    EMAWeightAveraging,
+    LambdaCallback,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.tuner import Tuner
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -137,6 +141,33 @@ def test_averaged_weights_are_measured_in_either_order(make_trainer, tmp_path, o
     make_trainer(max_epochs=1, callbacks=callbacks).fit(model, pairs(), pairs())
     assert records.features.equal(model.eval()(INPUTS))
     Eigenbasis.load(tmp_path / "eigenbasis.pt", model)  # It refuses other weights.
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("call", ["validate", "test"])
+def test_a_checkpoint_is_scored_by_its_averaged_weights(make_trainer, tmp_path, order, call):
+    model, records = Stranger(), Records(INPUTS)
+    trainer = make_trainer(
+        max_epochs=1, callbacks=[EMAWeightAveraging(decay=0.9), records][::order]
+    )
+    trainer.callbacks.append(
+        LambdaCallback(on_validation_end=lambda *_: trainer.save_checkpoint(tmp_path / "a.ckpt"))
+    )
+    trainer.fit(model, pairs(), pairs())
+    averaged = records.features
+    getattr(trainer, call)(model, pairs(), ckpt_path=tmp_path / "a.ckpt")
+    assert records.features is not averaged
+    assert records.features.equal(averaged)
+    assert model.eval()(INPUTS).equal(averaged)
+
+
+def test_a_basis_is_refused_beside_other_running_statistics(make_trainer, tmp_path):
+    model = Stranger()
+    make_trainer(max_epochs=1, callbacks=[spectrum()]).fit(model, pairs(), pairs())
+    Eigenbasis.load(tmp_path / "eigenbasis.pt", model.double())
+    model.train()(5 + INPUTS.double())
+    with pytest.raises(InputError, match="running statistics"):
+        Eigenbasis.load(tmp_path / "eigenbasis.pt", model)
 
 
 def test_the_basis_belongs_to_stochastically_averaged_weights(make_trainer, tmp_path):

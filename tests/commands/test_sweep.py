@@ -171,11 +171,16 @@ def test_a_name_follows_the_files_and_variables_that_settings_come_from(plan, mo
         ("trainer: {callbacks: [Discrepancy]}", "more.yaml", "callbacks", "callbacks+"),
         ("trainer: part.yaml", "part.yaml", "1", "2"),
         ("model: {init_args: {encoder: encoder.yaml}}", "encoder.yaml", "1", "2"),
+        ("model: parts/model.yaml", "encoder.yaml", "1", "2"),
     ],
 )
 def test_an_edit_that_changes_the_run_changes_its_name(plan, overlay, edited, old, new):
     Path("more.yaml").write_text(overlay)
     Path("part.yaml").write_text("max_steps: 1")
+    Path("parts").mkdir()
+    Path("parts/model.yaml").write_text(
+        "{class_path: VICReg, init_args: {encoder: ../encoder.yaml}}"
+    )
     Path("encoder.yaml").write_text("{class_path: MLP, init_args: {in_features: 1}}")
     before = names(plan("grid.yaml", "--config", "more.yaml"))
     Path(edited).write_text(Path(edited).read_text().replace(old, new))

@@ -141,6 +141,9 @@ class Measurement(Callback, ABC):
         starts.save_start(pl_module, checkpoint)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
+        if trainer.state.fn != "fit" and "averaging_state" in checkpoint:
+            # After a fit, weight averaging would load the raw weights, as if to train on.
+            checkpoint["current_model_state"] = checkpoint["state_dict"]
         starts.load_start(pl_module, checkpoint)
         memory_of(trainer).sought_start = starts.start_of(pl_module) is not None
 

@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from lightning_atlas.commands.sweep.file import Grid
 from lightning_atlas.errors import InputError
 from lightning_atlas.recipes import experiment_keys
-from lightning_atlas.recipes.config_files import load_config
+from lightning_atlas.recipes.config_files import MAX_DEPTH, load_config
 from lightning_atlas.recipes.experiment_keys import GAME, SEED, as_word, is_incidental
 from lightning_atlas.recipes.finding import expand_home, find_config
 from lightning_atlas.runs.record import SUMMARY_NAME
@@ -123,12 +123,20 @@ def _fingerprint(
 ) -> str:
     """The settings, also those in a file that one names, and the variables that they read."""
     own = [*chain(*map(read, configs))]
-    named = ((key, w) for key, w in (*own, *flags) if _NAMES_CONFIG.fullmatch(f"{key}={w}"))
-    # `Path.is_file` would raise on a long value, such as a whole model in braces.
-    parts = (read(w, key) for key, w in named if os.path.isfile(w))  # noqa: PTH113
-    content = json.dumps([*own, *chain(*parts)])
+    content = json.dumps([*own, *_in_named_files([*own, *flags], read, Path())])
     text = json.dumps([content, _overrides(flags)])
     return text + "".join(repr(os.getenv(name)) for name in _VARIABLE.findall(text))
+
+
+def _in_named_files(
+    settings: list[Flag], read: Callable[..., list[Flag]], folder: Path
+) -> Iterator[Flag]:
+    for key, word in settings:
+        names_config = _NAMES_CONFIG.fullmatch(f"{key}={word}") and key.count(".") < MAX_DEPTH
+        # `Path.is_file` would raise on a long value, such as a whole model in braces.
+        if names_config and os.path.isfile(path := folder / word):  # noqa: PTH113
+            yield from (part := read(str(path), key))
+            yield from _in_named_files(part, read, path.parent)
 
 
 def _overrides(flags: Sequence[Flag]) -> list[Flag]:

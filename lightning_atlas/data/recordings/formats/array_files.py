@@ -84,7 +84,9 @@ def as_stated(dataset: Any) -> Unread:
     fills = np.concatenate([own[own == own] for own in stated]).astype(dataset.dtype)  # No NaN.
     scale, *scales = np.unique(attributes.get("scale_factor", 1))
     offset, *offsets = np.unique(attributes.get("add_offset", 0))
-    is_plain = not len(fills) and (scale, offset) == (1, 0)
+    is_unsigned = np.ravel(attributes.get("_Unsigned", "")).astype(str).tolist() == ["true"]
+    meant = dataset.dtype.str.replace("i", "u") if is_unsigned else dataset.dtype
+    is_plain = not (len(fills) or is_unsigned) and (scale, offset) == (1, 0)
     is_whole = dataset.external or dataset.id.get_storage_size()
     if dataset.is_virtual:
         folder = Path(dataset.file.filename).parent
@@ -103,6 +105,6 @@ def as_stated(dataset: Any) -> Unread:
         values = dataset[index]
         if is_plain:
             return values
-        return np.where(np.isin(values, fills), np.nan, values * float(scale) + offset)
+        return np.where(np.isin(values, fills), np.nan, values.view(meant) * float(scale) + offset)
 
     return Unread(dataset.shape, dataset.dtype if is_plain else np.dtype(float), read)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.errors import InputError
 
 h5py = pytest.importorskip("h5py")
@@ -24,3 +25,13 @@ def test_a_fill_value_of_nan_leaves_the_zeros_of_integers(tmp_path):
 def test_a_scale_for_each_channel_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="several scales"):
         counts(tmp_path, **{name: [1, 2]})
+
+
+@pytest.mark.parametrize("word", ["true", np.bytes_("true")])
+@pytest.mark.parametrize("kind", ["i1", ">i2"])
+def test_signed_storage_that_is_stated_to_be_unsigned(tmp_path, word, kind):
+    meant = np.array([0, 100, 200, 256 ** np.dtype(kind).itemsize - 2, 255])
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = stored = meant.astype(kind)
+        file["x"].attrs.update(_Unsigned=word, _FillValue=stored[-1])
+        np.testing.assert_array_equal(np.asarray(as_stated(file["x"])), [*meant[:-1], np.nan])
