@@ -69,6 +69,8 @@ class PairEigenfunctions(
         sampling_rate: Rows a second, for timescales in seconds and a `FilterBank`'s bands in Hz.
         device: Where to train. The fitted model is on the CPU.
         random_state: Decides the starting weights and the batches. None differs at every fit.
+        scale: Whether to centre and scale each channel, and bring images to [0, 1]. None does so,
+            but is refused for a `method` that has trained already, on inputs of its own scale.
 
     Attributes:
         eigenvalues_: `[n_components]`, descending from 1, estimated on all pairs.
@@ -91,6 +93,7 @@ class PairEigenfunctions(
     _fit: Fit
     _control: Fit
     augment: bool | None = False  # What a pickle of 0.1.0, which lacks the setting, trained with.
+    scale: bool | None = None
 
     # With metadata routing on, a search or a Pipeline passes `positives` along unasked.
     __metadata_request__fit: ClassVar = {"positives": True}
@@ -113,6 +116,7 @@ class PairEigenfunctions(
         sampling_rate: float | None = None,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = 0,
+        scale: bool | None = None,
     ) -> None:
         self.n_components = n_components
         self.window = window
@@ -128,6 +132,7 @@ class PairEigenfunctions(
         self.sampling_rate = sampling_rate
         self.device = device
         self.random_state = random_state
+        self.scale = scale
 
     def fit(self, X: Any, y: Any = None, positives: Any = None) -> Self:
         """Learn from one recording, a list of them, or explicit pairs.
@@ -145,7 +150,7 @@ class PairEigenfunctions(
             _warn("y is ignored. If it holds the positives of X, call fit(X, positives=y).")
         self._row_shape, self._has_explicit_pairs = parts[0].shape[1:], positives is not None
         self._window, self._lag = self.window, self.lag or self.window
-        self._scaling = Scaling.of(np.concatenate(parts))
+        self._scaling = self._scaling_for(np.concatenate(parts))
         with torch.inference_mode(False), seeded(self._seed()):
             pairs = self._pairs(parts, self._has_explicit_pairs)
             split = self._split(pairs, sum(map(len, parts)))
@@ -274,6 +279,16 @@ class PairEigenfunctions(
         starts = (torch.arange(len(rows)) - self._window // 2).clamp(0, len(rows) - self._window)
         return self._fit.functions(Windows(rows, self._window), starts).numpy()
 
+    def _scaling_for(self, rows: np.ndarray) -> Scaling:
+        if rows.ndim == 4 and rows.dtype == np.uint8:
+            return Scaling(np.array(0.0), np.array(255.0))
+        if self.scale is None and isinstance(self.method, PairMethod) and self.method.has_trained():
+            raise InputError(
+                "method has trained already, and scaling X would change what it sees. Pass "
+                "scale=False if X is as its batches were, or scale=True to standardise X."
+            )
+        return Scaling.of(rows) if self.scale in (None, True) else Scaling(np.array(0), np.array(1))
+
     def _scaled(self, rows: np.ndarray) -> torch.Tensor:
         if rows.shape[1:] != self._row_shape:
             raise InputError(
@@ -330,7 +345,8 @@ class PairEigenfunctions(
         bounds = {"min_val": 0, "max_val": 1, "include_boundaries": "neither"}
         check_scalar(self.validation_fraction, "validation_fraction", Real, **bounds)
         check_scalar(self.cca, "cca", (bool, np.bool_))
-        check_scalar(self.augment, "augment", (bool, np.bool_, type(None)))
+        for name in ("augment", "scale"):
+            check_scalar(getattr(self, name), name, (bool, np.bool_, type(None)))
         rates = {"learning_rate": self.learning_rate, "sampling_rate": self.sampling_rate}
         require_positive(**{name: rate for name, rate in rates.items() if rate is not None})
         _require_single_rows(positives, self.window, lag)

@@ -28,8 +28,8 @@ class Scaling:
     @classmethod
     def of(cls, rows: np.ndarray) -> Self:
         if rows.ndim == 4:
-            low, high = (0, 255) if rows.dtype == np.uint8 else (rows.min(), rows.max())
-            return cls(np.array(float(low)), np.array(float(high) - float(low) or 1.0))
+            low, high = float(rows.min()), float(rows.max())
+            return cls(np.array(low), np.array(high - low or 1.0))
         axes, rare = (0, *range(2, rows.ndim)), min(max(_RARE_SHARE, 1 / len(rows)), 0.25)
         low, high = np.quantile(rows, [rare, 1 - rare], axes, keepdims=True, method="nearest")
         margin = np.where(high > low, high.astype(np.float64) - low, np.inf)

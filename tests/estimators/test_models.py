@@ -7,9 +7,12 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_atlas import methods, networks
+from lightning_atlas.errors import InputError
 from lightning_atlas.estimators import PairEigenfunctions
 from tests.estimators.systems import drift
 
@@ -119,3 +122,20 @@ def test_a_pickle_from_before_augment_prints_and_fits_again():
     loaded = pickle.loads(pickle.dumps(pairs))
     assert "augment=False" in repr(loaded)
     assert not loaded.fit(drift(60)).augmented_
+
+
+def test_a_trained_method_gets_its_inputs_as_they_are_or_is_refused(make_trainer):
+    X = (3 + 5 * drift(400)).astype(np.float32)
+    rows = torch.from_numpy(X)
+    method = methods.VICReg(networks.MLP(X.shape[1], [4]), input_shape=X.shape[1:])
+    pairs = PairEigenfunctions(2, method=method.double().float(), max_steps=0).fit(X)
+    loader = DataLoader(TensorDataset(rows[:-1], rows[1:]), 100)
+    make_trainer(max_epochs=1, limit_val_batches=0).fit(method, loader)
+    with pytest.raises(InputError, match="scale=False"):
+        clone(pairs).fit(X)
+
+    features = np.c_[np.ones(len(X)), method.eval()(rows).detach()]
+    for scale in (False, True):
+        functions = pairs.set_params(scale=scale).fit_transform(X)
+        residual = functions - features @ np.linalg.lstsq(features, functions, rcond=None)[0]
+        assert (np.abs(residual).max() > 1e-2) == scale

@@ -6,6 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from math import isclose
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -361,6 +362,11 @@ class PairMethod(LightningModule, ABC):
         return trainer_of(self) is not None and self.trainer.state.fn == "fit"
 
     # Training without a Trainer
+
+    def has_trained(self) -> bool:
+        """Whether its weights have moved since its layers were made."""
+        sums = zip(self._first_sums, self._sums(), strict=False)
+        return not all(isclose(first, now, rel_tol=1e-3, abs_tol=1e-3) for first, now in sums)
 
     def copy_for(self, input_shape: Sequence[int], encoder: nn.Module | None, seed: int) -> Self:
         """A copy for inputs of this shape. Layers that it must make anew start from `seed`."""
