@@ -6,9 +6,13 @@ from itertools import islice
 from typing import Any
 
 import torch
+from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
+from tqdm import tqdm
 
 from lightning_atlas import distributed
+
+_QUIET_SECONDS = 10
 
 
 def dealt(batches: Iterable[Any], first_turn: int = 0) -> Iterator[tuple[int, Any]]:
@@ -30,7 +34,7 @@ def gathered(
     """
     columns: dict[int, Rows] = defaultdict(Rows)
     positions: dict[int, list[int]] = defaultdict(list)
-    for position, batch in dealt(batches, first_turn):
+    for position, batch in _shown_if_slow(dealt(batches, first_turn), sized_len(batches)):
         for column, values in enumerate(compute(batch)):
             columns[column].add(values.cpu())
             positions[column] += [position] * len(values)
@@ -46,6 +50,14 @@ def gathered(
         return rows[places.argsort(stable=True)]
 
     return tuple(map(in_order, range(max(distributed.gather_objects(len(columns))))))
+
+
+def _shown_if_slow(own: Iterable[Any], total: int | None) -> Iterable[Any]:
+    """A large model can take minutes. The bar appears only in a terminal."""
+    if distributed.rank():
+        return own
+    share = total and -(-total // distributed.world_size())
+    return tqdm(own, "Measuring", share, False, unit="batch", delay=_QUIET_SECONDS, disable=None)
 
 
 class Rows:
