@@ -36,10 +36,11 @@ class Groups(NamedTuple):
     """"people" or "groups"."""
 
 
-def find_groups(source: Source, group_by: str | None) -> Groups | None:
+def find_groups(source: Source, group_by: str | None, strays: float = 0) -> Groups | None:
     """By a column, the folder, a BIDS entity or a pattern. Without `group_by`, by stated subject.
 
-    A subject is stated by a column or a part of the name such as `sub-01` or `patient12`.
+    A subject is stated by a column or a part of the name such as `sub-01` or `patient12`. At most
+    the share `strays` of the names may state none, and each of those is then a group of its own.
     """
     files = source.units["file"].fillna("").astype(str)
     found = _by_path(source, files, group_by)
@@ -47,7 +48,7 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
     if found.nunique() < 2 and not inner.equals(files):  # The paths within a file may tell more.
         found = _by_path(source, inner, group_by)
     found = found.fillna("").astype(str)
-    if (lacking := (found == "").to_numpy()).any():
+    if (lacking := (found == "").to_numpy()).mean() > strays:
         if not (group_by or found.name):  # Only a column has a name.
             return None
         names = listed(source.units["name"][lacking], 3)
@@ -62,6 +63,7 @@ def find_groups(source: Source, group_by: str | None) -> Groups | None:
             + (hint if lacking.all() and hint and repr(group_by) not in hint else "")
             + " It takes a column, 'folder', a BIDS entity such as 'sub', or a pattern."
         )
+    found = found.mask(lacking, source.units["name"])
     # "Ann" is "ann", "patient_01" is "patient1", and "04" and "4.0" are "4".
     plain = found.map(plain_spelling).str.removesuffix(".0")
     plain = plain.str.replace(r"(?:([a-z])[- ]?|^)0*(\d)", r"\1\2", regex=True)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from lightning_atlas.contracts import PairBatch, Split
 from lightning_atlas.data.files import reading
+from lightning_atlas.data.groups import find_groups
 from lightning_atlas.data.images.augmentation import Augmentation, augment
 from lightning_atlas.data.images.levels import Extent, Levels, evident_whites, fit_whites
 from lightning_atlas.data.images.splits import draw_splits, refuse_suggested_groups
@@ -31,6 +32,7 @@ from lightning_atlas.gpu.resident import Reader
 T = TypeVar("T")
 
 _FILES_SAMPLED = 64
+_STRAY_SHARE = 0.2  # So many names without a patient don't hide that stated splits share some.
 _FEWEST_BYTES_FOR_THREADS = 4096  # A smaller file's time goes to Python, which threads must share.
 
 
@@ -166,7 +168,9 @@ class ImageDataModule(SourceDataModule):
         classes = pd.factorize(source.labels.get("class", units["length"]))[0]
         owners = pd.factorize(groups.names if groups else units["content"])[0]
         splits = draw_splits(units, classes, owners, shares)
-        self.rule.refuse_shared_groups(source.title, splits, groups)
+        is_unchecked = not (shares or self.groups or self.rule.split_by)
+        apart = find_groups(source, None, _STRAY_SHARE) if is_unchecked else groups
+        self.rule.refuse_shared_groups(source.title, splits, apart)
         splits = splits if self.trained.get("kept_copies") else self._without_copies(splits)
         if len(pool) and not (splits == "train").any():
             raise InputError(

@@ -157,6 +157,10 @@ def test_stated_splits_stand_unless_they_share_a_patient(tmp_path):
     assert list(map(len, splits(tmp_path / "clean"))) == [6, 6, 6]
     with pytest.raises(InputError, match="patient0, patient1 in several"):
         splits(tmp_path / "mixed")
+    save(tmp_path / "mixed/train/logo.png", 99)
+    with pytest.raises(InputError, match="patient0, patient1 in several"):
+        splits(tmp_path / "mixed")
+    assert list(map(len, splits(tmp_path / "mixed", split_by="image"))) == [7, 6, 6]
 
 
 def test_a_pattern_that_finds_one_group_is_refused(tmp_path):
