@@ -25,13 +25,13 @@ class FilterBank(nn.Module):
     A band is a Gaussian over frequency, with a learned centre and width. It gives log(wᵀCw) for
     each of its learned spatial filters w, where C is the channels' covariance in the band. It also
     gives log tr(B⁻¹C), where B is the window's own covariance at nearby frequencies. That finds a
-    rhythm wherever it lies on the head. Windows may have any length.
-    See docs/reference/signal-encoders.md.
+    rhythm wherever it lies on the head. Windows may have any length, and should be scaled
+    to a variance near 1. See docs/reference/signal-encoders.md.
 
     Args:
         channels: The number of channels. None lets a method take it from the data.
-        sampling_rate: In Hz. A method takes it from the data along with `channels`. Without any,
-            frequencies are in cycles per 100 samples.
+        sampling_rate: In Hz. None lets a method take it from the data. Without any, frequencies
+            are in cycles per 100 samples.
         features: The width of the output.
         bands: The number of bands. They start evenly spaced, and one spacing wide.
         spatial_filters: The number of spatial filters in each band.
@@ -61,8 +61,10 @@ class FilterBank(nn.Module):
             self._make_layers(channels)
 
     def adapt(self, input_shape: Sequence[int], sampling_rate: float | None) -> None:
-        if self.channels is None:
+        if self.channels is None or not self.shifts.any():  # Trained bands must stay as they are.
             self.sampling_rate = self.sampling_rate or sampling_rate
+            self._require_bands()
+        if self.channels is None:
             self._make_layers(channels_of(self, input_shape))
         own_rate = self.sampling_rate
         if own_rate and sampling_rate and not math.isclose(own_rate, sampling_rate, rel_tol=1e-3):
@@ -120,13 +122,16 @@ class FilterBank(nn.Module):
     def _spacing(self) -> float:
         return (min(self.highest, 0.48 * self._rate) - self.lowest) / (self.bands - 1)
 
-    def _make_layers(self, channels: int) -> None:
-        require_at_least(1, channels=channels)
+    def _require_bands(self) -> None:
         if not self._spacing > 0:
             raise InputError(
                 f"lowest is {self.lowest:g}, and must be below both highest ({self.highest:g}) and "
                 f"0.48 of the sampling rate ({self._rate:g}). Lower it."
             )
+
+    def _make_layers(self, channels: int) -> None:
+        require_at_least(1, channels=channels)
+        self._require_bands()
         self.channels = channels
         # Both are in units of the spacing, so that one learning rate suits any range of bands.
         self.shifts = nn.Parameter(torch.zeros(self.bands))

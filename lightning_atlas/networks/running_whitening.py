@@ -18,7 +18,7 @@ def moment_sums(features: Tensor) -> Tensor:
 
 
 class RunningWhitening(nn.Module):
-    """`x ↦ L⁻¹(x − mean)`, where `L Lᵀ = covariance + 0.001 × mean variance × I`.
+    """`x ↦ L⁻¹(x − mean)`, where `L Lᵀ = covariance + (0.001 + width/10⁶) × mean variance × I`.
 
     The statistics are those of about the last 50 updates. It never uses the batch's own.
     """

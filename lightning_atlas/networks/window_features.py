@@ -12,6 +12,7 @@ _NUM_BANDS, _LONGEST_PRODUCT = 8, 128
 _SHORTEST_FILTERED = 8  # A shorter window has too few cosines to show its noise.
 _LEAST_POWER = 1e-2  # In units of the scaled channel's variance.
 _POWER_WEIGHT = 0.5
+_UNEVEN = 3  # The variances of white noise, even of rare spikes, differ by less than this factor.
 _MOST_FITTED_VALUES = 2**23
 
 
@@ -39,11 +40,19 @@ def band_means(squares: Tensor) -> Tensor:
     return squares @ (members / members.sum(0))
 
 
+def _white_noise(variances: Tensor) -> Tensor:
+    """Each channel's, from the faster half of its cosines' variances."""
+    slow, fast = variances.tensor_split([variances.shape[1] // 2], dim=1)
+    noise = fast.mean(1).minimum(_UNEVEN * fast.median(1).values)  # Mains hum raises only the mean.
+    # White noise would be in the slow ones too. Muscle noise is not, and must not erase them.
+    return noise * (slow.amin(1) > noise / _UNEVEN)
+
+
 class DenoisedSpectrum(nn.Module):
     """Each channel's cosines and log band powers: `[batch, channels, window]` to `[batch, n]`.
 
     `fit` weights each by the share of its variance that exceeds the channel's white noise, as a
-    Wiener filter does. Spike counts then keep only their slowest cosines, and a clean signal all.
+    Wiener filter does. Spike counts then keep only their slowest cosines, and clean signals more.
     """
 
     gains: Tensor
@@ -68,7 +77,7 @@ class DenoisedSpectrum(nn.Module):
     def fit(self, windows: Tensor) -> None:
         components = cosines(windows)
         variances = components.var(0, correction=0) + 1e-9
-        noise = variances[:, self.window // 2 :].mean(1, keepdim=True)
+        noise = _white_noise(variances)[:, None]
         gains = (1 - noise / torch.cat([variances, band_means(variances)], dim=1)).clamp(min=0)
         self.gains[:, :-1] = gains  # The power of white noise can still rise and fall.
         self.gains[:, self.window :] *= _POWER_WEIGHT

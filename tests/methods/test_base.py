@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import SpIN, VICReg
 from lightning_atlas.methods.base import PairMethod
+from lightning_atlas.networks import MLP
 
 
 class Distance(PairMethod):
@@ -80,6 +81,13 @@ def test_the_control_of_a_loaded_model_is_the_weights_that_training_began_with(s
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
     torch.testing.assert_close(loaded.untrained_copy().state_dict(), start, rtol=0, atol=0)
     assert not torch.equal(loaded.head.weight, start["head.weight"])
+
+
+def test_an_edited_encoder_of_ours_is_not_rebuilt_without_the_edit(saved):
+    model = Distance(encoder=MLP(5).append(nn.Tanh()))
+    with pytest.raises(InputError, match="Pass `encoder=` again"):
+        Distance.load_from_checkpoint(saved(model))
+    assert isinstance(model.untrained_copy().encoder[-1], nn.Tanh)
 
 
 def test_a_checkpoint_rebuilds_torchs_optimizer_and_asks_for_what_it_cannot_store(saved):

@@ -184,6 +184,13 @@ def test_every_layer_of_the_random_control_moves_its_features(kind, saved):
         assert all(weight.grad.any() for weight in used)
 
 
+def test_the_features_of_a_random_mobilenet_do_not_underflow(tmp_path):
+    config = transformers.MobileNetV2Config(depth_multiplier=0.25)
+    transformers.MobileNetV2Model(config).save_pretrained(tmp_path)
+    transformers.MobileNetV2ImageProcessor().save_pretrained(tmp_path)
+    assert Pretrained(tmp_path, 32).untrained_copy()(noise(4, 3, 32, 32)).std(0).max() > 1e-6
+
+
 def test_the_control_of_your_own_transformer_with_layer_scales_sees_the_image():
     network = timm.models.VisionTransformer(32, 8, embed_dim=12, depth=1, init_values=1e-5)
     forget_training(network)

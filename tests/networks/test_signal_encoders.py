@@ -109,6 +109,17 @@ def test_the_sampling_rate_comes_back_with_the_weights():
     assert torch.equal(fresh(noise(2, 3, 90).float()), trained(noise(2, 3, 90).float()))
 
 
+def test_only_a_bank_that_has_not_trained_takes_the_datas_rate():
+    for bank, shape in ((FilterBank(3), None), (FilterBank(), [3, 64])):
+        fitted(methods.KernelContrastive(bank, input_shape=shape), recordings())
+        assert bank.sampling_rate == 128
+    bank.sampling_rate = None
+    bank.adapt([3, 64], 128)
+    assert bank.sampling_rate is None
+    with pytest.raises(InputError, match="lowest is 2"):
+        FilterBank(3).adapt([3, 64], 1)
+
+
 def test_bands_stay_below_half_the_rate():
     assert FilterBank(1, 50).filters().centres.max() == pytest.approx(24)
 

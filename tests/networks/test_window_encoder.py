@@ -31,6 +31,21 @@ def test_the_gains_are_those_of_a_wiener_filter():
     assert layer.gains[0, :16].tolist() == pytest.approx([0.5] + [0] * 15, abs=0.04)
 
 
+def test_mains_hum_does_not_erase_a_weaker_rhythm():
+    times = (torch.arange(32) + torch.randint(10_000, (2000, 1, 1))) / 128
+    layer = DenoisedSpectrum(1, 32)
+    layer.fit((2 * torch.pi * 6 * times).sin() + 6 * (2 * torch.pi * 50 * times).sin())
+    assert layer.gains[0, 3] > 0.5
+
+
+def test_broad_noise_in_the_fast_half_does_not_erase_a_weaker_rhythm():
+    times = (torch.arange(32) + torch.randint(10_000, (2000, 1, 1))) / 128
+    rates = 35 + 29 * torch.rand(2000, 1, 1)
+    layer = DenoisedSpectrum(1, 32)
+    layer.fit((2 * torch.pi * 6 * times).sin() + 6 * (2 * torch.pi * rates * times).sin())
+    assert layer.gains[0, 3] > 0.5
+
+
 def test_a_method_fits_the_gains_and_a_checkpoint_keeps_them(make_trainer, tmp_path):
     data = SequenceDataModule.from_arrays(drift(2000), window=16, batch_size=16)
     model, trainer = methods.KernelContrastive(encoder=WindowEncoder()), make_trainer(max_steps=1)

@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lightning_atlas.errors import InputError
+from lightning_atlas.randomness import seeded
 
 _TRUSTED = {
     "lightning_atlas.networks.": nn.Module,
@@ -36,7 +37,12 @@ def describe(value: object) -> dict[str, Any] | None:
     names = [n for n in inspect.signature(type(value)).parameters if n not in _SUPPLIED_LATER]
     if not all(name in known and _is_plain(known[name]) for name in names):
         return None
-    return {"class_path": class_path(value), "init_args": {name: known[name] for name in names}}
+    record = {"class_path": class_path(value), "init_args": {name: known[name] for name in names}}
+    if isinstance(value, nn.Module):
+        with seeded(0):
+            if _layout(constructor(record)()) != _layout(value):  # Its layers have been edited.
+                return None
+    return record
 
 
 def constructor(description: Mapping[str, Any]) -> partial[Any]:
@@ -49,6 +55,11 @@ def constructor(description: Mapping[str, Any]) -> partial[Any]:
             if isinstance(kind, type) and issubclass(kind, base):  # type: ignore[arg-type]
                 return partial(kind, **description.get("init_args", {}))
     raise InputError(f"{path} is not rebuilt from a checkpoint. Build it yourself and pass it.")
+
+
+def _layout(module: nn.Module) -> list[tuple[str, str]]:
+    """The layers' names, and what those without weights are. The others may have been converted."""
+    return [(n, "" if layer.state_dict() else repr(layer)) for n, layer in module.named_modules()]
 
 
 def _is_plain(value: object) -> bool:

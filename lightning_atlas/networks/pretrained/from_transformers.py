@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.networks.pretrained.files import ModelFiles, library
@@ -84,6 +84,11 @@ def build(config: dict[str, Any], image_size: int | None, folder: Path | None) -
     with _quietly():
         if folder is None:
             network = transformers.AutoModel.from_config(settings, trust_remote_code=False)
+            # An untrained BatchNorm rescales nothing, so MobileNet's features would underflow.
+            if any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
+                for layer in network.modules():
+                    if isinstance(layer, nn.Conv2d):
+                        nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
         else:
             network, outcome = transformers.AutoModel.from_pretrained(
                 folder,
