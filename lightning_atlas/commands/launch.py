@@ -73,11 +73,11 @@ def shared_name(proposal: str, given: Any) -> str:
     return name
 
 
-def warn_of_batch_norm(trainer: Trainer, model: nn.Module, sync_batchnorm: bool) -> None:
-    """Say so when each process will normalise its own share of the batch."""
+def warn_of_batch_norm(trainer: Trainer, model: nn.Module) -> None:
+    """Say so when each process normalises its own share of the batch. Call it as `fit` starts."""
     on_gpus = trainer.strategy.root_device.type == "cuda"
-    kinds = {type(layer) for layer in model.modules() if compat.is_batch_norm(layer)}
-    is_shared = (on_gpus and sync_batchnorm) or kinds <= {nn.SyncBatchNorm}
+    layers = filter(compat.is_batch_norm, model.modules())
+    is_shared = all(isinstance(layer, nn.SyncBatchNorm) for layer in layers)
     if trainer.world_size > 1 and trainer.is_global_zero and not is_shared:
         cure = "Add --config ddp.yaml." if on_gpus else "Use GPUs, or an encoder without BatchNorm."
         cause = "BatchNorm sees only each process's share of the batch"

@@ -37,7 +37,7 @@ _TRAINER_DEFAULTS = {
     "trainer.devices": 1,  # More devices change the global batch, so users opt in with ddp.yaml.
 }
 _OUR_OPTIONS: dict[str, tuple[Any, Any, str]] = {
-    "--seed_everything": (bool | int, 0, "The seed, or true for a random one."),
+    "--seed_everything": (bool | int, 0, "The seed of the weights and the batches."),
     "--checkpoint_every_seconds": (float, EVERY_SECONDS, "How often fit rewrites last.ckpt."),
     "--checkpoint_every_n_steps": (int | None, None, "Also rewrite it every so many steps."),
     "--run_name": (str | None, None, "The run's folder. Default: the recipe and the time."),

@@ -47,7 +47,11 @@ def explaining_constructors(settings: Any) -> Iterator[None]:
             *(_short_name(path) for _, path in _classes_in(settings)),
         }
         culprits = [name for name in (type(own).__name__ for own in made) if name in named]
-        if our_error_behind(error) or not culprits:
+        if our_error_behind(error):
+            raise
+        if not culprits and str(error).startswith("Does not validate against any of the Union"):
+            raise InputError(_wrong_value("a setting", str(error))) from error  # A plugin's, say.
+        if not culprits:
             raise
         raise InputError(f"Cannot set up {culprits[-1]}: {cause}") from error
 

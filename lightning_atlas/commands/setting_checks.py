@@ -35,7 +35,8 @@ def check_settings(settings: Any, options: list[Option]) -> None:
     for setting in walk(settings, stop_at=lambda setting: "dict_kwargs" in setting.path):
         _check_value(setting.key, setting.value)
     require_budget(settings)
-    if not 0 <= (seed := settings.seed_everything) <= MAX_SEED:
+    # Lightning would take true for 0, and not for a random seed.
+    if (seed := settings.seed_everything) is True or not 0 <= seed <= MAX_SEED:
         raise InputError(f"seed_everything must be from 0 to {MAX_SEED:,}, but it is {seed}.")
     is_ours = settings.model.class_path.startswith("lightning_atlas.")
     if is_ours and settings.get("data") is None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import LambdaCallback, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.plugins import CheckpointIO
@@ -95,8 +95,6 @@ class TrainerCLI(LightningCLI):
             compare = origin.require_fit_can_resume if self.trains else origin.require_same_model
             self.changes = compare(plain)
         self.resumed = self.origin if self.trains else None
-        has_same_data = not any(change.key.startswith("data") for change in self.changes)
-        self._goes_on = has_same_data and self.resumed is not None
 
     def instantiate_classes(self) -> None:
         self.config = budget.with_following_schedule(self.settings, lambda: self.trainer)
@@ -150,21 +148,23 @@ class TrainerCLI(LightningCLI):
         if name := self.settings.run_name:
             return self.root / name
         root = self.settings.trainer.default_root_dir or "."
-        unfinished = self._goes_on and self.resumed and unfinished_folder(self.resumed, root)
+        has_same_data = not any(change.key.startswith("data") for change in self.changes)
+        unfinished = has_same_data and self.resumed and unfinished_folder(self.resumed, root)
         return unfinished or self.root / (new_name(recipe) + self.suffix)
 
     def _wandb_run(self, loggers: list[Logger]) -> WandbRun | None:
         found = [logger for logger in loggers if isinstance(logger, WandbLogger)]
         if len(found) > 1:
             raise InputError("trainer.logger lists WandbLogger twice. Keep one.")
-        resumed = self.settings.ckpt_path if self._goes_on else None
+        resumed = self.settings.ckpt_path if self.run_folder.resumes_in_place else None
         return WandbRun(found[0], self.plain_settings, self.folder, resumed) if found else None
 
     def _callbacks(self, given: Any) -> list[Any]:
         # Every run has a RunReport, and Lightning refuses a second.
         listed = [other for other in _listed(given.callbacks) if not isinstance(other, RunReport)]
         callbacks = [self.signals, *listed, self.report, self.run_folder, *_listed(self.wandb)]
-        callbacks.append(budget.LastValidation(counts_epochs=given.max_epochs is not None))
+        callbacks.append(LambdaCallback(on_fit_start=launch.warn_of_batch_norm))
+        callbacks.append(budget.LastValidation())
         if changes_rate(self.changes) or (self.resumed and budget.schedule_lengths(self.settings)):
             callbacks.append(NewRate())
         if self.trains or isinstance(self.model, Pretrained):  # It saves the weights.
@@ -198,7 +198,6 @@ class TrainerCLI(LightningCLI):
     def _fit(self, arguments: dict[str, Any]) -> None:
         trainer, resumed = self.trainer, self.resumed
         keep_activations(trainer)
-        launch.warn_of_batch_norm(trainer, self.model, self.settings.trainer.sync_batchnorm)
         if resumed and self.requeued:
             print(f"This job was requeued, so it resumes {self.requeued}.", file=sys.stderr)
         if resumed:

@@ -72,7 +72,7 @@ def _against(score: Score, rival: float, difference: Difference | None) -> str:
     if abs(gain) <= limit + _ROUNDING_ERROR * max(abs(score.value), abs(rival)):
         return "within noise"
     if copysign(1, gain) * _gain(score, rival + difference.by_chance) <= limit:
-        return "within chance"
+        return "within chance" if abs(difference.by_chance) > limit else "within noise"
     return "better" if gain > 0 else "worse"
 
 

@@ -121,5 +121,14 @@ def test_batch_norm_on_a_share_of_the_batch_gets_a_warning(make_trainer, devices
     trainer = make_trainer(devices=devices)
     model = nn.Sequential(layer)
     with warnings.catch_warnings(action="ignore"):
-        launch.warn_of_batch_norm(trainer, model, sync_batchnorm=True)
+        launch.warn_of_batch_norm(trainer, model)
     assert ["BatchNorm sees only" in own for own in warnings_of(model)] == [True] * warns
+
+
+def test_batch_norm_is_looked_for_once_the_model_is_built_for_its_data(monkeypatch, tmp_path):
+    shapes = []
+    monkeypatch.setattr(launch, "warn_of_batch_norm", lambda _, own: shapes.append(own.input_shape))
+    flags = ["--trainer.max_steps=1", "--trainer.callbacks=[]", "--data.ambient_dim=20"]
+    flags += [f"--trainer.default_root_dir={tmp_path}", "--trainer.accelerator=cpu"]
+    assert main(["fit", "--config=manifolds.yaml", *flags]) == 0
+    assert shapes == [(20,)]

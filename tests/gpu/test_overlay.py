@@ -27,6 +27,7 @@ pytestmark = pytest.mark.usefixtures("unsaved_figures")
 def test_on_a_cpu_a_recipe_gives_its_usual_result(tmp_path, atari_cache, capsys):
     flags = [*tiny.FEW_STEPS, *tiny.small_dim_ua(atari_cache), "--trainer.max_steps=5"]
     flags.append(f"--trainer.default_root_dir={tmp_path}")
+    flags += ["--checkpoint_every_n_steps=2", "--trainer.log_every_n_steps=1"]  # Both at one step.
     for name, overlays in {"usual": [], "fast": ["--config=gpu.yaml"]}.items():
         assert main(["fit", "--config=dim_ua.yaml", *overlays, *flags, f"--run_name={name}"]) == 0
     said = capsys.readouterr().err
@@ -70,6 +71,12 @@ def test_a_precision_beside_it_is_refused_with_a_cure_that_works(capsys):
         main([*words, *cure, "--print_config"])
     (plugin,) = yaml.safe_load(capsys.readouterr().out)["trainer"]["plugins"]
     assert plugin["init_args"]["bf16"] is False
+
+
+def test_a_bad_argument_of_the_plugin_is_refused(capsys):
+    words = ["fit", "--config=regions_spectral.yaml", "--config=gpu.yaml"]
+    assert main([*words, "--trainer.plugins.memory_share=50"]) == 2
+    assert "memory_share must be from 0 to 1" in capsys.readouterr().err
 
 
 def test_the_check_of_a_machine_writes_what_passed_and_what_did_not(tmp_path, monkeypatch):

@@ -85,7 +85,7 @@ def test_more_epochs_on_resuming_lengthen_the_schedule(tmp_path, rates, first):
     fit("first", f"{SMALL} {first}")
     fit("longer", f"--ckpt_path {last('first')} --trainer.max_epochs 2")
     assert rates == pytest.approx(cosine(3) + cosine(6)[3:])
-    assert validated_steps(tmp_path / "runs/longer") == ([3, 6] if "epochs" in first else [6])
+    assert validated_steps(tmp_path / "runs/longer") == [3, 6]
 
 
 def test_more_steps_on_resuming_lengthen_the_schedule_and_move_the_validation(tmp_path, rates):
@@ -94,6 +94,11 @@ def test_more_steps_on_resuming_lengthen_the_schedule_and_move_the_validation(tm
     assert longer.val_check_interval == 6
     fit("longer", f"--ckpt_path {last('first')} --trainer.max_steps 6")
     assert rates == pytest.approx(cosine(2) + cosine(6)[2:])
+
+
+def test_the_last_step_is_validated_though_the_interval_counts_batches(tmp_path):
+    fit("run", f"{SMALL} --trainer.max_steps 6 --trainer.val_check_interval 6")
+    assert validated_steps(tmp_path / "runs" / "run")[-1] == 6
 
 
 def test_any_scheduler_follows_the_limit_that_comes_first(tmp_path):

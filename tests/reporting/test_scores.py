@@ -43,6 +43,7 @@ def test_one_score_of_noise_in_twenty_gets_a_verdict():
         (Score(0.9 + 1e-8, "", True, 0, 0.9, Difference(0.0, "people", 9)), "within noise"),
         (Score(0.5, "", True, 0, 0.3, Difference(0.01, "people", 9, 0.19)), "within chance"),
         (Score(0.3, "", True, 0, 0.5, Difference(0.01, "people", 9, -0.25)), "within chance"),
+        (Score(0.998, "", True, 0, 0.995, Difference(0.001, "people", 9, 0.001)), "within noise"),
     ],
 )
 def test_what_cannot_be_judged_is_not(score, expected):

@@ -83,3 +83,14 @@ def test_averaged_weights_are_tested_after_a_stop_in_the_last_validation(recipe,
     assert atlas("fit", "--ckpt_path", last(broken)) == 0
     assert summary(broken)["weights"] == summary(whole)["weights"]
     assert summary(broken)["metrics"] == summary(whole)["metrics"]
+
+
+def test_a_run_with_an_accumulation_schedule_resumes_within_an_epoch(recipe, plan, tmp_path):
+    words = ["fit", "--config", recipe, "--trainer.callbacks+=GradientAccumulationScheduler"]
+    words.append("--trainer.callbacks.scheduling={0: 2}")
+    whole, broken = (tmp_path / "runs" / name for name in ("whole", "broken"))
+    assert atlas(*words, "--run_name", whole.name) == 0
+    plan["step", 1] = sending(signal.SIGTERM)
+    assert atlas(*words, "--run_name", broken.name) == 143
+    assert atlas("fit", "--ckpt_path", last(broken)) == 0
+    assert summary(broken)["weights"] == summary(whole)["weights"]

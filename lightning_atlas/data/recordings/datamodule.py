@@ -21,7 +21,7 @@ from lightning_atlas.data.recordings.durations import check_duration, in_rows
 from lightning_atlas.data.recordings.formats import Channels, ReadOptions, read_recordings
 from lightning_atlas.data.recordings.formats.options import as_list
 from lightning_atlas.data.recordings.opening import source_of
-from lightning_atlas.data.recordings.values import Signal
+from lightning_atlas.data.recordings.values import USUAL_LIMIT, Signal
 from lightning_atlas.data.recordings.views import AtOtherLag, VariedViews
 from lightning_atlas.data.sampling import Pairs
 from lightning_atlas.data.scaling import centre_and_scale
@@ -56,7 +56,8 @@ class SequenceDataModule(SourceDataModule):
         val_fraction: The share of groups, recordings or rows for validation.
         test_fraction: The share of groups, recordings or rows for testing.
         gap: Rows left out between splits by time. None means `window`.
-        clip: Scaled values are limited to ± this.
+        clip: Scaled values are limited to ± this. None follows the checkpoint, or else only
+            compresses those beyond ±20.
         label_tasks: "classification" or "regression", by label column. By default text and up to
             32 whole numbers are classes.
         max_probe_windows: The most labelled windows of each split, drawn at random.
@@ -105,7 +106,7 @@ class SequenceDataModule(SourceDataModule):
         val_fraction: float = 0.1,
         test_fraction: float = 0.2,
         gap: int | str | None = None,
-        clip: float = 20.0,
+        clip: float | None = None,
         label_tasks: dict[str, Literal["classification", "regression"]] | None = None,
         max_probe_windows: int = 20_000,
         decimal: Literal[".", ","] | None = None,
@@ -146,7 +147,7 @@ class SequenceDataModule(SourceDataModule):
         self._given_groups: Sequence[Any] | None = None
         for name in Lengths._fields:
             check_duration(name, getattr(self, name))
-        require_positive(clip=clip, max_probe_windows=max_probe_windows)
+        require_positive(clip=1 if clip is None else clip, max_probe_windows=max_probe_windows)
         require_choice("scale_by", scale_by or "recording", ["recording"])
         require_choice("negatives_from", negatives_from or "group", ("recording", "group"))
 
@@ -256,6 +257,7 @@ class SequenceDataModule(SourceDataModule):
             "num_unnamed_columns": self.source.facts["channels"].num_unnamed,
             "centres": centres,
             "scales": scales,
+            "clip": self.clip,
             "is_by_recording": self.scale_by is not None,
             "window": self.lengths.window,
             "sampling_rate": self.samples_per_second(),
@@ -310,7 +312,8 @@ class SequenceDataModule(SourceDataModule):
                 sessions = pd.factorize(source.units["session"])[0].astype(np.int32)
                 scalings = _scalings(source, [own for _, own in source.blocks().groupby(sessions)])
                 owners = sessions.repeat(source.lengths)
-            source.facts["signal"] = Signal(source.facts["values"], scalings, owners, self.clip)
+            clip = self.clip or fitted.get("clip", USUAL_LIMIT)  # Older states were all clipped.
+            source.facts["signal"] = Signal(source.facts["values"], scalings, owners, clip)
         return source.facts["signal"]
 
     def _warn_of_short_recordings(self, source: Source) -> None:
@@ -421,7 +424,7 @@ class SequenceDataModule(SourceDataModule):
 
     def describe(self) -> Iterator[str]:
         source, window, rate = self.source, self.lengths.window, self.samples_per_second()
-        count, clipped = source.units["name"].nunique(), self._signal(source).num_clipped
+        count, signal = source.units["name"].nunique(), self._signal(source)
         yield f"{source.title}: {source.num_rows:,} rows in {count:,} recording" + "s" * (count > 1)
         yield f"features: {listed(self.channel_names)}"
         if rate:
@@ -433,8 +436,11 @@ class SequenceDataModule(SourceDataModule):
             lags = f"lags from {views.lags.start:,} to " if len(views.lags) > 1 else "a lag of "
             yield f"training views: {lags}{self.lengths.lag:,} rows; noise {views.noise.mean():.2g}"
         yield from _of_files(source, "notes")[:24]
-        if clipped:
-            yield f"clipped at {self.clip:g}: {clipped:,} scaled values"
+        if signal.num_clipped:
+            how = (
+                f"clipped at {signal.clip:g}" if signal.clip else f"compressed beyond {USUAL_LIMIT}"
+            )
+            yield f"{how}: {signal.num_clipped:,} scaled values"
 
     def budget(self) -> dict[str, Any]:
         source, classes = self.source, self._classes()

@@ -14,6 +14,7 @@ from lightning_atlas.limits import require_disk
 from lightning_atlas.storage import data_folder, writing
 
 MOST_BYTES_IN_MEMORY = 256 * 2**20
+USUAL_LIMIT = 20
 Piece = Callable[[], np.ndarray]
 """Gives some neighbouring rows, as float64 `[channels, rows]`."""
 
@@ -82,14 +83,14 @@ class Signal:
         values: The rows as they were read.
         scalings: `[2, channels, scalings]`: centres and scales.
         owners: Which scaling each row takes. None if there is only one.
-        clip: The limit on scaled values.
+        clip: The limit on scaled values. None lets them grow slowly beyond `USUAL_LIMIT`.
     """
 
     def __init__(
-        self, values: Values, scalings: np.ndarray, owners: np.ndarray | None, clip: float
+        self, values: Values, scalings: np.ndarray, owners: np.ndarray | None, clip: float | None
     ) -> None:
-        width, first = scalings.shape[1], 0
-        self.num_rows, self.num_clipped = values.size // width, 0
+        width, first, limit = scalings.shape[1], 0, clip or USUAL_LIMIT
+        self.num_rows, self.num_clipped, self.clip = values.size // width, 0, clip
         # In memory a window is a few plain copies, and on disk it is one stretch of the file.
         self._scratch = _Scratch() if 4 * values.size > MOST_BYTES_IN_MEMORY else None
         self._in_memory = np.empty((width, 0 if self._scratch else self.num_rows), np.float32)
@@ -98,8 +99,10 @@ class Signal:
             centres, scales = scalings if owners is None else scalings[..., owners[rows]]
             scaled = piece - centres
             scaled /= scales
-            self.num_clipped += int(np.count_nonzero((scaled > clip) | (scaled < -clip)))
-            scaled.clip(-clip, clip, out=scaled)
+            far = scaled[is_far := (scaled > limit) | (scaled < -limit)]
+            excess = 0 if clip else np.log1p(np.nan_to_num(np.abs(far)) - limit)
+            scaled[is_far] = np.copysign(limit + excess, far)
+            self.num_clipped += len(far)
             if self._scratch:
                 self._scratch.append(scaled.T.astype(np.float32, order="C"))
             else:

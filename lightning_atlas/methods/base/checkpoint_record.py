@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from torch import nn
 
 from lightning_atlas.compat import trainer_of
@@ -38,11 +39,17 @@ def require_same_batch(record: Mapping[str, Any], trainer: Trainer, datamodule: 
     if before is None or now is None:
         return
     require_same_global_batch(before["global_size"], datamodule.batch_size, trainer.world_size)
-    if before["accumulated"] != now["accumulated"]:
+    if before["accumulated"] != now["accumulated"] and not accumulation_schedule(trainer):
         raise InputError(
             f"The checkpoint was trained with accumulate_grad_batches = {before['accumulated']}, "
             f"and {now['accumulated']} would change the global batch. Use the checkpoint's value."
         )
+
+
+def accumulation_schedule(trainer: Any) -> GradientAccumulationScheduler | None:
+    return next(
+        (c for c in trainer.callbacks if isinstance(c, GradientAccumulationScheduler)), None
+    )
 
 
 def require_same_sizes(checkpoint: Mapping[str, Any], model: nn.Module, input_shape: Any) -> None:

@@ -34,7 +34,7 @@ class LossWatch:
 
     def require_finite(self) -> None:
         steps = self._unread + ([self.latest] if self.latest else [])
-        self._unread, self.latest = [], None
+        self._unread = []  # `latest` stays: a checkpoint may be saved before its step is logged.
         if not steps or torch.cat([values for *_, values in steps]).isfinite().all():
             return
         step, names, values = next(entry for entry in steps if not entry[2].isfinite().all())

@@ -31,6 +31,7 @@ from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
 from lightning_atlas.gpu.sync_batchnorm import keep_activations
 from lightning_atlas.methods.base.checkpoint_record import (
+    accumulation_schedule,
     batch_record,
     read_record,
     require_same_batch,
@@ -319,6 +320,8 @@ class PairMethod(LightningModule, ABC):
     def on_train_start(self) -> None:
         """Lightning's Tuner trains before `on_fit_start` is called."""
         self.fit_statistics(partial(training_anchors, self.trainer))
+        if schedule := accumulation_schedule(self.trainer):
+            schedule.on_train_epoch_start(self.trainer)  # Lightning skips it on resuming mid-epoch.
 
     def on_train_batch_start(self, *_: Any) -> None:
         starts.remember_start(self, self.trainer)

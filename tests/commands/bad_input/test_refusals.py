@@ -55,6 +55,7 @@ MISTAKES = {
     f"{REGIONS} --trainer.max_steps 0": "trainer.max_steps must be above 0",
     f"{REGIONS} --trainer.max_steps -1": "T_max must be above 0",
     f"{REGIONS} --seed_everything -1": "seed_everything must be from 0",
+    f"{REGIONS} --seed_everything true": "seed_everything must be from 0",
     f"{REGIONS} --data.layout ''": "data.layout is empty",
     f"{REGIONS} --trainer.default_root_dir memory://runs": "Give a local path",
     f"{REGIONS} --figure_format eps": "figure_format cannot be 'eps'",

@@ -281,3 +281,18 @@ def test_a_recording_with_a_gap_is_split_by_time_as_one_and_no_pair_crosses_it()
     assert all((own // 100 == own[:, :1] // 100).all() for own in rows.values())
     assert [(own.min(), own.max()) for own in rows.values()] == [(0, 419), (420, 479), (480, 599)]
     assert data.budget()["held_out"] == "time"
+
+
+def test_values_far_above_a_quiet_rest_keep_their_order_unless_they_were_clipped_in_training():
+    rows = np.random.default_rng(0).normal(0, 0.001, (2000, 1))
+    rows[100:104, 0] = 1, 2, -2, 1e300
+
+    def far(data):
+        return data.input_reader(data.source)(np.arange(100, 104)).flatten().tolist()
+
+    data, later = (SequenceDataModule.from_arrays(rows, window=1) for _ in range(2))
+    state = data.state_dict()
+    sizes = np.abs(rows[100:104, 0] - state["centres"][0]) / state["scales"][0]
+    assert far(data) == pytest.approx((20 + np.log(sizes - 19)) * [1, 1, -1, 1])
+    later.load_state_dict({name: value for name, value in state.items() if name != "clip"})
+    assert far(later) == [20, 20, -20, 20]

@@ -107,13 +107,12 @@ def test_fit_continues_the_run_of_its_checkpoint_and_test_starts_its_own(monkeyp
     assert tested.last("test/loss") == pytest.approx(resumed.last("test/loss"))
 
 
-def test_a_fit_that_goes_on_with_other_data_starts_its_own_run():
+def test_a_fit_that_goes_on_from_a_finished_run_starts_its_own():
     assert main([*REGIONS, WANDB, BARE, "--run_name=first"]) == 0
     more = ["fit", "--ckpt_path=runs/first/checkpoints/last.ckpt", "--trainer.max_steps=9"]
     assert main([*more, "--data.seed=5"]) == 0
     assert main(more) == 0
-    first, other, longer = (run.start["run_id"] for run in offline_runs(Path()))
-    assert first == longer != other
+    assert len({run.start["run_id"] for run in offline_runs(Path())}) == 3
 
 
 def test_your_own_trainer_sends_its_report_and_its_run_opens(make_trainer, tmp_path, monkeypatch):
