@@ -127,9 +127,11 @@ def _count_steps(trainer: Trainer) -> int:
 
 
 class LastValidation(Callback):
-    """Validates the last step, wherever the usual interval falls."""
+    """Where epochs or accumulated batches are counted, validates the last step in any case."""
 
-    _usual: tuple[Any, Any] | None = None
+    def __init__(self, counts_epochs: bool) -> None:
+        self.counts_epochs = counts_epochs
+        self._usual: tuple[Any, Any] | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # From a checkpoint of a validation at an epoch's end, Lightning trains one batch too many
@@ -145,7 +147,7 @@ class LastValidation(Callback):
             self._usual = None
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        if is_last_step(trainer):
+        if (self.counts_epochs or trainer.accumulate_grad_batches > 1) and is_last_step(trainer):
             self._make_validation_due(trainer)
 
     def _make_validation_due(self, trainer: Trainer) -> None:

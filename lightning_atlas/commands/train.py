@@ -164,7 +164,7 @@ class TrainerCLI(LightningCLI):
         listed = [other for other in _listed(given.callbacks) if not isinstance(other, RunReport)]
         callbacks = [self.signals, *listed, self.report, self.run_folder, *_listed(self.wandb)]
         callbacks.append(LambdaCallback(on_fit_start=launch.warn_of_batch_norm))
-        callbacks.append(budget.LastValidation())
+        callbacks.append(budget.LastValidation(counts_epochs=given.max_epochs is not None))
         if changes_rate(self.changes) or (self.resumed and budget.schedule_lengths(self.settings)):
             callbacks.append(NewRate())
         if self.trains or isinstance(self.model, Pretrained):  # It saves the weights.

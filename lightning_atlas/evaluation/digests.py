@@ -49,7 +49,7 @@ def weights_digest(module: nn.Module) -> str:
 
 def weight_norms(model: nn.Module) -> dict[str, Tensor]:
     """What saved files hold of a model. Unlike a digest, norms survive a cast."""
-    state = model.state_dict(keep_vars=True).values()
+    state = nn.Module.state_dict(model, keep_vars=True).values()  # An override may lack keywords.
     buffers = (t for t in state if type(t) is Tensor and t.is_floating_point())
     return {"parameter_norms": _norms(model.parameters()), "buffer_norms": _norms(buffers)}
 

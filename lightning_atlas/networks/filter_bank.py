@@ -39,6 +39,8 @@ class FilterBank(nn.Module):
         highest: The last band's centre at the start, or 0.48 of the sampling rate if that is less.
     """
 
+    _is_loaded = False  # Loaded weights keep their rate, even if their bands were frozen.
+
     def __init__(
         self,
         channels: int | None = None,
@@ -61,11 +63,11 @@ class FilterBank(nn.Module):
             self._make_layers(channels)
 
     def adapt(self, input_shape: Sequence[int], sampling_rate: float | None) -> None:
-        if self.channels is None or not self.shifts.any():  # Trained bands must stay as they are.
-            self.sampling_rate = self.sampling_rate or sampling_rate
-            self._require_bands()
         if self.channels is None:
+            self.sampling_rate = self.sampling_rate or sampling_rate
             self._make_layers(channels_of(self, input_shape))
+        elif self._is_untrained() and 0.48 * (sampling_rate or 0) > self.lowest:
+            self.sampling_rate = self.sampling_rate or sampling_rate
         own_rate = self.sampling_rate
         if own_rate and sampling_rate and not math.isclose(own_rate, sampling_rate, rel_tol=1e-3):
             raise InputError(
@@ -112,7 +114,7 @@ class FilterBank(nn.Module):
         return torch.tensor(self.sampling_rate or 0, dtype=torch.float64)
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.sampling_rate = float(state) or None
+        self.sampling_rate, self._is_loaded = float(state) or None, True
 
     @property
     def _rate(self) -> float:
@@ -122,16 +124,16 @@ class FilterBank(nn.Module):
     def _spacing(self) -> float:
         return (min(self.highest, 0.48 * self._rate) - self.lowest) / (self.bands - 1)
 
-    def _require_bands(self) -> None:
+    def _is_untrained(self) -> bool:
+        return not self._is_loaded and (self.shifts.is_meta or not self.shifts.any())
+
+    def _make_layers(self, channels: int) -> None:
+        require_at_least(1, channels=channels)
         if not self._spacing > 0:
             raise InputError(
                 f"lowest is {self.lowest:g}, and must be below both highest ({self.highest:g}) and "
                 f"0.48 of the sampling rate ({self._rate:g}). Lower it."
             )
-
-    def _make_layers(self, channels: int) -> None:
-        require_at_least(1, channels=channels)
-        self._require_bands()
         self.channels = channels
         # Both are in units of the spacing, so that one learning rate suits any range of bands.
         self.shifts = nn.Parameter(torch.zeros(self.bands))

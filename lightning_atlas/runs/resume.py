@@ -82,6 +82,7 @@ class Origin:
             for change in _changed_settings(before, now)
             if not change.is_of(*_SAME_DATA)
             and (change.key != "model.input_shape" or None not in change)  # None: inferred later.
+            and (change.key, change.now) != ("data.clip", None)  # That follows the checkpoint.
         ]
 
     def require_fit_can_resume(self, config: Mapping[str, Any]) -> list[Change]:

@@ -116,8 +116,8 @@ def test_only_a_bank_that_has_not_trained_takes_the_datas_rate():
     bank.sampling_rate = None
     bank.adapt([3, 64], 128)
     assert bank.sampling_rate is None
-    with pytest.raises(InputError, match="lowest is 2"):
-        FilterBank(3).adapt([3, 64], 1)
+    (slow := FilterBank(3)).adapt([3, 64], 1)  # No band would fit under this rate.
+    assert slow.sampling_rate is None
 
 
 def test_bands_stay_below_half_the_rate():
@@ -156,3 +156,12 @@ def test_relative_powers_are_a_plain_solve_with_few_channels_or_many(channels):
         solved = torch.linalg.solve(background + ridge[:, None, None] * torch.eye(channels), own)
         expected[:, frequency] = (own * solved).sum((1, 2))
     torch.testing.assert_close(_relative_powers(spectra), expected, rtol=1e-5, atol=0)
+
+
+def test_a_loaded_bank_keeps_its_rate_though_its_bands_never_moved():
+    bank = FilterBank(3)
+    bank.load_state_dict(FilterBank(3).state_dict())
+    bank.adapt([3, 64], 128)
+    assert bank.sampling_rate is None
+    with torch.device("meta"):
+        FilterBank(3).adapt([3, 64], 128)

@@ -16,7 +16,7 @@ from lightning_atlas.playing.observations import as_pixels, as_vectors
 
 _MOST_SCALING_FRAMES = 100_000
 _FRAMES_AT_ONCE = 1024
-_CLIP = 20.0
+_LIMIT = 20.0
 _FEWEST_LEVELS = 16
 _ONE, _BYTE = 1.001, 255.5  # With room for rounding.
 
@@ -37,7 +37,7 @@ class Inputs:
                 f"{list(example.shape)}. Use the run's observation, image_size and grey."
             )
         self._earlier = np.arange(1 - preparation.get("frame_stack", 1), 1)
-        self._range = None
+        self._range, self._clips = None, preparation.get("clips", True)  # As older states did.
         if example.ndim > 1 and example.is_floating_point():
             self._range = _checked_range(read, lengths.sum(), preparation.get("range"))
         dtype = torch.float32 if example.ndim == 1 else torch.uint8
@@ -54,7 +54,9 @@ class Inputs:
         # They stay on the device, since a copy at every step would wait for it.
         fitted = self._fitted = [values.to(frames.device) for values in self._fitted]
         if frames.ndim == 2:
-            frames = ((frames - fitted[0]) / fitted[1]).clamp_(-_CLIP, _CLIP)
+            frames = (scaled := (frames - fitted[0]) / fitted[1]).clamp(-_LIMIT, _LIMIT)
+            if not self._clips:  # A value that mostly rests has all its levels beyond the limit.
+                frames += (scaled - frames).nan_to_num_().abs_().log1p_().copysign_(frames)
         elif fitted:
             frames = frames.maximum(fitted[0]) - frames.minimum(fitted[0])
         return frames.reshape(len(rows), -1, *self._shape[1:])
@@ -67,12 +69,12 @@ def fit_scaling(read: Reader, training: np.ndarray, subtract_background: bool) -
     if example.ndim == 1:
         values = read(at_most(training, _MOST_SCALING_FRAMES)).numpy()
         centre, scale = zip(*map(centre_and_scale, values.T), strict=True)
-        return fitted | {"centre": list(centre), "scale": list(scale)}
+        return fitted | {"centre": list(centre), "scale": list(scale), "clips": False}
     if example.is_floating_point():
         lows, highs = _extents(read, training)
         low, high = float(lows.min()), float(highs.max())
         white = 1 if high <= _ONE else 255
-        is_usual = low >= 0 and white / _FEWEST_LEVELS <= high <= _BYTE
+        is_usual = low >= 0 and low + white / _FEWEST_LEVELS <= high <= _BYTE
         fitted["range"] = [0, white] if is_usual else [low, high if high > low else low + 1]
         span = np.quantile(highs, 0.9) - np.quantile(lows, 0.1)
         if not is_usual and 0 < span < (high - low) / _FEWEST_LEVELS:

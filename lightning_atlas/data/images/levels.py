@@ -112,7 +112,7 @@ def fit_whites(extents: Sequence[Extent]) -> dict[str, float]:
         _require_within(whole, white)
         # A few stuck pixels must not hide that most images use little of the range.
         span = np.quantile([extent.high for extent in alike], 0.9) - whole.low
-        if white > usual[0] and 0 < span < white / _FEWEST_LEVELS:
+        if (whole.kind, white) != ("integer", 255) and 0 < span < white / _FEWEST_LEVELS:
             raise _refusal(whole, f"and most images would keep under {_FEWEST_LEVELS} levels")
     return whites
 

@@ -80,6 +80,7 @@ class PairMethod(LightningModule, ABC):
     lr_scheduler_interval: Literal["step", "epoch"] = "step"
 
     encoder: nn.Module
+    _first_sums: Sequence[float] = ()  # A pickle of 0.1.0 has none.
 
     def __init__(
         self,
@@ -95,7 +96,7 @@ class PairMethod(LightningModule, ABC):
         self._rate_search = RateSearch()
         self.input_shape: tuple[int, ...] | None = None
         self._shape_is_fixed = self.is_from_seed = False
-        self._first_sums: list[float] = []
+        self._first_sums = []
         # One draw decides all initial weights, so the untrained control can be made again later.
         self.init_seed = int(torch.randint(2**31, (), device="cpu"))
         self.data_history: list[dict[str, Any]] | None = []

@@ -148,6 +148,13 @@ def test_a_stuck_pixel_or_an_offset_does_not_flatten_the_images(tmp_path, offset
         ImageFolderDataModule(tmp_path, 8).setup("fit")
 
 
+@pytest.mark.parametrize("offset", [0, 0.5])
+def test_faint_fractions_are_not_rounded_to_one_level(tmp_path, offset):
+    scans(tmp_path, lambda levels: offset + levels / 255_000, tiff)
+    with pytest.raises(InputError, match=r"under 16 levels.*intensity_range"):
+        ImageFolderDataModule(tmp_path, 8).setup("fit")
+
+
 def test_a_png_that_fails_its_checksum_is_refused(read):
     file = io.BytesIO()
     Image.fromarray(LEVELS.astype(np.uint8)).save(file, "PNG")

@@ -1,6 +1,7 @@
 """Seconds, scaling by recording, rows without labels, signals on disk, and raw inputs."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.data.source import Starts
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.probing.labels import has_label
+from lightning_atlas.runs.resume import Origin
 from tests.data.history.test_held_out import fit
 from tests.data.recordings.test_subjects import SPLITS, numbers, paired_rows, recording, write
 
@@ -296,3 +298,12 @@ def test_values_far_above_a_quiet_rest_keep_their_order_unless_they_were_clipped
     assert far(data) == pytest.approx((20 + np.log(sizes - 19)) * [1, 1, -1, 1])
     later.load_state_dict({name: value for name, value in state.items() if name != "clip"})
     assert far(later) == [20, 20, -20, 20]
+
+
+def test_a_clip_that_follows_the_checkpoint_is_no_change_of_data():
+    def config(clip):
+        return {"data": {"init_args": {"clip": clip}}}
+
+    origin = Origin(Path("a.ckpt"), 1, 0, True, False, {}, config(20.0), None)
+    assert not origin.changes(config(None))
+    assert [change.key for change in origin.changes(config(5.0))] == ["data.clip"]

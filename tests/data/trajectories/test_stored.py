@@ -388,3 +388,21 @@ def test_grey_frames_are_pillows_to_the_last_bit():
     data = TrajectoryDataModule.from_episodes(episodes, frame_stack=1, image_size=64, grey=True)
     expected = [Image.fromarray(frame).convert("L") for frame in np.concatenate(episodes)]
     np.testing.assert_array_equal(everything(data)[:, 0], np.stack(expected))
+
+
+def test_the_levels_of_a_value_that_mostly_rests_stay_apart_unless_the_state_is_older():
+    loads = np.tile([*[0] * 16, -10, 10, 20, 1e38], (5, 1))[..., None]
+    data = TrajectoryDataModule.from_episodes(loads + 0.05 * RNG.normal(size=loads.shape))
+    levels = everything(data)[16:20, 0]
+    assert levels[0] < -20
+    assert 20 < levels[1] < levels[2] - 0.5 < levels[3] < 120
+    older = TrajectoryDataModule(path="gone.npz")
+    older.load_state_dict({k: v for k, v in data.state_dict().items() if k != "clips"})
+    assert older.raw_batches(loads[0])[0][16:, 0].tolist() == [-20, 20, 20, 20]
+
+
+@pytest.mark.parametrize(("black", "white"), [(22, 22.4), (0.502, 0.504)])
+def test_a_narrow_band_of_floats_within_a_usual_range_keeps_its_levels(black, white):
+    levels = np.random.default_rng(0).integers(256, size=(5, 6, 16, 16))
+    data = TrajectoryDataModule.from_episodes(black + levels / 255 * (white - black), image_size=16)
+    assert np.array_equal(everything(data), levels.reshape(30, 1, 16, 16))
