@@ -1,9 +1,11 @@
-"""A centre and a scale for one channel of numbers."""
+"""A centre and a scale for one channel of numbers, and a limit on the scaled values."""
 
 from collections.abc import Iterator
 
 import numpy as np
+from torch import Tensor
 
+USUAL_LIMIT = 20
 _NORMAL_IQR = 1.349
 
 
@@ -19,6 +21,15 @@ def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
         return float(centre), float((high - low) / _NORMAL_IQR)
     departures = np.abs(values[values != centre] - centre)
     return float(centre), float(np.median(departures)) if departures.size else 1.0
+
+
+def limited(scaled: Tensor, clip: float | None) -> Tensor:
+    """Within ±`clip`, or else growing only as a logarithm beyond `USUAL_LIMIT`.
+
+    That keeps apart the levels of a signal that mostly rests, which all lie beyond the limit.
+    """
+    near = scaled.clamp(-(limit := clip or USUAL_LIMIT), limit)
+    return near if clip else near + (scaled - near).nan_to_num_().abs_().log1p_().copysign_(near)
 
 
 def _quartiles(values: np.ndarray) -> Iterator[float]:

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_atlas.data.scaling import centre_and_scale
+from lightning_atlas.data.scaling import USUAL_LIMIT, centre_and_scale, limited
 from lightning_atlas.data.source import at_most
 from lightning_atlas.errors import InputError
 from lightning_atlas.gpu.resident import Reader
-from lightning_atlas.networks.foreground import BACKGROUND_FRAMES, background_of
+from lightning_atlas.networks.foreground import BACKGROUND_FRAMES
 from lightning_atlas.playing.observations import as_pixels, as_vectors
 
 _MOST_SCALING_FRAMES = 100_000
 _FRAMES_AT_ONCE = 1024
-_LIMIT = 20.0
 _FEWEST_LEVELS = 16
 _ONE, _BYTE = 1.001, 255.5  # With room for rounding.
 
@@ -37,7 +36,7 @@ class Inputs:
                 f"{list(example.shape)}. Use the run's observation, image_size and grey."
             )
         self._earlier = np.arange(1 - preparation.get("frame_stack", 1), 1)
-        self._range, self._clips = None, preparation.get("clips", True)  # As older states did.
+        self._range, self._clip = None, preparation.get("clip", USUAL_LIMIT)  # As older states did.
         if example.ndim > 1 and example.is_floating_point():
             self._range = _checked_range(read, lengths.sum(), preparation.get("range"))
         dtype = torch.float32 if example.ndim == 1 else torch.uint8
@@ -54,9 +53,7 @@ class Inputs:
         # They stay on the device, since a copy at every step would wait for it.
         fitted = self._fitted = [values.to(frames.device) for values in self._fitted]
         if frames.ndim == 2:
-            frames = (scaled := (frames - fitted[0]) / fitted[1]).clamp(-_LIMIT, _LIMIT)
-            if not self._clips:  # A value that mostly rests has all its levels beyond the limit.
-                frames += (scaled - frames).nan_to_num_().abs_().log1p_().copysign_(frames)
+            frames = limited((frames - fitted[0]) / fitted[1], self._clip)
         elif fitted:
             frames = frames.maximum(fitted[0]) - frames.minimum(fitted[0])
         return frames.reshape(len(rows), -1, *self._shape[1:])
@@ -69,7 +66,7 @@ def fit_scaling(read: Reader, training: np.ndarray, subtract_background: bool) -
     if example.ndim == 1:
         values = read(at_most(training, _MOST_SCALING_FRAMES)).numpy()
         centre, scale = zip(*map(centre_and_scale, values.T), strict=True)
-        return fitted | {"centre": list(centre), "scale": list(scale), "clips": False}
+        return fitted | {"centre": list(centre), "scale": list(scale), "clip": None}
     if example.is_floating_point():
         lows, highs = _extents(read, training)
         low, high = float(lows.min()), float(highs.max())
@@ -84,7 +81,10 @@ def fit_scaling(read: Reader, training: np.ndarray, subtract_background: bool) -
             )
     if subtract_background:
         sample = _as_bytes(read(at_most(training, BACKGROUND_FRAMES)), fitted.get("range"))
-        fitted["centre"] = background_of(sample).flatten().tolist()
+        # Not the median: a distance from that gives lighter and darker things one level.
+        middle, ends = sample.median(0).values.int(), sample.aminmax(dim=0)
+        nearer = min(ends, key=lambda end: int((end - middle).abs().sum()))
+        fitted["centre"] = nearer.flatten().tolist()
     return fitted
 
 

@@ -21,10 +21,10 @@ from lightning_atlas.data.recordings.durations import check_duration, in_rows
 from lightning_atlas.data.recordings.formats import Channels, ReadOptions, read_recordings
 from lightning_atlas.data.recordings.formats.options import as_list
 from lightning_atlas.data.recordings.opening import source_of
-from lightning_atlas.data.recordings.values import USUAL_LIMIT, Signal
+from lightning_atlas.data.recordings.values import Signal
 from lightning_atlas.data.recordings.views import AtOtherLag, VariedViews
 from lightning_atlas.data.sampling import Pairs
-from lightning_atlas.data.scaling import centre_and_scale
+from lightning_atlas.data.scaling import USUAL_LIMIT, centre_and_scale
 from lightning_atlas.data.source import Lengths, Source, Starts
 from lightning_atlas.data.splits import SPLITS, SplitRule
 from lightning_atlas.errors import InputError, require_choice, require_positive, warn

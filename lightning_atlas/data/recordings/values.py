@@ -10,11 +10,11 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
+from lightning_atlas.data.scaling import USUAL_LIMIT, limited
 from lightning_atlas.limits import require_disk
 from lightning_atlas.storage import data_folder, writing
 
 MOST_BYTES_IN_MEMORY = 256 * 2**20
-USUAL_LIMIT = 20
 Piece = Callable[[], np.ndarray]
 """Gives some neighbouring rows, as float64 `[channels, rows]`."""
 
@@ -83,7 +83,7 @@ class Signal:
         values: The rows as they were read.
         scalings: `[2, channels, scalings]`: centres and scales.
         owners: Which scaling each row takes. None if there is only one.
-        clip: The limit on scaled values. None lets them grow slowly beyond `USUAL_LIMIT`.
+        clip: As `limited` takes it.
     """
 
     def __init__(
@@ -100,8 +100,7 @@ class Signal:
             scaled = piece - centres
             scaled /= scales
             far = scaled[is_far := (scaled > limit) | (scaled < -limit)]
-            excess = 0 if clip else np.log1p(np.nan_to_num(np.abs(far)) - limit)
-            scaled[is_far] = np.copysign(limit + excess, far)
+            scaled[is_far] = limited(torch.from_numpy(far), clip).numpy()
             self.num_clipped += len(far)
             if self._scratch:
                 self._scratch.append(scaled.T.astype(np.float32, order="C"))

@@ -72,7 +72,8 @@ def test_scaling_comes_from_the_training_rows_alone_and_keeps_small_digits():
     train = NOISE[: clean.budget()["train_rows"]]
     assert clean.state_dict()["centres"] == pytest.approx(np.median(train, axis=0))
     torch.testing.assert_close(all_inputs(other)[:250], all_inputs(clean)[:250])
-    assert (all_inputs(other)[300:] > 30).all()
+    compressed = 20 + np.log(1e6 / np.array(other.state_dict()["scales"]))
+    assert np.allclose(all_inputs(other)[300:], compressed[:, None], atol=1e-3)
 
 
 def test_a_window_has_the_labels_of_its_middle_row():

@@ -165,12 +165,22 @@ def test_the_background_is_that_of_the_training_frames_and_goes_with_the_checkpo
     episodes, options = [IMAGES[0], IMAGES[3], IMAGES[1]], OPTIONS | {"subtract_background": True}
     data = TrajectoryDataModule.from_episodes(episodes, **options)
     assert data.budget()["train_episodes"] == 1
-    background = np.median(episodes[0], axis=0)
+    ends, middle = np.quantile(episodes[0], [0.0, 1.0], axis=0), np.median(episodes[0], axis=0)
+    background = min(ends, key=lambda end: abs(end - middle).sum())
     assert_same(data, [abs(episode - background).astype(np.uint8) for episode in episodes])
 
     other = TrajectoryDataModule.from_episodes(episodes[::-1], **options)
     other.load_state_dict(data.state_dict())
     assert other.raw_batches(episodes[0])[0].equal(everything(data)[: len(episodes[0])])
+
+
+def test_what_is_lighter_than_the_background_differs_from_what_is_darker_however_rare():
+    episodes = np.full((5, 200, 16, 16), 128, np.uint8)
+    episodes[:, 0, 0, 0], episodes[:, 1, 0, 0] = 78, 178
+    episodes[:, 4, 0, 0] += np.arange(5, dtype=np.uint8)  # Copies would share a split.
+    data = TrajectoryDataModule.from_episodes(episodes, image_size=16, subtract_background=True)
+    assert everything(data)[:3, 0, 0, 0].tolist() == [0, 100, 50]
+    assert not everything(data)[..., 1:].any()
 
 
 def test_vectors_are_scaled_by_the_training_split_alone():
@@ -397,7 +407,7 @@ def test_the_levels_of_a_value_that_mostly_rests_stay_apart_unless_the_state_is_
     assert levels[0] < -20
     assert 20 < levels[1] < levels[2] - 0.5 < levels[3] < 120
     older = TrajectoryDataModule(path="gone.npz")
-    older.load_state_dict({k: v for k, v in data.state_dict().items() if k != "clips"})
+    older.load_state_dict({k: v for k, v in data.state_dict().items() if k != "clip"})
     assert older.raw_batches(loads[0])[0][16:, 0].tolist() == [-20, 20, 20, 20]
 
 
