@@ -24,7 +24,8 @@ _CURVATURE = 0.1  # About that of the cross-entropy in a logit. It only affects 
 def fit_ridge(train: Labelled, val: Labelled, centre: Tensor | None = None) -> list[Readout]:
     """For each column, minimise `mean (w·x + b − y)² + penalty × ‖w‖²`, on standardised x.
 
-    The readouts take features from which `centre` was subtracted.
+    Validation chooses the penalty by squared errors, each limited to the labels' range, so that
+    one wild row cannot. The readouts take features from which `centre` was subtracted.
     """
     mean, targets = feature_mean(train.features), train.labels.double()
     target_mean = targets.mean(0)
@@ -38,6 +39,8 @@ def fit_ridge(train: Labelled, val: Labelled, centre: Tensor | None = None) -> l
     solutions = [torch.cholesky_solve(cross, factor) for factor in factors]
     weights = torch.stack(solutions)  # [penalties, features, variables]
     errors = (val.features - mean) @ weights + target_mean - val.labels
+    labels = torch.cat([targets, val.labels])
+    errors = errors.abs().minimum(labels.amax(0) - labels.amin(0))
     readouts, offset = [], mean if centre is None else mean - centre
     for column, best in enumerate(errors.square().mean(1).argmin(0)):
         weight = weights[best, None, :, column]

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from lightning_atlas.spectral.discrepancy import kernel_fit
 from lightning_atlas.spectral.spectrum import (
+    NEGLIGIBLE,
     Reduce,
     Spectrum,
     leading_directions,
@@ -91,8 +92,9 @@ class RayleighRitz:
         self._reduction = principal_directions(sample, max_features) if is_wide else None
         # Accumulate around the sample's mean, so that rounding doesn't cancel the variance.
         self._origin = sample.double().mean(0)
-        # A direction that varies less than this is only float32 rounding error.
-        self._floor = 1e-13 * float(sample.double().square().mean(0).sum())
+        # What varies less than this is only float32 rounding error.
+        floors = 1e-13 * sample.double().square().mean(0)
+        self._floors = floors if self._reduction is None else floors @ self._reduction.square()
         width = self._rows(sample[:1]).shape[1]
         self._sums = self._origin.new_zeros(3, width, width)
 
@@ -201,8 +203,13 @@ class RayleighRitz:
 
     def _side(self, moments: Tensor) -> _Side:
         mean = moments[0, 1:]
-        variances, directions = leading_directions(moments[1:, 1:] - mean.outer(mean), self._floor)
-        white = directions * variances.rsqrt()
+        covariance, floor = moments[1:, 1:] - mean.outer(mean), float(self._floors.sum())
+        # A feature in small units is enlarged, or it would pass for the others' rounding error.
+        own = covariance.diagonal()
+        least = max(100 * NEGLIGIBLE * float(own.sum()), 10 * floor)
+        gains = torch.where(own > self._floors, least / own, 1).clamp(min=1).sqrt()
+        variances, directions = leading_directions(covariance * gains.outer(gains), floor)
+        white = gains[:, None] * directions * variances.rsqrt()
         return _Side(moments, variances, torch.cat([-mean[None] @ white, white]))
 
     def _on_features(self, columns: Tensor, num_components: int) -> tuple[Tensor, Tensor]:

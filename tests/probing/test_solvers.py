@@ -62,6 +62,16 @@ def test_ridge_is_scikit_learns_at_each_variables_best_validation_penalty():
     assert len(chosen) == 2
 
 
+@pytest.mark.parametrize("factor", [30, 1000])
+def test_one_wild_validation_row_does_not_choose_the_ridge(factor):
+    features = torch.randn(900, 8, generator=torch.Generator().manual_seed(0))
+    labels = features[:, :4].sum(1, keepdim=True).double()
+    features[600] = factor
+    train, val = (Labelled(features[rows], labels[rows]) for rows in (slice(600), slice(600, None)))
+    (readout,) = fit_ridge(train, val)
+    assert readout.weight[0].tolist() == pytest.approx([1] * 4 + [0] * 4, abs=0.01)
+
+
 @pytest.mark.parametrize("fit", [fit_ridge, fit_logistic])
 def test_the_unit_of_one_feature_changes_no_prediction(fit):
     features = torch.randn(200, 6, dtype=torch.float64)

@@ -117,6 +117,14 @@ def test_rayleigh_ritz_ignores_the_features_scale_offset_and_repeats():
     assert spectrum.num_found == 5
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(1e-5, 0), (1e-12, 0), (1e-3, 1e4)])
+def test_a_slow_feature_in_small_units_is_found_beside_large_ones(scale, offset):
+    pairs = slow_pairs(4000, torch.tensor([0.9, 0.5, 0.0]), torch.eye(3))
+    units, origin = torch.tensor([scale, 1, 1]), torch.tensor([0, 0, offset])
+    rescaled = rayleigh_ritz(*(side * units + origin for side in pairs), 3)
+    assert_close(rescaled.eigenvalues, rayleigh_ritz(*pairs, 3).eigenvalues, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("width", [3, 300])
 @pytest.mark.parametrize("cca", [False, True])
 def test_collapsed_features_have_only_the_constant(width, cca):

@@ -12,6 +12,9 @@ from lightning_atlas.data.trajectories.labels import usual_name, within
 from lightning_atlas.errors import InputError
 from lightning_atlas.playing.observations import as_pixels, as_vectors, looks_like_image
 
+_LARGE = 1e5
+"""Below this, float32 loses under 0.004, and a value that rests may differ by as little."""
+
 
 def episodes_of_lists(episodes: Any, labels: Mapping[str, Any]) -> Iterator[Episode]:
     for name, values in {"episodes": episodes, **labels}.items():
@@ -52,7 +55,7 @@ def store(
         widths = {key: np.size(vectors[key][:1]) for key in names}
         kept.append(episode._replace(images={}, vectors=widths, notes=notes))
         if observation == "vectors":
-            parts = [as_vectors(vectors[key], name) for key in names if len(vectors[key])]
+            parts = [_unmerged(vectors[key], name) for key in names if len(vectors[key])]
             return name, np.hstack(parts) if parts else []
         if len(images) > 1:
             raise InputError(
@@ -63,3 +66,16 @@ def store(
         return name, (as_pixels(x, image_shape, f"Frame {i} of {name}") for i, x in frames)
 
     return frames_in_memory(map(frames_of, episodes)), kept
+
+
+def _unmerged(values: Any, name: str) -> np.ndarray:
+    """`as_vectors`, unless float32 merges the steps of a large value, such as a map coordinate."""
+    vectors = as_vectors(values, name)
+    for column in np.flatnonzero(np.abs(vectors).max(0) > _LARGE):
+        exact = np.asarray(values).reshape(vectors.shape)[:, column].astype(float)
+        if 0 < (span := np.ptp(exact)) < 100 * np.abs(exact - vectors[:, column]).max():
+            raise InputError(
+                f"In {name}, a value near {exact[0]:.7g} changes by only {span:.3g}, which is "
+                "too fine for float32. Subtract one constant from it in all episodes."
+            )
+    return vectors

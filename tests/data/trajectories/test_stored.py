@@ -386,6 +386,16 @@ def test_masked_observations_are_refused():
         TrajectoryDataModule.from_episodes([np.ma.masked_greater(own, 1) for own in VECTORS])
 
 
+def test_steps_that_float32_would_merge_are_refused_but_not_large_or_resting_values():
+    with pytest.raises(InputError, match=r"near 5[12]\d{5} changes by only .* Subtract one"):
+        TrajectoryDataModule.from_episodes([5.2e6 + own.astype(float) / 10 for own in VECTORS])
+    for sizes in ([1e7, 1, 1], [0, 1, 1], [1, 1e-9, 1]):
+        episodes = [RNG.normal(size=(9, 3)) * sizes + [0.1, 0.4, 0] for _ in range(4)]
+        assert len(everything(TrajectoryDataModule.from_episodes(episodes))) == 36
+    constant = [np.c_[RNG.normal(size=9), np.full(9, 5200000.1)] for _ in range(4)]
+    assert len(everything(TrajectoryDataModule.from_episodes(constant))) == 36
+
+
 def test_a_link_to_nothing_is_refused(tmp_path):
     np.savez(tmp_path / "a.npz", **d4rl(VECTORS))
     (tmp_path / "b.npz").symlink_to(tmp_path / "gone")
