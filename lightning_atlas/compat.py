@@ -7,7 +7,7 @@ when the library changes.
 import copy
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from lightning import LightningModule, Trainer
@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.data import DataLoader
 
+T = TypeVar("T")
 Position = dict[str, Any]
 """The state of Lightning's fit loop."""
 
@@ -52,6 +53,10 @@ def with_new_workers(loader: DataLoader) -> DataLoader:
 
 
 # Lightning's Trainer
+
+
+def callbacks_of(trainer: Trainer | None, kind: type[T]) -> list[T]:
+    return [found for found in getattr(trainer, "callbacks", []) if isinstance(found, kind)]
 
 
 def trainer_of(module: LightningModule) -> Trainer | None:

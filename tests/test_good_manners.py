@@ -11,6 +11,7 @@ from tests import tiny
 IMPORT_EVERYTHING = """
 import importlib, json, logging, os, pkgutil, random, signal, sys, threading, warnings
 import lightning, matplotlib, numpy, torch
+os.environ.update(KMP_DUPLICATE_LIB_OK="True", KMP_INIT_AT_FORK="FALSE")  # As scikit-learn does.
 
 def state():
     loggers = {"root": logging.root, **logging.root.manager.loggerDict}

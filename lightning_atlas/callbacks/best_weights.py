@@ -13,6 +13,7 @@ from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
 
 from lightning_atlas import compat, distributed
 from lightning_atlas.callbacks.base.measurement import setting_of
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import as_pair
 from lightning_atlas.errors import InputError, require_at_least, warn, warnings_of
 from lightning_atlas.evaluation.loaders import one_pass
@@ -112,7 +113,7 @@ class BestWeights(Callback):
             self._log(trainer, step)
         loss, lowest = self.losses[step], self.losses[best := self._best_step]
         if is_last and best != step and loss - lowest > _chance_rise(list(self.losses.values())):
-            if any(map(_averages_weights, getattr(trainer, "callbacks", []))):
+            if any(map(_averages_weights, callbacks_of(trainer, Callback))):
                 outcome = f"and weight averaging overrides the better weights of step {best:,}"
             elif is_too_late:
                 outcome = f"and the early stop loses the better weights of step {best:,}"

@@ -7,10 +7,11 @@ import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from lightning_atlas.callbacks.base.measurement import Metrics, callbacks_of
+from lightning_atlas.callbacks.base.measurement import Metrics
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
 from lightning_atlas.callbacks.base.outcome import Drawing, Outcome
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError, did_you_mean
 from lightning_atlas.evaluation.spectrum.fit import Basis

@@ -9,11 +9,11 @@ from lightning import LightningDataModule, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_atlas.callbacks.base.fitted import AS_SAVED, FittedMeasurement, refitted
-from lightning_atlas.callbacks.base.measurement import callbacks_of
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
 from lightning_atlas.callbacks.base.outcome import Outcome
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
 from lightning_atlas.callbacks.linear_probe import LinearProbe
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import Split, as_pair, inputs_of
 from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.evaluation.eigenbasis import kernel_of

@@ -7,10 +7,10 @@ import torch
 from lightning import LightningModule, Trainer
 
 from lightning_atlas.callbacks.base.fitted import refitted
-from lightning_atlas.callbacks.base.measurement import callbacks_of
 from lightning_atlas.callbacks.base.outcome import Outcome
 from lightning_atlas.callbacks.base.training_data import RememberingMeasurement
 from lightning_atlas.callbacks.linear_probe import LinearProbe
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice
 from lightning_atlas.evaluation.label_notes import label_findings

@@ -9,9 +9,9 @@ import torch
 from lightning import LightningModule, Trainer
 
 from lightning_atlas.callbacks.base.fitted import FittedMeasurement
-from lightning_atlas.callbacks.base.measurement import callbacks_of
 from lightning_atlas.callbacks.base.outcome import Outcome
 from lightning_atlas.callbacks.kernel_pca import KernelPCA
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import (
     Benchmark,
     HasAtlas,

@@ -9,6 +9,7 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.errors import InputError, StorageError, require_choice, show
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.evaluation.loaders import datamodule_of
@@ -127,7 +128,7 @@ class RunReport(Callback):
         # Describe each callback once, before it holds any results. Another Trainer may have others.
         self._described = {
             id(other): self._described.get(id(other)) or (other, observed.described(other))
-            for other in getattr(trainer, "callbacks", [])
+            for other in callbacks_of(trainer, Callback)
             if other is not self
         }
 

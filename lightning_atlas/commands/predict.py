@@ -8,6 +8,7 @@ from lightning import LightningModule
 
 from lightning_atlas.callbacks import KernelPCA
 from lightning_atlas.callbacks.prediction_writer import write_predictions
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import LabelledData, inputs_of
 from lightning_atlas.data.module import SourceDataModule
 from lightning_atlas.errors import InputError, warn
@@ -47,7 +48,7 @@ def predict(
         )
     if isinstance(model, PairMethod) and (first := next(iter(_batches(data)), None)):
         model.check_fits(tuple(first[0].shape[1:]))
-    names = [callback.name for callback in trainer.callbacks if isinstance(callback, KernelPCA)]
+    names = [callback.name for callback in callbacks_of(trainer, KernelPCA)]
     saved = Path(ckpt_path).absolute().parent.parent / basis_file(next(iter(names), "spectrum"))
     has_basis = names or saved.exists()
     basis = matching_basis(saved, model, "No eigenfunctions are written.") if has_basis else None

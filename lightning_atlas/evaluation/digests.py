@@ -1,9 +1,8 @@
 """Telling whether tensors, or a model's weights, are the ones that a result was made from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from hashlib import sha256
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import torch
@@ -49,15 +48,24 @@ def weights_digest(module: nn.Module) -> str:
 
 def weight_norms(model: nn.Module) -> dict[str, Tensor]:
     """What saved files hold of a model. Unlike a digest, norms survive a cast."""
+    return {"parameter_norms": _norms(model.parameters()), "buffer_norms": _norms(_buffers(model))}
+
+
+def has_weights(model: nn.Module, of_parameters: Tensor, of_buffers: Tensor | None = None) -> bool:
+    """Whether these are its `weight_norms`."""
+    return _agree(model.parameters(), of_parameters) and (
+        of_buffers is None or _agree(_buffers(model), of_buffers)
+    )
+
+
+def _buffers(model: nn.Module) -> Iterable[Tensor]:
     state = nn.Module.state_dict(model, keep_vars=True).values()  # An override may lack keywords.
-    buffers = (t for t in state if type(t) is Tensor and t.is_floating_point())
-    return {"parameter_norms": _norms(model.parameters()), "buffer_norms": _norms(buffers)}
+    return (t for t in state if type(t) is Tensor and t.is_floating_point())
 
 
-def has_weights(model: nn.Module, saved: Mapping[str, Any]) -> bool:
-    """Whether it has those of its `weight_norms` that `saved` holds."""
-    pairs = ((own, saved.get(kind, own)) for kind, own in weight_norms(model).items())
-    return all(a.shape == b.shape and a.allclose(b, rtol=1e-4, equal_nan=True) for a, b in pairs)
+def _agree(tensors: Iterable[Tensor], saved: Tensor) -> bool:
+    own = _norms(tensors)
+    return own.shape == saved.shape and own.allclose(saved, rtol=1e-4, equal_nan=True)
 
 
 def _norms(tensors: Iterable[Tensor]) -> Tensor:

@@ -112,6 +112,7 @@ class Eigenbasis(nn.Module):
         check_format(content.get("format"), BASIS_FORMAT, path)
         try:
             basis = cls(model, spectrum_in(content), content["features"])
+            norms = content["parameter_norms"], content.get("buffer_norms")
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} holds no eigenbasis. Use a run's eigenbasis.pt.") from error
         if basis.features == "kernel_embedding" and not isinstance(model, HasKernel):
@@ -119,7 +120,7 @@ class Eigenbasis(nn.Module):
                 f"{path} is made of a learned kernel, and {type(model).__name__} has none. "
                 "Load it beside the model of the same run."
             )
-        if not has_weights(model, content):
+        if not has_weights(model, *norms):
             raise InputError(
                 f"{path} was fitted to other weights or running statistics than this model's. Load "
                 "the checkpoint that its run last measured, and don't cast it or call it in "

@@ -83,4 +83,4 @@ def _of_training(path: Path) -> Content | None:
 
 def _fits(content: Content, subject: Subject) -> bool:
     """A model whose BatchNorm statistics were adapted to other data keeps its run's fits."""
-    return has_weights(subject.module, {"parameter_norms": content["parameter_norms"]})
+    return has_weights(subject.module, content["parameter_norms"])

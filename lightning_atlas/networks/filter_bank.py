@@ -15,6 +15,7 @@ _NOMINAL_RATE = 100.0
 _TAPERED_SHARE = 0.25
 _BACKGROUNDS = 11
 _RIDGE = 1e-4
+_TOP_SHARE = 0.48  # Of the sampling rate, for the last band.
 _LEAST_POWER = 1e-8
 _CHANNELS_AT_ONCE = 1024
 
@@ -63,11 +64,11 @@ class FilterBank(nn.Module):
             self._make_layers(channels)
 
     def adapt(self, input_shape: Sequence[int], sampling_rate: float | None) -> None:
+        has_room = _TOP_SHARE * (sampling_rate or 0) > self.lowest
+        if self.channels is None or (self._is_untrained() and has_room):
+            self.sampling_rate = self.sampling_rate or sampling_rate
         if self.channels is None:
-            self.sampling_rate = self.sampling_rate or sampling_rate
             self._make_layers(channels_of(self, input_shape))
-        elif self._is_untrained() and 0.48 * (sampling_rate or 0) > self.lowest:
-            self.sampling_rate = self.sampling_rate or sampling_rate
         own_rate = self.sampling_rate
         if own_rate and sampling_rate and not math.isclose(own_rate, sampling_rate, rel_tol=1e-3):
             raise InputError(
@@ -122,7 +123,7 @@ class FilterBank(nn.Module):
 
     @property
     def _spacing(self) -> float:
-        return (min(self.highest, 0.48 * self._rate) - self.lowest) / (self.bands - 1)
+        return (min(self.highest, _TOP_SHARE * self._rate) - self.lowest) / (self.bands - 1)
 
     def _is_untrained(self) -> bool:
         return not self._is_loaded and (self.shifts.is_meta or not self.shifts.any())
@@ -132,7 +133,7 @@ class FilterBank(nn.Module):
         if not self._spacing > 0:
             raise InputError(
                 f"lowest is {self.lowest:g}, and must be below both highest ({self.highest:g}) and "
-                f"0.48 of the sampling rate ({self._rate:g}). Lower it."
+                f"{_TOP_SHARE} of the sampling rate ({self._rate:g}). Lower it."
             )
         self.channels = channels
         # Both are in units of the spacing, so that one learning rate suits any range of bands.

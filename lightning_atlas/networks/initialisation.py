@@ -18,6 +18,14 @@ def orthogonal(layer: Layer) -> Layer:
     return layer
 
 
+def keep_variance(network: nn.Module) -> None:
+    """An untrained BatchNorm rescales nothing, so MobileNet's features would underflow."""
+    if any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+
+
 @torch.no_grad()
 def open_residual_branches(module: nn.Module) -> None:
     """A scale that starts at or near 0 would cut its block out of a random network."""

@@ -17,6 +17,7 @@ import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 from lightning import Callback, LightningModule, Trainer
 
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.runs import observed
@@ -63,7 +64,7 @@ _calls: WeakKeyDictionary[Trainer, _Call] = WeakKeyDictionary()
 def begin_call(trainer: Trainer) -> None:
     """Call it in `setup`, on every process, before `results_folder`."""
     log_dir = Path(trainer.log_dir or trainer.default_root_dir)
-    is_claimed = any(isinstance(c, RunFolder) for c in getattr(trainer, "callbacks", ()))
+    is_claimed = bool(callbacks_of(trainer, RunFolder))
     is_kept = _stage(trainer) in _PROGRESS and not getattr(trainer, "fast_dev_run", False)
     _calls[trainer] = _Call(log_dir, log_dir) if is_claimed else _Call(log_dir, needs_stamp=is_kept)
 

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from lightning_atlas import __version__
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import HasBenchmark, HasBudget, Split
 from lightning_atlas.errors import warnings_of
 from lightning_atlas.evaluation.loaders import datamodule_of
@@ -137,7 +138,7 @@ def file_of_weights(trainer: Any) -> Path | None:
     """The checkpoint that was scored: a command's last, or the one that `ModelCheckpoint` kept."""
     saver = trainer.checkpoint_callback
     kept = getattr(saver, "last_model_path", None) or getattr(saver, "best_model_path", None)
-    kept = next((own.path for own in trainer.callbacks if isinstance(own, LatestCheckpoint)), kept)
+    kept = next((own.path for own in callbacks_of(trainer, LatestCheckpoint)), kept)
     path = kept if trainer.state.fn == "fit" else trainer.ckpt_path
     return Path(path).absolute() if path else None
 

@@ -52,6 +52,7 @@ def test_a_newer_format_or_another_file_is_refused(tmp_path):
     for content, message in [
         (load_tensors(FORMAT_1) | {"format": 2}, "format 2"),
         ({"format": 1}, "holds no eigenbasis"),
+        ({k: v for k, v in load_tensors(FORMAT_1).items() if "norms" not in k}, "holds no eigen"),
     ]:
         save_tensors(content, tmp_path / "other.pt")
         with pytest.raises(InputError, match=message):

@@ -83,8 +83,11 @@ def test_the_control_of_a_loaded_model_is_the_weights_that_training_began_with(s
     assert not torch.equal(loaded.head.weight, start["head.weight"])
 
 
-def test_an_edited_encoder_of_ours_is_not_rebuilt_without_the_edit(saved):
-    model = Distance(encoder=MLP(5).append(nn.Tanh()))
+@pytest.mark.parametrize("is_edited_first", [True, False])
+def test_an_edited_encoder_of_ours_is_not_rebuilt_without_the_edit(is_edited_first, saved):
+    model = Distance(encoder=MLP(5).append(nn.Tanh()) if is_edited_first else MLP(5))
+    if not is_edited_first:
+        model.encoder.append(nn.Tanh())
     with pytest.raises(InputError, match="Pass `encoder=` again"):
         Distance.load_from_checkpoint(saved(model))
     assert isinstance(model.untrained_copy().encoder[-1], nn.Tanh)

@@ -74,23 +74,19 @@ def test_ctrl_c_again_stops_without_waiting_but_a_launchers_echo_does_not(monkey
             signal.raise_signal(signal.SIGINT)
 
 
-def test_averaged_weights_are_tested_after_a_stop_in_the_last_validation(recipe, plan, tmp_path):
-    words = ["fit", "--config", recipe, "--trainer.callbacks+=EMAWeightAveraging"]
+@pytest.mark.parametrize(
+    ("callback", "stop"),
+    [
+        (["EMAWeightAveraging"], ("validation", 12)),
+        (["GradientAccumulationScheduler", "--trainer.callbacks.scheduling={0: 2}"], ("step", 1)),
+    ],
+)
+def test_a_run_with_lightnings_callbacks_resumes_exactly(callback, stop, recipe, plan, tmp_path):
+    words = ["fit", "--config", recipe, "--trainer.callbacks+", *callback]
     whole, broken = (tmp_path / "runs" / name for name in ("whole", "broken"))
     assert atlas(*words, "--run_name", whole.name) == 0
-    plan["validation", 12] = sending(signal.SIGTERM)
+    plan[stop] = sending(signal.SIGTERM)
     assert atlas(*words, "--run_name", broken.name) == 143
     assert atlas("fit", "--ckpt_path", last(broken)) == 0
     assert summary(broken)["weights"] == summary(whole)["weights"]
     assert summary(broken)["metrics"] == summary(whole)["metrics"]
-
-
-def test_a_run_with_an_accumulation_schedule_resumes_within_an_epoch(recipe, plan, tmp_path):
-    words = ["fit", "--config", recipe, "--trainer.callbacks+=GradientAccumulationScheduler"]
-    words.append("--trainer.callbacks.scheduling={0: 2}")
-    whole, broken = (tmp_path / "runs" / name for name in ("whole", "broken"))
-    assert atlas(*words, "--run_name", whole.name) == 0
-    plan["step", 1] = sending(signal.SIGTERM)
-    assert atlas(*words, "--run_name", broken.name) == 143
-    assert atlas("fit", "--ckpt_path", last(broken)) == 0
-    assert summary(broken)["weights"] == summary(whole)["weights"]

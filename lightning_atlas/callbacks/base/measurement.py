@@ -13,6 +13,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning_atlas import compat, distributed, starts
 from lightning_atlas.callbacks.base.ddp_spawn_metrics import fit_metrics_into_pipe
 from lightning_atlas.callbacks.base.outcome import scores_beside
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import AtlasWarning, InputError, warn
 from lightning_atlas.evaluation.control import fault_of_control
@@ -271,10 +272,6 @@ def _put_weight_swaps_last(trainer: Any) -> None:
     end = max((i + 1 for i, c in enumerate(callbacks) if isinstance(c, Measurement)), default=0)
     # A new list, since Lightning is looping over the old one.
     trainer.callbacks = sorted(callbacks[:end], key=swaps) + callbacks[end:]
-
-
-def callbacks_of(trainer: Trainer, kind: type[T]) -> list[T]:
-    return [found for found in getattr(trainer, "callbacks", []) if isinstance(found, kind)]
 
 
 def setting_of(trainer: Trainer, name: str) -> Any:

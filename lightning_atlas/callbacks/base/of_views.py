@@ -14,10 +14,10 @@ from lightning_atlas import compat
 from lightning_atlas.callbacks.base.measurement import (
     Measurement,
     Metrics,
-    callbacks_of,
     setting_of,
 )
 from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, best_of, rows_beside
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.loaders import datamodule_of

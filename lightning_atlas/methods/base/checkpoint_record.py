@@ -9,7 +9,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from torch import nn
 
-from lightning_atlas.compat import trainer_of
+from lightning_atlas.compat import callbacks_of, trainer_of
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY, require_same_global_batch
 from lightning_atlas.errors import InputError, warn
 from lightning_atlas.storage import check_format
@@ -39,17 +39,12 @@ def require_same_batch(record: Mapping[str, Any], trainer: Trainer, datamodule: 
     if before is None or now is None:
         return
     require_same_global_batch(before["global_size"], datamodule.batch_size, trainer.world_size)
-    if before["accumulated"] != now["accumulated"] and not accumulation_schedule(trainer):
+    is_scheduled = callbacks_of(trainer, GradientAccumulationScheduler)
+    if before["accumulated"] != now["accumulated"] and not is_scheduled:
         raise InputError(
             f"The checkpoint was trained with accumulate_grad_batches = {before['accumulated']}, "
             f"and {now['accumulated']} would change the global batch. Use the checkpoint's value."
         )
-
-
-def accumulation_schedule(trainer: Any) -> GradientAccumulationScheduler | None:
-    return next(
-        (c for c in trainer.callbacks if isinstance(c, GradientAccumulationScheduler)), None
-    )
 
 
 def require_same_sizes(checkpoint: Mapping[str, Any], model: nn.Module, input_shape: Any) -> None:

@@ -23,6 +23,7 @@ _TRUSTED = {
     "torch.optim.": (Optimizer, LRScheduler),
 }
 _SUPPLIED_LATER = ("params", "optimizer", "last_epoch")
+_NEW_LAYOUTS: dict[str, list[tuple[str, str]]] = {}  # A large encoder takes seconds to build.
 
 
 def class_path(value: object) -> str:
@@ -38,11 +39,8 @@ def describe(value: object) -> dict[str, Any] | None:
     if not all(name in known and _is_plain(known[name]) for name in names):
         return None
     record = {"class_path": class_path(value), "init_args": {name: known[name] for name in names}}
-    if isinstance(value, nn.Module):
-        with seeded(0):
-            if _layout(constructor(record)()) != _layout(value):  # Its layers have been edited.
-                return None
-    return record
+    is_edited = isinstance(value, nn.Module) and _layout(value) != _new_layout(record)
+    return None if is_edited else record
 
 
 def constructor(description: Mapping[str, Any]) -> partial[Any]:
@@ -60,6 +58,13 @@ def constructor(description: Mapping[str, Any]) -> partial[Any]:
 def _layout(module: nn.Module) -> list[tuple[str, str]]:
     """The layers' names, and what those without weights are. The others may have been converted."""
     return [(n, "" if layer.state_dict() else repr(layer)) for n, layer in module.named_modules()]
+
+
+def _new_layout(record: Mapping[str, Any]) -> list[tuple[str, str]]:
+    if (key := repr(record)) not in _NEW_LAYOUTS:
+        with seeded(0):
+            _NEW_LAYOUTS[key] = _layout(constructor(record)())
+    return _NEW_LAYOUTS[key]
 
 
 def _is_plain(value: object) -> bool:

@@ -11,12 +11,13 @@ from typing import Any, ClassVar, Literal, Self
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lightning_atlas import distributed, starts
-from lightning_atlas.compat import trainer_of
+from lightning_atlas.compat import callbacks_of, trainer_of
 from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
@@ -31,7 +32,6 @@ from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
 from lightning_atlas.gpu.sync_batchnorm import keep_activations
 from lightning_atlas.methods.base.checkpoint_record import (
-    accumulation_schedule,
     batch_record,
     read_record,
     require_same_batch,
@@ -197,6 +197,7 @@ class PairMethod(LightningModule, ABC):
             rate = data.samples_per_second() if isinstance(data, HasSamplingRate) else None
             with seeded(self.init_seed), torch.inference_mode(False):
                 self.encoder.adapt(input_shape, rate)
+        if not self._has_default_encoder:  # It may also have been edited since it was passed in.
             self._remember("encoder", self.encoder)
 
     def _make_layers(self, input_shape: tuple[int, ...]) -> None:
@@ -321,7 +322,7 @@ class PairMethod(LightningModule, ABC):
     def on_train_start(self) -> None:
         """Lightning's Tuner trains before `on_fit_start` is called."""
         self.fit_statistics(partial(training_anchors, self.trainer))
-        if schedule := accumulation_schedule(self.trainer):
+        for schedule in callbacks_of(self.trainer, GradientAccumulationScheduler):
             schedule.on_train_epoch_start(self.trainer)  # Lightning skips it on resuming mid-epoch.
 
     def on_train_batch_start(self, *_: Any) -> None:
@@ -453,6 +454,7 @@ class PairMethod(LightningModule, ABC):
             del self.hparams[name]
 
     def _remember(self, argument: str, value: object) -> None:
+        self.hparams.pop(argument, None)
         if description := describe(value):
             self.hparams[argument] = description
 

@@ -6,6 +6,8 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import LearningRateFinder
 from torch.optim import Optimizer
 
+from lightning_atlas.compat import callbacks_of
+
 _DIVERGED_FACTOR = 4
 
 
@@ -31,7 +33,7 @@ class RateSearch:
 
 
 def has_finder(trainer: Trainer | None) -> bool:
-    return any(isinstance(c, LearningRateFinder) for c in getattr(trainer, "callbacks", []))
+    return bool(callbacks_of(trainer, LearningRateFinder))
 
 
 def scale_rates(optimizer: Optimizer, largest: float, exempt: set[Any]) -> None:

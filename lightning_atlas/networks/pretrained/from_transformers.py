@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_atlas.errors import InputError
+from lightning_atlas.networks.initialisation import keep_variance
 from lightning_atlas.networks.pretrained.files import ModelFiles, library
 from lightning_atlas.networks.pretrained.preprocessing import Preprocessing
 
@@ -84,11 +85,7 @@ def build(config: dict[str, Any], image_size: int | None, folder: Path | None) -
     with _quietly():
         if folder is None:
             network = transformers.AutoModel.from_config(settings, trust_remote_code=False)
-            # An untrained BatchNorm rescales nothing, so MobileNet's features would underflow.
-            if any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
-                for layer in network.modules():
-                    if isinstance(layer, nn.Conv2d):
-                        nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+            keep_variance(network)
         else:
             network, outcome = transformers.AutoModel.from_pretrained(
                 folder,
