@@ -21,16 +21,25 @@ def knn_predictions(bank: Labelled, queries: Tensor, num_neighbours: int) -> Ten
 
     A tie goes to the label of the nearer neighbour.
     """
-    directions = normalize(bank.features)
-    predictions = []
+    # Equally near rows are taken by position, and the bank may be sorted by class.
+    order = torch.randperm(len(bank.labels), generator=torch.Generator().manual_seed(0))
+    directions, known = _directions(bank.features[order]), bank.labels[order]
+    # Beside a large common offset, float32 would round the cosines themselves to 1.
+    directions -= (centre := directions.mean(0))
+    weight, bias, predictions = directions.float(), (directions @ centre).float(), []
     for rows in queries.split(_QUERIES_AT_ONCE):
-        nearest = linear(normalize(rows), directions).topk(min(num_neighbours, len(directions)))
-        labels = bank.labels[nearest.indices].mT.contiguous()  # [rows, variables, neighbours]
+        nearness = linear((_directions(rows) - centre).float(), weight, bias)
+        nearest = nearness.topk(min(num_neighbours, len(known)))
+        labels = known[nearest.indices].mT.contiguous()  # [rows, variables, neighbours]
         ordered = labels.sort().values
         first, past_last = (torch.searchsorted(ordered, labels, side=s) for s in ("left", "right"))
         votes = past_last - first
         predictions.append(labels.gather(2, votes.argmax(2, keepdim=True))[..., 0])
     return torch.cat(predictions)
+
+
+def _directions(features: Tensor) -> Tensor:
+    return normalize(features.double(), eps=1e-150)
 
 
 def knn_accuracy(

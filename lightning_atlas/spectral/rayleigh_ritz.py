@@ -95,7 +95,8 @@ class RayleighRitz:
         # What varies less than this is only float32 rounding error.
         floors = 1e-13 * sample.double().square().mean(0)
         self._floors = floors if self._reduction is None else floors @ self._reduction.square()
-        width = self._rows(sample[:1]).shape[1]
+        self._spreads = self._rows(sample)[:, 1:].abs().mean(0).square()
+        width = 1 + len(self._spreads)
         self._sums = self._origin.new_zeros(3, width, width)
 
     def _rows(self, features: Tensor) -> Tensor:
@@ -207,7 +208,9 @@ class RayleighRitz:
         # A feature in small units is enlarged, or it would pass for the others' rounding error.
         own = covariance.diagonal()
         least = max(100 * NEGLIGIBLE * float(own.sum()), 10 * floor)
-        gains = torch.where(own > self._floors, least / own, 1).clamp(min=1).sqrt()
+        # A nearly dead unit varies in only a few rows, and a collapsed one far less than its size.
+        is_alive = self._spreads > (own / 4).maximum(1e8 * self._floors)
+        gains = torch.where(is_alive & (own > 0), least / own, 1).clamp(min=1).sqrt()
         variances, directions = leading_directions(covariance * gains.outer(gains), floor)
         white = gains[:, None] * directions * variances.rsqrt()
         return _Side(moments, variances, torch.cat([-mean[None] @ white, white]))

@@ -33,6 +33,22 @@ def test_neighbours_vote_as_in_scikit_learn():
     assert knn_predictions(bank, queries, 7).tolist() == expected.tolist()
 
 
+def test_equally_near_rows_do_not_vote_in_the_order_of_their_classes():
+    for rare in range(10):
+        bank = Labelled(torch.ones(1000, 2), (torch.arange(1000) // 100 == rare).long()[:, None])
+        assert knn_predictions(bank, torch.ones(1, 2), 20) == 0
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 1e4), (1e-15, 0)])
+def test_neighbours_are_found_beside_an_offset_and_in_small_units(scale, offset):
+    features = torch.randn(500, 6) * scale + offset
+    bank, queries = Labelled(features[:200], torch.randint(2, (200, 1))), features[200:]
+    reference = KNeighborsClassifier(7, metric="cosine")
+    reference.fit(bank.features.double() / scale, bank.labels[:, 0])
+    expected = reference.predict(queries.double() / scale)
+    assert knn_predictions(bank, queries, 7)[:, 0].tolist() == expected.tolist()
+
+
 def test_a_tied_vote_goes_to_the_nearer_neighbour():
     bank = Labelled(torch.eye(2), torch.tensor([[5], [3]]))
     assert knn_predictions(bank, torch.tensor([[2.0, 1], [1, 2]]), 20).tolist() == [[5], [3]]

@@ -125,6 +125,18 @@ def test_a_slow_feature_in_small_units_is_found_beside_large_ones(scale, offset)
     assert_close(rescaled.eigenvalues, rayleigh_ritz(*pairs, 3).eigenvalues, atol=1e-4, rtol=0)
 
 
+def test_the_rounding_error_of_a_collapsed_layer_is_not_enlarged():
+    directions = torch.nn.functional.normalize(torch.randn(64) * (1 + torch.rand(2000, 1)))
+    features = directions @ torch.randn(64, 200)
+    assert rayleigh_ritz(*features.chunk(2), 4).num_found == 1
+
+
+def test_nearly_dead_units_are_not_enlarged():
+    pairs = slow_pairs(4000, torch.tensor([0.9, 0.5, 0.0]), torch.eye(3))
+    features = [torch.cat([x, 1e-20 * (5 * x[:, :1]).exp()], 1) for x in pairs]
+    assert rayleigh_ritz(*features, 5).num_found == 4
+
+
 @pytest.mark.parametrize("width", [3, 300])
 @pytest.mark.parametrize("cca", [False, True])
 def test_collapsed_features_have_only_the_constant(width, cca):

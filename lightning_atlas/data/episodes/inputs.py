@@ -82,9 +82,11 @@ def fit_scaling(read: Reader, training: np.ndarray, subtract_background: bool) -
     if subtract_background:
         sample = _as_bytes(read(at_most(training, BACKGROUND_FRAMES)), fitted.get("range"))
         # Not the median: a distance from that gives lighter and darker things one level.
-        middle, ends = sample.median(0).values.int(), sample.aminmax(dim=0)
-        nearer = min(ends, key=lambda end: int((end - middle).abs().sum()))
-        fitted["centre"] = nearer.flatten().tolist()
+        middle = sample.median(0).values.short()
+        changes = (sample - middle).abs_().flatten(1).median(1).values
+        dark, light = sample[changes <= 2 * changes.median()].aminmax(dim=0)  # Without flashes.
+        is_dark = (middle - dark).sum((1, 2), True) <= (light - middle).sum((1, 2), True)
+        fitted["centre"] = dark.where(is_dark, light).flatten().tolist()
     return fitted
 
 

@@ -37,6 +37,7 @@ def store(
     Of their `vectors`, which are joined in order of name, the episodes keep only the widths.
     """
     kept: list[Episode] = []
+    merged: dict[int, str] = {}
 
     def frames_of(episode: Episode) -> tuple[str, Iterable[np.ndarray]]:
         nonlocal observation
@@ -55,7 +56,10 @@ def store(
         widths = {key: np.size(vectors[key][:1]) for key in names}
         kept.append(episode._replace(images={}, vectors=widths, notes=notes))
         if observation == "vectors":
-            parts = [_unmerged(vectors[key], name) for key in names if len(vectors[key])]
+            given = [vectors[key] for key in names if len(vectors[key])]
+            parts = [as_vectors(values, name) for values in given]
+            for values, part in zip(given, parts, strict=True):
+                merged.update((len(kept), f"In {name}, {own}") for own in _merged(values, part))
             return name, np.hstack(parts) if parts else []
         if len(images) > 1:
             raise InputError(
@@ -65,17 +69,19 @@ def store(
         frames = enumerate(next(iter(images.values())))
         return name, (as_pixels(x, image_shape, f"Frame {i} of {name}") for i, x in frames)
 
-    return frames_in_memory(map(frames_of, episodes)), kept
+    frames = frames_in_memory(map(frames_of, episodes))
+    if 2 * len(merged) > len(kept):  # In a few episodes, a value may simply rest.
+        raise InputError(merged[min(merged)])
+    return frames, kept
 
 
-def _unmerged(values: Any, name: str) -> np.ndarray:
-    """`as_vectors`, unless float32 merges the steps of a large value, such as a map coordinate."""
-    vectors = as_vectors(values, name)
+def _merged(values: Any, vectors: np.ndarray) -> Iterator[str]:
+    """Each large value, such as a map coordinate, whose steps the float32 `vectors` merge."""
     for column in np.flatnonzero(np.abs(vectors).max(0) > _LARGE):
         exact = np.asarray(values).reshape(vectors.shape)[:, column].astype(float)
-        if 0 < (span := np.ptp(exact)) < 100 * np.abs(exact - vectors[:, column]).max():
-            raise InputError(
-                f"In {name}, a value near {exact[0]:.7g} changes by only {span:.3g}, which is "
+        error = np.abs(exact - vectors[:, column]).max()
+        if 1e-12 * abs(exact[0]) < (span := np.ptp(exact)) < 100 * error:
+            yield (
+                f"a value near {exact[0]:.7g} changes by only {span:.3g}, which is "
                 "too fine for float32. Subtract one constant from it in all episodes."
             )
-    return vectors

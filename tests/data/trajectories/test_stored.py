@@ -166,7 +166,7 @@ def test_the_background_is_that_of_the_training_frames_and_goes_with_the_checkpo
     data = TrajectoryDataModule.from_episodes(episodes, **options)
     assert data.budget()["train_episodes"] == 1
     ends, middle = np.quantile(episodes[0], [0.0, 1.0], axis=0), np.median(episodes[0], axis=0)
-    background = min(ends, key=lambda end: abs(end - middle).sum())
+    background = abs(ends - middle).sum((1, 2)).argmin(0).choose(ends)
     assert_same(data, [abs(episode - background).astype(np.uint8) for episode in episodes])
 
     other = TrajectoryDataModule.from_episodes(episodes[::-1], **options)
@@ -181,6 +181,17 @@ def test_what_is_lighter_than_the_background_differs_from_what_is_darker_however
     data = TrajectoryDataModule.from_episodes(episodes, image_size=16, subtract_background=True)
     assert everything(data)[:3, 0, 0, 0].tolist() == [0, 100, 50]
     assert not everything(data)[..., 1:].any()
+
+
+@pytest.mark.parametrize("has_black_frames", [False, True])
+def test_a_still_background_is_black_in_every_colour_despite_black_frames(has_black_frames):
+    episodes = np.full((5, 40, 16, 16, 3), [30, 160, 30], np.uint8)
+    for episode in episodes:
+        episode[np.arange(40), RNG.integers(16, size=40)] = [220, 30, 30]
+        episode[0] *= not has_black_frames
+    options = {"image_size": 16, "grey": False, "subtract_background": True}
+    frames = everything(TrajectoryDataModule.from_episodes(episodes, **options))[1:40]
+    assert (frames.any(1).sum((1, 2)) == 16).all()
 
 
 def test_vectors_are_scaled_by_the_training_split_alone():
@@ -394,6 +405,12 @@ def test_steps_that_float32_would_merge_are_refused_but_not_large_or_resting_val
         assert len(everything(TrajectoryDataModule.from_episodes(episodes))) == 36
     constant = [np.c_[RNG.normal(size=9), np.full(9, 5200000.1)] for _ in range(4)]
     assert len(everything(TrajectoryDataModule.from_episodes(constant))) == 36
+
+
+@pytest.mark.parametrize("steps", [[0.05, 1e4, 1e4, 1e4], [1e-9] * 4])
+def test_a_large_value_may_rest_in_one_episode_or_up_to_its_own_rounding(steps):
+    episodes = [RNG.normal(size=(9, 2)) * [step, 1] + [1e6, 0] for step in steps]
+    assert len(everything(TrajectoryDataModule.from_episodes(episodes))) == 36
 
 
 def test_a_link_to_nothing_is_refused(tmp_path):
