@@ -186,6 +186,9 @@ class LaggedData(Protocol):
 
     def lag_with_unit(self) -> tuple[float, str]: ...
 
+    def lags_in_window(self) -> float:
+        """Pairs that lie fewer lags apart share rows, and so imply no timescale."""
+
     def at_lag_multiple(self, multiple: int) -> PairData | None:
         """The same splits with pairs so many lags apart. None if a split is too short for that."""
 

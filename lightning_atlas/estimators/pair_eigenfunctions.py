@@ -164,7 +164,7 @@ class PairEigenfunctions(
         self.untrained_validation_eigenvalues_ = self._control.validation.eigenvalues.numpy()
         self.standard_errors_ = self._fit.standard_errors.numpy()
         self.eigenvalues_ = self._fit.spectrum.eigenvalues.numpy().copy()
-        lag = self._lag / (self.sampling_rate or 1)
+        lag = self._lag / (self.sampling_rate or 1) if self._lag >= self._window else np.nan
         factors, margins, _ = self._decay_factors(self._fit, split)
         self.timescales_ = implied_timescales(factors, lag)
         self.timescale_intervals_ = timescale_intervals(factors, margins, lag)
@@ -200,7 +200,7 @@ class PairEigenfunctions(
             raise InputError("Explicit pairs have no lag to vary. Fit on recordings instead.")
         parts, rows = checked_parts(self, X, None, reset=False), []
         for lag in sorted(set(lags)):
-            check_scalar(lag, "A lag", Integral, min_val=1)
+            check_scalar(lag, "With this window, a lag", Integral, min_val=self._window)
             split = self._split(self._pairs(parts, False, int(lag)), sum(map(len, parts)))
             fit = Fit.of(self.model_, split, self.n_components, self.cca)
             time = lag / (self.sampling_rate or 1)
@@ -362,7 +362,8 @@ class PairEigenfunctions(
         if lag < self.window:
             _warn(
                 f"With lag={self.lag} and window={self.window}, a pair's windows share rows, so "
-                f"even white noise has high eigenvalues. Set lag to {self.window} or more."
+                "even white noise has high eigenvalues, and no timescale is given. "
+                f"Set lag to {self.window} or more."
             )
 
     def _seed(self) -> int:

@@ -98,3 +98,13 @@ class TestAgainstKnownTimescales:
         options = {"solver": "nystrom", "num_landmarks": 16, "num_components": 2}
         rows = timescales(make_trainer, model, data, lag_multiples=[4], **options)
         assert [row["timescale"] for row in rows] == pytest.approx([20, 20], rel=0.2)
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+def test_windows_that_share_rows_imply_no_timescale(make_trainer):
+    data = SequenceDataModule.from_arrays(decaying([20], 20_000), window=8, lag=2)
+    spectrum = KernelPCA(num_components=3, lag_multiples=[2, 4], baseline=False)
+    (metrics,) = make_trainer(callbacks=[spectrum]).test(Flat(), data, verbose=False)
+    first = spectrum.results["test"].tables["spectrum_timescales"][0]
+    assert (first["lag"], first["timescale"]) == (8, pytest.approx(20, rel=0.25))
+    assert not any("timescale" in name for name in metrics)

@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import eigh
 from torch import nn
 
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.estimators import PairEigenfunctions
 from lightning_atlas.estimators.pairs import Scaling
 from lightning_atlas.networks import WindowEncoder
@@ -112,3 +112,12 @@ def test_the_window_does_not_lengthen_the_timescales(cca):
     assert 15 < low < fitted.timescales_[1] < high < 28
     assert np.isnan(fitted.timescales_[2])  # There is no second process.
     assert fitted.timescales_by_lag(X, [16])["timescale"][0] == pytest.approx(fitted.timescales_[1])
+
+
+def test_windows_that_share_rows_imply_no_timescale():
+    X = decaying([20], 4000)
+    with pytest.warns(AtlasWarning, match="no timescale is given"):
+        fitted = linear(window=4, lag=1).fit(X)
+    assert np.isnan(fitted.timescales_).all()
+    with pytest.raises(ValueError, match="With this window, a lag == 2, must be >= 4"):
+        fitted.timescales_by_lag(X, [2, 4])

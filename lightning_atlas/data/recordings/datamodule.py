@@ -379,6 +379,9 @@ class SequenceDataModule(SourceDataModule):
         rate = self.samples_per_second()
         return (self.lengths.lag / rate, "s") if rate else (self.lengths.lag, "rows")
 
+    def lags_in_window(self) -> float:
+        return self.lengths.window / self.lengths.lag
+
     def at_lag_multiple(self, multiple: int) -> AtOtherLag | None:
         """The same splits with pairs so many lags apart. None if a split is too short for that."""
         window, lag, stride, _ = self.lengths

@@ -26,7 +26,7 @@ def timescales_by_lag(
     """
     data, plan = view.data.datamodule, replace(plan, solver="rayleigh_ritz", cca=True)
     (lag, unit), rows = data.lag_with_unit(), []
-    for multiple in sorted({1, *multiples}):
+    for multiple in sorted(own for own in {1, *multiples} if own >= data.lags_in_window()):
         if multiple > 1:
             if (further := data.at_lag_multiple(multiple)) is None:
                 break
