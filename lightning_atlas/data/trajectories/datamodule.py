@@ -71,7 +71,7 @@ class TrajectoryDataModule(EpisodeDataModule):
         num_workers: Processes that play. None is one for each core, up to 8, and 0 plays in this
             process.
         subtract_background: Replaces each pixel by its distance from its darkest or lightest in
-            training, so that what stands still is black. Leave it off for a moving camera.
+            training, so that a still background is mostly black. Not for a moving camera.
         group_by: What keeps episodes in one split: "folder", a pattern in the file names such as
             "^[^_]+", or a label that is constant in each episode. None takes a stated subject.
         split_by: What is held out. None is groups, or else episodes, or with under three, time.
