@@ -77,9 +77,10 @@ def store(
 
 def _merged(values: Any, vectors: np.ndarray) -> Iterator[str]:
     """Each large value, such as a map coordinate, whose steps the float32 `vectors` merge."""
-    for column in np.flatnonzero(np.abs(vectors).max(0) > _LARGE):
-        exact = np.asarray(values).reshape(vectors.shape)[:, column].astype(float)
-        error = np.abs(exact - vectors[:, column]).max()
+    if not (is_large := np.abs(vectors).max(0) > _LARGE).any():
+        return
+    large = np.asarray(values).reshape(vectors.shape)[:, is_large].astype(float)
+    for exact, error in zip(large.T, np.abs(large - vectors[:, is_large]).max(0), strict=True):
         if 1e-12 * abs(exact[0]) < (span := np.ptp(exact)) < 100 * error:
             yield (
                 f"a value near {exact[0]:.7g} changes by only {span:.3g}, which is "

@@ -193,12 +193,13 @@ class PairMethod(LightningModule, ABC):
         return twin
 
     def _adapt_encoder(self, input_shape: tuple[int, ...], data: object = None) -> None:
-        if not self._has_default_encoder and isinstance(self.encoder, AdaptsToData):
+        if self._has_default_encoder:
+            return
+        if isinstance(self.encoder, AdaptsToData):
             rate = data.samples_per_second() if isinstance(data, HasSamplingRate) else None
             with seeded(self.init_seed), torch.inference_mode(False):
                 self.encoder.adapt(input_shape, rate)
-        if not self._has_default_encoder:  # It may also have been edited since it was passed in.
-            self._remember("encoder", self.encoder)
+        self._remember("encoder", self.encoder)  # It may have been edited since it was passed in.
 
     def _make_layers(self, input_shape: tuple[int, ...]) -> None:
         self._adapt_encoder(input_shape)
