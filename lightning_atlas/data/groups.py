@@ -88,11 +88,20 @@ def suggested_group(files: Sequence[str]) -> list[str]:
     return stems[fields[0] == fields[0].mode()[0]].tolist() if fields else []
 
 
-def suggested_columns(owners: pd.DataFrame, files: pd.Series) -> list[str]:
-    """The columns with one value in each file, which some of the files share."""
-    by_file = owners.groupby(files.to_numpy())
+def suggested_columns(owners: pd.DataFrame, units: pd.DataFrame) -> list[str]:
+    """The columns with one value in each file, which some of the files share.
+
+    A single file's trials count as files. Their conditions recur, but a subject's lie together.
+    """
+    if is_one_file := units["origin"].nunique() == 1:
+        owners = owners.loc[:, [2 < own.nunique() == _runs(own) for _, own in owners.items()]]
+    by_file = owners.groupby(units["name" if is_one_file else "origin"].to_numpy())
     steady = (name for name in owners if by_file[name].nunique(dropna=False).eq(1).all())
     return [str(name) for name in steady if _is_shared_by_some(by_file[name].first())]
+
+
+def _runs(column: pd.Series) -> int:
+    return int((column != column.shift()).sum())
 
 
 def _is_shared_by_some(field: pd.Series, distinct: float = _MOSTLY_DISTINCT) -> bool:

@@ -131,7 +131,7 @@ class SplitRule:
         owners = source.owners.drop(columns=list(labels), errors="ignore")
         if self.group_by or self.split_by or self.named or owners.empty:
             return
-        for name in suggested_columns(owners, source.units["origin"]):
+        for name in suggested_columns(owners, source.units):
             raise InputError(
                 f"{source.title}: some {self.noun}s share their {name!r}, which suggests groups. "
                 f"To keep those in one split, set group_by={name!r}. If each may be held out "

@@ -171,6 +171,8 @@ class ImageDataModule(SourceDataModule):
         is_unchecked = not (shares or self.groups or self.rule.split_by)
         apart = find_groups(source, None, _STRAY_SHARE) if is_unchecked else groups
         self.rule.refuse_shared_groups(source.title, splits, apart)
+        if len(shares) < 2 and not (apart or self.groups or self.rule.split_by):
+            refuse_suggested_groups(units, source.owners, across_splits=True)
         splits = splits if self.trained.get("kept_copies") else self._without_copies(splits)
         if len(pool) and not (splits == "train").any():
             raise InputError(

@@ -100,6 +100,8 @@ def _read_tiff(file: BinaryIO, name: str) -> Pixels | None:
             raise EOFError  # The missing strips would be filled with black.
         if page.size > 8 * (Image.MAX_IMAGE_PIXELS or np.inf):
             raise Image.DecompressionBombError
+        if (tiff.is_imagej or tiff.is_ome) and "C" in tiff.series[0].axes:
+            raise InputError(f"{name} has a page for each channel. Convert it to grey or RGB.")
         if page.photometric not in _TIFF_MODES or page.bitspersample < 8:
             return None
         mode, alpha = _TIFF_MODES[page.photometric], next(iter(page.extrasamples), 0)

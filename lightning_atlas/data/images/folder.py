@@ -15,7 +15,6 @@ from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule, sample_extents
 from lightning_atlas.data.images.files import decode, find_images
 from lightning_atlas.data.images.levels import Pixels
-from lightning_atlas.data.images.metadata import listed_owners
 from lightning_atlas.data.images.splits import (
     Listing,
     folders_are_groups,
@@ -24,6 +23,7 @@ from lightning_atlas.data.images.splits import (
 )
 from lightning_atlas.data.images.squares import inspect, key_of, raw_images
 from lightning_atlas.data.labels import MOST_CLASSES, Labels, Task, encode_labels
+from lightning_atlas.data.listings import listed_owners
 from lightning_atlas.data.source import Source
 from lightning_atlas.data.splits import SplitRule
 from lightning_atlas.errors import InputError, require_at_least, require_choice, warn
@@ -63,7 +63,7 @@ class ImageFolderDataModule(ImageDataModule):
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
         square: "crop" keeps the central square of each image. None is "stretch", which keeps all.
         group_by: What the images of one patient or scene share, which keeps them in one split:
-            "folder", an array of the `.npz` file, a column of a CSV or TSV file in `path` that
+            "folder", an array of the `.npz` file, a column of a text table in `path` that
             lists the images, or a regular expression that is searched in the path below the class
             folder. None looks for a column such as `patient_id`, or names such as `sub-01`.
         split_by: "image" holds out single images, whatever their groups. None keeps groups whole.

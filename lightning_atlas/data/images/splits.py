@@ -147,13 +147,24 @@ def _interleaved(images: np.ndarray, classes: np.ndarray, lots: np.ndarray) -> n
     return images[position.argsort(kind="stable")]
 
 
-def refuse_suggested_groups(units: pd.DataFrame, owners: pd.DataFrame) -> None:
-    """Refuse images that fall into several sets by a subfolder, a part of the name or an array."""
+def refuse_suggested_groups(
+    units: pd.DataFrame, owners: pd.DataFrame, across_splits: bool = False
+) -> None:
+    """Refuse images that fall into several sets by a subfolder, a part of the name or an array.
+
+    With `across_splits`, only if one of the likeliest sets lies in several stated splits.
+    """
+    is_renumbered = units.filter(["folder", "file"]).duplicated()  # Each split has its cat/1.png.
     for parts, scope, group_by in _possible_groups(units, owners):
-        rows = pd.DataFrame({"scope": scope, "part": parts}).dropna()
+        every = pd.DataFrame({"scope": scope, "part": parts}).dropna()
+        rows = every[~is_renumbered[every.index]]
         rows = rows[rows.duplicated(keep=False)]
         rows = rows[rows.groupby("scope")["part"].transform("nunique") > 1]
-        if len(rows) >= _LEAST_SHARE * len(units):
+        if len(rows) >= _LEAST_SHARE * (~is_renumbered).sum():
+            if across_splits:
+                rows = every[~every.join(units["split"]).duplicated()]
+                if (rows := rows[rows.duplicated(keep=False)]).empty:
+                    return
             first, second = units["name"][rows.index[(rows == rows.iloc[0]).all(axis=1)][:2]]
             part = rows["part"].iloc[0]
             group_by = group_by or re.sub(r"\d+", r"\\d+", re.escape(part))
@@ -174,7 +185,7 @@ def _possible_groups(
         stems, scope = names.str.replace(_MEANINGLESS, "", regex=True), folders.fillna("")
         yield units["file"].str.extract(f"(?i)({_HASH})", expand=False), "", "[0-9a-fA-F-]{10,}"
         yield names.str.extract(_PERSON, expand=False), "", None
-        yield names.str.extract("(.*)/", expand=False), scope, "folder"
+        yield units["file"].str.extract("(.*)/", expand=False).fillna(scope), scope, "folder"
         for word, group_by in _WORDS.items():  # Outside class folders, such a word is a class.
             yield stems.str.extract(_NO_PERSON + word, expand=False), folders, group_by
         numbered = stems.str.findall(r"\D*\d+")

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.data.labels import Labels, encode_labels
+from lightning_atlas.data.listings import add_listed_owners
 from lightning_atlas.data.module import SourceDataModule, pairs_at_lag
 from lightning_atlas.data.names import folded, listed
 from lightning_atlas.data.recordings.durations import check_duration, in_rows
@@ -218,6 +219,8 @@ class SequenceDataModule(SourceDataModule):
         source = source_of(title, recordings, is_hashed=with_labels or not preparation)
         if source.row_hashes is not None and self._given_groups is not None:
             source.owners = pd.DataFrame({"groups": _group_of_units(self._given_groups, source)})
+        elif with_labels and isinstance(raw, Path):
+            add_listed_owners(source, raw, self.rule.group_by)
         for message in _of_files(source, "warnings"):
             warn(self, message)
         return source

@@ -24,11 +24,12 @@ from lightning_atlas.playing.true_state import MOST_LABEL_VALUES
 
 _OBSERVATIONS = ("observations", "observation", "obs", "pixels", "images", "image", "frames")
 _END = re.compile(
-    r"(terminal|termination|done|timeout|truncation|episode_end)s?"
-    r"|terminated|truncated|is_(terminal|last)"
+    r"(?i)(is_|next[._])?(terminal|(terminat|truncat)(ion|ed)|done|timeout|episode_end)s?(_float)?"
+    r"|is_last"
 )
-_FLAG = re.compile(rf"{_END.pattern}|episode_starts?|is_first")
-_EPISODE = "episode|trial|session|traj(ectory)?(?= ?i)"  # A trajectory alone may be a position.
+_FLAG = re.compile(rf"{_END.pattern}|episode_starts?|(is_)?first")
+_EPISODE = "episode|trial|session|(eps?|traj|trajectory)(?= ?i)"  # Alone, those may be values.
+_OF_EPISODES = re.compile("(?i)(len|length|end)s?$")
 _COUNTER = "t|step|frame|episode step|time ?steps?"
 _NOTED_IN = re.compile("^(table|info)/")
 _ROWS_AT_ONCE = 256
@@ -183,6 +184,15 @@ def _id_changes(arrays: Mapping[str, Any], length: int) -> np.ndarray:
     return changes
 
 
+def _listed_stops(array: Any, length: int) -> np.ndarray:
+    """Where the episodes stop, if the array has their lengths or their ends. Else it is empty."""
+    if len(array.shape) == 1 and array.dtype.kind in "iu" and 1 < array.shape[0] <= length / 2:
+        for stops in (values := np.asarray(array).astype(np.int64), values.cumsum()):
+            if stops[-1] == length and (np.diff(stops, prepend=0) > 0).all():
+                return stops
+    return np.empty(0, int)
+
+
 def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.ndarray:
     """Two flags for each row: its episode ends there, and it ends a run of a held flag.
 
@@ -191,6 +201,9 @@ def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.nda
     marks = np.zeros((2, length), bool)
     marks[0, :-1] = _id_changes(arrays, length)
     for path, array in arrays.items():
+        if _OF_EPISODES.search(path) and len(stops := _listed_stops(array, length)):
+            marks[0, stops - 1] = True
+            continue
         if not _FLAG.fullmatch(name := _NOTED_IN.sub("", path)):
             continue
         flags = np.asarray(array)

@@ -16,6 +16,7 @@ from lightning_atlas.data.episodes.inputs import fit_scaling
 from lightning_atlas.data.episodes.module import EpisodeDataModule, require_counts
 from lightning_atlas.data.history.hashes import fingerprint
 from lightning_atlas.data.labels import Labels, encode_labels
+from lightning_atlas.data.listings import add_listed_owners
 from lightning_atlas.data.names import listed
 from lightning_atlas.data.source import Lengths, Source, Starts
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
@@ -177,7 +178,7 @@ class TrajectoryDataModule(EpisodeDataModule):
             keys = pd.Series(played_keys(frames.rollouts, play, "trajectories"))
             units["key"] = keys.groupby(units["key"]).transform("first")
         stated = pd.DataFrame([constants(episode.notes) for episode in episodes])
-        return Source(
+        source = Source(
             self._title,
             units,
             frames.read,
@@ -185,6 +186,9 @@ class TrajectoryDataModule(EpisodeDataModule):
             positions=np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts),
             row_hashes=frames.row_hashes(),
         )
+        if self.path is not None:
+            add_listed_owners(source, self.path, self.rule.group_by)
+        return source
 
     @property
     def lengths(self) -> Lengths:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lightning_atlas.data.files import find_files, load_numpy, reading
-from lightning_atlas.data.names import is_subject, listed, natural_order
+from lightning_atlas.data.names import is_subject, listed, natural_order, unnamed
 from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.data.trajectories.arrays import Episode, by_group, episodes_of, stated_breaks
@@ -69,6 +69,10 @@ def _labels_beside(file: Path) -> dict[str, np.ndarray]:
         table = read_table(path)
         if subject := table.attrs["subject"]:
             labels["subject"] = np.array([subject])
+        first, has_header = table.iloc[:, 0], table.columns[-1] != unnamed(table.shape[1] - 1)
+        if has_header and first.name == unnamed(0) and first.dtype.kind == "i" and first.is_unique:
+            table = table.drop(columns=first.name)  # pandas and R number the rows.
+            table = table if any(map(_numbers_frames, table)) else table.assign(frame=first)
         is_numbered = any(map(_numbers_frames, table.columns))  # Then an empty row is no frame.
         for name, column in (table.dropna(how="all") if is_numbered else table).items():
             if not _numbers_frames(str(name)):
@@ -89,7 +93,7 @@ def _find_files(path: Path, warn: Callable[[str], None]) -> dict[str, Path]:
         )
     used = {file.with_suffix(end) for file in files.values() for end in (file.suffix, *_TABLES)}
     if others := [name for name, file in found.items() if file not in used]:
-        warn(f"These files in {path} are no episodes, and are not read: {listed(others)}.")
+        warn(f"These files in {path} are no episodes, and are left out: {listed(others)}.")
     return files
 
 

@@ -6,6 +6,7 @@ import uuid
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from lightning_atlas.data import ImageFolderDataModule
@@ -343,3 +344,48 @@ def test_the_time_at_which_a_class_was_exported_is_no_group(tmp_path):
     for n in range(30):
         save(tmp_path / f"{CLASSES[n % 2]}/photo_{n}_2023-03-04_12-0{n % 2}-01.png", n)
     assert list(map(len, splits(tmp_path))) == [24, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{s}/{c}/{c}-{p}-{n}.png", "{s}/{c}/P{p}/{n}.png", "{s}/{c}/{p}_{s}.png"]
+)
+@pytest.mark.parametrize("parts", [SPLITS, ("train", "test")])
+def test_stated_splits_that_share_a_suggested_group_are_refused(tmp_path, pattern, parts):
+    for n in range(20 * len(parts)):
+        save(tmp_path / pattern.format(s=parts[n // 20], c=CLASSES[n % 2], p=n % 20, n=n), n)
+    with pytest.raises(InputError, match=r"test/.* and train/.* share .*split_by='image'"):
+        splits(tmp_path)
+    assert len(splits(tmp_path, split_by="image")[2]) == 20
+
+
+def test_stated_splits_may_each_number_their_images_from_one(tmp_path):
+    for n in range(60):
+        save(tmp_path / SPLITS[n // 20] / CLASSES[n % 2] / f"img_{n % 20}.png", n)
+    assert list(map(len, splits(tmp_path))) == [20, 20, 20]
+
+
+@pytest.mark.parametrize(
+    ("file", "header", "column"),
+    [
+        ("identity_faces.txt", [], "identity"),
+        ("list.txt", ["image lesion_id"], "lesion_id"),
+        ("list.csv", ["image StudyID"], "StudyID"),
+        ("list.csv", ["image StudyInstanceUID"], "StudyInstanceUID"),
+    ],
+)
+def test_a_list_beside_the_images_suggests_groups(tmp_path, file, header, column):
+    fill(tmp_path, "{c}/{n}.png")
+    (tmp_path / "README.txt").write_text('Each patient, or subject, "agreed\nin 2020, 2021, 2022.')
+    (tmp_path / file).write_text("\n".join([*header, *(f"{n}.png {n // 3}" for n in range(30))]))
+    with pytest.raises(InputError, match=f"for example to '{column}'"):
+        splits(tmp_path)
+    found = splits(tmp_path, group_by=column)
+    assert are_apart([{int(re.search(r"\d+", name)[0]) // 3 for name in own} for own in found])
+
+
+def test_a_tiff_with_a_page_for_each_channel_is_refused(tmp_path):
+    for n in range(10):
+        planes = np.full((2, 4, 4), n, np.uint8)
+        tifffile.imwrite(tmp_path / f"{n}.tif", planes, imagej=True, metadata={"axes": "CYX"})
+    with pytest.raises(InputError, match="a page for each channel"):
+        splits(tmp_path)

@@ -1,5 +1,7 @@
 """Replicas of the layouts of public data sets."""
 
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,3 +118,79 @@ def test_an_old_checkpoint_scores_new_subjects_in_a_file_of_the_same_name(tmp_pa
         table.to_csv(tmp_path / f"{site}/data.csv", index=False)
     budget = scored_as_of_first_release(fitted(tmp_path / "0"), tmp_path / "1").budget()
     assert len(budget["test_groups"]) == 2
+
+
+def test_time_along_the_rows_of_text_is_refused(tmp_path):
+    noise(1000).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match="rows must be time"):
+        fitted(tmp_path, time_axis=1)
+
+
+def listed_recordings(folder, column):
+    """Twenty numbered files of five patients, each with a gap."""
+    (folder / "records").mkdir()
+    for n in range(20):
+        values = np.random.default_rng(n).normal(size=(300, 2))
+        values[150] = np.nan
+        np.save(folder / f"records/{n:03}.npy", values)
+    listing = {"file": [f"records/{n:03}" for n in range(20)], column: np.arange(20) % 5}
+    pd.DataFrame(listing).to_csv(folder / "database.csv", index=False)
+    return folder / "**/*.npy"
+
+
+@pytest.mark.parametrize(("column", "group_by"), [("patient_id", None), ("ward", "ward")])
+def test_a_table_that_lists_the_recordings_groups_them(tmp_path, column, group_by):
+    data = fitted(listed_recordings(tmp_path, column), group_by=group_by)
+    names = [data.source.units["name"][data.blocks(s)["unit"]] for s in ("train", "val", "test")]
+    patients = [{int(name[-7:-4]) % 5 for name in own} for own in names]
+    assert sorted(patient for own in patients for patient in own) == list(range(5))
+
+
+def test_a_listed_case_suggests_groups(tmp_path):
+    with pytest.raises(InputError, match="share their 'case_id'"):
+        fitted(listed_recordings(tmp_path, "case_id"))
+
+
+def test_a_table_that_lists_no_recording_is_passed_over(tmp_path):
+    pattern = listed_recordings(tmp_path, "age")
+    (tmp_path / "people.csv").write_text("subject,age\nann,30\nbob,40\n")
+    assert fitted(pattern).budget()["held_out"] == "recordings"
+
+
+def test_trials_that_lie_in_blocks_of_a_column_suggest_groups(tmp_path):
+    trials, path = np.arange(30), tmp_path / "a.npz"
+    signal = np.random.default_rng(0).normal(size=(30, 2, 70))
+    np.savez(path, x=signal, side=trials % 3, who=trials // 5)
+    with pytest.raises(InputError, match="share their 'who'"):
+        fitted(path)
+    assert len(fitted(path, group_by="who").budget()["test_groups"]) == 1
+    assert fitted(path, label_columns="who").budget()["held_out"] == "epochs"
+
+
+@pytest.mark.parametrize("time_column", [None, "Time"])
+@pytest.mark.parametrize(
+    ("day", "spelling"),
+    [("%d/%m/%Y", "%H.%M.%S"), ("%m/%d/%Y", "%I:%M %p"), ("%Y%m%d", "%H:%M:%S")],
+)
+def test_a_date_and_a_time_of_day_are_one_clock(tmp_path, day, spelling, time_column):
+    hours = pd.date_range("2004-03-10 18:00", periods=1024, freq="h").delete(range(400, 424))
+    clock = {"Date": hours.strftime(day), "Time": hours.strftime(spelling)}
+    noise(1000, **clock).to_csv(tmp_path / "a.csv", sep=";", index=False)
+    assert fitted(tmp_path, time_column=time_column).source.lengths.tolist() == [400, 600]
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_numbered_columns_of_whole_numbers_keep_their_header(tmp_path, index):
+    counts = np.random.default_rng(0).integers(900, 1100, (1000, 4))
+    pd.DataFrame(counts).to_csv(tmp_path / "a.csv", index=index)
+    data = fitted(tmp_path)
+    assert (data.channel_names, data.source.num_rows) == (list("0123"), 1000)
+
+
+@pytest.mark.parametrize("separator", ", ")
+def test_row_names_need_no_header(tmp_path, separator):
+    table = noise(1000).rename(index=str)
+    table.to_csv(tmp_path / "a.csv", sep=separator, index_label=False, quoting=csv.QUOTE_NONNUMERIC)
+    data = fitted(tmp_path)
+    assert data.channel_names == list("wxyz")
+    np.testing.assert_array_equal(data.source.read(np.arange(1000)), table)

@@ -33,6 +33,15 @@ def stored(tmp_path):
     "arrays",
     [
         {"terminal": IS_LAST},
+        {"terminateds": IS_LAST},
+        {"is_done": IS_LAST},
+        {"Done": IS_LAST},
+        {"next.done": IS_LAST},
+        {"dones_float": IS_LAST * 1.0},
+        {"first": IS_FIRST},
+        {"eps_id": EPISODE},
+        {"traj_lengths": np.full(10, 20)},
+        {"episode_ends": np.arange(20, 201, 20)},
         {"timeout": IS_LAST},
         {"episode_start": IS_FIRST},
         {"step_type": np.where(IS_FIRST, 0, 1 + IS_LAST)},
@@ -64,7 +73,7 @@ def test_a_gap_in_time_is_a_break_within_its_episode_and_jitter_is_none(stored):
     ("arrays", "message"),
     [
         ({"timestamp": VECTORS[:, 0]}, "often steps back"),
-        ({"episode_ends": np.arange(20, 201, 20)}, "true or false for each"),
+        ({"episode_ends": np.arange(19, 200, 20)}, "true or false for each"),
         ({"observations": FRAMES[:10], "rewards": np.ones((10, 16))}, "episodes of 16 steps"),
         ({"observations": VECTORS.reshape(10, 20, 3)}, "episodes of 20 steps"),
         ({"observations": VECTORS.reshape(20, 10, 3), "actions": np.ones((20, 10, 2))}, "of 10"),
@@ -193,3 +202,27 @@ def test_files_whose_tables_differ_in_type_share_their_classes(tmp_path, cells, 
 @pytest.mark.parametrize("name", ["infos/subgoal/done", "other_agent/done", "infos/animal"])
 def test_the_flags_of_other_things_end_nothing(stored, name):
     assert stored(terminals=IS_LAST, **{name: STEP % 7 == 0}).source.lengths.tolist() == [20] * 10
+
+
+def test_an_array_that_adds_up_by_chance_ends_nothing(stored):
+    assert stored(resolution=np.array([100, 100])).source.lengths.tolist() == [200]
+
+
+def test_the_index_of_a_table_numbers_the_frames(stored, tmp_path):
+    table = pd.DataFrame({"speed": VECTORS[:, 0]})
+    table.to_csv(tmp_path / "a.csv")
+    assert [variable.name for variable in stored().label_variables()] == ["speed"]
+    table.sort_values("speed").to_csv(tmp_path / "a.csv")
+    with pytest.raises(InputError, match="a row for each frame, in the order"):
+        stored()
+
+
+def test_a_table_that_lists_the_files_groups_them(tmp_path):
+    for n in range(10):
+        np.savez(tmp_path / f"{n}.npz", observations=VECTORS[n == EPISODE])
+    listing = {"file": [f"{n}.npz" for n in range(10)], "animal": list("abcde") * 2}
+    pd.DataFrame(listing).to_csv(tmp_path / "listing.csv", index=False)
+    data = TrajectoryDataModule(path=tmp_path / "*.npz")
+    data.setup("fit")
+    first, second = data.source.units["name"][data.blocks("test")["unit"]]
+    assert abs(int(first[0]) - int(second[0])) == 5

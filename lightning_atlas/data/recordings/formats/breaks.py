@@ -5,11 +5,12 @@ from math import isclose
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import folded
+from lightning_atlas.data.names import find_column, folded
 from lightning_atlas.data.recordings.formats.clocks import (
     FEWEST_ROWS,
     TIME_WORD,
     is_sure_clock,
+    joined_clock,
     read_clock,
 )
 from lightning_atlas.data.recordings.formats.columns import Columns
@@ -53,7 +54,7 @@ class Timeline:
             self.is_break[1:] |= _starts_of_blocks(table.frame.index.to_numpy())
         has_values = ~self.is_left_out[rows]
         self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
-        times = {name: table.take([name])[name] for name in clocks if has_values.any()}
+        times = _clocks(table, clocks if has_values.any() else [], columns.times)
         is_sure, is_fine = {name: is_sure_clock(name, times[name]) for name in times}, False
         says_time = {name: bool(TIME_WORD.search(folded(name))) for name in times}
         # A mere count of the rows comes last, since it would hide the gaps of a clock.
@@ -163,6 +164,20 @@ class Timeline:
                 f"{self.table.place(self._rows[is_wrong.argmax()], clock)}: {fault}. "
                 "To take the rows as evenly spaced and in order, set time_column to ''."
             )
+
+
+def _clocks(table: Table, names: list[str], time_columns: list[str]) -> dict[str, pd.Series]:
+    """Their columns. A `time` of day takes its day from a `date`."""
+    clocks = {name: table.take([name])[name] for name in names}
+    date, time = find_column("date", time_columns), find_column("time", names)
+    if (
+        date
+        and time
+        and (joined := joined_clock(table.take([date])[date], clocks[time])) is not None
+    ):
+        clocks[time] = joined
+        clocks.pop(date, None)
+    return clocks
 
 
 def _starts_of_blocks(lines: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from lightning_atlas.data.recordings.formats.cells import (
     as_numbers,
     has_text,
     is_date_or_time,
+    typed,
 )
 
 FEWEST_ROWS = 16
@@ -31,6 +32,7 @@ _CLOCK_NAME = re.compile(rf"({_CLOCK})(\W+({_UNIT})\W*)?|t\W+({_UNIT})\W*")
 TIME_WORD = re.compile(r"time|\b(t|ts|ms|secs?|seconds|elapsed)\b")
 CLOCK_WORD = re.compile(rf"{TIME_WORD.pattern}|\b({_CLOCK}|samples?|frames?|index|step)\b")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
+_OF_DAY = re.compile(r"\d\d?(:\d\d.*|\.\d\d\.\d\d)").fullmatch
 _WITH_COLONS = {
     r"[ _T](\d\d)[-.](\d\d)[-.](\d\d)\b": r" \1:\2:\3",
     r"^(\d+:\d\d[.,]\d+)$": r"0:\1",  # A stopwatch's 2:30.5.
@@ -56,6 +58,17 @@ def is_sure_clock(name: str, column: Column) -> bool:
 def _spells_times(column: Column) -> bool:
     cells = column.dropna().iloc[:: len(column) // 100 + 1] if has_text(column) else ()
     return 2 * sum(bool(is_date_or_time(str(cell))) for cell in cells) > len(cells)
+
+
+def joined_clock(dates: pd.Series, times: pd.Series) -> pd.Series | None:
+    """The clock that is spelled in two columns, the day and the time of day, if it is."""
+    if dates.nunique() < 2 or not _spells_times(times):
+        return None
+    day = str(dates.dropna().astype("string").iloc[0])
+    is_day = ":" not in day and (is_date_or_time(day) or _COMPACT_DATE.fullmatch(day))
+    if not (is_day and _OF_DAY(str(times.dropna().iloc[0]))):
+        return None
+    return pd.Series(typed(dates.astype("string") + " " + times.astype("string")))
 
 
 def read_clock(name: str, column: pd.Series) -> tuple[np.ndarray, bool]:

@@ -10,7 +10,7 @@ from lightning_atlas.data.names import is_key
 from lightning_atlas.data.recordings.formats.breaks import Timeline
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns, judge_other_columns
 from lightning_atlas.data.recordings.formats.labels import labels_of, mark_missing_values
-from lightning_atlas.data.recordings.formats.long_tables import cut
+from lightning_atlas.data.recordings.formats.long_tables import Recording, cut
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.data.recordings.values import Piece, Values
@@ -50,6 +50,7 @@ def content_of(
     """The content, with its channels in an `earlier` file's order. Its rows go to `values`."""
     rows, recording, recordings = cut(table, columns.cutting, file + table.suffix)
     channels = judge_other_columns(table, columns, rows, recording, earlier)
+    _add_remarks(table, columns.unused, rows, recording, recordings)
     mark_missing_values(table, columns, options)
     timeline = Timeline(table, columns, rows, recording, options.sampling_rate)
     labels = labels_of(table, columns, timeline, options.event_span)
@@ -59,11 +60,11 @@ def content_of(
     stretch = (recording + timeline.is_break[rows].cumsum(dtype=np.int32))[is_kept]
     rows, firsts = rows[is_kept], np.flatnonzero(np.diff(stretch, prepend=-1))
     of_units = recording[is_kept][firsts]
-    path, remarks = file + table.suffix.replace("#", "/"), _remarks(table, columns.unused)
+    path = file + table.suffix.replace("#", "/")
     origin = {"origin": path, "file": file if table.is_file else None}
     lengths = np.diff(firsts, append=len(rows))
     units = [
-        own._asdict() | origin | {"length": length, "owners": remarks | own.owners}
+        own._asdict() | origin | {"length": length}
         for own, length in zip((recordings[number] for number in of_units), lengths, strict=True)
     ]
     trial_length, step = table.trial_length or len(is_kept), table.rows_at_once
@@ -91,9 +92,13 @@ def content_of(
     )
 
 
-def _remarks(table: Table, unused: list[str]) -> dict[str, str]:
-    """The unused columns that have one value throughout, which may name the file's subject."""
-    columns = ((str(name), own) for name, own in table.frame.items() if name in unused)
-    return {
-        n: str(own.dropna().iloc[0]) for n, own in columns if own.nunique() == 1 and not is_key(n)
-    }
+def _add_remarks(
+    table: Table, unused: list[str], rows: np.ndarray, recording: np.ndarray, found: list[Recording]
+) -> None:
+    """An unused column with one value in each recording is an owner: it may name the subject."""
+    for name, column in table.frame.items():
+        if name in unused and not is_key(name) and 0 < column.nunique() <= len(found):
+            by_recording = column.iloc[rows].groupby(recording)
+            if by_recording.nunique().max() == 1:
+                for own, value in zip(found, by_recording.first().ffill().bfill(), strict=True):
+                    own.owners.setdefault(str(name), str(value))

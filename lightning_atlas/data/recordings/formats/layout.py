@@ -91,6 +91,9 @@ def find_layout(head: list[str], source: str, options: ReadOptions) -> Layout:
         if not header:
             _require_ordinary_first_row(list(rows.values()), source)
     layout.names = _names(header) or list(map(unnamed, range(layout.usual_cells)))
+    are_numbered = all(re.match(r'"\d+"', line) for line in body) and any(row[-1] for row in cells)
+    if are_numbered and len(layout.names) == layout.usual_cells - 1:  # R gives row names no header.
+        layout.names.insert(0, unnamed(0))
     width = len(layout.names)  # Rows may have more separators at their end.
     layout.most_cells = max([width, *(len(row) for row in cells if not any(row[width:]))])
     is_aligned = layout.separator == " "  # Spaces cannot mark an empty cell.
@@ -147,7 +150,8 @@ def _names_are_numbers(first: list[str], second: list[str]) -> bool:
         return _is_value(second[0])
     counted = first if first[0] else first[1:]
     counts_up = any(counted == [str(i + base) for i in range(len(counted))] for base in (0, 1))
-    return counts_up and len(first) > 1 and not all(cell.lstrip("-").isdigit() for cell in second)
+    could_be_data = first[0] and len(first) < 4 and all(c.lstrip("-").isdigit() for c in second)
+    return counts_up and len(first) > 1 and not could_be_data
 
 
 def _require_ordinary_first_row(rows: list[list[str]], source: str) -> None:

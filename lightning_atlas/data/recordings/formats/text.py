@@ -30,6 +30,11 @@ _could_be_thousands = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
 
 
 def read_text(path: Path, options: ReadOptions) -> Iterator[Table]:
+    if options.time_axis:
+        raise InputError(
+            f"{path} is text, whose rows must be time. Leave time_axis out, or save it as an array "
+            "of [channels, time] or [trials, channels, time]."
+        )
     frame = read_table(path, options=options)
     table = Table(str(path), frame, units=frame.attrs.pop("units"))
     columns = frame.select_dtypes("number").items()
