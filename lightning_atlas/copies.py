@@ -18,7 +18,6 @@ from lightning_atlas.networks.initialisation import open_residual_branches
 
 Module = TypeVar("Module", bound=nn.Module)
 
-_CONTAINERS = list, tuple, dict
 _NEUTRAL = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
 
 
@@ -85,7 +84,7 @@ def _is_from_jsonargparse(function: Any) -> bool:
 @torch.no_grad()
 def forget_training(module: nn.Module) -> None:
     """Give any module new random weights, in place, so that nothing it has learned remains."""
-    module = nn.ModuleList([module, *_unregistered(module)])
+    module = nn.ModuleList([module, *_unregistered(module).values()])
     # This covers parameters that no layer resets, such as a class token. Only their scale stays.
     for parameter in module.parameters():
         if parameter.is_floating_point() and not nn.parameter.is_lazy(parameter):
@@ -109,11 +108,30 @@ def forget_training(module: nn.Module) -> None:
     open_residual_branches(module)
 
 
-def _unregistered(module: nn.Module) -> list[nn.Module]:
-    """Layers in plain lists and dicts, where a frozen network is often kept out of checkpoints."""
-    values = [value for layer in module.modules() for value in vars(layer).values()]
-    held = (v.values() if isinstance(v, dict) else v for v in values if isinstance(v, _CONTAINERS))
-    return [item for items in held for item in items if isinstance(item, nn.Module)]
+def unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """The weights and buffers that its state dict leaves out. Training can still change them."""
+    saved, found = module.state_dict(), {}
+    for path, part in {"": module, **_unregistered(module)}.items():
+        for name, tensor in (*part.named_parameters(path), *part.named_buffers(path)):
+            if not nn.parameter.is_lazy(tensor):
+                found.setdefault(id(tensor), (name, tensor))
+    return {
+        f"unsaved/{name}": t
+        for name, t in found.values()
+        if name not in saved and t.is_floating_point() and t.layout == torch.strided
+    }
+
+
+def _unregistered(module: nn.Module) -> dict[str, nn.Module]:
+    """Layers in plain lists, dicts and objects, where a frozen or EMA network is often kept."""
+    found = {}
+    for path, layer in module.named_modules():
+        for name, value in vars(layer).items():
+            if not callable(value):  # A copy shares functions and classes with the original.
+                held = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+                items = enumerate(value) if isinstance(value, list | tuple) else held.items()
+                found |= {f"{path}.{name}.{k}": v for k, v in items if isinstance(v, nn.Module)}
+    return found
 
 
 def _invertible(layer: Any) -> list[str]:

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.testing import assert_close
 
 from lightning_atlas import distributed
+from lightning_atlas.copies import unsaved_tensors
 from lightning_atlas.errors import InputError
 from lightning_atlas.storage import atomic_path, check_format, load_tensors, save_tensors
 
@@ -28,9 +29,9 @@ _FILE, _INDEX = "untrained/start.pt", "untrained/start.json"
 @dataclass(eq=False)
 class Start:
     weights: dict[str, Any] | None
-    """The state dict, on the CPU. None where `untrained_copy` makes it again from a seed.
+    """The state dict and the `unsaved_tensors`, on the CPU. It is empty where they were not kept.
 
-    It is empty where the weights were not kept."""
+    None where `untrained_copy` makes it again from a seed."""
     folder: str | None = None
     """Where the fit's callbacks saved their probes and bases."""
     trainer: int | None = None
@@ -59,7 +60,7 @@ def remember_start(module: nn.Module, trainer: Trainer) -> None:
     if has_stepped and trainer.ckpt_path:  # Without a checkpoint, it is the Trainer's next model.
         _starts[module] = Start({})  # The checkpoint has none, and no later step is one.
         return
-    state = module.state_dict()
+    state = {**module.state_dict(), **unsaved_tensors(module)}
     if not any(map(nn.parameter.is_lazy, state.values())):
         weights = {name: _copied(value) for name, value in state.items()}
         _starts[module] = Start(weights, None, id(trainer), getattr(module, "is_from_seed", False))
@@ -68,6 +69,10 @@ def remember_start(module: nn.Module, trainer: Trainer) -> None:
 def save_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
     if start := _starts.get(module):
         weights = None if start.is_from_seed else start.weights
+        if weights:  # A frozen network that is kept out of checkpoints stays out.
+            now = unsaved_tensors(module)
+            same = {n for n in now.keys() & weights if now[n].to(weights[n]).equal(weights[n])}
+            weights = {name: value for name, value in weights.items() if name not in same}
         facts = {"folder": start.folder, "data": dict(start.data), "led_to": list(start.led_to)}
         checkpoint[_KEY] = {"format": _FORMAT, "weights": weights, **facts}
 

@@ -20,6 +20,7 @@ from lightning_atlas.reporting.report import write_plain_report, write_report
 from lightning_atlas.reporting.style import FIGURE_FORMATS
 from lightning_atlas.runs import observed, recording
 from lightning_atlas.runs.folder import begin_call, end_call, folder_of_weights, results_folder
+from lightning_atlas.runs.provenance import Training
 from lightning_atlas.runs.record import REPORT_NAME, RUN_KEY, Budget, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in, save_record
 from lightning_atlas.runs.resume import Change, Origin
@@ -35,6 +36,7 @@ class RunReport(Callback):
 
     Args:
         name: The run's label in `lightning-atlas report`. The default is the module's class.
+            Runs with different names never count as seeds of one.
         settings: Choices that the module, its optimizers and its data do not show, such as
             `{"pretrained_on": "imagenet"}`. Runs that differ in these never count as seeds of one.
         figure_format: "pdf" or "svg" saves every figure of the run in that format too, beside its
@@ -225,13 +227,15 @@ class RunReport(Callback):
             if fitted not in (None, self._fitted) and not record.training.stages:
                 record.training.first_step = trainer.global_step
             record.budget.steps = trainer.global_step - record.training.first_step
+        elif recording.scores_best(trainer):
+            record.training.is_final = True
         recording.add_facts(record, trainer)
 
     def _record_so_far(self, trainer: Trainer) -> RunRecord:
         """It comes from files: `ddp_spawn` uses new processes, and a new Trainer may test."""
         is_fit, record = trainer.state.fn == "fit", self._loaded
         if is_fit and not trainer.global_step:
-            return RunRecord()
+            return RunRecord(training=Training(after_fit=_earlier_fit(trainer.lightning_module)))
         with suppress(InputError):  # No summary is there.
             return load_record(results_folder(trainer))
         if not (record and record.config):
@@ -251,7 +255,21 @@ class RunReport(Callback):
             "seed_everything": seed and int(seed),
             "loaders": observed.digest(observed.plain(loaders)),
             "settings": observed.plain(self.settings),
+            "name": self.name,
         }
+
+
+def _earlier_fit(module: LightningModule) -> str | None:
+    """A name for the fit that made the module's weights. The seeds of one experiment share it."""
+    start = start_of(module)
+    if not start or weights_digest(module) not in set(start.led_to) - set(start.led_to[:1]):
+        return None
+    if start.folder:
+        with suppress(InputError):  # No summary is there.
+            training = load_record(Path(start.folder)).training
+            settings = [stage.settings | {"data.seed": ""} for stage in training.stages]
+            return observed.digest([settings, training.after_fit])
+    return "unrecorded"
 
 
 def _record_of_fit(trainer: Trainer) -> RunRecord | None:

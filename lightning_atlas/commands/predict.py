@@ -7,7 +7,7 @@ from typing import Any
 from lightning import LightningModule
 
 from lightning_atlas.callbacks import KernelPCA
-from lightning_atlas.callbacks.prediction_writer import write_predictions
+from lightning_atlas.commands.prediction_writer import write_predictions
 from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import LabelledData, inputs_of
 from lightning_atlas.data.module import SourceDataModule
@@ -54,7 +54,7 @@ def predict(
     basis = matching_basis(saved, model, "No eigenfunctions are written.") if has_basis else None
     far = FarInputs(Path(ckpt_path))
     with held_still(model, trainer, data) as subject:
-        write_predictions(subject, _batches(data), path, basis, lambda x, _: far.see(x))
+        write_predictions(subject, _batches(data), path, basis, far.see)
     for doubt in far.doubts():
         warn(model, doubt)
     print(f"Wrote {path}")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lightning_atlas.contracts import HasUntrainedCopy
-from lightning_atlas.copies import copy_of, forget_training
+from lightning_atlas.copies import copy_of, forget_training, unsaved_tensors
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.randomness import run_seed, seeded
@@ -28,6 +28,9 @@ def make_control(module: nn.Module) -> tuple[nn.Module, str]:
             twin, kept = copy_of(module), module.state_dict()  # A head may have been taken off.
             strict = getattr(module, "strict_loading", True)  # Frozen parts may be left out.
             twin.load_state_dict({name: start.weights[name] for name in kept}, strict)
+            for name, tensor in unsaved_tensors(twin).items():
+                if name in start.weights and start.weights[name].shape == tensor.shape:
+                    tensor.data = start.weights[name].to(tensor, copy=True)
             return twin, STARTING_WEIGHTS
     with seeded(run_seed()):
         if isinstance(module, HasUntrainedCopy):

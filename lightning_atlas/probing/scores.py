@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics.functional import mean_squared_error
-from torchmetrics.functional.classification import multiclass_accuracy, multiclass_f1_score
 
 from lightning_atlas.contracts import Variable
 from lightning_atlas.probing import left_out_scores
@@ -18,14 +17,16 @@ from lightning_atlas.probing.readout import Labelled
 Scores = dict[str, float]
 
 
-def classification_scores(predictions: Tensor, labels: Tensor) -> Scores:
-    """Support-weighted F1 and accuracy. The labels may be any integers."""
-    classes, indices = torch.stack([predictions, labels]).unique(return_inverse=True)
-    arguments = indices[0], indices[1], max(len(classes), 2)
-    return {
-        "f1": float(multiclass_f1_score(*arguments, average="weighted")),
-        "accuracy": float(multiclass_accuracy(*arguments, average="micro")),
-    }
+def classification_scores(
+    predictions: Tensor, labels: Tensor, weights: Tensor | None = None
+) -> Scores:
+    """Support-weighted F1 and accuracy. The labels may be any integers, and rows have `weights`."""
+    classes, (guessed, true) = torch.stack([predictions, labels]).cpu().unique(return_inverse=True)
+    weights = torch.ones(len(true), dtype=torch.float64) if weights is None else weights
+    support, claimed = (found.bincount(weights, len(classes)) for found in (true, guessed))
+    hits = true.bincount(weights * (guessed == true), len(classes))
+    f1 = support @ (2 * hits / (support + claimed))
+    return {"f1": float(f1 / support.sum()), "accuracy": float(hits.sum() / support.sum())}
 
 
 def episode_scores(predictions: Tensor, labels: Tensor, episodes: Tensor) -> Scores:
@@ -34,14 +35,8 @@ def episode_scores(predictions: Tensor, labels: Tensor, episodes: Tensor) -> Sco
     AtariARI scores a sample that draws an episode and then one of its rows. This is its limit.
     """
     _, owners, lengths = episodes.unique(return_inverse=True, return_counts=True)
-    shares = 1 / (len(lengths) * lengths[owners].double())
-    classes, (guessed, true) = torch.stack([predictions, labels]).unique(return_inverse=True)
-    support, claimed = (found.bincount(shares, len(classes)) for found in (true, guessed))
-    hits = true.bincount(shares * (guessed == true), len(classes))
-    return {
-        "f1_by_episode": float(support @ (2 * hits / (support + claimed))),
-        "accuracy_by_episode": float(hits.sum()),
-    }
+    scores = classification_scores(predictions, labels, 1 / lengths[owners].double())
+    return {f"{name}_by_episode": value for name, value in scores.items()}
 
 
 def regression_scores(predictions: Tensor, labels: Tensor) -> Scores:

@@ -7,7 +7,7 @@ digest, since it can be long or hold secrets.
 import inspect
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -84,7 +84,8 @@ def described(value: object, only_arguments: bool = False) -> dict[str, Any]:
     """An object's class, its readable attributes, and a digest of its other public ones."""
     shows_all, attributes = is_ours(type(value)), dict(getattr(value, "__dict__", {}))
     if only_arguments or any(map(is_ours, type(value).__mro__)):
-        names = inspect.signature(type(value).__init__).parameters
+        names = [*inspect.signature(type(value).__init__).parameters]
+        names += ["loaders"] if attributes.get("loaders") and not only_arguments else []
         given = {**getattr(value, "hparams", {}), **attributes.get("init_args", {}), **attributes}
         attributes = {name: given[name] for name in names if name in given}
     shown: dict[str, Any] = {}
@@ -135,8 +136,9 @@ def plain(value: Any, depth: int = _DEEPEST, samples: list[Any] | None = None) -
         items = [inner(item) for item in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=str)
     if isinstance(value, DataLoader):
-        weights = getattr(value.sampler, "weights", None)
-        return inner([value.dataset, value.batch_size, value.drop_last, value.collate_fn, weights])
+        weights, rows = (getattr(value.sampler, name, None) for name in ("weights", "indices"))
+        data = Subset(value.dataset, rows) if isinstance(rows, Sized) else value.dataset
+        return inner([data, value.batch_size, value.drop_last, value.collate_fn, weights])
     if type(value) is Subset:  # A seed may draw its own rows.
         return inner([value.dataset, len(value)])
     if isinstance(value, partial):

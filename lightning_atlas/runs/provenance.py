@@ -83,6 +83,8 @@ class Training:
     """A resumed run begins a new one if its data or its way of training differ."""
     first_step: int = 0
     """A Trainer that is used again counts on from the steps of its earlier model."""
+    after_fit: str | None = None
+    """The earlier fit of the same module, whose weights this one started from."""
 
     def begin(self, stage: Stage, seed: int | None) -> None:
         """Call it at a run's first training step."""

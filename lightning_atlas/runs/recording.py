@@ -134,6 +134,12 @@ def saves_result(trainer: Any) -> bool:
     return bool(keeps_best or trainer.should_stop or is_last_step(trainer))
 
 
+def scores_best(trainer: Any) -> bool:
+    """Whether the loaded checkpoint is one that a validation score chose, among any number."""
+    savers = (saver for saver in trainer.checkpoint_callbacks if getattr(saver, "monitor", None))
+    return str(trainer.ckpt_path) in (getattr(saver, "best_model_path", "") for saver in savers)
+
+
 def file_of_weights(trainer: Any) -> Path | None:
     """The checkpoint that was scored: a command's last, or the one that `ModelCheckpoint` kept."""
     saver = trainer.checkpoint_callback

@@ -21,7 +21,7 @@ from lightning_atlas.callbacks import (
     LinearProbe,
 )
 from lightning_atlas.callbacks.base import Measurement
-from lightning_atlas.callbacks.prediction_writer import write_predictions
+from lightning_atlas.commands.prediction_writer import write_predictions
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.subject import held_still
 from tests.callbacks.strangers import Labelled, Stranger, Transparent, loaders, pairs, samples

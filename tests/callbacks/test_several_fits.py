@@ -1,19 +1,30 @@
 """Weights get the control and the probe of their own fit, however they are loaded."""
 
+import csv
 from copy import deepcopy
 from itertools import repeat
+from types import SimpleNamespace
 
 import lightning as L
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.tuner import Tuner
 from sklearn.metrics import roc_auc_score
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
 from lightning_atlas import load_run
 from lightning_atlas.callbacks import FeatureMonitor, LinearProbe, RunReport
+from lightning_atlas.cli import main
 from lightning_atlas.contracts import Variable
 from lightning_atlas.errors import InputError
 
@@ -294,3 +305,112 @@ def test_another_batch_size_makes_no_other_data_under_drop_last(trainer):
     path = fitting.checkpoint_callback.best_model_path
     (found,) = trainer(FeatureMonitor()).test(Mine(), dropping(50), ckpt_path=path)
     assert not any("refitted" in name for name in found)
+
+
+class WithTeacher(Mine):
+    """It is measured by an average of its weights, which the state dict leaves out."""
+
+    def __init__(self, place):
+        super().__init__()
+        teacher = deepcopy(self.layer).requires_grad_(False)
+        self.frozen = [nn.Linear(2, 2)]
+        if place == "buffer":
+            self.register_buffer("average", teacher.weight.data, persistent=False)
+        self.kept = {"list": [teacher], "object": SimpleNamespace(ema=teacher)}.get(place)
+
+    def weight(self):
+        if self.kept is None:
+            return self.average
+        return (self.kept[0] if isinstance(self.kept, list) else self.kept.ema).weight
+
+    def forward(self, inputs):
+        return self.layer(inputs) if self.training else inputs @ self.weight().T
+
+    def on_train_batch_end(self, *_):
+        self.weight().data.lerp_(self.layer.weight.data, 0.5)
+
+
+@pytest.mark.parametrize("place", ["list", "object", "buffer"])
+def test_the_control_has_the_start_of_weights_outside_the_state_dict(trainer, place):
+    start = deepcopy(model := WithTeacher(place)).eval()
+    (fitting := trainer()).fit(model, Fold())
+    for path in (None, fitting.checkpoint_callback.best_model_path):
+        (found,) = trainer().test(model, Fold(), ckpt_path=path)
+        assert (found[AUC], found[CONTROL]) == (auc(model.eval()), auc(start))
+    stored = torch.load(path)["lightning_atlas_start"]["weights"]
+    assert not any("frozen" in name for name in stored)
+
+
+@pytest.fixture
+def exported(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("lightning_atlas.callbacks.run_report.write_report", lambda *_: [])
+
+    def rows(export, *flags):
+        capsys.readouterr()
+        assert main(["report", str(tmp_path), export, "-", *flags]) == 0
+        found = csv.DictReader(capsys.readouterr().out.splitlines())
+        return [row for row in found if row["split"] == "test"]
+
+    return rows
+
+
+def fit_and_test(trainer, model, data, **options):
+    trainer.fit(model, data)
+    return trainer.test(model, data, **options)[0]
+
+
+def test_a_second_fit_of_a_module_is_no_seed_of_the_first(trainer, exported):
+    for seed in (0, 1):
+        L.seed_everything(seed)
+        model = Mine()
+        for _ in range(3):
+            fit_and_test(trainer(RunReport()), model, Fold())
+    found = [(row["overrides"].partition("=")[0], row["seeds"]) for row in exported("--csv")]
+    assert found == [("", "0 1"), ("after_fit", "0 1"), ("after_fit", "0 1")]
+
+
+@pytest.mark.parametrize("by_sampler", [False, True])
+def test_a_probe_of_fewer_rows_is_another_experiment(trainer, exported, by_sampler):
+    for seed, count in enumerate((20, 20, 200, 200)):
+        L.seed_everything(seed)
+        data, rows = Fold().parts["train"], range(count)
+        few = DataLoader(data, 50, sampler=SubsetRandomSampler(rows))
+        few = few if by_sampler else DataLoader(Subset(data, rows), 50)
+        rest = {f"{split}_loader": Fold().labelled_batches(split) for split in ("val", "test")}
+        probe = LinearProbe("converged", train_loader=few, name="few", baseline=False, **rest)
+        fit_and_test(trainer(probe, RunReport()), Mine(), Fold())
+    assert sorted(row["seeds"] for row in exported("--csv")) == ["0 1", "2 3"]
+
+
+@pytest.mark.parametrize("top_k", [1, 3])
+def test_the_best_of_several_checkpoints_is_the_runs_result(trainer, exported, top_k):
+    savers = [first_epoch(save_top_k=top_k), *[ModelCheckpoint(filename="last")] * (top_k == 1)]
+    fit_and_test(trainer(RunReport(), *savers), Mine(), Fold(), ckpt_path="best")
+    assert [(row["overrides"], row["steps"]) for row in exported("--csv")] == [("", "4.0")]
+
+
+@pytest.mark.parametrize(("export", "end"), [("--runs-csv", ""), ("--csv", "_mean")])
+def test_a_modules_metric_does_not_take_a_callbacks_column(trainer, exported, export, end):
+    model = Mine()
+    model.test_step = lambda *_: model.log("test_knn_accuracy", 0.125)
+    found = fit_and_test(trainer(FeatureMonitor(baseline=False), RunReport()), model, Fold())
+    (row,) = exported(export, "--metrics", "knn*")
+    assert float(row[f"knn_accuracy{end}"]) == pytest.approx(found["test/knn/accuracy"])
+    assert float(row[f"module_knn_accuracy{end}"]) == 0.125
+
+
+def test_a_search_for_the_rate_is_no_earlier_fit(trainer):
+    model, report = Mine(), RunReport()
+    model.lr = 0.1
+    Tuner(fitting := trainer(report)).lr_find(model, Fold(), num_training=20, update_attr=False)
+    fitting.fit(model, Fold())
+    assert report.record.budget.steps
+    assert report.record.training.after_fit is None
+
+
+def test_runs_with_different_names_share_no_row(trainer, exported):
+    for seed, name in enumerate("aabb"):
+        L.seed_everything(seed)
+        fit_and_test(trainer(RunReport(name)), Mine(), Fold())
+    found = [(row["recipe"], row["seeds"]) for row in exported("--csv")]
+    assert found == [("a", "0 1"), ("b", "2 3")]

@@ -6,6 +6,7 @@ from sklearn import metrics
 
 from lightning_atlas.contracts import Variable
 from lightning_atlas.data.atari.annotations import game_annotations
+from lightning_atlas.probing.intervals import mean_interval
 from lightning_atlas.probing.probe import Probe
 from lightning_atlas.probing.readout import Labelled, Readout
 from lightning_atlas.probing.scores import (
@@ -87,3 +88,11 @@ def test_a_probe_has_an_auc_for_labelled_rows_of_variables_with_its_two_classes(
     assert [row.get("auc") for row in scores] == [pytest.approx(expected), None, None, None]
     assert "auc" not in average_scores(scores, variables)
     assert average_scores(scores[:1], variables[:1])["auc"] == pytest.approx(expected)
+
+
+def test_equal_gains_in_accuracy_give_no_interval():
+    def accuracy(hits):
+        return classification_scores((torch.arange(200) < hits).long(), torch.ones(200).long())
+
+    gains = [accuracy(hits + 6)["accuracy"] - accuracy(hits)["accuracy"] for hits in (121, 141)]
+    assert mean_interval([gains]) is None

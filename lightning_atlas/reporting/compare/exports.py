@@ -162,8 +162,8 @@ def _words(row: Row, name: str) -> str:
 
 def _heading(metric: str, known: Collection[str]) -> str:
     """`untrained_whitened_f1` for `untrained/whitened_probe/f1`."""
-    if f"probe/{metric}" in known:  # The module's own `accuracy`, beside the probe's.
-        return f"module_{metric}"
+    if "/" not in metric and any(_heading(name, ()) == metric for name in known if "/" in name):
+        return f"module_{metric}"  # Its own `accuracy` or `knn_accuracy`, beside a callback's.
     return metric.replace("probe/", "").replace("/", "_")
 
 

@@ -167,6 +167,8 @@ def _marks(record: RunRecord) -> dict[str, str]:
     marks, stages = {}, record.training.stages
     if record.trained_on:
         marks["trained_on"] = record.trained_on
+    if record.training.after_fit:
+        marks["after_fit"] = record.training.after_fit
     if label := record.data.get("not_held_out"):
         marks["not_held_out"] = f"({label})"
     for stage, following in pairwise(stages):

@@ -18,8 +18,6 @@ from lightning_atlas.limits import require_disk
 from lightning_atlas.storage import atomic_path
 
 PREDICTIONS_FORMAT = 1
-Watcher = Callable[[Tensor, Tensor], object]
-"""Is shown each batch's inputs and embeddings."""
 
 
 def write_predictions(
@@ -27,17 +25,15 @@ def write_predictions(
     batches: Iterable[Any],
     path: Path,
     basis: nn.Module | None = None,
-    on_batch: Watcher | None = None,
+    see: Callable[[Tensor], object] = lambda _: None,
 ) -> None:
-    """Write one row for each input, in order. Rank 0 does it all, and the others return at once.
+    """Write one row for each input, in order, and show `see` each batch's inputs.
 
     A batch is `(inputs,)`, `(inputs, names)` or `(inputs, names, rows)`. The file holds `format`,
     `embeddings`, `rows` (by default the input's position), `names` if there are any,
     `eigenfunctions` if there is a `basis`, and `charts` if the module is an atlas.
     """
-    if not subject.trainer.is_global_zero:
-        return
-    outputs = _outputs(subject, batches, basis, on_batch)
+    outputs = _outputs(subject, batches, basis, see)
     first = next(outputs, None)
     if first is None:
         raise InputError("There are no inputs to predict on. Give at least one.")
@@ -61,13 +57,15 @@ def write_predictions(
 
 
 def _outputs(
-    subject: Subject, batches: Iterable[Any], basis: nn.Module | None, on_batch: Watcher | None
+    subject: Subject,
+    batches: Iterable[Any],
+    basis: nn.Module | None,
+    see: Callable[[Tensor], object],
 ) -> Iterator[dict[str, np.ndarray]]:
     done = 0
     for inputs, *identity in batches:
         tensors: dict[str, Tensor] = {"embeddings": subject.features(inputs)}
-        if on_batch is not None:
-            on_batch(inputs, tensors["embeddings"])
+        see(inputs)
         if basis is not None:
             tensors["eigenfunctions"] = subject.call(basis, inputs)
         if isinstance(atlas := subject.module, HasAtlas):

@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from lightning_atlas.callbacks.prediction_writer import write_predictions
+from lightning_atlas.commands.predict import predict
+from lightning_atlas.commands.prediction_writer import write_predictions
 from lightning_atlas.contracts import AtlasView
 from lightning_atlas.data.sampling import Batches
 from lightning_atlas.errors import InputError
@@ -70,7 +71,6 @@ def test_no_inputs_and_too_many_are_refused_at_once(subject, tmp_path):
         write_predictions(subject, endless, tmp_path / "p.npz")
 
 
-def test_only_the_first_process_writes(subject, tmp_path):
-    subject.trainer = SimpleNamespace(is_global_zero=False)
-    write_predictions(subject, [(torch.ones(2, 3),)], tmp_path / "p.npz")
+def test_only_the_first_process_writes(tmp_path):
+    predict(SimpleNamespace(is_global_zero=False), Atlas(), None, "last.ckpt", tmp_path / "p.npz")
     assert not list(tmp_path.iterdir())
