@@ -110,7 +110,7 @@ def forget_training(module: nn.Module) -> None:
 
 def unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
     """The weights and buffers that its state dict leaves out. Training can still change them."""
-    saved, found = module.state_dict(), {}
+    saved, found = module.state_dict(), dict[int, tuple[str, Tensor]]()
     for path, part in {"": module, **_unregistered(module)}.items():
         for name, tensor in (*part.named_parameters(path), *part.named_buffers(path)):
             if not nn.parameter.is_lazy(tensor):
@@ -124,7 +124,7 @@ def unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
 
 def _unregistered(module: nn.Module) -> dict[str, nn.Module]:
     """Layers in plain lists, dicts and objects, where a frozen or EMA network is often kept."""
-    found = {}
+    found: dict[str, nn.Module] = {}
     for path, layer in module.named_modules():
         for name, value in vars(layer).items():
             if not callable(value):  # A copy shares functions and classes with the original.
