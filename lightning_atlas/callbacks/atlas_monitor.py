@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,10 +34,8 @@ from lightning_atlas.reporting.figures.atlas import (
     chart_usage_figure,
     charts_by_group_figure,
 )
+from lightning_atlas.reporting.style import Figure
 from lightning_atlas.results import Row, Score
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # The meaning of a metric, whether higher is better, and its place in the closing table.
 _METRICS: dict[str, tuple[str, bool | None, int | None]] = {
@@ -189,12 +187,12 @@ def _collapse(usage: Tensor) -> list[str]:
     return [note] if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE else []
 
 
-def _usage_figure(samples: Tensor, charts: Tensor, usage: Tensor, control: Any) -> "Figure":
+def _usage_figure(samples: Tensor, charts: Tensor, usage: Tensor, control: Any) -> Figure:
     by_chart = [samples[charts == chart] for chart in range(len(usage))]
     return chart_usage_figure(usage, usage * torch.nan if control is None else control, by_chart)
 
 
-def _groups_figure(rows: list[Row], control: list[Row] | None) -> "Figure":
+def _groups_figure(rows: list[Row], control: list[Row] | None) -> Figure:
     return charts_by_group_figure(rows_beside(rows, control))
 
 

@@ -1,7 +1,7 @@
 """Checking recovered eigenfunctions against Eq. 4 on held-out pairs."""
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from lightning import LightningModule, Trainer
@@ -20,11 +20,9 @@ from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.reporting.figures.spectrum import discrepancy_figure
+from lightning_atlas.reporting.style import Figure
 from lightning_atlas.results import Score
 from lightning_atlas.spectral.discrepancy import discrepancies, standard_errors
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LARGEST_RESIDUAL = 0.2
 _MEANING = "The largest gap between a function's discrepancy and 2 − 2λ."
@@ -109,6 +107,6 @@ class Discrepancy(ViewMeasurement):
         return outcome
 
 
-def _figure(is_cca: bool, learned: _Sides, control: _Sides | None) -> "Figure":
+def _figure(is_cca: bool, learned: _Sides, control: _Sides | None) -> Figure:
     blank = _Sides(*(side * torch.nan for side in learned))
     return discrepancy_figure(learned, control or blank, is_cca)

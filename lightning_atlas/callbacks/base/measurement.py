@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from lightning import Callback, LightningModule, Trainer
 
@@ -22,6 +22,7 @@ from lightning_atlas.evaluation.memory import forget, memory_of
 from lightning_atlas.evaluation.subject import Subject, held_still
 from lightning_atlas.reporting.figures.saving import save_figure
 from lightning_atlas.reporting.loggers import log_figure
+from lightning_atlas.reporting.style import Figure
 from lightning_atlas.results import (
     BASELINE,
     CONTROL,
@@ -32,9 +33,6 @@ from lightning_atlas.results import (
 )
 from lightning_atlas.runs.checkpoints import is_last_step
 from lightning_atlas.runs.folder import begin_call, end_call, folders_nearby, results_folder
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Metrics = Mapping[str, float | Score]
 T = TypeVar("T")
@@ -104,7 +102,7 @@ class Measurement(Callback, ABC):
             self.findings.warnings.append(message)
 
     def draw(
-        self, trainer: Trainer, name: str, make: Callable[[], "Figure | None"], caption: str = ""
+        self, trainer: Trainer, name: str, make: Callable[[], Figure | None], caption: str = ""
     ) -> None:
         """Save `make()` as `figures/<name>.png`. It runs on one process, so use no collectives.
 

@@ -3,19 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from lightning_atlas.probing.jackknife import Jackknifed, difference_error
+from lightning_atlas.reporting.style import Figure
 from lightning_atlas.results import BASELINE, CONTROL, Difference, Result, Row, Score
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Drawing(NamedTuple):
     """A figure that is drawn only if its measurement is the last."""
 
-    make: Callable[[Any, Any], "Figure | None"]
+    make: Callable[[Any, Any], Figure | None]
     """Takes the model's `values` and the control's, which are None without a control.
 
     It gives None if there turns out to be nothing to draw."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,12 +18,10 @@ from lightning_atlas.reporting.figures import spectrum as draw
 from lightning_atlas.reporting.figures.embedding import embedding_figure
 from lightning_atlas.reporting.figures.meaning import curve_figure, shares_figure
 from lightning_atlas.reporting.figures.timescales import timescales_figure
+from lightning_atlas.reporting.style import Figure
 from lightning_atlas.results import Row
 from lightning_atlas.spectral.comparison import cosines
 from lightning_atlas.spectral.discrepancy import NUM_BLOCKS
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _DRAWN = slice(1, 9)  # Skip the constant function.
 _EXTREME_INPUTS, _EXTREME_SHARE = 4, 0.02
@@ -81,7 +79,7 @@ def meaning_drawings(tables: dict[str, list[Row]]) -> dict[str, Drawing]:
 def embedding_drawings(embedded: Labelled, data: Splits | None) -> dict[str, Drawing]:
     """`data` is what the labels are of. None draws no labels."""
 
-    def make(*_: object) -> "Figure | None":
+    def make(*_: object) -> Figure | None:
         is_present = has_label(embedded.labels, data.ignore_label if data else None)
         labels = embedded.labels.double().where(is_present, torch.nan).numpy()
         return embedding_figure(embedded.features.numpy(), labels, data.variables if data else [])
@@ -94,7 +92,7 @@ def timescale_drawings(rows: list[Row]) -> dict[str, Drawing]:
     return {"timescales": drawing}
 
 
-def _eigenvalues(truth: Truth | None, learned: HeldOut, control: HeldOut | None) -> "Figure":
+def _eigenvalues(truth: Truth | None, learned: HeldOut, control: HeldOut | None) -> Figure:
     fitted = learned.basis.spectrum.eigenvalues
     return draw.eigenvalue_figure(
         fitted,
@@ -109,13 +107,13 @@ def _cosines(truth: Truth, model: HeldOut) -> Tensor:
     return cosines(model.beside(truth), truth.functions, truth.p_a)
 
 
-def _alignment_matrix(truth: Truth, learned: HeldOut, control: HeldOut | None) -> "Figure":
+def _alignment_matrix(truth: Truth, learned: HeldOut, control: HeldOut | None) -> Figure:
     ours = _cosines(truth, learned)
     theirs = _cosines(truth, control) if control else ours * torch.nan
     return draw.alignment_matrix_figure(ours, theirs)
 
 
-def _grid(truth: Truth | None, data: Any, learned: HeldOut, _: object) -> "Figure":
+def _grid(truth: Truth | None, data: Any, learned: HeldOut, _: object) -> Figure:
     eigenvalues, rows = learned.basis.spectrum.eigenvalues, {}
     signs = torch.ones_like(eigenvalues)
     if truth is not None:
@@ -127,9 +125,7 @@ def _grid(truth: Truth | None, data: Any, learned: HeldOut, _: object) -> "Figur
     return draw.grid_figure(rows, data.grid_inputs()[1])
 
 
-def _extremes(
-    data: Splits, split: Split, count: int, learned: HeldOut, _: object
-) -> "Figure | None":
+def _extremes(data: Splits, split: Split, count: int, learned: HeldOut, _: object) -> Figure | None:
     pictures = _extreme_inputs(
         learned.anchor[:, _DRAWN], chain(*data.pairs(split, count, NUM_BLOCKS))
     )
