@@ -19,7 +19,7 @@ from torch.testing import assert_close
 from lightning_atlas import distributed
 from lightning_atlas.copies import unsaved_tensors
 from lightning_atlas.errors import InputError
-from lightning_atlas.storage import atomic_path, check_format, load_tensors, save_tensors
+from lightning_atlas.storage import check_format, load_tensors, save_tensors, save_text
 
 _KEY, _FORMAT = "lightning_atlas_start", 1
 _FILE, _INDEX = "untrained/start.pt", "untrained/start.json"
@@ -98,8 +98,7 @@ def write_start(module: nn.Module, folder: Path, with_weights: bool, is_spawned:
         # Weights that it left as they were are another fit's, unless its own test must find them.
         seen = stored["led_to"]
         led_to = [digest for digest in seen if is_spawned or digest != seen[0]]
-        with atomic_path(folder / _INDEX) as temporary:
-            temporary.write_text(json.dumps({"format": _FORMAT, "led_to": led_to}))
+        save_text(json.dumps({"format": _FORMAT, "led_to": led_to}), folder / _INDEX)
 
 
 def written_start(digest: str, places: Iterable[Path]) -> dict[str, Any]:

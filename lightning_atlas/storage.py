@@ -65,6 +65,12 @@ def atomic_path(target: Path) -> Iterator[Path]:
         _remove([temporary])
 
 
+def save_text(text: str, path: Path) -> None:
+    """Write UTF-8, atomically. A file name that is not Unicode is spelt with backslashes."""
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
 @contextmanager
 def exclusive(target: Path) -> Iterator[None]:
     """Hold a lock beside `target`, so that runs which share a cache make it only once."""

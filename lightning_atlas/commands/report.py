@@ -21,7 +21,7 @@ from lightning_atlas.reporting.compare.tables import tables_of
 from lightning_atlas.reporting.figures.saving import write_figure
 from lightning_atlas.reporting.style import FIGURE_FORMATS
 from lightning_atlas.runs.record import SUMMARY_NAME
-from lightning_atlas.storage import atomic_path
+from lightning_atlas.storage import save_text
 
 _EXPORTS = {
     "csv": "a row for each group of seeds, with every digit",
@@ -76,8 +76,7 @@ def main(arguments: list[str]) -> None:
         if name == _STANDARD_OUTPUT:
             sys.stdout.write(makers[kind]())
             continue
-        with atomic_path(_path(name)) as temporary:
-            temporary.write_text(makers[kind](), encoding="utf-8", errors="backslashreplace")
+        save_text(makers[kind](), _path(name))
         print(f"Wrote {name}", file=sys.stderr)
     if options.figures is not None:
         _save_figures(sections, _path(options.figures), options.figure_format or "pdf")

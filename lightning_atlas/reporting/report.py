@@ -32,7 +32,7 @@ from lightning_atlas.reporting.style import Figure
 from lightning_atlas.reporting.tables import Table, cell, plain_table
 from lightning_atlas.results import Result, Score
 from lightning_atlas.runs.record import REPORT_NAME, RunRecord
-from lightning_atlas.storage import atomic_path
+from lightning_atlas.storage import save_text
 
 _MOST_DRAWN_SCORES, _MOST_BARS = 2, 24
 
@@ -97,7 +97,7 @@ def write_report(record: RunRecord, folder: Path, figure_format: str | None = No
         config=yaml.safe_dump(record.stored()["config"], sort_keys=False, allow_unicode=True),
         metrics=Table("Every metric", ["metric", "last value"], metrics),
     )
-    _write_page(folder, page)
+    save_text(page, folder / REPORT_NAME)
     return figures.drawn
 
 
@@ -105,12 +105,7 @@ def write_plain_report(record: RunRecord, folder: Path) -> None:
     """The closing table and the warnings alone, for when `write_report` fails."""
     head = '<!DOCTYPE html>\n<meta charset="utf-8">\n<title>Scores</title>\n'
     warnings = "".join(f"<p>Warning: {escape(message)}</p>\n" for message in record.warnings)
-    _write_page(folder, f"{head}<pre>{escape(closing_table(record))}</pre>\n{warnings}")
-
-
-def _write_page(folder: Path, page: str) -> None:
-    with atomic_path(folder / REPORT_NAME) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+    save_text(f"{head}<pre>{escape(closing_table(record))}</pre>\n{warnings}", folder / REPORT_NAME)
 
 
 def _published_table(record: RunRecord) -> Table | None:

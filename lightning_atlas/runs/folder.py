@@ -26,7 +26,7 @@ from lightning_atlas.runs.metrics_log import MetricsLog
 from lightning_atlas.runs.provenance import Stage
 from lightning_atlas.runs.record import REPORT_NAME, SUMMARY_NAME
 from lightning_atlas.runs.resume import Origin
-from lightning_atlas.storage import atomic_path, occupied, writing
+from lightning_atlas.storage import atomic_path, occupied, save_text, writing
 
 _STAMP_NAME, _STAMP_FORMAT = ".results.json", 1
 _TAKEN = (_STAMP_NAME, SUMMARY_NAME, REPORT_NAME, "figures")
@@ -125,8 +125,7 @@ def end_call(trainer: Trainer) -> None:
         "data": asdict(observed.data_stage(trainer)),
         "progress": _PROGRESS["validate" if has_validated else stage],
     }
-    with atomic_path(call.folder / _STAMP_NAME) as temporary:
-        temporary.write_text(json.dumps(stamp), encoding="utf-8")
+    save_text(json.dumps(stamp), call.folder / _STAMP_NAME)
     if call.lock:
         call.lock.release(force=True)
         Path(call.lock.lock_file).unlink(missing_ok=True)
@@ -230,9 +229,8 @@ class RunFolder(Callback):
             raise InputError(f"{self.path} has files that a run replaces. Use another --run_name.")
 
     def _write_config(self) -> None:
-        with atomic_path(self.path / "config.yaml") as temporary:
-            text = yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True)
-            temporary.write_text(text, encoding="utf-8")
+        text = yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True)
+        save_text(text, self.path / "config.yaml")
 
 
 def _is_last_checkpoint(checkpoint: Path, folder: Path) -> bool:

@@ -11,15 +11,14 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.runs import migrations
 from lightning_atlas.runs.provenance import Stage, Training
 from lightning_atlas.runs.record import RECORD_FORMAT, RUN_KEY, SUMMARY_NAME, Budget, RunRecord
-from lightning_atlas.storage import atomic_path, check_format
+from lightning_atlas.storage import check_format, save_text
 
 _RECORD = TypeAdapter(RunRecord)
 
 
 def save_record(record: RunRecord, folder: Path) -> None:
     """Write `summary.json`, which marks the run as finished."""
-    with atomic_path(folder / SUMMARY_NAME) as temporary:
-        temporary.write_text(json.dumps(record.stored(), indent=1) + "\n", encoding="utf-8")
+    save_text(json.dumps(record.stored(), indent=1) + "\n", folder / SUMMARY_NAME)
 
 
 def load_record(folder: Path) -> RunRecord:
