@@ -3,7 +3,6 @@
 from functools import partial
 from typing import NamedTuple
 
-import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
@@ -20,7 +19,6 @@ from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.reporting.figures.spectrum import discrepancy_figure
-from lightning_atlas.reporting.style import Figure
 from lightning_atlas.results import Score
 from lightning_atlas.spectral.discrepancy import discrepancies, standard_errors
 
@@ -90,10 +88,11 @@ class Discrepancy(ViewMeasurement):
         predicted, measured = 2 - 2 * basis.spectrum.eigenvalues[:found], discrepancies(*values)
         sides = _Sides(predicted, measured, standard_errors(discrepancies, *values))
         residuals = (measured - predicted).abs()
+        figure = partial(discrepancy_figure, cca=basis.is_cca)
         outcome = Outcome(
             {f"{self.name}/max_residual": Score(float(residuals.max()), _MEANING, False, 70)},
             {self.name: component_table(sides._asdict())},
-            drawings={self.name: Drawing(partial(_figure, basis.is_cca), sides, _CAPTION)},
+            drawings={self.name: Drawing(figure, sides, _CAPTION)},
         )
         # KernelPCA itself says when Rayleigh-Ritz overfits.
         fails = (residuals > _LARGEST_RESIDUAL) & (residuals > 3 * sides.standard_error)
@@ -105,8 +104,3 @@ class Discrepancy(ViewMeasurement):
                 'kernel is not K⁺. Train longer, or give KernelPCA solver="rayleigh_ritz".'
             )
         return outcome
-
-
-def _figure(is_cca: bool, learned: _Sides, control: _Sides | None) -> Figure:
-    blank = _Sides(*(side * torch.nan for side in learned))
-    return discrepancy_figure(learned, control or blank, is_cca)

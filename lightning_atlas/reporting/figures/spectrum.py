@@ -58,13 +58,14 @@ def history_figure(history: dict[int, float], top: int) -> Figure:
 
 
 def discrepancy_figure(
-    learned: tuple[Tensor, Tensor, Tensor], control: tuple[Tensor, Tensor, Tensor], cca: bool
+    learned: tuple[Tensor, Tensor, Tensor], control: tuple[Tensor, Tensor, Tensor] | None, cca: bool
 ) -> Figure:
     """Each holds the predicted discrepancies, the measured ones and their standard errors."""
     figure, axes = new_figure(size=(4.6, 4.0))
     axes.axline((0, 0), slope=1, color=TRUTH, linestyle="--", linewidth=1, label="Equality")
     axes.errorbar(*learned[:2], 2 * learned[2], label="Trained, ±2 s.e.", **_LEARNED)
-    axes.errorbar(*control[:2], 2 * control[2], label="Control", **_CONTROL)
+    if control is not None:
+        axes.errorbar(*control[:2], 2 * control[2], label="Control", **_CONTROL)
     value, second = ("σ", "g") if cca else ("λ", "f")
     axes.set_xlabel(f"Predicted discrepancy, $2 - 2{value}_i$")
     axes.set_ylabel(rf"Held-out discrepancy, $\mathrm{{E}}[(f_i(a_1) - {second}_i(a_2))^2]$")
