@@ -63,7 +63,8 @@ def list_archive(path: Path, use_labels: bool) -> Listing:
                 f"{key} of {path} has shape {list(values.shape)}, for {count:,} images. "
                 "Give [images] or [images, labels], or set use_labels to false."
             )
-        labels.append(pd.DataFrame(values.astype(float if values.dtype.kind in "biuf" else str)))
+        table = pd.DataFrame(values.astype(float if values.dtype.kind in "biuf" else str))
+        labels.append(table.mask(table.isin(["", "nan"])))
         columns = {r: a.ravel().astype(str) for r, (_, a) in arrays.items() if a.size == count}
         owners.append(pd.DataFrame(columns, range(count)))
     if not images:

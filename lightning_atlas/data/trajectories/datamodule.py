@@ -25,6 +25,7 @@ from lightning_atlas.data.trajectories.files import read_episodes
 from lightning_atlas.data.trajectories.labels import (
     constants,
     find_label,
+    identifies_frames,
     label_table,
     usual_name,
     within,
@@ -317,9 +318,10 @@ class TrajectoryDataModule(EpisodeDataModule):
         return frames, [Episode(f"episode {number}", {}, {}, own, []) for number, own in notes]
 
     def _chosen(self) -> list[str]:
-        names = _names(self._episodes()[1])
+        names = _names(episodes := self._episodes()[1])
         if self.labels is not None:
             return [name for wish in self.labels for name in find_label(wish, names)]
+        names = [name for name in names if not identifies_frames(name, episodes[0].notes)]
         return [name for group in self._default_labels for name in names if within(name, group)]
 
     @cached_property

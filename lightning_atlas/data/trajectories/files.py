@@ -19,6 +19,7 @@ from lightning_atlas.errors import InputError, optional_import
 
 _HDF5, _TABLES = (".h5", ".hdf5"), (".csv", ".tsv")
 _SUFFIXES = (".npz", *_HDF5, *VIDEOS)
+_NO_LABEL = ("NA", "N/A", "n/a", "#N/A")  # As R, BIDS and spreadsheets write it.
 _numbers_frames = re.compile(r"(frame|step)[ _]?(id|idx|index|no|number)?", re.I).fullmatch
 
 
@@ -67,6 +68,7 @@ def _labels_beside(file: Path) -> dict[str, np.ndarray]:
     labels = {}
     for path in filter(Path.is_file, map(file.with_suffix, _TABLES)):
         table = read_table(path)
+        table = table.mask(table.isin(_NO_LABEL))
         if subject := table.attrs["subject"]:
             labels["subject"] = np.array([subject])
         first, has_header = table.iloc[:, 0], table.columns[-1] != unnamed(table.shape[1] - 1)

@@ -9,6 +9,11 @@ import pandas as pd
 
 from lightning_atlas.data.names import is_key
 from lightning_atlas.data.recordings.formats.cells import typed
+from lightning_atlas.data.recordings.formats.clocks import (
+    FEWEST_ROWS,
+    is_clock_array,
+    is_sure_clock,
+)
 from lightning_atlas.errors import InputError, did_you_mean
 
 Notes = Mapping[str, Any]
@@ -43,6 +48,16 @@ def find_label(wish: str, names: Sequence[str]) -> list[str]:
             return found
     hint = did_you_mean(wish, names) if names else "They have none, so leave labels out."
     raise InputError(f"The episodes have no label {wish!r}. {hint}")
+
+
+def identifies_frames(name: str, notes: Notes) -> bool:
+    """Whether a table's column holds each frame's time, number or file name, and so no label."""
+    column = pd.Series(typed(np.ravel(notes.get(name, ()) if within(name, "table") else ())))
+    if len(column) < FEWEST_ROWS:
+        return False
+    counts = column.dtype.kind in "iu" and (np.diff(column) == 1).all()
+    names_files = column.is_unique and re.search(r"\.[A-Za-z]\w+$", str(column[0]))
+    return bool(is_clock_array(name) or is_sure_clock(name, column) or counts or names_files)
 
 
 def constants(notes: Notes) -> dict[str, str]:

@@ -245,3 +245,10 @@ def test_cifar10_takes_any_image_without_its_files(tmp_path):
 def test_doubtful_raw_images_are_refused(raw, options, message):
     with pytest.raises(InputError, match=message):
         prepared(raw, **options)
+
+
+@pytest.mark.parametrize("gap", ["", np.nan])
+def test_a_gap_among_text_labels_is_no_class(opened, gap):
+    images = np.random.default_rng(0).integers(256, size=(60, 8, 8), dtype=np.uint8)
+    data = opened({"images": images, "labels": np.array(["cat", "dog", gap] * 20)})
+    assert data.label_variables()[0].classes == ("cat", "dog")

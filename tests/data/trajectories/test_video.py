@@ -158,3 +158,29 @@ def test_rows_of_bare_separators_below_numbered_frames_are_no_frames(tmp_path):
     data = TrajectoryDataModule(path=path)
     assert data.source.lengths.tolist() == [8, 12]
     assert data.label_table.values[:, 0].tolist() == [frame / 4 for frame in range(20)]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("coords", "{}"),
+        ("time", "{}.5"),
+        ("png", "a{}.png"),
+        ("taken", "2024-01-01 10:00:00.{:02}"),
+    ],
+)
+def test_what_identifies_frames_is_no_default_label_and_na_is_no_class(tmp_path, name, cell):
+    path = write(tmp_path / "a.mkv", clock(range(99)))
+    rows = [f"{cell.format(i)},{['odd', 'NA', 'even'][i % 3]}\n" for i in range(99)]
+    (tmp_path / "a.csv").write_text(f"{name},kind\n" + "".join(rows))
+    variables = TrajectoryDataModule(path=path).label_variables()
+    assert [(v.name, v.classes) for v in variables] == [("kind", ("even", "odd"))]
+    assert TrajectoryDataModule(path=path, labels=name).label_variables()[0].name == name
+
+
+def test_a_label_with_thousands_separators_is_refused_and_not_dropped(tmp_path):
+    path = write(tmp_path / "a.mkv", clock(range(99)))
+    rows = [f'"{900.5 + 3 * i:,}",{i % 2}\n' for i in range(99)]
+    (tmp_path / "a.csv").write_text("x,kind\n" + "".join(rows))
+    with pytest.raises(InputError, match="'x' needs numbers"):
+        TrajectoryDataModule(path=path).label_variables()

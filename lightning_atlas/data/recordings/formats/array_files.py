@@ -1,5 +1,6 @@
 """Opening NumPy and HDF5 files as named arrays, and leaving the large ones unread."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import prod
@@ -17,6 +18,7 @@ from lightning_atlas.limits import require_memory
 
 SIZE_CURE = "Save it as HDF5 or .npy, which are read in pieces."
 _MOST_VALUES_READ_WHOLE = 2**20
+_names_labels = re.compile("y|labels?|targets?", re.I).fullmatch
 
 
 @dataclass
@@ -59,7 +61,10 @@ def read_numpy(path: Path, options: ReadOptions) -> Iterator[Table]:
             f"{shape[0]:,}. Give arrays of one length, or name the signal in `dataset`."
         )
     columns = {name: array for name, array in arrays.items() if len(array) == shape[0]}
-    yield containers.described(Table(str(path), containers.frame_of(columns, str(path))), metadata)
+    table = Table(str(path), containers.frame_of(columns, str(path)))
+    labels = {n: a for n, a in columns.items() if _names_labels(n) and a.shape != shape}
+    table.roles = dict.fromkeys(map(str, containers.frame_of(labels, str(path))), "other")
+    yield containers.described(table, metadata)
 
 
 def read_hdf5(path: Path, options: ReadOptions) -> Iterator[Table]:

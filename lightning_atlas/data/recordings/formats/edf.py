@@ -15,6 +15,10 @@ def read_records(path: Path) -> tuple[list[str], np.ndarray, np.ndarray | None]:
     with path.open("rb") as file:
         header = file.read(256)
         count, stated = int(header[252:256].strip(b" \0")), int(header[236:244].strip(b" \0"))
+        if not float(header[244:252].strip(b" \0")):  # MNE would take a second for it.
+            raise InputError(
+                f"{path} has no sampling rate, as its records last 0 s. Export it again."
+            )
         fields = file.read(256 * count)
         samples = np.frombuffer(fields, "S8", count, 216 * count).astype(int)
         are_notes = np.char.find(np.frombuffer(fields, "S16", count), b"DF Annotations") == 1

@@ -14,6 +14,7 @@ import pandas as pd
 
 from lightning_atlas.compat import rate_of_events
 from lightning_atlas.data.files import reading
+from lightning_atlas.data.labels import MOST_NUMBERED_CLASSES
 from lightning_atlas.data.names import listed
 from lightning_atlas.data.recordings.formats import events
 from lightning_atlas.data.recordings.formats.cells import typed
@@ -28,6 +29,7 @@ _HARMLESS = re.compile(
     r"naming conventions|mixed sampling|(high|low)pass|measurement date|preloaded|head radius", re.I
 )
 _BRAIN = r"s?eeg|ecog|dbs|csd|mag|grad|meg(mag|grad).*|hb[or]|f?nirs.*"  # MNE's and BIDS's types.
+_VOLTAGE = re.compile("v$|volt", re.I)
 _BRAINVISION = {".vhdr": ".vmrk", ".ahdr": ".amrk"}
 _BIOSEMI_NEW_EPOCH = 2**16  # The lower bits are the trigger. MNE clears the higher ones.
 _JOINS = {"boundary", "-99", "-99.0", "32766"}  # As EEGLAB and GDF define them.
@@ -77,6 +79,8 @@ def table_of_mne(
         if not given.preload:
             (given := given.copy()).drop_bad()  # MNE 1.11 returns None if there is nothing to drop.
         table = _of_epochs(given, source, options)
+        if path and suffix_of(path) == ".set" and "/" in "".join(given.event_id):
+            _name_by_time_zero(table, given, mne.read_annotations(path))
     else:
         table = _of_raw(mne, given, source, path)
     if person := (given.info["subject_info"] or {}).get("his_id"):
@@ -84,11 +88,16 @@ def table_of_mne(
         table.frame["his_id"] = pd.Categorical([person]).repeat(len(table.frame))
         table.roles["his_id"] = "other"
     types = pd.Series(given.get_channel_types(), given.ch_names)
+    if path and not table.units:
+        table.units = dict.fromkeys(types.index[types == "eeg"], "V")
     if path and suffix_of(path) in (".edf", ".bdf") and types.index.str.contains(" ").any():
         # A label such as "EOG left" states its type. MNE renames the channel when it reads that.
         types[:] = mne.io.read_raw(path, infer_types=True, verbose="error").get_channel_types()
         if (is_stated := types.index.str.startswith("EEG ")).any():  # MNE takes the rest for EEG.
             types[(types == "eeg") & ~is_stated] = "misc"
+    is_voltage = np.array([bool(_VOLTAGE.search(table.units.get(n, ""))) for n in types.index])
+    if 2 * is_voltage.sum() >= len(types):  # Beside voltages, a channel in % or g is no EEG.
+        types[(types == "eeg") & ~is_voltage & ~types.index.str.startswith("EEG ")] = "misc"
     is_bad = types.index.isin(given.info["bads"])
     if listing := path and bids_table(path, "channels"):
         stated = events.read_bids_table(listing).reindex(columns=["name", "type", "status"])
@@ -120,7 +129,7 @@ def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
             frame["time"], notes = pd.to_timedelta(times.ravel(), "s"), mne.read_annotations(path)
     elif path:
         _require_whole(raw, path)
-    table = Table(source, frame, _signal(raw, set(np.flatnonzero(slow)), bool(units)), rate)
+    table = Table(source, frame, _signal(mne, raw, set(np.flatnonzero(slow)), bool(units)), rate)
     table.units = dict(zip(raw.ch_names, units, strict=False))
     _add_annotations(table, notes, first_time)
     lines = [raw.ch_names[index] for index in mne.pick_types(raw.info, stim=True, exclude=())]
@@ -139,13 +148,18 @@ def _of_raw(mne: Any, raw: Any, source: str, path: Path | None) -> Table:
             samples, _, codes = mne.read_events(side).T
         found = events.events_of((samples - raw.first_samp) / rate, 0, codes)[codes != 0]
         events.add_events(table, found, "the events file beside each recording")
-    elif table.events is None and lines:
+    elif lines and (table.events is None or _are_remarks(table.events)):
         found = [
             _triggers(table, line, own, f"{line}: " * (len(lines) > 1))
             for line, own in zip(lines, levels, strict=True)
         ]
         events.add_events(table, pd.concat(found, ignore_index=True), "the stim channel")
     return table
+
+
+def _are_remarks(found: pd.DataFrame) -> bool:
+    """Notes such as "Recording start" neither last nor recur, and must not hide the triggers."""
+    return bool(found[events.EVENT].is_unique and not found.duration.any())
 
 
 def _require_whole(raw: Any, header: Path) -> None:
@@ -183,9 +197,17 @@ def _add_annotations(table: Table, notes: Any, first_time: float) -> None:
         events.add_events(table, found, "annotations", events.BAD_IN_MNE)
 
 
-def _signal(raw: Any, slow: Collection[int], is_edf: bool) -> Signal:
+def _signal(mne: Any, raw: Any, slow: Collection[int], is_edf: bool) -> Signal:
     """MNE resamples an EDF's slower channels, and would leave a seam after each piece of them."""
-    whole = cache(lambda channel: raw.get_data([channel], verbose="error")[0])
+
+    @cache
+    def whole(channel: int) -> np.ndarray:
+        only = {"include": [raw.ch_names[channel]], "exclude_after_unique": True}
+        (stored,) = mne.io.read_raw(raw.filenames[0], verbose="error", **only).get_data()
+        if len(pd.unique(stored)) > MOST_NUMBERED_CLASSES:
+            return raw.get_data([channel], verbose="error")[0]
+        # Codes such as sleep stages are held, since resampling would make a wave of them.
+        return stored[np.arange(raw.n_times) * len(stored) // raw.n_times]
 
     def read(channels: list[int], start: int, stop: int) -> np.ndarray:
         values = raw.get_data(channels, start, stop, verbose="error")
@@ -247,6 +269,15 @@ def _of_epochs(epochs: Any, source: str, options: ReadOptions) -> Table:
     joined = _epochs_with_a_join(epochs, classes, rate)
     table.breaks += zip(joined * length / rate, (joined + 1) * length / rate, strict=True)
     return table
+
+
+def _name_by_time_zero(table: Table, epochs: Any, notes: Any) -> None:
+    """MNE names an EEGLAB epoch by all events in it, as in "left/response/right"."""
+    assert table.events is not None
+    rows = ((notes.onset + epochs.tmin) * table.rate).round().astype(int)
+    trials, offsets = np.divmod(rows + 1, len(epochs.times))  # One may be rounded a row early.
+    names = pd.Series(notes.description.tolist(), trials)[offsets <= 2]
+    table.events.update({events.EVENT: names.groupby(level=0).agg("/".join)})
 
 
 def _epochs_with_a_join(epochs: Any, classes: list[str], rate: float) -> np.ndarray:

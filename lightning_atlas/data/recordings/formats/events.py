@@ -15,7 +15,7 @@ from lightning_atlas.errors import InputError
 
 EVENT = "event"
 BAD_IN_MNE, BAD_IN_A_TABLE = "(?i)bad", r"BAD|[Bb]ad[\W_]"  # In a table, "bad" can be a class.
-JOIN = r"(?i)((bad|edge)[ _])?boundary$|edge$|new segment"
+JOIN = r"(?i)((bad|edge)[ _])?boundary$|(?-i:EDGE)$|new segment"
 _NAMES_OF_THE_CLASS = (EVENT, "trial_type", "value", "event_type", "label", "condition", "tags")
 _SECONDS_OF_A_LONE_EVENT = 1.0
 
@@ -67,9 +67,9 @@ def add_bids_events(table: Table, path: Path) -> None:
 def class_column(table: Table) -> str | None:
     """The column of the events that says what each one is. None if they are all alike."""
     assert table.events is not None
-    if EVENT in table.events:
-        return EVENT
     described = table.events.iloc[:, 2:]
+    if list(described) == [EVENT]:
+        return EVENT
     counts = described.nunique()
     varied = [name for name in described if 1 < counts[name] < len(described)]
     words = [name for name in described if typed(described[name], ".").dtype == "category"]

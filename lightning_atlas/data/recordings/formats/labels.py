@@ -67,7 +67,10 @@ def _of_column(table: Table, name: str) -> Any:
         values = cells.as_numbers(column)
         for row in np.flatnonzero(np.isinf(values)):
             raise cells.bad_cell(table.place(row, name), values[row])
-        return values
+        # An EDF file stores the code 3 as 2.99998, which would make it a regression target.
+        whole, room = values.round() + 0, 0.005 * min(np.nanmax(abs(values), initial=0), 1)
+        are_codes = 0 < np.nanmax(abs(values - whole), initial=0) < room
+        return whole if are_codes and len(pd.unique(whole)) == len(pd.unique(values)) else values
     distinct = list(column.dropna().unique())
     words = [cell for cell in distinct if isinstance(cell, str)]
     fractions = [word for word in words if cells.is_number(word) and not word.isdigit()]

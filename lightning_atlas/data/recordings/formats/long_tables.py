@@ -11,7 +11,7 @@ from lightning_atlas.data.recordings.formats.cells import as_numbers, as_text, h
 from lightning_atlas.data.recordings.formats.table import Table
 
 _LASTING = f"{SUBJECTS}|user|session|recording"
-_IDS = "id|(series|sequence)(?= ?id)"
+_IDS = "id|file|record|run|(series|sequence)(?= ?id)"
 _SHORTEST_RUN = 4
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.data.recordings.formats.cells import typed
 from lightning_atlas.data.recordings.formats.containers import (
     MOST_CHANNELS_OF_A_LABEL,
@@ -18,6 +19,7 @@ from lightning_atlas.data.recordings.formats.events import add_events
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Signal, Table
 from lightning_atlas.errors import optional_import
+from lightning_atlas.limits import require_memory
 
 
 def read_nwb(path: Path, options: ReadOptions) -> Iterator[Table]:
@@ -38,6 +40,7 @@ def read_nwb(path: Path, options: ReadOptions) -> Iterator[Table]:
         chosen = choose(shapes, list(shapes), options.dataset, str(path), "time series")
         for name in chosen:
             suffix = f"#{name}" if len(chosen) > 1 else ""
+            require_memory(24 * shapes[name][0], f"Reading the times of {path}", "Shorten it.")
             frame = pd.DataFrame(index=range(shapes[name][0]))
             table = Table(f"{path}{suffix}", frame, _signal(series[name]), suffix=suffix)
             _describe(table, file, series[name], [series[n] for n in shapes if n not in chosen])
@@ -57,12 +60,13 @@ def _signal(series: Any) -> Signal:
         ]
         choices = [*named, [f"electrode_{number}" for number in electrodes.index], *choices]
     names = next(own for own in choices if pd.Series(own).nunique() == len(own) == width)
+    data = series.data if series.data.dtype.kind == "b" else as_stated(series.data)
 
     def read(channels: list[int], start: int, stop: int) -> np.ndarray:
-        values = series.data[start:stop].reshape(stop - start, -1).astype(float)
+        values = data[start:stop].reshape(stop - start, -1).astype(float)
         return (values * scale + series.offset)[:, channels]
 
-    return Signal(list(map(str, names)), read, series.data.dtype.kind == "f")
+    return Signal(list(map(str, names)), read, data.dtype.kind == "f")
 
 
 def _describe(table: Table, file: Any, series: Any, others: list[Any]) -> None:

@@ -180,3 +180,9 @@ def test_one_hot_columns_are_refused_even_if_they_are_most_and_spike_counts_are_
         read(frame(**{f"is_{k}": 1 * (k == STAGES) for k in range(3)}))
     counts = np.random.default_rng(0).poisson([0.05, 0.3, 1, 4], size=(100, 4))
     assert len(read(frame(**dict(zip("abcd", counts.T, strict=True)))).channels.names) == 5
+
+
+@pytest.mark.parametrize("name", ["file", "filename", "record_id", "run"])
+def test_a_column_of_files_cuts_a_table_without_a_clock(name):
+    assert lengths(read(frame(**{name: np.repeat(["a.wav", "b.wav"], 50)}))) == [50, 50]
+    assert lengths(read(frame(**{name: ["yes", "no"] * 50}))) == [100]

@@ -307,3 +307,23 @@ def test_the_work_for_each_trial_does_not_grow_with_their_number(monkeypatch):
         return len(calls)
 
     assert paths_split(40) < 5 * paths_split(10)
+
+
+@pytest.mark.parametrize(("rows", "message"), [(2000, "never written"), (10**12, "of memory")])
+def test_an_nwb_series_that_states_more_rows_than_it_has_is_refused(tmp_path, rows, message):
+    file = pynwb.NWBFile("session", "id", datetime(2020, 1, 1, tzinfo=UTC))
+    data = pynwb.H5DataIO(np.sin(np.arange(1000)), maxshape=(None,), chunks=(100,))
+    file.add_acquisition(pynwb.TimeSeries(name="x", data=data, unit="m", rate=100.0))
+    with pynwb.NWBHDF5IO(tmp_path / "a.nwb", "w") as io:
+        io.write(file)
+    with h5py.File(tmp_path / "a.nwb", "r+") as stored:
+        stored["acquisition/x/data"].resize((rows,))
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "a.nwb")
+
+
+@pytest.mark.parametrize(("width", "count"), [(2, 3), (3, 6)])
+def test_targets_in_an_npz_are_no_features_unless_they_are_like_the_signal(tmp_path, width, count):
+    noise = np.random.default_rng(0).normal
+    np.savez(tmp_path / "a.npz", x=noise(size=(500, 3)), y=noise(size=(500, width)))
+    assert len(read(tmp_path / "a.npz").channels.names) == count

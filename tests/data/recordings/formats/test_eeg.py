@@ -424,3 +424,69 @@ def test_a_brainvision_marker_just_outside_the_data_is_no_damage(tmp_path, marke
     with (tmp_path / "a.vmrk").open("a") as file:
         file.write(f"Mk9={marker}\n")
     assert lengths(read(header)) == [2000]
+
+
+def write_edf(path, *others, unit="uV", notes=None):
+    noise = np.random.default_rng(0).normal(size=(3, 2000))
+    signals = [
+        edfio.EdfSignal(own, 100, label=name, physical_dimension=unit)
+        for name, own in zip(NAMES, noise, strict=True)
+    ]
+    edfio.Edf([*signals, *others], annotations=notes).write(path)
+    return path
+
+
+@pytest.mark.parametrize("rate", [1, 100])
+def test_a_channel_of_codes_keeps_them_at_any_rate(tmp_path, rate):
+    stages = np.arange(5.0).repeat(4 * rate)  # 16 bits hold 1, 2 and 3 only roughly.
+    path = write_edf(tmp_path / "a.edf", edfio.EdfSignal(stages, rate, label="Stage"), unit="")
+    with pytest.raises(InputError, match="as a label does: Stage"):
+        read(path)
+    found = stretches(read(path, label_columns="Stage"), "Stage")
+    assert found == [(code, 400 * code, 400 * code + 400) for code in range(5)]
+
+
+@pytest.mark.parametrize("unit", ["uV", "nV"])
+def test_beside_voltages_a_channel_in_another_unit_is_no_feature(tmp_path, unit):
+    oxygen = edfio.EdfSignal(np.sin(np.arange(2000)), 100, label="SpO2", physical_dimension="%")
+    assert read(write_edf(tmp_path / "a.edf", oxygen, unit=unit)).channels.names == NAMES
+
+
+def test_an_edf_whose_records_last_no_time_is_refused(tmp_path):
+    content = (path := write_edf(tmp_path / "a.edf")).read_bytes()
+    path.write_bytes(content[:244] + b"0".ljust(8) + content[252:])
+    with pytest.raises(InputError, match="no sampling rate"):
+        read(path)
+
+
+def test_an_edf_that_is_not_in_volts_is_not_mixed_with_other_formats(tmp_path):
+    write_edf(tmp_path / "a.edf", unit="uv")
+    make_raw().export(tmp_path / "b.vhdr")
+    with pytest.raises(InputError, match=r"is in uv in .*, and in V in"):
+        read_all(tmp_path)
+
+
+def test_a_remark_does_not_hide_the_triggers():
+    raw = annotated(make_raw(triggers={500: 1, 1000: 2}), (0, 0, "Recording start"))
+    assert stretches(read(raw)) == [("1", 500, 1000), ("2", 1000, 1500)]
+
+
+def test_an_eeglab_epoch_has_the_class_of_its_event_at_time_zero(tmp_path):
+    kinds, epochs = ["cue", "go", "go", "stop", "press"], np.empty(3, [("eventtype", object)])
+    epochs["eventtype"] = [np.array(kinds[:2], object), "go", np.array(kinds[3:], object)]
+    events = np.rec.fromarrays([kinds, [5.0, 21, 121, 220.6, 260]], names="type,latency")
+    eeg = {"data": np.random.default_rng(0).normal(size=(3, 100, 3)), "epoch": epochs}
+    eeg |= {"nbchan": 3, "pnts": 100, "trials": 3, "srate": 100.0, "xmin": -0.2, "xmax": 0.79}
+    eeg |= {"chanlocs": np.rec.fromarrays([NAMES], names="labels"), "event": events}
+    scipy.io.savemat(tmp_path / "a.set", eeg, appendmat=False)
+    assert [name for name, _, _ in stretches(read(tmp_path / "a.set"))] == ["go", "go", "stop"]
+
+
+def test_a_table_of_events_may_have_a_class_edge_and_a_constant_column_event(tmp_path):
+    path, kinds = write_edf(tmp_path / "a_eeg.edf"), ["edge", "corner"] * 2
+    rows = pd.DataFrame({"onset": range(4), "duration": 1, "trial_type": kinds})
+    rows.to_csv(tmp_path / "a_events.tsv", sep="\t", index=False)
+    assert [name for name, _, _ in stretches(read(path))] == kinds
+    rows.assign(event="stimulus").to_csv(tmp_path / "a_events.tsv", sep="\t", index=False)
+    with pytest.raises(InputError, match="which column holds the class"):
+        read(path)
