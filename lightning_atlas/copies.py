@@ -82,9 +82,9 @@ def _is_from_jsonargparse(function: Any) -> bool:
 
 
 @torch.no_grad()
-def forget_training(module: nn.Module) -> None:
-    """Give any module new random weights, in place, so that nothing it has learned remains."""
-    module = nn.ModuleList([module, *_unregistered(module).values()])
+def forget_training(module: nn.Module, original: nn.Module | None = None) -> None:
+    """Give any module new random weights, in place, but for what it shares with its `original`."""
+    module = nn.ModuleList([module, *_unregistered(module, original).values()])
     # This covers parameters that no layer resets, such as a class token. Only their scale stays.
     for parameter in module.parameters():
         if parameter.is_floating_point() and not nn.parameter.is_lazy(parameter):
@@ -108,30 +108,34 @@ def forget_training(module: nn.Module) -> None:
     open_residual_branches(module)
 
 
-def unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
+def unsaved_tensors(module: nn.Module, original: nn.Module | None = None) -> dict[str, Tensor]:
     """The weights and buffers that its state dict leaves out. Training can still change them."""
     saved, found = module.state_dict(), dict[int, tuple[str, Tensor]]()
-    for path, part in {"": module, **_unregistered(module)}.items():
+    places = {t.data_ptr() for t in saved.values() if _is_dense(t)}  # A wrapper may rename them.
+    for path, part in {"": module, **_unregistered(module, original)}.items():
         for name, tensor in (*part.named_parameters(path), *part.named_buffers(path)):
-            if not nn.parameter.is_lazy(tensor):
+            if _is_dense(tensor) and tensor.data_ptr() not in places:
                 found.setdefault(id(tensor), (name, tensor))
-    return {
-        f"unsaved/{name}": t
-        for name, t in found.values()
-        if name not in saved and t.is_floating_point() and t.layout == torch.strided
-    }
+    return {f"unsaved/{name}": t for name, t in found.values() if name not in saved}
 
 
-def _unregistered(module: nn.Module) -> dict[str, nn.Module]:
+def _is_dense(value: Any) -> bool:
+    is_made = isinstance(value, Tensor) and not nn.parameter.is_lazy(value)
+    return is_made and value.is_floating_point() and value.layout == torch.strided
+
+
+def _unregistered(module: nn.Module, original: nn.Module | None = None) -> dict[str, nn.Module]:
     """Layers in plain lists, dicts and objects, where a frozen or EMA network is often kept."""
     found: dict[str, nn.Module] = {}
     for path, layer in module.named_modules():
         for name, value in vars(layer).items():
             if not callable(value):  # A copy shares functions and classes with the original.
-                held = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+                held = value if isinstance(value, dict) else getattr(value, "__dict__", {}) or {}
                 items = enumerate(value) if isinstance(value, list | tuple) else held.items()
                 found |= {f"{path}.{name}.{k}": v for k, v in items if isinstance(v, nn.Module)}
-    return found
+    theirs = [] if original is None else _unregistered(original).values()
+    shared = set(map(id, theirs))  # An object's `__deepcopy__` may return itself.
+    return {path: part for path, part in found.items() if id(part) not in shared}
 
 
 def _invertible(layer: Any) -> list[str]:

@@ -262,14 +262,16 @@ class RunReport(Callback):
 def _earlier_fit(module: LightningModule) -> str | None:
     """A name for the fit that made the module's weights. The seeds of one experiment share it."""
     start = start_of(module)
-    if not start or weights_digest(module) not in set(start.led_to) - set(start.led_to[:1]):
+    if not start or (digest := weights_digest(module)) not in start.led_to:
         return None
+    is_reset = digest == start.led_to[0]  # As for the next fold, which starts like the last.
     if start.folder:
         with suppress(InputError):  # No summary is there.
             training = load_record(Path(start.folder)).training
             settings = [stage.settings | {"data.seed": ""} for stage in training.stages]
-            return observed.digest([settings, training.after_fit])
-    return "unrecorded"
+            name = observed.digest([settings, training.after_fit])
+            return training.after_fit if is_reset else name
+    return None if is_reset else "unrecorded"
 
 
 def _record_of_fit(trainer: Trainer) -> RunRecord | None:

@@ -23,6 +23,7 @@ from lightning_atlas.errors import InputError, nearest
 
 _SUBJECT_IN_A_NAME = rf"(?i)(?<![a-z])(sub-[a-z0-9]+|(?:{SUBJECTS})[-_ =]?\d+)"
 _ENTITIES = {"subject": "sub", "participant": "sub", "session": "ses", "acquisition": "acq"}
+_LABELS = "y|class(es)?|(label|target|condition|event)s?|stimulus|activity"
 _LETTERS = r"[A-Z]*[^\W\d_A-Z]+|[A-Z]+"  # "annRest" has two words.
 _START_OF_A_WORD = r"([^\W\d_]{3})[^\W\d_]*"  # Nothing shows where "ann" ends in "annrest".
 _MOSTLY_DISTINCT = 0.9  # Among many random names, a few share a part by chance.
@@ -94,14 +95,15 @@ def suggested_columns(owners: pd.DataFrame, units: pd.DataFrame) -> list[str]:
     A single file's trials count as files. Their conditions recur, but a subject's lie together.
     """
     if is_one_file := units["origin"].nunique() == 1:
-        owners = owners.loc[:, [2 < own.nunique() == _runs(own) for _, own in owners.items()]]
+        owners = owners.loc[:, [_could_be_subjects(own) for _, own in owners.items()]]
     by_file = owners.groupby(units["name" if is_one_file else "origin"].to_numpy())
     steady = (name for name in owners if by_file[name].nunique(dropna=False).eq(1).all())
     return [str(name) for name in steady if _is_shared_by_some(by_file[name].first())]
 
 
-def _runs(column: pd.Series) -> int:
-    return int((column != column.shift()).sum())
+def _could_be_subjects(column: pd.Series) -> bool:
+    is_sorted = 2 < column.nunique() == (column != column.shift()).sum()
+    return is_sorted and not is_key(column.name, _LABELS)
 
 
 def _is_shared_by_some(field: pd.Series, distinct: float = _MOSTLY_DISTINCT) -> bool:

@@ -8,9 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from lightning_atlas.data.files import reading
+from lightning_atlas.data.groups import find_groups
 from lightning_atlas.data.names import folded, is_key, is_subject, unnamed
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.data.source import Source
+from lightning_atlas.data.splits import SplitRule
 from lightning_atlas.errors import InputError
 from lightning_atlas.storage import open_text
 
@@ -23,17 +25,25 @@ _SOURCE_ID = re.compile(
 """Other ids, such as `species_id`, are mostly classes."""
 
 
-def add_listed_owners(source: Source, path: Path, group_by: str | None) -> None:
-    """For recordings and episodes, unless they name their own subjects."""
+def add_listed_owners(source: Source, path: Path, rule: SplitRule) -> None:
+    """For recordings and episodes, unless they name their own subjects or are not split by them."""
     files = source.units["file"]
-    if files.nunique() > 1 and not any(map(is_key, source.owners)):
+    if files.nunique() < 2 or any(map(is_key, source.owners)):
+        return
+    if rule.group_by or (rule.split_by in (None, "group") and find_groups(source, None) is None):
         folder = next(own for own in (path, *path.parents) if "*" not in str(own))
-        listed = listed_owners(folder, files.fillna(""), group_by).dropna(axis=1, how="all")
+        listed = listed_owners(folder, files.fillna(""), rule.group_by, must_list=True)
+        listed = listed.loc[:, listed.notna().mean() > 0.5]  # A few numbers match by chance.
         source.owners = source.owners.combine_first(listed) if listed.size else source.owners
 
 
-def listed_owners(folder: Path, names: pd.Series, group_by: str | None) -> pd.DataFrame:
-    """A row for each name, with the columns of subjects, of sources and of `group_by`."""
+def listed_owners(
+    folder: Path, names: pd.Series, group_by: str | None, must_list: bool = False
+) -> pd.DataFrame:
+    """A row for each name, with the columns of subjects, of sources and of `group_by`.
+
+    With `must_list`, a table that lists no file is passed over.
+    """
     owners = pd.DataFrame(index=names.index)
     tables = sorted([*folder.glob(_TABLE), *folder.glob(f"[!.]*/{_TABLE}")])
     stems = set(_ends(names, 0)) if tables else set()
@@ -41,27 +51,35 @@ def listed_owners(folder: Path, names: pd.Series, group_by: str | None) -> pd.Da
     for path in (path for path in tables if path.stem not in stems):
         is_text = path.suffix.lower() == ".txt"  # It may be prose, such as a licence.
         with suppress(InputError) if is_text else nullcontext():
-            rows = _listed_in(path, folder, names, group_by)
-            owners = owners.combine_first(rows.dropna(axis=1, how="all") if is_text else rows)
+            head = _head(path)
+            if must_list and len(head) < _HEAD_CHARACTERS and not any(s in head for s in stems):
+                continue
+            if (rows := _listed_in(path, head, folder, names, group_by, must_list)) is not None:
+                owners = owners.combine_first(rows.dropna(axis=1, how="all") if is_text else rows)
     # If no table lists any file, a column of subjects stays empty, so that this is refused.
     listing = owners.dropna(axis=1, how="all")
     unlisted = [] if any(map(is_key, listing)) else list(filter(is_subject, owners))
     return owners[[*listing, *unlisted]]
 
 
-def _listed_in(path: Path, folder: Path, names: pd.Series, group_by: str | None) -> pd.DataFrame:
+def _listed_in(
+    path: Path, head: str, folder: Path, names: pd.Series, group_by: str | None, must_list: bool
+) -> pd.DataFrame | None:
     # Any table may lie there, so only one whose name or head names an owner has to be readable.
-    in_name = _naming_owners(re.split(r"[\W_]", path.stem), group_by)
-    if not (in_name or _naming_owners(_words_of_head(path), group_by)):
-        return pd.DataFrame()
+    in_name = _naming_owners([re.sub("(?i)(?<=^identity)_.*", "", path.stem)], group_by)
+    words = {*re.split(r"[,;|\t\r\n\"]", head), *re.split(r"\W", head)}
+    if not (in_name or _naming_owners(words, group_by)):
+        return None
     table = read_table(path, as_text=True).dropna(axis=1, how="all")
-    if in_name and list(table) == [unnamed(0), unnamed(1)]:  # As in identity.txt.
+    if in_name and list(table) == [unnamed(0), unnamed(1)]:  # As in identity_CelebA.txt.
         table = table.rename(columns={unnamed(1): in_name[0]})
     if not (wanted := _naming_owners(table, group_by)):
-        return pd.DataFrame()
+        return None
     is_beside = names.str.startswith(f"{path.parent.name}/") & (path.parent != folder)
     keys, entries = _matched(table, names[is_beside] if is_beside.any() else names)
     rows = table[wanted].set_axis(entries)
+    if must_list and entries.str.isdigit().all() and not entries.is_unique:
+        return None  # They are trials or scores, and name no files.
     rows = rows.loc[~rows.index.duplicated(), ~rows.columns.duplicated()]
     return rows.reindex(keys).set_axis(keys.index)
 
@@ -71,10 +89,9 @@ def _naming_owners(names: Iterable[str], group_by: str | None) -> list[str]:
     return [n for n in names if is_key(n) or folded(n) == asked or _SOURCE_ID.fullmatch(folded(n))]
 
 
-def _words_of_head(path: Path) -> list[str]:
+def _head(path: Path) -> str:
     with reading(path), open_text(path, errors="backslashreplace") as file:
-        head = file.read(_HEAD_CHARACTERS)
-    return [*re.split(r"[,;|\t\r\n\"]", head), *re.split(r"\W", head)]
+        return file.read(_HEAD_CHARACTERS)
 
 
 def _matched(table: pd.DataFrame, names: pd.Series) -> tuple[pd.Series, pd.Series]:

@@ -28,7 +28,7 @@ def make_control(module: nn.Module) -> tuple[nn.Module, str]:
             twin, kept = copy_of(module), module.state_dict()  # A head may have been taken off.
             strict = getattr(module, "strict_loading", True)  # Frozen parts may be left out.
             twin.load_state_dict({name: start.weights[name] for name in kept}, strict)
-            for name, tensor in unsaved_tensors(twin).items():
+            for name, tensor in unsaved_tensors(twin, module).items():
                 if name in start.weights and start.weights[name].shape == tensor.shape:
                     tensor.data = start.weights[name].to(tensor, copy=True)
             return twin, STARTING_WEIGHTS
@@ -37,7 +37,7 @@ def make_control(module: nn.Module) -> tuple[nn.Module, str]:
             twin = module.untrained_copy()
             twin = copy_of(twin) if twin is module else twin  # It is moved between devices.
         else:
-            forget_training(twin := copy_of(module).cpu())
+            forget_training(twin := copy_of(module).cpu(), module)
     return twin, STARTING_WEIGHTS if start and start.weights is None else RANDOM_WEIGHTS
 
 

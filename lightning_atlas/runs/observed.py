@@ -137,7 +137,9 @@ def plain(value: Any, depth: int = _DEEPEST, samples: list[Any] | None = None) -
         return items if isinstance(value, list | tuple) else sorted(items, key=str)
     if isinstance(value, DataLoader):
         weights, rows = (getattr(value.sampler, name, None) for name in ("weights", "indices"))
-        data = Subset(value.dataset, range(len(rows))) if isinstance(rows, Sized) else value.dataset
+        data = value.dataset
+        if isinstance(rows, Sized):  # Roughly, since folds differ by a row.
+            data = Subset(data, range(round(len(rows), 2 - len(str(len(rows))))))
         return inner([data, value.batch_size, value.drop_last, value.collate_fn, weights])
     if type(value) is Subset:  # A seed may draw its own rows.
         return inner([value.dataset, len(value)])

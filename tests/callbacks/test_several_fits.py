@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 from sklearn.metrics import roc_auc_score
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.utils.data import (
     DataLoader,
     IterableDataset,
@@ -26,7 +27,9 @@ from lightning_atlas import load_run
 from lightning_atlas.callbacks import FeatureMonitor, LinearProbe, RunReport
 from lightning_atlas.cli import main
 from lightning_atlas.contracts import Variable
+from lightning_atlas.copies import unsaved_tensors
 from lightning_atlas.errors import InputError
+from lightning_atlas.runs.observed import plain
 
 AUC, CONTROL = "test/probe/auc", "test/untrained/probe/auc"
 
@@ -414,3 +417,41 @@ def test_runs_with_different_names_share_no_row(trainer, exported):
         fit_and_test(trainer(RunReport(name)), Mine(), Fold())
     found = [(row["recipe"], row["seeds"]) for row in exported("--csv")]
     assert found == [("a", "0 1"), ("b", "2 3")]
+
+
+class Shared(SimpleNamespace):
+    def __deepcopy__(self, memo):
+        return self
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_the_control_leaves_weights_that_a_copy_shares(trainer, is_fitted):
+    model = Mine()
+    model.kept = Shared(ema=(ema := nn.Linear(6, 1)))
+    if is_fitted:
+        trainer().fit(model, Fold())
+    ema.weight.data.fill_(7)
+    trainer().test(model, Fold())
+    assert (ema.weight == 7).all()
+
+
+def test_weights_that_a_wrapper_renames_are_not_kept_twice():
+    assert not unsaved_tensors(nn.Sequential(checkpoint_wrapper(nn.Linear(2, 2))))
+
+
+@pytest.mark.usefixtures("exported")
+def test_folds_that_reload_one_pretrained_state_share_their_mark(trainer):
+    trainer(RunReport()).fit(model := Mine(), Fold())
+    pretrained, marks = deepcopy(model.state_dict()), []
+    for _ in range(3):
+        model.load_state_dict(pretrained)
+        trainer(report := RunReport()).fit(model, Fold())
+        marks.append(report.record.training.after_fit)
+    assert marks[0]
+    assert marks == marks[:1] * 3
+
+
+def test_the_samplers_of_folds_may_differ_by_a_row():
+    samplers = (SubsetRandomSampler(range(count)) for count in (133, 134))
+    first, second = (plain(DataLoader(Fold().parts["train"], sampler=own)) for own in samplers)
+    assert first == second

@@ -171,9 +171,10 @@ class ImageDataModule(SourceDataModule):
         is_unchecked = not (shares or self.groups or self.rule.split_by)
         apart = find_groups(source, None, _STRAY_SHARE) if is_unchecked else groups
         self.rule.refuse_shared_groups(source.title, splits, apart)
-        if len(shares) < 2 and not (apart or self.groups or self.rule.split_by):
+        is_old = self.trained.get("kept_copies")
+        if len(shares) < 2 and not (apart or self.groups or self.rule.split_by or is_old):
             refuse_suggested_groups(units, source.owners, across_splits=True)
-        splits = splits if self.trained.get("kept_copies") else self._without_copies(splits)
+        splits = splits if is_old else self._without_copies(splits)
         if len(pool) and not (splits == "train").any():
             raise InputError(
                 f"{source.title} has too few different images to leave any for training. Exact "

@@ -154,13 +154,11 @@ def refuse_suggested_groups(
 
     With `across_splits`, only if one of the likeliest sets lies in several stated splits.
     """
-    is_renumbered = units.filter(["folder", "file"]).duplicated()  # Each split has its cat/1.png.
     for parts, scope, group_by in _possible_groups(units, owners):
         every = pd.DataFrame({"scope": scope, "part": parts}).dropna()
-        rows = every[~is_renumbered[every.index]]
-        rows = rows[rows.duplicated(keep=False)]
+        rows = every[every.join(units["split"]).duplicated(keep=False)]  # Each may count from 1.
         rows = rows[rows.groupby("scope")["part"].transform("nunique") > 1]
-        if len(rows) >= _LEAST_SHARE * (~is_renumbered).sum():
+        if len(rows) >= _LEAST_SHARE * len(units):
             if across_splits:
                 rows = every[~every.join(units["split"]).duplicated()]
                 if (rows := rows[rows.duplicated(keep=False)]).empty:

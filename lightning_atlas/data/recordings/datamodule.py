@@ -220,7 +220,7 @@ class SequenceDataModule(SourceDataModule):
         if source.row_hashes is not None and self._given_groups is not None:
             source.owners = pd.DataFrame({"groups": _group_of_units(self._given_groups, source)})
         elif with_labels and isinstance(raw, Path):
-            add_listed_owners(source, raw, self.rule.group_by)
+            add_listed_owners(source, raw, self.rule)
         for message in _of_files(source, "warnings"):
             warn(self, message)
         return source

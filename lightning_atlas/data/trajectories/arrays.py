@@ -27,7 +27,7 @@ _END = re.compile(
     r"(?i)(is_|next[._])?(terminal|(terminat|truncat)(ion|ed)|done|timeout|episode_end)s?(_float)?"
     r"|is_last"
 )
-_FLAG = re.compile(rf"{_END.pattern}|episode_starts?|(is_)?first")
+_FLAG = re.compile(rf"{_END.pattern}|episode_starts?|is_first")
 _EPISODE = "episode|trial|session|(eps?|traj|trajectory)(?= ?i)"  # Alone, those may be values.
 _OF_EPISODES = re.compile("(?i)(len|length|end)s?$")
 _COUNTER = "t|step|frame|episode step|time ?steps?"
@@ -75,6 +75,8 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
     arrays = {name: array for name, array in arrays.items() if getattr(array, "shape", None)}
     if "step_type" in arrays:  # As dm_env and TF-Agents store it.
         arrays.setdefault("is_first", np.asarray(arrays["step_type"]) == 0)
+    if "first" in arrays and arrays["first"].dtype == bool:  # As gym3 and Procgen do.
+        arrays.setdefault("is_first", arrays.pop("first"))
     groups = [usual_name(key)] if key else _OBSERVATIONS
     observed = _observed(arrays, groups)
     if len(lengths := {array.shape[0] for array in observed.values()}) != 1:

@@ -188,7 +188,7 @@ class TrajectoryDataModule(EpisodeDataModule):
             row_hashes=frames.row_hashes(),
         )
         if self.path is not None:
-            add_listed_owners(source, self.path, self.rule.group_by)
+            add_listed_owners(source, self.path, self.rule)
         return source
 
     @property

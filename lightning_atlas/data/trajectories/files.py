@@ -74,7 +74,8 @@ def _labels_beside(file: Path) -> dict[str, np.ndarray]:
         first, has_header = table.iloc[:, 0], table.columns[-1] != unnamed(table.shape[1] - 1)
         if has_header and first.name == unnamed(0) and first.dtype.kind == "i" and first.is_unique:
             table = table.drop(columns=first.name)  # pandas and R number the rows.
-            table = table if any(map(_numbers_frames, table)) else table.assign(frame=first)
+            if not (first.is_monotonic_increasing or any(map(_numbers_frames, table))):
+                table = table.assign(frame=first)
         is_numbered = any(map(_numbers_frames, table.columns))  # Then an empty row is no frame.
         for name, column in (table.dropna(how="all") if is_numbered else table).items():
             if not _numbers_frames(str(name)):

@@ -186,7 +186,7 @@ class PairMethod(LightningModule, ABC):
                 if description := describe(self.encoder):
                     twin.encoder = constructor(description)()
                 else:
-                    forget_training(twin.encoder.cpu())
+                    forget_training(twin.encoder.cpu(), self.encoder)
         if self.input_shape is not None:
             twin._make_layers(self.input_shape)
         copy_statistics(self, twin)  # They are not learned.

@@ -347,20 +347,26 @@ def test_the_time_at_which_a_class_was_exported_is_no_group(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["{s}/{c}/{c}-{p}-{n}.png", "{s}/{c}/P{p}/{n}.png", "{s}/{c}/{p}_{s}.png"]
+    "pattern", ["{s}/{c}/{c}-{p}-{n}.png", "{s}/{c}/P{p}/{n}.png", "{s}/{c}/{p}_{n}.png"]
 )
 @pytest.mark.parametrize("parts", [SPLITS, ("train", "test")])
 def test_stated_splits_that_share_a_suggested_group_are_refused(tmp_path, pattern, parts):
     for n in range(20 * len(parts)):
-        save(tmp_path / pattern.format(s=parts[n // 20], c=CLASSES[n % 2], p=n % 20, n=n), n)
+        person = n if n < 20 else n % 10
+        save(tmp_path / pattern.format(s=parts[n // 20], c=CLASSES[n % 2], p=person, n=n), n)
     with pytest.raises(InputError, match=r"test/.* and train/.* share .*split_by='image'"):
         splits(tmp_path)
     assert len(splits(tmp_path, split_by="image")[2]) == 20
+    earlier = ImageFolderDataModule(tmp_path, 4)
+    earlier.load_state_dict({"data_history": []})  # An earlier release's checkpoint still opens.
+    assert len(earlier.blocks("test")) == 20
 
 
-def test_stated_splits_may_each_number_their_images_from_one(tmp_path):
+@pytest.mark.parametrize("name", ["img_{0}.png", "{0}_{1}.png"])
+def test_stated_splits_may_each_number_their_images_from_one(tmp_path, name):
     for n in range(60):
-        save(tmp_path / SPLITS[n // 20] / CLASSES[n % 2] / f"img_{n % 20}.png", n)
+        split = SPLITS[n // 20]
+        save(tmp_path / split / CLASSES[n % 2] / name.format(n % 20, split), n)
     assert list(map(len, splits(tmp_path))) == [20, 20, 20]
 
 
@@ -389,3 +395,10 @@ def test_a_tiff_with_a_page_for_each_channel_is_refused(tmp_path):
         tifffile.imwrite(tmp_path / f"{n}.tif", planes, imagej=True, metadata={"axes": "CYX"})
     with pytest.raises(InputError, match="a page for each channel"):
         splits(tmp_path)
+
+
+@pytest.mark.parametrize("file", ["person_train.txt", "person_count.csv"])
+def test_a_list_of_a_class_named_person_names_no_people(tmp_path, file):
+    before = splits(fill(tmp_path, "{c}/{n}.png"))
+    (tmp_path / file).write_text("".join(f"{n}.png {n % 3 - 1}\n" for n in range(30)))
+    assert splits(tmp_path) == before

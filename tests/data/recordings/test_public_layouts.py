@@ -194,3 +194,39 @@ def test_row_names_need_no_header(tmp_path, separator):
     data = fitted(tmp_path)
     assert data.channel_names == list("wxyz")
     np.testing.assert_array_equal(data.source.read(np.arange(1000)), table)
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "options"),
+    [
+        ("{}", "subject,age\nann,9\nbob,40\n", {}),
+        ("{}", "subject,trial\n" + "".join(f"{n // 12},{n % 12}\n" for n in range(36)), {}),
+        ("{}", 'patient,remark\n1,fine\n2,moved, then "slept\n', {"split_by": "recording"}),
+        ("take{}", 'patient,remark\n1,fine\n2,moved, then "slept\n', {}),
+        ("sub-{}", "participant_id\n" + "".join(f"sub-{n}\n" for n in range(10)), {}),
+    ],
+    ids=["ages", "trials", "split_by", "notes", "participants"],
+)
+def test_other_tables_beside_the_recordings_change_nothing(tmp_path, name, table, options):
+    for n in range(12):
+        np.save(tmp_path / name.format(n), noise(300, n).to_numpy())
+    before = fitted(tmp_path / "*.npy", **options).budget()
+    (tmp_path / "other.csv").write_text(table)
+    assert fitted(tmp_path / "*.npy", **options).budget() == before
+
+
+@pytest.mark.parametrize("name", ["y", "labels", "condition"])
+def test_trials_may_be_sorted_by_their_label(tmp_path, name):
+    signal = np.random.default_rng(0).normal(size=(30, 2, 70))
+    np.savez(tmp_path / "a.npz", x=signal, **{name: np.arange(30) // 10})
+    assert fitted(tmp_path).budget()["held_out"] == "epochs"
+
+
+@pytest.mark.parametrize("is_stopwatch", [False, True])
+def test_a_date_may_name_a_night_or_lie_beside_a_stopwatch(tmp_path, is_stopwatch):
+    minutes = np.r_[1200:1800, 2640:3240] if not is_stopwatch else np.arange(1200, 2400)
+    hours = minutes // 60 if is_stopwatch else minutes // 60 % 24
+    times = [f"{hour:02}:{minute % 60:02}:00" for hour, minute in zip(hours, minutes, strict=True)]
+    dates = np.repeat(["2021-01-03", "2021-01-04"], 600)
+    noise(1200, Date=dates, Time=times).to_csv(tmp_path / "a.csv", index=False)
+    assert fitted(tmp_path).source.num_rows == 1200

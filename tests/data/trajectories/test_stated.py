@@ -226,3 +226,13 @@ def test_a_table_that_lists_the_files_groups_them(tmp_path):
     data.setup("fit")
     first, second = data.source.units["name"][data.blocks("test")["unit"]]
     assert abs(int(first[0]) - int(second[0])) == 5
+
+
+def test_first_may_name_something_else(stored):
+    assert len(stored(terminals=IS_LAST, first=VECTORS[0]).source.lengths) == 10
+    assert len(stored(terminals=IS_LAST, table={"first": STEP % 2}).source.lengths) == 10
+
+
+def test_the_index_of_a_table_may_skip_numbers(stored, tmp_path):
+    pd.DataFrame({"speed": VECTORS[:, 0]}, 2 * STEP).to_csv(tmp_path / "a.csv")
+    assert [variable.name for variable in stored().label_variables()] == ["speed"]

@@ -166,7 +166,7 @@ def test_rows_of_bare_separators_below_numbered_frames_are_no_frames(tmp_path):
         ("coords", "{}"),
         ("time", "{}.5"),
         ("png", "a{}.png"),
-        ("taken", "2024-01-01 10:00:00.{:02}"),
+        ("taken", "2024-01-01 1:00:00.{:02}"),
     ],
 )
 def test_what_identifies_frames_is_no_default_label_and_na_is_no_class(tmp_path, name, cell):

@@ -68,6 +68,9 @@ def joined_clock(dates: pd.Series, times: pd.Series) -> pd.Series | None:
     is_day = ":" not in day and (is_date_or_time(day) or _COMPACT_DATE.fullmatch(day))
     if not (is_day and _OF_DAY(str(times.dropna().iloc[0]))):
         return None
+    hours = times.astype("string").str.extract(r"^(\d+)", expand=False).astype(float)
+    if (hours > 23).any() or ((hours.diff() == -23) & (dates == dates.shift())).any():
+        return None  # The time is a stopwatch's, or the date is that of a night's start.
     return pd.Series(typed(dates.astype("string") + " " + times.astype("string")))
 
 
