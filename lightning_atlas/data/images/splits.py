@@ -156,11 +156,12 @@ def refuse_suggested_groups(
     """
     for parts, scope, group_by in _possible_groups(units, owners):
         every = pd.DataFrame({"scope": scope, "part": parts}).dropna()
-        rows = every[every.join(units["split"]).duplicated(keep=False)]  # Each may count from 1.
+        by_split = every.join(units["split"])  # Each split may count from 1.
+        rows = every[by_split.duplicated(keep=False)]
         rows = rows[rows.groupby("scope")["part"].transform("nunique") > 1]
         if len(rows) >= _LEAST_SHARE * len(units):
             if across_splits:
-                rows = every[~every.join(units["split"]).duplicated()]
+                rows = every[~by_split.duplicated()]
                 if (rows := rows[rows.duplicated(keep=False)]).empty:
                     return
             first, second = units["name"][rows.index[(rows == rows.iloc[0]).all(axis=1)][:2]]

@@ -170,11 +170,9 @@ def _clocks(table: Table, names: list[str], time_columns: list[str]) -> dict[str
     """Their columns. A `time` of day takes its day from a `date`."""
     clocks = {name: table.take([name])[name] for name in names}
     date, time = find_column("date", time_columns), find_column("time", names)
-    if (
-        date
-        and time
-        and (joined := joined_clock(table.take([date])[date], clocks[time])) is not None
-    ):
+    if not (date and time):
+        return clocks
+    if (joined := joined_clock(table.take([date])[date], clocks[time])) is not None:
         clocks[time] = joined
         clocks.pop(date, None)
     return clocks

@@ -64,14 +64,15 @@ def joined_clock(dates: pd.Series, times: pd.Series) -> pd.Series | None:
     """The clock that is spelled in two columns, the day and the time of day, if it is."""
     if dates.nunique() < 2 or not _spells_times(times):
         return None
-    day = str(dates.dropna().astype("string").iloc[0])
+    days, of_day = dates.astype("string"), times.astype("string")
+    day = days.dropna().iloc[0]
     is_day = ":" not in day and (is_date_or_time(day) or _COMPACT_DATE.fullmatch(day))
     if not (is_day and _OF_DAY(str(times.dropna().iloc[0]))):
         return None
-    hours = times.astype("string").str.extract(r"^(\d+)", expand=False).astype(float)
+    hours = of_day.str.extract(r"^(\d+)", expand=False).astype(float)
     if (hours > 23).any() or ((hours.diff() == -23) & (dates == dates.shift())).any():
         return None  # The time is a stopwatch's, or the date is that of a night's start.
-    return pd.Series(typed(dates.astype("string") + " " + times.astype("string")))
+    return pd.Series(typed(days + " " + of_day))
 
 
 def read_clock(name: str, column: pd.Series) -> tuple[np.ndarray, bool]:
