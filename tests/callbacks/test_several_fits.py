@@ -348,11 +348,11 @@ def test_the_control_has_the_start_of_weights_outside_the_state_dict(trainer, pl
 def exported(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("lightning_atlas.callbacks.run_report.write_report", lambda *_: [])
 
-    def rows(export, *flags):
+    def rows(export, *flags, split="test"):
         capsys.readouterr()
         assert main(["report", str(tmp_path), export, "-", *flags]) == 0
         found = csv.DictReader(capsys.readouterr().out.splitlines())
-        return [row for row in found if row["split"] == "test"]
+        return [row for row in found if row["split"] == split]
 
     return rows
 
@@ -390,6 +390,20 @@ def test_the_best_of_several_checkpoints_is_the_runs_result(trainer, exported, t
     savers = [first_epoch(save_top_k=top_k), *[ModelCheckpoint(filename="last")] * (top_k == 1)]
     fit_and_test(trainer(RunReport(), *savers), Mine(), Fold(), ckpt_path="best")
     assert [(row["overrides"], row["steps"]) for row in exported("--csv")] == [("", "4.0")]
+
+
+def test_no_table_has_only_the_seeds_whose_best_checkpoint_is_not_the_last(trainer, exported):
+    class Lucky(Mine):
+        def validation_step(self, batch, _):
+            self.log("epoch_number", self.current_epoch * (-1.0) ** seed)
+
+    for seed in range(3):
+        L.seed_everything(seed)
+        fit_and_test(trainer(RunReport(), first_epoch()), Lucky(), Fold(), ckpt_path="best")
+    L.seed_everything(3)
+    trainer(RunReport(), first_epoch()).fit(Lucky(), Fold())
+    assert [row["seeds"] for row in exported("--csv")] == ["0 1 2"]
+    assert [row["seeds"] for row in exported("--csv", split="val")] == ["3"]
 
 
 @pytest.mark.parametrize(("export", "end"), [("--runs-csv", ""), ("--csv", "_mean")])

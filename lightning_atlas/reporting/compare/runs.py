@@ -13,7 +13,7 @@ from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.recipes.experiment_keys import NAMING_KEYS
 from lightning_atlas.reporting.scores import control_name
 from lightning_atlas.results import Score
-from lightning_atlas.runs.provenance import RELEASE
+from lightning_atlas.runs.provenance import RELEASE, Training
 from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
 from lightning_atlas.runs.record_files import load_record
 
@@ -66,6 +66,7 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
         if not records:
             raise InputError(f"No run has finished: there is no {SUMMARY_NAME} in {unfinished}.")
         warnings.warn(f"Not finished, and left out: {unfinished}.", AtlasWarning, stacklevel=2)
+    records = {f: own for f, own in records.items() if not _gave_way(own, records.values())}
     contents: dict[Hashable, set[str | None]] = {}
     spellings: dict[str, str] = {}
     for record in records.values():
@@ -87,6 +88,21 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return list(groups.values())
+
+
+def _gave_way(fit: RunRecord, others: Iterable[RunRecord]) -> bool:
+    """Whether `test` chose an earlier checkpoint of this fit, which is then the run's result.
+
+    Otherwise a table of validation scores would have just the seeds that got worse at the end.
+    """
+
+    def origin(record: RunRecord) -> Training:
+        stages = [replace(stage, until_step=None) for stage in record.training.stages]
+        return replace(record.training, stages=stages)
+
+    tests = (r for r in others if r.split == "test" and r.weights != fit.weights)
+    is_untested = fit.split == "val" and fit.training.seed is not None and not fit.commands
+    return is_untested and any(not r.trained_on and origin(r) == origin(fit) for r in tests)
 
 
 def _told_by_arrays(runs: list[Run]) -> Iterator[Run]:
