@@ -37,9 +37,15 @@ from lightning_atlas.evaluation.loaders import (
     inputs_and_labels,
     one_pass,
 )
-from lightning_atlas.evaluation.sample import Read, batch_sizes, chosen_rows, drawn
+from lightning_atlas.evaluation.sample import Read, row_count, sampled
 from lightning_atlas.probing.jackknife import Units
-from lightning_atlas.probing.labels import check_labels, has_label, refuse_unlabelled_marks
+from lightning_atlas.probing.labels import (
+    check_labels,
+    has_label,
+    labelled_rows,
+    refuse_unlabelled_marks,
+)
+from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.randomness import run_seed, seeded
 
 Task = Literal["classification", "regression"]
@@ -156,14 +162,16 @@ class Splits:
         if limit is None:
             return _again(loader, split), torch.arange(len(self.labels(split)))
         self.refuse_endless(split, limit)
-        chosen = drawn(has_label(self.labels(split), self.ignore_label).any(1), limit)
-        masks = chosen.split([len(batch) for batch in self._scan(split).labels])
-        return chosen_rows(loader, split, inputs_and_labels, masks), chosen.nonzero()[:, 0]
+        kept = has_label(self.labels(split), self.ignore_label).any(1)
+        return sampled(loader, split, self._rows_with_labels, kept, limit)
+
+    def _rows_with_labels(self, batch: Any) -> Labelled:
+        return labelled_rows(Labelled(*inputs_and_labels(batch)), self.ignore_label)
 
     def refuse_endless(self, split: Split, limit: int) -> None:
         """Labels and hashes would read such a stream for ever. `limit` is the sample's size."""
         if split not in self._scans and sized_len(loader := self._labelled_loader(split)) is None:
-            batch_sizes(loader, split, inputs_and_labels, limit)
+            row_count(loader, split, inputs_and_labels, limit)
 
     def labels(self, split: Split) -> Tensor:
         """`[rows, variables]` of the whole split, checked."""
@@ -331,9 +339,8 @@ class Splits:
 
     def _sample(self, split: Split, read: Read, limit: int) -> Iterable[Any]:
         loader = self.loaders[split]
-        sizes = batch_sizes(loader, split, read, limit)
-        chosen = drawn(torch.ones(sum(sizes), dtype=torch.bool), limit)
-        return chosen_rows(loader, split, read, chosen.split(sizes))
+        every_row = torch.ones(row_count(loader, split, read, limit), dtype=torch.bool)
+        return sampled(loader, split, read, every_row, limit)[0]
 
 
 def _again(batches: Iterable[Any], split: Split) -> Iterable[Any]:

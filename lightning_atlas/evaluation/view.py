@@ -17,10 +17,11 @@ from lightning_atlas.evaluation.gathering import Rows, gathered
 from lightning_atlas.evaluation.loaders import inputs_and_labels
 from lightning_atlas.evaluation.memory import Store, memory_of
 from lightning_atlas.evaluation.readers import Encoder, Reader, representation
+from lightning_atlas.evaluation.sample import drawn
 from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.precision import float64_device
-from lightning_atlas.probing.labels import check_labels
+from lightning_atlas.probing.labels import check_labels, has_label
 from lightning_atlas.probing.readout import Labelled
 from lightning_atlas.randomness import run_seed, seeded
 
@@ -83,7 +84,8 @@ class View:
         batches, rows = self.data.labelled(split, limit)
         key = self.data.labelled_digest(split), read
         if (whole := self.known(key)) is not None:
-            return Labelled(whole.features[rows], whole.labels[rows]), rows
+            own = drawn(has_label(whole.labels, self.data.ignore_label).any(1), limit)
+            return Labelled(whole.features[own], whole.labels[own]), rows
         encode = partial(self._encode_labelled, batches, split, read)
         return self.once((key, limit, self.data.ignore_label), encode, lasting=True), rows
 
