@@ -77,12 +77,18 @@ def save_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
         checkpoint[_KEY] = {"format": _FORMAT, "weights": weights, **facts}
 
 
+def start_in(checkpoint: dict[str, Any]) -> Start | None:
+    if not (stored := checkpoint.get(_KEY)):
+        return None
+    check_format(stored.get("format"), _FORMAT, "The checkpoint's starting weights")
+    facts = {name: stored[name] for name in ("data", "led_to") if name in stored}
+    return Start(stored["weights"], stored["folder"], **facts)
+
+
 def load_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
     _starts.pop(module, None)
-    if stored := checkpoint.get(_KEY):
-        check_format(stored.get("format"), _FORMAT, "The checkpoint's starting weights")
-        facts = {name: stored[name] for name in ("data", "led_to") if name in stored}
-        _starts[module] = Start(stored["weights"], stored["folder"], **facts)
+    if start := start_in(checkpoint):
+        _starts[module] = start
     elif checkpoint.get("global_step") and getattr(module, "_has_default_encoder", False):
         _starts[module] = Start(None)  # One of our methods, saved before starts were.
 

@@ -19,12 +19,18 @@ from lightning_atlas.reporting.loggers import log_figure, log_report
 from lightning_atlas.reporting.report import write_plain_report, write_report
 from lightning_atlas.reporting.style import FIGURE_FORMATS
 from lightning_atlas.runs import observed, recording
-from lightning_atlas.runs.folder import begin_call, end_call, folder_of_weights, results_folder
+from lightning_atlas.runs.folder import (
+    begin_call,
+    end_call,
+    folder_of_weights,
+    folders_nearby,
+    results_folder,
+)
 from lightning_atlas.runs.provenance import Training
 from lightning_atlas.runs.record import REPORT_NAME, RUN_KEY, Budget, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in, save_record
 from lightning_atlas.runs.resume import Change, Origin
-from lightning_atlas.starts import start_of
+from lightning_atlas.starts import start_in, start_of, written_start
 
 
 class RunReport(Callback):
@@ -235,7 +241,7 @@ class RunReport(Callback):
         """It comes from files: `ddp_spawn` uses new processes, and a new Trainer may test."""
         is_fit, record = trainer.state.fn == "fit", self._loaded
         if is_fit and not trainer.global_step:
-            return RunRecord(training=Training(after_fit=_earlier_fit(trainer.lightning_module)))
+            return RunRecord(training=Training(after_fit=_earlier_fit(trainer)))
         with suppress(InputError):  # No summary is there.
             return load_record(results_folder(trainer))
         if not (record and record.config):
@@ -259,10 +265,12 @@ class RunReport(Callback):
         }
 
 
-def _earlier_fit(module: LightningModule) -> str | None:
+def _earlier_fit(trainer: Trainer) -> str | None:
     """A name for the fit that made the module's weights. The seeds of one experiment share it."""
-    start = start_of(module)
-    if not start or (digest := weights_digest(module)) not in start.led_to:
+    digest, start = weights_digest(trainer.lightning_module), start_of(trainer.lightning_module)
+    if not (start and digest in start.led_to):  # They may come from a file or a spawned process.
+        start = start_in(written_start(digest, folders_nearby(trainer)))
+    if not start:
         return None
     is_reset = digest == start.led_to[0]  # As for the next fold, which starts like the last.
     if start.folder:

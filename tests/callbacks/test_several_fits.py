@@ -362,12 +362,16 @@ def fit_and_test(trainer, model, data, **options):
     return trainer.test(model, data, **options)[0]
 
 
-def test_a_second_fit_of_a_module_is_no_seed_of_the_first(trainer, exported):
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_a_second_fit_of_a_module_is_no_seed_of_the_first(trainer, exported, is_reloaded):
     for seed in (0, 1):
         L.seed_everything(seed)
         model = Mine()
         for _ in range(3):
             fit_and_test(trainer(RunReport()), model, Fold())
+            if is_reloaded:  # As in another script, or after ddp_spawn.
+                weights, model = model.state_dict(), Mine()
+                model.load_state_dict(weights)
     found = [(row["overrides"].partition("=")[0], row["seeds"]) for row in exported("--csv")]
     assert found == [("", "0 1"), ("after_fit", "0 1"), ("after_fit", "0 1")]
 
