@@ -242,7 +242,8 @@ class Splits:
         elif getattr(self.datamodule, "independent_rows", False):
             return Units.of("rows", rows.numpy())
         else:  # Rows of unknown origin may be a recording.
-            return Units.blocks_of_classes(self.labels(split)[rows].numpy())
+            is_class = [variable.task == "classification" for variable in self.variables]
+            return Units.blocks_of_classes(self.labels(split)[rows].numpy()[:, is_class])
         fits = len(names) == len(self.labels(split))
         return Units.of(kind, np.asarray(names)[rows.numpy()]) if fits else None
 

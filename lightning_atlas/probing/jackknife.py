@@ -43,12 +43,13 @@ class Units:
     def blocks_of_classes(cls, labels: np.ndarray) -> "Units":
         """Rows that are sorted by class give each block a share of every class.
 
-        Otherwise a block would be a class, and the error that of drawing other classes.
+        Otherwise a block would be a class, and the error that of drawing other classes. Only the
+        coarsest sorted column counts, since a finer one, or several together, may mark people.
         """
-        starts = np.flatnonzero(np.append(True, (labels[1:] != labels[:-1]).any(1)))
-        lengths = np.diff(starts, append=len(labels))
-        is_sorted = len(starts) == len(np.unique(labels[starts], axis=0))
-        if not is_sorted or np.median(lengths) < NUM_BLOCKS:
+        runs = ((np.flatnonzero(np.append(True, own[1:] != own[:-1])), own) for own in labels.T)
+        of_sorted = (firsts for firsts, own in runs if 1 < len(firsts) == len(np.unique(own)))
+        starts = min(of_sorted, key=len, default=np.zeros(1, int))
+        if np.median(lengths := np.diff(starts, append=len(labels))) < NUM_BLOCKS:
             return cls.blocks(len(labels))
         places = np.arange(len(labels)) - starts.repeat(lengths)
         return cls.of(BLOCKS, places * NUM_BLOCKS // lengths.repeat(lengths))

@@ -117,3 +117,22 @@ def test_a_warning_of_shifted_data_names_that_data(make_trainer):
     callbacks = [LinearProbe(**loaders(2)), DistributionShift(name="clinic", **loaders(1))]
     with pytest.warns(AtlasWarning, match="On clinic: .* only one value"):
         make_trainer(callbacks=callbacks).test(Projection(), DataLoader([0]), verbose=False)
+
+
+@pytest.mark.parametrize(("task", "metric"), [("regression", "r2"), ("classification", "auc")])
+def test_the_labels_of_each_person_are_not_taken_for_sorted_classes(make_trainer, task, metric):
+    """Blocks with a share of every person would be near copies, and show almost no error."""
+
+    def people():
+        inputs, labels = torch.randn(30, 64), torch.randn(30, 40)
+        rows = inputs.repeat_interleave(20, 0) + 0.1 * torch.randn(600, 64)
+        labels = labels if task == "regression" else (labels > 0).long()
+        return [(rows, labels.repeat_interleave(20, 0))]
+
+    loaders = {f"{split}_loader": people() for split in ("train", "val", "test")}
+    probe = LinearProbe(task=task, baseline=False, **loaders)
+    make_trainer(callbacks=probe).test(Projection(), DataLoader([0]), verbose=False)
+    (table,) = (part for part in breakdowns(probe.findings) if part.metric == f"probe/{metric}")
+    found = [verdict(score) for score in table.rows.values()]
+    assert len(found) == 40
+    assert found.count("better") + found.count("worse") <= 4
