@@ -270,8 +270,8 @@ def _aliases(source: Source, groups: Groups | None) -> list[dict[str, list[int]]
     """The units that each name stands for: first groups, and then files and their folders."""
     of_groups: dict[str, list[int]] = {}
     of_files: dict[str, list[int]] = {}
-    for unit, name in enumerate(source.units["name"]):
-        file = PurePosixPath(name.partition("#")[0] or name)
+    for unit, (name, path) in enumerate(source.units[["name", "file"]].fillna("").to_numpy()):
+        file = PurePosixPath(path or name.partition("#")[0] or name)
         for alias in name, file, file.with_suffix(""), file.name, file.stem, *file.parents[:-1]:
             of_files.setdefault(str(alias), []).append(unit)
         if groups:

@@ -9,6 +9,7 @@ import torch
 from lightning_atlas.data.history.hashes import mixed
 from lightning_atlas.data.names import folded
 from lightning_atlas.data.recordings.formats import FileContent, Recordings
+from lightning_atlas.data.recordings.formats.clocks import FEWEST_ROWS
 from lightning_atlas.data.recordings.values import Values
 from lightning_atlas.data.source import Source
 
@@ -18,7 +19,9 @@ def source_of(title: str, recordings: Recordings, is_hashed: bool) -> Source:
     files, values, labels, stated = recordings
     units = pd.DataFrame([unit for file in files for unit in file.units])
     owners = pd.DataFrame(units.pop("owners").tolist(), dtype=object)
-    channels, rates = files[0].channels, [file.rate for file in files]
+    # The clock of a file with only a few rows gives no rate.
+    rates = [file.rate for file in files if file.rate or len(file.positions) >= FEWEST_ROWS]
+    channels = files[0].channels
     source = Source(
         title,
         units.assign(key=0),
@@ -28,7 +31,7 @@ def source_of(title: str, recordings: Recordings, is_hashed: bool) -> Source:
         positions=np.concatenate([file.positions for file in files]),
         facts={"values": values, "channels": channels, "files": files, "trials": _trials(files)},
     )
-    source.facts |= {"rate": rates[0] if all(rates) else None, "stated": stated}
+    source.facts |= {"rate": rates[0] if rates and all(rates) else None, "stated": stated}
     if is_hashed:  # In the order of the names, since files may order their columns differently.
         order = np.argsort([folded(name) for name in channels.names], kind="stable")
         source.units["key"] = _keys(values, order, source.lengths)

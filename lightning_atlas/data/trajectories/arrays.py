@@ -188,7 +188,7 @@ def _id_changes(arrays: Mapping[str, Any], length: int) -> np.ndarray:
 
 def _listed_stops(array: Any, length: int) -> np.ndarray:
     """Where the episodes stop, if the array has their lengths or their ends. Else it is empty."""
-    if len(array.shape) == 1 and array.dtype.kind in "iu" and 1 < array.shape[0] <= length / 2:
+    if len(array.shape) == 1 and array.dtype.kind in "iu" and 0 < array.shape[0] <= length / 2:
         for stops in (values := np.asarray(array).astype(np.int64), values.cumsum()):
             if stops[-1] == length and (np.diff(stops, prepend=0) > 0).all():
                 return stops

@@ -69,7 +69,7 @@ def test_a_mark_that_only_some_labels_hold_is_not_guessed_for_the_signal():
         for first, noise in enumerate(NOISE.T)
     ]
     read = partial(SequenceDataModule.from_arrays, tables, label_columns="marker")
-    with pytest.raises(InputError, match="Only some recordings have 0 as a label"):
+    with pytest.raises(InputError, match="0 looks like a value in some recordings"):
         read(missing_values=[0]).setup("fit")
     assert read(missing_values={"marker": [0]}).source.lengths.tolist() == [2000, 2000]
 

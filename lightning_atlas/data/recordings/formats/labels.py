@@ -32,13 +32,14 @@ def mark_missing_values(table: Table, columns: Columns, options: ReadOptions) ->
         table.marks = {name: as_list(given) for name in table.names if name not in columns.times}
         for mark in as_list(given):
             is_label = any(cells.holds(own, [mark]).any() for _, own in labels.items())
+            number = pd.to_numeric(str(mark).replace(",", "."), errors="coerce")
             for name, own in signals.items():
                 others = own[~cells.holds(own, [mark])]
-                is_near = not own.max() - own.min() > 3 * (others.max() - others.min())
-                if is_near and is_label:
+                low, high = others.min(), others.max()
+                if is_kept := is_label and not np.ptp([low, high, number]) > 3 * (high - low):
                     table.marks[name].remove(mark)
-                if is_near and len(others) < len(own):
-                    table.kept_marks[str(name), mark] = is_label
+                if len(others) < len(own):
+                    table.kept_marks[str(name), mark] = is_kept
 
 
 def labels_of(

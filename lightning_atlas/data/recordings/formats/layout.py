@@ -130,7 +130,7 @@ def _first_row_of_data(rows: list[list[str]], numeric: list[int], options: ReadO
     if not numeric:  # All is text, so the names are the first row that is full.
         counts = [sum(map(bool, row)) for row in rows]
         return counts.index(max(counts)) + 1 if rows and has_header else 0
-    marks = as_list(options.missing_values)
+    marks = options.every_mark
 
     def is_data(row: list[str], may_be_empty: bool) -> bool:
         cells = [row[index] for index in numeric if index < len(row)]

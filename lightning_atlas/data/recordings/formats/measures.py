@@ -48,8 +48,8 @@ class Measures:
         for (name, mark), is_kept in table.kept_marks.items():
             if self._kept_marks.setdefault((folded(name), mark), is_kept) != is_kept:
                 raise InputError(
-                    f"Only some recordings have {mark} as a label, so in {name!r} it may be a "
-                    f"value or missing. Give missing_values by column, as in {{COLUMN: [{mark}]}}."
+                    f"In {name!r}, {mark} looks like a value in some recordings and missing in "
+                    f"others. Give missing_values by column, as in {{COLUMN: [{mark}]}}."
                 )
 
     def stated(self) -> dict[str, Any]:

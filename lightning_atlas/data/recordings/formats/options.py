@@ -28,12 +28,14 @@ class ReadOptions:
     missing_values: Sequence[str | float] | Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        rows, span, marks = as_list(self.header_rows), as_list(self.event_span), self.missing_values
+        rows, span = as_list(self.header_rows), as_list(self.event_span)
         are_rows = all(type(row) is int and row > 0 for row in rows) and rows == sorted(set(rows))
         is_span = len(span) == 2 and all(isinstance(t, Real) for t in span) and span[0] < span[1]
-        lists = marks.values() if isinstance(marks, Mapping) else [marks]
-        are_marks = all(isinstance(mark, str | Real) for own in lists for mark in as_list(own))
+        are_marks = all(isinstance(mark, str | Real) for mark in self.every_mark)
+        columns = "label_columns", "feature_columns", "time_column", "recording_columns"
+        are_names = {n: all(isinstance(c, str) for c in as_list(getattr(self, n))) for n in columns}
         for name, is_valid, rule in (
+            *((n, are_names[n], "text, such as 'pulse', '0' or 'column_0'") for n in columns),
             ("header_rows", are_rows, "rising row numbers that count from 1, or [] for no names"),
             ("event_span", is_span, "a start and a later end in seconds, such as [2, 4]"),
             ("missing_values", are_marks, "words and numbers (in YAML, put 'null' in quotes)"),
@@ -44,6 +46,13 @@ class ReadOptions:
         ):
             if (value := getattr(self, name)) is not None and not is_valid:
                 raise InputError(f"{name} must be {rule}, but it is {value!r}.")
+
+    @property
+    def every_mark(self) -> list[Any]:
+        """The `missing_values` of all columns."""
+        given = self.missing_values
+        lists = given.values() if isinstance(given, Mapping) else [given]
+        return [mark for own in lists for mark in as_list(own)]
 
 
 def as_list(values: Any) -> list[Any]:

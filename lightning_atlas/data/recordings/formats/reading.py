@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import find_column
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
 from lightning_atlas.data.recordings.formats.content import FileContent, content_of
 from lightning_atlas.data.recordings.formats.files import tables_of_path
@@ -59,9 +60,10 @@ def read_recordings(
         files.append(content := content_of(file, table, columns, options, channels, values))
         measures.add(table, [*columns.features, *content.labels])
         channels = content.channels
-        marks = marks or {
-            name: table.marks[name] for name in columns.features if name in table.marks
-        }
+        marks = marks or {n: table.marks[n] for n in columns.features if n in table.marks}
+        for (name, mark), is_kept in table.kept_marks.items():  # The first file may lack the mark.
+            name = find_column(name, marks) or name
+            marks[name] = [other for other in marks[name] if other != mark] + [mark] * (not is_kept)
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
         for name in (name for name in columns.labels if need_labels and name not in content.labels):
             lacking.setdefault(name, table.no_column(name, "label_columns"))

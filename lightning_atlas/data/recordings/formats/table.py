@@ -54,7 +54,7 @@ class Table:
     marks: dict[str, list[str | float]] = field(default_factory=dict)
     """By column, what the user says stands for no value."""
     kept_marks: dict[tuple[str, str | float], bool] = field(default_factory=dict)
-    """For each feature and each such mark among its ordinary values, whether that is a value."""
+    """For each feature and each such mark that it holds, whether that is a value."""
     is_file: bool = True
     suffix: str = ""
     """What follows the file's name in the table's, if the file has several."""
