@@ -3,7 +3,7 @@
 import sys
 import warnings
 from argparse import ArgumentError
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -87,12 +87,19 @@ def require_choice(argument: str, value: str, choices: Iterable[str]) -> None:
 
 
 def require_at_least(minimum: float, **arguments: float) -> None:
-    for argument, value in arguments.items():
+    for argument, value in _numbers(arguments):
         if not value >= minimum:  # Written so that NaN fails too.
             raise InputError(f"{argument} must be at least {minimum}, but it is {value}.")
 
 
 def require_positive(**arguments: float) -> None:
-    for argument, value in arguments.items():
+    for argument, value in _numbers(arguments):
         if not value > 0:
             raise InputError(f"{argument} must be above 0, but it is {value}.")
+
+
+def _numbers(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for argument, value in arguments.items():
+        if isinstance(value, Sequence | None):
+            raise InputError(f"{argument} must be one number, but it is {value!r}.")
+        yield argument, value

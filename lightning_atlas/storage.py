@@ -159,9 +159,11 @@ def save_tensors(content: dict[str, Any], path: Path) -> None:
     """Write tensors and plain values with `torch.save`, atomically."""
     import torch  # `report` and `sweep` use this file, and start in an instant without torch.
 
+    from lightning_atlas.plain_values import without_numpy
+
     with atomic_path(path) as temporary, temporary.open("wb") as file:
         try:
-            torch.save(content, file)
+            torch.save(without_numpy(content), file)
         except RuntimeError as error:
             # torch's zip writer hides a full disk behind an error of its own.
             if isinstance(error.__context__, OSError):

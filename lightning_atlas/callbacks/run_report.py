@@ -13,6 +13,7 @@ from lightning_atlas.compat import callbacks_of
 from lightning_atlas.errors import InputError, StorageError, require_choice, show
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.plain_values import without_numpy
 from lightning_atlas.recipes.overrides import overrides_of
 from lightning_atlas.reporting.closing_table import closing_table
 from lightning_atlas.reporting.loggers import log_figure, log_report
@@ -118,6 +119,7 @@ class RunReport(Callback):
             self._count_seconds()
             self.record.training.is_final = recording.saves_result(trainer)
         checkpoint[RUN_KEY] = self.record.stored() | {"config": self.record.config}  # Keeps inf.
+        checkpoint.update(without_numpy(checkpoint))
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]

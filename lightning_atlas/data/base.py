@@ -27,6 +27,7 @@ from lightning_atlas.data.sampling import (
 from lightning_atlas.errors import InputError, require_at_least, warn
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.resident import Reader, ResidentTables
+from lightning_atlas.plain_values import PlainArguments
 from lightning_atlas.randomness import run_seed
 
 Loader = TypeVar("Loader", bound=PairLoader)
@@ -34,7 +35,7 @@ Loader = TypeVar("Loader", bound=PairLoader)
 _LOADING, _MEASURING = range(2)
 
 
-class PairDataModule(LightningDataModule, ABC):
+class PairDataModule(LightningDataModule, PlainArguments, ABC):
     """A source of positive pairs. A subclass supplies `pair_source`.
 
     Args:

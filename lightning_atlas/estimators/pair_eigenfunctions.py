@@ -149,7 +149,7 @@ class PairEigenfunctions(
         if positives is None and getattr(y, "shape", None) == parts[0].shape:
             _warn("y is ignored. If it holds the positives of X, call fit(X, positives=y).")
         self._row_shape, self._has_explicit_pairs = parts[0].shape[1:], positives is not None
-        self._window, self._lag = self.window, self.lag or self.window
+        self._window, self._lag = int(self.window), int(self.lag or self.window)
         self._scaling = self._scaling_for(np.concatenate(parts))
         with torch.inference_mode(False), seeded(self._seed()):
             pairs = self._pairs(parts, self._has_explicit_pairs)
@@ -230,7 +230,7 @@ class PairEigenfunctions(
         if self.augment and not can_augment:
             raise InputError("augment needs recordings of [time, channels]. Leave it out.")
         start = make_model(self, split.training.windows.shape)
-        training = Training(split, self.n_components, self.cca, self.batch_size)
+        training = Training(split, self.n_components, self.cca, int(self.batch_size))
         start.fit_statistics(training.anchors)
 
         def train(augment: bool) -> tuple[Fit, dict[int, float], bool, bool]:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from lightning_atlas.contracts import Benchmark, Split
+from lightning_atlas.plain_values import without_numpy
 from lightning_atlas.results import Result, Score
 from lightning_atlas.runs.provenance import UNKNOWN_DATA, Stage, Training
 
@@ -144,5 +145,6 @@ class RunRecord:
             },
             "difference_errors": errors,
         }
-        text = json.dumps({"format": RECORD_FORMAT} | asdict(self) | derived, default=str)
+        content = without_numpy({"format": RECORD_FORMAT} | asdict(self) | derived)
+        text = json.dumps(content, default=str)
         return json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN or infinity.

@@ -20,6 +20,7 @@ from lightning_atlas.evaluation.control import fault_of_control
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.evaluation.memory import forget, memory_of
 from lightning_atlas.evaluation.subject import Subject, held_still
+from lightning_atlas.plain_values import PlainArguments, without_numpy
 from lightning_atlas.reporting.figures.saving import save_figure
 from lightning_atlas.reporting.loggers import log_figure
 from lightning_atlas.reporting.style import Figure
@@ -44,7 +45,7 @@ _CURES = {
 }
 
 
-class Measurement(Callback, ABC):
+class Measurement(Callback, PlainArguments, ABC):
     """Measures a module at every validation and on the test split. A subclass defines `measure`.
 
     Every process runs `measure`, and must return the same numbers.
@@ -138,6 +139,7 @@ class Measurement(Callback, ABC):
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         starts.save_start(pl_module, checkpoint)
+        checkpoint.update(without_numpy(checkpoint))
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         if trainer.state.fn != "fit" and "averaging_state" in checkpoint:

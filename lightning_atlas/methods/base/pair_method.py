@@ -45,6 +45,7 @@ from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, sca
 from lightning_atlas.methods.base.statistics import Anchors, copy_statistics, fit_layers
 from lightning_atlas.networks.encoders import encoder_for
 from lightning_atlas.networks.modes import evaluating
+from lightning_atlas.plain_values import without_numpy
 from lightning_atlas.precision import without_tf32
 from lightning_atlas.randomness import (
     branch_torch_streams,
@@ -483,6 +484,7 @@ class PairMethod(LightningModule, ABC):
             record["batch"] = batch_record(self.trainer, getattr(self.trainer, "datamodule", None))
             record["slurm_job"] = os.environ.get("SLURM_JOB_ID")
             record["random_streams"] = distributed.gather_objects(torch_streams(self.device))
+        checkpoint.update(without_numpy(checkpoint))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         record = read_record(checkpoint, type(self), "The checkpoint")

@@ -1,0 +1,109 @@
+"""NumPy's numbers as arguments, as a sweep over `np.logspace` or `np.arange` gives them."""
+
+import inspect
+
+import lightning as L
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.optim.lr_scheduler import LambdaLR
+
+from lightning_atlas import load_run
+from lightning_atlas.callbacks import Discrepancy, KernelPCA, LinearProbe, RunReport
+from lightning_atlas.data import ImageFolderDataModule, RegionsDataModule, SequenceDataModule
+from lightning_atlas.errors import InputError
+from lightning_atlas.estimators import PairEigenfunctions
+from lightning_atlas.methods import KernelContrastive
+from lightning_atlas.storage import load_tensors, save_tensors
+from tests.callbacks.strangers import Labelled, Stranger
+
+NOISE = np.random.default_rng(0).normal(size=(1500, 2))
+
+
+def with_numpy(kind, **given):
+    """With NumPy's type for every number, the defaults too."""
+    parameters = inspect.signature(kind).parameters.items()
+    arguments = {name: own.default for name, own in parameters if own.default is not own.empty}
+    numbers = {n: np.array(v)[()] for n, v in (arguments | given).items() if np.isscalar(v)}
+    return kind(**given | numbers)
+
+
+def plainly(kind, **given):
+    return kind(**given)
+
+
+def fitted(folder, model, data, callbacks, **options):
+    steps = {"max_steps": 2, "val_check_interval": 2, "limit_val_batches": 1}
+    trainer = L.Trainer(
+        default_root_dir=folder, logger=False, callbacks=callbacks, **steps, **options
+    )
+    trainer.fit(model, data)
+    return trainer
+
+
+@pytest.fixture(autouse=True)
+def _no_pages(monkeypatch):
+    monkeypatch.setattr("lightning_atlas.callbacks.run_report.write_report", lambda *_: [])
+    monkeypatch.setattr("lightning_atlas.callbacks.base.Measurement.draw", lambda *_, **__: None)
+
+
+def test_a_run_is_the_same_and_opens_again(tmp_path):
+    table = pd.DataFrame(NOISE, columns=["a", "b"]).assign(stage=np.arange(1500) // 50 % 2)
+    table.to_csv(path := tmp_path / "table.csv", index=False)
+    runs = []
+    for make in (plainly, with_numpy):
+        L.seed_everything(0)
+        options = {"label_columns": "stage", "window": 4, "batch_size": 16, "sampling_rate": 50.0}
+        data = make(SequenceDataModule, path=path, **options)
+        callbacks = [*map(make, (LinearProbe, KernelPCA, Discrepancy)), report := RunReport()]
+        fitted(folder := tmp_path / make.__name__, make(KernelContrastive), data, callbacks)
+        runs.append((load_run(folder), report.record.stored()))
+    (plain, its_record), (other, record) = runs
+    assert other.metrics == plain.metrics
+    assert (record["config"], record["data"]) == (its_record["config"], its_record["data"])
+
+
+def test_a_method_loads_from_a_checkpoint_of_weights_alone(tmp_path):
+    trainer = fitted(tmp_path, with_numpy(KernelContrastive), RegionsDataModule(), [])
+    trainer.save_checkpoint(path := tmp_path / "weights.ckpt", weights_only=True)
+    loaded = KernelContrastive.load_from_checkpoint(path, weights_only=True)
+    assert loaded.hparams == trainer.lightning_module.hparams
+
+
+@pytest.mark.parametrize("callback", [RunReport, LinearProbe])
+def test_a_users_schedule_may_give_numpy_rates(tmp_path, callback):
+    class Scheduled(Stranger):
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD(self.parameters(), 0.1)
+            return [optimizer], [LambdaLR(optimizer, np.cos)]
+
+    trainer = fitted(tmp_path, Scheduled(), Labelled(), [callback()])
+    stored = torch.load(trainer.checkpoint_callback.best_model_path, weights_only=True)
+    (group,) = stored["optimizer_states"][0]["param_groups"]
+    assert group["lr"] == trainer.optimizers[0].param_groups[0]["lr"]
+
+
+def test_a_stored_file_needs_no_pickle(tmp_path):
+    save_tensors({"classes": tuple(np.unique(["b", "a"]))}, tmp_path / "probe.pt")
+    assert load_tensors(tmp_path / "probe.pt") == {"classes": ("a", "b")}
+
+
+def test_arrays_and_indexes_are_lists():
+    table = pd.DataFrame(NOISE, columns=["a", "b"])
+    options = {"feature_columns": table.columns[:1], "missing_values": np.array([-9, -99])}
+    data = SequenceDataModule.from_arrays(table, **options)
+    assert data.state_dict()["stated"]["marks"] == {"a": [-9, -99]}
+    assert ImageFolderDataModule("a", intensity_range=np.arange(2)).intensity_range == [0, 1]
+
+
+def test_the_estimator_gives_the_same():
+    options = {"window": 2, "max_steps": 5, "random_state": 0}
+    plain, other = (make(PairEigenfunctions, **options) for make in (plainly, with_numpy))
+    assert np.array_equal(other.fit_transform(NOISE), plain.fit_transform(NOISE))
+
+
+@pytest.mark.parametrize("size", [(8, 8), "8"])
+def test_what_is_not_one_number_is_refused(size):
+    with pytest.raises(InputError, match="image_size must be one number"):
+        ImageFolderDataModule("a", image_size=size)
