@@ -32,8 +32,10 @@ def video_frames(file: Path, breaks: list[int], rates: list[float]) -> Iterator[
         for _, part, text in errors:
             if part == container.format.name or "CRC" in text:
                 raise OSError(f"it is cut off or damaged ({text.strip()})")
-        if container.format.name == "avi" and times and (times[-1] or 0) + 1 < stream.frames:
-            raise OSError(f"it states {stream.frames:,} frames, and {len(times):,} are left")
+        if container.format.name == "avi" and times:
+            times.sort(key=lambda time: time or 0)  # Its times follow the order of storage.
+            if (times[-1] or 0) + 1 < stream.frames:
+                raise OSError(f"it states {stream.frames:,} frames, and {len(times):,} are left")
     if len(times) > 1 and None not in times:
         usual = np.median(intervals := np.diff(times))
         rates += [float(1 / usual / tick)] if usual > 0 else []

@@ -87,6 +87,17 @@ def test_no_stack_or_pair_spans_a_stall(tmp_path, suffix):
     assert (set(names), rows.tolist()) == ({path.name}, list(range(len(ticks))))
 
 
+@pytest.mark.parametrize("length", range(60, 64))
+def test_an_avi_whose_frames_are_stored_out_of_order_has_no_breaks(tmp_path, length):
+    images = np.tile(np.arange(64, dtype=np.uint8), (length, 64, 1))
+    for tick, image in enumerate(images):
+        image[:16, tick] = 255
+    data = TrajectoryDataModule(path=write(tmp_path / "a.avi", images, "libx264", "yuv420p"))
+    assert data.source.lengths.tolist() == [length]
+    assert everything(data)[:, 0, 8].argmax(1).tolist() == list(range(length))
+    assert data.state_dict()["rate"] == 25
+
+
 @pytest.mark.parametrize("hole", [False, True])
 @pytest.mark.parametrize(
     ("name", "codec"), [("a.mkv", "libx264"), ("a.webm", "libvpx"), ("a.avi", "mpeg4")]

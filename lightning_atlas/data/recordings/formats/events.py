@@ -107,7 +107,7 @@ def paint(
         starts, stops, rule = _stretches(onsets, durations * lasts, span)
         if span is not None or not lasts.any():  # A stated duration may run across a join.
             joins = np.sort([-np.inf, *(at for at, end in table.breaks if at == end), np.inf])
-            following = joins.searchsorted(onsets, side="right")
+            following = np.digitize(seconds.searchsorted(onsets), seconds.searchsorted(joins[:-1]))
             starts, stops = np.clip([starts, stops], joins[following - 1], joins[following])
     starts, stops = seconds.searchsorted(starts), seconds.searchsorted(stops)
     classes, distinct = pd.factorize(values)

@@ -371,6 +371,19 @@ def test_no_label_runs_across_a_join(span):
     assert min(start for name, start, _ in found if name == "b") == (3000 if span else 4000)
 
 
+@pytest.mark.parametrize("first_samp", [0, 137, 25_800, 1_234_567])
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_trigger_on_the_first_row_after_a_join_labels_its_own_run(tmp_path, first_samp, is_saved):
+    runs = [make_raw(first_samp, {0: code, 300: code}, 703) for code in range(1, 7)]
+    raw = mne.concatenate_raws(runs)
+    if is_saved:  # FIF stores the time of a join in single precision.
+        raw.save(raw := tmp_path / "a_raw.fif")
+    found = stretches(read(raw, event_span=(-0.1, 1)))
+    assert [(start, stop) for _, start, stop in found[::2]] == [
+        (start, start + 100) for start in range(0, 6 * 703, 703)
+    ]
+
+
 def test_beside_channels_labelled_eeg_an_untyped_one_is_no_feature(tmp_path):
     labels, rng = ["EEG Fpz-Cz", "EEG Pz-Oz", "Event marker"], np.random.default_rng(0)
     signals = [edfio.EdfSignal(rng.normal(size=1000), 100, label=label) for label in labels]
