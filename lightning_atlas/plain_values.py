@@ -1,9 +1,10 @@
-"""Python's numbers in place of NumPy's, such as those of a sweep over `np.logspace`.
+"""Python's values in place of those of a sweep over `np.logspace`, or of a Hydra config.
 
-A checkpoint that holds one of NumPy's needs pickle to load, and JSON and parts of torch take none.
+A checkpoint that holds one of those needs pickle to load, and JSON and parts of torch take none.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableSequence, Set
+from enum import Enum
 from functools import wraps
 from typing import Any
 
@@ -31,13 +32,27 @@ class PlainArguments:
 def _with_plain_arguments(constructor: Callable[..., None]) -> Callable[..., None]:
     @wraps(constructor)
     def construct(*args: Any, **kwargs: Any) -> None:
-        constructor(*map(_plain, args), **{name: _plain(own) for name, own in kwargs.items()})
+        named = {n: plain_value(v, constructor.__annotations__.get(n)) for n, v in kwargs.items()}
+        constructor(*map(plain_value, args), **named)
 
     return construct
 
 
-def _plain(argument: Any) -> Any:
-    if isinstance(argument, list | tuple) and not all(map(np.isscalar, argument)):
-        return argument  # Callbacks know that they share a list of batches by its identity.
-    is_array = hasattr(argument, "tolist") and np.ndim(argument) == 1  # Or pandas' index.
-    return without_numpy(argument.tolist() if is_array else argument)
+def plain_value(value: Any, hint: Any = None) -> Any:
+    """One that a user gave. Where `hint` is `int`, a float such as 1e4 becomes one."""
+    if isinstance(value, Mapping) and type(value) is not dict:
+        value = {key: _listed(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple) and not all(map(np.isscalar, value)):
+        return value  # Callbacks know that they share a list of batches by its identity.
+    is_array = hasattr(value, "tolist") and np.ndim(value) == 1  # Or pandas' index.
+    value = without_numpy(value.tolist() if is_array else _listed(value))
+    if hint in (int, int | None) and isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value.value if isinstance(value, Enum) else value
+
+
+def _listed(value: Any) -> Any:
+    """A set is sorted, since each process would give it another order."""
+    if isinstance(value, MutableSequence | Set | range) and all(map(np.isscalar, value)):
+        return sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
+    return value

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, NamedTuple, get_args
@@ -38,6 +39,7 @@ from lightning_atlas.evaluation.loaders import (
     one_pass,
 )
 from lightning_atlas.evaluation.sample import Read, row_count, sampled
+from lightning_atlas.plain_values import plain_value
 from lightning_atlas.probing.jackknife import Units
 from lightning_atlas.probing.labels import (
     check_labels,
@@ -134,7 +136,8 @@ class Splits:
     def variables(self) -> list[Variable]:
         """One for each label column. Empty without labels."""
         if isinstance(self.datamodule, LabelledData):
-            return list(self.datamodule.label_variables())
+            own = self.datamodule.label_variables()
+            return [replace(v, categories=(*v.categories,), classes=(*v.classes,)) for v in own]
         if not self.loaders or self.task is None:
             return []
         for batch in one_pass(self.loaders["train"], "train"):
@@ -251,7 +254,7 @@ class Splits:
         if not isinstance(self.datamodule, contract):
             return []
         if (method, split) not in self._row_facts:
-            self._row_facts[method, split] = getattr(self.datamodule, method)(split)
+            self._row_facts[method, split] = plain_value(getattr(self.datamodule, method)(split))
         values = self._row_facts[method, split]
         if len(values) not in (0, count := sum(map(len, self._scan(split).labels))):
             raise InputError(

@@ -69,7 +69,7 @@ def of_data(data: object | None) -> dict[str, Any]:
 def stage_of(config: Mapping[str, Any], data: object | None) -> Stage:
     stage = Stage.of(config, data.benchmark().task if isinstance(data, HasBenchmark) else "")
     facts = data.budget() if isinstance(data, HasBudget) else {}
-    stage.fingerprint = facts.get("fingerprint")
+    stage.fingerprint = str(facts["fingerprint"]) if facts.get("fingerprint") else None
     stage.without_labels = facts.get("fingerprint_without_labels")
     return stage
 

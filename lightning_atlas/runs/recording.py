@@ -19,6 +19,7 @@ from lightning_atlas.contracts import HasBenchmark, HasBudget, Split
 from lightning_atlas.errors import warnings_of
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.gpu.fast_path import fast_path_of
+from lightning_atlas.plain_values import plain_value
 from lightning_atlas.results import BASELINE, CONTROL, HasResults, Result, Score
 from lightning_atlas.runs.checkpoints import LatestCheckpoint, is_last_step
 from lightning_atlas.runs.observed import plain
@@ -103,7 +104,8 @@ def add_facts(record: RunRecord, trainer: Any) -> None:
     module, data = trainer.lightning_module, datamodule_of(trainer)
     record.method, record.model = type(module).__name__, plain(dict(module.hparams))
     record.data_module = record.scored_on.settings["data"]
-    record.data = dict(data.budget()) if isinstance(data, HasBudget) else {}
+    facts = data.budget() if isinstance(data, HasBudget) else {}
+    record.data = {name: plain_value(fact) for name, fact in facts.items()}
     record.benchmark = data.benchmark() if isinstance(data, HasBenchmark) else None
     record.versions = {"lightning-atlas": __version__, "python": platform.python_version()}
     record.versions |= {name: version(name) for name in ("torch", "lightning", "numpy", "ale-py")}

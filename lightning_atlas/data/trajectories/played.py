@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +23,6 @@ from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.data.trajectories.labels import Notes, flattened
 from lightning_atlas.errors import InputError
 from lightning_atlas.playing import environment
-from lightning_atlas.playing.true_state import plain
 from lightning_atlas.playing.user_code import Policy, UserCode
 
 _NOTES_BYTES = 500
@@ -45,7 +45,7 @@ class Environment:
     ) -> None:
         import gymnasium
 
-        self.image_shape, self._options = image_shape, plain(options)
+        self.image_shape, self._options = image_shape, _as_json(options) or None
         with closing(_make(env, options)) as made:
             self.name = made.spec.id if made.spec else type(made.unwrapped).__name__
             must_render = image_shape is not None and not environment.observes_images(made)
@@ -126,6 +126,15 @@ def _make(env: str | Callable[..., Any], options: Mapping[str, Any]) -> Any:
         if isinstance(error, gymnasium.error.DependencyNotInstalled):
             cure = "For MuJoCo's tasks, run: pip install 'lightning-atlas[mujoco]'"
         raise InputError(f"Cannot make {env}: {str(error).rstrip('.')}. {cure}") from error
+
+
+def _as_json(options: Mapping[str, Any]) -> Any:
+    """With the values of arrays, and the text of paths and other objects, less their addresses."""
+
+    def stand_in(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else re.sub(r" at 0x\w+", "", repr(value))
+
+    return json.loads(json.dumps(dict(options), default=stand_in, skipkeys=True))
 
 
 def _identity(made: Any, options: Mapping[str, Any]) -> str | None:

@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lightning_atlas.errors import InputError
+from lightning_atlas.plain_values import without_numpy
 from lightning_atlas.randomness import seeded
 
 _TRUSTED = {
@@ -34,7 +35,7 @@ def describe(value: object) -> dict[str, Any] | None:
     """`{class_path, init_args}` for `value`, or None if it cannot be rebuilt from them."""
     if not class_path(value).startswith(tuple(_TRUSTED)):
         return None
-    known = value.defaults if isinstance(value, Optimizer) else vars(value)
+    known = without_numpy(value.defaults if isinstance(value, Optimizer) else vars(value))
     names = [n for n in inspect.signature(type(value)).parameters if n not in _SUPPLIED_LATER]
     if not all(name in known and _is_plain(known[name]) for name in names):
         return None

@@ -25,6 +25,7 @@ from lightning_atlas.contracts import (
     HasSamplingRate,
     as_pair,
     inputs_of,
+    is_ours,
 )
 from lightning_atlas.copies import copy_of, forget_training
 from lightning_atlas.errors import InputError, require_positive, warn
@@ -45,7 +46,7 @@ from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, sca
 from lightning_atlas.methods.base.statistics import Anchors, copy_statistics, fit_layers
 from lightning_atlas.networks.encoders import encoder_for
 from lightning_atlas.networks.modes import evaluating
-from lightning_atlas.plain_values import without_numpy
+from lightning_atlas.plain_values import plain_value, without_numpy
 from lightning_atlas.precision import without_tf32
 from lightning_atlas.randomness import (
     branch_torch_streams,
@@ -454,6 +455,8 @@ class PairMethod(LightningModule, ABC):
         # Drop LightningCLI's additions, so that a checkpoint loads alike however it was made.
         for name in set(self.hparams) - set(inspect.signature(type(self)).parameters):
             del self.hparams[name]
+        if is_ours(type(self)):  # A user's constructor may need the type that it was given.
+            self.hparams.update({name: plain_value(own) for name, own in self.hparams.items()})
 
     def _remember(self, argument: str, value: object) -> None:
         self.hparams.pop(argument, None)

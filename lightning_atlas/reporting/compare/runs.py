@@ -100,9 +100,11 @@ def _gave_way(fit: RunRecord, others: Iterable[RunRecord]) -> bool:
         stages = [replace(stage, until_step=None) for stage in record.training.stages]
         return replace(record.training, stages=stages)
 
-    tests = (r for r in others if r.split == "test" and r.weights != fit.weights)
-    is_untested = fit.split == "val" and fit.training.seed is not None and not fit.commands
-    return is_untested and any(not r.trained_on and origin(r) == origin(fit) for r in tests)
+    seed, own = fit.training.seed, origin(fit)
+    tests = (r for r in others if r.training.seed == seed and r.split == "test")
+    is_untested = fit.split == "val" and seed is not None and not fit.commands
+    alike = (r for r in tests if r.weights != fit.weights and origin(r) == own)
+    return is_untested and any(not r.trained_on for r in alike)
 
 
 def _told_by_arrays(runs: list[Run]) -> Iterator[Run]:

@@ -4,6 +4,7 @@ from ctypes.util import find_library
 from dataclasses import replace
 from functools import partial
 from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -158,6 +159,16 @@ def test_an_edited_wrapper_gives_new_frames_and_other_data(make, tmp_path, monke
 def test_a_named_cache_follows_the_environments_arguments(make):
     for names in (10**6, 5):
         data = make(Counter, env_kwargs={"names": names}, cache_name="v1")
+        assert names / 10 < data.source.read(np.arange(96))[:, 0].max() < names
+
+
+@pytest.mark.parametrize("given", [lambda n: Path(str(n)), lambda n: np.full(5000, n)])
+def test_a_named_cache_follows_paths_and_large_arrays(make, given):
+    def counter(names):
+        return Counter(int(names.name if isinstance(names, Path) else names[0]))
+
+    for names in (10**6, 5):
+        data = make(counter, env_kwargs={"names": given(names)}, cache_name="v1")
         assert names / 10 < data.source.read(np.arange(96))[:, 0].max() < names
 
 

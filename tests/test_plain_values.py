@@ -1,6 +1,9 @@
-"""NumPy's numbers as arguments, as a sweep over `np.logspace` or `np.arange` gives them."""
+"""Values as a sweep over `np.logspace`, a Hydra config or a DataFrame gives them."""
 
 import inspect
+from collections import Counter, UserDict, UserList
+from enum import Enum
+from functools import partial
 
 import lightning as L
 import numpy as np
@@ -10,13 +13,16 @@ import torch
 from torch.optim.lr_scheduler import LambdaLR
 
 from lightning_atlas import load_run
-from lightning_atlas.callbacks import Discrepancy, KernelPCA, LinearProbe, RunReport
+from lightning_atlas.callbacks import Discrepancy, FeatureMonitor, KernelPCA, LinearProbe, RunReport
+from lightning_atlas.contracts import Variable
 from lightning_atlas.data import ImageFolderDataModule, RegionsDataModule, SequenceDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.estimators import PairEigenfunctions
-from lightning_atlas.methods import KernelContrastive
+from lightning_atlas.methods import KernelContrastive, VICReg
+from lightning_atlas.networks.temporal import TemporalConvNet
+from lightning_atlas.runs.record_files import load_record
 from lightning_atlas.storage import load_tensors, save_tensors
-from tests.callbacks.strangers import Labelled, Stranger
+from tests.callbacks.strangers import Episodes, Labelled, Stranger
 
 NOISE = np.random.default_rng(0).normal(size=(1500, 2))
 
@@ -107,3 +113,58 @@ def test_the_estimator_gives_the_same():
 def test_what_is_not_one_number_is_refused(size):
     with pytest.raises(InputError, match="image_size must be one number"):
         ImageFolderDataModule("a", image_size=size)
+
+
+@pytest.mark.parametrize("widths", [UserList([8]), range(8, 9), np.array([8])])
+def test_a_method_given_any_sequence_opens_again(tmp_path, widths):
+    """Like OmegaConf's containers, UserList and UserDict are no list and no dict."""
+    fitted(tmp_path, VICReg(hidden_widths=widths), RegionsDataModule(), [RunReport()])
+    load_run(tmp_path)
+
+
+def test_the_datas_arguments_are_stored(tmp_path):
+    table = pd.DataFrame(NOISE, columns=["a", "b"]).assign(visit=np.arange(1500) // 250)
+    table.to_csv(path := tmp_path / "table.csv", index=False)
+    given = {
+        "recording_columns": UserList(["visit"]),
+        "feature_columns": {"b", "a"},
+        "missing_values": UserDict(a=UserList([-9])),
+        "scale_by": Enum("By", {"OWN": "recording"}, type=str).OWN,
+    }
+    data = SequenceDataModule(path, window=4, batch_size=16, **given)
+    fitted(tmp_path, VICReg(), data, [report := RunReport()])
+    stored = report.record.config["data"]["init_args"]
+    assert [stored[name] for name in given] == [["visit"], ["a", "b"], {"a": [-9]}, "recording"]
+    assert len(load_run(tmp_path).transform(table))
+
+
+def test_an_encoder_and_an_optimizer_of_a_sweep_are_rebuilt():
+    encoder = TemporalConvNet(2, widths=list(np.array([4, 4])))
+    optimizer = partial(torch.optim.SGD, lr=np.float64(0.1))
+    model = VICReg(encoder=encoder, optimizer=optimizer, input_shape=(2, 8))
+    model.configure_optimizers()
+    assert model.hparams.keys() >= {"encoder", "optimizer"}
+
+
+def test_a_count_may_be_written_as_a_float(tmp_path):
+    callbacks = [FeatureMonitor(num_samples=5e1), LinearProbe(max_epochs=1e1)]
+    assert "val/knn/accuracy" in fitted(tmp_path, Stranger(), Labelled(), callbacks).logged_metrics
+
+
+def test_a_datamodule_may_answer_with_pandas_and_numpy(tmp_path):
+    class FromTable(Episodes):
+        def label_variables(self):
+            return [
+                Variable("class", UserList("x"), classes=np.array([*"abc"])),
+                Variable("sum", task="regression"),
+            ]
+
+        def label_episodes(self, split):
+            return pd.Series(super().label_episodes(split)).rename(lambda row: row + 7)
+
+        def budget(self):
+            return {"classes": Counter("aab"), "fingerprint": 123}
+
+    fitted(tmp_path, Stranger(), FromTable(), [LinearProbe(), RunReport()])
+    assert load_record(tmp_path).data["classes"] == {"a": 2, "b": 1}
+    load_tensors(tmp_path / "probes/probe.pt")
