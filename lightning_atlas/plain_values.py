@@ -32,22 +32,20 @@ class PlainArguments:
 def _with_plain_arguments(constructor: Callable[..., None]) -> Callable[..., None]:
     @wraps(constructor)
     def construct(*args: Any, **kwargs: Any) -> None:
-        named = {n: plain_value(v, constructor.__annotations__.get(n)) for n, v in kwargs.items()}
+        named = {name: plain_value(value) for name, value in kwargs.items()}
         constructor(*map(plain_value, args), **named)
 
     return construct
 
 
-def plain_value(value: Any, hint: Any = None) -> Any:
-    """One that a user gave. Where `hint` is `int`, a float such as 1e4 becomes one."""
+def plain_value(value: Any) -> Any:
+    """One that a user gave, with a list for an array, a set or a range."""
     if isinstance(value, Mapping) and type(value) is not dict:
         value = {key: _listed(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple) and not all(map(np.isscalar, value)):
         return value  # Callbacks know that they share a list of batches by its identity.
     is_array = hasattr(value, "tolist") and np.ndim(value) == 1  # Or pandas' index.
     value = without_numpy(value.tolist() if is_array else _listed(value))
-    if hint in (int, int | None) and isinstance(value, float) and value.is_integer():
-        return int(value)
     return value.value if isinstance(value, Enum) else value
 
 

@@ -13,7 +13,7 @@ import torch
 from torch.optim.lr_scheduler import LambdaLR
 
 from lightning_atlas import load_run
-from lightning_atlas.callbacks import Discrepancy, FeatureMonitor, KernelPCA, LinearProbe, RunReport
+from lightning_atlas.callbacks import Discrepancy, KernelPCA, LinearProbe, RunReport
 from lightning_atlas.contracts import Variable
 from lightning_atlas.data import ImageFolderDataModule, RegionsDataModule, SequenceDataModule
 from lightning_atlas.errors import InputError
@@ -144,11 +144,6 @@ def test_an_encoder_and_an_optimizer_of_a_sweep_are_rebuilt():
     model = VICReg(encoder=encoder, optimizer=optimizer, input_shape=(2, 8))
     model.configure_optimizers()
     assert model.hparams.keys() >= {"encoder", "optimizer"}
-
-
-def test_a_count_may_be_written_as_a_float(tmp_path):
-    callbacks = [FeatureMonitor(num_samples=5e1), LinearProbe(max_epochs=1e1)]
-    assert "val/knn/accuracy" in fitted(tmp_path, Stranger(), Labelled(), callbacks).logged_metrics
 
 
 def test_a_datamodule_may_answer_with_pandas_and_numpy(tmp_path):
