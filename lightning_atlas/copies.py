@@ -109,11 +109,13 @@ def forget_training(module: nn.Module, original: nn.Module | None = None) -> Non
 
 
 def unsaved_tensors(module: nn.Module, original: nn.Module | None = None) -> dict[str, Tensor]:
-    """The weights and buffers that its state dict leaves out. Training can still change them."""
+    """Those that its state dict leaves out, plain attributes too. Training can change them."""
     saved, found = module.state_dict(), dict[int, tuple[str, Tensor]]()
     places = {t.data_ptr() for t in saved.values() if _is_dense(t)}  # A wrapper may rename them.
     for path, part in {"": module, **_unregistered(module, original)}.items():
-        for name, tensor in (*part.named_parameters(path), *part.named_buffers(path)):
+        layers = part.named_modules(prefix=path)
+        plain = ((f"{at}.{name}", v) for at, layer in layers for name, v in vars(layer).items())
+        for name, tensor in (*part.named_parameters(path), *part.named_buffers(path), *plain):
             if _is_dense(tensor) and tensor.data_ptr() not in places:
                 found.setdefault(id(tensor), (name, tensor))
     return {f"unsaved/{name}": t for name, t in found.values() if name not in saved}

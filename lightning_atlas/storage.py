@@ -10,6 +10,7 @@ import sys
 import uuid
 import zipfile
 import zlib
+from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,6 +25,8 @@ from lightning_atlas.errors import AtlasError, InputError, StorageError
 UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
 _PARTIAL = re.compile(r"\..*\.(?P<host>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{8}\.partial(\.\w+)?")
+_PLAIN_CLASSES = (type(Path()), Namespace)
+"""Usual among a module's hyperparameters, and building one runs no code from the file."""
 
 
 def data_folder(data_dir: str | Path | None) -> Path:
@@ -179,12 +182,18 @@ def load_tensors(path: str | Path, mmap: bool = False) -> dict[str, Any]:
         raise InputError(f"There is no file {path}.")
     try:
         _verify_checksums(path)
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        allowed = torch.serialization.get_safe_globals()
+        with torch.serialization.safe_globals([k for k in _PLAIN_CLASSES if k not in allowed]):
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except Exception as error:  # A damaged archive can raise nearly anything.
-        raise InputError(
-            f"Cannot read {path}: it is cut off, damaged, or holds more than tensors. "
-            "Use another copy."
-        ) from error
+        problem = "it is cut off, damaged, or holds more than tensors. Use another copy."
+        if found := re.search(r"GLOBAL ([\w.]+) ", str(error)):
+            problem = (
+                f"it holds more than tensors ({found[1]}), and loading that could run code. Keep "
+                "such objects out of it, as with save_hyperparameters(ignore=...). If you trust "
+                "the file, allow them with torch.serialization.add_safe_globals."
+            )
+        raise InputError(f"Cannot read {path}: {problem}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} holds a {type(content).__name__}, not named tensors.")
     return content

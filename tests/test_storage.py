@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -132,3 +133,13 @@ def test_no_pickled_code_runs(tmp_path):
         with pytest.raises(InputError, match="more than tensors"):
             storage.load_tensors(tmp_path / name)
     assert not (tmp_path / "touched").exists()
+
+
+def test_a_refusal_names_the_class_that_a_file_holds_and_its_cure_works(tmp_path):
+    torch.save({"share": Fraction(1, 3)}, path := tmp_path / "a.pt")
+    with pytest.raises(InputError, match=r"fractions\.Fraction.*add_safe_globals"):
+        storage.load_tensors(path)
+    with torch.serialization.safe_globals([Fraction, type(path)]):
+        assert storage.load_tensors(path) == {"share": Fraction(1, 3)}
+        assert type(path) in torch.serialization.get_safe_globals()
+    assert type(path) not in torch.serialization.get_safe_globals()

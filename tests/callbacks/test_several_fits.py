@@ -1,6 +1,7 @@
 """Weights get the control and the probe of their own fit, however they are loaded."""
 
 import csv
+from argparse import Namespace
 from copy import deepcopy
 from itertools import repeat
 from types import SimpleNamespace
@@ -473,3 +474,39 @@ def test_the_samplers_of_folds_may_differ_by_a_row():
     samplers = (SubsetRandomSampler(range(count)) for count in (133, 134))
     first, second = (plain(DataLoader(Fold().parts["train"], sampler=own)) for own in samplers)
     assert first == second
+
+
+class ByHand(Mine):
+    """It learns a tensor that is neither a parameter nor a buffer."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer.direction = torch.randn(6, 1, requires_grad=True)
+
+    def forward(self, inputs):
+        return inputs @ self.layer.direction
+
+    def configure_optimizers(self):
+        return torch.optim.SGD([self.layer.direction], 0.1)
+
+
+@pytest.mark.parametrize("path", [None, "best"])
+def test_the_control_has_the_start_of_a_plain_tensor(trainer, path):
+    start = deepcopy(model := ByHand())
+    found = fit_and_test(trainer(), model, Fold(), ckpt_path=path)
+    assert (found[AUC], found[CONTROL]) == (auc(model), auc(start))
+    assert found[AUC] > found[CONTROL] + 0.1
+
+
+@pytest.mark.usefixtures("exported")
+def test_a_run_opens_with_a_path_and_parsed_arguments_as_hyperparameters(tmp_path):
+    class Configured(Mine):
+        def __init__(self, folder, options):
+            super().__init__()
+            self.save_hyperparameters()
+
+    given = tmp_path, Namespace(rate=0.1)
+    fitting = L.Trainer(max_epochs=1, logger=CSVLogger(tmp_path), callbacks=(report := RunReport()))
+    fitting.fit(model := Configured(*given), Fold().train_dataloader())
+    inputs = torch.randn(3, 6)
+    assert load_run(report.folder, model=Configured(*given)).transform(inputs).equal(model(inputs))
