@@ -104,7 +104,7 @@ def arrays_in(*holders: object) -> str:
     samples: list[Any] = []
     for holder in (holder for holder in holders if not is_ours(type(holder))):
         plain(holder, _DEEPEST + 4, samples)  # Arrays lie below all settings.
-    return digest(samples)
+    return digest([*dict.fromkeys(map(digest, samples))])  # Several callbacks may hold one array.
 
 
 def plain(value: Any, depth: int = _DEEPEST, samples: list[Any] | None = None) -> Any:

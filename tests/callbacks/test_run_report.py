@@ -410,3 +410,20 @@ def test_forked_processes_make_one_summary(tmp_path):
     summary = read_summary(tmp_path)
     assert {"val_loss", "test_acc"} <= summary["metrics"].keys()
     assert (summary["budget"]["steps"], summary["budget"]["global_batch_size"]) == (4, 64)
+
+
+@pytest.mark.usefixtures("no_pages")
+def test_a_difference_between_other_arrays_says_so(make_trainer, tmp_path, capsys):
+    for name, data in ("first", 0), ("same", 0), ("other", 1):
+        seed_everything(0, verbose=False)
+        loader = DataLoader(TensorDataset(*samples(400, data)[:2]), 50)
+        trainer = make_trainer(max_steps=1, logger=CSVLogger(tmp_path), callbacks=RunReport(name))
+        trainer.fit(model := Classifier(), loader)
+        trainer.test(model, loader, verbose=False)
+    capsys.readouterr()
+    assert main(["report", str(tmp_path), "--against", "first", "--differences-csv", "-"]) == 0
+    rows = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert {row["label"]: row["remarks"] for row in rows} == {
+        "same": "",
+        "other": "on other arrays",
+    }

@@ -49,6 +49,9 @@ class Column:
     is_own: bool = False
     """Whether that is of the same run."""
 
+    def remarks_on(self, group: Group) -> list[str]:
+        return sorted({self.remarks.get(run, "") for run in group.runs} - {""})
+
     def sample(self, group: Group) -> Sample | None:
         runs = tuple(run for run in group.runs if run in self.values)
         tasks, seeds = grouped(runs, lambda run: run.data), grouped(runs, lambda run: run.seed)
@@ -88,15 +91,19 @@ def minus_rival(score: Column, rival: Column) -> Column:
 def minus_row(score: Column, groups: Sequence[Group], label: str) -> Column:
     """Runs pair up by task and seed."""
     scored = [(g, run) for g in groups if not g.is_pooled for run in g.runs if run in score.values]
-    theirs = {(run.data, run.seed): score.values[run] for g, run in scored if g.label == label}
+    theirs = {(run.data, run.seed): run for group, run in scored if group.label == label}
     others = [(group, run) for group, run in scored if group.label != label]
-    paired = [run for _, run in others if (run.data, run.seed) in theirs]
-    values = {run: score.values[run] - theirs[run.data, run.seed] for run in paired}
+    paired = [(run, own) for _, run in others if (own := theirs.get((run.data, run.seed)))]
+    values = {run: score.values[run] - score.values[own] for run, own in paired}
     if alone := {f"{g.label} on {g.data}" for g, _ in others if not values.keys() & g.runs}:
         rows = ", ".join(sorted(alone))
         message = f"No run of {label} has {score.metric} with the data and seed of: {rows}."
         warnings.warn(message, AtlasWarning, stacklevel=2)
-    return replace(score, heading=f"{score.metric} minus {label}", values=values, against=label)
+    remarks = dict(score.remarks)
+    for run, own in paired:  # They may be other data, or the same rows in another form.
+        if len({run.record.scored_on.arrays, own.record.scored_on.arrays} - {None}) > 1:
+            remarks[run] = ", ".join(filter(None, [remarks[run], "on other arrays"]))
+    return Column(score.metric, f"{score.metric} minus {label}", values, remarks, label)
 
 
 def known_metrics(runs: Sequence[Run]) -> list[str]:

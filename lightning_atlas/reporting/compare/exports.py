@@ -71,6 +71,7 @@ def difference_rows(sections: Sequence[Section]) -> list[Row]:
             "pairs": len(sample.group.runs),
             "difference": sample.mean,
             **_interval(sample),
+            "remarks": ", ".join(column.remarks_on(sample.group)),
         }
         for section in sections
         for column in section.differences

@@ -71,8 +71,8 @@ def _bar(sample: Sample, has_intervals: bool) -> tuple[float, float]:
 
 
 def _label(sample: Sample, column: Column) -> str:
-    (recipe, overrides), origin = sample.group.label_parts, column.remarks.get(sample.group.runs[0])
-    first = f"{recipe}, {sample.group.data}" + (f" ({origin})" if origin else "")
+    (recipe, overrides), remarks = sample.group.label_parts, column.remarks_on(sample.group)
+    first = f"{recipe}, {sample.group.data}" + (f" ({', '.join(remarks)})" if remarks else "")
     lines = (
         fill(line, _LONGEST_LINE, max_lines=_MOST_LINES) for line in (first, overrides) if line
     )

@@ -66,7 +66,7 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
         if not records:
             raise InputError(f"No run has finished: there is no {SUMMARY_NAME} in {unfinished}.")
         warnings.warn(f"Not finished, and left out: {unfinished}.", AtlasWarning, stacklevel=2)
-    records = {f: own for f, own in records.items() if not _gave_way(own, records.values())}
+    records = _without_superseded(records)
     contents: dict[Hashable, set[str | None]] = {}
     spellings: dict[str, str] = {}
     for record in records.values():
@@ -90,8 +90,8 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
-def _gave_way(fit: RunRecord, others: Iterable[RunRecord]) -> bool:
-    """Whether `test` chose an earlier checkpoint of this fit, which is then the run's result.
+def _without_superseded(records: dict[Path, RunRecord]) -> dict[Path, RunRecord]:
+    """Where `test` chose an earlier checkpoint of a fit, that is the run's result.
 
     Otherwise a table of validation scores would have just the seeds that got worse at the end.
     """
@@ -100,11 +100,14 @@ def _gave_way(fit: RunRecord, others: Iterable[RunRecord]) -> bool:
         stages = [replace(stage, until_step=None) for stage in record.training.stages]
         return replace(record.training, stages=stages)
 
-    seed, own = fit.training.seed, origin(fit)
-    tests = (r for r in others if r.training.seed == seed and r.split == "test")
-    is_untested = fit.split == "val" and seed is not None and not fit.commands
-    alike = (r for r in tests if r.weights != fit.weights and origin(r) == own)
-    return is_untested and any(not r.trained_on for r in alike)
+    def gave_way(fit: RunRecord) -> bool:
+        is_untested = fit.split == "val" and fit.training.seed is not None and not fit.commands
+        own = origin(fit)
+        return is_untested and any(own == other and w != fit.weights for other, w in tested)
+
+    tests = (own for own in records.values() if own.split == "test" and not own.trained_on)
+    tested = [(origin(record), record.weights) for record in tests]
+    return {folder: record for folder, record in records.items() if not gave_way(record)}
 
 
 def _told_by_arrays(runs: list[Run]) -> Iterator[Run]:

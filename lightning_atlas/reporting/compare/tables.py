@@ -85,8 +85,7 @@ def _cell(column: Column, group: Group | None, digits: int, has_interval: bool) 
         text += f" [{number(interval.low, digits)}, {number(interval.high, digits)}]"
     elif not has_interval and sample.std is not None:
         text += f" ± {number(sample.std, digits) if 'e' in text else f'{sample.std:.{digits}f}'}"
-    runs = sample.group.runs
-    remarks = sorted({column.remarks.get(run, "") for run in runs} - {""})
+    runs, remarks = sample.group.runs, column.remarks_on(sample.group)
     remarks += [f"{len(runs)} of {len(group.runs)} runs"] * (len(runs) < len(group.runs))
     return f"{text} ({', '.join(remarks)})" if remarks else text
 
