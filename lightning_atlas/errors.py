@@ -6,6 +6,7 @@ from argparse import ArgumentError
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
+from numbers import Integral
 from typing import Any
 
 
@@ -90,6 +91,13 @@ def require_at_least(minimum: float, **arguments: float) -> None:
     for argument, value in _numbers(arguments):
         if not value >= minimum:  # Written so that NaN fails too.
             raise InputError(f"{argument} must be at least {minimum}, but it is {value}.")
+
+
+def require_counts(minimum: int, **counts: Any) -> None:
+    for argument, count in _numbers(counts):
+        if not isinstance(count, Integral) or isinstance(count, bool):
+            raise InputError(f"{argument} must be a whole number, but it is {count!r}.")
+    require_at_least(minimum, **counts)
 
 
 def require_positive(**arguments: float) -> None:

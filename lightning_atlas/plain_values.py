@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from lightning_atlas.contracts import is_ours
+
 
 def without_numpy(value: Any) -> Any:
     """It goes into plain dicts, lists and tuples, and leaves arrays and all else as they are."""
@@ -25,7 +27,7 @@ class PlainArguments:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__module__.startswith(f"{__package__}.") and "__init__" in vars(cls):
+        if is_ours(cls) and "__init__" in vars(cls):
             cls.__init__ = _with_plain_arguments(cls.__init__)  # type: ignore[method-assign]
 
 

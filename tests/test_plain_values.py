@@ -13,7 +13,7 @@ import torch
 from torch.optim.lr_scheduler import LambdaLR
 
 from lightning_atlas import load_run
-from lightning_atlas.callbacks import Discrepancy, KernelPCA, LinearProbe, RunReport
+from lightning_atlas.callbacks import Discrepancy, FeatureMonitor, KernelPCA, LinearProbe, RunReport
 from lightning_atlas.contracts import Variable
 from lightning_atlas.data import ImageFolderDataModule, RegionsDataModule, SequenceDataModule
 from lightning_atlas.errors import InputError
@@ -163,3 +163,17 @@ def test_a_datamodule_may_answer_with_pandas_and_numpy(tmp_path):
     fitted(tmp_path, Stranger(), FromTable(), [LinearProbe(), RunReport()])
     assert load_record(tmp_path).data["classes"] == {"a": 2, "b": 1}
     load_tensors(tmp_path / "probes/probe.pt")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        (FeatureMonitor, "num_samples"),
+        (KernelPCA, "num_pairs"),
+        (LinearProbe, "max_epochs"),
+        (VICReg, "embedding_dim"),
+    ],
+)
+def test_a_count_written_as_a_float_is_refused_at_once(kind, name):
+    with pytest.raises(InputError, match=f"{name} must be a whole number"):
+        kind(**{name: 1e4})

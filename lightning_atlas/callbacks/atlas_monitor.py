@@ -13,7 +13,7 @@ from lightning_atlas.callbacks.base.measurement import setting_of
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
 from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, rows_beside
 from lightning_atlas.contracts import HasAtlas, Split, inputs_of
-from lightning_atlas.errors import InputError, require_at_least, require_choice, warn
+from lightning_atlas.errors import InputError, require_choice, require_counts, warn
 from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.loaders import check_loader, datamodule_of
 from lightning_atlas.evaluation.readers import chart_number
@@ -81,7 +81,7 @@ class AtlasMonitor(ViewMeasurement):
         check_loader("loader", loader)
         loaders = None if loader is None else dict.fromkeys(("val", "test"), loader)
         super().__init__(name, loaders, ignore_label=ignore_label)  # type: ignore[arg-type]
-        require_at_least(2, num_samples=num_samples)
+        require_counts(2, num_samples=num_samples)
         self.num_samples, self.label = num_samples, label
 
     def prepare(self, trainer: Trainer, module: LightningModule) -> None:

@@ -15,7 +15,7 @@ from lightning_atlas import compat, distributed
 from lightning_atlas.callbacks.base.measurement import setting_of
 from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import as_pair
-from lightning_atlas.errors import InputError, require_at_least, warn, warnings_of
+from lightning_atlas.errors import InputError, require_counts, warn, warnings_of
 from lightning_atlas.evaluation.loaders import one_pass
 from lightning_atlas.evaluation.subject import held_still
 from lightning_atlas.runs.checkpoints import is_last_step
@@ -41,7 +41,7 @@ class BestWeights(Callback):
     """
 
     def __init__(self, every_n_steps: int = 50, num_batches: int = 8) -> None:
-        require_at_least(1, every_n_steps=every_n_steps, num_batches=num_batches)
+        require_counts(1, every_n_steps=every_n_steps, num_batches=num_batches)
         self.every_n_steps, self.num_batches = every_n_steps, num_batches
         self.losses: dict[int, float] = {}
         """By step."""

@@ -12,7 +12,7 @@ from lightning_atlas.callbacks.base.training_data import RememberingMeasurement
 from lightning_atlas.callbacks.linear_probe import LinearProbe
 from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import Split
-from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.errors import InputError, require_choice, require_counts
 from lightning_atlas.evaluation.label_notes import label_findings
 from lightning_atlas.evaluation.splits import Splits, Task, loaders_by_split
 from lightning_atlas.evaluation.view import View
@@ -56,8 +56,8 @@ class FeatureMonitor(RememberingMeasurement):
     ) -> None:
         loaders = loaders_by_split(train_loader, val_loader, test_loader)
         super().__init__(name, loaders, task, ignore_label, baseline=baseline)
-        require_at_least(1, num_neighbours=num_neighbours, num_samples=num_samples)
-        require_at_least(num_neighbours, bank_size=bank_size)
+        require_counts(1, num_neighbours=num_neighbours, num_samples=num_samples)
+        require_counts(num_neighbours, bank_size=bank_size)
         require_choice("task", task, get_args(Task))
         if loaders and not {"train", "val"} <= set(loaders):
             raise InputError("Pass both train_loader and val_loader, or no loader at all.")

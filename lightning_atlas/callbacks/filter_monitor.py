@@ -12,7 +12,7 @@ from lightning_atlas import distributed
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
 from lightning_atlas.callbacks.base.outcome import Drawing, Outcome
 from lightning_atlas.contracts import HasBudget, HasFilters, Split, inputs_of
-from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.errors import InputError, require_counts
 from lightning_atlas.evaluation.gathering import dealt
 from lightning_atlas.evaluation.loaders import check_loader
 from lightning_atlas.evaluation.subject import Subject
@@ -50,7 +50,7 @@ class FilterMonitor(ViewMeasurement):
         check_loader("loader", loader)
         loaders = None if loader is None else dict.fromkeys(("val", "test"), loader)
         super().__init__(name, loaders)  # type: ignore[arg-type]
-        require_at_least(1, num_samples=num_samples)
+        require_counts(1, num_samples=num_samples)
         self.num_samples = num_samples
 
     def assess(self, view: View, split: Split) -> Outcome:

@@ -18,7 +18,7 @@ from lightning_atlas.callbacks.drawings.spectrum import (
     timescale_drawings,
 )
 from lightning_atlas.contracts import LaggedData, Split
-from lightning_atlas.errors import InputError, require_at_least, require_choice
+from lightning_atlas.errors import InputError, require_at_least, require_choice, require_counts
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis, Features, basis_file
 from lightning_atlas.evaluation.loaders import datamodule_of
@@ -100,12 +100,12 @@ class KernelPCA(FittedMeasurement[Basis]):
     ) -> None:
         loaders = loaders_by_split(train_loader, val_loader, test_loader)
         super().__init__(name, loaders, baseline=baseline)
-        require_at_least(1, lag_multiples=min(lag_multiples, default=1))
+        require_counts(1, lag_multiples=min(lag_multiples, default=1))
         require_choice("solver", solver, ("auto", *get_args(Solver)))
         require_choice("features", features, get_args(Features))
-        require_at_least(2, num_components=num_components, num_held_out_pairs=num_held_out_pairs)
-        require_at_least(num_components, num_pairs=num_pairs)
-        require_at_least(1, num_landmarks=num_landmarks, max_features=max_features)
+        require_counts(2, num_components=num_components, num_held_out_pairs=num_held_out_pairs)
+        require_counts(num_components, num_pairs=num_pairs)
+        require_counts(1, num_landmarks=num_landmarks, max_features=max_features)
         require_at_least(0, ridge=0 if ridge is None else ridge)
         if not all(1 <= top <= num_components for top in compare_top):
             raise InputError(

@@ -20,7 +20,7 @@ from lightning_atlas.contracts import (
     LabelledData,
     Split,
 )
-from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
+from lightning_atlas.errors import InputError, require_choice, require_counts, require_positive
 from lightning_atlas.evaluation.label_notes import label_findings
 from lightning_atlas.evaluation.probes import (
     Centring,
@@ -110,9 +110,9 @@ class LinearProbe(FittedMeasurement[Probes]):
         loaders = loaders_by_split(train_loader, val_loader, test_loader)
         super().__init__(name, loaders, task, ignore_label, at_validation, baseline)
         whitened_max_epochs = max_epochs if whitened_max_epochs is None else whitened_max_epochs
-        require_at_least(1, max_epochs=max_epochs, whitened_max_epochs=whitened_max_epochs)
+        require_counts(1, max_epochs=max_epochs, whitened_max_epochs=whitened_max_epochs)
         require_positive(whitened_ridge=1 if whitened_ridge is None else whitened_ridge)
-        require_at_least(1, eigenfunctions=1 if eigenfunctions is None else eigenfunctions)
+        require_counts(1, eigenfunctions=1 if eigenfunctions is None else eigenfunctions)
         require_choice("task", task, get_args(Task))
         if loaders and not {"train", "val"} <= set(loaders):
             raise InputError("Pass both train_loader and val_loader, or no loader at all.")

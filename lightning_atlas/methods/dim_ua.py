@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_atlas.contracts import AtlasView
-from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.errors import InputError, require_at_least, require_counts
 from lightning_atlas.limits import require_room_for_atlas
 from lightning_atlas.losses.atlas import membership_spread
 from lightning_atlas.losses.infonce import global_local_infonce, local_local_infonce
@@ -59,7 +59,7 @@ class DIMUA(PatchContrast):
         input_shape: list[int] | None = None,
     ) -> None:
         super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
-        require_at_least(1, num_charts=num_charts, chart_dim=chart_dim)
+        require_counts(1, num_charts=num_charts, chart_dim=chart_dim)
         require_at_least(0, uniform_prior_weight=uniform_prior_weight)
         self.num_charts, self.chart_dim = num_charts, chart_dim
         self.dilated_targets, self.specialise = dilated_targets, specialise

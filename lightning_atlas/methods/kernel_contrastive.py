@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_atlas import distributed
-from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
+from lightning_atlas.errors import InputError, require_choice, require_counts, require_positive
 from lightning_atlas.losses.kernel import nt_logistic_loss, nt_xent_loss, spectral_loss
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
 from lightning_atlas.networks.encoders import feature_width
@@ -75,7 +75,7 @@ class KernelContrastive(PairMethod):
         require_choice("head", head, get_args(Head))
         require_choice("loss", loss, get_args(Loss))
         require_choice("bias", bias, get_args(Bias))
-        require_at_least(1, embedding_dim=embedding_dim)
+        require_counts(1, embedding_dim=embedding_dim)
         require_positive(norm=norm, temperature=temperature, negative_weight=negative_weight)
         require_positive(scalar_learning_rate=scalar_learning_rate)
         if loss != "spectral" and head not in ("hypersphere", "gaussian"):

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_atlas.errors import require_at_least
+from lightning_atlas.errors import require_counts
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
 from lightning_atlas.methods.base.view_contrast import ViewContrast
 from lightning_atlas.networks.encoders import feature_width
@@ -52,7 +52,7 @@ class SimCLR(ViewContrast):
             projection_dim, temperature, backbone, weight_decay, backbone_image_size, _saved_start
         )
         if feature_dim is not None:
-            require_at_least(1, feature_dim=feature_dim)
+            require_counts(1, feature_dim=feature_dim)
         self.feature_dim = feature_dim
         self.build(input_shape)
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from lightning_atlas.contracts import AtlasView
-from lightning_atlas.errors import require_at_least
+from lightning_atlas.errors import require_counts
 from lightning_atlas.limits import require_room_for_atlas
 from lightning_atlas.losses.atlas import membership_spread
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
@@ -69,7 +69,7 @@ class SimCLRUA(ViewContrast):
         self.set_contrast(
             projection_dim, temperature, backbone, weight_decay, backbone_image_size, _saved_start
         )
-        require_at_least(1, num_charts=num_charts, chart_dim=chart_dim)
+        require_counts(1, num_charts=num_charts, chart_dim=chart_dim)
         self.num_charts, self.chart_dim = num_charts, chart_dim
         self.dilated_targets, self.specialise = dilated_targets, specialise
         self.membership_weight = membership_weight

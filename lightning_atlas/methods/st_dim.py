@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_atlas.errors import require_at_least
+from lightning_atlas.errors import require_counts
 from lightning_atlas.limits import require_room_for_layer
 from lightning_atlas.losses.infonce import global_local_infonce, local_local_infonce
 from lightning_atlas.methods.base import OptimizerFactory, SchedulerFactory
@@ -40,7 +40,7 @@ class STDIM(PatchContrast):
         input_shape: list[int] | None = None,
     ) -> None:
         super().__init__(encoder, optimizer, lr_scheduler, learning_rate)
-        require_at_least(1, feature_dim=feature_dim)
+        require_counts(1, feature_dim=feature_dim)
         self.feature_dim = feature_dim
         self.read_foreground(foreground)
         self.build(input_shape)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
-from lightning_atlas.errors import require_at_least
+from lightning_atlas.errors import require_at_least, require_counts
 from lightning_atlas.losses.vicreg import vicreg_terms
 from lightning_atlas.methods.base import OptimizerFactory, PairMethod, SchedulerFactory
 from lightning_atlas.networks.encoders import MLP, feature_width
@@ -54,7 +54,7 @@ class VICReg(PairMethod):
             "covariance": covariance_weight,
         }
         require_at_least(0, **{f"{term}_weight": weight for term, weight in self.weights.items()})
-        require_at_least(1, embedding_dim=embedding_dim, hidden_widths=min([1, *hidden_widths]))
+        require_counts(1, embedding_dim=embedding_dim, hidden_widths=min([1, *hidden_widths]))
         self.hidden_widths = list(hidden_widths)
         self.embedding_dim = embedding_dim
         self.build(input_shape)

@@ -138,8 +138,9 @@ class Measurement(Callback, PlainArguments, ABC):
         self._remember_start(trainer, pl_module)  # A lazy layer has weights only by now.
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
-        starts.save_start(pl_module, checkpoint)
-        checkpoint.update(without_numpy(checkpoint))
+        if self._is_first(trainer):
+            starts.save_start(pl_module, checkpoint)
+            checkpoint.update(without_numpy(checkpoint))
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         if trainer.state.fn != "fit" and "averaging_state" in checkpoint:

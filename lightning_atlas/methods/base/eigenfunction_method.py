@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
-from lightning_atlas.errors import InputError, require_at_least
+from lightning_atlas.errors import InputError, require_counts
 from lightning_atlas.losses.eigenfunctions import batch_moments
 from lightning_atlas.methods.base.pair_method import PairMethod
 from lightning_atlas.networks.encoders import feature_width
@@ -33,7 +33,7 @@ class EigenfunctionMethod(PairMethod):
 
     def set_outputs(self, num_eigenfunctions: int, momentum: float) -> None:
         """Check and keep the arguments that both methods have. Call it before `build`."""
-        require_at_least(1, num_eigenfunctions=num_eigenfunctions)
+        require_counts(1, num_eigenfunctions=num_eigenfunctions)
         require_weight("momentum", momentum)
         self.num_eigenfunctions = num_eigenfunctions
         self.momentum = momentum

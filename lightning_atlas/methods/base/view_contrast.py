@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from lightning_atlas import distributed
-from lightning_atlas.errors import InputError, require_at_least, require_choice, require_positive
+from lightning_atlas.errors import (
+    InputError,
+    require_at_least,
+    require_choice,
+    require_counts,
+    require_positive,
+)
 from lightning_atlas.losses.nt_xent import nt_xent, unit_length
 from lightning_atlas.methods.base.pretrained_start import PretrainedStart
 from lightning_atlas.networks.pretrained.files import names_a_model
@@ -43,7 +49,7 @@ class ViewContrast(PretrainedStart):
         saved_start: dict[str, Any] | None = None,
     ) -> None:
         """Check and keep the arguments that all three methods have. Call it before `build`."""
-        require_at_least(1, projection_dim=projection_dim)
+        require_counts(1, projection_dim=projection_dim)
         require_at_least(0, weight_decay=weight_decay)
         require_positive(temperature=temperature)
         backbone = str(backbone)
