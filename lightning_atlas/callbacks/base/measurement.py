@@ -138,7 +138,7 @@ class Measurement(Callback, PlainArguments, ABC):
         self._remember_start(trainer, pl_module)  # A lazy layer has weights only by now.
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
-        if self._is_first(trainer):
+        if not starts.start_in(checkpoint):  # Another measurement may have done both.
             starts.save_start(pl_module, checkpoint)
             checkpoint.update(without_numpy(checkpoint))
 
