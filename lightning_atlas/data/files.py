@@ -12,6 +12,7 @@ import numpy as np
 from lightning_atlas.errors import AtlasError, InputError, nearest
 from lightning_atlas.limits import require_memory
 
+_OF_OPENING = (PermissionError, FileNotFoundError)
 _HIDDEN = (".", "~$", "__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
@@ -59,7 +60,8 @@ def reading(source: object) -> Iterator[None]:
     except (AtlasError, MemoryError):
         raise
     except Exception as error:
-        if isinstance(error, PermissionError | FileNotFoundError) and error.filename:
+        # PyAV raises a subclass of these for a damaged frame.
+        if isinstance(error, OSError) and type(error) in _OF_OPENING and error.filename:
             raise InputError(f"Cannot open {error.filename}: {error.strerror}.") from error
         cause = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
         raise InputError(

@@ -21,26 +21,46 @@ def video_frames(file: Path, breaks: list[int], rates: list[float]) -> Iterator[
     times: list[Any] = []
     with _ffmpeg_errors(av) as errors, file.open("rb") as content, av.open(content) as container:
         stream = container.streams.video[0]
-        tick = stream.time_base
+        tick, kind = stream.time_base, container.format.name
         stream.codec_context.options = {"err_detect": "crccheck+explode"}
-        for frame in container.decode(stream):
-            if frame.is_corrupt:
-                raise OSError(f"frame {len(times)} is damaged")
-            times.append(frame.pts)
-            yield _upright(frame)
+        for packet in container.demux(stream):
+            frames = packet.decode()
+            if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+                raise OSError(f"it is cut off or damaged near frame {len(times)}")
+            times += [frame.pts for frame in frames]
+            yield from map(_upright, frames)
         # FFmpeg skips the damaged parts of a container, and says so only in its log.
         for _, part, text in errors:
-            if part == container.format.name or "CRC" in text:
+            if part == kind or "CRC" in text:
                 raise OSError(f"it is cut off or damaged ({text.strip()})")
-        if container.format.name == "avi" and times:
+        if kind == "gif" and not _reaches_its_trailer(file.read_bytes()):
+            raise OSError(f"it is cut off or damaged after {len(times):,} frames")
+        if kind == "avi" and times:
             times.sort(key=lambda time: time or 0)  # Its times follow the order of storage.
             if (times[-1] or 0) + 1 < stream.frames:
                 raise OSError(f"it states {stream.frames:,} frames, and {len(times):,} are left")
     if len(times) > 1 and None not in times:
-        usual = np.median(intervals := np.diff(times))
-        rates += [float(1 / usual / tick)] if usual > 0 else []
-        breaks += (np.flatnonzero(abs(intervals - usual) > usual / 3) + 1).tolist()
+        usual = np.quantile(intervals := np.diff(times), 0.5, method="lower")
+        # A GIF rounds its times to ticks of 10 ms, which is over a third of a short interval.
+        is_usual = abs(intervals - usual) <= max(usual / 3, kind == "gif")
+        rates += [float(1 / np.mean(intervals[is_usual]) / tick)] if usual > 0 else []
+        breaks += (np.flatnonzero(~is_usual) + 1).tolist()
     breaks[:] = sorted({frame for frame in breaks if frame < len(times)})
+
+
+def _reaches_its_trailer(gif: bytes) -> bool:
+    """Whether each block of a GIF leads to the next. FFmpeg takes a hole for the end."""
+
+    def after_palette(place: int, flags: int) -> int:
+        return place + (3 * 2 ** (flags % 8 + 1) if flags >= 128 else 0)
+
+    place = after_palette(13, gif[10])
+    while (mark := gif[place : place + 1]) in (b"!", b","):  # An extension, or an image.
+        place = place + 2 if mark == b"!" else after_palette(place + 11, gif[place + 9])
+        while place < len(gif) and gif[place]:  # Each part starts with its size.
+            place += gif[place] + 1
+        place += 1
+    return mark == b";"
 
 
 def _upright(frame: Any) -> np.ndarray:

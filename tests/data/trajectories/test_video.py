@@ -3,6 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from lightning_atlas.data import TrajectoryDataModule
 from lightning_atlas.errors import AtlasWarning, InputError
@@ -195,3 +196,36 @@ def test_a_label_with_thousands_separators_is_refused_and_not_dropped(tmp_path):
     (tmp_path / "a.csv").write_text("x,kind\n" + "".join(rows))
     with pytest.raises(InputError, match="'x' needs numbers"):
         TrajectoryDataModule(path=path).label_variables()
+
+
+@pytest.mark.parametrize("codec", ["mpeg1video", "mpeg2video"])
+def test_a_program_stream_that_ends_within_a_packet_is_refused(tmp_path, codec):
+    path = write(tmp_path / "a.mpg", clock(range(250)), codec, "yuv420p")
+    assert len(everything(TrajectoryDataModule(path=path))) == 250
+    whole = path.read_bytes()
+    for size in range(1000, 1100, 10):
+        path.write_bytes(whole[:size])
+        with pytest.raises(InputError, match=r"Cannot read .*a\.mpg"):
+            TrajectoryDataModule(path=path).setup("predict")
+
+
+def write_gif(path, rate):
+    first, *others = map(Image.fromarray, NOISE[..., 0])
+    delays = 10 * np.diff((np.arange(101) * 100 / rate).round())
+    first.save(path, save_all=True, append_images=others, duration=delays.tolist())
+    return path
+
+
+@pytest.mark.parametrize("rate", [24, 30, 40, 60, 75])
+def test_a_gif_keeps_its_rate_though_its_delays_are_rounded(tmp_path, rate):
+    data = TrajectoryDataModule(path=write_gif(tmp_path / "a.gif", rate), frame_stack=2)
+    assert data.source.lengths.tolist() == [100]
+    assert data.state_dict()["rate"] == pytest.approx(rate, rel=0.01)
+
+
+def test_a_gif_with_a_hole_is_refused(tmp_path):
+    whole = (path := write_gif(tmp_path / "a.gif", 25)).read_bytes()
+    for start in range(len(whole) // 2, len(whole) // 2 + 2000, 100):
+        path.write_bytes(whole[:start] + bytes(4096) + whole[start + 4096 :])
+        with pytest.raises(InputError, match=r"Cannot read .*a\.gif"):
+            TrajectoryDataModule(path=path).setup("predict")
