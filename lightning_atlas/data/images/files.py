@@ -36,8 +36,7 @@ def decode(path: Path, enough: int) -> Image.Image | Pixels:
             start = file.peek(2)[:2]
             if not start:
                 raise EOFError
-            tiff = _read_tiff(file, str(path)) if start in (b"II", b"MM") else None
-            return tiff or _read_other(file, str(path), enough)
+            return (_read_tiff if start in (b"II", b"MM") else _read_other)(file, str(path), enough)
     except InputError:
         raise
     except Image.DecompressionBombError as error:
@@ -55,8 +54,9 @@ def decode(path: Path, enough: int) -> Image.Image | Pixels:
         ) from error
 
 
-def _read_other(file: BinaryIO, name: str, enough: int) -> Image.Image | Pixels:
+def _read_other(file: BinaryIO, name: str, enough: int, page: int = 0) -> Image.Image | Pixels:
     image: Any = Image.open(file, formats=_FORMATS)
+    image.seek(page)
     decoder, _, offset, arguments = (image.tile or [("",) * 4])[0]
     if image.format == "PNG" and ";16" in arguments:  # Pillow would keep 8 bits of each colour.
         from imagecodecs import png_decode
@@ -91,10 +91,12 @@ def of_pillow(image: Image.Image, name: str) -> Image.Image | Pixels:
     return Pixels(name, values.astype(np.uint16) if is_widened else values, "L")
 
 
-def _read_tiff(file: BinaryIO, name: str) -> Pixels | None:
-    """None for those that are left to Pillow: under 8 bits, with a palette, or in YCbCr."""
+def _read_tiff(file: BinaryIO, name: str, enough: int) -> Image.Image | Pixels:
+    """Its first page that is no thumbnail. Pillow reads palettes, YCbCr and under 8 bits."""
     with tifffile.TiffFile(file) as tiff:
-        page = tiff.pages.first
+        page = next((p.aspage() for p in tiff.pages if not p.aspage().is_reduced), tiff.pages.first)
+        if page.is_reduced and page.subifds:
+            raise InputError(f"{name} has only a thumbnail as its page. Convert it to PNG.")
         end = max(np.add(page.dataoffsets, page.databytecounts))
         if end > tiff.filehandle.size or len(page.dataoffsets) < math.prod(page.chunked):
             raise EOFError  # The missing strips would be filled with black.
@@ -103,7 +105,7 @@ def _read_tiff(file: BinaryIO, name: str) -> Pixels | None:
         if (tiff.is_imagej or tiff.is_ome) and "C" in tiff.series[0].axes:
             raise InputError(f"{name} has a page for each channel. Convert it to grey or RGB.")
         if page.photometric not in _TIFF_MODES or page.bitspersample < 8:
-            return None
+            return _read_other(file, name, enough, page.index)
         mode, alpha = _TIFF_MODES[page.photometric], next(iter(page.extrasamples), 0)
         is_plain = page.dtype is not None and page.dtype.kind in "iuf" and page.imagedepth == 1
         if not is_plain or page.samplesperpixel != len(mode) + bool(alpha):

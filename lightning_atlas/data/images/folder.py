@@ -20,6 +20,7 @@ from lightning_atlas.data.images.splits import (
     folders_are_groups,
     read_layout,
     refuse_folders_beside_images,
+    refuse_parts_as_classes,
 )
 from lightning_atlas.data.images.squares import inspect, key_of, raw_images
 from lightning_atlas.data.labels import MOST_CLASSES, Labels, Task, encode_labels
@@ -172,6 +173,8 @@ class ImageFolderDataModule(ImageDataModule):
                 f"{self.path} has {count:,} class folders, and a probe takes at most "
                 f"{MOST_CLASSES:,} classes. If they are no classes, set use_labels to false."
             )
+        if count and "class" not in self.label_tasks:
+            refuse_parts_as_classes(folder, classes.dropna().unique().tolist())
         labels = pd.DataFrame({"class": classes} if count > 1 else {}, units.index)
         owners = listed_owners(folder, units["name"], group_by)
         return Listing(list(map(folder.joinpath, names)), units, labels, owners)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import SPLIT_WORDS, split_named_in
+from lightning_atlas.data.names import SPLIT_WORDS, listed, split_named_in
 from lightning_atlas.errors import InputError
 
 _PERSON = r"(?i)(?<![a-z])((?:patient|participant|person|subject|subj|sub|user|case)[-_ ]?\d+)"
@@ -28,6 +28,7 @@ _TIME = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d\D{0,4}\d\d[-_.:]?\d\d[-_.:]?\d\
 _MEANINGLESS = re.compile(rf"(?i)^.*/|\.\w+$|{_TIME}|{_HASH}")  # With the folder and the suffix.
 _IMAGES = "(?i:((?:jpeg)?images|imgs)/)"
 """A folder of this name is no class."""
+_PART = re.compile(r"(?i)(images|imgs|shard)[-_ ]?(part[-_ ]?)?\d+$")
 _LEAST_SHARE = 0.1
 """Of the images. A few stray names such as "img_7 (1)" make no groups."""
 
@@ -82,6 +83,15 @@ def refuse_folders_beside_images(root: Path, names: Sequence[str]) -> None:
                 f"read only the images, set path to '{root}/**/{images}/**/*'. If both are "
                 f"classes, rename {images}/."
             )
+
+
+def refuse_parts_as_classes(root: Path, classes: Sequence[str]) -> None:
+    """A large data set is often unpacked in parts, such as `images_001`."""
+    if len(classes) > 1 and all(map(_PART.search, classes)):
+        raise InputError(
+            f"The folders {listed(classes, 3)} of {root} may be parts of the data and no classes. "
+            "If so, set use_labels to false. If not, set label_tasks to {class: classification}."
+        )
 
 
 def _first_folders(paths: Sequence[str]) -> list[str | None]:

@@ -3,6 +3,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -323,3 +324,30 @@ def test_a_pattern_follows_a_link_to_a_class(tmp_path):
     fill(tmp_path, [*numbered("data/images/cat/", 10), *numbered("store/", 10)])
     (tmp_path / "data/images/fox").symlink_to(tmp_path / "store")
     assert ImageFolderDataModule(tmp_path / "data/**/images/**/*").source.num_rows == 20
+
+
+@pytest.mark.parametrize("folder", ["images_00{}", "images_00{}/images", "skin_images_part_{}"])
+def test_numbered_folders_of_images_are_no_classes(tmp_path, folder):
+    fill(tmp_path, [f"{folder.format(number // 20)}/{number}.png" for number in range(40)])
+    with pytest.raises(InputError, match="set use_labels to false"):
+        ImageFolderDataModule(tmp_path).setup()
+    assert ImageFolderDataModule(tmp_path, use_labels=False).label_variables() == []
+    stated = ImageFolderDataModule(tmp_path, label_tasks={"class": "classification"})
+    assert len(stated.label_variables()[0].classes) == 2
+
+
+@pytest.mark.parametrize("has_palette", [False, True])
+def test_a_tiffs_thumbnail_is_not_its_image(tmp_path, has_palette):
+    palette = {"colormap": np.tile(np.arange(256, dtype="u2") * 257, (3, 1))} if has_palette else {}
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(GREY[:2, :2], subfiletype=1)
+        file.write(GREY, **palette)
+    assert np.array_equal(read_image(tmp_path / "a.tif", 8, 1)[0], GREY)
+
+
+def test_a_tiff_whose_image_lies_below_its_thumbnail_is_refused(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(GREY[:2, :2], subfiletype=1, subifds=1)
+        file.write(GREY)
+    with pytest.raises(InputError, match="only a thumbnail"):
+        read_image(tmp_path / "a.tif", 8)
