@@ -211,6 +211,8 @@ class SequenceDataModule(SourceDataModule):
             if options.recording_columns is None:  # A state without them cut no table.
                 columns = preparation.get("recording_columns", [])
                 options = replace(options, recording_columns=columns)
+        if grouped := preparation.get("group_by"):  # No window may span two values of its column.
+            options = replace(options, group_by=[grouped, *as_list(options.group_by)])
         if stated.get("marks") and not with_labels:  # The labels had a say in them.
             options = replace(options, missing_values=stated["marks"])
         labels = self._given_labels if with_labels else None
@@ -265,6 +267,7 @@ class SequenceDataModule(SourceDataModule):
             "window": self.lengths.window,
             "sampling_rate": self.samples_per_second(),
             "recording_columns": self._options.recording_columns,
+            "group_by": self._options.group_by,
             "stated": self.source.facts["stated"],
         }
 
@@ -297,6 +300,7 @@ class SequenceDataModule(SourceDataModule):
         names = "features", "num_unnamed_columns", "sampling_rate", "recording_columns"
         found = [*source.facts["channels"], source.facts["rate"], self._options.recording_columns]
         is_alike = self.trained.get("stated") in (None, source.facts["stated"])
+        is_alike &= self.trained.get("group_by") in (None, self._options.group_by)
         return is_alike and found == [self.trained.get(name, []) for name in names]
 
     def input_reader(self, source: Source) -> Reader:

@@ -79,3 +79,15 @@ def test_an_arrow_table_is_read_by_its_names():
     data = SequenceDataModule.from_arrays(table)
     swapped = pytest.importorskip("pyarrow").table(table[["y", "x"]])
     assert windows(data, swapped).equal(windows(data, table))
+
+
+@pytest.mark.parametrize("group_by", [None, "folder"])
+@pytest.mark.parametrize("sites", [np.arange(2000) // 250, np.arange(2000) % 8])
+def test_a_stored_state_cuts_tables_by_the_column_that_grouped_them(sites, group_by):
+    pd.DataFrame({"site": sites, "x": NOISE[:, 0], "y": NOISE[:, 1]}).to_csv("a.csv", index=False)
+    trained = SequenceDataModule("a.csv", group_by="site", scale_by="recording")
+    later = SequenceDataModule("a.csv", group_by=group_by, feature_columns=["x", "y"])
+    assert len(later.source.units) == 1  # Lightning loads a state after the files are read.
+    later.load_state_dict(trained.state_dict())
+    assert len(later.source.units) == 8
+    assert windows(later, "a.csv").equal(windows(trained, "a.csv"))

@@ -59,7 +59,8 @@ class Columns:
                 f"The column {name!r} is named twice among the features, label_columns and "
                 "time_column. Give it one role."
             )
-        cutting = [find_column(options.group_by or "", table.names), *named("recording_columns")]
+        cutting = [find_column(name, table.names) for name in as_list(options.group_by)]
+        cutting += named("recording_columns")
         if (keys := options.recording_columns) is None or as_list(keys):
             subjects = [name for name in self.labels.values() if is_subject(name)]
             usual = (c for c in usual_columns(table) if keys is None or is_key(c))

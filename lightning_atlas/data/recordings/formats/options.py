@@ -17,7 +17,7 @@ class ReadOptions:
     feature_columns: Sequence[str] | str | None = None
     time_column: str | None = None
     recording_columns: Sequence[str] | str | None = None
-    group_by: str | None = None
+    group_by: Sequence[str] | str | None = None
     sampling_rate: float | None = None
     event_span: tuple[float, float] | None = None
     dataset: str | None = None
