@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import find_column
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
 from lightning_atlas.data.recordings.formats.content import FileContent, content_of
 from lightning_atlas.data.recordings.formats.files import tables_of_path
@@ -52,18 +51,14 @@ def read_recordings(
         stated: That of the trained model's recordings.
     """
     files, values, channels, suspects, of_events = [], Values(), trained, [], set()
-    measures, marks = Measures(stated or {}), None
+    measures = Measures(stated or {})
     lacking: dict[str, InputError] = {}
     for file, table in _tables(raw, options, labels or {}, trained):
         require_memory(_BYTES_A_ROW * len(table.frame), f"Reading {table.source}", "Shorten it.")
         columns = Columns(table, options, trained, need_labels)
         files.append(content := content_of(file, table, columns, options, channels, values))
-        measures.add(table, [*columns.features, *content.labels])
+        measures.add(table, columns.features, list(content.labels))
         channels = content.channels
-        marks = marks or {n: table.marks[n] for n in columns.features if n in table.marks}
-        for (name, mark), is_kept in table.kept_marks.items():  # The first file may lack the mark.
-            name = find_column(name, marks) or name
-            marks[name] = [other for other in marks[name] if other != mark] + [mark] * (not is_kept)
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
         for name in (name for name in columns.labels if need_labels and name not in content.labels):
             lacking.setdefault(name, table.no_column(name, "label_columns"))
@@ -74,7 +69,7 @@ def read_recordings(
         raise lacking[name]
     joined = _joined([file.labels for file in files])
     require_innocent(suspects, values, joined)
-    return Recordings(files, values, joined, measures.stated() | {"marks": marks})
+    return Recordings(files, values, joined, measures.stated())
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
