@@ -56,3 +56,11 @@ def test_a_first_row_of_missing_marks_counts_as_a_row(tmp_path, marks):
 def test_columns_that_are_given_as_numbers_are_refused(name):
     with pytest.raises(InputError, match=f"{name} must be text"):
         SequenceDataModule.from_arrays(NOISE.T, **{name: [0]})
+
+
+@pytest.mark.parametrize("mark", [-999, "-999,0", "−999"])
+def test_a_mark_that_a_label_holds_cuts_a_signal_however_it_is_spelled(mark):
+    table = pd.DataFrame({"pulse": NOISE[0], "stage": np.arange(900) // 20 % 3})
+    table.loc[100:149] = -999
+    data = SequenceDataModule.from_arrays(table, label_columns="stage", missing_values=[mark])
+    assert data.source.lengths.tolist() == [100, 750]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.names import is_key
-from lightning_atlas.data.recordings.formats.cells import typed
+from lightning_atlas.data.recordings.formats.cells import typed, with_enum_names
 from lightning_atlas.data.recordings.formats.clocks import (
     FEWEST_ROWS,
     is_clock_array,
@@ -91,7 +91,7 @@ def _table(source: str, episodes: Episodes) -> pd.DataFrame:
     """A row for each frame that has a value."""
     parts, places, start = [], [], 0
     for episode, length, notes in episodes:
-        values = notes.get(source, ())
+        values = with_enum_names(notes.get(source, ()))
         # No action follows an episode's last observation.
         may_be_short = within(source, "action") or within(source, "reward")
         if source in notes and len(values) not in (length, length - may_be_short):

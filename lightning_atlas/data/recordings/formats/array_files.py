@@ -92,6 +92,7 @@ def as_stated(dataset: Any) -> Unread:
     is_unsigned = np.ravel(attributes.get("_Unsigned", "")).astype(str).tolist() == ["true"]
     meant = dataset.dtype.str.replace("i", "u") if is_unsigned else dataset.dtype
     is_plain = not (len(fills) or is_unsigned) and (scale, offset) == (1, 0)
+    floats = np.dtype(float, metadata=dict(dataset.dtype.metadata or {}))  # With an enum's names.
     is_whole = dataset.external or dataset.id.get_storage_size()
     if dataset.is_virtual:
         folder = Path(dataset.file.filename).parent
@@ -110,6 +111,7 @@ def as_stated(dataset: Any) -> Unread:
         values = dataset[index]
         if is_plain:
             return values
-        return np.where(np.isin(values, fills), np.nan, values.view(meant) * float(scale) + offset)
+        scaled = values.view(meant) * float(scale) + offset
+        return np.where(np.isin(values, fills), np.nan, scaled).astype(floats)
 
-    return Unread(dataset.shape, dataset.dtype if is_plain else np.dtype(float), read)
+    return Unread(dataset.shape, dataset.dtype if is_plain else floats, read)

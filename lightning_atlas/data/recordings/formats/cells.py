@@ -28,7 +28,7 @@ def typed(values: Any, decimal: str | None = None) -> Any:
 
     With `decimal`, text that spells a number with that mark is a number.
     """
-    if values.dtype.kind in "biufmM":
+    if (values := with_enum_names(values)).dtype.kind in "biufmM":
         is_swapped = isinstance(values.dtype, np.dtype) and not values.dtype.isnative
         return values.astype(values.dtype.newbyteorder()) if is_swapped else values
     codes, distinct = pd.factorize(values.astype(object))
@@ -38,6 +38,19 @@ def typed(values: Any, decimal: str | None = None) -> Any:
         return pd.to_numeric(cells, errors="coerce")[codes]
     merged, categories = pd.factorize(cells)
     return pd.Categorical.from_codes(merged[codes], pd.Index(categories, dtype=object))
+
+
+def enum_names(values: Any) -> dict[int, str]:
+    """What an HDF5 enum calls its codes, which h5py notes in the dtype. Else it is empty."""
+    stated = getattr(getattr(values, "dtype", None), "metadata", None) or {}
+    return {code: name for name, code in stated.get("enum", {}).items()}
+
+
+def with_enum_names(values: Any) -> Any:
+    if not (names := enum_names(values)):
+        return values
+    codes, places = np.unique(values, return_inverse=True)
+    return np.array([names.get(code, code) for code in codes], object)[places].reshape(values.shape)
 
 
 def _cell(cell: Any, decimal: str | None) -> float | str:
@@ -68,9 +81,14 @@ def as_text(column: Any) -> pd.Categorical:
     return pd.Categorical(texts).take(codes, allow_fill=True)
 
 
+def cell_of_mark(mark: str | float) -> float | str:
+    """The number that one of `missing_values` spells, with either decimal mark, or its text."""
+    return _cell(str(mark).replace(",", "."), ".")
+
+
 def holds(column: pd.Series, marks: Sequence[str | float]) -> pd.Series:
     """Which cells hold one of the marks. A file may have stored a number in single precision."""
-    cells = [*map(str, marks), *(_cell(str(mark).replace(",", "."), ".") for mark in marks)]
+    cells = [*map(str, marks), *map(cell_of_mark, marks)]
     return column.isin(cells + [float(np.float32(c)) for c in cells if isinstance(c, float)])
 
 

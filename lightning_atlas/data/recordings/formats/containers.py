@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.names import folded, is_key, is_subject, listed, unnamed
-from lightning_atlas.data.recordings.formats.cells import typed
+from lightning_atlas.data.recordings.formats.cells import enum_names, typed
 from lightning_atlas.data.recordings.formats.clocks import (
     CLOCK_WORD,
     has_clock_name,
@@ -44,7 +44,8 @@ def tables_of_container(
     """The recordings in the array that `options.dataset` names, or in the only one that fits."""
     numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "biufcV"}
     shapes = {name: array.shape for name, array in numeric.items() if prod(array.shape) > 1}
-    likely, dataset = _signals(shapes), options.dataset
+    likely = _signals({name: own for name, own in shapes.items() if not enum_names(arrays[name])})
+    dataset = options.dataset
     is_one_group = len({dirname(name) for name in likely}) == 1
     single = (name for name in arrays if is_one_group and prod(arrays[name].shape) == 1)
     subjects = {name: arrays[name] for name in single if is_subject(basename(name))}

@@ -6,7 +6,8 @@ import numpy as np
 
 from lightning_atlas.errors import InputError
 
-_AS_MNE_GIVES = dict.fromkeys(["mV", "uV", "µV", "\x83\xcaV"], "V") | {"": "no unit"}
+NO_UNIT = "no unit"
+_AS_MNE_GIVES = dict.fromkeys(["mV", "uV", "µV", "\x83\xcaV"], "V") | {"": NO_UNIT}
 """MNE converts these spellings to volts, and leaves the values of any other unit as they are."""
 
 

@@ -19,7 +19,7 @@ from lightning_atlas.data.names import listed
 from lightning_atlas.data.recordings.formats import events
 from lightning_atlas.data.recordings.formats.cells import typed
 from lightning_atlas.data.recordings.formats.containers import end_to_end
-from lightning_atlas.data.recordings.formats.edf import read_records
+from lightning_atlas.data.recordings.formats.edf import NO_UNIT, read_records
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.side_files import beside, bids_table, suffix_of
 from lightning_atlas.data.recordings.formats.table import Role, Signal, Table
@@ -96,7 +96,8 @@ def table_of_mne(
         if (is_stated := types.index.str.startswith("EEG ")).any():  # MNE takes the rest for EEG.
             types[(types == "eeg") & ~is_stated] = "misc"
     is_voltage = np.array([bool(_VOLTAGE.search(table.units.get(n, ""))) for n in types.index])
-    if 2 * is_voltage.sum() >= len(types):  # Beside voltages, a channel in % or g is no EEG.
+    # Beside voltages, a channel in % or g is no EEG. Where most have no unit, those may be EEG.
+    if is_voltage.sum() >= max(list(table.units.values()).count(NO_UNIT), 1):
         types[(types == "eeg") & ~is_voltage & ~types.index.str.startswith("EEG ")] = "misc"
     is_bad = types.index.isin(given.info["bads"])
     if listing := path and bids_table(path, "channels"):

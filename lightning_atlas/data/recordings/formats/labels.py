@@ -32,7 +32,7 @@ def mark_missing_values(table: Table, columns: Columns, options: ReadOptions) ->
         table.marks = {name: as_list(given) for name in table.names if name not in columns.times}
         for mark in as_list(given):
             is_label = any(cells.holds(own, [mark]).any() for _, own in labels.items())
-            number = pd.to_numeric(str(mark).replace(",", "."), errors="coerce")
+            number = pd.to_numeric(cells.cell_of_mark(mark), errors="coerce")
             for name, own in signals.items():
                 others = own[~cells.holds(own, [mark])]
                 low, high = others.min(), others.max()
@@ -54,9 +54,11 @@ def labels_of(
             is_class = folded(name) == EVENT
             described = class_column(table) if is_class else find_column(name, table.events.columns)
             if described:
-                values = pd.Series(cells.typed(table.events[described], "."))
+                values = pd.Series(cells.typed(stated := table.events[described], "."))
                 is_text = is_class or values.dtype == "category"
-                values = cells.as_text(values) if is_text else values.to_numpy(float)
+                # As classes, "1.1" and "1.10" are two, though "2" and "2.0" are one.
+                spelled = np.where(cells.as_numbers(values) % 1 > 0, stated, values.astype(object))
+                values = cells.as_text(spelled) if is_text else values.to_numpy(float)
                 labels[name] = paint(table, described, values, timeline.seconds(), span)
     return labels
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import scipy.io
 
+from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.data.recordings.formats.files import find_recordings
 from lightning_atlas.errors import InputError
 from tests.data.recordings.formats.reading import lengths, read, read_all, stretches, trials
@@ -503,3 +504,19 @@ def test_a_table_of_events_may_have_a_class_edge_and_a_constant_column_event(tmp
     rows.assign(event="stimulus").to_csv(tmp_path / "a_events.tsv", sep="\t", index=False)
     with pytest.raises(InputError, match="which column holds the class"):
         read(path)
+
+
+@pytest.mark.parametrize("others", [("2.0", "3"), ("2.0", "rest")])
+def test_annotations_that_spell_one_fraction_differently_are_two_classes(others):
+    names = ["1.1", "1.10", *others]
+    raw = annotated(make_raw(), *((second, 1, names[second % 4]) for second in range(20)))
+    (variable,) = SequenceDataModule.from_arrays(raw, window=4, test_fraction=0.3).label_table[0]
+    assert variable.classes == ("1.1", "1.10", "2", others[1])
+
+
+def test_channels_in_other_units_are_no_features_however_many(tmp_path):
+    others = [
+        edfio.EdfSignal(np.arange(2000.0) % period, 100, label=f"C{period}", physical_dimension="#")
+        for period in (64, 100, 128, 256)
+    ]
+    assert SequenceDataModule(write_edf(tmp_path / "a.edf", *others)).channel_names == NAMES
