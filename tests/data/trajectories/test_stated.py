@@ -236,3 +236,29 @@ def test_first_may_name_something_else(stored):
 def test_the_index_of_a_table_may_skip_numbers(stored, tmp_path):
     pd.DataFrame({"speed": VECTORS[:, 0]}, 2 * STEP).to_csv(tmp_path / "a.csv")
     assert [variable.name for variable in stored().label_variables()] == ["speed"]
+
+
+@pytest.mark.parametrize("is_marked", [IS_FIRST, IS_LAST])
+@pytest.mark.parametrize("name", ["not_done", "masks", "reset", "infos/resets"])
+def test_a_flag_on_either_side_of_a_reset_ends_the_episode(stored, name, is_marked):
+    flags = is_marked if "reset" in name else 1.0 - is_marked
+    data = stored(np.c_[STEP, VECTORS], **{name: flags})
+    assert data.source.units.groupby("name")["length"].sum().tolist() == [20] * 10
+    assert set(range(20, 200, 20)) <= set(data.source.lengths.cumsum())
+
+
+def test_masks_cut_nothing_beside_other_flags_or_if_they_are_no_flags(stored):
+    assert stored(terminals=IS_LAST, masks=STEP % 7 > 0).source.lengths.tolist() == [20] * 10
+    for masks in (VECTORS > 0, VECTORS[:, 0], np.ones(200)):
+        assert stored(masks=masks).source.lengths.tolist() == [200]
+
+
+def test_an_hdf5_enum_names_the_classes_and_can_still_be_a_flag(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["observations"] = VECTORS
+        file["actions"] = (STEP % 2 * 5).astype(h5py.enum_dtype({"right": 0, "left": 5}))
+        file["done"] = IS_LAST.astype(h5py.enum_dtype({"no": 0, "yes": 1}))
+    data = TrajectoryDataModule(path=tmp_path / "a.h5")
+    assert data.label_variables()[0].classes == ("left", "right")
+    assert data.label_table.values[:2, 0].tolist() == [1, 0]
+    assert data.source.lengths.tolist() == [20] * 10
