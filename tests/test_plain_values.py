@@ -82,7 +82,7 @@ def test_a_users_schedule_may_give_numpy_rates(tmp_path, callback):
     class Scheduled(Stranger):
         def configure_optimizers(self):
             optimizer = torch.optim.SGD(self.parameters(), 0.1)
-            return [optimizer], [LambdaLR(optimizer, np.cos)]
+            return [optimizer], [LambdaLR(optimizer, lambda step: np.cos(step))]
 
     trainer = fitted(tmp_path, Scheduled(), Labelled(), [callback()])
     stored = torch.load(trainer.checkpoint_callback.best_model_path, weights_only=True)

@@ -63,7 +63,7 @@ class KernelPCA(FittedMeasurement[Basis]):
         num_landmarks: The size of Nyström's sample.
         features: What Rayleigh-Ritz reads: `module(x)`, or `module.kernel_embedding(x)`.
         max_features: Rayleigh-Ritz uses at most this many principal components of the features.
-            It chooses how many on the validation split.
+            It chooses how many on the validation split. Raise it to keep a very faint feature.
         ridge: Rayleigh-Ritz disfavours directions with less than about this share of the features'
             variance, which steadies it. None chooses it on the validation split.
         cca: Whether Rayleigh-Ritz gives singular values and functions, for pairs whose views are

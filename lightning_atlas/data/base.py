@@ -24,7 +24,7 @@ from lightning_atlas.data.sampling import (
     TrainingLoader,
     pools_of,
 )
-from lightning_atlas.errors import InputError, require_at_least, warn
+from lightning_atlas.errors import InputError, require_at_least, require_counts, warn
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.resident import Reader, ResidentTables
 from lightning_atlas.plain_values import PlainArguments
@@ -53,7 +53,7 @@ class PairDataModule(LightningDataModule, PlainArguments, ABC):
         self.init_args = _constructor_arguments(self)
         self.batch_size = batch_size
         self.seed = run_seed(seed)
-        require_at_least(1, batch_size=batch_size)
+        require_counts(1, batch_size=batch_size)
         require_at_least(0, seed=self.seed)
 
     @classmethod

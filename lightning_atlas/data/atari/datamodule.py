@@ -21,13 +21,13 @@ from lightning_atlas.data.atari.published import atari_benchmark
 from lightning_atlas.data.base import PairDataModule
 from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS, Collection, require_room
 from lightning_atlas.data.episodes.frames import Frames, played_keys
-from lightning_atlas.data.episodes.module import EpisodeDataModule, require_counts
+from lightning_atlas.data.episodes.module import EpisodeDataModule
 from lightning_atlas.data.labels import Labels
 from lightning_atlas.data.module import pairs_at_lag
 from lightning_atlas.data.sampling import Batches, Pairs
 from lightning_atlas.data.source import Lengths, Source, Starts
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import InputError, require_counts
 from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.playing.user_code import checked_policy
 from lightning_atlas.storage import data_folder

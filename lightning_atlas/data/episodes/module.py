@@ -1,7 +1,6 @@
 """What the DataModules of episodes share."""
 
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from lightning_atlas.data.episodes.inputs import Inputs, raw_frames
 from lightning_atlas.data.module import SourceDataModule
 from lightning_atlas.data.sampling import Batches
 from lightning_atlas.data.source import Source
-from lightning_atlas.errors import InputError, require_at_least
 from lightning_atlas.gpu.resident import Reader, take_rows
 
 
@@ -44,10 +42,3 @@ class EpisodeDataModule(SourceDataModule):
         """The episode of each frame of `labelled_batches`."""
         episodes = pd.factorize(self.source.units["name"])[0]
         return episodes[self.source.units_of(self.labelled_rows(split))].tolist()
-
-
-def require_counts(minimum: int, **counts: Any) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or isinstance(count, bool):
-            raise InputError(f"{name} must be a whole number, but it is {count!r}.")
-    require_at_least(minimum, **counts)

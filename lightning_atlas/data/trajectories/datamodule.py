@@ -13,7 +13,7 @@ import pandas as pd
 from lightning_atlas.data.episodes.collection import NUM_ROLLOUTS
 from lightning_atlas.data.episodes.frames import Frames, played_keys
 from lightning_atlas.data.episodes.inputs import fit_scaling
-from lightning_atlas.data.episodes.module import EpisodeDataModule, require_counts
+from lightning_atlas.data.episodes.module import EpisodeDataModule
 from lightning_atlas.data.history.hashes import fingerprint
 from lightning_atlas.data.labels import Labels, encode_labels
 from lightning_atlas.data.listings import add_listed_owners
@@ -32,7 +32,7 @@ from lightning_atlas.data.trajectories.labels import (
 )
 from lightning_atlas.data.trajectories.played import Environment, notes_of
 from lightning_atlas.data.trajectories.stored import episodes_of_lists, store
-from lightning_atlas.errors import InputError, require_choice, warn
+from lightning_atlas.errors import InputError, require_choice, require_counts, warn
 from lightning_atlas.limits import require_memory
 from lightning_atlas.playing.user_code import checked_policy
 from lightning_atlas.storage import data_folder
