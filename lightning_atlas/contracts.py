@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
+from typing_extensions import get_protocol_members, is_protocol
+
 from lightning_atlas.errors import InputError
 
 if TYPE_CHECKING:  # `report` reads records, and starts in an instant without torch.
@@ -20,6 +22,20 @@ Split = Literal["train", "val", "test"]
 CHECKPOINT_KEY = "lightning_atlas"
 """Where a method keeps its own record in a checkpoint."""
 CHECKPOINT_FORMAT = 1
+
+
+class Contract(type(Protocol)):  # type: ignore[misc]
+    """Makes `isinstance` find members that an object gives through `__getattr__`.
+
+    Python does not from 3.12 on, and so misses a module's buffers and layers, and all of a wrapper.
+    """
+
+    def __instancecheck__(cls, value: object) -> bool:
+        if super().__instancecheck__(value):
+            return True
+        return is_protocol(cls) and all(
+            getattr(value, name, None) is not None for name in get_protocol_members(cls)
+        )
 
 
 class PairBatch(NamedTuple):
@@ -103,7 +119,7 @@ class Variable:
 
 
 @runtime_checkable
-class LabelledData(Protocol):
+class LabelledData(Protocol, metaclass=Contract):
     """Data that a probe can be fitted on."""
 
     def label_variables(self) -> Sequence[Variable]:
@@ -114,7 +130,7 @@ class LabelledData(Protocol):
 
 
 @runtime_checkable
-class GroupedData(Protocol):
+class GroupedData(Protocol, metaclass=Contract):
     """Labelled data whose rows belong to groups, such as subjects."""
 
     def label_groups(self, split: Split) -> Sequence[str]:
@@ -122,7 +138,7 @@ class GroupedData(Protocol):
 
 
 @runtime_checkable
-class RecordedData(Protocol):
+class RecordedData(Protocol, metaclass=Contract):
     """Labelled data whose rows come from separate recordings."""
 
     def label_recordings(self, split: Split) -> Sequence[str]:
@@ -130,7 +146,7 @@ class RecordedData(Protocol):
 
 
 @runtime_checkable
-class EpisodicData(Protocol):
+class EpisodicData(Protocol, metaclass=Contract):
     """Labelled data whose rows are the steps of episodes."""
 
     def label_episodes(self, split: Split) -> Sequence[int]:
@@ -138,7 +154,7 @@ class EpisodicData(Protocol):
 
 
 @runtime_checkable
-class TrialData(Protocol):
+class TrialData(Protocol, metaclass=Contract):
     """Labelled data in which several rows can show one trial."""
 
     def label_trials(self, split: Split) -> Sequence[int]:
@@ -146,7 +162,7 @@ class TrialData(Protocol):
 
 
 @runtime_checkable
-class HasUnits(Protocol):
+class HasUnits(Protocol, metaclass=Contract):
     """Labelled data that says which of its rows depend on one another, for standard errors."""
 
     def label_units(self, split: Split) -> tuple[str, Sequence[int] | Sequence[str]]:
@@ -154,7 +170,7 @@ class HasUnits(Protocol):
 
 
 @runtime_checkable
-class TakesRawInputs(Protocol):
+class TakesRawInputs(Protocol, metaclass=Contract):
     """Data that can prepare new inputs as it prepared those of training."""
 
     def raw_batches(self, raw: Any) -> Iterable[Tensor]:
@@ -165,7 +181,7 @@ class TakesRawInputs(Protocol):
 
 
 @runtime_checkable
-class PairData(Protocol):
+class PairData(Protocol, metaclass=Contract):
     """Data that gives positive pairs for measuring."""
 
     symmetric_pairs: bool
@@ -181,7 +197,7 @@ class PairData(Protocol):
 
 
 @runtime_checkable
-class LaggedData(Protocol):
+class LaggedData(Protocol, metaclass=Contract):
     """Data whose pairs lie a set time apart, so that its eigenvalues imply timescales."""
 
     def lag_with_unit(self) -> tuple[float, str]: ...
@@ -194,7 +210,7 @@ class LaggedData(Protocol):
 
 
 @runtime_checkable
-class KnownSpectrum(Protocol):
+class KnownSpectrum(Protocol, metaclass=Contract):
     """Data whose positive-pair chain has a known spectrum. All in float64, the constant first."""
 
     def true_eigenvalues(self) -> Tensor:
@@ -205,7 +221,7 @@ class KnownSpectrum(Protocol):
 
 
 @runtime_checkable
-class GridData(Protocol):
+class GridData(Protocol, metaclass=Contract):
     """Data whose views are the cells of a grid that is small enough to list."""
 
     def grid_inputs(self) -> tuple[Tensor, Tensor]:
@@ -213,7 +229,7 @@ class GridData(Protocol):
 
 
 @runtime_checkable
-class HasKernel(Protocol):
+class HasKernel(Protocol, metaclass=Contract):
     """A module that has learned an estimate of the positive-pair kernel."""
 
     @property
@@ -228,7 +244,7 @@ class HasKernel(Protocol):
 
 
 @runtime_checkable
-class HasLinearHead(Protocol):
+class HasLinearHead(Protocol, metaclass=Contract):
     """A module whose last layer is linear, so that a projection of its output can be cheap."""
 
     def projected(self, directions: Tensor) -> Callable[[Tensor], Tensor] | None:
@@ -245,14 +261,14 @@ class AtlasView(NamedTuple):
 
 
 @runtime_checkable
-class HasAtlas(Protocol):
+class HasAtlas(Protocol, metaclass=Contract):
     """A module whose representation is made of charts."""
 
     def atlas_view(self, inputs: Tensor) -> AtlasView: ...
 
 
 @runtime_checkable
-class HasSamplingRate(Protocol):
+class HasSamplingRate(Protocol, metaclass=Contract):
     """Data whose inputs are windows of a signal."""
 
     def samples_per_second(self) -> float | None:
@@ -260,7 +276,7 @@ class HasSamplingRate(Protocol):
 
 
 @runtime_checkable
-class AdaptsToData(Protocol):
+class AdaptsToData(Protocol, metaclass=Contract):
     """An encoder that can leave its sizes to the data, so that one recipe suits any."""
 
     def adapt(self, input_shape: Sequence[int], sampling_rate: float | None) -> None:
@@ -268,7 +284,7 @@ class AdaptsToData(Protocol):
 
 
 @runtime_checkable
-class FitsStatistics(Protocol):
+class FitsStatistics(Protocol, metaclass=Contract):
     """A first layer that our methods fit once to a sample of their inputs, before training."""
 
     is_fitted: Tensor
@@ -291,7 +307,7 @@ class Filters(NamedTuple):
 
 
 @runtime_checkable
-class HasFilters(Protocol):
+class HasFilters(Protocol, metaclass=Contract):
     """A layer that filters a signal by frequency band, and each band by channel."""
 
     def filters(self) -> Filters: ...
@@ -301,7 +317,7 @@ class HasFilters(Protocol):
 
 
 @runtime_checkable
-class HasUntrainedCopy(Protocol):
+class HasUntrainedCopy(Protocol, metaclass=Contract):
     """A module that can make its own control."""
 
     def untrained_copy(self) -> nn.Module:
@@ -309,7 +325,7 @@ class HasUntrainedCopy(Protocol):
 
 
 @runtime_checkable
-class RemembersData(Protocol):
+class RemembersData(Protocol, metaclass=Contract):
     """A module that carries the record of its training data, which our DataModules maintain."""
 
     data_history: list[dict[str, Any]] | None
@@ -317,7 +333,7 @@ class RemembersData(Protocol):
 
 
 @runtime_checkable
-class HasBudget(Protocol):
+class HasBudget(Protocol, metaclass=Contract):
     """Data that can say how much of it a run used."""
 
     def budget(self) -> dict[str, Any]:
@@ -352,7 +368,7 @@ class Benchmark:
 
 
 @runtime_checkable
-class HasBenchmark(Protocol):
+class HasBenchmark(Protocol, metaclass=Contract):
     """Data that papers report scores on."""
 
     def benchmark(self) -> Benchmark: ...

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
-from lightning_atlas.contracts import Split
+from lightning_atlas.contracts import Contract, Split
 
 Row = dict[str, Any]
 """One line of a table, in plain values."""
@@ -78,7 +78,7 @@ class Result:
 
 
 @runtime_checkable
-class HasResults(Protocol):
+class HasResults(Protocol, metaclass=Contract):
     """A callback whose results go into the run's record."""
 
     results: dict[Split, Result]
