@@ -28,7 +28,7 @@ _END = re.compile(
     r"|is_last"
 )
 _FLAG = re.compile(rf"{_END.pattern}|episode_starts?|is_first")
-_NEAR_A_RESET = re.compile(r"(?i)not_?dones?|masks|(?P<true_at_a_reset>resets?)")
+_NEAR_A_RESET = re.compile(r"(?i)not_?dones?|masks|resets?")
 _EPISODE = "episode|trial|session|(eps?|traj|trajectory)(?= ?i)"  # Alone, those may be values.
 _OF_EPISODES = re.compile("(?i)(len|length|end)s?$")
 _COUNTER = "t|step|frame|episode step|time ?steps?"
@@ -112,9 +112,8 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
     ends, breaks = _flagged_ends(source, arrays, length)
     ends |= _unflagged_ends(arrays, vectors or images, groups, length)
     restarts, gaps = _time_gaps(source, arrays, ends[:-1])
-    if not (ends.any() or breaks.any() or restarts.any()):
-        ends[:-1], breaks[:-1] = _resets(arrays, length)
     breaks[:-1] |= restarts
+    gaps |= _possible_resets(arrays, ends | breaks)
     num_stretches = (breaks[:-1] | gaps).sum() + 1
     if any(len(notes[name]) == num_stretches for name in filter(is_subject, notes)):
         breaks[:-1] |= gaps  # The file names a subject for each, so they are episodes.
@@ -137,9 +136,8 @@ def episodes_of(source: str, arrays: Mapping[str, Any], key: str | None) -> Iter
 def stated_breaks(source: str, arrays: Mapping[str, Any], length: int) -> list[int]:
     """The rows that do not follow on from the one before, by the flags, ids and clocks."""
     ends, breaks = _flagged_ends(source, arrays, length)
-    is_cut = (ends | breaks)[:-1] if (ends | breaks).any() else _resets(arrays, length).any(0)
-    is_cut |= _time_gaps(source, arrays, ends[:-1]).any(0)
-    return (np.flatnonzero(is_cut) + 1).tolist()
+    is_cut = (ends | breaks)[:-1] | _time_gaps(source, arrays, ends[:-1]).any(0)
+    return (np.flatnonzero(is_cut | _possible_resets(arrays, ends | breaks)) + 1).tolist()
 
 
 def _unwrapped(arrays: Mapping[str, Any], key: str | None) -> tuple[Mapping[str, Any], str | None]:
@@ -234,19 +232,18 @@ def _flagged_ends(source: str, arrays: Mapping[str, Any], length: int) -> np.nda
     return marks
 
 
-def _resets(arrays: Mapping[str, Any], length: int) -> np.ndarray:
-    """For each step from a row to the next, whether an episode ends, and whether it may.
+def _possible_resets(arrays: Mapping[str, Any], ends: np.ndarray) -> np.ndarray:
+    """Where a flag such as `masks` changes from a row to the next, in a file that has no `ends`.
 
-    Libraries set these flags on an episode's last row or on its first, so both sides are cut.
+    It may mark an episode's last row, its first, or something else. So both sides are breaks, and
+    neither starts an episode.
     """
-    marks = np.zeros((2, length), bool)[:, :-1]
-    for path, array in arrays.items():
-        name = _NEAR_A_RESET.fullmatch(_NOTED_IN.sub("", path))
-        if name and _is_column(array, length) and np.isin(flags := np.ravel(array), (0, 1)).all():
-            is_marked = flags == bool(name["true_at_a_reset"])
-            changes = np.diff(is_marked)
-            marks |= [changes & (is_marked[1:] == is_marked[0]), changes]
-    return marks
+    changes = np.zeros_like(ends[:-1])
+    for path, array in () if ends.any() else arrays.items():
+        is_flag = _NEAR_A_RESET.fullmatch(_NOTED_IN.sub("", path)) and _is_column(array, len(ends))
+        if is_flag and np.isin(flags := np.ravel(array), (0, 1)).all():
+            changes |= flags[1:] != flags[:-1]
+    return changes & changes[1:-1].any()  # A flag on the file's first or last row cuts nothing.
 
 
 def _unflagged_ends(

@@ -240,10 +240,10 @@ def test_the_index_of_a_table_may_skip_numbers(stored, tmp_path):
 
 @pytest.mark.parametrize("is_marked", [IS_FIRST, IS_LAST])
 @pytest.mark.parametrize("name", ["not_done", "masks", "reset", "infos/resets"])
-def test_a_flag_on_either_side_of_a_reset_ends_the_episode(stored, name, is_marked):
+def test_a_flag_on_either_side_of_a_reset_is_a_break(stored, name, is_marked):
     flags = is_marked if "reset" in name else 1.0 - is_marked
     data = stored(np.c_[STEP, VECTORS], **{name: flags})
-    assert data.source.units.groupby("name")["length"].sum().tolist() == [20] * 10
+    assert data.budget()["held_out"] == "time"  # The flag may mean something else.
     assert set(range(20, 200, 20)) <= set(data.source.lengths.cumsum())
 
 
@@ -262,3 +262,12 @@ def test_an_hdf5_enum_names_the_classes_and_can_still_be_a_flag(tmp_path):
     assert data.label_variables()[0].classes == ("left", "right")
     assert data.label_table.values[:2, 0].tolist() == [1, 0]
     assert data.source.lengths.tolist() == [20] * 10
+
+
+@pytest.mark.parametrize("flags", [{"not_done": STEP < 199}, {"reset": STEP == 0}])
+def test_a_flag_at_the_edge_of_a_file_starts_no_episode_of_one_row(tmp_path, flags):
+    for number in range(3):
+        np.savez(tmp_path / f"{number}.npz", observations=VECTORS + number, **flags)
+    data = TrajectoryDataModule(path=tmp_path, batch_size=8)
+    data.setup("fit")
+    assert data.source.lengths.tolist() == [200] * 3

@@ -57,7 +57,8 @@ def labels_of(
                 values = pd.Series(cells.typed(stated := table.events[described], "."))
                 is_text = is_class or values.dtype == "category"
                 # As classes, "1.1" and "1.10" are two, though "2" and "2.0" are one.
-                spelled = np.where(cells.as_numbers(values) % 1 > 0, stated, values.astype(object))
+                is_padded = (cells.as_numbers(values) % 1 > 0) & stated.map(str).str.endswith("0")
+                spelled = np.where(is_padded, stated, values.astype(object))
                 values = cells.as_text(spelled) if is_text else values.to_numpy(float)
                 labels[name] = paint(table, described, values, timeline.seconds(), span)
     return labels

@@ -520,3 +520,10 @@ def test_channels_in_other_units_are_no_features_however_many(tmp_path):
         for period in (64, 100, 128, 256)
     ]
     assert SequenceDataModule(write_edf(tmp_path / "a.edf", *others)).channel_names == NAMES
+
+
+def test_annotations_that_differ_by_rounding_are_one_class():
+    names = ["0.3", str(0.1 * 3), "1"]
+    raw = annotated(make_raw(), *((second, 1, names[second % 3]) for second in range(20)))
+    (variable,) = SequenceDataModule.from_arrays(raw, window=4, test_fraction=0.3).label_table[0]
+    assert variable.classes == ("0.3", "1")
