@@ -114,7 +114,9 @@ def unsaved_tensors(module: nn.Module, original: nn.Module | None = None) -> dic
     places = {t.data_ptr() for t in saved.values() if _is_dense(t)}  # A wrapper may rename them.
     for path, part in {"": module, **_unregistered(module, original)}.items():
         layers = part.named_modules(prefix=path)
-        plain = ((f"{at}.{name}", v) for at, layer in layers for name, v in vars(layer).items())
+        held = ((f"{at}.{name}", v) for at, layer in layers for name, v in vars(layer).items())
+        # A checkpoint with another subclass of Tensor could be loaded only by pickle.
+        plain = ((n, v) for n, v in held if type(v) in (Tensor, nn.Parameter) and not v.is_meta)
         for name, tensor in (*part.named_parameters(path), *part.named_buffers(path), *plain):
             if _is_dense(tensor) and tensor.data_ptr() not in places:
                 found.setdefault(id(tensor), (name, tensor))

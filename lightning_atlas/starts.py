@@ -71,7 +71,7 @@ def save_start(module: nn.Module, checkpoint: dict[str, Any]) -> None:
         weights = None if start.is_from_seed else start.weights
         if weights:  # A frozen network that is kept out of checkpoints stays out.
             now = unsaved_tensors(module)
-            same = {n for n in now.keys() & weights if now[n].to(weights[n]).equal(weights[n])}
+            same = {n for n in now.keys() & weights if _is_same(now[n].to(weights[n]), weights[n])}
             weights = {name: value for name, value in weights.items() if name not in same}
         facts = {"folder": start.folder, "data": dict(start.data), "led_to": list(start.led_to)}
         checkpoint[_KEY] = {"format": _FORMAT, "weights": weights, **facts}
@@ -147,6 +147,10 @@ def _start_in_checkpoints(module: nn.Module, trainer: Trainer) -> dict[str, Any]
             )
             return {_KEY: content.get(_KEY)}
     return {}
+
+
+def _is_same(now: Tensor, then: Tensor) -> bool:
+    return now.shape == then.shape and bool(((now == then) | now.isnan() & then.isnan()).all())
 
 
 def _copied(value: Any) -> Any:

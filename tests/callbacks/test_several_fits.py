@@ -510,3 +510,14 @@ def test_a_run_opens_with_a_path_and_parsed_arguments_as_hyperparameters(tmp_pat
     fitting.fit(model := Configured(*given), Fold().train_dataloader())
     inputs = torch.randn(3, 6)
     assert load_run(report.folder, model=Configured(*given)).transform(inputs).equal(model(inputs))
+
+
+def test_plain_tensors_that_are_no_weights_stay_out_of_checkpoints(trainer, tmp_path):
+    model = Mine()
+    model.template = torch.empty(6, device="meta")
+    model.table = torch.tensor([1, torch.nan])
+    model.shown = pytest.importorskip("torchvision.tv_tensors").Image(torch.zeros(3, 2, 2))
+    (fitting := trainer()).fit(model, Fold())
+    model.shown += 1
+    fitting.save_checkpoint(path := tmp_path / "a.ckpt")
+    assert torch.load(path)["lightning_atlas_start"]["weights"].keys() == model.state_dict().keys()
