@@ -116,7 +116,7 @@ def unsaved_tensors(module: nn.Module, original: nn.Module | None = None) -> dic
         layers = part.named_modules(prefix=path)
         held = ((f"{at}.{name}", v) for at, layer in layers for name, v in vars(layer).items())
         # A checkpoint with another subclass of Tensor could be loaded only by pickle.
-        plain = ((n, v) for n, v in held if type(v) in (Tensor, nn.Parameter) and not v.is_meta)
+        plain = ((n, v) for n, v in held if type(v) in (Tensor, nn.Parameter))
         for name, tensor in (*part.named_parameters(path), *part.named_buffers(path), *plain):
             if _is_dense(tensor) and tensor.data_ptr() not in places:
                 found.setdefault(id(tensor), (name, tensor))
@@ -124,7 +124,7 @@ def unsaved_tensors(module: nn.Module, original: nn.Module | None = None) -> dic
 
 
 def _is_dense(value: Any) -> bool:
-    is_made = isinstance(value, Tensor) and not nn.parameter.is_lazy(value)
+    is_made = isinstance(value, Tensor) and not (nn.parameter.is_lazy(value) or value.is_meta)
     return is_made and value.is_floating_point() and value.layout == torch.strided
 
 

@@ -150,7 +150,8 @@ def _start_in_checkpoints(module: nn.Module, trainer: Trainer) -> dict[str, Any]
 
 
 def _is_same(now: Tensor, then: Tensor) -> bool:
-    return now.shape == then.shape and bool(((now == then) | now.isnan() & then.isnan()).all())
+    """`equal` is quick on a large frozen network, but takes NaN for a change."""
+    return now.equal(then) or (now.shape == then.shape and now.allclose(then, 0, 0, equal_nan=True))
 
 
 def _copied(value: Any) -> Any:

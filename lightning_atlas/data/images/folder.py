@@ -173,7 +173,7 @@ class ImageFolderDataModule(ImageDataModule):
                 f"{self.path} has {count:,} class folders, and a probe takes at most "
                 f"{MOST_CLASSES:,} classes. If they are no classes, set use_labels to false."
             )
-        if count and "class" not in self.label_tasks:
+        if count > 1 and "class" not in self.label_tasks:
             refuse_parts_as_classes(folder, classes.dropna().unique().tolist())
         labels = pd.DataFrame({"class": classes} if count > 1 else {}, units.index)
         owners = listed_owners(folder, units["name"], group_by)

@@ -87,7 +87,7 @@ def refuse_folders_beside_images(root: Path, names: Sequence[str]) -> None:
 
 def refuse_parts_as_classes(root: Path, classes: Sequence[str]) -> None:
     """A large data set is often unpacked in parts, such as `images_001`."""
-    if len(classes) > 1 and all(map(_PART.search, classes)):
+    if all(map(_PART.search, classes)):
         raise InputError(
             f"The folders {listed(classes, 3)} of {root} may be parts of the data and no classes. "
             "If so, set use_labels to false. If not, set label_tasks to {class: classification}."

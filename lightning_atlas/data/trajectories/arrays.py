@@ -239,7 +239,9 @@ def _possible_resets(arrays: Mapping[str, Any], ends: np.ndarray) -> np.ndarray:
     neither starts an episode.
     """
     changes = np.zeros_like(ends[:-1])
-    for path, array in () if ends.any() else arrays.items():
+    if ends.any():
+        return changes
+    for path, array in arrays.items():
         is_flag = _NEAR_A_RESET.fullmatch(_NOTED_IN.sub("", path)) and _is_column(array, len(ends))
         if is_flag and np.isin(flags := np.ravel(array), (0, 1)).all():
             changes |= flags[1:] != flags[:-1]

@@ -42,7 +42,8 @@ def video_frames(file: Path, breaks: list[int], rates: list[float]) -> Iterator[
     if len(times) > 1 and None not in times:
         usual = np.quantile(intervals := np.diff(times), 0.5, method="lower")
         # A GIF rounds its times to ticks of 10 ms, which is over a third of a short interval.
-        is_usual = abs(intervals - usual) <= max(usual / 3, kind == "gif")
+        rounding = 1 if kind == "gif" else 0
+        is_usual = abs(intervals - usual) <= max(usual / 3, rounding)
         rates += [float(1 / np.mean(intervals[is_usual]) / tick)] if usual > 0 else []
         breaks += (np.flatnonzero(~is_usual) + 1).tolist()
     breaks[:] = sorted({frame for frame in breaks if frame < len(times)})

@@ -111,7 +111,7 @@ def as_stated(dataset: Any) -> Unread:
         values = dataset[index]
         if is_plain:
             return values
-        scaled = values.view(meant) * float(scale) + offset
-        return np.where(np.isin(values, fills), np.nan, scaled).astype(floats)
+        scaled = np.asarray(values.view(meant) * float(scale) + offset, float)
+        return np.where(np.isin(values, fills), np.nan, scaled).view(floats)
 
     return Unread(dataset.shape, dataset.dtype if is_plain else floats, read)
