@@ -15,6 +15,7 @@ from lightning_atlas.errors import (
     AtlasError,
     AtlasWarning,
     InputError,
+    cannot_open,
     did_you_mean,
     our_error_behind,
 )
@@ -87,6 +88,8 @@ def _as_our_error(error: Exception) -> AtlasError | None:
     kind, text = type(error).__name__, str(error)
     if kind == "MisconfigurationException" or text.startswith(_LIGHTNING_REFUSALS):
         return InputError(text)
+    if isinstance(error, PermissionError) and error.filename:
+        return cannot_open(error)
     if isinstance(error, MemoryError) or kind == "OutOfMemoryError" or _NO_MEMORY in text:
         return AtlasError("The run is out of memory. Lower data.batch_size, or the model's size.")
     return None

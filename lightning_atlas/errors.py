@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 
@@ -65,6 +66,12 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 def our_error_behind(error: BaseException) -> AtlasError | None:
     return next((cause for cause in causes(error) if isinstance(cause, AtlasError)), None)
+
+
+def cannot_open(error: OSError) -> InputError:
+    is_lost = isinstance(error, FileNotFoundError) and Path(error.filename).is_symlink()
+    cause = "it links to something that is missing. Fetch that" if is_lost else error.strerror
+    return InputError(f"Cannot open {error.filename}: {cause}.")
 
 
 def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

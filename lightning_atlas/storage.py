@@ -1,5 +1,6 @@
 """Rules that every stored thing follows: whole or absent, numbered, and free of pickles."""
 
+import errno
 import glob
 import io
 import json
@@ -17,12 +18,14 @@ from pathlib import Path
 from typing import IO, Any
 
 import psutil
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from platformdirs import user_cache_path
 
-from lightning_atlas.errors import AtlasError, InputError, StorageError
+from lightning_atlas.errors import AtlasError, InputError, StorageError, cannot_open
 
 UNDECODED = "\N{REPLACEMENT CHARACTER}"
+STAMP_NAME = ".results.json"
+"""Marks the folder of a run under the user's own Trainer."""
 
 _PARTIAL = re.compile(r"\..*\.(?P<host>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{8}\.partial(\.\w+)?")
 _PLAIN_CLASSES = (type(Path()), Namespace)
@@ -74,18 +77,30 @@ def save_text(text: str, path: Path) -> None:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
+def acquired(lock: BaseFileLock, seconds: float = 0) -> bool:
+    """False if another process still holds it after that long. -1 waits for ever."""
+    try:
+        lock.acquire(timeout=seconds)
+    except Timeout:
+        return False
+    except (OSError, NotImplementedError) as error:
+        # Some cluster file systems have no locks, which is no reason to refuse a run.
+        if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+    return True
+
+
 @contextmanager
 def exclusive(target: Path) -> Iterator[None]:
     """Hold a lock beside `target`, so that runs which share a cache make it only once."""
     lock = FileLock(target.with_name(f".{target.name}.lock"))
     with writing(target):
-        try:
-            lock.acquire(timeout=1)
-        except Timeout:
-            print(f"Waiting for another run that is making {target}.", file=sys.stderr, flush=True)
-            lock.acquire()
+        if not acquired(lock, 1):
+            waiting = f"Waiting for another run that is making {target}."
+            print(waiting, f"If there is none, delete {lock.lock_file}.", file=sys.stderr)
+            acquired(lock, -1)
     try:
-        _remove(_partials_of(target))
+        _remove(_partials_of(target) if lock.is_locked else ())
         yield
     finally:
         lock.release()
@@ -95,18 +110,24 @@ def exclusive(target: Path) -> Iterator[None]:
 def occupied(folder: Path, cure: str) -> Iterator[None]:
     """Be the only process that writes in `folder`, and clear away what a killed one left."""
     lock = FileLock(folder / ".lock")
-    # Some cluster file systems have no locks, which is no reason to refuse a run.
-    with writing(folder / "config.yaml"), suppress(NotImplementedError):
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another process is still running in {folder}. {cure}") from None
+    with writing(folder / "config.yaml"):
+        if not acquired(lock):
+            raise InputError(
+                f"Another process is still running in {folder}. {cure} If it has been killed, "
+                f"delete {lock.lock_file}."
+            )
     try:
         _remove(path for path in folder.rglob(".*.partial*") if _PARTIAL.fullmatch(path.name))
         yield
     finally:
         _remove([Path(lock.lock_file)])
         lock.release()
+
+
+def has_run_config(folder: Path) -> bool:
+    """Whether a command wrote its `config.yaml`, which has every setting, unlike a typed one."""
+    config = folder / "config.yaml"
+    return config.is_file() and b"enable_autolog_hparams:" in config.read_bytes()
 
 
 def _host() -> str:
@@ -185,6 +206,8 @@ def load_tensors(path: str | Path, mmap: bool = False) -> dict[str, Any]:
         allowed = torch.serialization.get_safe_globals()
         with torch.serialization.safe_globals([k for k in _PLAIN_CLASSES if k not in allowed]):
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+    except PermissionError as error:
+        raise cannot_open(error) from error
     except Exception as error:  # A damaged archive can raise nearly anything.
         problem = "it is cut off, damaged, or holds more than tensors. Use another copy."
         if found := re.search(r"GLOBAL ([\w.]+) ", str(error)):

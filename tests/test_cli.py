@@ -74,6 +74,8 @@ def test_each_kind_of_failure_has_its_status(monkeypatch, capsys):
     assert fail_with(MemoryError(), monkeypatch) == 1
     assert "out of memory" in capsys.readouterr().err
     assert fail_with(KeyboardInterrupt(), monkeypatch) == 130
+    assert fail_with(PermissionError(13, "Permission denied", "data"), monkeypatch) == 2
+    assert capsys.readouterr().err == "error: Cannot open data: Permission denied.\n"
 
 
 def test_a_bug_keeps_its_traceback_and_so_does_any_error_on_request(monkeypatch):

@@ -143,3 +143,32 @@ def test_a_refusal_names_the_class_that_a_file_holds_and_its_cure_works(tmp_path
         assert storage.load_tensors(path) == {"share": Fraction(1, 3)}
         assert type(path) in torch.serialization.get_safe_globals()
     assert type(path) not in torch.serialization.get_safe_globals()
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_refuses_no_run(tmp_path, monkeypatch, number):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    path = tmp_path / "cache.pt"
+    with storage.occupied(tmp_path, cure=""), storage.atomic_path(path) as of_another:
+        of_another.write_text("whole")
+        with storage.exclusive(path):
+            assert of_another.exists()
+    assert path.read_text() == "whole"
+
+
+def test_a_taken_folder_names_the_lock_that_a_killed_run_may_leave(tmp_path):
+    with storage.occupied(tmp_path, cure=""), pytest.raises(InputError, match=r"delete .*\.lock"):
+        storage.occupied(tmp_path, cure="").__enter__()
+
+
+def test_a_forbidden_file_is_not_called_damaged(tmp_path, monkeypatch):
+    def forbidden(path, **_):
+        raise PermissionError(errno.EACCES, "Permission denied", str(path))
+
+    storage.save_tensors({}, tmp_path / "a.pt")
+    monkeypatch.setattr(torch, "load", forbidden)  # Whoever runs the tests may read everything.
+    with pytest.raises(InputError, match=r"a\.pt: Permission denied\.$"):
+        storage.load_tensors(tmp_path / "a.pt")

@@ -9,18 +9,25 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_atlas.errors import AtlasError, InputError, nearest
+from lightning_atlas.errors import AtlasError, InputError, cannot_open, nearest
 from lightning_atlas.limits import require_memory
+from lightning_atlas.storage import STAMP_NAME, has_run_config
 
-_OF_OPENING = (PermissionError, FileNotFoundError)
-_HIDDEN = (".", "~$", "__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information")
+_OF_OPENING = (PermissionError, FileNotFoundError, OSError)
+_HIDDEN = (
+    *(".", "~$", "__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information"),
+    *("@eaDir", "@Recycle", "@Recently-Snapshot", "#recycle", "#snapshot"),  # Of network drives.
+)
+_LOGS = {"lightning_logs", "wandb"}
+_RESULTS = {"figures", "metrics.csv"}
+"""What could pass for data in a run's folder."""
 
 
 def find_files(path: Path, whole: tuple[str, ...] = ()) -> tuple[Path, list[str]]:
     """A folder, and the sorted names in it of what `path` means: a file, a folder or a pattern.
 
-    Links are followed, which `glob` does not do, and hidden files are passed over. A folder whose
-    name ends in one of `whole` counts as one file.
+    Links are followed, which `glob` does not do. Hidden files and runs' results are passed over.
+    A folder whose name ends in one of `whole` counts as one file.
     """
 
     def is_folder(entry: Path | os.DirEntry[str]) -> bool:
@@ -30,12 +37,14 @@ def find_files(path: Path, whole: tuple[str, ...] = ()) -> tuple[Path, list[str]
         if not depth or (here := folder.resolve()) in ancestors:  # A link may lead to a parent.
             return
         with reading(folder):
-            for entry in [e for e in os.scandir(here) if not e.name.startswith(_HIDDEN)]:
+            for entry in _entries(here):
                 if is_folder(entry):
                     below = folder / entry.name, f"{prefix}{entry.name}/"
                     yield from walk(*below, depth - 1, ancestors | {here})
-                else:
-                    yield prefix + entry.name
+                    continue
+                if depth > 1 and "." not in entry.name:
+                    entry.stat()  # It raises for a link to a folder that is gone.
+                yield prefix + entry.name
 
     if is_folder(path):
         return path, sorted(walk(path, "", inf, frozenset()))
@@ -52,6 +61,13 @@ def find_files(path: Path, whole: tuple[str, ...] = ()) -> tuple[Path, list[str]
     return folder, sorted(name for name in names if fits(f"{name}/"))
 
 
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    found = {entry.name: entry for entry in os.scandir(folder)}
+    is_run = _RESULTS & found.keys() and (STAMP_NAME in found or has_run_config(folder))
+    written = _LOGS | _RESULTS if is_run else _LOGS
+    return [own for name, own in found.items() if not (name in written or name.startswith(_HIDDEN))]
+
+
 @contextmanager
 def reading(source: object) -> Iterator[None]:
     """Report a library's failure as a fault of the file. Damage can raise nearly anything."""
@@ -62,7 +78,7 @@ def reading(source: object) -> Iterator[None]:
     except Exception as error:
         # PyAV raises a subclass of these for a damaged frame.
         if isinstance(error, OSError) and type(error) in _OF_OPENING and error.filename:
-            raise InputError(f"Cannot open {error.filename}: {error.strerror}.") from error
+            raise cannot_open(error) from error
         cause = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
         raise InputError(
             f"Cannot read {source}: {cause}. Check that it is not cut off or damaged, and that the "

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lightning_atlas.data.files import reading
 from lightning_atlas.data.groups import find_groups
-from lightning_atlas.data.names import folded, is_key, is_subject, unnamed
+from lightning_atlas.data.names import composed, folded, is_key, is_subject, unnamed
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.data.source import Source
 from lightning_atlas.data.splits import SplitRule
@@ -48,7 +48,7 @@ def listed_owners(
     tables = sorted([*folder.glob(_TABLE), *folder.glob(f"[!.]*/{_TABLE}")])
     stems = set(_ends(names, 0)) if tables else set()
     # One with a file's own name is that file, or its labels or caption.
-    for path in (path for path in tables if path.stem not in stems):
+    for path in (path for path in tables if composed(path.stem) not in stems):
         is_text = path.suffix.lower() == ".txt"  # It may be prose, such as a licence.
         with suppress(InputError) if is_text else nullcontext():
             head = _head(path)
@@ -75,7 +75,7 @@ def _listed_in(
         table = table.rename(columns={unnamed(1): in_name[0]})
     if not (wanted := _naming_owners(table, group_by)):
         return None
-    is_beside = names.str.startswith(f"{path.parent.name}/") & (path.parent != folder)
+    is_beside = names.str.startswith(composed(f"{path.parent.name}/")) & (path.parent != folder)
     keys, entries = _matched(table, names[is_beside] if is_beside.any() else names)
     rows = table[wanted].set_axis(entries)
     if must_list and entries.str.isdigit().all() and not entries.is_unique:
@@ -91,7 +91,7 @@ def _naming_owners(names: Iterable[str], group_by: str | None) -> list[str]:
 
 def _head(path: Path) -> str:
     with reading(path), open_text(path, errors="backslashreplace") as file:
-        return file.read(_HEAD_CHARACTERS)
+        return composed(file.read(_HEAD_CHARACTERS))
 
 
 def _matched(table: pd.DataFrame, names: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -109,5 +109,5 @@ def _matched(table: pd.DataFrame, names: pd.Series) -> tuple[pd.Series, pd.Serie
 
 def _ends(paths: pd.Series, folders: int) -> pd.Series:
     """Without the suffix, and with only so many folders."""
-    stems = paths.str.replace(r"\.[A-Za-z]+$", "", regex=True)
+    stems = paths.map(composed).str.replace(r"\.[A-Za-z]+$", "", regex=True)
     return stems.str.split("/").str[-1 - folders :].str.join("/")

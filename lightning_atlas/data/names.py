@@ -43,9 +43,14 @@ def is_subject(name: object) -> bool:
     return is_key(name, SUBJECTS) and folded(str(name)) not in ALSO_SIGNALS
 
 
+def composed(text: str) -> str:
+    """With one spelling for each accent. A Mac's file names have another than typed text."""
+    return unicodedata.normalize("NFC", text)
+
+
 def clean_text(text: str) -> str:
-    """Text without padding, and with one spelling for each accent."""
-    return unicodedata.normalize("NFC", text.strip().strip("\0"))
+    """`composed`, and without padding."""
+    return composed(text.strip().strip("\0"))
 
 
 @lru_cache(2**16)

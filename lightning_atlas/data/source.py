@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.history.hashes import Runs, find_runs
+from lightning_atlas.data.names import composed
 from lightning_atlas.gpu.resident import Reader
 
 
@@ -67,7 +68,8 @@ class Source:
         defaults = {"file": None, "session": self.units["name"].to_numpy(), "split": None}
         missing = {name: value for name, value in defaults.items() if name not in self.units}
         self.units = self.units.reset_index(drop=True).assign(**missing)
-        self.units["origin"] = self.units.get("origin", self.units["file"])
+        for name in ("file", "origin"):
+            self.units[name] = self.units.get(name, self.units["file"]).map(composed, "ignore")
 
     @cached_property
     def runs(self) -> Runs:

@@ -12,7 +12,7 @@ import pandas as pd
 from lightning_atlas.contracts import Split
 from lightning_atlas.data.groups import Groups, suggested_columns, suggested_group
 from lightning_atlas.data.labels import Labels
-from lightning_atlas.data.names import listed, split_named_in, splits_named_in
+from lightning_atlas.data.names import composed, listed, split_named_in, splits_named_in
 from lightning_atlas.data.source import Lengths, Source
 from lightning_atlas.errors import InputError, nearest, require_choice, require_positive
 
@@ -263,7 +263,7 @@ def _by_time(
 
 
 def _patterns(names: Names) -> list[str]:
-    return [str(names)] if isinstance(names, str | int) else list(map(str, names))
+    return [composed(str(name)) for name in ([names] if isinstance(names, str | int) else names)]
 
 
 def _aliases(source: Source, groups: Groups | None) -> list[dict[str, list[int]]]:

@@ -14,7 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import yaml
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas.compat import callbacks_of
@@ -26,10 +26,18 @@ from lightning_atlas.runs.metrics_log import MetricsLog
 from lightning_atlas.runs.provenance import Stage
 from lightning_atlas.runs.record import REPORT_NAME, SUMMARY_NAME
 from lightning_atlas.runs.resume import Origin
-from lightning_atlas.storage import atomic_path, occupied, save_text, writing
+from lightning_atlas.storage import (
+    STAMP_NAME,
+    acquired,
+    atomic_path,
+    has_run_config,
+    occupied,
+    save_text,
+    writing,
+)
 
-_STAMP_NAME, _STAMP_FORMAT = ".results.json", 1
-_TAKEN = (_STAMP_NAME, SUMMARY_NAME, REPORT_NAME, "figures")
+_STAMP_FORMAT = 1
+_TAKEN = (STAMP_NAME, SUMMARY_NAME, REPORT_NAME, "figures")
 """The last two may be the user's own: W&B's log folder is the working folder."""
 _PROGRESS = {"fit": 0, "validate": 1, "test": 2}
 """A call adds to a folder only if it goes further than the calls that wrote there."""
@@ -50,11 +58,8 @@ class _Call:
             return False
         if self.needs_stamp and is_writer:
             self.lock = FileLock(folder / ".lock", is_singleton=True)
-            with suppress(OSError, NotImplementedError):  # Not every file system has locks.
-                try:
-                    self.lock.acquire(blocking=False)
-                except Timeout:
-                    return False
+            with suppress(OSError):  # Writing the results reports it.
+                return acquired(self.lock)
         return True
 
 
@@ -103,7 +108,7 @@ def folders_that_scored(module: LightningModule, runs: Iterable[Path]) -> list[P
     """The tests of the module's weights in or beside these runs' folders. No other fit's."""
     places = dict.fromkeys(place for run in runs for place in (run, run.parent))
     weights, found = weights_digest(module)[:16].encode() if places else b"", []
-    for place, name in product(places, (SUMMARY_NAME, _STAMP_NAME)):
+    for place, name in product(places, (SUMMARY_NAME, STAMP_NAME)):
         for path in sorted(place.glob(f"*/{name}")):
             with suppress(OSError):
                 is_fit = (path.parent / LAST_CHECKPOINT.parent).exists()
@@ -125,7 +130,7 @@ def end_call(trainer: Trainer) -> None:
         "data": asdict(observed.data_stage(trainer)),
         "progress": _PROGRESS["validate" if has_validated else stage],
     }
-    save_text(json.dumps(stamp), call.folder / _STAMP_NAME)
+    save_text(json.dumps(stamp), call.folder / STAMP_NAME)
     if call.lock:
         call.lock.release(force=True)
         Path(call.lock.lock_file).unlink(missing_ok=True)
@@ -133,7 +138,7 @@ def end_call(trainer: Trainer) -> None:
 
 def _stamps_of_weights(trainer: Trainer) -> Iterator[tuple[Path, dict[str, Any]]]:
     log_dir = _calls[trainer].log_dir
-    patterns = [_STAMP_NAME, *(f"{stage}_*/{_STAMP_NAME}" for stage in _PROGRESS)]
+    patterns = [STAMP_NAME, *(f"{stage}_*/{STAMP_NAME}" for stage in _PROGRESS)]
     paths = [path for pattern in patterns for path in sorted(log_dir.glob(pattern))]
     weights = weights_digest(trainer.lightning_module) if paths else None
     for path in paths:
@@ -222,9 +227,8 @@ class RunFolder(Callback):
                 f"{self.path} holds an unfinished run. Choose another --run_name, or resume it "
                 f"with: {resume_command(last)}"
             )
-        config = self.path / "config.yaml"  # Ours, from a start that failed, has every setting.
-        is_ours = config.is_file() and b"enable_autolog_hparams:" in config.read_bytes()
-        written = config, self.metrics_log.path, self.path / REPORT_NAME
+        is_ours = has_run_config(self.path)  # From a start that failed.
+        written = self.path / "config.yaml", self.metrics_log.path, self.path / REPORT_NAME
         if not (is_ours or self.resumes_in_place) and any(map(Path.exists, written)):
             raise InputError(f"{self.path} has files that a run replaces. Use another --run_name.")
 

@@ -145,6 +145,19 @@ def test_a_seed_counts_once_and_what_is_left_out_is_named(rows):
     assert "killed" in rows.warnings
 
 
+def test_a_folder_that_cannot_be_opened_is_named(rows, monkeypatch):
+    def scandir(path, listing=os.scandir):  # Whoever runs the tests may read everything.
+        if str(path).endswith("private"):
+            raise PermissionError(13, "Permission denied", path)
+        return listing(path)
+
+    stored_run(RUNS / "open", 0)
+    stored_run(RUNS / "private", 1)
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert rows("--csv")[0]["runs"] == "1"
+    assert "private: Permission denied. Its runs are left out." in rows.warnings
+
+
 def test_a_mean_says_when_it_lacks_runs(capsys):
     stored_run(RUNS / "a", 0, f1=0.2)
     stored_run(RUNS / "b", 1, f1=0.4, warnings=["Not to be trusted."])

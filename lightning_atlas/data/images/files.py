@@ -12,7 +12,7 @@ from PIL.PngImagePlugin import ChunkStream
 
 from lightning_atlas.data.files import find_files
 from lightning_atlas.data.images.levels import Pixels
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import InputError, cannot_open
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
 _SUFFIX = re.compile(r"\.(jpe?g|jfif|png|tiff?|bmp|gif|webp|p[bgpn]m)$", re.IGNORECASE)
@@ -42,7 +42,7 @@ def decode(path: Path, enough: int) -> Image.Image | Pixels:
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} has too many pixels. Shrink it or cut it into tiles.") from error
     except (FileNotFoundError, PermissionError) as error:
-        raise InputError(f"Cannot open {path}: {error.strerror}.") from error
+        raise cannot_open(error) from error
     except UnidentifiedImageError as error:
         raise InputError(
             f"Cannot read {path}: its content is in no supported format. If other programs open "

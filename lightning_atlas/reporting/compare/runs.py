@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
-from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.errors import AtlasWarning, InputError, cannot_open
 from lightning_atlas.recipes.experiment_keys import NAMING_KEYS
 from lightning_atlas.reporting.scores import control_name
 from lightning_atlas.results import Score
@@ -129,7 +129,7 @@ def _run_folders(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         raise InputError(f"There is no folder {path}. Name a run's folder, or a folder of runs.")
     seen: set[Path] = set()
-    for name, inner, files in os.walk(path, followlinks=True):
+    for name, inner, files in os.walk(path, onerror=_left_out, followlinks=True):
         folder = Path(name)
         inner[:] = sorted(sub for sub in inner if not sub.startswith(".") and sub != "wandb")
         has_started = "metrics.csv" in files or "checkpoints" in inner
@@ -138,6 +138,10 @@ def _run_folders(path: Path) -> Iterator[Path]:
         elif SUMMARY_NAME in files or ("config.yaml" in files and has_started):
             yield folder
         seen.add(folder.resolve())
+
+
+def _left_out(error: OSError) -> None:
+    warnings.warn(f"{cannot_open(error)} Its runs are left out.", AtlasWarning, stacklevel=2)
 
 
 def _source(record: RunRecord) -> Hashable:

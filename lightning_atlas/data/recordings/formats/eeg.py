@@ -101,7 +101,7 @@ def table_of_mne(
         types[(types == "eeg") & ~is_voltage & ~types.index.str.startswith("EEG ")] = "misc"
     is_bad = types.index.isin(given.info["bads"])
     if listing := path and bids_table(path, "channels"):
-        stated = events.read_bids_table(listing).reindex(columns=["name", "type", "status"])
+        stated = events.read_bids_table(listing, "name").reindex(columns=["name", "type", "status"])
         stated = stated.fillna("").astype(str).set_index("name").map(str.lower)
         types.update(stated["type"][stated["type"] != ""])
         is_bad |= types.index.isin(stated.index[stated.status == "bad"])

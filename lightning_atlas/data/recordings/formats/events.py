@@ -39,19 +39,19 @@ def add_events(table: Table, events: pd.DataFrame, origin: str, bad: str = BAD_I
         table.events.attrs["origin"] = origin
 
 
-def read_bids_table(path: Path) -> pd.DataFrame:
-    """One of BIDS's small tables as text, with its names in lower case."""
+def read_bids_table(path: Path, key: str) -> pd.DataFrame:
+    """One of BIDS's small tables as text, with its names in lower case. It must have `key`."""
     with path.open("rb") as file:
         if sum(bool(line.strip(b"\0 \r\n")) for line in file.read(10_000).splitlines()) == 1:
-            return pd.DataFrame(columns=["onset", "name"])  # Names and no rows.
+            return pd.DataFrame(columns=[key])  # Names and no rows.
     frame = read_table(path, as_text=True).rename(columns=lambda n: folded(n).replace(" ", "_"))
+    if key not in frame:
+        raise InputError(f"{path} has no column {key!r}. BIDS asks for one.")
     return frame.mask(frame.isin(["n/a", "N/A"])).dropna(how="all")
 
 
 def add_bids_events(table: Table, path: Path) -> None:
-    rows = read_bids_table(path).drop(columns="sample", errors="ignore")
-    if "onset" not in rows:
-        raise InputError(f"{path} has no column 'onset'. BIDS asks for one, in seconds.")
+    rows = read_bids_table(path, "onset").drop(columns="sample", errors="ignore")
     rows = rows.reindex(columns=list(dict.fromkeys(["onset", "duration", *rows])))
     for name in ("onset", "duration"):
         cells = rows[name].astype(object).replace(",", ".", regex=True)

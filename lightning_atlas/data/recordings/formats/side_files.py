@@ -1,6 +1,7 @@
 """The files that accompany a recording: its events, its list of channels, and results."""
 
 import glob
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -37,7 +38,7 @@ def beside(recording: Path, *endings: str) -> Path | None:
     if "-Hypnogram.edf" in endings and stem.endswith("-PSG"):
         # In Sleep-EDF, the last letter before the dash names whoever scored the night.
         sides += sorted(recording.parent.glob(f"{glob.escape(stem[:-5])}?-Hypnogram.edf"))
-    return next(filter(Path.is_file, sides), None)
+    return next(filter(os.path.lexists, sides), None)  # A broken link is refused on reading.
 
 
 def bids_table(recording: Path, kind: str) -> Path | None:
