@@ -44,7 +44,8 @@ def warnings_of(owner: object) -> list[str]:
 def show(*lines: str) -> None:
     """Print from inside a user's program, whose output may be redirected in any code page."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+    text = "\n".join((*lines, "")).encode(encoding, "backslashreplace").decode(encoding)
+    print(text, end="")  # In a notebook, rich's progress bar fails on a write with an open line.
 
 
 def optional_import(module: str, extra: str, purpose: str) -> Any:

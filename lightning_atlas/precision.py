@@ -26,14 +26,19 @@ def at_least_float32(value: Any) -> Any:
     return value.float() if is_half else value
 
 
+def without_autocast(device: torch.device | str) -> AbstractContextManager[Any]:
+    """A caller's autocast rounds, and keeps its copy of a weight even after that has changed."""
+    kind = torch.device(device).type  # Tensors without values, which size a job, have no autocast.
+    return nullcontext() if kind == "meta" else torch.autocast(kind, enabled=False)
+
+
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` outside autocast, with its half-precision tensors cast to float32."""
 
     @wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> R:
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        kind = tensors[0].device.type  # Tensors without values, which size a job, have no autocast.
-        with nullcontext() if kind == "meta" else torch.autocast(kind, enabled=False):
+        with without_autocast(tensors[0].device):
             return function(
                 *[at_least_float32(value) for value in args],
                 **{name: at_least_float32(value) for name, value in kwargs.items()},

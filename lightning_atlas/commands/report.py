@@ -19,7 +19,7 @@ from lightning_atlas.reporting.compare.runs import find_runs
 from lightning_atlas.reporting.compare.sections import Section, sections_of
 from lightning_atlas.reporting.compare.tables import tables_of
 from lightning_atlas.reporting.figures.saving import write_figure
-from lightning_atlas.reporting.style import FIGURE_FORMATS
+from lightning_atlas.reporting.style import FIGURE_FORMATS, own_style
 from lightning_atlas.runs.record import SUMMARY_NAME
 from lightning_atlas.storage import save_text
 
@@ -82,6 +82,7 @@ def main(arguments: list[str]) -> None:
         _save_figures(sections, _path(options.figures), options.figure_format or "pdf")
 
 
+@own_style()
 def _save_figures(sections: list[Section], folder: Path, suffix: str) -> None:
     for section in sections:
         for column, figure, caption in figures_of(section):

@@ -13,7 +13,7 @@ import torch
 from lightning import LightningDataModule, Trainer
 
 from lightning_atlas import distributed
-from lightning_atlas.contracts import LabelledData, PairBatch, Split, require_global_batch
+from lightning_atlas.contracts import LabelledData, PairBatch, Split, is_ours, require_global_batch
 from lightning_atlas.data.sampling import (
     CPU,
     Batches,
@@ -33,6 +33,7 @@ from lightning_atlas.randomness import run_seed
 Loader = TypeVar("Loader", bound=PairLoader)
 
 _LOADING, _MEASURING = range(2)
+_CHANGEABLE = ("batch_size", "num_workers")
 
 
 class PairDataModule(LightningDataModule, PlainArguments, ABC):
@@ -67,6 +68,15 @@ class PairDataModule(LightningDataModule, PlainArguments, ABC):
                 f"did not pass are the defaults. Call {cls.__name__}(...) with the run's settings.",
             )
         return data
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Splits and windows follow from the arguments once, so a later change would be ignored."""
+        is_fixed = name in vars(self).get("init_args", ()) and name not in _CHANGEABLE
+        caller = (frame := inspect.currentframe()) and frame.f_back
+        if is_fixed and is_ours(type(self)) and caller and caller.f_locals.get("self") is not self:
+            kind = type(self).__name__
+            raise InputError(f"{name} cannot be changed. Make a new {kind}({name}=...).")
+        super().__setattr__(name, value)
 
     def __str__(self) -> str:
         """The plain settings. Lightning's version would load the data, and expects DataLoaders."""

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from lightning_atlas.estimators.pairs import Pairs, Split, Windows
 from lightning_atlas.methods.base import PairMethod
-from lightning_atlas.precision import without_tf32
+from lightning_atlas.precision import without_autocast, without_tf32
 from lightning_atlas.spectral.rayleigh_ritz import RayleighRitz
 from lightning_atlas.spectral.spectrum import Spectrum, leading_directions
 from lightning_atlas.spectral.timescales import confirmed, decay_factors
@@ -35,7 +35,7 @@ def features(model: PairMethod, windows: Windows, starts: Tensor) -> Tensor:
     # Rounding depends on the batch's size. With one size, a row's features depend on it alone.
     padded = torch.cat([starts, starts[-1:].expand(-len(starts) % size)])
     model.eval()
-    with without_tf32():
+    with without_tf32(), without_autocast(model.device):
         batches = [model(windows[batch].to(model.device)).cpu() for batch in padded.split(size)]
     return torch.cat(batches)[: len(starts)]
 

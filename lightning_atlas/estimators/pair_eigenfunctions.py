@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 from numbers import Integral, Real
+from threading import RLock
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
@@ -30,6 +31,7 @@ from lightning_atlas.estimators.models import linear_model, make_model
 from lightning_atlas.estimators.pairs import Pairs, Scaling, SeenPairs, Split, Windows
 from lightning_atlas.estimators.training import Training
 from lightning_atlas.methods.base import PairMethod
+from lightning_atlas.precision import without_autocast
 from lightning_atlas.randomness import seeded
 from lightning_atlas.reporting.figures.timescales import timescales_figure
 from lightning_atlas.reporting.style import Figure
@@ -39,6 +41,8 @@ from lightning_atlas.spectral.timescales import (
     timescale_rows,
 )
 
+_ONE_FIT = RLock()
+"""A fit seeds the global generators, so threads take turns."""
 _MOST_LINEAR_WINDOW_VALUES, _CLEARLY_SLOWER = 512, 0.75
 _SMALLEST_INTEGERS = {"n_components": 1, "window": 1, "lag": 1, "max_steps": 0, "batch_size": 2}
 
@@ -151,7 +155,8 @@ class PairEigenfunctions(
         self._row_shape, self._has_explicit_pairs = parts[0].shape[1:], positives is not None
         self._window, self._lag = int(self.window), int(self.lag or self.window)
         self._scaling = self._scaling_for(np.concatenate(parts))
-        with torch.inference_mode(False), seeded(self._seed()):
+        seed = self._seed()
+        with _ONE_FIT, torch.inference_mode(False), without_autocast(self.device), seeded(seed):
             pairs = self._pairs(parts, self._has_explicit_pairs)
             split = self._split(pairs, sum(map(len, parts)))
             has_settled = self._learn(split)

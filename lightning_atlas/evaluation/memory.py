@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from lightning import Trainer
 from torch import Tensor, nn
@@ -18,6 +17,8 @@ from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.randomness import run_seed, seeded
 from lightning_atlas.starts import start_of
+
+_ATTRIBUTE = "_atlas_memory"
 
 
 @dataclass
@@ -62,6 +63,9 @@ class Memory:
         self._control: nn.Module | None = None
         self._baselines: dict[Hashable, list[Subject]] = {}
         self._of_baselines: dict[str, Store] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memory, ()  # A copy of the Trainer has another model.
 
     def store(self, subject: Subject) -> Store:
         if subject.is_baseline:
@@ -108,12 +112,10 @@ class Memory:
             control.module.cpu()
 
 
-_memories: WeakKeyDictionary[Trainer, Memory] = WeakKeyDictionary()
-
-
 def memory_of(trainer: Trainer) -> Memory:
-    return _memories.setdefault(trainer, Memory())
+    """The Trainer holds it. It refers to the Trainer, so a weak dictionary would keep both."""
+    return vars(trainer).setdefault(_ATTRIBUTE, Memory())
 
 
 def forget(trainer: Trainer) -> None:
-    _memories.pop(trainer, None)
+    vars(trainer).pop(_ATTRIBUTE, None)

@@ -18,7 +18,7 @@ from lightning_atlas.evaluation.pixel_range import takes_uint8
 from lightning_atlas.evaluation.readers import Reader, chart_number, representation
 from lightning_atlas.evaluation.transfer_hooks import TransferHooks
 from lightning_atlas.networks.modes import evaluating
-from lightning_atlas.precision import at_least_float32, without_tf32
+from lightning_atlas.precision import at_least_float32, without_autocast, without_tf32
 from lightning_atlas.randomness import run_seed, seeded
 
 
@@ -133,6 +133,7 @@ def held_still(
         torch.inference_mode(False),
         torch.no_grad(),
         without_tf32(),
+        without_autocast(trainer.strategy.root_device),
         in_step,
         seeded(run_seed()),
         evaluating(module),

@@ -28,7 +28,7 @@ from lightning_atlas.reporting.scores import (
     published_scores,
     score_table,
 )
-from lightning_atlas.reporting.style import Figure
+from lightning_atlas.reporting.style import Figure, own_style
 from lightning_atlas.reporting.tables import Table, cell, plain_table
 from lightning_atlas.results import Result, Score
 from lightning_atlas.runs.record import REPORT_NAME, RunRecord
@@ -68,6 +68,7 @@ class _Figures:
         return [found for name in list(self.unused) for found in self.take(name, name)]
 
 
+@own_style()
 def write_report(record: RunRecord, folder: Path, figure_format: str | None = None) -> list[str]:
     """Write the report of the run in `folder`. Returns the names that it added to `figures/`."""
     figures, control = _Figures(folder, figure_format), control_name(record)

@@ -1,6 +1,8 @@
 """The look of every figure. Nothing here uses pyplot or leaves matplotlib's settings changed."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -21,7 +23,17 @@ FIGURE_FORMATS = get_args(FigureFormat)
 _LONGEST_TICK = 28
 # Text stays text. Many publishers refuse matplotlib's default, Type 3 fonts.
 _VECTOR_SETTINGS: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "0"}
+_FONTS: Any = ("font.family", "font.sans-serif", "font.serif")
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+@contextmanager
+def own_style() -> Iterator[None]:
+    """Of the user's settings, keep only the fonts. LaTeX or a dark theme would spoil a figure."""
+    from matplotlib import rcParams, style
+
+    with style.context(["default", {name: rcParams[name] for name in _FONTS}]):
+        yield
 
 
 def new_figure(

@@ -23,7 +23,7 @@ from lightning_atlas.evaluation.subject import Subject, held_still
 from lightning_atlas.plain_values import PlainArguments, without_numpy
 from lightning_atlas.reporting.figures.saving import save_figure
 from lightning_atlas.reporting.loggers import log_figure
-from lightning_atlas.reporting.style import Figure
+from lightning_atlas.reporting.style import Figure, own_style
 from lightning_atlas.results import (
     BASELINE,
     CONTROL,
@@ -102,6 +102,7 @@ class Measurement(Callback, PlainArguments, ABC):
         if message not in self.findings.warnings:
             self.findings.warnings.append(message)
 
+    @own_style()
     def draw(
         self, trainer: Trainer, name: str, make: Callable[[], Figure | None], caption: str = ""
     ) -> None:

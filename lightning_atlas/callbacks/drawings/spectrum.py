@@ -150,6 +150,6 @@ def _extreme_inputs(values: Tensor, batches: Iterable[Any]) -> Tensor | None:
     pictures, start = torch.zeros(*weights.shape[:3], *first.shape[1:]), 0
     for batch in chain([first], anchors):
         batch_weights = weights[..., start : start + len(batch)]
-        pictures += torch.tensordot(batch_weights, batch.cpu().float(), dims=1)
+        pictures += torch.tensordot(batch_weights, batch.to(weights), dims=1)
         start += len(batch)
     return pictures

@@ -17,6 +17,7 @@ from math import prod
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from lightning_atlas.data.episodes.collection import Collection, Job, folder_name, shares_of
 from lightning_atlas.data.episodes.frames import Frames
@@ -26,6 +27,7 @@ from lightning_atlas.playing import environment
 from lightning_atlas.playing.user_code import Policy, UserCode
 
 _NOTES_BYTES = 500
+_first_digests: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 class Environment:
@@ -151,11 +153,14 @@ def _identity(made: Any, options: Mapping[str, Any]) -> str | None:
         while layer is not made.unwrapped:
             code += [c for c in type(layer).__mro__ if not c.__module__.startswith("gymnasium.")]
             layer = layer.env
-        files = [inspect.getfile(c) for c in dict.fromkeys(code) if c.__module__ != "builtins"]
+        code = [c for c in dict.fromkeys(code) if c.__module__ != "builtins"]
+        files = list(map(inspect.getfile, code))
         files += [v for v in options.values() if isinstance(v, str) and Path(v).is_file()]
         digests = [sha256(Path(file).read_bytes()).hexdigest() for file in files]
     except (TypeError, ValueError, OSError):
         return None
+    if any(_first_digests.setdefault(c, own) != own for c, own in zip(code, digests, strict=False)):
+        return None  # The file was edited and not reloaded, so the old code may play.
     if environment.observes_images(made) and made.observation_space.dtype != "uint8":
         digests.append(str(made.observation_space))  # Its bounds decide what is black and white.
     return json.dumps([spec, digests, version("gymnasium")])

@@ -203,6 +203,7 @@ class PairMethod(LightningModule, ABC):
                 self.encoder.adapt(input_shape, rate)
         self._remember("encoder", self.encoder)  # It may have been edited since it was passed in.
 
+    @plain_defaults()
     def _make_layers(self, input_shape: tuple[int, ...]) -> None:
         self._adapt_encoder(input_shape)
         with seeded(self.init_seed), torch.inference_mode(False):

@@ -15,6 +15,7 @@ from lightning_atlas.contracts import PairData, as_pair, inputs_of
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.loaders import one_pass
 from lightning_atlas.evaluation.transfer_hooks import hook_owners, through_hooks
+from lightning_atlas.precision import without_autocast
 from lightning_atlas.randomness import seeded
 
 
@@ -83,7 +84,7 @@ def plain_defaults() -> Iterator[None]:
     dtype = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
-        with torch.device("cpu"):
+        with torch.device("cpu"), without_autocast("cpu"):
             yield
     finally:
         torch.set_default_dtype(dtype)

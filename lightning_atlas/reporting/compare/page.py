@@ -9,13 +9,14 @@ from urllib.parse import quote
 from lightning_atlas.reporting.compare.figures import figures_of
 from lightning_atlas.reporting.compare.sections import Section
 from lightning_atlas.reporting.page import picture, render
-from lightning_atlas.reporting.style import png_bytes
+from lightning_atlas.reporting.style import own_style, png_bytes
 from lightning_atlas.reporting.tables import Table
 from lightning_atlas.runs.record import REPORT_NAME
 
 _MOST_SCORES_DRAWN = 6
 
 
+@own_style()
 def comparison_page(
     sections: Sequence[Section], tables: Sequence[Sequence[Table]], folder: Path
 ) -> str:

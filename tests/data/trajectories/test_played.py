@@ -156,6 +156,18 @@ def test_an_edited_wrapper_gives_new_frames_and_other_data(make, tmp_path, monke
     assert fingerprints[0] == fingerprints[1] != fingerprints[2]
 
 
+def test_code_that_was_edited_and_not_reloaded_stays_out_of_the_cache(make, tmp_path, monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Mine-v0", "mine:make")
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    for scale, is_reloaded, played in ((1, True, 1), (0.5, False, 1), (0.5, True, 0.5)):
+        (file := tmp_path / "mine.py").write_text(WRAPPED.format(scale))
+        if is_reloaded:
+            module = module_from_spec(found := spec_from_file_location("mine", file))
+            monkeypatch.setitem(sys.modules, "mine", module)
+            found.loader.exec_module(module)
+        assert make(spec.id).source.read(np.array([1]))[0, 1] == played
+
+
 def test_a_named_cache_follows_the_environments_arguments(make):
     for names in (10**6, 5):
         data = make(Counter, env_kwargs={"names": names}, cache_name="v1")
