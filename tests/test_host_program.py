@@ -11,14 +11,16 @@ import matplotlib.style
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import RichProgressBar
 from PIL import Image
 
 from lightning_atlas import load_run
 from lightning_atlas.callbacks import KernelPCA, LinearProbe, RunReport
-from lightning_atlas.data import SequenceDataModule
+from lightning_atlas.data import SequenceDataModule, TrajectoryDataModule
 from lightning_atlas.errors import InputError, show
 from lightning_atlas.estimators import PairEigenfunctions
 from lightning_atlas.methods import DIMUA, KernelContrastive
+from lightning_atlas.reporting.style import new_figure
 
 STATES = np.arange(1500) // 25 % 3
 SIGNAL = np.random.default_rng(0).normal(STATES[:, None] * [1, -1, 0]).astype(np.float32)
@@ -62,6 +64,26 @@ def test_printing_leaves_no_line_open_for_a_notebooks_progress_bar(monkeypatch):
     monkeypatch.setattr("sys.stdout", output := Notebook())
     show("", "a table\nof two rows")
     assert output.getvalue() == "\na table\nof two rows\n"
+
+
+def test_collecting_writes_past_the_proxy_of_a_live_progress_bar(monkeypatch, tmp_path):
+    rich = pytest.importorskip("rich.live")
+    console = rich.Console(file=io.StringIO())
+    monkeypatch.setattr("sys.stderr", rich.FileProxy(console, output := io.StringIO()))
+    TrajectoryDataModule("Pendulum-v1", steps=600, data_dir=tmp_path, num_workers=0).setup("fit")
+    assert "Collecting Pendulum" in output.getvalue()
+    assert not console.file.getvalue()
+
+
+def test_a_live_progress_bar_does_not_break_the_reports_path(fit, tmp_path, capsys):
+    pytest.importorskip("rich")
+    bar = RichProgressBar(console_kwargs={"force_terminal": True, "width": 40})
+    fit(RunReport(), bar, enable_progress_bar=True)
+    assert f"Report: {tmp_path / 'report.html'}\n" in capsys.readouterr().out
+
+
+def test_a_notebook_shows_a_figure_without_pyplot():
+    assert Image.open(io.BytesIO(new_figure()[0]._repr_png_())).format == "PNG"
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import RichProgressBar
 
 from lightning_atlas.compat import callbacks_of
 from lightning_atlas.errors import InputError, StorageError, require_choice, show
@@ -31,7 +32,7 @@ from lightning_atlas.runs.provenance import Training
 from lightning_atlas.runs.record import REPORT_NAME, RUN_KEY, Budget, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in, save_record
 from lightning_atlas.runs.resume import Change, Origin
-from lightning_atlas.starts import start_in, start_of, written_start
+from lightning_atlas.starts import Start, start_in, start_of, written_start
 
 
 class RunReport(Callback):
@@ -100,6 +101,10 @@ class RunReport(Callback):
         for name in drawn:  # Measurements have logged their own figures.
             log_figure(trainer, folder / "figures" / f"{name}.png")
         log_report(trainer, record, folder)
+        for bar in callbacks_of(
+            trainer, RichProgressBar
+        ):  # While it is live, it breaks long lines.
+            bar.teardown(trainer, trainer.lightning_module, "")
         show("", closing_table(record, folder / REPORT_NAME))
 
     # Checkpoints
@@ -267,12 +272,17 @@ class RunReport(Callback):
         }
 
 
+def _start_of_weights(trainer: Trainer, digest: str) -> Start | None:
+    """They may come from a file or a spawned process."""
+    if (start := start_of(trainer.lightning_module)) and digest in start.led_to:
+        return start
+    return start_in(written_start(digest, folders_nearby(trainer)))
+
+
 def _earlier_fit(trainer: Trainer) -> str | None:
     """A name for the fit that made the module's weights. The seeds of one experiment share it."""
-    digest, start = weights_digest(trainer.lightning_module), start_of(trainer.lightning_module)
-    if not (start and digest in start.led_to):  # They may come from a file or a spawned process.
-        start = start_in(written_start(digest, folders_nearby(trainer)))
-    if not start:
+    digest = weights_digest(trainer.lightning_module)
+    if not (start := _start_of_weights(trainer, digest)):
         return None
     is_reset = digest == start.led_to[0]  # As for the next fold, which starts like the last.
     if start.folder:
@@ -285,13 +295,13 @@ def _earlier_fit(trainer: Trainer) -> str | None:
 
 
 def _record_of_fit(trainer: Trainer) -> RunRecord | None:
-    """Another Trainer may have made the weights. Only its first process knows where it logged."""
-    module, own_folder = trainer.lightning_module, folder_of_weights(trainer)
-    start = start_of(module) if trainer.world_size == 1 else None
+    """Another Trainer or process may have made the weights, and logged in another folder."""
+    digest, own_folder = weights_digest(trainer.lightning_module), folder_of_weights(trainer)
+    start = _start_of_weights(trainer, digest) or start_of(trainer.lightning_module)
     if not (folder := own_folder or (start and start.folder)):
         return None
     record = load_record(Path(folder))
-    if not record.training.stages or record.weights != weights_digest(module)[:16]:
+    if not record.training.stages or record.weights != digest[:16]:
         return None
     if not own_folder and record.scored_on.other_data(observed.data_stage(trainer)):
         return None  # It would rename the scores of a new task.

@@ -57,7 +57,8 @@ def _shown_if_slow(own: Iterable[Any], total: int | None) -> Iterable[Any]:
     if distributed.rank():
         return own
     share = total and -(-total // distributed.world_size())
-    return tqdm(own, "Measuring", share, False, unit="batch", delay=_QUIET_SECONDS, disable=None)
+    pace = dict.fromkeys(("delay", "mininterval"), _QUIET_SECONDS)  # Rich keeps every redraw.
+    return tqdm(own, "Measuring", share, False, unit="batch", disable=None, **pace)
 
 
 class Rows:

@@ -19,6 +19,7 @@ from lightning_atlas.runs.record import OWN_METRICS, REPORT_NAME, RunRecord
 
 _WIDTH, _LINES, _TITLE_WIDTH = 100, 5, 36
 _MOST_FACTS = _LINES - 2  # One line is the report's path, and one at least is for warnings.
+_NONE = "No scores yet. Call trainer.test(model, data), or validate sooner with val_check_interval."
 
 
 def closing_table(record: RunRecord, report: Path = Path(REPORT_NAME)) -> str:
@@ -29,7 +30,7 @@ def closing_table(record: RunRecord, report: Path = Path(REPORT_NAME)) -> str:
     rows: Rows = {(f"  {name}",): score for name, score in scores.items()}
     table = score_table(title, [title], rows, control_name(record))
     facts = [
-        f"{held_out_note([record])} {interval_note(scores.values())}".rstrip(),
+        f"{held_out_note([record])} {interval_note(scores.values())}".rstrip() if scores else _NONE,
         transfer_note(record),
         *record.measurements.get(OWN_METRICS, Result()).notes,
         _published_note(record),

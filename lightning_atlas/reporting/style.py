@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -43,6 +44,7 @@ def new_figure(
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=size, dpi=DPI, layout="constrained")
+    vars(figure)["_repr_png_"] = partial(png_bytes, figure)  # For a notebook without pyplot.
     axes = figure.subplots(rows, columns, **options)
     for panel in figure.axes:
         panel.set_prop_cycle(color=COLOURS)

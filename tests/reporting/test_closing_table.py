@@ -40,6 +40,10 @@ def test_headline_scores_stand_in_their_order_beside_their_controls():
     ]
 
 
+def test_a_table_without_scores_says_how_to_get_some():
+    assert parts(record_of({}))[1][0].startswith("No scores yet. Call trainer.test(")
+
+
 def test_the_intervals_are_not_said_to_cover_units_that_were_too_few():
     scores = SCORES | {"probe/accuracy": replace(F1, difference=Difference(None, "groups", 1))}
     assert "interval over 10 episodes, not" in parts(record_of(scores))[1][0]

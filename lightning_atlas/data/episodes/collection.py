@@ -101,7 +101,9 @@ class Collection:
                 played[job.settings["emulator"]] = write_rollout(self.path(job), header, own, least)
 
         pace = 0.1 if sys.stderr.isatty() else 10  # Seconds between lines of a log file.
-        progress = tqdm(desc=f"Collecting {self.title}", total=total, unit="step", mininterval=pace)
+        file = getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # Rich's fails in a notebook.
+        title = f"Collecting {self.title}"
+        progress = tqdm(desc=title, total=total, file=file, unit="step", mininterval=pace)
         if count == 0:
             with progress, seeded(0):  # A player seeds the global generators: restore them after.
                 for job in jobs:

@@ -17,7 +17,7 @@ from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lightning_atlas import distributed, starts
-from lightning_atlas.compat import callbacks_of, trainer_of
+from lightning_atlas.compat import callbacks_of, trainer_of, trains_in_copies
 from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
@@ -112,6 +112,8 @@ class PairMethod(LightningModule, ABC):
         self._scheduler_factory = _from_checkpoint(lr_scheduler)
         self._has_default_encoder = encoder is None
         self._save_arguments()
+        self.register_state_dict_post_hook(_send_with_weights)
+        self.register_load_state_dict_pre_hook(_receive_with_weights)
         if encoder is not None:
             self.encoder = constructor(encoder)() if isinstance(encoder, Mapping) else encoder
             self._remember("encoder", self.encoder)
@@ -172,7 +174,7 @@ class PairMethod(LightningModule, ABC):
         if shape is None:
             return
         self._adapt_encoder(shape, getattr(self.trainer, "datamodule", None))
-        if not self._shape_is_fixed:
+        if not (self._shape_is_fixed or self.has_trained()):  # Weights may have been loaded.
             self.build(shape)
         elif shape != self.input_shape:
             self.check_fits(shape)
@@ -382,7 +384,9 @@ class PairMethod(LightningModule, ABC):
         twin = copy_of(self)
         if encoder is not None:
             twin.encoder, twin._has_default_encoder, twin.input_shape = encoder, False, None
-        if twin.input_shape != tuple(input_shape):
+        if twin._has_default_encoder and twin.has_trained():
+            twin.check_fits(tuple(input_shape))
+        elif twin.input_shape != tuple(input_shape):
             twin.init_seed = seed
             twin.build(input_shape)
         return twin
@@ -512,6 +516,19 @@ class PairMethod(LightningModule, ABC):
             self.build(checkpoint["hyper_parameters"].get("input_shape"))
         if trainer_of(self) is not None and self.trainer.precision == "64-true":
             self.double()  # Lightning would first round the stored weights to float32.
+
+
+def _send_with_weights(method: PairMethod, _: Any, __: str, metadata: dict[str, Any]) -> None:
+    """Of all that a fit changed, `ddp_spawn` and `ddp_notebook` return only the state dict."""
+    metadata["input_shape"] = method.input_shape
+    if (trainer := trainer_of(method)) and trains_in_copies(trainer.strategy):
+        metadata["data_history"] = without_numpy(method.data_history)
+
+
+def _receive_with_weights(method: PairMethod, _: Any, __: str, metadata: Any, *___: Any) -> None:
+    if metadata.get("input_shape") and not method._shape_is_fixed:
+        method.build(metadata["input_shape"])
+    method.data_history = metadata.get("data_history", method.data_history)
 
 
 def _from_checkpoint(factory: Any) -> Any:
