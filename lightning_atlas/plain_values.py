@@ -3,6 +3,7 @@
 A checkpoint that holds one of those needs pickle to load, and JSON and parts of torch take none.
 """
 
+import inspect
 from collections.abc import Callable, Mapping, MutableSequence, Set
 from enum import Enum
 from functools import wraps
@@ -38,6 +39,17 @@ def _with_plain_arguments(constructor: Callable[..., None]) -> Callable[..., Non
         constructor(*map(plain_value, args), **named)
 
     return construct
+
+
+def constructor_arguments(owner: object) -> dict[str, Any]:
+    """Those of the `__init__` calls under way. Lightning's version fails on a wrapped one."""
+    found: dict[str, Any] = {}
+    frame = inspect.currentframe()
+    while frame and (frame := frame.f_back):
+        if frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is owner:
+            found |= frame.f_locals
+    _, *names = inspect.signature(type(owner).__init__).parameters
+    return {name: found[name] for name in names if name in found}
 
 
 def plain_value(value: Any) -> Any:

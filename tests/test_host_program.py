@@ -153,6 +153,14 @@ def test_an_argument_of_the_data_cannot_be_changed_afterwards(name, value):
         setattr(recording(), name, value)
 
 
+def test_a_callbacks_changed_argument_is_recorded(fit):
+    measuring, report = spectrum(), RunReport()
+    fit(measuring, report)
+    measuring.num_components = 2
+    fit(measuring, report)
+    assert report.record.config["trainer"]["callbacks"][0]["init_args"]["num_components"] == 2
+
+
 def test_the_batch_size_can_be_changed_and_so_can_a_subclass():
     class Mine(SequenceDataModule):
         pass

@@ -11,6 +11,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import RichProgressBar
 
 from lightning_atlas.compat import callbacks_of
+from lightning_atlas.contracts import is_ours
 from lightning_atlas.errors import InputError, StorageError, require_choice, show
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.evaluation.loaders import datamodule_of
@@ -140,9 +141,10 @@ class RunReport(Callback):
         self._has_started = self._has_trained = False
         self._loaded = None
         self._counted_until = self._counted_until if self._is_of_command else perf_counter()
-        # Describe each callback once, before it holds any results. Another Trainer may have others.
+        # Describe a user's callback once, before it holds any results. Ours show only arguments.
+        known = {key: pair for key, pair in self._described.items() if not is_ours(type(pair[0]))}
         self._described = {
-            id(other): self._described.get(id(other)) or (other, observed.described(other))
+            id(other): known.get(id(other)) or (other, observed.described(other))
             for other in callbacks_of(trainer, Callback)
             if other is not self
         }

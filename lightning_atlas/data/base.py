@@ -27,7 +27,7 @@ from lightning_atlas.data.sampling import (
 from lightning_atlas.errors import InputError, require_at_least, require_counts, warn
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.resident import Reader, ResidentTables
-from lightning_atlas.plain_values import PlainArguments
+from lightning_atlas.plain_values import PlainArguments, constructor_arguments
 from lightning_atlas.randomness import run_seed
 
 Loader = TypeVar("Loader", bound=PairLoader)
@@ -51,7 +51,7 @@ class PairDataModule(LightningDataModule, PlainArguments, ABC):
     def __init__(self, batch_size: int, seed: int | None) -> None:
         super().__init__()
         # A run from Python has no config, so its record keeps these, for `load_run` and `report`.
-        self.init_args = _constructor_arguments(self)
+        self.init_args = constructor_arguments(self)
         self.batch_size = batch_size
         self.seed = run_seed(seed)
         require_counts(1, batch_size=batch_size)
@@ -211,14 +211,3 @@ class PairDataModule(LightningDataModule, PlainArguments, ABC):
 
 def _batches_seen(trainer: Trainer) -> int:
     return trainer.fit_loop.total_batch_idx + 1
-
-
-def _constructor_arguments(data: PairDataModule) -> dict[str, Any]:
-    """Those of the `__init__` calls under way. Lightning's version fails on a wrapped one."""
-    found: dict[str, Any] = {}
-    frame = inspect.currentframe()
-    while frame and (frame := frame.f_back):
-        if frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is data:
-            found |= frame.f_locals
-    _, *names = inspect.signature(type(data).__init__).parameters
-    return {name: found[name] for name in names if name in found}

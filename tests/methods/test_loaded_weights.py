@@ -1,4 +1,4 @@
-"""A method sizes its layers by the data. That must never cost it weights that it was given."""
+"""A method sizes its layers by the data. That must never cost it what a user did to them."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from torch.utils.data import DataLoader
 
 from lightning_atlas.callbacks import KernelPCA, RunReport
@@ -64,8 +64,88 @@ def test_a_method_that_has_seen_no_data_takes_a_state_dict(trained, make, tmp_pa
 
 def test_the_estimator_refuses_rows_that_a_trained_method_does_not_fit(trained):
     estimator = PairEigenfunctions(method=trained(KernelContrastive(), views(6)), scale=False)
-    with pytest.raises(InputError, match=r"does not fit inputs of shape \[5\]"):
+    with pytest.raises(InputError, match=r"Inputs of shape \[5\] get other layers"):
         estimator.fit(np.random.default_rng(0).normal(size=(200, 5)))
+
+
+def test_weights_without_their_shape_are_refused_by_a_method_without_layers(trained):
+    weights = dict(trained(KernelContrastive(), views(6)).state_dict())
+    with pytest.raises(InputError, match="no layers yet"):
+        KernelContrastive().load_state_dict(weights, strict=False)
+
+
+def test_a_frozen_and_hooked_encoder_stays_so_on_another_size(trained):
+    model, calls = SimCLR(backbone="small"), []
+    model.encoder.requires_grad_(False).register_forward_hook(lambda *_: calls.append(1))
+    before = [weight.clone() for weight in model.encoder.parameters()]
+    trained(model, views(3, 16, 16))
+    torch.testing.assert_close([*model.encoder.parameters()], before, rtol=0, atol=0)
+    assert calls
+    assert model.hparams["input_shape"] == [3, 16, 16]
+    torch.testing.assert_close([*model.untrained_copy().encoder.parameters()], before)
+
+
+def test_changed_layers_are_refused_where_the_data_gets_others(trained):
+    model = SimCLR(backbone="resnet18")
+    model.encoder.requires_grad_(False)
+    with pytest.raises(InputError, match="input_shape="):
+        trained(model, views(3, 80, 80))  # It gets ImageNet's first layer, and not CIFAR's.
+
+
+def with_other_activations():
+    model = KernelContrastive(input_shape=[6])
+    for layer in model.encoder.modules():
+        for name, child in layer.named_children():
+            if not [*child.parameters()] and not isinstance(child, torch.nn.Flatten):
+                setattr(layer, name, torch.nn.Tanh())
+    return model
+
+
+def with_assigned_encoder():
+    model = KernelContrastive()
+    model.encoder = torch.nn.Linear(6, 7)
+    return model
+
+
+@pytest.mark.parametrize("edited", [with_other_activations, with_assigned_encoder])
+def test_an_edited_encoder_trains_and_must_be_passed_to_load(make_trainer, tmp_path, edited):
+    model, inputs = edited(), torch.rand(4, 6)
+    encoder, trainer = model.encoder, make_trainer(max_steps=2)
+    trainer.fit(model, views(6))
+    trainer.save_checkpoint(path := tmp_path / "a.ckpt")
+    assert model.encoder is encoder
+    with pytest.raises(InputError, match="Pass `encoder=` again"):
+        KernelContrastive.load_from_checkpoint(path)
+    loaded = KernelContrastive.load_from_checkpoint(path, encoder=edited().encoder)
+    assert loaded.eval()(inputs).equal(model.eval()(inputs))
+
+
+def test_a_subclass_may_add_layers_and_still_follows_the_data(trained):
+    class WithAnotherHead(SimCLR):
+        def __init__(self):
+            super().__init__(backbone="small")
+            self.other = torch.nn.Linear(2, 2).requires_grad_(False)
+
+    assert trained(WithAnotherHead(), views(1, 16, 16)).input_shape == (1, 16, 16)
+
+
+@pytest.mark.parametrize("place", [lambda model: model, lambda model: model.hparams])
+def test_a_changed_rate_is_used_and_stored_and_any_other_argument_refused(make_trainer, place):
+    place(model := VICReg()).learning_rate = 0.125
+    (trainer := make_trainer(max_steps=1)).fit(model, views(6))
+    assert trainer.optimizers[0].param_groups[0]["lr"] == model.hparams["learning_rate"] == 0.125
+    place(model := SimCLR(backbone="small")).temperature = 0.1
+    with pytest.raises(InputError, match=r"as in SimCLR\(temperature=\.\.\.\)"):
+        make_trainer(max_steps=1).fit(model, views(3, 16, 16))
+
+
+def test_a_method_keeps_its_own_arguments_inside_another_module():
+    class Holder(LightningModule):
+        def __init__(self, temperature):
+            super().__init__()
+            self.method = SimCLR(backbone="small", temperature=temperature / 2)
+
+    assert Holder(7).method.hparams["temperature"] == 3.5
 
 
 def fit_and_test_in_forks(folder):

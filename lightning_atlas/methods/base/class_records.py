@@ -37,10 +37,10 @@ def describe(value: object) -> dict[str, Any] | None:
         return None
     known = without_numpy(value.defaults if isinstance(value, Optimizer) else vars(value))
     names = [n for n in inspect.signature(type(value)).parameters if n not in _SUPPLIED_LATER]
-    if not all(name in known and _is_plain(known[name]) for name in names):
+    if not all(name in known and is_plain(known[name]) for name in names):
         return None
     record = {"class_path": class_path(value), "init_args": {name: known[name] for name in names}}
-    is_edited = isinstance(value, nn.Module) and _layout(value) != _new_layout(record)
+    is_edited = isinstance(value, nn.Module) and layout(value) != _new_layout(record)
     return None if is_edited else record
 
 
@@ -56,7 +56,7 @@ def constructor(description: Mapping[str, Any]) -> partial[Any]:
     raise InputError(f"{path} is not rebuilt from a checkpoint. Build it yourself and pass it.")
 
 
-def _layout(module: nn.Module) -> list[tuple[str, str]]:
+def layout(module: nn.Module) -> list[tuple[str, str]]:
     """The layers' names, and what those without weights are. The others may have been converted."""
     return [(n, "" if layer.state_dict() else repr(layer)) for n, layer in module.named_modules()]
 
@@ -64,11 +64,11 @@ def _layout(module: nn.Module) -> list[tuple[str, str]]:
 def _new_layout(record: Mapping[str, Any]) -> list[tuple[str, str]]:
     if (key := repr(record)) not in _NEW_LAYOUTS:
         with seeded(0):
-            _NEW_LAYOUTS[key] = _layout(constructor(record)())
+            _NEW_LAYOUTS[key] = layout(constructor(record)())
     return _NEW_LAYOUTS[key]
 
 
-def _is_plain(value: object) -> bool:
+def is_plain(value: object) -> bool:
     if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
+        return all(map(is_plain, value))
     return value is None or type(value) in (bool, int, float, str)

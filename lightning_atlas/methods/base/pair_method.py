@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from math import isclose
 from typing import Any, ClassVar, Literal, Self
@@ -41,12 +41,13 @@ from lightning_atlas.methods.base.checkpoint_record import (
 )
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
+from lightning_atlas.methods.base.edits import Snapshot, form_of
 from lightning_atlas.methods.base.peeking import peek_input_shape, plain_defaults, training_anchors
 from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, scale_rates
 from lightning_atlas.methods.base.statistics import Anchors, copy_statistics, fit_layers
 from lightning_atlas.networks.encoders import encoder_for
 from lightning_atlas.networks.modes import evaluating
-from lightning_atlas.plain_values import plain_value, without_numpy
+from lightning_atlas.plain_values import constructor_arguments, plain_value, without_numpy
 from lightning_atlas.precision import without_tf32
 from lightning_atlas.randomness import (
     branch_torch_streams,
@@ -63,7 +64,7 @@ _MOST_UNREAD_STEPS = 100
 _UNKNOWN_SHAPE = (
     "The model is not built, because no input was found in the first batch. A batch must be "
     "(x1, x2) or ((x1, x2), labels), not a dict: convert it in on_after_batch_transfer. If your "
-    "own steps read another form, pass `input_shape`."
+    "own steps read another form, pass `input_shape`. So must a module that holds this one."
 )
 
 
@@ -83,6 +84,9 @@ class PairMethod(LightningModule, ABC):
 
     encoder: nn.Module
     _first_sums: Sequence[float] = ()  # A pickle of 0.1.0 has none.
+    _made: Mapping[str, Any] = {}
+    """The form in which each part was made."""
+    _snapshot: Snapshot | None = None
 
     def __init__(
         self,
@@ -155,17 +159,53 @@ class PairMethod(LightningModule, ABC):
     def build(self, input_shape: Sequence[int] | None) -> None:
         """Make the encoder and heads for one input's shape. None waits for the data if it must."""
         require_positive(input_shape=min(input_shape or [1]))
+        self._follow_edits()
+        shape = input_shape or (self.default_input_shape if self._has_default_encoder else None)
+        if shape and tuple(shape) != self.input_shape:
+            self._resize(tuple(shape))
         self._shape_is_fixed = input_shape is not None
-        if input_shape is None and self._has_default_encoder:
-            input_shape = self.default_input_shape
-        if input_shape is not None and tuple(input_shape) != self.input_shape:
-            self._make_layers(tuple(input_shape))
+        if is_ours(type(self)) and trainer_of(self) is None:
+            self._snapshot = Snapshot.of(self)
+
+    def _follow_edits(self) -> None:
+        """What was changed before the first use must reach the checkpoint, or be refused."""
+        if before := self._snapshot:
+            before.require_same_arguments(now := Snapshot.of(self), type(self).__name__)
+            self._has_default_encoder &= now.encoder == before.encoder
+            self._snapshot = None
+        if is_ours(type(self)) and "learning_rate" in self.hparams:  # Either may have been set.
+            if self.learning_rate == self._optimizer_rate:
+                self.learning_rate = self.hparams["learning_rate"]
+            self.hparams["learning_rate"] = self.learning_rate
+
+    def _resize(self, shape: tuple[int, ...]) -> None:
+        """New layers, unless the old ones were loaded, frozen or changed."""
+        before = dict(self.named_children())
+        if not (self.input_shape and (self.has_trained() or self._forms(self._made) != self._made)):
+            self._make_layers(shape)
+            made = [name for name, part in self.named_children() if part is not before.get(name)]
+            self._made = self._forms(made)
+            return
+        twin = copy_of(self)
+        twin.input_shape = None
+        twin._resize(shape)
+        if any(self._made.get(name) != form for name, form in twin._made.items()):
+            raise InputError(
+                f"The layers were made for inputs of shape {self.hparams['input_shape']}, and then "
+                f"loaded, frozen or changed. Inputs of shape {list(shape)} get other layers. Make "
+                "the model with `input_shape=`, to say which you mean."
+            )
+        self.input_shape, self.hparams["input_shape"] = shape, list(shape)
+
+    def _forms(self, names: Container[str]) -> dict[str, Any]:
+        return {n: form_of(part, self.training) for n, part in self.named_children() if n in names}
 
     @plain_defaults()
     def configure_model(self) -> None:
         """Lightning calls this before DDP wraps the model, and before it loads a checkpoint."""
         if trainer_of(self) is None:
             return
+        self._follow_edits()
         keep_activations(self.trainer)
         self._rate_search = RateSearch(self.trainer)
         # DDP sends the first process's weights to the others, so they need its seed too.
@@ -174,7 +214,7 @@ class PairMethod(LightningModule, ABC):
         if shape is None:
             return
         self._adapt_encoder(shape, getattr(self.trainer, "datamodule", None))
-        if not (self._shape_is_fixed or self.has_trained()):  # Weights may have been loaded.
+        if not self._shape_is_fixed:
             self.build(shape)
         elif shape != self.input_shape:
             self.check_fits(shape)
@@ -381,12 +421,10 @@ class PairMethod(LightningModule, ABC):
 
     def copy_for(self, input_shape: Sequence[int], encoder: nn.Module | None, seed: int) -> Self:
         """A copy for inputs of this shape. Layers that it must make anew start from `seed`."""
-        twin = copy_of(self)
+        (twin := copy_of(self))._follow_edits()
         if encoder is not None:
             twin.encoder, twin._has_default_encoder, twin.input_shape = encoder, False, None
-        if twin._has_default_encoder and twin.has_trained():
-            twin.check_fits(tuple(input_shape))
-        elif twin.input_shape != tuple(input_shape):
+        if twin.input_shape != tuple(input_shape):
             twin.init_seed = seed
             twin.build(input_shape)
         return twin
@@ -394,7 +432,8 @@ class PairMethod(LightningModule, ABC):
     def fit_statistics(self, anchors: Anchors) -> None:
         """Fit what needs no gradients. `anchors(n)` gives batches of about n training inputs.
 
-        It is called more than once, and must keep what it has fitted.
+        It is called more than once, and must keep what it has fitted. A Trainer calls it only for
+        the module that it trains, so a module that holds this one must call it itself.
         """
         fit_layers(self, anchors)
 
@@ -461,7 +500,10 @@ class PairMethod(LightningModule, ABC):
         for name in set(self.hparams) - set(inspect.signature(type(self)).parameters):
             del self.hparams[name]
         if is_ours(type(self)):  # A user's constructor may need the type that it was given.
-            self.hparams.update({name: plain_value(own) for name, own in self.hparams.items()})
+            given = constructor_arguments(
+                self
+            )  # Lightning prefers those of a module that makes it.
+            self.hparams.update({name: plain_value(given[name]) for name in self.hparams})
 
     def _remember(self, argument: str, value: object) -> None:
         self.hparams.pop(argument, None)
@@ -525,9 +567,12 @@ def _send_with_weights(method: PairMethod, _: Any, __: str, metadata: dict[str, 
         metadata["data_history"] = without_numpy(method.data_history)
 
 
-def _receive_with_weights(method: PairMethod, _: Any, __: str, metadata: Any, *___: Any) -> None:
+def _receive_with_weights(method: PairMethod, state: Any, at: str, metadata: Any, *_: Any) -> None:
     if metadata.get("input_shape") and not method._shape_is_fixed:
         method.build(metadata["input_shape"])
+    if not hasattr(method, "encoder") and any(name.startswith(at) for name in state):
+        # With `strict=False`, nothing would be loaded and nothing missed.
+        raise InputError("The model has no layers yet. To load these, make it with `input_shape=`.")
     method.data_history = metadata.get("data_history", method.data_history)
 
 
