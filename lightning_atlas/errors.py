@@ -1,5 +1,7 @@
 """What we raise or warn when the user can fix it."""
 
+import shlex
+import subprocess
 import sys
 import warnings
 from argparse import ArgumentError
@@ -73,6 +75,12 @@ def cannot_open(error: OSError) -> InputError:
     is_lost = isinstance(error, FileNotFoundError) and Path(error.filename).is_symlink()
     cause = "it links to something that is missing. Fetch that" if is_lost else error.strerror
     return InputError(f"Cannot open {error.filename}: {cause}.")
+
+
+def as_command(*arguments: str) -> str:
+    """A line to paste. Windows' cmd.exe takes single quotes for part of the word."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(["lightning-atlas", *arguments])
 
 
 def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

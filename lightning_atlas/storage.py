@@ -8,6 +8,7 @@ import os
 import re
 import socket
 import sys
+import time
 import uuid
 import zipfile
 import zlib
@@ -28,12 +29,17 @@ STAMP_NAME = ".results.json"
 """Marks the folder of a run under the user's own Trainer."""
 
 _PARTIAL = re.compile(r"\..*\.(?P<host>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{8}\.partial(\.\w+)?")
-_PLAIN_CLASSES = (type(Path()), Namespace)
+_ON_WINDOWS = os.name == "nt"
+_PATHS = [f"pathlib.{at}{kind}Path" for at in ("", "_local.") for kind in ("Posix", "Windows")]
+"""As any system and any Python stores them."""
+_PLAIN_CLASSES: tuple[Any, ...] = (Namespace, *((Path, name) for name in _PATHS))
 """Usual among a module's hyperparameters, and building one runs no code from the file."""
 
 
 def data_folder(data_dir: str | Path | None) -> Path:
     """`data_dir`, or the user's cache folder when it is None."""
+    if data_dir is None and (cache := os.environ.get("XDG_CACHE_HOME")):  # On Windows too.
+        return Path(cache, "lightning-atlas")
     return user_cache_path("lightning-atlas") if data_dir is None else Path(data_dir).expanduser()
 
 
@@ -46,9 +52,11 @@ def writing(path: Path) -> Iterator[None]:
     except AtlasError:
         raise
     except OSError as error:
+        is_held = _ON_WINDOWS and isinstance(error, PermissionError)
+        cure = "Close any program that has it open" if is_held else "Free some space there"
         raise StorageError(
             f"Cannot write {path}: {error.strerror or error}. "
-            "Free some space there, or choose a folder that you can write to."
+            f"{cure}, or choose a folder that you can write to."
         ) from error
 
 
@@ -66,6 +74,11 @@ def atomic_path(target: Path) -> Iterator[Path]:
             yield temporary
             with temporary.open("r+b") as file:
                 os.fsync(file.fileno())
+            for _ in range(100 if _ON_WINDOWS else 0):  # There a reader or a virus scan blocks it.
+                with suppress(PermissionError):
+                    temporary.replace(target)
+                    return
+                time.sleep(0.1)
             temporary.replace(target)
     finally:
         _remove([temporary])
@@ -201,6 +214,7 @@ def load_tensors(path: str | Path, mmap: bool = False) -> dict[str, Any]:
 
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
+    mmap &= not _ON_WINDOWS  # Windows cannot replace a mapped file, as resuming does.
     try:
         _verify_checksums(path)
         allowed = torch.serialization.get_safe_globals()

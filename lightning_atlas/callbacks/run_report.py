@@ -206,7 +206,7 @@ class RunReport(Callback):
         if path := recording.file_of_weights(trainer):
             folder, path = results_folder(trainer).resolve(), path.resolve()
             is_near = folder.parent in path.parents  # Then the two are likely to be moved together.
-            record.checkpoint = os.path.relpath(path, folder) if is_near else str(path)
+            record.checkpoint = Path(os.path.relpath(path, folder) if is_near else path).as_posix()
         if trainer.is_global_zero and not self._is_of_command:
             self.finish(trainer)
         end_call(trainer)

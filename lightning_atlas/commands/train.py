@@ -22,7 +22,7 @@ from lightning_atlas.commands.process import set_up_process
 from lightning_atlas.commands.progress import StepProgressBar
 from lightning_atlas.commands.refusals import explaining_constructors, refusing_huge_layers
 from lightning_atlas.data.base import PairDataModule
-from lightning_atlas.errors import InputError, StorageError, warn
+from lightning_atlas.errors import InputError, StorageError, as_command, warn
 from lightning_atlas.gpu import FastPath
 from lightning_atlas.gpu.sync_batchnorm import keep_activations
 from lightning_atlas.methods import Pretrained
@@ -56,7 +56,8 @@ class TrainerCLI(LightningCLI):
     """The constructor checks the settings and builds the objects. `run` runs the command."""
 
     def __init__(self, arguments: list[str], signals: StopSignals) -> None:
-        self.typed = shlex.join(["lightning-atlas", *arguments])
+        self.typed = as_command(*arguments)
+        self.recorded = shlex.join(["lightning-atlas", *arguments])  # Any system can split this.
         self.command, self.options = arguments[0], read_options(arguments[1:])
         self.trains, self.signals = self.command == "fit", signals
         self.origin: Origin | None = None
@@ -114,7 +115,7 @@ class TrainerCLI(LightningCLI):
         self.report = report = next(reports, None) or RunReport()
         report.name = report.name or recipe
         report.figure_format = self.settings.figure_format or report.figure_format
-        report.follow_command(self.typed, self.plain_settings, self.origin, self.changes)
+        report.follow_command(self.recorded, self.plain_settings, self.origin, self.changes)
         self.folder = self._proposed_folder(recipe)
         if self.command != "predict":  # One process predicts, and it writes no folder.
             kwargs |= launch.trainer_options(given)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
@@ -70,6 +71,11 @@ def find_column(name: str, columns: Collection[str]) -> str | None:
         return name
     matches = [column for column in columns if folded(column) == folded(name)]
     return matches[0] if len(matches) == 1 else None
+
+
+def matching(names: Iterable[str], pattern: str) -> list[str]:
+    """`fnmatch.filter` would ignore case, but only on Windows."""
+    return [name for name in names if fnmatchcase(name, pattern)]
 
 
 def unnamed(position: int) -> str:

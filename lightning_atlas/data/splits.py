@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import filter as matching
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import pandas as pd
 from lightning_atlas.contracts import Split
 from lightning_atlas.data.groups import Groups, suggested_columns, suggested_group
 from lightning_atlas.data.labels import Labels
-from lightning_atlas.data.names import composed, listed, split_named_in, splits_named_in
+from lightning_atlas.data.names import composed, listed, matching, split_named_in, splits_named_in
 from lightning_atlas.data.source import Lengths, Source
 from lightning_atlas.errors import InputError, nearest, require_choice, require_positive
 
@@ -282,7 +281,8 @@ def _aliases(source: Source, groups: Groups | None) -> list[dict[str, list[int]]
 
 def _matching(pattern: str, aliases: list[dict[str, list[int]]], title: str) -> list[int]:
     for choices in aliases:
-        for wildcards in (pattern.replace("[", "[[]"), pattern):  # Names may hold brackets.
+        # Names may hold brackets, and Windows users write folders with backslashes.
+        for wildcards in (pattern.replace("[", "[[]"), pattern, pattern.replace("\\", "/")):
             if names := matching(choices, wildcards.rstrip("/")):
                 return [unit for name in names for unit in choices[name]]
     hint = nearest(pattern, [*aliases[0], *aliases[1]])

@@ -59,6 +59,8 @@ def serve(play: Callable[..., Iterator[Step]]) -> None:
 
 def _end_with_parent() -> None:
     """Even while a policy hangs. The parent holds our input open for as long as it lives."""
-    Thread(target=lambda: os.read(0, 1) or os._exit(1), daemon=True).start()
+    parent = os.dup(0)  # On Windows, loading SciPy waits for any read of standard input.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    Thread(target=lambda: os.read(parent, 1) or os._exit(1), daemon=True).start()
     if sys.platform == "linux":  # This also ends code that never lets another thread run.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -1,7 +1,6 @@
 """Which folder a run's results go to. Those of an earlier run are never written over."""
 
 import json
-import shlex
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -18,7 +17,7 @@ from filelock import BaseFileLock, FileLock
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas.compat import callbacks_of
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import InputError, as_command
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.runs import observed
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
@@ -175,7 +174,7 @@ def has_settings(folder: Path, settings: dict[str, Any]) -> bool:
 
 
 def resume_command(checkpoint: Path) -> str:
-    return shlex.join(["lightning-atlas", "fit", "--ckpt_path", str(checkpoint)])
+    return as_command("fit", "--ckpt_path", checkpoint.as_posix())
 
 
 class RunFolder(Callback):

@@ -1,7 +1,6 @@
 """`lightning-atlas sweep`"""
 
 import argparse
-import shlex
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ import yaml
 from lightning_atlas.commands.sweep.file import SET_BY_SWEEP, as_seed, read_grids, shipped_grids
 from lightning_atlas.commands.sweep.plan import Flag, PlannedRun, plan_runs
 from lightning_atlas.commands.sweep.runner import Runner
-from lightning_atlas.errors import InputError, did_you_mean, nearest
+from lightning_atlas.errors import InputError, as_command, did_you_mean, nearest
 from lightning_atlas.recipes.command_line import split_options
 from lightning_atlas.recipes.experiment_keys import GAME, SEED, plain_key
 from lightning_atlas.recipes.finding import find_config
@@ -147,7 +146,7 @@ def _run(runs: Sequence[PlannedRun]) -> int:
     runner.run(runs)
     print(f"\n{_tally(runner.outcomes)}", flush=True)
     if roots := sorted({str(run.folder.parent) for run in runs if run.next_step == "skip"}):
-        print(f"Compare them with: {shlex.join(['lightning-atlas', 'report', *roots])}", flush=True)
+        print(f"Compare them with: {as_command('report', *roots)}", flush=True)
     for run, cause in runner.failed:
         print(f"\nFailed: {run.name}\n  {cause}\n  {run.command()}", file=sys.stderr)
     if runner.signal:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -14,7 +13,7 @@ from operator import itemgetter
 from pathlib import Path, PurePosixPath
 
 from lightning_atlas.commands.sweep.file import Grid
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import InputError, as_command
 from lightning_atlas.recipes import experiment_keys
 from lightning_atlas.recipes.config_files import MAX_DEPTH, load_config
 from lightning_atlas.recipes.experiment_keys import GAME, SEED, as_word, is_incidental
@@ -76,7 +75,7 @@ class PlannedRun:
         return ["fit", *chain(*words)]
 
     def command(self) -> str:
-        return shlex.join(["lightning-atlas", *self.arguments()])
+        return as_command(*self.arguments())
 
 
 def plan_runs(

@@ -1,5 +1,6 @@
 """The values of all recordings, end to end: in memory or, when large, in a memory map."""
 
+import os
 import tempfile
 import weakref
 from collections.abc import Callable
@@ -32,6 +33,7 @@ class _Scratch:
         cure = "Set XDG_CACHE_HOME to a folder on a larger disk."
         require_disk(values.nbytes, self.folder, "Reading the recordings", cure)
         with writing(self.folder / "recordings"):
+            self._file.seek(0, os.SEEK_END)  # On Windows, mapping a file rewinds it.
             self.size += self._file.write(np.ascontiguousarray(values).data)
             self._file.flush()
 

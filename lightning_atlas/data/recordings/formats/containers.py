@@ -7,7 +7,6 @@ large one can stay in its file.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from fnmatch import filter as matching
 from itertools import starmap
 from math import prod
 from posixpath import basename, dirname, split
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import folded, is_key, is_subject, listed, unnamed
+from lightning_atlas.data.names import folded, is_key, is_subject, listed, matching, unnamed
 from lightning_atlas.data.recordings.formats.cells import enum_names, typed
 from lightning_atlas.data.recordings.formats.clocks import (
     CLOCK_WORD,
