@@ -102,9 +102,7 @@ class RunReport(Callback):
         for name in drawn:  # Measurements have logged their own figures.
             log_figure(trainer, folder / "figures" / f"{name}.png")
         log_report(trainer, record, folder)
-        for bar in callbacks_of(
-            trainer, RichProgressBar
-        ):  # While it is live, it breaks long lines.
+        for bar in callbacks_of(trainer, RichProgressBar):  # While live, it breaks long lines.
             bar.teardown(trainer, trainer.lightning_module, "")
         show("", closing_table(record, folder / REPORT_NAME))
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from math import inf
 from pathlib import Path
 
@@ -18,6 +19,8 @@ _HIDDEN = (
     *(".", "~$", "__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information"),
     *("@eaDir", "@Recycle", "@Recently-Snapshot", "#recycle", "#snapshot"),  # Of network drives.
 )
+_NOTES = {"README", "CHANGES", "LICENSE"}
+"""Files that have no suffix, and are no folders."""
 _LOGS = {"lightning_logs", "wandb"}
 _RESULTS = {"figures", "metrics.csv"}
 """What could pass for data in a run's folder."""
@@ -42,7 +45,8 @@ def find_files(path: Path, whole: tuple[str, ...] = ()) -> tuple[Path, list[str]
                     below = folder / entry.name, f"{prefix}{entry.name}/"
                     yield from walk(*below, depth - 1, ancestors | {here})
                     continue
-                if depth > 1 and "." not in entry.name:
+                is_wanted = depth == inf or fnmatchcase(entry.name, parts[-int(depth)])
+                if depth > 1 and is_wanted and "." not in entry.name and entry.name not in _NOTES:
                     entry.stat()  # It raises for a link to a folder that is gone.
                 yield prefix + entry.name
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from lightning_atlas.data.names import (
     SUBJECTS,
+    composed,
     folded,
     is_key,
     is_subject,
@@ -111,7 +112,9 @@ def _is_shared_by_some(field: pd.Series, distinct: float = _MOSTLY_DISTINCT) -> 
 
 
 def _by_path(source: Source, files: pd.Series, group_by: str | None) -> pd.Series:
-    return _stated(source, files) if group_by is None else _asked(source, files, group_by)
+    if group_by is None:
+        return _stated(source, files)
+    return _asked(source, files, composed(group_by))
 
 
 def _stated(source: Source, files: pd.Series) -> pd.Series:

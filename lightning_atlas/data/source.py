@@ -39,8 +39,9 @@ class Source:
             content. The stretches of one recording share their name. Optional columns: `file`,
             the path that the user gave the unit, within the data's folder; `origin`, which adds the
             path within a file of several arrays, and names a Python object too; `session`, shared
-            by what was recorded in one go; `split`, where the files state it; and `onset`, the
-            unit's first row in the recording that its session was cut from.
+            by what was recorded in one go; `split`, where the files state it; `onset`, the
+            unit's first row in the recording that its session was cut from; and `on_disk`, the
+            name as the file system spells it.
         read: Gives the rows with some numbers, stacked into a tensor.
         labels: A row for each row of data. Any cell may be empty.
         owners: Text columns that `group_by` can name, with a row for each unit.
@@ -110,7 +111,7 @@ class Source:
         """Each row's recording, episode or image, and its index there."""
         units = self.units_of(rows)
         within = rows - self.starts[units] if self.positions is None else self.positions[rows]
-        return self.units["name"].iloc[units].tolist(), within
+        return self.units.get("on_disk", self.units["name"]).iloc[units].tolist(), within
 
 
 class Starts:

@@ -272,7 +272,7 @@ def _aliases(source: Source, groups: Groups | None) -> list[dict[str, list[int]]
     for unit, (name, path) in enumerate(source.units[["name", "file"]].fillna("").to_numpy()):
         file = PurePosixPath(path or name.partition("#")[0] or name)
         for alias in name, file, file.with_suffix(""), file.name, file.stem, *file.parents[:-1]:
-            of_files.setdefault(str(alias), []).append(unit)
+            of_files.setdefault(composed(str(alias)), []).append(unit)
         if groups:
             for alias in {groups.names[unit], groups.names[unit].removeprefix("sub-")}:
                 of_groups.setdefault(alias, []).append(unit)

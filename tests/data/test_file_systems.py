@@ -71,7 +71,9 @@ def test_a_link_to_a_lost_folder_is_refused(tmp_path):
     (tmp_path / "test").symlink_to(tmp_path / "purged")
     with pytest.raises(InputError, match="test: it links to something that is missing"):
         fitted(ImageFolderDataModule, tmp_path)
-    assert len(find_files(tmp_path / "train" / "*" / "*.png")[1]) == 20
+    assert len(find_files(tmp_path / "tr*" / "*" / "*.png")[1]) == 20
+    (tmp_path / "test").rename(tmp_path / "README")
+    assert fitted(ImageFolderDataModule, tmp_path).source.num_rows == 20
 
 
 def test_a_link_to_lost_events_is_refused(tmp_path):
@@ -111,12 +113,15 @@ def test_accents_match_however_they_are_spelt(tmp_path, of_files, typed):
     named = {"test": [spelt(typed)[4]]}
     data = fitted(SequenceDataModule, tmp_path / "*.npy", splits=named, split_by="recording")
     assert data.blocks("test")["unit"].tolist() == [4]
+    data = fitted(SequenceDataModule, tmp_path / "*.npy", group_by=rf"{spelt(typed)[0][:-2]}\d+")
+    assert len(set(data.groups.names)) == 12
 
 
 def test_images_are_split_alike_however_their_accents_are_spelt(tmp_path):
     def split(form):
         classes = [unicodedata.normalize(form, name) for name in ("café", "thé")]
         data = fitted(ImageFolderDataModule, write_images(tmp_path / form, classes, 20))
+        assert all((tmp_path / form / name).exists() for name in data.prediction_batches()[0][1])
         return sorted(data.source.units["name"][data.blocks("test")["unit"]])
 
     assert split("NFD") == split("NFC")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -68,6 +69,34 @@ def test_the_estimator_refuses_rows_that_a_trained_method_does_not_fit(trained):
         estimator.fit(np.random.default_rng(0).normal(size=(200, 5)))
 
 
+def test_loading_keeps_the_parameters_that_an_optimizer_holds(trained):
+    new = SimCLR(backbone="small")
+    held = [*map(id, new.parameters())]
+    new.load_state_dict(trained(SimCLR(backbone="small"), views(3, 16, 16)).state_dict())
+    assert [*map(id, new.parameters())] == held
+
+
+def test_a_shape_of_numpy_integers_leaves_the_weights_free_of_pickles(tmp_path):
+    torch.save(VICReg(input_shape=[np.int64(6)]).state_dict(), tmp_path / "weights.pt")
+    (new := VICReg()).load_state_dict(torch.load(tmp_path / "weights.pt", weights_only=True))
+    assert new.input_shape == (6,)
+
+
+def test_rounding_is_no_training_and_meta_layers_are_not_made():
+    assert not SimCLR(backbone="small").bfloat16().has_trained()
+    with torch.device("meta"), mock.patch.object(SimCLR, "to"):
+        assert all(weight.is_meta for weight in SimCLR(backbone="small").parameters())
+
+
+def test_a_rate_that_is_set_back_wins(make_trainer):
+    model = VICReg(learning_rate=0.5)
+    model.learning_rate = 0.25
+    make_trainer().validate(model, views(6), verbose=False)
+    model.learning_rate = 0.5
+    (trainer := make_trainer(max_steps=1)).fit(model, views(6))
+    assert trainer.optimizers[0].param_groups[0]["lr"] == 0.5
+
+
 def test_weights_without_their_shape_are_refused_by_a_method_without_layers(trained):
     weights = dict(trained(KernelContrastive(), views(6)).state_dict())
     with pytest.raises(InputError, match="no layers yet"):
@@ -125,6 +154,7 @@ def test_a_subclass_may_add_layers_and_still_follows_the_data(trained):
         def __init__(self):
             super().__init__(backbone="small")
             self.other = torch.nn.Linear(2, 2).requires_grad_(False)
+            self.scale = torch.nn.Parameter(torch.ones(()))
 
     assert trained(WithAnotherHead(), views(1, 16, 16)).input_shape == (1, 16, 16)
 

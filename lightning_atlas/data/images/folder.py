@@ -164,7 +164,7 @@ class ImageFolderDataModule(ImageDataModule):
         folder, names = find_images(self.path)
         if self.use_labels:
             refuse_folders_beside_images(folder, names)
-        units = read_layout(list(map(composed, names)))
+        units = read_layout(list(map(composed, names))).assign(on_disk=names)
         classes, group_by = units["folder"], self.rule.group_by
         if not self.use_labels or (group_by and folders_are_groups(units, group_by)):
             classes = units["file"].str.extract("(.*?)/", expand=False)

@@ -162,7 +162,7 @@ class PairMethod(LightningModule, ABC):
         self._follow_edits()
         shape = input_shape or (self.default_input_shape if self._has_default_encoder else None)
         if shape and tuple(shape) != self.input_shape:
-            self._resize(tuple(shape))
+            self._resize(tuple(map(int, shape)))  # NumPy's would be pickled with the weights.
         self._shape_is_fixed = input_shape is not None
         if is_ours(type(self)) and trainer_of(self) is None:
             self._snapshot = Snapshot.of(self)
@@ -173,10 +173,13 @@ class PairMethod(LightningModule, ABC):
             before.require_same_arguments(now := Snapshot.of(self), type(self).__name__)
             self._has_default_encoder &= now.encoder == before.encoder
             self._snapshot = None
-        if is_ours(type(self)) and "learning_rate" in self.hparams:  # Either may have been set.
-            if self.learning_rate == self._optimizer_rate:
-                self.learning_rate = self.hparams["learning_rate"]
-            self.hparams["learning_rate"] = self.learning_rate
+        if is_ours(type(self)) and "learning_rate" in self.hparams:
+            self.learning_rate = self.hparams["learning_rate"]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "learning_rate" and is_ours(type(self)) and name in self.hparams:
+            self.hparams[name] = value
 
     def _resize(self, shape: tuple[int, ...]) -> None:
         """New layers, unless the old ones were loaded, frozen or changed."""
@@ -248,7 +251,8 @@ class PairMethod(LightningModule, ABC):
     @plain_defaults()
     def _make_layers(self, input_shape: tuple[int, ...]) -> None:
         self._adapt_encoder(input_shape)
-        with seeded(self.init_seed), torch.inference_mode(False):
+        place = torch.device("meta" if self.device.type == "meta" else "cpu")
+        with seeded(self.init_seed), torch.inference_mode(False), place:
             if self._has_default_encoder:
                 self.encoder = self.default_encoder(input_shape)
             self.build_heads(self._encode_example(input_shape))
@@ -260,7 +264,13 @@ class PairMethod(LightningModule, ABC):
         self.hparams["input_shape"] = list(input_shape)
 
     def _sums(self) -> list[float]:
-        return [float(p.detach().sum()) for p in self.parameters() if not p.is_meta]
+        return [float(weight.sum()) for weight in self._weights()]
+
+    def _weights(self) -> list[Tensor]:
+        """Its own come last, so that one that a subclass adds does not shift the others."""
+        every = [p for part in self.children() for p in part.parameters()]
+        every += self.parameters(recurse=False)
+        return [p.detach() for p in every if p.is_floating_point() and not p.is_meta]
 
     def _encode_example(self, input_shape: tuple[int, ...]) -> Any:
         example = torch.zeros(2, *input_shape).to(self.device, self.dtype)  # type: ignore[arg-type]
@@ -416,8 +426,12 @@ class PairMethod(LightningModule, ABC):
 
     def has_trained(self) -> bool:
         """Whether its weights have moved since its layers were made."""
-        sums = zip(self._first_sums, self._sums(), strict=False)
-        return not all(isclose(first, now, rel_tol=1e-3, abs_tol=1e-3) for first, now in sums)
+        for first, weight in zip(self._first_sums, self._weights(), strict=False):
+            rounding = 2 * torch.finfo(weight.dtype).eps  # As after `bfloat16()`.
+            slack = 1e-3 + rounding * float(weight.norm())
+            if not isclose(first, weight.sum(), rel_tol=1e-3 + rounding, abs_tol=slack):
+                return True
+        return False
 
     def copy_for(self, input_shape: Sequence[int], encoder: nn.Module | None, seed: int) -> Self:
         """A copy for inputs of this shape. Layers that it must make anew start from `seed`."""
@@ -500,9 +514,7 @@ class PairMethod(LightningModule, ABC):
         for name in set(self.hparams) - set(inspect.signature(type(self)).parameters):
             del self.hparams[name]
         if is_ours(type(self)):  # A user's constructor may need the type that it was given.
-            given = constructor_arguments(
-                self
-            )  # Lightning prefers those of a module that makes it.
+            given = constructor_arguments(self)  # Lightning prefers those of an outer module.
             self.hparams.update({name: plain_value(given[name]) for name in self.hparams})
 
     def _remember(self, argument: str, value: object) -> None:
@@ -568,7 +580,9 @@ def _send_with_weights(method: PairMethod, _: Any, __: str, metadata: dict[str, 
 
 
 def _receive_with_weights(method: PairMethod, state: Any, at: str, metadata: Any, *_: Any) -> None:
-    if metadata.get("input_shape") and not method._shape_is_fixed:
+    # Only a spawned fit may replace layers: an optimizer of the user's may hold them.
+    may_build = method.input_shape is None or "data_history" in metadata
+    if may_build and metadata.get("input_shape") and not method._shape_is_fixed:
         method.build(metadata["input_shape"])
     if not hasattr(method, "encoder") and any(name.startswith(at) for name in state):
         # With `strict=False`, nothing would be loaded and nothing missed.
