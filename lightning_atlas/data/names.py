@@ -44,6 +44,11 @@ def is_subject(name: object) -> bool:
     return is_key(name, SUBJECTS) and folded(str(name)) not in ALSO_SIGNALS
 
 
+def as_unicode(name: str) -> str:
+    """A file's name with backslashes for bytes that are not UTF-8, which pandas cannot hold."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def composed(text: str) -> str:
     """With one spelling for each accent. A Mac's file names have another than typed text."""
     return unicodedata.normalize("NFC", text)

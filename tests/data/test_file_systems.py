@@ -2,15 +2,17 @@
 
 import errno
 import os
+import sys
 import unicodedata
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from lightning_atlas.callbacks import KernelPCA, RunReport
 from lightning_atlas.cli import main
-from lightning_atlas.data import ImageFolderDataModule, SequenceDataModule
+from lightning_atlas.data import ImageFolderDataModule, SequenceDataModule, TrajectoryDataModule
 from lightning_atlas.data.files import find_files, reading
 from lightning_atlas.errors import InputError
 from lightning_atlas.methods import KernelContrastive
@@ -125,3 +127,18 @@ def test_images_are_split_alike_however_their_accents_are_spelt(tmp_path):
         return sorted(data.source.units["name"][data.blocks("test")["unit"]])
 
     assert split("NFD") == split("NFC")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+@pytest.mark.parametrize("kind", [SequenceDataModule, ImageFolderDataModule, TrajectoryDataModule])
+def test_names_that_are_not_utf8_are_read(tmp_path, kind):
+    for number, values in enumerate(np.random.default_rng(0).integers(256, size=(12, 64, 2))):
+        path = tmp_path / os.fsdecode(b"caf\xe9%d" % number)
+        if kind is ImageFolderDataModule:
+            Image.fromarray(values.astype(np.uint8)).save(f"{path}.png")
+        else:
+            np.savez(path, observations=values + 0.5)
+    data = kind(path=tmp_path, batch_size=2)
+    data.setup("fit")
+    assert len(data.source.units) == 12
+    assert data.prediction_batches()[0][1][0].startswith("caf\\udce9")

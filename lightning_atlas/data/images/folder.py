@@ -25,7 +25,7 @@ from lightning_atlas.data.images.splits import (
 from lightning_atlas.data.images.squares import inspect, key_of, raw_images
 from lightning_atlas.data.labels import MOST_CLASSES, Labels, Task, encode_labels
 from lightning_atlas.data.listings import listed_owners
-from lightning_atlas.data.names import composed
+from lightning_atlas.data.names import as_unicode, composed
 from lightning_atlas.data.source import Source
 from lightning_atlas.data.splits import SplitRule
 from lightning_atlas.errors import InputError, require_at_least, require_choice, warn
@@ -164,7 +164,8 @@ class ImageFolderDataModule(ImageDataModule):
         folder, names = find_images(self.path)
         if self.use_labels:
             refuse_folders_beside_images(folder, names)
-        units = read_layout(list(map(composed, names))).assign(on_disk=names)
+        spelt = list(map(as_unicode, names))
+        units = read_layout(list(map(composed, spelt))).assign(on_disk=spelt)
         classes, group_by = units["folder"], self.rule.group_by
         if not self.use_labels or (group_by and folders_are_groups(units, group_by)):
             classes = units["file"].str.extract("(.*?)/", expand=False)

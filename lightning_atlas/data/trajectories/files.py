@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lightning_atlas.data.files import find_files, load_numpy, reading
-from lightning_atlas.data.names import is_subject, listed, natural_order, unnamed
+from lightning_atlas.data.names import as_unicode, is_subject, listed, natural_order, unnamed
 from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.data.trajectories.arrays import Episode, by_group, episodes_of, stated_breaks
@@ -87,7 +87,7 @@ def _labels_beside(file: Path) -> dict[str, np.ndarray]:
 
 def _find_files(path: Path, warn: Callable[[str], None]) -> dict[str, Path]:
     folder, names = find_files(path)
-    found = {name: folder / name for name in sorted(names, key=natural_order)}
+    found = {as_unicode(name): folder / name for name in sorted(names, key=natural_order)}
     files = {name: file for name, file in found.items() if file.suffix.lower() in _SUFFIXES}
     if not files:
         raise InputError(

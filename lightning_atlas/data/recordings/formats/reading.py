@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from lightning_atlas.data.names import as_unicode
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
 from lightning_atlas.data.recordings.formats.content import FileContent, content_of
 from lightning_atlas.data.recordings.formats.files import tables_of_path
@@ -106,7 +107,7 @@ def _tables(
             yield objects[index].source, objects.pop(index)
         else:
             for file, table in tables_of_path(Path(item).expanduser(), options):
-                yield f"{index}/{file}" if is_list else file, table
+                yield as_unicode(f"{index}/{file}" if is_list else file), table
 
 
 def _is_row(item: object) -> bool:
