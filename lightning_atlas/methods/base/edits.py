@@ -1,8 +1,11 @@
 """Noticing what a user has done to a method since it was made, so that nothing is dropped."""
 
+from collections.abc import Container, Sequence
+from math import isclose
 from typing import Any, NamedTuple
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from lightning_atlas.compat import forward_hooks
 from lightning_atlas.errors import InputError
@@ -19,24 +22,49 @@ class Snapshot(NamedTuple):
 
     @classmethod
     def of(cls, method: Any) -> "Snapshot":
-        names = (name for name in method.hparams if name not in _FOLLOWED)
-        places = method.hparams, vars(method)
         arguments = {
-            n: repr([own[n] for own in places if is_plain(own.get(n, ...))]) for n in names
+            name: repr([own for own in (stored, vars(method).get(name)) if is_plain(own)])
+            for name, stored in method.hparams.items()
+            if name not in _FOLLOWED
         }
         return cls(arguments, layout(method.encoder) if hasattr(method, "encoder") else None)
 
     def require_same_arguments(self, now: "Snapshot", kind: str) -> None:
-        for name in (
-            name for name, was in self.arguments.items() if now.arguments.get(name) != was
-        ):
-            raise InputError(
-                f"{name} was changed after the model was made, so it would not train as it is "
-                f"stored. Pass it as an argument, as in {kind}({name}=...)."
-            )
+        for name, before in self.arguments.items():
+            if now.arguments.get(name) != before:
+                raise InputError(
+                    f"{name} was changed after the model was made, so it would not train as it "
+                    f"is stored. Pass it as an argument, as in {kind}({name}=...)."
+                )
 
 
-def form_of(part: nn.Module, is_training: bool) -> list[Any]:
+def weight_sums(method: nn.Module) -> list[float]:
+    return [float(weight.sum()) for weight in _weights(method)]
+
+
+def has_moved(method: nn.Module, sums: Sequence[float]) -> bool:
+    """Whether its weights have other `weight_sums`, beyond the rounding of a cast."""
+    for before, weight in zip(sums, _weights(method), strict=False):
+        rounding = 2 * torch.finfo(weight.dtype).eps
+        slack = 1e-3 + rounding * float(weight.norm())
+        if not isclose(before, weight.sum(), rel_tol=1e-3 + rounding, abs_tol=slack):
+            return True
+    return False
+
+
+def _weights(method: nn.Module) -> list[Tensor]:
+    """Its own come last, so that one that a subclass adds does not shift the others."""
+    every = [weight for part in method.children() for weight in part.parameters()]
+    every += method.parameters(recurse=False)
+    return [own.detach() for own in every if own.is_floating_point() and not own.is_meta]
+
+
+def forms_of(method: nn.Module, names: Container[str]) -> dict[str, Any]:
+    parts = ((name, part) for name, part in method.named_children() if name in names)
+    return {name: _form(part, method.training) for name, part in parts}
+
+
+def _form(part: nn.Module, is_training: bool) -> list[Any]:
     """All but the values of its weights: its layers, their sizes and hooks, and what is frozen."""
     layers = [(m.training == is_training, any(forward_hooks(m))) for m in part.modules()]
     tensors = [(t.shape, t.requires_grad) for t in (*part.parameters(), *part.buffers())]

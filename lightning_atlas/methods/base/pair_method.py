@@ -4,9 +4,8 @@ import inspect
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from math import isclose
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -41,7 +40,7 @@ from lightning_atlas.methods.base.checkpoint_record import (
 )
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
-from lightning_atlas.methods.base.edits import Snapshot, form_of
+from lightning_atlas.methods.base.edits import Snapshot, forms_of, has_moved, weight_sums
 from lightning_atlas.methods.base.peeking import peek_input_shape, plain_defaults, training_anchors
 from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, scale_rates
 from lightning_atlas.methods.base.statistics import Anchors, copy_statistics, fit_layers
@@ -184,10 +183,11 @@ class PairMethod(LightningModule, ABC):
     def _resize(self, shape: tuple[int, ...]) -> None:
         """New layers, unless the old ones were loaded, frozen or changed."""
         before = dict(self.named_children())
-        if not (self.input_shape and (self.has_trained() or self._forms(self._made) != self._made)):
+        is_edited = self.has_trained() or forms_of(self, self._made) != self._made
+        if not (self.input_shape and is_edited):
             self._make_layers(shape)
             made = [name for name, part in self.named_children() if part is not before.get(name)]
-            self._made = self._forms(made)
+            self._made = forms_of(self, made)
             return
         twin = copy_of(self)
         twin.input_shape = None
@@ -199,9 +199,6 @@ class PairMethod(LightningModule, ABC):
                 "the model with `input_shape=`, to say which you mean."
             )
         self.input_shape, self.hparams["input_shape"] = shape, list(shape)
-
-    def _forms(self, names: Container[str]) -> dict[str, Any]:
-        return {n: form_of(part, self.training) for n, part in self.named_children() if n in names}
 
     @plain_defaults()
     def configure_model(self) -> None:
@@ -222,7 +219,7 @@ class PairMethod(LightningModule, ABC):
         elif shape != self.input_shape:
             self.check_fits(shape)
         # Then `untrained_copy` gives the start, and checkpoints need not hold it.
-        self.is_from_seed = self._has_default_encoder and self._first_sums == self._sums()
+        self.is_from_seed = self._has_default_encoder and self._first_sums == weight_sums(self)
 
     def untrained_copy(self) -> Self:
         """This model before training. An encoder that was passed in gets new random weights."""
@@ -260,17 +257,8 @@ class PairMethod(LightningModule, ABC):
                 if layer is not self.encoder or self._has_default_encoder:
                     layer.train(self.training)
             self.to(self.device, self.dtype)
-        self.input_shape, self._first_sums = input_shape, self._sums()
+        self.input_shape, self._first_sums = input_shape, weight_sums(self)
         self.hparams["input_shape"] = list(input_shape)
-
-    def _sums(self) -> list[float]:
-        return [float(weight.sum()) for weight in self._weights()]
-
-    def _weights(self) -> list[Tensor]:
-        """Its own come last, so that one that a subclass adds does not shift the others."""
-        every = [p for part in self.children() for p in part.parameters()]
-        every += self.parameters(recurse=False)
-        return [p.detach() for p in every if p.is_floating_point() and not p.is_meta]
 
     def _encode_example(self, input_shape: tuple[int, ...]) -> Any:
         example = torch.zeros(2, *input_shape).to(self.device, self.dtype)  # type: ignore[arg-type]
@@ -426,12 +414,7 @@ class PairMethod(LightningModule, ABC):
 
     def has_trained(self) -> bool:
         """Whether its weights have moved since its layers were made."""
-        for first, weight in zip(self._first_sums, self._weights(), strict=False):
-            rounding = 2 * torch.finfo(weight.dtype).eps  # As after `bfloat16()`.
-            slack = 1e-3 + rounding * float(weight.norm())
-            if not isclose(first, weight.sum(), rel_tol=1e-3 + rounding, abs_tol=slack):
-                return True
-        return False
+        return has_moved(self, self._first_sums)
 
     def copy_for(self, input_shape: Sequence[int], encoder: nn.Module | None, seed: int) -> Self:
         """A copy for inputs of this shape. Layers that it must make anew start from `seed`."""
