@@ -24,16 +24,16 @@ FIGURE_FORMATS = get_args(FigureFormat)
 _LONGEST_TICK = 28
 # Text stays text. Many publishers refuse matplotlib's default, Type 3 fonts.
 _VECTOR_SETTINGS: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "0"}
-_FONTS: Any = ("font.family", "font.sans-serif", "font.serif")
+_KEPT = ("font.family", "font.sans-serif", "font.serif", "backend", "interactive")
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
 @contextmanager
 def own_style() -> Iterator[None]:
     """Of the user's settings, keep only the fonts. LaTeX or a dark theme would spoil a figure."""
-    from matplotlib import rcParams, style
+    from matplotlib import rc_context, rcParamsDefault
 
-    with style.context(["default", {name: rcParams[name] for name in _FONTS}]):
+    with rc_context({name: rcParamsDefault[name] for name in rcParamsDefault if name not in _KEPT}):
         yield
 
 
