@@ -297,8 +297,11 @@ def _earlier_fit(trainer: Trainer) -> str | None:
 def _record_of_fit(trainer: Trainer) -> RunRecord | None:
     """Another Trainer or process may have made the weights, and logged in another folder."""
     digest, own_folder = weights_digest(trainer.lightning_module), folder_of_weights(trainer)
-    start = _start_of_weights(trainer, digest) or start_of(trainer.lightning_module)
-    if not (folder := own_folder or (start and start.folder)):
+    folder: Path | str | None = own_folder
+    if not folder:
+        start = _start_of_weights(trainer, digest) or start_of(trainer.lightning_module)
+        folder = start.folder if start else None
+    if not folder:
         return None
     record = load_record(Path(folder))
     if not record.training.stages or record.weights != digest[:16]:

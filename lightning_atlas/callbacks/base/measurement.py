@@ -102,7 +102,6 @@ class Measurement(Callback, PlainArguments, ABC):
         if message not in self.findings.warnings:
             self.findings.warnings.append(message)
 
-    @own_style()
     def draw(
         self, trainer: Trainer, name: str, make: Callable[[], Figure | None], caption: str = ""
     ) -> None:
@@ -110,10 +109,13 @@ class Measurement(Callback, PlainArguments, ABC):
 
         It is also saved in the `figure_format` of the trainer's `RunReport`.
         """
-        if self.folder is not None and (figure := make()) is not None:
-            path = save_figure(figure, self.folder, name, setting_of(trainer, "figure_format"))
-            log_figure(trainer, path)
-            self.findings.captions[name] = caption
+        if self.folder is None:
+            return
+        with own_style():
+            if (figure := make()) is not None:
+                path = save_figure(figure, self.folder, name, setting_of(trainer, "figure_format"))
+                log_figure(trainer, path)
+                self.findings.captions[name] = caption
 
     # Lightning's hooks
 

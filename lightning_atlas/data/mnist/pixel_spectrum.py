@@ -19,6 +19,7 @@ from torch import Tensor
 
 from lightning_atlas.data.cache import cached
 from lightning_atlas.data.mnist.pixel_views import Posterior, draw_counts
+from lightning_atlas.precision import without_autocast
 from lightning_atlas.storage import data_folder
 
 NUM_COMPONENTS = 32
@@ -42,7 +43,7 @@ def compute_spectrum(probabilities: Tensor, k: int) -> Spectrum:
     even = torch.full([len(probabilities)], min(max(40_000 // len(probabilities), 2), 64))
     samples = []
     drawn, wanted = 0 * even, even
-    with torch.autocast("cpu", enabled=False):
+    with without_autocast("cpu"):
         for _ in range(_ROUNDS):
             samples.append(views.posterior_samples(wanted))
             drawn = drawn + wanted

@@ -7,6 +7,7 @@ from torch.nn.functional import embedding_bag
 
 from lightning_atlas.errors import InputError
 from lightning_atlas.networks.blur import blur_matrix
+from lightning_atlas.precision import without_autocast
 
 
 def pixel_probabilities(images: Tensor, blur_sigma: float, epsilon: float) -> Tensor:
@@ -75,6 +76,6 @@ class Posterior:
 
     def mean(self, values: Tensor, counts: Tensor) -> Tensor:
         """E[values(z) | a], `[views, d]` in float64, for `[images, d]` values."""
-        with torch.autocast("cpu", enabled=False):
+        with without_autocast("cpu"):
             means = [self(part) @ values.float() for part in counts.split(self.rows_at_once)]
         return torch.cat(means).double()

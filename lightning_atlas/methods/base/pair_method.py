@@ -182,9 +182,8 @@ class PairMethod(LightningModule, ABC):
 
     def _resize(self, shape: tuple[int, ...]) -> None:
         """New layers, unless the old ones were loaded, frozen or changed."""
-        before = dict(self.named_children())
-        is_edited = self.has_trained() or forms_of(self, self._made) != self._made
-        if not (self.input_shape and is_edited):
+        if not (self.input_shape and self._is_edited()):
+            before = dict(self.named_children())
             self._make_layers(shape)
             made = [name for name, part in self.named_children() if part is not before.get(name)]
             self._made = forms_of(self, made)
@@ -199,6 +198,9 @@ class PairMethod(LightningModule, ABC):
                 "the model with `input_shape=`, to say which you mean."
             )
         self.input_shape, self.hparams["input_shape"] = shape, list(shape)
+
+    def _is_edited(self) -> bool:
+        return self.has_trained() or forms_of(self, self._made) != self._made
 
     @plain_defaults()
     def configure_model(self) -> None:
