@@ -84,8 +84,7 @@ class EdgePrediction(PairMethod):
         self.register_buffer("is_fitted", torch.tensor(False))
 
     def encode(self, inputs: Tensor) -> Tensor:
-        if self.input_shape is None:
-            self.build(inputs.shape[1:])
+        self._get_ready(inputs)
         return self.encoder(self.edges.standardise(self.edges(inputs)))
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -16,8 +17,9 @@ from lightning_atlas.contracts import CHECKPOINT_KEY
 from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.estimators import PairEigenfunctions
-from lightning_atlas.methods import KernelContrastive, SimCLR, VICReg
-from lightning_atlas.networks import MLP
+from lightning_atlas.methods import STDIM, EdgePrediction, KernelContrastive, SimCLR, VICReg
+from lightning_atlas.networks import MLP, WindowEncoder
+from tests.networks.sprites import sprite_frames
 
 
 def views(*shape):
@@ -176,6 +178,44 @@ def test_a_method_keeps_its_own_arguments_inside_another_module():
             self.method = SimCLR(backbone="small", temperature=temperature / 2)
 
     assert Holder(7).method.hparams["temperature"] == 3.5
+
+
+class Holding(LightningModule):
+    def __init__(self, method, sample=None):
+        super().__init__()
+        self.method, self.sample = method, sample
+
+    def on_fit_start(self):
+        if self.sample is not None:
+            self.method.fit_statistics(lambda count: [self.sample[:count]])
+
+    def training_step(self, batch, _):
+        return sum(self.method.loss_terms(*batch).values())
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("make", "inputs"),
+    [
+        (partial(STDIM, 8, foreground=True), sprite_frames(16, (48, 40))),
+        (partial(EdgePrediction, 4, num_edges=16), sprite_frames(16, (48, 40))),
+        (lambda **shape: VICReg(encoder=WindowEncoder(), **shape), torch.rand(16, 2, 32)),
+    ],
+)
+def test_a_method_inside_another_module_never_trains_without_its_statistics(make, inputs, trained):
+    data, shape = DataLoader([(x, x) for x in inputs], batch_size=8), inputs.shape[1:]
+    with pytest.raises(InputError, match=r"call method\.fit_statistics"):
+        trained(Holding(make(input_shape=shape)), data)
+    method = trained(Holding(make(input_shape=shape), inputs), data).method
+    fitted = [value for name, value in method.named_buffers() if name.endswith("is_fitted")]
+    assert fitted == [True]
+
+
+def test_a_method_without_statistics_trains_inside_another_module(trained):
+    method = trained(Holding(VICReg(input_shape=[5])), views(5)).method
+    assert not method.encoder[1].weight.equal(method.untrained_copy().encoder[1].weight)
 
 
 def fit_and_test_in_forks(folder):

@@ -72,9 +72,12 @@ def places_in(entry: Entry, source: Source, kind: str) -> np.ndarray:
     old["place"] = np.bitwise_or.reduceat(places, old["first"].to_numpy())
     earliest = old.sort_values("place", kind="stable")
     _carry(found, places, new.merge(earliest.drop_duplicates("key"), on="key"))
-    if not found.all():
+    has_names = "names" in entry  # What comes with bare weights has none.
+    if not found.all() and ("hashes" in entry or has_names):
         line_up = _by_runs if "hashes" in entry else _by_positions
         found = np.where(found, found, line_up(entry, source, places, lengths))
+    if not has_names:
+        return found
 
     # A file that was converted, rounded or edited has no hash in common with what it was.
     is_new = np.bitwise_or.reduceat(found, source.starts) == 0

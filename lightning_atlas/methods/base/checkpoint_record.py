@@ -1,4 +1,4 @@
-"""What a method adds to Lightning's checkpoint, and the checkpoints that it refuses."""
+"""What a method adds to its checkpoints and state dicts, and those that it refuses."""
 
 import os
 from collections.abc import Mapping
@@ -9,9 +9,10 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from torch import nn
 
-from lightning_atlas.compat import callbacks_of, trainer_of
+from lightning_atlas.compat import callbacks_of, trainer_of, trains_in_copies
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY, require_same_global_batch
 from lightning_atlas.errors import InputError, warn
+from lightning_atlas.plain_values import without_numpy
 from lightning_atlas.storage import check_format
 
 
@@ -72,3 +73,28 @@ def warn_of_other_jobs_weights(record: Mapping[str, Any], module: LightningModul
             f"Lightning is loading {path}, which this SLURM job may not have written. If you did "
             "not ask for it, give each job its own default_root_dir.",
         )
+
+
+def send_with_weights(method: Any, _: Any, __: str, metadata: dict[str, Any]) -> None:
+    """Users pass a state dict on alone, and it is all that `ddp_spawn` returns of a fit."""
+    trainer = trainer_of(method)
+    is_spawned = trainer is not None and trains_in_copies(trainer.strategy)
+    # People publish bare weights, and the names of files and groups may be those of patients.
+    private = () if is_spawned else ("names", "groups", "facts")
+    history = [{k: e[k] for k in e if k not in private} for e in method.data_history or ()]
+    metadata["input_shape"], metadata["is_spawned"] = method.input_shape, is_spawned
+    metadata["data_history"] = without_numpy(history)
+
+
+def receive_with_weights(method: Any, state: Any, at: str, metadata: Any, *_: Any) -> None:
+    # Only a spawned fit may replace layers: an optimizer of the user's may hold them.
+    may_build = method.input_shape is None or metadata.get("is_spawned")
+    if may_build and metadata.get("input_shape") and not method._shape_is_fixed:
+        method.build(metadata["input_shape"])
+    if not hasattr(method, "encoder") and any(name.startswith(at) for name in state):
+        # With `strict=False`, nothing would be loaded and nothing missed.
+        raise InputError("The model has no layers yet. To load these, make it with `input_shape=`.")
+    # It forgets nothing, since the weights may be a part, or an average that it was trained into.
+    if sent := metadata.get("data_history"):
+        entries = [*sent, *(method.data_history or ())]
+        method.data_history = list({entry["id"]: entry for entry in entries}.values())

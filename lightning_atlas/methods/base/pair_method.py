@@ -16,7 +16,7 @@ from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lightning_atlas import distributed, starts
-from lightning_atlas.compat import callbacks_of, trainer_of, trains_in_copies
+from lightning_atlas.compat import callbacks_of, trainer_of
 from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
@@ -34,8 +34,10 @@ from lightning_atlas.gpu.sync_batchnorm import keep_activations
 from lightning_atlas.methods.base.checkpoint_record import (
     batch_record,
     read_record,
+    receive_with_weights,
     require_same_batch,
     require_same_sizes,
+    send_with_weights,
     warn_of_other_jobs_weights,
 )
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
@@ -43,7 +45,12 @@ from lightning_atlas.methods.base.divergence import LossWatch, require_finite_we
 from lightning_atlas.methods.base.edits import Snapshot, forms_of, has_moved, weight_sums
 from lightning_atlas.methods.base.peeking import peek_input_shape, plain_defaults, training_anchors
 from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, scale_rates
-from lightning_atlas.methods.base.statistics import Anchors, copy_statistics, fit_layers
+from lightning_atlas.methods.base.statistics import (
+    Anchors,
+    copy_statistics,
+    fit_layers,
+    require_statistics,
+)
 from lightning_atlas.networks.encoders import encoder_for
 from lightning_atlas.networks.modes import evaluating
 from lightning_atlas.plain_values import constructor_arguments, plain_value, without_numpy
@@ -86,6 +93,7 @@ class PairMethod(LightningModule, ABC):
     _made: Mapping[str, Any] = {}
     """The form in which each part was made."""
     _snapshot: Snapshot | None = None
+    _has_statistics = False
 
     def __init__(
         self,
@@ -115,8 +123,8 @@ class PairMethod(LightningModule, ABC):
         self._scheduler_factory = _from_checkpoint(lr_scheduler)
         self._has_default_encoder = encoder is None
         self._save_arguments()
-        self.register_state_dict_post_hook(_send_with_weights)
-        self.register_load_state_dict_pre_hook(_receive_with_weights)
+        self.register_state_dict_post_hook(send_with_weights)
+        self.register_load_state_dict_pre_hook(receive_with_weights)
         if encoder is not None:
             self.encoder = constructor(encoder)() if isinstance(encoder, Mapping) else encoder
             self._remember("encoder", self.encoder)
@@ -142,15 +150,22 @@ class PairMethod(LightningModule, ABC):
 
     def encode(self, inputs: Tensor) -> Any:
         """Run the encoder. uint8 images are scaled to [0, 1] here, on the device."""
-        if self.input_shape is None:
-            if self._is_fitting() and self.trainer.training and self.trainer.optimizers:
-                raise InputError(_UNKNOWN_SHAPE)  # The optimizer would never see the new layers.
-            self.build(inputs.shape[1:])
+        self._get_ready(inputs)
         if inputs.dtype != torch.uint8:
             inputs = inputs.to(self.dtype)
         elif not self.encoder_takes_uint8():
             inputs = inputs.to(self.dtype).div_(255)
         return self.encoder(inputs)
+
+    def _get_ready(self, inputs: Tensor) -> None:
+        """A Trainer prepares only the module that it trains, and not one inside it."""
+        if self.input_shape is None:
+            if self._is_training():
+                raise InputError(_UNKNOWN_SHAPE)  # The optimizer would never see the new layers.
+            self.build(inputs.shape[1:])
+        if not self._has_statistics and self.training and self._is_training():
+            require_statistics(self)
+            self._has_statistics = True
 
     def encoder_takes_uint8(self) -> bool:
         return False
@@ -368,6 +383,7 @@ class PairMethod(LightningModule, ABC):
     def on_train_start(self) -> None:
         """Lightning's Tuner trains before `on_fit_start` is called."""
         self.fit_statistics(partial(training_anchors, self.trainer))
+        self._has_statistics = True  # So that a compiled step need not ask.
         for schedule in callbacks_of(self.trainer, GradientAccumulationScheduler):
             schedule.on_train_epoch_start(self.trainer)  # Lightning skips it on resuming mid-epoch.
 
@@ -411,6 +427,9 @@ class PairMethod(LightningModule, ABC):
 
     def _is_fitting(self) -> bool:
         return trainer_of(self) is not None and self.trainer.state.fn == "fit"
+
+    def _is_training(self) -> bool:
+        return self._is_fitting() and self.trainer.training and bool(self.trainer.optimizers)
 
     # Training without a Trainer
 
@@ -555,24 +574,6 @@ class PairMethod(LightningModule, ABC):
             self.build(checkpoint["hyper_parameters"].get("input_shape"))
         if trainer_of(self) is not None and self.trainer.precision == "64-true":
             self.double()  # Lightning would first round the stored weights to float32.
-
-
-def _send_with_weights(method: PairMethod, _: Any, __: str, metadata: dict[str, Any]) -> None:
-    """Of all that a fit changed, `ddp_spawn` and `ddp_notebook` return only the state dict."""
-    metadata["input_shape"] = method.input_shape
-    if (trainer := trainer_of(method)) and trains_in_copies(trainer.strategy):
-        metadata["data_history"] = without_numpy(method.data_history)
-
-
-def _receive_with_weights(method: PairMethod, state: Any, at: str, metadata: Any, *_: Any) -> None:
-    # Only a spawned fit may replace layers: an optimizer of the user's may hold them.
-    may_build = method.input_shape is None or "data_history" in metadata
-    if may_build and metadata.get("input_shape") and not method._shape_is_fixed:
-        method.build(metadata["input_shape"])
-    if not hasattr(method, "encoder") and any(name.startswith(at) for name in state):
-        # With `strict=False`, nothing would be loaded and nothing missed.
-        raise InputError("The model has no layers yet. To load these, make it with `input_shape=`.")
-    method.data_history = metadata.get("data_history", method.data_history)
 
 
 def _from_checkpoint(factory: Any) -> Any:

@@ -31,6 +31,15 @@ def fit_layers(model: nn.Module, anchors: Anchors) -> None:
             layer.is_fitted.fill_(True)
 
 
+def require_statistics(model: nn.Module) -> None:
+    if not all(getattr(part, "is_fitted", True) for part in (model, *_fitted_layers(model))):
+        raise InputError(
+            f"{type(model).__name__} needs statistics of its inputs before it trains, and a "
+            "Trainer gives them only to the module that it fits. In your module's on_fit_start, "
+            "call method.fit_statistics(lambda count: [a batch of `count` training inputs])."
+        )
+
+
 def copy_statistics(model: nn.Module, twin: nn.Module) -> None:
     for ours, theirs in zip(_fitted_layers(model), _fitted_layers(twin), strict=True):
         theirs.load_state_dict(ours.state_dict())

@@ -1,8 +1,10 @@
 """Every item carries its own number, so a test sees for itself what was trained on and scored."""
 
+import copy
 import json
 import shutil
 import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from lightning_atlas.data import (
     SequenceDataModule,
 )
 from lightning_atlas.errors import AtlasWarning, InputError, warnings_of
+from lightning_atlas.methods import VICReg
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
 SPLITS = ("train", "val", "test")
@@ -264,6 +267,49 @@ def test_a_model_that_carries_the_record_needs_no_ckpt_path():
         with pytest.raises(InputError, match=REFUSED):
             score(recordings(), None, model=carrier)
     assert numbers(score(recordings(), None, model=Remembering())) == numbers(recordings())
+
+
+def saved_and_loaded(model, _):
+    torch.save(model.state_dict(), "weights.pt")
+    return torch.load("weights.pt")
+
+
+@pytest.mark.parametrize("weights_of", [saved_and_loaded, lambda _, c: torch.load(c)["state_dict"]])
+@pytest.mark.parametrize("change", [rename_all, cut_all])
+def test_bare_weights_carry_the_record(weights_of, change):
+    trained, model = nine_recordings(), VICReg()
+    checkpoint, before = fit(trained, model), numbers(trained)
+    (loaded := VICReg()).load_state_dict(weights_of(model, checkpoint))
+    change()
+    with pytest.warns(AtlasWarning, match=KEPT):
+        after = numbers(score(recordings(test_fraction=0.5), None, model=loaded))
+    assert_held_out(after, before)
+
+
+def test_bare_weights_name_no_file_and_no_person():
+    for source in range(9):
+        write(f"data/sub-smith{source}.csv", source, slice(300))
+    fit(recordings(), model := VICReg())
+
+    def told(entries):
+        packed = (value for entry in entries for value in entry.values() if torch.is_tensor(value))
+        texts = [zlib.decompress(own.numpy()) for own in packed if own.dtype == torch.uint8]
+        return repr([entries, texts])
+
+    assert "smith" in told(model.data_history)
+    assert "smith" not in told(model.state_dict()._metadata[""]["data_history"])
+
+
+def test_loading_weights_makes_a_model_forget_nothing():
+    write("data/a.csv", 1)
+    model = VICReg(input_shape=[2, 1])
+    average = copy.deepcopy(model)  # As an EMA is made before the fit.
+    fit(recordings(), model)
+    for weights in (average.state_dict(), model.state_dict()):
+        model.load_state_dict(weights)
+    write("data/a.csv", 1, slice(450), digits=2)  # Only its name is the same.
+    with pytest.raises(InputError, match="has changed since"):
+        score(recordings(), None, model=model)
 
 
 def test_the_record_reaches_a_subclass_and_a_trainer_that_is_used_again():
