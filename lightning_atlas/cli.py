@@ -90,6 +90,8 @@ def _as_our_error(error: Exception) -> AtlasError | None:
         return InputError(text)
     if isinstance(error, PermissionError) and error.filename:
         return cannot_open(error)
+    if isinstance(error, BrokenPipeError):
+        return AtlasError("A pipe was closed before the command had ended, as by `| head`.")
     if isinstance(error, MemoryError) or kind == "OutOfMemoryError" or _NO_MEMORY in text:
         return AtlasError("The run is out of memory. Lower data.batch_size, or the model's size.")
     return None

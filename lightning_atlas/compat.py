@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -57,6 +58,11 @@ def with_new_workers(loader: DataLoader) -> DataLoader:
 
 def callbacks_of(trainer: Trainer | None, kind: type[T]) -> list[T]:
     return [found for found in getattr(trainer, "callbacks", []) if isinstance(found, kind)]
+
+
+def averaging_options(trainer: Trainer) -> list[dict[str, Any]]:
+    """What each `WeightAveraging` that averages buffers passes to torch's `AveragedModel`."""
+    return [own._kwargs for own in callbacks_of(trainer, WeightAveraging) if own._use_buffers]
 
 
 def trainer_of(module: LightningModule) -> Trainer | None:

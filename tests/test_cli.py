@@ -73,6 +73,8 @@ def test_each_kind_of_failure_has_its_status(monkeypatch, capsys):
     assert fail_with(StorageError("full"), monkeypatch) == 1
     assert fail_with(MemoryError(), monkeypatch) == 1
     assert "out of memory" in capsys.readouterr().err
+    assert fail_with(BrokenPipeError(), monkeypatch) == 1
+    assert "pipe was closed" in capsys.readouterr().err
     assert fail_with(KeyboardInterrupt(), monkeypatch) == 130
     assert fail_with(PermissionError(13, "Permission denied", "data"), monkeypatch) == 2
     assert capsys.readouterr().err == "error: Cannot open data: Permission denied.\n"

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from lightning import Callback
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.demos.boring_classes import BoringDataModule, BoringModel
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.strategies import DDPStrategy
@@ -25,6 +26,12 @@ def test_torch_attention_reset_parameters():
     for reset in compat.weight_resets(layer):
         reset()
     assert layer.in_proj_weight.all()
+
+
+def test_lightning_weight_averaging_use_buffers_and_kwargs():
+    for use_buffers in (True, False):
+        trainer = Trainer(callbacks=WeightAveraging(None, use_buffers, avg_fn=max), logger=False)
+        assert compat.averaging_options(trainer) == [{"avg_fn": max}] * use_buffers
 
 
 def test_torch_torchdynamo_orig_callable():

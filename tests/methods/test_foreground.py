@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import EMAWeightAveraging, WeightAveraging
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_atlas.errors import InputError
-from lightning_atlas.methods import DIMUA, STDIM
+from lightning_atlas.methods import DIMUA, STDIM, EdgePrediction
 from lightning_atlas.networks import PatchEncoder
 from tests.networks.sprites import sprite_frames
 
@@ -53,6 +54,26 @@ def test_the_background_is_fitted_once_and_stored(make, make_trainer, tmp_path):
     make_trainer(max_epochs=1).fit(model, pairs(offset=5))
     for other in (model, loaded, loaded.untrained_copy()):
         assert other.encoder.foreground.background.equal(still)
+
+
+@pytest.mark.parametrize("make", [partial(STDIM, 8, foreground=True), partial(EdgePrediction, 4)])
+@pytest.mark.parametrize("decay", [None, 0.9, 0.996, 0.999, 0.9999])
+def test_weight_averaging_never_changes_the_background(make, decay, make_trainer):
+    still = torch.arange(48 * 40).view(1, *SIZE).byte()  # Only some greys are rounded down.
+    frames = still.repeat(8, 1, 1, 1)
+    averaging = partial(EMAWeightAveraging, decay=decay) if decay else WeightAveraging
+
+    def fitted_background(callback):
+        trainer, model = make_trainer(max_steps=3, callbacks=[callback]), make()
+        trainer.fit(model, DataLoader(TensorDataset(frames, frames), batch_size=4))
+        return next(own for name, own in model.named_buffers() if name.endswith("background"))
+
+    assert fitted_background(averaging(use_buffers=False)).equal(still)
+    if decay == 0.999:  # Lightning's default happens to round well.
+        assert fitted_background(averaging()).equal(still)
+    else:
+        with pytest.raises(InputError, match="use_buffers=False"):
+            fitted_background(averaging())
 
 
 def test_it_compiles_as_one_graph():

@@ -16,7 +16,7 @@ from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lightning_atlas import distributed, starts
-from lightning_atlas.compat import callbacks_of, trainer_of
+from lightning_atlas.compat import averaging_options, callbacks_of, trainer_of
 from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
@@ -49,6 +49,7 @@ from lightning_atlas.methods.base.statistics import (
     Anchors,
     copy_statistics,
     fit_layers,
+    require_safe_average,
     require_statistics,
 )
 from lightning_atlas.networks.encoders import encoder_for
@@ -384,6 +385,8 @@ class PairMethod(LightningModule, ABC):
         """Lightning's Tuner trains before `on_fit_start` is called."""
         self.fit_statistics(partial(training_anchors, self.trainer))
         self._has_statistics = True  # So that a compiled step need not ask.
+        for options in averaging_options(self.trainer):
+            require_safe_average(self, options)
         for schedule in callbacks_of(self.trainer, GradientAccumulationScheduler):
             schedule.on_train_epoch_start(self.trainer)  # Lightning skips it on resuming mid-epoch.
 
