@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_atlas.callbacks.base.measurement import setting_of
 from lightning_atlas.callbacks.base.of_views import ViewMeasurement
-from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, rows_beside
+from lightning_atlas.callbacks.base.outcome import Drawing, Outcome
 from lightning_atlas.contracts import HasAtlas, Split, inputs_of
 from lightning_atlas.errors import InputError, require_choice, require_counts, warn
 from lightning_atlas.evaluation.gathering import gathered
@@ -34,7 +34,6 @@ from lightning_atlas.reporting.figures.atlas import (
     chart_usage_figure,
     charts_by_group_figure,
 )
-from lightning_atlas.reporting.style import Figure
 from lightning_atlas.results import Row, Score
 
 # The meaning of a metric, whether higher is better, and its place in the closing table.
@@ -122,11 +121,12 @@ class AtlasMonitor(ViewMeasurement):
             metrics |= chart_statistics(membership, similarity)
             metrics |= self._agreement(view, split, found)
             found.notes += _collapse(usage)
-            figure = partial(_usage_figure, samples, their_charts)
+            by_chart = [samples[their_charts == chart] for chart in range(len(usage))]
+            figure = partial(chart_usage_figure, samples=by_chart)
             found.drawings[f"{prefix}chart_usage"] = Drawing(figure, usage, _USAGE_CAPTION)
             if rows := self._group_rows(view, split, len(usage), metrics):
                 found.tables[f"{prefix}charts_by_group"] = rows
-                drawing = Drawing(_groups_figure, rows, _GROUPS_CAPTION)
+                drawing = Drawing(charts_by_group_figure, rows, _GROUPS_CAPTION)
                 found.drawings[f"{prefix}charts_by_group"] = drawing
         start = f"{self.name}/atlas" if self.name else "atlas"
         for name, value in metrics.items():
@@ -185,15 +185,6 @@ def _collapse(usage: Tensor) -> list[str]:
         "the charts say nothing about the data. For charts that divide it, set specialise=True."
     )
     return [note] if len(usage) > 1 and usage.max() >= _COLLAPSED_USAGE else []
-
-
-def _usage_figure(samples: Tensor, charts: Tensor, usage: Tensor, control: Any) -> Figure:
-    by_chart = [samples[charts == chart] for chart in range(len(usage))]
-    return chart_usage_figure(usage, usage * torch.nan if control is None else control, by_chart)
-
-
-def _groups_figure(rows: list[Row], control: list[Row] | None) -> Figure:
-    return charts_by_group_figure(rows_beside(rows, control))
 
 
 def _survey(subject: Subject, inputs: Tensor) -> list[Tensor]:

@@ -121,7 +121,7 @@ def test_a_doubt_names_the_setting_to_change(score):
 def test_held_out_inputs_are_captioned_with_their_own_correlation(make_trainer, monkeypatch):
     captions = []
     monkeypatch.setattr(figures, "extremes_figure", lambda _, values: captions.extend(values))
-    monkeypatch.setattr(figures, "eigenvalue_figure", lambda *arguments: None)
+    monkeypatch.setattr(figures, "eigenvalue_figure", lambda *arguments, truth: None)
     monkeypatch.setattr(Measurement, "draw", lambda self, trainer, name, make, caption: make())
     views, others = torch.randn(2, 2000, 1, 6, 6)
     pca = KernelPCA(num_components=2, train_loader=[(views, views)], test_loader=[(views, others)])

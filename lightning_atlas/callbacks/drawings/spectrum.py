@@ -20,10 +20,8 @@ from lightning_atlas.reporting.figures.meaning import curve_figure, shares_figur
 from lightning_atlas.reporting.figures.timescales import timescales_figure
 from lightning_atlas.reporting.style import Figure
 from lightning_atlas.results import Row
-from lightning_atlas.spectral.comparison import cosines
 from lightning_atlas.spectral.discrepancy import NUM_BLOCKS
 
-_DRAWN = slice(1, 9)  # Skip the constant function.
 _EXTREME_INPUTS, _EXTREME_SHARE = 4, 0.02
 _CAPTIONS = {
     "eigenvalues": "The leading eigenvalues, as fitted and on held-out pairs. The first belongs "
@@ -54,13 +52,14 @@ def spectrum_drawings(
     count: int,
 ) -> dict[str, Drawing]:
     """`count` is the most pairs that were scored."""
-    makers: dict[str, Any] = {"eigenvalues": partial(_eigenvalues, truth)}
+    makers: dict[str, Any] = {"eigenvalues": partial(draw.eigenvalue_figure, truth=truth)}
     if truth is not None:
-        makers["alignment_matrix"] = partial(_alignment_matrix, truth)
+        makers["alignment_matrix"] = partial(draw.alignment_matrix_figure, truth=truth)
         top = len(truth.eigenvalues)
         makers["alignment"] = lambda *_: draw.history_figure(history, top) if history else None
     if held_out.grid is not None:
-        makers["eigenfunctions"] = partial(_grid, truth, data.datamodule)
+        p_a = data.datamodule.grid_inputs()[1]
+        makers["eigenfunctions"] = lambda *_: draw.grid_figure(held_out, truth, p_a)
     else:
         makers["extremes"] = partial(_extremes, data, split, count)
     return {name: Drawing(make, held_out, _CAPTIONS[name]) for name, make in makers.items()}
@@ -92,44 +91,10 @@ def timescale_drawings(rows: list[Row]) -> dict[str, Drawing]:
     return {"timescales": drawing}
 
 
-def _eigenvalues(truth: Truth | None, learned: HeldOut, control: HeldOut | None) -> Figure:
-    fitted = learned.basis.spectrum.eigenvalues
-    return draw.eigenvalue_figure(
-        fitted,
-        (learned.eigenvalues, learned.standard_errors),
-        (control.eigenvalues, control.standard_errors) if control else 2 * (fitted * torch.nan,),
-        truth.eigenvalues if truth else None,
-        learned.basis.is_cca,
-    )
-
-
-def _cosines(truth: Truth, model: HeldOut) -> Tensor:
-    return cosines(model.beside(truth), truth.functions, truth.p_a)
-
-
-def _alignment_matrix(truth: Truth, learned: HeldOut, control: HeldOut | None) -> Figure:
-    ours = _cosines(truth, learned)
-    theirs = _cosines(truth, control) if control else ours * torch.nan
-    return draw.alignment_matrix_figure(ours, theirs)
-
-
-def _grid(truth: Truth | None, data: Any, learned: HeldOut, _: object) -> Figure:
-    eigenvalues, rows = learned.basis.spectrum.eigenvalues, {}
-    signs = torch.ones_like(eigenvalues)
-    if truth is not None:
-        matches = _cosines(truth, learned).diagonal()
-        signs[: len(matches)] = torch.where(matches < 0, -1, 1)
-        rows["True"] = truth.eigenvalues[_DRAWN], truth.functions[:, _DRAWN]
-    functions = (learned.grid * signs)[:, _DRAWN]  # type: ignore[operator]
-    rows = {"Learned": (eigenvalues[_DRAWN], functions)} | rows
-    return draw.grid_figure(rows, data.grid_inputs()[1])
-
-
 def _extremes(data: Splits, split: Split, count: int, learned: HeldOut, _: object) -> Figure | None:
-    pictures = _extreme_inputs(
-        learned.anchor[:, _DRAWN], chain(*data.pairs(split, count, NUM_BLOCKS))
-    )
-    return None if pictures is None else draw.extremes_figure(pictures, learned.eigenvalues[_DRAWN])
+    values, eigenvalues = learned.anchor[:, draw.DRAWN], learned.eigenvalues[draw.DRAWN]
+    pictures = _extreme_inputs(values, chain(*data.pairs(split, count, NUM_BLOCKS)))
+    return None if pictures is None else draw.extremes_figure(pictures, eigenvalues)
 
 
 def _extreme_inputs(values: Tensor, batches: Iterable[Any]) -> Tensor | None:

@@ -16,7 +16,7 @@ from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.jackknife import Jackknifed, LeftOut, Units
 from lightning_atlas.results import Row, Score
-from lightning_atlas.spectral.comparison import alignment
+from lightning_atlas.spectral.comparison import alignment, cosines
 from lightning_atlas.spectral.discrepancy import (
     NUM_BLOCKS,
     orthonormal_eigenvalues,
@@ -113,6 +113,10 @@ class HeldOut:
         """The fitted functions at the same inputs as `truth.functions`, and at most as many."""
         values = self.anchor[truth.rows] if self.grid is None else self.grid
         return values[:, : truth.functions.shape[1]]
+
+    def cosines(self, truth: Truth) -> Tensor:
+        """`[recovered, true]`"""
+        return cosines(self.beside(truth), truth.functions, truth.p_a)
 
 
 def spectrum_scores(

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, Figure, as_tick, new_figure
+from lightning_atlas.results import Row
 
 SAMPLES_PER_CHART = 6
 _MOST_CHARTS, _MOST_CHANNELS, _MOST_GROUPS = 16, 4, 60
 
 
-def chart_usage_figure(usage: Tensor, untrained_usage: Tensor, samples: Sequence[Tensor]) -> Figure:
+def chart_usage_figure(usage: Tensor, control: Tensor | None, samples: Sequence[Tensor]) -> Figure:
     """A row for each chart: its share of the inputs, and `samples[chart]`, some of those inputs."""
     charts = sorted(usage.argsort(descending=True, stable=True)[:_MOST_CHARTS].tolist())
     figure, axes = new_figure(
@@ -22,11 +23,10 @@ def chart_usage_figure(usage: Tensor, untrained_usage: Tensor, samples: Sequence
         width_ratios=[3] + [1] * SAMPLES_PER_CHART,
         squeeze=False,
     )
+    models = [(0.2, usage, LEARNED, "Trained")]
+    models += [] if control is None else [(-0.2, control, CONTROL, "Control")]
     for chart, (bars, *panels) in zip(charts, axes, strict=True):
-        for height, shares, colour, label in (
-            (0.2, usage, LEARNED, "Trained"),
-            (-0.2, untrained_usage, CONTROL, "Control"),
-        ):
+        for height, shares, colour, label in models:
             share = 100 * float(shares[chart])
             bar = bars.barh(height, share, height=0.36, color=colour, label=label)
             bars.bar_label(bar, [f"{share:.1f}%"], padding=3, fontsize="small")
@@ -50,18 +50,16 @@ def chart_usage_figure(usage: Tensor, untrained_usage: Tensor, samples: Sequence
     return figure
 
 
-def charts_by_group_figure(rows: list[dict[str, Any]]) -> Figure:
+def charts_by_group_figure(rows: list[Row], control: list[Row] | None) -> Figure:
     """A heat map of groups by charts, beside the control's, from AtlasMonitor's table."""
     shown = rows[-_MOST_GROUPS:]  # The held-out groups are last.
     count = sum(name.startswith("chart_") for name in rows[0])
-    models = {"Trained": "chart"} | (
-        {"Control": "untrained_chart"} if "untrained_chart_0" in rows[0] else {}
-    )
+    models = {"Trained": rows} | ({"Control": control} if control else {})
     size = 2.8 + len(models) * min(0.9 + 0.2 * count, 3), 1.5 + 0.2 * max(len(shown), 6)
     figure, (panels,) = new_figure(1, len(models), size, sharey=True, squeeze=False)
     num_training = sum(row["split"] == "train" for row in shown)
-    for axes, (title, name) in zip(panels, models.items(), strict=True):
-        shares = [[100 * row[f"{name}_{chart}"] for chart in range(count)] for row in shown]
+    for axes, (title, own) in zip(panels, models.items(), strict=True):
+        shares = [[100 * row[f"chart_{i}"] for i in range(count)] for row in own[-_MOST_GROUPS:]]
         image = axes.imshow(shares, "Blues", vmin=0, vmax=100, aspect="auto")
         axes.set(xlabel="Chart", xticks=range(0, count, 1 + (count - 1) // 12))
         axes.set_title(title, fontsize="medium")

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from lightning_atlas.reporting.style import COLOURS, CONTROL, LEARNED, Figure, as_tick, new_figure
-
-Row = dict[str, Any]
+from lightning_atlas.results import Row
 
 SHARE_NAMES = {
     "explained": "Share of the label that a function explains",

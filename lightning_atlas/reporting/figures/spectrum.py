@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_atlas.evaluation.spectrum.scores import HeldOut, Truth
 from lightning_atlas.reporting.style import (
     COLOURS,
     CONTROL,
@@ -16,30 +17,28 @@ from lightning_atlas.reporting.style import (
     new_figure,
 )
 
+DRAWN = slice(1, 9)  # Skip the constant function.
 _MOST_CHANNELS = 3
 _POINTS: dict[str, Any] = {"linestyle": "none", "elinewidth": 1}
 _LEARNED = _POINTS | {"color": LEARNED, "marker": "o", "markersize": 4}
 _CONTROL = _POINTS | {"color": CONTROL, "marker": "s", "markersize": 5, "fillstyle": "none"}
 
 
-def eigenvalue_figure(
-    fitted: Tensor,
-    held_out: tuple[Tensor, Tensor],
-    control: tuple[Tensor, Tensor],
-    truth: Tensor | None,
-    cca: bool,
-) -> Figure:
-    """`held_out` and `control` are eigenvalues with their standard errors."""
+def eigenvalue_figure(learned: HeldOut, control: HeldOut | None, truth: Truth | None) -> Figure:
+    """The fitted eigenvalues, and the held-out ones with their standard errors."""
     figure, axes = new_figure(size=(5.5, 4.0))
+    fitted, cca = learned.basis.spectrum.eigenvalues, learned.basis.is_cca
     index = torch.arange(1, len(fitted) + 1)
     if truth is not None:
-        axes.plot(
-            index[: len(truth)], truth, "--", color=TRUTH, linewidth=1, label="True", zorder=3
-        )
+        true = truth.eigenvalues
+        axes.plot(index[: len(true)], true, "--", color=TRUTH, linewidth=1, label="True", zorder=3)
     axes.plot(index, fitted, color=LEARNED, linewidth=1.5, label="Fitted")
-    axes.errorbar(index, held_out[0], 2 * held_out[1], label="Held out, ±2 s.e.", **_LEARNED)
-    beside = index + len(fitted) / 150  # So that the error bars do not hide each other.
-    axes.errorbar(beside, control[0], 2 * control[1], label="Control, held out", **_CONTROL)
+    errors = 2 * learned.standard_errors
+    axes.errorbar(index, learned.eigenvalues, errors, label="Held out, ±2 s.e.", **_LEARNED)
+    if control is not None:
+        beside = index + len(fitted) / 150  # So that the error bars do not hide each other.
+        errors = 2 * control.standard_errors
+        axes.errorbar(beside, control.eigenvalues, errors, label="Control, held out", **_CONTROL)
     axes.set(xlabel="Component $i$", ylabel=r"Singular value $σ_i$" if cca else r"Eigenvalue $λ_i$")
     axes.set_xlim(0.3, len(fitted) + 0.7)
     axes.locator_params(axis="x", integer=True)
@@ -73,12 +72,13 @@ def discrepancy_figure(
     return figure
 
 
-def alignment_matrix_figure(learned: Tensor, control: Tensor) -> Figure:
-    """Each is `[recovered, true]` cosines."""
+def alignment_matrix_figure(learned: HeldOut, control: HeldOut | None, truth: Truth) -> Figure:
+    """Each recovered function against each true one. A missing control's panel is blank."""
     figure, panels = new_figure(1, 2, size=(7.2, 3.7), sharey=True)
     figure.set_layout_engine("compressed")
-    edge = len(learned) + 0.5
-    for axes, matrix, title in zip(panels, (learned, control), ("Trained", "Control"), strict=True):
+    ours = learned.cosines(truth)
+    theirs, edge = control.cosines(truth) if control else ours * torch.nan, len(ours) + 0.5
+    for axes, matrix, title in zip(panels, (ours, theirs), ("Trained", "Control"), strict=True):
         image = axes.imshow(
             matrix.square(), cmap=SEQUENTIAL, vmin=0, vmax=1, extent=(0.5, edge, edge, 0.5)
         )
@@ -89,8 +89,15 @@ def alignment_matrix_figure(learned: Tensor, control: Tensor) -> Figure:
     return figure
 
 
-def grid_figure(rows: dict[str, tuple[Tensor, Tensor]], p_a: Tensor) -> Figure:
-    """`rows` holds, by title, eigenvalues from λ₂ on and their `[cells, functions]` values."""
+def grid_figure(learned: HeldOut, truth: Truth | None, p_a: Tensor) -> Figure:
+    """The leading functions on the grid, above the true ones, whose signs they take."""
+    fitted, rows = learned.basis.spectrum.eigenvalues, {}
+    signs = torch.ones_like(fitted)
+    if truth is not None:
+        matches = learned.cosines(truth).diagonal()
+        signs[: len(matches)] = torch.where(matches < 0, -1, 1)
+        rows["True"] = truth.eigenvalues[DRAWN], truth.functions[:, DRAWN]
+    rows = {"Learned": (fitted[DRAWN], (learned.grid * signs)[:, DRAWN])} | rows  # type: ignore[operator]
     count = min(len(eigenvalues) for eigenvalues, _ in rows.values())
     size = 1.25 * count + 1.4, 1.5 * len(rows) + 0.4
     figure, panels = new_figure(len(rows), max(count, 1), size, squeeze=False)
