@@ -160,12 +160,13 @@ class AtlasMonitor(ViewMeasurement):
         self, view: View, split: Split, num_charts: int, metrics: dict[str, float]
     ) -> list[Row]:
         """The share of each group's rows that each chart gets. It adds to `metrics`."""
+        groups_of = partial(view.data.by_row, "group")
         parts: list[Split] = [split]
-        if self.is_last and set(view.data.groups("train")) - set(view.data.groups(split)):
+        if self.is_last and set(groups_of("train")) - set(groups_of(split)):
             parts = ["train", split]
         table = []
-        for part in (part for part in parts if len(view.data.groups(part))):
-            names, owners = np.unique(np.asarray(view.data.groups(part), str), return_inverse=True)
+        for part in (part for part in parts if len(groups_of(part))):
+            names, owners = np.unique(np.asarray(groups_of(part), str), return_inverse=True)
             charts = view.labelled(part, chart_number).features[:, 0].long()
             cells = torch.from_numpy(owners) * num_charts + charts
             counts = cells.bincount(minlength=len(names) * num_charts).view(-1, num_charts)

@@ -316,7 +316,7 @@ class LinearProbe(FittedMeasurement[Probes]):
         return found
 
     def _group_rows(self, fit: Probes, view: View, split: Split) -> list[Row]:
-        groups, table = np.asarray(view.data.groups(split), dtype=str), []
+        groups, table = np.asarray(view.data.by_row("group", split), dtype=str), []
         for group in np.unique(groups).tolist():
             members = torch.from_numpy(np.flatnonzero(groups == group))
             table.append({"group": group, "rows": len(members)})

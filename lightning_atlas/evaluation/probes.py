@@ -107,12 +107,13 @@ class FittedProbe:
             held_out = Labelled(labels := data.labels(split), labels)
         else:
             held_out = view.once((self.inputs, split), lambda: self.inputs.rows(view, split))
-        trials = torch.as_tensor(data.trials(split))
+        trials = torch.as_tensor(data.by_row("trial", split))
         if rows is not None:
             held_out = Labelled(held_out.features[rows], held_out.labels[rows])
             trials = trials[rows] if len(trials) else trials
         else:
-            episodes = torch.as_tensor(found) if len(found := data.episodes(split)) else None
+            numbers = data.by_row("episode", split)
+            episodes = torch.as_tensor(numbers) if len(numbers) else None
             units = data.units(split, torch.arange(len(held_out.labels)))
 
         def score(rows: Labelled, episodes: Tensor | None, units: Units | None) -> list[Scores]:
@@ -197,8 +198,7 @@ class FittedProbe:
 
 def owners_to_centre(view: View, split: Split, by: Centring) -> Tensor:
     """The number of each labelled row's group or recording."""
-    owners = view.data.groups(split) if by == "group" else view.data.recordings(split)
-    if not len(owners):
+    if not len(owners := view.data.by_row(by, split)):
         cure = "Set group_by, or leave it out." if by == "group" else "Leave it out."
         raise InputError(f"centre_by={by!r} needs data with {by}s. {cure}")
     return torch.from_numpy(np.unique(owners, return_inverse=True)[1])

@@ -52,8 +52,15 @@ from lightning_atlas.randomness import run_seed, seeded
 
 Task = Literal["classification", "regression"]
 Loaders = dict[Split, Iterable[Any]]
+RowFact = Literal["group", "recording", "episode", "trial"]
 NUM_PARTS = 3
 _HASHED_PAIRS = 256
+_ROW_FACTS: dict[RowFact, tuple[type, str]] = {
+    "group": (GroupedData, "label_groups"),
+    "recording": (RecordedData, "label_recordings"),
+    "episode": (EpisodicData, "label_episodes"),
+    "trial": (TrialData, "label_trials"),
+}
 
 
 def loaders_by_split(*train_val_test: Iterable[Any] | None) -> Loaders:
@@ -217,30 +224,29 @@ class Splits:
         again = np.concatenate([row_hashes(*inputs_and_labels(batch)) for batch in batches])
         return distributed.first_value(not np.isin(again, self._scan("train").rows).all())
 
-    def groups(self, split: Split) -> Sequence[str]:
-        """The group of each labelled row, such as its subject. Empty for data without groups."""
-        return self._by_row(GroupedData, "label_groups", split)
-
-    def recordings(self, split: Split) -> Sequence[str]:
-        """The recording of each labelled row. Empty for other kinds of data."""
-        return self._by_row(RecordedData, "label_recordings", split)
-
-    def episodes(self, split: Split) -> Sequence[int]:
-        """The episode of each labelled row. Empty for data without episodes."""
-        return self._by_row(EpisodicData, "label_episodes", split)
-
-    def trials(self, split: Split) -> Sequence[int]:
-        """The trial of each labelled row, or -1. Empty for data without trials."""
-        return self._by_row(TrialData, "label_trials", split)
+    def by_row(self, kind: RowFact, split: Split) -> Sequence[Any]:
+        """The group, say, of each labelled row. Empty for data that has none."""
+        contract, method = _ROW_FACTS[kind]
+        if not isinstance(self.datamodule, contract):
+            return []
+        if (kind, split) not in self._row_facts:
+            self._row_facts[kind, split] = plain_value(getattr(self.datamodule, method)(split))
+        values = self._row_facts[kind, split]
+        if len(values) not in (0, count := sum(map(len, self._scan(split).labels))):
+            raise InputError(
+                f"{method} gives {len(values):,} entries for the {count:,} labelled rows of the "
+                f"{split} split. Give one for each row, or none."
+            )
+        return values
 
     def units(self, split: Split, rows: Tensor) -> Units | None:
         """The independent parts of these labelled rows, for standard errors."""
         names: Sequence[Any]
         if isinstance(self.datamodule, HasUnits):
             kind, names = self.datamodule.label_units(split)
-        elif len(names := self.groups(split)):
+        elif len(names := self.by_row("group", split)):
             kind = "groups"
-        elif len(names := self.episodes(split)):
+        elif len(names := self.by_row("episode", split)):
             kind = "episodes"
         elif getattr(self.datamodule, "independent_rows", False):
             return Units.of("rows", rows.numpy())
@@ -249,19 +255,6 @@ class Splits:
             return Units.blocks_of_classes(self.labels(split)[rows].numpy()[:, is_class])
         fits = len(names) == len(self.labels(split))
         return Units.of(kind, np.asarray(names)[rows.numpy()]) if fits else None
-
-    def _by_row(self, contract: type, method: str, split: Split) -> Sequence[Any]:
-        if not isinstance(self.datamodule, contract):
-            return []
-        if (method, split) not in self._row_facts:
-            self._row_facts[method, split] = plain_value(getattr(self.datamodule, method)(split))
-        values = self._row_facts[method, split]
-        if len(values) not in (0, count := sum(map(len, self._scan(split).labels))):
-            raise InputError(
-                f"{method} gives {len(values):,} entries for the {count:,} labelled rows of the "
-                f"{split} split. Give one for each row, or none."
-            )
-        return values
 
     def _labelled_loader(self, split: Split) -> Iterable[Any]:
         own = self.loaders[split] if self.loaders else self.datamodule.labelled_batches(split)
