@@ -92,7 +92,7 @@ class TrainerCLI(LightningCLI):
             settings.ckpt_path = str(self.requeued / LAST_CHECKPOINT)
         if settings.ckpt_path is not None:
             settings.ckpt_path = str(Path(settings.ckpt_path).expanduser())
-            self.origin = origin = Origin.read(Path(settings.ckpt_path))
+            self.origin = origin = Origin(Path(settings.ckpt_path))
             compare = origin.require_fit_can_resume if self.trains else origin.require_same_model
             self.changes = compare(plain)
         self.resumed = self.origin if self.trains else None

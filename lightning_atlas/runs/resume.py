@@ -3,7 +3,6 @@
 import json
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,14 +12,16 @@ from lightning_atlas import compat
 from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.walker import Setting, walk
-from lightning_atlas.runs.record import RunRecord
 from lightning_atlas.runs.record_files import record_in
 from lightning_atlas.storage import check_format, load_tensors
 
 _RATE = ("model.learning_rate", "model.optimizer.lr", "model.lr_scheduler")
 _OPTIMIZER = ("model.optimizer", "model.weight_decay")
 _SAME_DATA = ("data.data_dir", "data.num_workers", "data.batch_size")
-_TRAINER_SETTINGS = ("precision", "plugins", "gradient_clip_val", "gradient_clip_algorithm")
+_AFFECTS_WEIGHTS = (
+    *("model", "seed_everything", "data", "trainer.precision", "trainer.plugins"),
+    *("trainer.gradient_clip_val", "trainer.gradient_clip_algorithm"),
+)
 
 
 class Change(NamedTuple):
@@ -36,38 +37,24 @@ class Change(NamedTuple):
         return f"{self.key} = {_shown(self.now)} in place of {_shown(self.before)}"
 
 
-@dataclass
 class Origin:
     """What a checkpoint says of the run that wrote it."""
 
-    path: Path
-    steps: int
-    epoch: int
-    can_train: bool
-    validation_is_pending: bool
-    method: dict[str, Any]
-    """The record of one of our methods. Empty for other modules."""
-    settings: dict[str, Any]
-    record: RunRecord
-
-    @classmethod
-    def read(cls, path: Path) -> "Origin":
+    def __init__(self, path: Path) -> None:
         checkpoint = load_tensors(path, mmap=True)
-        if method := checkpoint.get(CHECKPOINT_KEY, {}):
-            check_format(method.get("format"), CHECKPOINT_FORMAT, path)
+        self.method: dict[str, Any] = checkpoint.get(CHECKPOINT_KEY, {})
+        """The record of one of our methods. Empty for other modules."""
+        if self.method:
+            check_format(self.method.get("format"), CHECKPOINT_FORMAT, path)
         if not {"state_dict", "pytorch-lightning_version"} <= checkpoint.keys():
             raise InputError(f"{path} is not a checkpoint. Use RUN/checkpoints/last.ckpt.")
-        record = record_in(checkpoint, path)
-        return cls(
-            path=path,
-            steps=checkpoint.get("global_step", 0),
-            epoch=checkpoint.get("epoch", 0),
-            can_train="optimizer_states" in checkpoint,
-            validation_is_pending=compat.validation_is_pending(compat.stored_position(checkpoint)),
-            method=method,
-            settings=record.config if record.commands else _model_settings(checkpoint),
-            record=record,
-        )
+        self.path, self.record = path, record_in(checkpoint, path)
+        self.steps: int = checkpoint.get("global_step", 0)
+        self.epoch: int = checkpoint.get("epoch", 0)
+        self.can_train = "optimizer_states" in checkpoint
+        position = compat.stored_position(checkpoint)
+        self.validation_is_pending = compat.validation_is_pending(position)
+        self.settings = self.record.config if self.record.commands else _model_settings(checkpoint)
 
     @property
     def folder(self) -> Path:
@@ -76,11 +63,13 @@ class Origin:
 
     def changes(self, config: Mapping[str, Any]) -> list[Change]:
         """The settings that affect the weights, and differ between `config` and the checkpoint."""
-        before, now = (_affecting_weights(settings) for settings in (self.settings, config))
+        changed = _changed_settings(self.settings, config)
         return [
             change
-            for change in _changed_settings(before, now)
-            if not change.is_of(*_SAME_DATA)
+            for part in _AFFECTS_WEIGHTS  # In this order, so that a refusal names the model first.
+            for change in changed
+            if change.is_of(part)
+            and not change.is_of(*_SAME_DATA)
             and (change.key != "model.input_shape" or None not in change)  # None: inferred later.
             and (change.key, change.now) != ("data.clip", None)  # That follows the checkpoint.
         ]
@@ -162,12 +151,6 @@ def _model_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     parts = {"encoder", "optimizer", "lr_scheduler"} - set(method["not_stored"])
     arguments = json.loads(json.dumps(dict.fromkeys(parts) | arguments, default=str))
     return {"model": {"class_path": method["class_path"], "init_args": arguments}}
-
-
-def _affecting_weights(config: Mapping[str, Any]) -> dict[str, Any]:
-    chosen = {key: config[key] for key in ("model", "seed_everything", "data") if key in config}
-    trainer = config.get("trainer", {})
-    return chosen | {"trainer": {key: trainer[key] for key in _TRAINER_SETTINGS if key in trainer}}
 
 
 def _changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[Change]:

@@ -322,7 +322,7 @@ def test_a_checkpoint_carries_the_run_on(make_trainer, tmp_path):
     trainer = make_trainer(max_epochs=1, callbacks=RunReport())
     trainer.fit(Classifier(), pairs(), pairs())
     trainer.save_checkpoint(path := tmp_path / "first.ckpt")
-    assert Origin.read(path).record.commands == []
+    assert Origin(path).record.commands == []
 
     seed_everything(4, verbose=False)
     resumed = make_trainer(max_epochs=2, callbacks=RunReport(), default_root_dir=tmp_path / "on")

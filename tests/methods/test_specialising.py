@@ -86,7 +86,7 @@ def test_a_checkpoint_from_before_the_option_is_not_taken_for_a_specialised_one(
     )
     checkpoint[RUN_KEY]["settings"] = config()
     torch.save(checkpoint, tmp_path / "old.ckpt")
-    origin = Origin.read(tmp_path / "old.ckpt")
+    origin = Origin(tmp_path / "old.ckpt")
     assert origin.require_same_model(config(specialise=False)) == []
     with pytest.raises(InputError, match=r"model\.specialise = false, not true"):
         origin.require_same_model(config(specialise=True))

@@ -138,7 +138,7 @@ def kill_then_finish(root, reference, phases, rng):
             Rollout(path, {})
             assert path.read_bytes() == (reference / name).read_bytes()
             finished.setdefault(path, path.stat().st_mtime_ns)
-        step = Origin.read(last(root / "run")).steps if last(root / "run").exists() else None
+        step = Origin(last(root / "run")).steps if last(root / "run").exists() else None
         assert not (root / "run" / "summary.json").exists()
         partials = len(list(root.rglob(".*.partial*")))
         print(

@@ -133,7 +133,7 @@ def test_a_refused_resume_changes_nothing(stopped, flags, message, capsys, monke
     ],
 )
 def test_each_setting_is_honoured_or_refused(uninterrupted, key, value, in_fit, in_test):
-    origin = Origin.read(last(uninterrupted))
+    origin = Origin(last(uninterrupted))
 
     def outcome(check):
         try:
@@ -150,12 +150,12 @@ def test_a_checkpoint_made_in_python_is_compared_too(make_trainer, uninterrupted
     trainer.fit(SpIN(num_eigenfunctions=3, optimizer=torch.optim.SGD), RegionsDataModule())
     trainer.save_checkpoint(tmp_path / "own.ckpt")
     trainer.save_checkpoint(tmp_path / "weights.ckpt", weights_only=True)
-    settings, origin = config(uninterrupted), Origin.read(tmp_path / "own.ckpt")
+    settings, origin = config(uninterrupted), Origin(tmp_path / "own.ckpt")
     assert origin.require_same_model(settings) == []
     with pytest.raises(InputError, match=r"model\.optimizer = SGD, not null"):
         origin.require_fit_can_resume(settings)
     with pytest.raises(InputError, match=r"weights\.ckpt holds only weights"):
-        Origin.read(tmp_path / "weights.ckpt").require_fit_can_resume(settings)
+        Origin(tmp_path / "weights.ckpt").require_fit_can_resume(settings)
 
 
 def test_no_run_is_overwritten(recipe, stopped, uninterrupted, tmp_path, capsys):
@@ -219,7 +219,7 @@ def from_a_later_release(path, key):
 def test_a_file_that_is_no_usable_checkpoint_is_refused_by_name(stopped, damage, message):
     damage(last(stopped))
     with pytest.raises(InputError, match=rf"last\.ckpt.* {message}"):
-        Origin.read(last(stopped))
+        Origin(last(stopped))
 
 
 def test_steps_are_logged_in_place_when_the_checkpoints_validation_is_no_longer_due(

@@ -1,7 +1,6 @@
 """Seconds, scaling by recording, rows without labels, signals on disk, and raw inputs."""
 
 import copy
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -300,10 +299,12 @@ def test_values_far_above_a_quiet_rest_keep_their_order_unless_they_were_clipped
     assert far(later) == [20, 20, -20, 20]
 
 
-def test_a_clip_that_follows_the_checkpoint_is_no_change_of_data():
+def test_a_clip_that_follows_the_checkpoint_is_no_change_of_data(tmp_path):
     def config(clip):
         return {"data": {"init_args": {"clip": clip}}}
 
-    origin = Origin(Path("a.ckpt"), 1, 0, True, False, {}, config(20.0), None)
+    torch.save({"state_dict": {}, "pytorch-lightning_version": "2"}, path := tmp_path / "a.ckpt")
+    origin = Origin(path)
+    origin.settings = config(20.0)
     assert not origin.changes(config(None))
     assert [change.key for change in origin.changes(config(5.0))] == ["data.clip"]
