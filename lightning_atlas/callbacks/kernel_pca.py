@@ -9,7 +9,7 @@ from lightning import LightningModule, Trainer
 
 from lightning_atlas import distributed
 from lightning_atlas.callbacks.base.fitted import FittedMeasurement
-from lightning_atlas.callbacks.base.measurement import Metrics, setting_of
+from lightning_atlas.callbacks.base.measurement import Metrics
 from lightning_atlas.callbacks.base.outcome import Outcome
 from lightning_atlas.callbacks.drawings.spectrum import (
     embedding_drawings,
@@ -17,6 +17,7 @@ from lightning_atlas.callbacks.drawings.spectrum import (
     spectrum_drawings,
     timescale_drawings,
 )
+from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import LaggedData, Split
 from lightning_atlas.errors import InputError, require_at_least, require_choice, require_counts
 from lightning_atlas.evaluation.digests import weights_digest
@@ -256,15 +257,15 @@ class KernelPCA(FittedMeasurement[Basis]):
 
     def _meaning(self, basis: Basis, view: View, split: Split) -> Outcome:
         """Relate the functions to the labels, unless a later measurement will."""
-        labels = setting_of(view.subject.trainer, "labelled_splits") or self.data
-        is_wanted = self.is_last and view.data is self.data and basis.spectrum.num_found > 1
-        if not is_wanted:
+        if not (self.is_last and view.data is self.data and basis.spectrum.num_found > 1):
             return Outcome()
+        others = callbacks_of(view.subject.trainer, object)
+        probes = (other for other in others if isinstance(other, FittedMeasurement) and other.task)
+        labels = next(probes, self).data
         if not (labels.variables and labels.has(split)):
             unlabelled = self.held_out(basis, view, split).anchor[:, : basis.spectrum.num_found]
-            return Outcome(
-                drawings=embedding_drawings(Labelled(unlabelled[:, 1:], unlabelled), None)
-            )
+            embedded = Labelled(unlabelled[:, 1:], unlabelled)
+            return Outcome(drawings=embedding_drawings(embedded, None))
         try:
             meaning, embedded = meaning_of(basis, View(view.subject, labels), split, self.plan)
         except InputError as error:  # The spectrum needs no labels, so it stands.

@@ -141,11 +141,6 @@ class LinearProbe(FittedMeasurement[Probes]):
     def state_key(self) -> str:
         return f"{type(self).__qualname__}{ {'probes': list(map(self._named, self._kinds()))} }"
 
-    @property
-    def labelled_splits(self) -> Splits:
-        """The labelled data, which `KernelPCA` relates its functions to."""
-        return self.data
-
     def prepare(self, trainer: Trainer, module: LightningModule) -> None:
         if not (self.loaders or isinstance(self.data.datamodule, LabelledData)):
             raise InputError(

@@ -52,7 +52,7 @@ class RunReport(Callback):
             PNG in `figures/`.
     """
 
-    shows_warnings, tests_afterwards = True, False
+    tests_afterwards = False
 
     def __init__(
         self,

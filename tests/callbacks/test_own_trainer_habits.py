@@ -2,14 +2,15 @@
 
 import pytest
 import torch
+from lightning import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_atlas import load_run
-from lightning_atlas.callbacks import LinearProbe, RunReport
+from lightning_atlas.callbacks import KernelPCA, LinearProbe, RunReport
 from lightning_atlas.errors import InputError
-from tests.callbacks.strangers import SPLITS, Stranger, Transparent, pairs, samples
+from tests.callbacks.strangers import SPLITS, Labelled, Stranger, Transparent, pairs, samples
 
 
 @pytest.fixture(autouse=True)
@@ -127,3 +128,12 @@ def test_the_closing_table_has_the_metrics_of_several_loaders(make_trainer, caps
 def test_the_closing_table_says_when_its_scores_are_of_an_earlier_step(make_trainer, capsys):
     fit(make_trainer, Stranger(), probe(), RunReport(), epochs=3, check_val_every_n_epoch=2)
     assert "The validation scores are of step 16" in capsys.readouterr().out
+
+
+def test_your_callbacks_record_is_not_taken_for_the_runs(make_trainer):
+    class Recorder(Callback):
+        def record(self): ...
+
+    trainer = make_trainer(callbacks=[Recorder(), KernelPCA(num_components=2)])
+    (scores,) = trainer.test(Stranger(), Labelled(), verbose=False)
+    assert "test/spectrum/held_out_mean" in scores

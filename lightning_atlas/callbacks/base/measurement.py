@@ -34,6 +34,7 @@ from lightning_atlas.results import (
 )
 from lightning_atlas.runs.checkpoints import is_last_step
 from lightning_atlas.runs.folder import begin_call, end_call, folders_nearby, results_folder
+from lightning_atlas.runs.record import RunRecord
 
 Metrics = Mapping[str, float | Score]
 T = TypeVar("T")
@@ -186,7 +187,7 @@ class Measurement(Callback, PlainArguments, ABC):
 
     def conclude(self, trainer: Trainer) -> None:
         """Show the last measurement's warnings. Those of a half-trained model are only noise."""
-        if trainer.is_global_zero and not setting_of(trainer, "shows_warnings"):
+        if trainer.is_global_zero and not setting_of(trainer, "record"):  # A report shows them.
             for message in self.findings.warnings:
                 if message not in self._shown_warnings:
                     self._shown_warnings.add(message)
@@ -279,6 +280,8 @@ def _put_weight_swaps_last(trainer: Any) -> None:
 
 
 def setting_of(trainer: Trainer, name: str) -> Any:
-    """What any callback, such as `RunReport`, sets for all of them."""
-    values = (getattr(callback, name, None) for callback in callbacks_of(trainer, object))
-    return next(filter(None, values), None)
+    """An attribute of the trainer's `RunReport`, which is known by its record. None without one."""
+    for callback in callbacks_of(trainer, object):
+        if isinstance(getattr(callback, "record", None), RunRecord):
+            return getattr(callback, name, None)
+    return None
