@@ -102,12 +102,15 @@ class Subject:
         if not kept or (self.is_control and read == kept[0] and _spread(inputs) > _spread(kept[1])):
             self.example = read, inputs.clone()
 
-    def encode_labelled(self, batches: Iterable[Any]) -> tuple[Tensor, Tensor]:
+    def encode_labelled(
+        self, batches: Iterable[Any], read: Reader = representation
+    ) -> tuple[Tensor, Tensor]:
         """All `(features, labels)` of `(inputs, labels, ...)` batches, in order, on the CPU.
 
         The processes split the work, and each gets the whole result.
         """
-        found = gathered(batches, lambda b: (self.features(inputs_of(b)), torch.as_tensor(b[1])))
+        encode = self.encoder(read)
+        found = gathered(batches, lambda b: (encode(inputs_of(b)), torch.as_tensor(b[1])))
         if not found:
             raise InputError("A labelled split is empty. Give it at least one sample.")
         return found[0], found[1]

@@ -14,7 +14,6 @@ from lightning_atlas.contracts import Split, as_pair, inputs_of
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.digests import row_bytes
 from lightning_atlas.evaluation.gathering import Rows, gathered
-from lightning_atlas.evaluation.loaders import inputs_and_labels
 from lightning_atlas.evaluation.memory import Store, memory_of
 from lightning_atlas.evaluation.readers import Encoder, Reader, representation
 from lightning_atlas.evaluation.sample import drawn
@@ -124,16 +123,10 @@ class View:
 
     def _encode_labelled(self, batches: Any, split: Split, read: Reader) -> Labelled:
         """The labels are of the same pass as the features, whatever order a loader takes."""
-        encode = self.subject.encoder(read)
-
-        def compute(batch: Any) -> tuple[Tensor, Tensor]:
-            inputs, labels = inputs_and_labels(batch)
-            return encode(inputs), labels
-
-        if not (found := gathered(batches, compute)):
-            raise InputError("A labelled split is empty. Give it at least one sample.")
-        labels = check_labels(found[1], split, self.data.variables, self.data.ignore_label)
-        return Labelled(_finite(found[0]), labels)
+        features, labels = self.subject.encode_labelled(batches, read)
+        columns = labels.reshape(len(labels), -1)
+        labels = check_labels(columns, split, self.data.variables, self.data.ignore_label)
+        return Labelled(_finite(features), labels)
 
 
 def _finite(features: Tensor) -> Tensor:

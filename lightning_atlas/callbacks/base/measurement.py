@@ -227,13 +227,10 @@ class Measurement(Callback, PlainArguments, ABC):
         with self.measuring(trainer, module) as subject:
             metrics = self.measure(subject, split).items()
         scores = {name: v if isinstance(v, Score) else Score(v) for name, v in metrics}
+        if not self.has_control(subject, split):
+            scores = {k: score for k, score in scores.items() if not k.startswith(f"{CONTROL}/")}
         values = {name: score.value for name, score in scores.items()}
         control, baseline = _taken(scores, CONTROL), _taken(scores, BASELINE)
-        if not self.has_control(subject, split):
-            control, values = (
-                {},
-                {k: v for k, v in values.items() if not k.startswith(f"{CONTROL}/")},
-            )
         self.findings.scores = scores_beside(scores, control, baseline)
         self._refuse_clashes(trainer)
         self.results[split] = self.findings
