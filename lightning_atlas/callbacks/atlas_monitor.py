@@ -128,9 +128,9 @@ class AtlasMonitor(ViewMeasurement):
                 found.tables[f"{prefix}charts_by_group"] = rows
                 drawing = Drawing(charts_by_group_figure, rows, _GROUPS_CAPTION)
                 found.drawings[f"{prefix}charts_by_group"] = drawing
-        start = f"{self.name}/atlas" if self.name else "atlas"
         for name, value in metrics.items():
-            found.scores[f"{start}/{name}"] = Score(value, *_METRICS.get(name, ("", None, None)))
+            reading = _METRICS.get(name, ("", None, None))
+            found.scores[self._named(f"atlas/{name}")] = Score(value, *reading)
         return found
 
     def conclude(self, trainer: Trainer) -> None:

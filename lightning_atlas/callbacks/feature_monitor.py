@@ -1,7 +1,7 @@
 """Effective rank and k-nearest-neighbour accuracy: two measures that need no solver."""
 
 from collections.abc import Iterable
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
@@ -12,9 +12,9 @@ from lightning_atlas.callbacks.base.training_data import RememberingMeasurement
 from lightning_atlas.callbacks.linear_probe import LinearProbe
 from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import Split
-from lightning_atlas.errors import InputError, require_choice, require_counts
+from lightning_atlas.errors import InputError, require_counts
 from lightning_atlas.evaluation.label_notes import label_findings
-from lightning_atlas.evaluation.splits import Splits, Task, loaders_by_split
+from lightning_atlas.evaluation.splits import Splits, Task, labelled_loaders
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.neighbours import knn_accuracy
 from lightning_atlas.probing.rank import effective_rank
@@ -54,18 +54,12 @@ class FeatureMonitor(RememberingMeasurement):
         ignore_label: int | None = None,
         baseline: bool = True,
     ) -> None:
-        loaders = loaders_by_split(train_loader, val_loader, test_loader)
+        loaders = labelled_loaders(task, train_loader, val_loader, test_loader)
         super().__init__(name, loaders, task, ignore_label, baseline=baseline)
         require_counts(1, num_neighbours=num_neighbours, num_samples=num_samples)
         require_counts(num_neighbours, bank_size=bank_size)
-        require_choice("task", task, get_args(Task))
-        if loaders and not {"train", "val"} <= set(loaders):
-            raise InputError("Pass both train_loader and val_loader, or no loader at all.")
-        self.num_neighbours, self.bank_size, self.num_samples = (
-            num_neighbours,
-            bank_size,
-            num_samples,
-        )
+        self.num_neighbours, self.bank_size = num_neighbours, bank_size
+        self.num_samples = num_samples
 
     def prepare(self, trainer: Trainer, module: LightningModule) -> None:
         if not (self.data.variables or self.data.has_pairs):
@@ -76,7 +70,7 @@ class FeatureMonitor(RememberingMeasurement):
         self.data.check_labels()
 
     def assess(self, view: View, split: Split) -> Outcome:
-        data, found, votes = view.data, Outcome(), Outcome()
+        data, found = view.data, Outcome()
         if data.variables:
             held_out, rows = view.sample(split, self.num_samples)
         features = held_out.features if data.variables else view.inputs(split, self.num_samples)
@@ -84,7 +78,7 @@ class FeatureMonitor(RememberingMeasurement):
         halves = {} if view.subject.is_baseline else _HALF_PRECISIONS
         precision = view.subject.trainer.precision.partition("-")[0]
         rank = effective_rank(features, halves.get(precision, torch.float32))
-        found.scores["effective_rank"] = Score(rank, meaning, None, 65)
+        found.scores[self._named("effective_rank")] = Score(rank, meaning, None, 65)
 
         if columns := [i for i, v in enumerate(data.variables) if v.task == "classification"]:
             bank = view.sample("train", self.bank_size)[0]
@@ -99,11 +93,11 @@ class FeatureMonitor(RememberingMeasurement):
                 data.units(split, rows),
             )
             score = Score(accuracy, "A vote of the nearest rows.", True, 25)
-            votes = Outcome().add(Outcome({"knn/accuracy": score}), self.name)
+            votes = Outcome({self._named("knn/accuracy"): score})
             if not view.subject.is_control:
                 self._is_refit = self._is_of_other_data(view)
-            votes = refitted(votes) if self._is_refit else votes
-        return Outcome().add(found, self.name).add(votes)
+            found.add(refitted(votes) if self._is_refit else votes)
+        return found
 
     def identity(self, data: Splits) -> str:
         if data.variables:

@@ -32,7 +32,7 @@ from lightning_atlas.evaluation.probes import (
 )
 from lightning_atlas.evaluation.readers import chart_slots, representation
 from lightning_atlas.evaluation.saved_fits import Content
-from lightning_atlas.evaluation.splits import Splits, Task, loaders_by_split
+from lightning_atlas.evaluation.splits import Splits, Task, labelled_loaders
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.probing.classifiers import BENCHMARK_EPOCHS, Schedule
 from lightning_atlas.probing.penalty_path import PATH_EPOCHS
@@ -107,15 +107,12 @@ class LinearProbe(FittedMeasurement[Probes]):
         baseline: bool = True,
         centre_by: Centring | None = None,
     ) -> None:
-        loaders = loaders_by_split(train_loader, val_loader, test_loader)
+        loaders = labelled_loaders(task, train_loader, val_loader, test_loader)
         super().__init__(name, loaders, task, ignore_label, at_validation, baseline)
         whitened_max_epochs = max_epochs if whitened_max_epochs is None else whitened_max_epochs
         require_counts(1, max_epochs=max_epochs, whitened_max_epochs=whitened_max_epochs)
         require_positive(whitened_ridge=1 if whitened_ridge is None else whitened_ridge)
         require_counts(1, eigenfunctions=1 if eigenfunctions is None else eigenfunctions)
-        require_choice("task", task, get_args(Task))
-        if loaders and not {"train", "val"} <= set(loaders):
-            raise InputError("Pass both train_loader and val_loader, or no loader at all.")
         self.eigenfunctions, self.per_chart = eigenfunctions, per_chart
         if centre_by is not None:
             require_choice("centre_by", centre_by, get_args(Centring))
@@ -160,13 +157,9 @@ class LinearProbe(FittedMeasurement[Probes]):
                 "LinearProbe(eigenfunctions=...) gets them from KernelPCA. Add KernelPCA to the "
                 "trainer's callbacks, or leave `eigenfunctions` out."
             )
-        for other in callbacks_of(trainer, LinearProbe):
-            if (
-                other is not self
-                and other.name == self.name
-                and {*other._kinds()} & {*self._kinds()}
-            ):
-                raise InputError("Two LinearProbes would log the same metrics. Give one a `name`.")
+        logged = [c._named(kind) for c in callbacks_of(trainer, LinearProbe) for kind in c._kinds()]
+        if len(set(logged)) < len(logged):
+            raise InputError("Two LinearProbes would log the same metrics. Give one a `name`.")
         data = self.data.datamodule
         self._benchmark = data.benchmark() if isinstance(data, HasBenchmark) else Benchmark("")
         default = self._benchmark.protocol or "converged", "whitened"
@@ -259,13 +252,8 @@ class LinearProbe(FittedMeasurement[Probes]):
 
     def _kinds(self) -> list[str]:
         chosen = ("converged", "whitened") if self.protocols is None else self.protocols
-        return [
-            *dict.fromkeys(map(_kind, chosen)),
-            *["eigenfunction_probe"] * bool(self.eigenfunctions),
-        ]
-
-    def _named(self, name: str) -> str:
-        return f"{self.name}/{name}" if self.name else name
+        of_functions = ["eigenfunction_probe"] if self.eigenfunctions else []
+        return [*dict.fromkeys(map(_kind, chosen)), *of_functions]
 
     def _scores(
         self, fit: Probes, view: View, split: Split, rows: torch.Tensor | None = None

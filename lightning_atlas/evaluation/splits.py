@@ -29,7 +29,7 @@ from lightning_atlas.contracts import (
     inputs_of,
     is_ours,
 )
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import InputError, require_choice
 from lightning_atlas.evaluation.digests import digest_of, row_hashes
 from lightning_atlas.evaluation.gathering import dealt
 from lightning_atlas.evaluation.loaders import (
@@ -68,6 +68,13 @@ def loaders_by_split(*train_val_test: Iterable[Any] | None) -> Loaders:
     loaders = {split: loader for split, loader in given if loader is not None}
     for split, loader in loaders.items():
         check_loader(f"{split}_loader", loader)
+    return loaders
+
+
+def labelled_loaders(task: Task, *train_val_test: Iterable[Any] | None) -> Loaders:
+    require_choice("task", task, get_args(Task))
+    if (loaders := loaders_by_split(*train_val_test)) and not {"train", "val"} <= set(loaders):
+        raise InputError("Pass both train_loader and val_loader, or no loader at all.")
     return loaders
 
 

@@ -70,6 +70,9 @@ class ViewMeasurement(Measurement):
     def state_key(self) -> str:
         return f"{type(self).__qualname__}{ {'name': self.name} }"  # Checkpoints hold this form.
 
+    def _named(self, metric: str) -> str:
+        return f"{self.name}/{metric}" if self.name else metric
+
     @abstractmethod
     def assess(self, view: View, split: Split) -> Outcome: ...
 
