@@ -80,10 +80,8 @@ class Discrepancy(ViewMeasurement):
         return self._source.fits(view).scored(lambda basis: self._score(basis, view, split))
 
     def _score(self, basis: Basis, view: View, split: Split) -> Outcome:
-        held_out, found = (
-            self._source.held_out(basis, view, split),
-            max(basis.spectrum.num_found, 1),
-        )
+        held_out = self._source.held_out(basis, view, split)
+        found = max(basis.spectrum.num_found, 1)
         values = held_out.anchor[:, :found], held_out.positive[:, :found]
         predicted, measured = 2 - 2 * basis.spectrum.eigenvalues[:found], discrepancies(*values)
         sides = _Sides(predicted, measured, standard_errors(discrepancies, *values))

@@ -131,9 +131,8 @@ class DistributionShift(ViewMeasurement):
         # A basis of the scored pairs can show the alignment, but its own scores are not held out.
         stand_in = Splits(None, {"train": self.loaders[split]})
         found = _as_saved_and_refitted(source, basis, None, view, split)
-        return found.add(
-            source.compare(basis, source.fit(View(view.subject, stand_in)), view, split)
-        )
+        own = source.fit(View(view.subject, stand_in))
+        return found.add(source.compare(basis, own, view, split))
 
     def _of_probes(self, source: LinearProbe, view: View, split: Split) -> Outcome:
         if (probes := source.of_run(view.subject)) is None:

@@ -128,9 +128,8 @@ class KernelPCA(FittedMeasurement[Basis]):
 
     def fit(self, view: View) -> Basis:
         if view.subject.is_baseline:  # It has no kernel.
-            return fit_basis(
-                view, replace(self.plan, solver="rayleigh_ritz", features="representation")
-            )
+            plan = replace(self.plan, solver="rayleigh_ritz", features="representation")
+            return fit_basis(view, plan)
         self.check(view)
         return fit_basis(view, self.plan.for_data(view.data.datamodule))
 
@@ -169,9 +168,8 @@ class KernelPCA(FittedMeasurement[Basis]):
         if own is not None:
             new = self.held_out(own, view, split).anchor[:, : values.shape[1]]
             meaning = "The overlap with a basis that is refitted there. 1 is the same span."
-            scores["alignment"] = Score(
-                alignment(values[:, : new.shape[1]], new), meaning, None, 46
-            )
+            overlap = alignment(values[:, : new.shape[1]], new)
+            scores["alignment"] = Score(overlap, meaning, None, 46)
         return Outcome({f"{prefix}/{name}": score for name, score in scores.items()})
 
     def held_out(self, basis: Basis, view: View, split: Split) -> HeldOut:
@@ -287,8 +285,7 @@ class KernelPCA(FittedMeasurement[Basis]):
                     f"The implied timescale of the training pairs in {row['unit']}, with a 95% "
                     f"interval from {row['low']:.3g} to {row['high']:.3g}."
                 )
-                score = Score(
-                    row["timescale"], meaning, None, 47 if row["component"] == 2 else None
-                )
+                place = 47 if row["component"] == 2 else None
+                score = Score(row["timescale"], meaning, None, place)
                 found.scores[f"timescale_{row['component']:02}"] = score
         return found

@@ -68,9 +68,8 @@ class Inputs:
             found = gathered(map(inputs_and_labels, batches), lambda b: (true(b[0]), b[1]))
             return Labelled(found[0][:, : self.count], found[1])
         if self.basis is None:
-            features, labels = view.labelled(
-                split, chart_slots if self.per_chart else representation
-            )
+            read = chart_slots if self.per_chart else representation
+            features, labels = view.labelled(split, read)
             return Labelled(features[:, : self.count], labels)
         features, labels = view.labelled(split, READERS[self.basis.features])
         return Labelled(values_of(self.basis.spectrum, features, view)[:, : self.count], labels)
@@ -91,9 +90,8 @@ class FittedProbe:
         device = _device_with_room(view, len(train.features), train.features.shape[1], protocol)
         splits = (Labelled(*(part.to(device) for part in split)) for split in (train, val))
         probe = fit_probe(next(splits), next(splits), variables, protocol, run_seed(), ignored)
-        return cls(
-            probe.cpu(), inputs, variables, constant_guesses(train.labels, variables, ignored)
-        )
+        guesses = constant_guesses(train.labels, variables, ignored)
+        return cls(probe.cpu(), inputs, variables, guesses)
 
     def scores(
         self, view: View, split: Split, of_guesses: bool = False, rows: Tensor | None = None

@@ -4,7 +4,7 @@ Besides its content, a file records the weights and the data that it was fitted 
 are under `untrained/`. Only the first process touches files.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,26 +40,19 @@ def save_fits(
 
 
 def saved_fits(
-    files: Iterable[str], runs: Iterable[Path], others: Iterable[Path], subject: Subject
+    files: list[str], runs: Iterable[Path], others: Iterable[Path], subject: Subject
 ) -> Saved:
     """`runs` are known to be the model's. In `others`, only files of its weights count."""
     data = None
     for folder, is_run in [*((run, True) for run in runs), *((other, False) for other in others)]:
-        found = dict(_stored(folder, files, subject, is_run))
+        load = _load if is_run else _of_training
+        found = {file: own for file in files if (own := load(_path(folder, file, subject)))}
         fitting = {file: content for file, content in found.items() if _fits(content, subject)}
         for content in (fitting or (found if is_run else {})).values():
             data = content.get("data")
         if fitting:
             return Saved(fitting, data)
     return Saved({}, data)
-
-
-def _stored(
-    folder: Path, files: Iterable[str], subject: Subject, is_run: bool
-) -> Iterator[tuple[str, Content]]:
-    for file in files:
-        if content := (_load if is_run else _of_training)(_path(folder, file, subject)):
-            yield file, content
 
 
 def _path(folder: Path, file: str, subject: Subject) -> Path:

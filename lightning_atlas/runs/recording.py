@@ -94,9 +94,8 @@ def add_findings(record: RunRecord, trainer: Any) -> None:
 
 def notes_of(module: Any) -> list[str]:
     """What a module says of itself, such as how it differs from its paper."""
-    return (
-        list(map(str, notes)) if isinstance(notes := getattr(module, "notes", None), list) else []
-    )
+    notes = getattr(module, "notes", None)
+    return list(map(str, notes)) if isinstance(notes, list) else []
 
 
 def add_facts(record: RunRecord, trainer: Any) -> None:
@@ -123,9 +122,8 @@ def add_facts(record: RunRecord, trainer: Any) -> None:
 
 
 def warn_of_missing_metrics(record: RunRecord, trainer: Any) -> None:
-    if names := ", ".join(
-        sorted(_numbers(trainer.callback_metrics).keys() - record.metrics.keys())
-    ):
+    if missing := sorted(_numbers(trainer.callback_metrics).keys() - record.metrics.keys()):
+        names = ", ".join(missing)
         record.run_warnings.append(f"Not finite, and left out of the summary: {names}.")
 
 

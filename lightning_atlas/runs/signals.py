@@ -71,7 +71,8 @@ class StopSignals(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning has just put in a SIGTERM handler that exits with 0, or hangs under DDP.
-        self._listen()
+        for number in self._earlier_handlers:
+            signal.signal(number, self._receive)
 
     on_validation_start = on_test_start = on_train_start
 
@@ -79,10 +80,6 @@ class StopSignals(Callback):
         launcher = trainer.strategy.launcher
         if isinstance(exception, Stopped) and launcher is not None:
             launcher.kill(signal.SIGTERM)  # The processes that we started would wait for us.
-
-    def _listen(self) -> None:
-        for number in self._earlier_handlers:
-            signal.signal(number, self._receive)
 
     def _receive(self, number: int, _: Any) -> None:
         if not self._number:

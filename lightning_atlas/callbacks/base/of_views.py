@@ -11,11 +11,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from torch import nn
 
 from lightning_atlas import compat
-from lightning_atlas.callbacks.base.measurement import (
-    Measurement,
-    Metrics,
-    setting_of,
-)
+from lightning_atlas.callbacks.base.measurement import Measurement, Metrics, setting_of
 from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, best_of, rows_beside
 from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import Split

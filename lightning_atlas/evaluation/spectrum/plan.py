@@ -57,10 +57,8 @@ class Plan:
             side, cure = min(width, self.max_features), "Lower max_features."
             width = min(width, 3 * side)
         else:
-            kernel, like = (
-                kernel_of(view.module, view.subject.device),
-                example.to(view.maths_device),
-            )
+            kernel = kernel_of(view.module, view.subject.device)
+            like = example.to(view.maths_device)
             if self.num_components > width and rank_is_at_most_width(kernel, like):
                 self._check_rank(width, f"a kernel of {width} features", "use a wider head")
             if self.solver == "exact":

@@ -135,18 +135,16 @@ def spectrum_scores(
             top = min(top, len(truth.eigenvalues), len(fitted))
             learned, true = held_out.beside(truth)[:, :top], truth.functions[:, :top]
             meaning = "The overlap with the true eigenfunctions. 1 is the same span."
-            scores["alignment"] = Score(
-                alignment(learned, true, truth.p_a), meaning, True, headline
-            )
+            overlap = alignment(learned, true, truth.p_a)
+            scores["alignment"] = Score(overlap, meaning, True, headline)
             error = float((fitted[:top] - truth.eigenvalues[:top]).abs().max())
             meaning = "The largest error of an eigenvalue."
             scores["eigenvalue_error"] = Score(error, meaning, False, headline)
         return {prefix + name: score for name, score in scores.items()}
 
     meaning = "The mean eigenvalue on held-out pairs. Higher is more invariant."
-    scores = {"held_out_mean": Score(held_out.mean, meaning, True, 40)} | of_top(
-        len(fitted), "", 30
-    )
+    scores = {"held_out_mean": Score(held_out.mean, meaning, True, 40)}
+    scores |= of_top(len(fitted), "", 30)
     for top in cuts:
         scores |= of_top(top, f"top_{top}/", 45)
     if (cut := held_out.basis.gap_cut) is not None:

@@ -42,17 +42,14 @@ class Group:
         return pooled if self.is_pooled else self.runs[0].data
 
     @property
-    def own_overrides(self) -> list[str]:
-        return [word for word in self.overrides if word not in self.shared]
-
-    @property
     def full_label(self) -> str:
         return " ".join([self.recipe, *self.overrides])
 
     @property
     def label_parts(self) -> tuple[str, str]:
         """The recipe and its overrides, as they are shown."""
-        return (self.name, "") if self.name else (self.recipe, " ".join(self.own_overrides))
+        own = " ".join(word for word in self.overrides if word not in self.shared)
+        return (self.name, "") if self.name else (self.recipe, own)
 
     @property
     def label(self) -> str:
