@@ -14,6 +14,7 @@ from lightning_atlas.data.recordings.formats.clocks import (
     read_clock,
 )
 from lightning_atlas.data.recordings.formats.columns import Columns
+from lightning_atlas.data.recordings.formats.long_tables import Cut
 from lightning_atlas.data.recordings.formats.table import Table
 from lightning_atlas.errors import InputError
 
@@ -22,22 +23,12 @@ DRIFT_OF_A_CLOCK = 0.05
 
 
 class Timeline:
-    """Which rows are left out and which follow a break. Settles the table's rate as well.
+    """Which rows are left out and which follow a break. Time may start again in each recording.
 
-    Args:
-        rows: The table's rows, with each recording's together.
-        recording: The recording of each of those. Time may start again in each.
-        rate: The user's `sampling_rate`.
+    It settles the table's rate as well. `rate` is the user's `sampling_rate`.
     """
 
-    def __init__(
-        self,
-        table: Table,
-        columns: Columns,
-        rows: np.ndarray,
-        recording: np.ndarray,
-        rate: float | None,
-    ) -> None:
+    def __init__(self, table: Table, columns: Columns, cut: Cut, rate: float | None) -> None:
         require_same_rate((rate, "sampling_rate"), (table.rate, table.source), 1e-3)
         self.table, table.rate = table, table.rate or rate
         self._rate_origin = "sampling_rate" if rate else table.source
@@ -52,8 +43,8 @@ class Timeline:
             self.is_break &= ~(has_remark & table.take(clocks).notna().any(axis=1)).to_numpy()
         if columns.clocks is None and not clocks and table.frame.index.name == "row":
             self.is_break[1:] |= _starts_of_blocks(table.frame.index.to_numpy())
-        has_values = ~self.is_left_out[rows]
-        self._rows, self._is_same = rows[has_values], np.diff(recording[has_values]) == 0
+        has_values = ~self.is_left_out[cut.rows]
+        self._rows, self._is_same = cut.rows[has_values], np.diff(cut.numbers[has_values]) == 0
         times = _clocks(table, clocks if has_values.any() else [], columns.times)
         is_sure, is_fine = {name: is_sure_clock(name, times[name]) for name in times}, False
         says_time = {name: bool(TIME_WORD.search(folded(name))) for name in times}

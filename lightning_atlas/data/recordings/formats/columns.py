@@ -11,7 +11,7 @@ import pandas as pd
 from lightning_atlas.data.names import find_column, folded, is_key, is_subject, listed
 from lightning_atlas.data.recordings.formats.cells import Column, as_numbers, has_text
 from lightning_atlas.data.recordings.formats.clocks import CLOCK_WORD, FEWEST_ROWS, is_sure_clock
-from lightning_atlas.data.recordings.formats.long_tables import usual_columns
+from lightning_atlas.data.recordings.formats.long_tables import Cut, usual_columns
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
 from lightning_atlas.data.recordings.formats.table import Role, Table
 from lightning_atlas.errors import InputError
@@ -24,7 +24,7 @@ class Channels(NamedTuple):
 
 
 class Columns:
-    """The roles that the user or a trained model gives. `judge_other_columns` adds the rest.
+    """The roles that the user or a trained model gives. `judge_others` adds the rest.
 
     Args:
         need_labels: Without it no label is read, and only the features have to be there.
@@ -69,6 +69,39 @@ class Columns:
         self.unused = [name for name in table.names if name not in taken]
         table.require_distinct(taken + self.cutting)
 
+    @np.errstate(all="ignore")
+    def judge_others(self, table: Table, cut: Cut, earlier: Channels | None) -> Channels:
+        """Find the clocks, and the features unless they are named. Those must be as `earlier`."""
+        others = [name for name in dict.fromkeys(self.unused) if name not in self.cutting]
+        judged = [name for name in others if name not in table.roles]
+        stop = table.rows_at_once if table.signal.names else None  # It may not fit in memory.
+        sample = table.columns(judged, cut.rows[:stop])
+        roles = table.roles | {n: _role(n, own, cut.numbers[:stop]) for n, own in sample.items()}
+        self.times += [name for name in others if roles[name] == "time"]
+        if not self.features:
+            if unsure := [name for name in others if roles[name] is None and self.are_guessed]:
+                raise InputError(
+                    f"{table.source}: {listed(unsure)} could be a clock or a row index as well as "
+                    "a signal. Name it in time_column, or name the signals in feature_columns."
+                )
+            self.features = [name for name in others if roles[name] not in ("time", "other")]
+            table.require_distinct(self.features + self.times)
+        if not self.features:
+            raise InputError(
+                f"{table.source} has no column of numbers besides time and labels. "
+                "Name the columns to learn from in feature_columns."
+            )
+        channels = earlier or Channels(self.features, count_unnamed(table.names))
+        differing = set(map(folded, channels.names)) ^ set(map(folded, self.features))
+        if odd := [name for name in channels.names + self.features if folded(name) in differing]:
+            raise InputError(
+                f"{table.source} and the recordings before it differ in the feature columns "
+                f"{listed(odd)}. Name the columns that all files share in feature_columns."
+            )
+        self.features = [table.require(name, "a feature") for name in channels.names]
+        self.unused = [n for n in self.unused if n not in self.features + self.times]
+        return channels
+
 
 def count_unnamed(names: Collection[str]) -> int:
     return sum(re.fullmatch(r"column_\d+", name) is not None for name in names)
@@ -99,46 +132,6 @@ def _trained_features(table: Table, trained: Channels) -> list[str]:
             f"{trained.num_unnamed}. Give the same columns in the same order."
         )
     return [table.require(name, "a feature") for name in trained.names]
-
-
-@np.errstate(all="ignore")
-def judge_other_columns(
-    table: Table,
-    columns: Columns,
-    rows: np.ndarray,
-    recording: np.ndarray,
-    earlier: Channels | None,
-) -> Channels:
-    """Find the clocks, and the features unless they are named. Those must be the `earlier` ones."""
-    others = [name for name in dict.fromkeys(columns.unused) if name not in columns.cutting]
-    judged = [name for name in others if name not in table.roles]
-    stop = table.rows_at_once if table.signal.names else None  # It may not fit in memory.
-    sample = table.columns(judged, rows[:stop])
-    roles = table.roles | {n: _role(n, own, recording[:stop]) for n, own in sample.items()}
-    columns.times += [name for name in others if roles[name] == "time"]
-    if not columns.features:
-        if unsure := [name for name in others if roles[name] is None and columns.are_guessed]:
-            raise InputError(
-                f"{table.source}: {listed(unsure)} could be a clock or a row index as well as a "
-                "signal. Name it in time_column, or name the signals in feature_columns."
-            )
-        columns.features = [name for name in others if roles[name] not in ("time", "other")]
-        table.require_distinct(columns.features + columns.times)
-    if not columns.features:
-        raise InputError(
-            f"{table.source} has no column of numbers besides time and labels. "
-            "Name the columns to learn from in feature_columns."
-        )
-    channels = earlier or Channels(columns.features, count_unnamed(table.names))
-    differing = set(map(folded, channels.names)) ^ set(map(folded, columns.features))
-    if odd := [name for name in channels.names + columns.features if folded(name) in differing]:
-        raise InputError(
-            f"{table.source} and the recordings before it differ in the feature columns "
-            f"{listed(odd)}. Name the columns that all files share in feature_columns."
-        )
-    columns.features = [table.require(name, "a feature") for name in channels.names]
-    columns.unused = [n for n in columns.unused if n not in columns.features + columns.times]
-    return channels
 
 
 def _role(name: str, column: Column, recording: np.ndarray) -> Role | None:

@@ -41,13 +41,18 @@ class Recording(NamedTuple):
     """Its values in the columns that cut the table, such as the subject."""
 
 
-def cut(
-    table: Table, columns: list[str], name: str
-) -> tuple[np.ndarray, np.ndarray, list[Recording]]:
-    """The rows with each recording's together, each of those rows' recording, and the recordings.
+class Cut(NamedTuple):
+    rows: np.ndarray
+    """The table's rows, with each recording's together."""
+    numbers: np.ndarray
+    """The recording of each of those rows."""
+    recordings: list[Recording]
 
-    A recording is a trial, or a run of rows with the same values in `columns`. Where those
-    alternate from row to row, as in a table that is sorted by time, they are gathered.
+
+def cut_table(table: Table, columns: list[str], name: str) -> Cut:
+    """A recording is a trial, or a run of rows with the same values in `columns`.
+
+    Where those alternate from row to row, as in a table that is sorted by time, they are gathered.
     """
     rows, texts = np.arange(len(table.frame), dtype=np.int32), {}
     is_first = np.zeros(len(rows), bool)
@@ -75,4 +80,4 @@ def cut(
         recordings.append(
             Recording(own, "/".join([session, *map(owners.__getitem__, lasting)]), owners)
         )
-    return rows, is_first.cumsum(dtype=np.int32) - 1, recordings
+    return Cut(rows, is_first.cumsum(dtype=np.int32) - 1, recordings)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from lightning_atlas.data.names import as_unicode
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
-from lightning_atlas.data.recordings.formats.content import FileContent, content_of
+from lightning_atlas.data.recordings.formats.content import FileContent
 from lightning_atlas.data.recordings.formats.files import tables_of_path
 from lightning_atlas.data.recordings.formats.leaks import Suspects, require_innocent
 from lightning_atlas.data.recordings.formats.measures import Measures
@@ -57,7 +57,7 @@ def read_recordings(
     for file, table in _tables(raw, options, labels or {}, trained):
         require_memory(_BYTES_A_ROW * len(table.frame), f"Reading {table.source}", "Shorten it.")
         columns = Columns(table, options, trained, need_labels)
-        files.append(content := content_of(file, table, columns, options, channels, values))
+        files.append(content := FileContent(file, table, columns, options, channels, values))
         measures.add(table, columns.features, list(content.labels))
         channels = content.channels
         of_events |= {name for name in content.labels if not columns.labels.get(name)}
