@@ -19,9 +19,10 @@ from lightning_atlas.data.listings import add_listed_owners
 from lightning_atlas.data.module import SourceDataModule, pairs_at_lag
 from lightning_atlas.data.names import folded, listed
 from lightning_atlas.data.recordings.durations import check_duration, in_rows
-from lightning_atlas.data.recordings.formats import Channels, ReadOptions, read_recordings
-from lightning_atlas.data.recordings.formats.options import as_list
-from lightning_atlas.data.recordings.opening import source_of
+from lightning_atlas.data.recordings.formats.columns import Channels
+from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
+from lightning_atlas.data.recordings.formats.reading import read_recordings
+from lightning_atlas.data.recordings.hashing import add_hashes
 from lightning_atlas.data.recordings.values import Signal
 from lightning_atlas.data.recordings.views import AtOtherLag, VariedViews
 from lightning_atlas.data.sampling import Pairs
@@ -216,9 +217,9 @@ class SequenceDataModule(SourceDataModule):
         if stated.get("marks") and not with_labels:  # The labels had a say in them.
             options = replace(options, missing_values=stated["marks"])
         labels = self._given_labels if with_labels else None
-        recordings = read_recordings(raw, options, labels, trained, with_labels, stated)
-        title = Path(raw).absolute().name if isinstance(raw, str | PathLike) else "Arrays"
-        source = source_of(title, recordings, is_hashed=with_labels or not preparation)
+        source = read_recordings(raw, options, labels, trained, with_labels, stated)
+        if with_labels or not preparation:
+            add_hashes(source)
         if source.row_hashes is not None and self._given_groups is not None:
             source.owners = pd.DataFrame({"groups": _group_of_units(self._given_groups, source)})
         elif with_labels and isinstance(raw, Path):

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from lightning_atlas.data.names import as_unicode
+from lightning_atlas.data.recordings.formats.clocks import FEWEST_ROWS
 from lightning_atlas.data.recordings.formats.columns import Channels, Columns
 from lightning_atlas.data.recordings.formats.content import FileContent
 from lightning_atlas.data.recordings.formats.files import tables_of_path
@@ -18,20 +20,11 @@ from lightning_atlas.data.recordings.formats.objects import add_label, table_of_
 from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.table import Table, share_unusable_channels
 from lightning_atlas.data.recordings.values import Values
+from lightning_atlas.data.source import Source
 from lightning_atlas.errors import InputError
 from lightning_atlas.limits import require_memory
 
 _BYTES_A_ROW = 64
-
-
-class Recordings(NamedTuple):
-    """What each file or Python object holds, and the rows of them all, end to end."""
-
-    files: list[FileContent]
-    values: Values
-    labels: pd.DataFrame
-    stated: dict[str, Any]
-    """What later recordings must be read by: clocks' `steps`, `units` and missing `marks`."""
 
 
 def read_recordings(
@@ -41,15 +34,18 @@ def read_recordings(
     trained: Channels | None = None,
     need_labels: bool = True,
     stated: Mapping[str, Any] | None = None,
-) -> Recordings:
+) -> Source:
     """Read them one at a time, so that only their values and labels have to fit together.
+
+    The source's facts are the content of the `files`, their `values`, `channels`, `rate` and
+    `trials`, and what they `stated`: clocks' `steps`, `units` and missing `marks`.
 
     Args:
         raw: A file, folder or pattern, an array, a DataFrame or an MNE object, or a list of those.
         labels: By name, the labels of a Python object, or a list of them for a list.
         trained: The features of a trained model, which every recording must have.
         need_labels: False reads no labels, and asks for no column but the features.
-        stated: That of the trained model's recordings.
+        stated: That of the trained model's recordings, which these must be read by.
     """
     files, values, channels, suspects, of_events = [], Values(), trained, [], set()
     measures = Measures(stated or {})
@@ -70,7 +66,36 @@ def read_recordings(
         raise lacking[name]
     joined = _joined([file.labels for file in files])
     require_innocent(suspects, values, joined)
-    return Recordings(files, values, joined, measures.stated())
+    units = pd.DataFrame([unit for file in files for unit in file.units])
+    owners = pd.DataFrame(units.pop("owners").tolist(), dtype=object)
+    facts = {"files": files, "values": values, "channels": channels, "stated": measures.stated()}
+    return Source(
+        Path(raw).absolute().name if isinstance(raw, str | PathLike) else "Arrays",
+        units.assign(key=0),
+        lambda rows: torch.from_numpy(values.rows(rows)),
+        labels=joined,
+        owners=owners,
+        positions=np.concatenate([file.positions for file in files]),
+        facts=facts | {"rate": _rate(files), "trials": _trials(files)},
+    )
+
+
+def _rate(files: list[FileContent]) -> float | None:
+    """None unless every file has one. The clock of a file with only a few rows gives none."""
+    rates = [file.rate for file in files if file.rate or len(file.positions) >= FEWEST_ROWS]
+    return rates[0] if rates and all(rates) else None
+
+
+def _trials(files: list[FileContent]) -> np.ndarray | None:
+    """Each row's trial, numbered across the files, or -1."""
+    if all(file.trials is None for file in files):
+        return None
+    parts, first = [], 0
+    for file in files:
+        own = np.full(len(file.positions), -1) if file.trials is None else file.trials
+        parts.append(np.where(own < 0, -1, own + first).astype(np.int32))
+        first += own.max() + 1
+    return np.concatenate(parts)
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:

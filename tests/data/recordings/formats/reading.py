@@ -3,12 +3,13 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.recordings.formats import ReadOptions, read_recordings
+from lightning_atlas.data.recordings.formats.options import ReadOptions
+from lightning_atlas.data.recordings.formats.reading import read_recordings
 
 
 def read_all(raw, labels=None, trained=None, **options):
     """Each file's content, with its `signal` as `[channels, time]`."""
-    found = read_recordings(raw, ReadOptions(**options), labels, trained).files
+    found = read_recordings(raw, ReadOptions(**options), labels, trained).facts["files"]
     for content in found:
         content.signal = np.hstack([piece() for piece in content.pieces])
         content.units = pd.DataFrame(content.units)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_atlas.data.recordings.formats import Channels
+from lightning_atlas.data.recordings.formats.columns import Channels
 from lightning_atlas.data.recordings.formats.files import find_recordings
 from lightning_atlas.errors import InputError
 from tests.data.recordings.formats import reading

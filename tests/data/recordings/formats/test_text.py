@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_atlas.data.recordings.formats import ReadOptions
+from lightning_atlas.data.recordings.formats.options import ReadOptions
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.errors import InputError
 from tests.data.recordings.formats.reading import read
