@@ -1,7 +1,7 @@
 """All that a DataModule of stored data offers, written once over a `Source`."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,13 @@ from lightning_atlas.storage import check_format
 _WINDOWS_A_BLOCK = 4  # The least, so that few of a block's windows share rows with the next.
 
 
-def pairs_at_lag(read: Reader, anchors: Starts, lag: int, draw: Draw) -> PairBatch:
+def pairs_at_lag(read: Reader, blocks: pd.DataFrame, lengths: Lengths) -> Pairs:
+    """Every pair of inputs that lies within one of the blocks."""
+    anchors = Starts(blocks, lengths.span, lengths.stride)
+    return Pairs(len(anchors), partial(_read_pairs, read, anchors, lengths.lag), random_views=False)
+
+
+def _read_pairs(read: Reader, anchors: Starts, lag: int, draw: Draw) -> PairBatch:
     """Both views come from one read, which on a GPU halves the launches."""
     rows = anchors[draw.indices[draw.share]]
     return PairBatch(*read(np.concatenate([rows, rows + lag])).tensor_split(2))
@@ -85,9 +91,6 @@ class SourceDataModule(RememberingDataModule):
     def input_reader(self, source: Source) -> Reader:
         """A function from the first rows of some inputs to those inputs."""
         return self.row_reader(source)
-
-    def pair_maker(self, anchors: Starts) -> Callable[[Draw], PairBatch]:
-        return partial(pairs_at_lag, self.input_reader(self.source), anchors, self.lengths.lag)
 
     @property
     def lengths(self) -> Lengths:
@@ -185,11 +188,7 @@ class SourceDataModule(RememberingDataModule):
     # Batches
 
     def pair_source(self, split: Split) -> Pairs:
-        return self.pairs_of(self.blocks(split))
-
-    def pairs_of(self, blocks: pd.DataFrame) -> Pairs:
-        anchors = Starts(blocks, self.lengths.span, self.lengths.stride)
-        return Pairs(len(anchors), self.pair_maker(anchors), random_views=not self.lengths.lag)
+        return pairs_at_lag(self.input_reader(self.source), self.blocks(split), self.lengths)
 
     def label_variables(self) -> list[Variable]:
         return list(self.label_table.variables)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -175,8 +175,8 @@ class AtariARIDataModule(EpisodeDataModule):
         if split != "test":
             self._collect("pretrain")
         purpose = "pretrain" if split != "test" and "pretrain" in self._sets else "probe"
-        anchors = Starts(self._blocks_for(purpose, split), 2)
-        return Pairs(len(anchors), partial(pairs_at_lag, self._reader(purpose), anchors, 1), False)
+        blocks = self._blocks_for(purpose, split)
+        return pairs_at_lag(self._reader(purpose), blocks, self.lengths)
 
     def row_reader(self, source: Source) -> Reader:
         return self._reader("probe")

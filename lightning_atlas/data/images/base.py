@@ -23,7 +23,7 @@ from lightning_atlas.data.images.squares import AnyImage, as_square, inspect, ra
 from lightning_atlas.data.labels import Task
 from lightning_atlas.data.module import SourceDataModule
 from lightning_atlas.data.names import listed
-from lightning_atlas.data.sampling import Batches, Draw
+from lightning_atlas.data.sampling import Batches, Draw, Pairs
 from lightning_atlas.data.source import Source, Starts
 from lightning_atlas.data.splits import Plan, SplitRule
 from lightning_atlas.errors import InputError, require_at_least, warn
@@ -194,8 +194,9 @@ class ImageDataModule(SourceDataModule):
 
     # Batches
 
-    def pair_maker(self, anchors: Starts) -> Callable[[Draw], PairBatch]:
-        return partial(self._draw_pairs, anchors, self.view_reader())
+    def pair_source(self, split: Split) -> Pairs:
+        rows, read = Starts(self.blocks(split)), self.view_reader()
+        return Pairs(len(rows), partial(self._draw_pairs, rows, read), random_views=True)
 
     def _draw_pairs(self, anchors: Starts, read: Reader, draw: Draw) -> PairBatch:
         count, squares = len(draw.indices), read(anchors[draw.indices[draw.share]])

@@ -351,10 +351,10 @@ class SequenceDataModule(SourceDataModule):
         if self.negatives_from:
             pools = np.sort(owners := pd.factorize(self._pool_names()[blocks["unit"]])[0])
             blocks = blocks.iloc[owners.argsort(kind="stable")]
-        pairs = self.pairs_of(blocks)
+        pairs = pairs_at_lag(read := self.input_reader(self.source), blocks, self.lengths)
         anchors = Starts(blocks, self.lengths.span, self.lengths.stride)
         if self._views:
-            pairs.pairs = partial(self._views.pairs, self.input_reader(self.source), anchors, split)
+            pairs.pairs = partial(self._views.pairs, read, anchors, split)
         if pools is not None:
             pairs.pools = [int(size) for size in np.bincount(pools, anchors.counts) if size]
         return pairs
@@ -392,13 +392,10 @@ class SequenceDataModule(SourceDataModule):
 
     def at_lag_multiple(self, multiple: int) -> AtOtherLag | None:
         """The same splits with pairs so many lags apart. None if a split is too short for that."""
-        window, lag, stride, _ = self.lengths
-        read, pairs = self.input_reader(self.source), {}
-        for split in SPLITS:
-            anchors = Starts(self.blocks(split), window + multiple * lag, stride)
-            make = partial(pairs_at_lag, read, anchors, multiple * lag)
-            pairs[split] = Pairs(len(anchors), make, random_views=False)
-        has_room = all(len(own) > max(window, NUM_BLOCKS) for own in pairs.values())
+        lengths = self.lengths._replace(lag=multiple * self.lengths.lag)
+        read = self.input_reader(self.source)
+        pairs = {split: pairs_at_lag(read, self.blocks(split), lengths) for split in SPLITS}
+        has_room = all(len(own) > max(lengths.window, NUM_BLOCKS) for own in pairs.values())
         return AtOtherLag(pairs, self.seed) if has_room else None
 
     # Trials
