@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_atlas.data.atari import emulator
-from lightning_atlas.data.episodes.collection import Collection, Job, folder_name, shares_of
+from lightning_atlas.data.episodes.collection import Collection, folder_name
 from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.data.labels import Labels
 from lightning_atlas.data.splits import SPLITS
@@ -45,17 +45,12 @@ def collection_of(
         settings["policy"] = name = folder_name(cache_name or "policy", identity)
         folder /= name
     player = [] if policy is None else [UserCode("policy", policy)]
-    jobs = [
-        Job(
-            settings | {"emulator": index, "steps": share},
-            (game, [int(purpose == "probe"), index, seed], share, *player),
-        )
-        for index, share in enumerate(shares_of(steps))
-    ]
     return Collection(
         folder / f"{purpose}-seed{seed}-steps{steps}" if policy is None or cache_name else None,
-        jobs,
+        settings,
+        steps,
         emulator,
+        lambda number, share: (game, [int(purpose == "probe"), number, seed], share, *player),
         title=f"{game} ({purpose}_steps={steps})",
         bytes_per_step=_BYTES_PER_STEP,
         versions={"ale_py": version("ale-py")},

@@ -19,7 +19,7 @@ from pkgutil import resolve_name
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from lightning_atlas.data.episodes.collection import Collection, Job, folder_name, shares_of
+from lightning_atlas.data.episodes.collection import Collection, folder_name
 from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.data.trajectories.labels import Notes, flattened
 from lightning_atlas.errors import InputError
@@ -81,18 +81,13 @@ class Environment:
         identity = json.dumps([known, self.image_shape, policy_key, cache_name])
         name = folder_name("-".join(filter(None, [self.name, cache_name])), identity)
         player = None if policy is None else UserCode("policy", policy)
-        jobs = [
-            Job(
-                {"env": name, "seed": seed, "emulator": index, "steps": share},
-                (self._make, player, self.image_shape, [index, seed], share),
-            )
-            for index, share in enumerate(shares_of(steps))
-        ]
         folder = root / "trajectories" / name / f"seed{seed}-steps{steps}"
         return Collection(
             folder if cache_name or (policy is None and self.identity) else None,
-            jobs,
+            {"env": name, "seed": seed},
+            steps,
             environment,
+            lambda number, share: (self._make, player, self.image_shape, [number, seed], share),
             title=f"{self.name} (steps={steps})",
             bytes_per_step=prod(self.frame_shape) * (1 if self.image_shape else 4) + _NOTES_BYTES,
             versions={"gymnasium": version("gymnasium")},
