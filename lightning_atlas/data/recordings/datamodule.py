@@ -17,7 +17,7 @@ from lightning_atlas.contracts import Split, Variable
 from lightning_atlas.data.labels import Labels, encode_labels
 from lightning_atlas.data.listings import add_listed_owners
 from lightning_atlas.data.module import SourceDataModule, pairs_at_lag
-from lightning_atlas.data.names import folded, listed
+from lightning_atlas.data.names import listed
 from lightning_atlas.data.recordings.durations import check_duration, in_rows
 from lightning_atlas.data.recordings.formats.columns import Channels
 from lightning_atlas.data.recordings.formats.options import ReadOptions, as_list
@@ -284,12 +284,6 @@ class SequenceDataModule(SourceDataModule):
             raise InputError(
                 f"The checkpoint was trained with window = {self.trained['window']}, "
                 f"not {self.window}. Use that value."
-            )
-        asked, features = as_list(self._options.feature_columns), self.trained["features"]
-        if asked and "*" not in str(asked) and {*map(folded, asked)} != {*map(folded, features)}:
-            raise InputError(
-                f"feature_columns differs from the checkpoint's: {listed(features)}. "
-                "Leave it out, or train again."
             )
         if self.scale_by and not self.trained.get("is_by_recording"):
             raise InputError(

@@ -44,7 +44,8 @@ class Columns:
         taken = [*filter(None, self.labels.values()), *self.times]
         self.features = _trained_features(table, trained) if trained else []
         patterns = as_list(options.feature_columns)  # A bare * takes no clock, subject or text.
-        if patterns and patterns != ["*"] and (need_labels or not trained):
+        may_match_more = trained and not need_labels and "*" in str(patterns)  # In new data.
+        if patterns and patterns != ["*"] and not may_match_more:
             asked = _matching(table, patterns, taken)
             if trained and set(asked) != set(self.features):
                 raise InputError(
