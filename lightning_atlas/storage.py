@@ -143,6 +143,17 @@ def has_run_config(folder: Path) -> bool:
     return config.is_file() and b"enable_autolog_hparams:" in config.read_bytes()
 
 
+def is_run_folder(folder: Path) -> bool:
+    return (folder / STAMP_NAME).exists() or has_run_config(folder)
+
+
+def run_folder_of(checkpoint: str | Path) -> Path:
+    """Where its run is, if that is still there. A link such as `best.ckpt` may lead into it."""
+    path = Path(checkpoint).absolute()
+    own, linked = path.parent.parent, path.resolve().parent.parent
+    return linked if not is_run_folder(own) and is_run_folder(linked) else own
+
+
 def _host() -> str:
     return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 

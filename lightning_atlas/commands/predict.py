@@ -17,7 +17,7 @@ from lightning_atlas.evaluation.subject import held_still
 from lightning_atlas.methods.base import PairMethod
 from lightning_atlas.runs.far_inputs import FarInputs
 from lightning_atlas.runs.restoring import matching_basis, restore_data, restore_model
-from lightning_atlas.storage import load_tensors
+from lightning_atlas.storage import load_tensors, run_folder_of
 
 
 def predict(
@@ -49,7 +49,7 @@ def predict(
     if isinstance(model, PairMethod) and (first := next(iter(_batches(data)), None)):
         model.check_fits(tuple(first[0].shape[1:]))
     names = [callback.name for callback in callbacks_of(trainer, KernelPCA)]
-    saved = Path(ckpt_path).absolute().parent.parent / basis_file(next(iter(names), "spectrum"))
+    saved = run_folder_of(ckpt_path) / basis_file(next(iter(names), "spectrum"))
     has_basis = names or saved.exists()
     basis = matching_basis(saved, model, "No eigenfunctions are written.") if has_basis else None
     far = FarInputs(Path(ckpt_path))

@@ -12,7 +12,7 @@ import numpy as np
 
 from lightning_atlas.errors import AtlasError, InputError, cannot_open, nearest
 from lightning_atlas.limits import require_memory
-from lightning_atlas.storage import STAMP_NAME, has_run_config
+from lightning_atlas.storage import is_run_folder
 
 _OF_OPENING = (PermissionError, FileNotFoundError, OSError)
 _HIDDEN = (
@@ -67,7 +67,7 @@ def find_files(path: Path, whole: tuple[str, ...] = ()) -> tuple[Path, list[str]
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     found = {entry.name: entry for entry in os.scandir(folder)}
-    is_run = _RESULTS & found.keys() and (STAMP_NAME in found or has_run_config(folder))
+    is_run = _RESULTS & found.keys() and is_run_folder(folder)
     written = _LOGS | _RESULTS if is_run else _LOGS
     return [own for name, own in found.items() if not (name in written or name.startswith(_HIDDEN))]
 

@@ -13,6 +13,7 @@ from lightning_atlas.recipes.config_files import config_text, load_config
 from lightning_atlas.recipes.experiment_keys import plain_key
 from lightning_atlas.recipes.finding import expand_home, find_config, shipped_folder
 from lightning_atlas.recipes.walker import walk
+from lightning_atlas.storage import run_folder_of
 
 _LISTS_OF_CLASSES = ("trainer.callbacks", "trainer.logger", "trainer.plugins")
 
@@ -84,7 +85,7 @@ def read_options(words: list[str]) -> list[Option]:
     options = split_options(words)
     checkpoint = {option.flag: option.value for option in options}.get("--ckpt_path")
     if checkpoint and not any(option.is_recipe for option in options):
-        saved = expand_home("--ckpt_path", checkpoint).absolute().parent.parent / "config.yaml"
+        saved = run_folder_of(expand_home("--ckpt_path", checkpoint)) / "config.yaml"
         if saved.is_file():
             return [Option("--config", str(saved)), *options]
     return options

@@ -18,7 +18,7 @@ from lightning_atlas.contracts import LabelledData, PairData, Split, inputs_of
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.runs.folder import results_folder
-from lightning_atlas.storage import check_format, load_tensors, save_tensors
+from lightning_atlas.storage import check_format, load_tensors, run_folder_of, save_tensors
 
 SAMPLE_FILE, SAMPLE_FORMAT = "training_sample.pt", 2
 
@@ -45,7 +45,7 @@ class FarInputs:
         self._space: dict[str, Tensor] = {}
         self._is_far: list[Tensor] = []
         self._problems: list[str] = []
-        if (path := checkpoint.absolute().parent.parent / SAMPLE_FILE).is_file():
+        if (path := run_folder_of(checkpoint) / SAMPLE_FILE).is_file():
             try:
                 content = load_tensors(path)
                 check_format(content.get("format"), SAMPLE_FORMAT, path)

@@ -31,6 +31,7 @@ from lightning_atlas.storage import (
     atomic_path,
     has_run_config,
     occupied,
+    run_folder_of,
     save_text,
     writing,
 )
@@ -98,7 +99,7 @@ def folder_of_weights(trainer: Trainer) -> Path | None:
 
 def folders_nearby(trainer: Trainer) -> list[Path]:
     """Those that may hold the fit of the module's weights, as a logger's other versions do."""
-    runs = [Path(trainer.ckpt_path).absolute().parent.parent] if trainer.ckpt_path else []
+    runs = [run_folder_of(trainer.ckpt_path)] if trainer.ckpt_path else []
     log_dir = _calls[trainer].log_dir
     return [*runs, log_dir, *[log_dir.parent] * (log_dir != Path(trainer.default_root_dir))]
 

@@ -32,7 +32,7 @@ from lightning_atlas.runs.record import SUMMARY_NAME, RunRecord
 from lightning_atlas.runs.record_files import load_record, record_in
 from lightning_atlas.runs.saved_run import RawModel, SavedRun
 from lightning_atlas.starts import load_start, start_of, written_start
-from lightning_atlas.storage import check_format, load_tensors
+from lightning_atlas.storage import check_format, load_tensors, run_folder_of
 
 _MODEL_CURE = "Build the module as you did for training, and pass it as `model=`."
 _DATA_CURE = "Build the DataModule as you did for training, and pass it to load_run as `data=`."
@@ -86,7 +86,7 @@ def load_run(
         if untrained:
             load_start(model, content)
             if not start_of(model):  # A checkpoint of weights only has none.
-                places = folder, folder.parent, path.parent.parent
+                places = folder, folder.parent, run_folder_of(path)
                 load_start(model, written_start(weights_digest(model), places))
             model = cast(LightningModule, make_control(model)[0]).to(device)
         elif is_shared:  # The caller may load the next run into the same module.
@@ -109,7 +109,7 @@ def load_run(
     # A folder of scores on other data holds a refit, and the run's own basis is with its weights.
     of_basis = finished.measurements.get("KernelPCA", Result()).scores.values()
     is_other = finished.ended_on_other_data or any(score.origin for score in of_basis)
-    basis_folder = path.absolute().parent.parent if is_other else folder
+    basis_folder = run_folder_of(path) if is_other else folder
     basis_folder = basis_folder / CONTROL if untrained else basis_folder
     basis_path = _find_basis(basis_folder, finished if finished.config else saved)
     basis = basis_path and restoring.matching_basis(basis_path, model, "The run gets no basis.")

@@ -20,6 +20,7 @@ from lightning_atlas.recipes.overrides import overrides_of
 from lightning_atlas.results import RANDOM_WEIGHTS, Difference, Result, Score
 from lightning_atlas.runs.provenance import RELEASE, UNKNOWN_DATA, Stage, Training
 from lightning_atlas.runs.record import OWN_HEADLINE, OWN_METRICS, RUN_KEY, SUMMARY_NAME
+from lightning_atlas.storage import run_folder_of
 
 Stored = dict[str, Any]
 
@@ -90,7 +91,7 @@ def of_checkpoint(checkpoint: Mapping[str, Any]) -> Stored:
 def run_ended_at(checkpoint: Path, steps: int | None) -> bool:
     """Whether the run that holds `checkpoint` finished at `steps`, as after an early stop."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        summary = json.loads((checkpoint.absolute().parent.parent / SUMMARY_NAME).read_bytes())
+        summary = json.loads((run_folder_of(checkpoint) / SUMMARY_NAME).read_bytes())
         return bool(summary["budget"]["steps"] == steps)
     return False
 

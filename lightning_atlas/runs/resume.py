@@ -13,7 +13,7 @@ from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_atlas.errors import InputError
 from lightning_atlas.recipes.walker import Setting, walk
 from lightning_atlas.runs.record_files import record_in
-from lightning_atlas.storage import check_format, load_tensors
+from lightning_atlas.storage import check_format, load_tensors, run_folder_of
 
 _RATE = ("model.learning_rate", "model.optimizer.lr", "model.lr_scheduler")
 _OPTIMIZER = ("model.optimizer", "model.weight_decay")
@@ -59,7 +59,8 @@ class Origin:
     @property
     def folder(self) -> Path:
         """That of its run, if it is still there."""
-        return (self.path if len(self.path.parts) > 2 else self.path.absolute()).parent.parent
+        folder, typed = run_folder_of(self.path), self.path.parent.parent
+        return typed if typed.name and typed.absolute() == folder else folder
 
     def changes(self, config: Mapping[str, Any]) -> list[Change]:
         """The settings that affect the weights, and differ between `config` and the checkpoint."""

@@ -1,5 +1,7 @@
 """Commands that follow a run: none misnames a refit, scores nothing or replaces a file."""
 
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from lightning_atlas.cli import main
 from lightning_atlas.data import ImageFolderDataModule
 from lightning_atlas.runs.observed import stage_of
 from lightning_atlas.runs.record_files import load_record
+from lightning_atlas.storage import run_folder_of
 
 pytestmark = pytest.mark.usefixtures("unsaved_figures", "strong_penalties")
 FIT = ["fit", "--config=sequence.yaml", "--data.label_columns=[state]", "--data.window=8"]
@@ -34,6 +37,19 @@ def folder(tmp_path_factory):
 
 def after(folder, command, *flags):
     return main([command, f"--ckpt_path={folder}/run/checkpoints/last.ckpt", *flags])
+
+
+def test_a_link_to_a_checkpoint_leads_to_its_run(folder, tmp_path):
+    (link := tmp_path / "best.ckpt").symlink_to(folder / "run/checkpoints/last.ckpt")
+    flags = [f"--data.path={folder}/turned.csv", "--run_name=linked"]
+    assert main(["test", f"--ckpt_path={link}", *flags]) == 0
+    metrics = load_record(folder / "linked").metrics
+    assert metrics["test/probe/accuracy"] < 0.2 < metrics["test/refitted/probe/accuracy"]
+
+
+def test_a_run_whose_checkpoint_is_a_link_keeps_its_own_folder(folder, tmp_path):
+    copy = shutil.copytree(folder / "run", tmp_path / "copy", copy_function=os.symlink)
+    assert run_folder_of(copy / "checkpoints/last.ckpt") == copy
 
 
 def test_neighbours_from_other_data_are_named_as_a_refit(folder):

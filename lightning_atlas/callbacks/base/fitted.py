@@ -19,6 +19,7 @@ from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.evaluation.view import View
 from lightning_atlas.runs.folder import folder_of_weights, folders_that_scored, results_folder
 from lightning_atlas.starts import start_of
+from lightning_atlas.storage import run_folder_of
 
 Fit = TypeVar("Fit")
 AS_SAVED, REFITTED = "as saved", "refitted"
@@ -156,7 +157,7 @@ class FittedMeasurement(RememberingMeasurement, Generic[Fit]):
     def _saved(self, view: View, files: list[str]) -> Saved:
         trainer, found = view.subject.trainer, Saved({}, None)
         if trainer.is_global_zero:
-            runs = [Path(trainer.ckpt_path).absolute().parent.parent] if trainer.ckpt_path else []
+            runs = [run_folder_of(trainer.ckpt_path)] if trainer.ckpt_path else []
             start = start_of(trainer.lightning_module)
             first = [Path(start.folder)] if start and start.folder else []
             others = filter(None, [*first, folder_of_weights(trainer), results_folder(trainer)])

@@ -20,7 +20,7 @@ from lightning_atlas.data.names import listed
 from lightning_atlas.data.source import Source, Starts
 from lightning_atlas.data.splits import SPLITS
 from lightning_atlas.errors import InputError
-from lightning_atlas.storage import load_tensors
+from lightning_atlas.storage import load_tensors, run_folder_of
 
 FORMAT = 2
 """Format 1 has no sample of runs, so it recognises whole units and file names only."""
@@ -112,7 +112,7 @@ def history_in(path: str | Path | None) -> list[Entry]:
                 if isinstance(state, dict) and state.get(HISTORY_KEY):
                     return copy.deepcopy(state[HISTORY_KEY])  # So that the file isn't held open.
         with suppress(OSError, ValueError, KeyError):
-            summary = json.loads((Path(path).resolve().parents[1] / "summary.json").read_bytes())
+            summary = json.loads((run_folder_of(path) / "summary.json").read_bytes())
             facts = {"seed": summary["seed"]} | summary["data"]
     return [{"format": FORMAT, "id": fingerprint(json.dumps(facts).encode()), "facts": facts}]
 
