@@ -102,7 +102,10 @@ def table_of_mne(
     is_bad = types.index.isin(given.info["bads"])
     if listing := path and bids_table(path, "channels"):
         stated = events.read_bids_table(listing, "name").reindex(columns=["name", "type", "status"])
+        stated = stated[stated["name"].isin(types.index)].drop_duplicates()
         stated = stated.fillna("").astype(str).set_index("name").map(str.lower)
+        if twice := stated.index[stated.index.duplicated()].tolist():
+            raise InputError(f"{listing} has rows for {listed(twice)} that differ. Keep one each.")
         types.update(stated["type"][stated["type"] != ""])
         is_bad |= types.index.isin(stated.index[stated.status == "bad"])
     # A file without brain channels gives its other signals, and failing those its "misc" channels.

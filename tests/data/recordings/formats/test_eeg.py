@@ -261,6 +261,16 @@ def test_a_bids_folder(tmp_path):
     assert "1 of the 4 events" in found.warnings[0]
 
 
+def test_a_list_of_channels_may_repeat_a_row_but_not_contradict_it(tmp_path):
+    make_raw().export(path := tmp_path / "a.edf")
+    rows = "name\ttype\nFz\tEOG\nFz\tEOG\n\tEEG\n\tMISC\n"
+    (tmp_path / "a_channels.tsv").write_text(rows)
+    assert read(path).channels.names == ["Cz", "Pz"]
+    (tmp_path / "a_channels.tsv").write_text(rows + "Fz\tEEG\n")
+    with pytest.raises(InputError, match=r"a_channels\.tsv has rows for Fz that differ"):
+        read(path)
+
+
 def test_bids_tables_are_inherited_from_the_folders_above(tmp_path):
     (folder := tmp_path / "sub-01/eeg").mkdir(parents=True)
     make_raw().save(folder / "sub-01_task-a_eeg.fif")
