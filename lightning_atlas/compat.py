@@ -15,7 +15,7 @@ from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 T = TypeVar("T")
 Position = dict[str, Any]
@@ -46,10 +46,14 @@ def before_compiling(function: Any) -> Any:
     return getattr(function, "_torchdynamo_orig_callable", function)
 
 
-def with_new_workers(loader: DataLoader) -> DataLoader:
-    """A copy whose pass does not rewind the one that persistent workers have under way."""
+def with_own_position(loader: DataLoader) -> DataLoader:
+    """A copy whose pass leaves alone the one that its workers or its stream have under way."""
     loader = copy.copy(loader)
     loader._iterator = None
+    stream = getattr(loader, "dataset", None)
+    if isinstance(stream, IterableDataset) and hasattr(stream, "state_dict"):
+        with suppress(TypeError):  # It holds an open file.
+            vars(loader)["dataset"] = copy.deepcopy(stream)
     return loader
 
 

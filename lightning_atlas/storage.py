@@ -43,6 +43,11 @@ def data_folder(data_dir: str | Path | None) -> Path:
     return user_cache_path("lightning-atlas") if data_dir is None else Path(data_dir).expanduser()
 
 
+def local_path(path: object) -> Path:
+    """Lightning also takes a `file://` address, and may have shortened its slashes."""
+    return Path(re.sub("^file:(//)?", "", str(path)))
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Make the folder of `path`, and turn the system's errors into one that names the file."""
@@ -149,7 +154,7 @@ def is_run_folder(folder: Path) -> bool:
 
 def run_folder_of(checkpoint: str | Path) -> Path:
     """Where its run is, if that is still there. A link such as `best.ckpt` may lead into it."""
-    path = Path(checkpoint).absolute()
+    path = local_path(checkpoint).absolute()
     own, linked = path.parent.parent, path.resolve().parent.parent
     return linked if not is_run_folder(own) and is_run_folder(linked) else own
 

@@ -43,7 +43,7 @@ def test_torch_dataloader_iterator():
     loader = DataLoader(range(4), num_workers=1, persistent_workers=True)
     under_way = iter(loader)
     next(under_way)
-    assert len(list(compat.with_new_workers(loader))) == 4
+    assert len(list(compat.with_own_position(loader))) == 4
     assert next(under_way) == 1
 
 

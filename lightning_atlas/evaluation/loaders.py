@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import count
+from itertools import count, islice
 from typing import Any, get_args
 
 import torch
@@ -10,9 +10,10 @@ from lightning import Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, WeightedRandomSampler
 
-from lightning_atlas import compat
+from lightning_atlas import compat, distributed
 from lightning_atlas.contracts import Split, inputs_of
 from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.digests import digest_of
 from lightning_atlas.randomness import seeded
 
 _SEED = 0
@@ -47,21 +48,34 @@ def check_loader(name: str, loader: Any) -> None:
         )
 
 
+def require_one_stream(loader: Any, split: Split) -> None:
+    """A stream may divide itself among the processes, as a DistributedSampler would."""
+    is_stream = isinstance(getattr(loader, "dataset", loader), IterableDataset)
+    if is_stream and distributed.world_size() > 1:
+        first = digest_of(map(inputs_of, islice(one_pass(loader, split), 1)))
+        if len(set(distributed.gather_objects(first))) > 1:
+            raise InputError(
+                f"The {split} split's stream differs between processes, so a part of it would be "
+                "measured twice or never. Give the callback one that is whole, in one order."
+            )
+
+
 def one_pass(loader: Any, split: Split) -> Iterator[Any]:
     """A loader's batches, the same at every pass and under any seed, so that data is recognised.
 
     Its position and generators are put back.
     """
-    if isinstance(loader, DataLoader) and loader.persistent_workers:
-        loader = compat.with_new_workers(loader)
+    if isinstance(loader, DataLoader):
+        loader = compat.with_own_position(loader)
     generators = {getattr(owner, "generator", None) for owner in (loader, *_samplers(loader))}
     with ExitStack() as restore:
-        if hasattr(loader, "state_dict"):
-            restore.callback(loader.load_state_dict, loader.state_dict())
         for generator in generators:
             if isinstance(generator, torch.Generator):
                 restore.callback(generator.set_state, generator.get_state())
                 generator.manual_seed(_SEED)
+        if hasattr(loader, "state_dict"):
+            with seeded(_SEED):  # Asking for the position may begin the pass.
+                restore.callback(loader.load_state_dict, loader.state_dict())
         batches = None
         for step in count():
             with seeded(hash((_SEED, get_args(Split).index(split), step)) % 2**32):

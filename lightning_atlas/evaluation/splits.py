@@ -37,6 +37,7 @@ from lightning_atlas.evaluation.loaders import (
     each_row_once,
     inputs_and_labels,
     one_pass,
+    require_one_stream,
 )
 from lightning_atlas.evaluation.sample import Read, row_count, sampled
 from lightning_atlas.plain_values import plain_value
@@ -271,7 +272,8 @@ class Splits:
         if split not in self._scans:
             own = []
             with seeded(run_seed()):
-                for position, batch in dealt(_again(self._labelled_loader(split), split)):
+                require_one_stream(loader := self._labelled_loader(split), split)
+                for position, batch in dealt(_again(loader, split)):
                     inputs, labels = inputs_and_labels(batch)
                     own.append((position, labels.cpu().clone(), row_hashes(inputs, labels)))
             found = sorted(batch for part in distributed.gather_objects(own) for batch in part)

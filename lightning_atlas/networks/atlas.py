@@ -85,7 +85,8 @@ class AtlasHead(nn.Module):
         return self.gate(features).argmax(dim=1)
 
     def forward(self, features: Tensor) -> Tensor:
-        if not features.is_cpu or torch.compiler.is_compiling():  # Keep the shapes fixed.
+        # Keep the shapes fixed.
+        if not features.is_cpu or torch.compiler.is_compiling() or torch.jit.is_tracing():
             index = self.choose(features)[:, None, None].expand(-1, 1, self.chart_dim)
             return self.charts(features).gather(1, index).squeeze(1)
         # Indexing the weight would give each chart a gradient as large as all charts together.

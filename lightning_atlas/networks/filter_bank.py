@@ -79,7 +79,8 @@ class FilterBank(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         require_windows(self, inputs, self.channels)
         # In parts, since the working arrays are many times the size of the inputs.
-        parts = inputs.split(max(_CHANNELS_AT_ONCE // inputs.shape[1], 1))
+        rows = max(_CHANNELS_AT_ONCE // inputs.shape[1], 1)
+        parts = [inputs] if torch.compiler.is_exporting() else inputs.split(rows)
         powers = torch.cat([self.log_powers(part) for part in parts]).flatten(1)
         return self.projection(powers.to(self.projection.weight.dtype))
 
@@ -90,7 +91,7 @@ class FilterBank(nn.Module):
         weights = self._band_weights(frequencies)
         filtered = self.spatial.flatten(0, 1).to(spectra) @ spectra.transpose(0, 1).flatten(1)
         squares = filtered.square().view(self.bands, -1, len(frequencies))
-        powers = (weights[:, None] @ squares.mT).view(self.bands, -1, len(inputs), 2).sum(-1)
+        powers = (weights[:, None] @ squares.mT).view(self.bands, -1, inputs.shape[0], 2).sum(-1)
         relative = _relative_powers(spectra) @ weights.T
         both = torch.cat([powers.permute(2, 0, 1), relative[..., None]], dim=-1)
         return (both + _LEAST_POWER).log()
@@ -199,13 +200,13 @@ def _relative_powers(spectra: Tensor) -> Tensor:
         identity = torch.eye(channels, device=spectra.device).to(spectra)
         whitening = _whitened(_covariances(spectra, weights), ridge, identity)
         squares = (whitening.flatten(1, 2) @ rows).square()
-        powers = squares.view(len(spectra), _BACKGROUNDS, -1, count).sum(2)
+        powers = squares.view(spectra.shape[0], _BACKGROUNDS, -1, count).sum(2)
     else:  # The same by Woodbury's identity, at a cost that is linear in the channels.
         roots = shares.sqrt()
         grams = roots[:, :, None] * (rows.mT @ rows)[:, None] * roots[:, None]
         # Only the frequencies near a knot read its background.
         near = nearness.repeat(1, 2).topk(2 * (2 * count // (_BACKGROUNDS - 1) + 1)).indices
-        near = near.expand(len(spectra), -1, -1)
+        near = near.expand(spectra.shape[0], -1, -1)
         columns = grams.gather(3, near[:, :, None].expand(-1, -1, 2 * count, -1))
         units = torch.zeros_like(columns).scatter_(2, near[:, :, None], 1)
         left, right = _whitened(grams, ridge, torch.cat([columns, units], 3)).chunk(2, 3)

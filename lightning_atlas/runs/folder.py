@@ -5,10 +5,11 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from itertools import count, product
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +18,7 @@ from filelock import BaseFileLock, FileLock
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_atlas.compat import callbacks_of
-from lightning_atlas.errors import InputError, as_command
+from lightning_atlas.errors import InputError, as_command, warn
 from lightning_atlas.evaluation.digests import weights_digest
 from lightning_atlas.runs import observed
 from lightning_atlas.runs.checkpoints import LAST_CHECKPOINT
@@ -30,6 +31,7 @@ from lightning_atlas.storage import (
     acquired,
     atomic_path,
     has_run_config,
+    local_path,
     occupied,
     run_folder_of,
     save_text,
@@ -51,6 +53,7 @@ class _Call:
     folder: Path | None = None
     needs_stamp: bool = False
     lock: BaseFileLock | None = None
+    thread: int = field(default_factory=get_ident)
 
     def claims(self, folder: Path, is_writer: bool) -> bool:
         """Whether `folder` has no results, and no other process is about to write some there."""
@@ -68,7 +71,19 @@ _calls: WeakKeyDictionary[Trainer, _Call] = WeakKeyDictionary()
 
 def begin_call(trainer: Trainer) -> None:
     """Call it in `setup`, on every process, before `results_folder`."""
-    log_dir = Path(trainer.log_dir or trainer.default_root_dir)
+    elsewhere = (other for other, call in list(_calls.items()) if call.thread != get_ident())
+    if any(other is not trainer and not other.state.stopped for other in elsewhere):
+        raise InputError(
+            "Another thread is running a Trainer. Threads share one random stream, so seeds would "
+            "repeat and controls could be wrong. Give each run its own process, or set n_jobs=1."
+        )
+    log_dir = local_path(given := str(trainer.log_dir or trainer.default_root_dir))
+    if "://" in given and not given.startswith("file:") and trainer.is_global_zero:
+        warn(
+            trainer,
+            f"Probes, figures and reports go to the local folder {log_dir.absolute()}, and not to "
+            f"{given}. Copy them when the run ends.",
+        )
     is_claimed = bool(callbacks_of(trainer, RunFolder))
     is_kept = _stage(trainer) in _PROGRESS and not getattr(trainer, "fast_dev_run", False)
     _calls[trainer] = _Call(log_dir, log_dir) if is_claimed else _Call(log_dir, needs_stamp=is_kept)
@@ -101,7 +116,7 @@ def folders_nearby(trainer: Trainer) -> list[Path]:
     """Those that may hold the fit of the module's weights, as a logger's other versions do."""
     runs = [run_folder_of(trainer.ckpt_path)] if trainer.ckpt_path else []
     log_dir = _calls[trainer].log_dir
-    return [*runs, log_dir, *[log_dir.parent] * (log_dir != Path(trainer.default_root_dir))]
+    return [*runs, log_dir, *[log_dir.parent] * (log_dir != local_path(trainer.default_root_dir))]
 
 
 def folders_that_scored(module: LightningModule, runs: Iterable[Path]) -> list[Path]:

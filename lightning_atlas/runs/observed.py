@@ -7,7 +7,8 @@ digest, since it can be long or hold secrets.
 import inspect
 import json
 import math
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, MutableSequence, Sequence, Sized
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -127,7 +128,9 @@ def plain(value: Any, depth: int = _DEEPEST, samples: list[Any] | None = None) -
             samples.append(_some(_some(value, _MOST_ITEMS).reshape(-1), _MOST_ITEMS**2).tolist())
         return f"array {list(value.shape)}"
     if isinstance(value, Mapping):
-        return {str(key): inner(entry) for key, entry in value.items()}
+        return {str(key): inner(entry) for key, entry in _entries(value).items()}
+    if isinstance(value, MutableSequence) and len(value) <= _MOST_ITEMS:
+        return [inner(entry) for entry in _entries(value).values()]
     if isinstance(value, list | tuple | set | frozenset):
         if len(value) > _MOST_ITEMS:
             if samples is not None and isinstance(value, Sequence) and type(value[0]) is not int:
@@ -155,6 +158,15 @@ def plain(value: Any, depth: int = _DEEPEST, samples: list[Any] | None = None) -
 
 def digest(settings: Any) -> str:
     return sha256(json.dumps(settings, default=str).encode()).hexdigest()[:8]
+
+
+def _entries(holder: Any) -> dict[Any, Any]:
+    """A config, such as Hydra's, works each out when it is read, and may have none for a key."""
+    found = {}
+    for key in holder if isinstance(holder, Mapping) else range(len(holder)):
+        with suppress(Exception):
+            found[key] = holder[key]
+    return found
 
 
 def _some(values: Any, most: int) -> Any:

@@ -24,6 +24,7 @@ from lightning_atlas.results import BASELINE, CONTROL, HasResults, Result, Score
 from lightning_atlas.runs.checkpoints import LatestCheckpoint, is_last_step
 from lightning_atlas.runs.observed import plain
 from lightning_atlas.runs.record import OWN_HEADLINE, OWN_METRICS, RunRecord
+from lightning_atlas.storage import local_path
 
 
 def add_losses(record: RunRecord, trainer: Any, outputs: Any) -> None:
@@ -146,7 +147,7 @@ def file_of_weights(trainer: Any) -> Path | None:
     kept = getattr(saver, "last_model_path", None) or getattr(saver, "best_model_path", None)
     kept = next((own.path for own in callbacks_of(trainer, LatestCheckpoint)), kept)
     path = kept if trainer.state.fn == "fit" else trainer.ckpt_path
-    return Path(path).absolute() if path else None
+    return local_path(path).absolute() if path else None
 
 
 def global_batch_size(trainer: Any) -> int | None:

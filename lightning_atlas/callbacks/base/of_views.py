@@ -16,7 +16,7 @@ from lightning_atlas.callbacks.base.outcome import Drawing, Outcome, best_of, ro
 from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import Split
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.evaluation.loaders import datamodule_of, require_one_stream
 from lightning_atlas.evaluation.memory import memory_of
 from lightning_atlas.evaluation.splits import Loaders, Splits, Task
 from lightning_atlas.evaluation.subject import Subject, first_seed, held_still
@@ -98,6 +98,8 @@ class ViewMeasurement(Measurement):
             raise InputError(
                 f"Two {type(self).__name__}s would log the same metrics. Give one a `name`."
             )
+        for split, loader in self.loaders.items():
+            require_one_stream(loader, split)
         with first_seed():
             self.data = self.splits(trainer)
             self.data.load_training_split(stage)

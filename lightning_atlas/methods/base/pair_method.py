@@ -309,7 +309,7 @@ class PairMethod(LightningModule, ABC):
     # Steps
 
     def training_step(self, batch: Any, batch_idx: int) -> Any:
-        return self._step(batch, "train")
+        return self._step(batch, "train", batch_idx)
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
         with without_tf32():
@@ -329,18 +329,24 @@ class PairMethod(LightningModule, ABC):
         key = self._noise_key.to(self.device) + (self.init_seed << 31) + (stream << 28)
         return hashed_uniform(key, rows * columns).view(rows, columns)
 
+    def _require_layers(self) -> None:
+        """An optimizer would lack the layers that the first batch makes."""
+        if self.input_shape is None and trainer_of(self) is None:
+            raise InputError("To train without a Trainer, make the model with `input_shape=`.")
+
     def _set_noise_step(self, step: int) -> None:
         """In place, since a CUDA graph is recorded again whenever this tensor's address changes."""
+        self._require_layers()
         with torch.inference_mode(False):
             self._noise_key = self._noise_key.to(self.device)
         self._noise_key.fill_(step)
 
-    def _step(self, batch: Any, stage: str) -> Tensor | None:
+    def _step(self, batch: Any, stage: str, batch_idx: int = 0) -> Tensor | None:
         anchor, positive = as_pair(batch)
         if self.compares_pairs and len(anchor) == 1 and distributed.world_size() == 1:
             self._skip_single_pair(stage)
             return None
-        step = self.global_step
+        step = self.global_step if trainer_of(self) else batch_idx  # Fabric counts no steps.
         self._set_noise_step(step)
         fast_path = fast_path_of(trainer_of(self)) if stage == "train" else None
         if fast_path:
@@ -484,6 +490,7 @@ class PairMethod(LightningModule, ABC):
         return {}
 
     def configure_optimizers(self) -> Any:
+        self._require_layers()
         if self._rate_before_search is None and has_finder(trainer_of(self)):
             self._rate_before_search = self.learning_rate
         optimizer, self._optimizer_rate = self.make_optimizer(), self.learning_rate
