@@ -48,13 +48,23 @@ def before_compiling(function: Any) -> Any:
 
 def with_own_position(loader: DataLoader) -> DataLoader:
     """A copy whose pass leaves alone the one that its workers or its stream have under way."""
-    loader = copy.copy(loader)
-    loader._iterator = None
     stream = getattr(loader, "dataset", None)
-    if isinstance(stream, IterableDataset) and hasattr(stream, "state_dict"):
-        with suppress(TypeError):  # It holds an open file.
-            vars(loader)["dataset"] = copy.deepcopy(stream)
+    has_position = isinstance(stream, IterableDataset) and hasattr(stream, "state_dict")
+    if has_position or loader.persistent_workers or hasattr(loader, "state_dict"):
+        loader = copy.copy(loader)  # Not every subclass survives this.
+        loader._iterator = None
+    if has_position:
+        with suppress(Exception):  # It holds an open file, or a value that processes share.
+            shared = {id(part): part for part in vars(stream).values() if _is_bulk(part)}
+            vars(loader)["dataset"] = copy.deepcopy(stream, shared)
     return loader
+
+
+def _is_bulk(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return len(value) > 1000 or (bool(value) and all(map(_is_bulk, parts)))
+    return bool(getattr(value, "shape", None))
 
 
 # Lightning's Trainer

@@ -155,8 +155,10 @@ def is_run_folder(folder: Path) -> bool:
 def run_folder_of(checkpoint: str | Path) -> Path:
     """Where its run is, if that is still there. A link such as `best.ckpt` may lead into it."""
     path = local_path(checkpoint).absolute()
-    own, linked = path.parent.parent, path.resolve().parent.parent
-    return linked if not is_run_folder(own) and is_run_folder(linked) else own
+    own, linked = path.parent.parent, Path(os.path.realpath(path)).parent.parent
+    with suppress(OSError):  # A folder above may be someone else's.
+        return linked if is_run_folder(linked) and not is_run_folder(own) else own
+    return own
 
 
 def _host() -> str:

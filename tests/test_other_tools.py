@@ -1,7 +1,9 @@
 """The habits of torchdata, litdata, webdataset, Hydra, Optuna, Fabric and fsspec."""
 
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from threading import Thread
 
 import pytest
 import torch
@@ -11,10 +13,11 @@ from omegaconf import OmegaConf
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from lightning_atlas import distributed
+from lightning_atlas import compat, distributed
 from lightning_atlas.callbacks import KernelPCA, LinearProbe, RunReport
 from lightning_atlas.commands.check_ddp.local_processes import on_processes
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.evaluation.loaders import one_pass
 from lightning_atlas.methods import KernelContrastive, MSimCLR, VICReg
 from lightning_atlas.networks import MLP, AtlasHead, FilterBank
 from lightning_atlas.runs import observed
@@ -96,6 +99,28 @@ def test_a_loader_with_a_position_may_serve_both_trainer_and_callback(make, make
     assert run(make) == run(lambda: DataLoader(ROWS, 16))
 
 
+class KeepsItsIterator(DataLoader):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._iterator = super().__iter__()
+
+    def __iter__(self):
+        yield from self._iterator
+
+
+def test_a_loader_without_a_position_is_not_copied():
+    assert len(list(one_pass(KeepsItsIterator(ROWS, 16), "val"))) == 6
+
+
+def test_a_streams_copy_shares_its_data_and_what_cannot_be_copied():
+    stream = OwnIterator()
+    stream.rows, stream.files, stream.parts, stream.place = X, [""] * 2000, [X, X], [0]
+    twin = compat.with_own_position(DataLoader(stream)).dataset
+    assert [n for n, own in vars(stream).items() if vars(twin)[n] is not own] == ["place"]
+    stream.epoch = multiprocessing.Value("i")
+    assert len(list(one_pass(DataLoader(stream, 16), "val"))) == 6
+
+
 class Stream(IterableDataset):
     def __init__(self, divides):
         self.part = (distributed.rank(), 96, distributed.world_size()) if divides else (96,)
@@ -130,6 +155,10 @@ def test_a_configs_lists_are_resolved_and_its_gaps_are_passed_over():
         return observed.of_model(module)
 
     assert settings(1) == settings(1) != settings(2)
+
+
+def test_a_configs_plain_list_is_recorded_as_in_stored_runs():
+    assert observed.plain(OmegaConf.create({"weights": [1, 2]})) == {"weights": "[1, 2]"}
 
 
 @pytest.mark.filterwarnings("ignore:.*does not have many workers")
@@ -179,6 +208,21 @@ def test_runs_in_threads_may_follow_one_another_but_not_overlap(make_trainer):
             fit(LambdaCallback(on_train_start=lambda *_: pool.submit(fit).result()))
         finished.append(pool.submit(fit).result())
     assert [trainer.global_step for trainer in finished] == [1, 1, 1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_forked_process_does_not_count_its_parents_threads(make_trainer):
+    def test(*callbacks):
+        make_trainer(callbacks=[*callbacks, RunReport()]).test(Classifier(), DataLoader(ROWS, 16))
+
+    def fork():
+        (child := multiprocessing.get_context("fork").Process(target=test)).start()
+        child.join()
+        codes.append(child.exitcode)
+
+    codes, thread = [], Thread(target=fork)
+    test(LambdaCallback(on_test_start=lambda *_: (thread.start(), thread.join())))
+    assert codes == [0]
 
 
 @pytest.mark.parametrize("channels", [3, 140])

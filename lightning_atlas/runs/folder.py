@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,6 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from itertools import count, product
 from pathlib import Path
-from threading import get_ident
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -53,7 +53,7 @@ class _Call:
     folder: Path | None = None
     needs_stamp: bool = False
     lock: BaseFileLock | None = None
-    thread: int = field(default_factory=get_ident)
+    thread: int = field(default_factory=threading.get_ident)
 
     def claims(self, folder: Path, is_writer: bool) -> bool:
         """Whether `folder` has no results, and no other process is about to write some there."""
@@ -71,7 +71,8 @@ _calls: WeakKeyDictionary[Trainer, _Call] = WeakKeyDictionary()
 
 def begin_call(trainer: Trainer) -> None:
     """Call it in `setup`, on every process, before `results_folder`."""
-    elsewhere = (other for other, call in list(_calls.items()) if call.thread != get_ident())
+    threads = {own.ident for own in threading.enumerate()} - {threading.get_ident()}
+    elsewhere = (other for other, call in list(_calls.items()) if call.thread in threads)
     if any(other is not trainer and not other.state.stopped for other in elsewhere):
         raise InputError(
             "Another thread is running a Trainer. Threads share one random stream, so seeds would "

@@ -129,7 +129,8 @@ def plain(value: Any, depth: int = _DEEPEST, samples: list[Any] | None = None) -
         return f"array {list(value.shape)}"
     if isinstance(value, Mapping):
         return {str(key): inner(entry) for key, entry in _entries(value).items()}
-    if isinstance(value, MutableSequence) and len(value) <= _MOST_ITEMS:
+    is_config = isinstance(value, MutableSequence) and not isinstance(value, list)
+    if is_config and len(value) <= _MOST_ITEMS and "${" in str(value):  # Others keep their text.
         return [inner(entry) for entry in _entries(value).values()]
     if isinstance(value, list | tuple | set | frozenset):
         if len(value) > _MOST_ITEMS:

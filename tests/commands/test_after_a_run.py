@@ -52,6 +52,17 @@ def test_a_run_whose_checkpoint_is_a_link_keeps_its_own_folder(folder, tmp_path)
     assert run_folder_of(copy / "checkpoints/last.ckpt") == copy
 
 
+def test_a_checkpoint_may_lie_below_files_that_cannot_be_read(tmp_path, monkeypatch):
+    def refuse(_):
+        raise PermissionError
+
+    (tmp_path / "config.yaml").touch()
+    (loop := tmp_path / "loop.ckpt").symlink_to(loop)
+    assert run_folder_of(loop) == tmp_path.parent
+    monkeypatch.setattr(Path, "read_bytes", refuse)
+    assert run_folder_of(tmp_path / "mine/last.ckpt") == tmp_path
+
+
 def test_neighbours_from_other_data_are_named_as_a_refit(folder):
     assert after(folder, "test", f"--data.path={folder}/turned.csv", "--run_name=other") == 0
     metrics = load_record(folder / "other").metrics

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.trainer.states import TrainerStatus
 from torch.utils.data import DataLoader
 
 from lightning_atlas.callbacks import KernelPCA, RunReport
@@ -211,6 +213,23 @@ def test_a_method_inside_another_module_never_trains_without_its_statistics(make
     method = trained(Holding(make(input_shape=shape), inputs), data).method
     fitted = [value for name, value in method.named_buffers() if name.endswith("is_fitted")]
     assert fitted == [True]
+
+
+def test_a_callback_may_try_a_method_before_its_statistics_are_fitted(make_trainer):
+    windows, model = torch.rand(16, 2, 32), VICReg(encoder=WindowEncoder())
+    trying = LambdaCallback(on_fit_start=lambda _, module: module(windows))
+    trainer = make_trainer(max_steps=1, callbacks=trying)
+    trainer.fit(model, DataLoader([(x, x) for x in windows], batch_size=8))
+    assert trainer.global_step == 1
+
+
+def test_the_weights_in_a_spawned_fits_checkpoint_name_no_file():
+    model = VICReg(input_shape=[5])
+    model.data_history = [{"id": "a", "names": "smith"}]
+    model.trainer = Trainer(accelerator="cpu", strategy="ddp_spawn", logger=False)
+    for status in (TrainerStatus.RUNNING, TrainerStatus.FINISHED):
+        model.trainer.state.status = status
+        assert ("smith" in str(model.state_dict()._metadata)) == (status == "finished")
 
 
 def test_a_method_without_statistics_trains_inside_another_module(trained):

@@ -78,7 +78,7 @@ def warn_of_other_jobs_weights(record: Mapping[str, Any], module: LightningModul
 def send_with_weights(method: Any, _: Any, __: str, metadata: dict[str, Any]) -> None:
     """Users pass a state dict on alone, and it is all that `ddp_spawn` returns of a fit."""
     trainer = trainer_of(method)
-    is_spawned = trainer is not None and trains_in_copies(trainer.strategy)
+    is_spawned = bool(trainer and trainer.state.finished and trains_in_copies(trainer.strategy))
     # People publish bare weights, and the names of files and groups may be those of patients.
     private = () if is_spawned else ("names", "groups", "facts")
     history = [{k: e[k] for k in e if k not in private} for e in method.data_history or ()]
@@ -94,7 +94,9 @@ def receive_with_weights(method: Any, state: Any, at: str, metadata: Any, *_: An
     if not hasattr(method, "encoder") and any(name.startswith(at) for name in state):
         # With `strict=False`, nothing would be loaded and nothing missed.
         raise InputError("The model has no layers yet. To load these, make it with `input_shape=`.")
-    # It forgets nothing, since the weights may be a part, or an average that it was trained into.
+    # Whole weights replace the record of earlier bare ones. Its own training stays, since they
+    # may be an average that it was trained into.
     if sent := metadata.get("data_history"):
-        entries = [*sent, *(method.data_history or ())]
-        method.data_history = list({entry["id"]: entry for entry in entries}.values())
+        is_part = any(at + name not in state for name, _ in method.named_parameters())
+        kept = [e for e in method.data_history or () if is_part or e.keys() & {"names", "facts"}]
+        method.data_history = list({entry["id"]: entry for entry in [*sent, *kept]}.values())

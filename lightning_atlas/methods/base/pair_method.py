@@ -164,7 +164,8 @@ class PairMethod(LightningModule, ABC):
             if self._is_training():
                 raise InputError(_UNKNOWN_SHAPE)  # The optimizer would never see the new layers.
             self.build(inputs.shape[1:])
-        if not self._has_statistics and self.training and self._is_training():
+        is_due = not self._has_statistics and self.training and self._is_training()
+        if is_due and self.trainer.fit_loop.total_batch_idx >= 0:  # A hook may try it before.
             require_statistics(self)
             self._has_statistics = True
 

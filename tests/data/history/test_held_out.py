@@ -300,6 +300,20 @@ def test_bare_weights_name_no_file_and_no_person():
     assert "smith" not in told(model.state_dict()._metadata[""]["data_history"])
 
 
+def test_one_model_may_load_the_weights_of_each_fold_in_turn():
+    folds, loaded = [], VICReg()
+    nine_recordings()
+    for fraction in (0.2, 0.5):
+        fit(data := recordings(test_fraction=fraction), model := VICReg())
+        loaded.load_state_dict(weights := model.state_dict())
+        tested = score(recordings(test_fraction=fraction), None, model=loaded)
+        assert numbers(tested) == numbers(data)
+        folds.append(weights)
+    folds[0].popitem(last=False)  # Now it is only a part.
+    loaded.load_state_dict(folds[0], strict=False)
+    assert len(loaded.data_history) == 2
+
+
 def test_loading_weights_makes_a_model_forget_nothing():
     write("data/a.csv", 1)
     model = VICReg(input_shape=[2, 1])
