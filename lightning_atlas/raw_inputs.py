@@ -25,8 +25,8 @@ def as_numbers(raw: Any, name: str = "The input") -> np.ndarray:
         raise InputError(f"{name} does not hold numbers. Give a NumPy array or a tensor.")
     if not values.size:
         raise InputError(f"{name} is empty. Give at least one sample.")
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise InputError(f"{name} has values that are NaN or infinite. Fill them in.")
+    if np.ma.is_masked(raw) or (values.dtype.kind == "f" and not np.isfinite(values).all()):
+        raise InputError(f"{name} has values that are masked, NaN or infinite. Fill them in.")
     return values
 
 

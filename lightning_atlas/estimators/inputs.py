@@ -19,6 +19,8 @@ def checked_rows(estimator: BaseEstimator, X: Any, reset: bool) -> np.ndarray:
     """Finite numbers, with the columns that `estimator` has recorded, or records on `reset`."""
     if torch.is_tensor(X):
         X = X.detach().cpu().numpy()
+    if np.ma.is_masked(X):  # scikit-learn would read what lies under the mask.
+        raise InputError("X has masked values. Fill them in, or pass the stretches between them.")
     dtypes = [np.float64, np.float32, np.uint8]
     rows = validate_data(estimator, X, reset=reset, dtype=dtypes, allow_nd=True)
     if rows.ndim > 4:

@@ -62,20 +62,20 @@ def _shown_if_slow(own: Iterable[Any], total: int | None) -> Iterable[Any]:
 
 
 class Rows:
-    """`torch.cat` of the batches that were added, in one buffer that doubles.
+    """`torch.cat` of the batches that were added, in one plain tensor on the CPU that doubles.
 
     Keeping a list of small tensors would fragment the memory that each large batch of inputs
     frees, and could cost a whole batch of inputs for each entry.
     """
 
     def __init__(self) -> None:
-        self._buffer, self._count = torch.empty(0), 0
+        self._buffer, self._count = torch.empty(0, device="cpu"), 0
 
     def add(self, batch: Tensor) -> None:
         kept, count = self.joined(), self._count + len(batch)
         if not self._count or count > len(self._buffer) or batch.dtype != kept.dtype:
             dtype = torch.result_type(kept, batch) if self._count else batch.dtype
-            self._buffer = batch.new_empty(2 * count, *batch.shape[1:], dtype=dtype)
+            self._buffer = kept.new_empty(2 * count, *batch.shape[1:], dtype=dtype)
             self._buffer[: self._count] = kept.view(self._count, *batch.shape[1:])
         self._buffer[self._count : count], self._count = batch, count
 

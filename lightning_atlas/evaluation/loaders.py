@@ -77,23 +77,32 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
             with seeded(_SEED):  # Asking for the position may begin the pass.
                 restore.callback(loader.load_state_dict, loader.state_dict())
         batches = None
-        for step in count():
-            with seeded(hash((_SEED, get_args(Split).index(split), step)) % 2**32):
-                batches = iter(loader) if batches is None else batches
-                batch = next(batches, None)
-            if batch is None:
-                return
-            yield batch
+        try:
+            for step in count():
+                with seeded(hash((_SEED, get_args(Split).index(split), step)) % 2**32):
+                    batches = iter(loader) if batches is None else batches
+                    batch = next(batches, None)
+                if batch is None:
+                    return
+                yield batch
+        finally:
+            del batches  # This stops a thread that reads ahead, and so draws numbers.
 
 
 def each_row_once(loader: Any) -> Any:
     """A sampler's weights would change which class is commonest, and `drop_last` the rows."""
-    if type(loader) is not DataLoader:
+    if not isinstance(loader, DataLoader):
         return loader
     rows: Any = None if isinstance(loader.dataset, IterableDataset) else loader.sampler
+    is_plain = type(loader).__iter__ is DataLoader.__iter__  # Others may change the batches.
     if isinstance(rows, WeightedRandomSampler):
+        if not is_plain:
+            raise InputError(
+                f"A {type(loader).__name__} with a WeightedRandomSampler would give some labelled "
+                "rows twice and others never. Give the callback a loader without that sampler."
+            )
         rows = rows.weights.nonzero()[:, 0].tolist()
-    elif not loader.drop_last:
+    elif not (loader.drop_last and is_plain):
         return loader
     return loader_like(loader, sampler=rows, batch_size=loader.batch_size)
 

@@ -200,10 +200,10 @@ class Measurement(Callback, PlainArguments, ABC):
         if trainer.state.fn != "fit" and not memory.sought_start:
             memory.sought_start = True  # Most ways of loading weights tell no callback.
             starts.find_start(module, trainer, weights_digest(module), folders_nearby(trainer))
-        elif trainer.state.fn == "fit" and self._is_first(trainer):
-            self._note_weights(module)
         with held_still(module, trainer) as subject, memory.following(subject):
             yield subject
+        if trainer.state.fn == "fit" and self._is_first(trainer):
+            self._note_weights(module)  # Only now, since a `forward` may constrain them.
 
     def _is_first(self, trainer: Trainer) -> bool:
         """Whether it does what one measurement does for all."""

@@ -103,7 +103,8 @@ class ViewMeasurement(Measurement):
         with first_seed():
             self.data = self.splits(trainer)
             self.data.load_training_split(stage)
-            self.prepare(trainer, pl_module)
+            with seeded(run_seed()):  # A loader's thread draws numbers between its batches too.
+                self.prepare(trainer, pl_module)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         super().on_load_checkpoint(trainer, pl_module, checkpoint)

@@ -68,6 +68,7 @@ OptimizerFactory = Callable[[Iterable], Optimizer]
 SchedulerFactory = Callable[[Optimizer], LRScheduler]
 
 _MOST_UNREAD_STEPS = 100
+_NO_DISPATCH = Tensor.__torch_dispatch__  # A tensor that is traced has its own.
 _UNKNOWN_SHAPE = (
     "The model is not built, because no input was found in the first batch. A batch must be "
     "(x1, x2) or ((x1, x2), labels), not a dict: convert it in on_after_batch_transfer. If your "
@@ -152,6 +153,8 @@ class PairMethod(LightningModule, ABC):
     def encode(self, inputs: Tensor) -> Any:
         """Run the encoder. uint8 images are scaled to [0, 1] here, on the device."""
         self._get_ready(inputs)
+        if (kind := type(inputs)) is not Tensor and kind.__torch_dispatch__ is _NO_DISPATCH:
+            inputs = inputs.as_subclass(Tensor)  # One that carries metadata would reach the heads.
         if inputs.dtype != torch.uint8:
             inputs = inputs.to(self.dtype)
         elif not self.encoder_takes_uint8():
@@ -354,7 +357,7 @@ class PairMethod(LightningModule, ABC):
             terms = fast_path.loss_terms(self, anchor, positive)
         else:
             terms = self.loss_terms(anchor, positive)
-        values = torch.stack(list(terms.values()))
+        values = torch.stack(list(terms.values())).as_subclass(Tensor)  # Checkpoints hold it.
         global_values = distributed.mean_across(values)
         metrics = loss_metrics(stage, list(terms), global_values)
         if stage == "train":

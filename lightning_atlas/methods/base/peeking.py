@@ -32,7 +32,8 @@ def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
                 "The loader can be read only once, so pass `input_shape`, or a DataLoader."
             )
         return None
-    batches = [next(one_pass(each, "train"), None) for each in combined.flattened]
+    with seeded(0):  # A loader's thread draws numbers between its batches too.
+        batches = [next(one_pass(each, "train"), None) for each in combined.flattened]
     batch, nested = next(iter(batches), None), combined.iterables
     if trains_on_several := trainer.state.fn == "fit" and len(batches) > 1:
         batch = dict(zip(nested, batches, strict=False)) if isinstance(nested, dict) else batches

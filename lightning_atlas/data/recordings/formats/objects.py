@@ -26,9 +26,11 @@ from lightning_atlas.limits import require_memory
 def table_of_object(given: Any, name: str, options: ReadOptions, trained: Channels | None) -> Table:
     """One recording or one set of trials."""
     mne = sys.modules.get("mne")  # Whoever holds one of its objects has imported it.
-    if hasattr(given, "to_pandas") and hasattr(given, "columns"):  # Polars and Arrow.
+    if hasattr(given, "to_pandas") and getattr(given, "ndim", 2) <= 2:  # Polars, Arrow, xarray.
         with reading(name):
             given = given.to_pandas()
+    elif isinstance(getattr(given, "index", None), np.ndarray) and given.ndim <= 2:  # Own clock.
+        given = pd.DataFrame(np.asarray(given), given.index, getattr(given, "columns", None))
     if mne and isinstance(given, mne.io.BaseRaw | mne.BaseEpochs):
         with reading(name), mne.use_log_level("error"):
             table = table_of_mne(mne, given, name, options, None)
