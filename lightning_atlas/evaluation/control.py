@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from lightning.fabric.utilities.apply_func import apply_to_collection
 from torch import Tensor, nn
+from torch.nn.utils import prune
 from torch.overrides import TorchFunctionMode
 
 from lightning_atlas.contracts import HasUntrainedCopy
 from lightning_atlas.copies import copy_of, forget_training, unsaved_tensors
-from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.subject import Subject
 from lightning_atlas.randomness import run_seed, seeded
 from lightning_atlas.results import RANDOM_WEIGHTS, STARTING_WEIGHTS
@@ -24,8 +24,13 @@ def make_control(module: nn.Module) -> tuple[nn.Module, str]:
     start = start_of(module)
     if start and start.weights is not None:
         # It may be impossible to copy, or have parts that the start lacks.
-        with suppress(InputError, KeyError, RuntimeError):
-            twin, kept = copy_of(module), module.state_dict()  # A head may have been taken off.
+        with suppress(ValueError, KeyError, RuntimeError):
+            twin = copy_of(module)
+            for name in module.state_dict().keys() - start.weights.keys():
+                if name.endswith("_mask"):  # Pruning chose it by the trained weights.
+                    path, _, weight = name.removesuffix("_mask").rpartition(".")
+                    prune.remove(twin.get_submodule(path), weight)
+            kept = twin.state_dict()  # A head may have been taken off.
             strict = getattr(module, "strict_loading", True)  # Frozen parts may be left out.
             twin.load_state_dict({name: start.weights[name] for name in kept}, strict)
             for name, tensor in unsaved_tensors(twin, module).items():

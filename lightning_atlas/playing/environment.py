@@ -120,7 +120,7 @@ def _without_a_display() -> Iterator[None]:
     wanted = {}
     if sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
         wanted = {
-            "SDL_VIDEODRIVER": "dummy",
+            "SDL_VIDEODRIVER": "offscreen",  # Under "dummy", some environments draw nothing.
             "SDL_AUDIODRIVER": "dummy",
             "MUJOCO_GL": "osmesa" if find_library("OSMesa") else "egl",
         }

@@ -6,7 +6,13 @@ from functools import partial
 import pytest
 import torch
 from lightning import Callback, LightningDataModule
-from lightning.pytorch.callbacks import BaseFinetuning, LearningRateFinder
+from lightning.pytorch.callbacks import (
+    BaseFinetuning,
+    LambdaCallback,
+    LearningRateFinder,
+    ModelPruning,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.tuner import Tuner
 from torch import nn
 from torch.optim import SGD, AdamW
@@ -15,6 +21,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_atlas.data import RegionsDataModule
 from lightning_atlas.errors import AtlasWarning, InputError
+from lightning_atlas.evaluation.control import make_control
 from lightning_atlas.methods import (
     DIMUA,
     EdgePrediction,
@@ -218,3 +225,26 @@ def test_a_checkpoint_keeps_a_scheduler_that_runs_by_epoch(make_trainer, tmp_pat
     trainer.save_checkpoint(tmp_path / "a.ckpt")
     loaded = SpIN.load_from_checkpoint(tmp_path / "a.ckpt")
     assert loaded.configure_optimizers()["lr_scheduler"]["interval"] == "epoch"
+
+
+def flat(model):
+    return nn.utils.parameters_to_vector(model.parameters()).detach()
+
+
+def test_stochastic_averaging_reaches_layers_that_follow_the_data(make_trainer):
+    model, seen = KernelContrastive(), []
+    watch = LambdaCallback(on_train_epoch_start=lambda *_: seen.append(flat(model)))
+    averaging = StochasticWeightAveraging(0.01, swa_epoch_start=1, annealing_epochs=1)
+    make_trainer(max_epochs=3, callbacks=[watch, averaging]).fit(model, pairs())
+    torch.testing.assert_close(flat(model), torch.stack(seen).mean(0))
+
+
+def test_pruning_reaches_layers_that_follow_the_data_and_not_the_control(make_trainer):
+    def fit(encoder):
+        pruning = ModelPruning("l1_unstructured", amount=0.5, make_pruning_permanent=False)
+        make_trainer(max_epochs=1, callbacks=pruning).fit(model := small(encoder=encoder), pairs())
+        return model
+
+    assert any(name.endswith("_mask") for name in fit(None).state_dict())
+    start = copy.deepcopy(encoder := nn.Linear(6, 4))
+    assert make_control(fit(encoder))[0](inputs := views()[0]).equal(start(inputs))

@@ -313,6 +313,11 @@ class TrajectoryDataModule(EpisodeDataModule):
         env = Environment(self.env, self.env_kwargs, shape)
         plays = env.collection(self.data_dir, self.policy, self.cache_name, self.seed, self.steps)
         frames = Frames(plays.rollouts(self.num_workers), env.frame_shape, "u1" if shape else "f4")
+        if (frames.fingerprints == frames.fingerprints[0]).all():
+            raise InputError(
+                f"All frames of {env.name} are the same. Check what it draws or observes, and "
+                f"remove any cached frames of it from {self.data_dir / 'trajectories'}."
+            )
         self._title, self._identity = env.name, env.identity
         notes = enumerate(notes_of(frames))
         return frames, [Episode(f"episode {number}", {}, {}, own, []) for number, own in notes]

@@ -7,7 +7,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
@@ -59,7 +59,7 @@ class Environment:
                         ", and list that in its metadata. Or use --data.observation vectors."
                     )
                 options = {**options, "render_mode": "rgb_array"}
-            if image_shape is None and not made.observation_space.is_np_flattenable:
+            if image_shape is None and not _is_flattenable(made.observation_space):
                 raise InputError(f"The observations of {self.name} are not vectors. Use pixels.")
             self.frame_shape = image_shape or (gymnasium.spaces.flatdim(made.observation_space),)
             self.identity = _identity(made, options) if isinstance(env, str) else None
@@ -123,6 +123,12 @@ def _make(env: str | Callable[..., Any], options: Mapping[str, Any]) -> Any:
         if isinstance(error, gymnasium.error.DependencyNotInstalled):
             cure = "For MuJoCo's tasks, run: pip install 'lightning-atlas[mujoco]'"
         raise InputError(f"Cannot make {env}: {str(error).rstrip('.')}. {cure}") from error
+
+
+def _is_flattenable(space: Any) -> bool:
+    with suppress(NotImplementedError):  # A space of a user's own need not say.
+        return space.is_np_flattenable
+    return False
 
 
 def _as_json(options: Mapping[str, Any]) -> Any:

@@ -10,7 +10,11 @@ from typing import Any, ClassVar, Literal, Self
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.callbacks import GradientAccumulationScheduler
+from lightning.pytorch.callbacks import (
+    GradientAccumulationScheduler,
+    ModelPruning,
+    StochasticWeightAveraging,
+)
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
@@ -242,6 +246,9 @@ class PairMethod(LightningModule, ABC):
             self.check_fits(shape)
         # Then `untrained_copy` gives the start, and checkpoints need not hold it.
         self.is_from_seed = self._has_default_encoder and self._first_sums == weight_sums(self)
+        for kind in (StochasticWeightAveraging, ModelPruning) if self._is_fitting() else ():
+            for callback in callbacks_of(self.trainer, kind):  # It saw the layers too early.
+                callback.setup(self.trainer, self, "fit")
 
     def untrained_copy(self) -> Self:
         """This model before training. An encoder that was passed in gets new random weights."""

@@ -285,3 +285,28 @@ def test_atari_follows_a_policy_and_takes_raw_screens(tmp_path, monkeypatch):
     ale = gymnasium.make("ale_py:ALE/Boxing-v5").unwrapped.ale
     (grey,) = data.raw_batches([ale.getScreenRGB()])
     assert np.array_equal(grey[0, 0], ale.getScreenGrayscale())
+
+
+class Drawn(Counter):
+    """Like highway-env, it draws nothing for SDL's dummy driver. Its space is of its own kind."""
+
+    metadata, render_mode = {"render_modes": ["rgb_array"]}, "rgb_array"
+    observation_space = gymnasium.Space()
+
+    def render(self):
+        draws = os.environ.get("SDL_VIDEODRIVER") != "dummy"
+        return np.full((16, 16, 3), draws * (self.now.sum() % 256), np.uint8)
+
+
+def test_frames_are_drawn_without_a_display_and_blank_ones_are_refused(make, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"):
+        monkeypatch.delenv(name, raising=False)
+    assert make(Drawn, observation="pixels").labelled_batches("train")[0][0].any()
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    with pytest.raises(InputError, match="All frames of Drawn are the same"):
+        make(Drawn, observation="pixels").prepare_data()
+
+
+def test_a_space_that_cannot_be_flattened_is_refused(make):
+    with pytest.raises(InputError, match="not vectors"):
+        make(Drawn).prepare_data()

@@ -443,3 +443,9 @@ def test_a_narrow_band_of_floats_within_a_usual_range_keeps_its_levels(black, wh
     levels = np.random.default_rng(0).integers(256, size=(5, 6, 16, 16))
     data = TrajectoryDataModule.from_episodes(black + levels / 255 * (white - black), image_size=16)
     assert np.array_equal(everything(data), levels.reshape(30, 1, 16, 16))
+
+
+def test_episode_terminals_end_episodes(tmp_path):
+    flags = np.arange(100) % 10 == 9
+    np.savez(tmp_path / "a.npz", obs=np.arange(100.0)[:, None], episode_terminals=flags)
+    assert list(TrajectoryDataModule(path=tmp_path / "a.npz").source.lengths) == [10] * 10
