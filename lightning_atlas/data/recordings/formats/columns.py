@@ -145,7 +145,9 @@ def _role(name: str, column: Column, recording: np.ndarray) -> Role | None:
         # A damaged channel stays a feature, so that it is reported and not dropped.
         is_damaged = column.str.match(r"\W*\d", na=False).mean() > 0.5
         return "feature" if is_damaged else "other"
-    values, steps = values[known], np.diff(values[known])[np.diff(recording[known]) == 0]
+    if not known.all():
+        values, recording = values[known], recording[known]
+    steps = (values[1:] - values[:-1])[recording[1:] == recording[:-1]]
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     if CLOCK_WORD.search(folded(name)) and abs(rises - falls) > 0.8 * (rises + falls):
         return "time"

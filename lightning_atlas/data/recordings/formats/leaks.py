@@ -52,7 +52,7 @@ class Suspects:
         return _if_odd(list(found), self._names) or lasting
 
     def constants(self) -> dict[str, float]:
-        flat = self._passing(self.content.pieces, {None: lambda own: not np.ptp(own)})
+        flat = self._passing(self.content.pieces, {None: lambda own: (own == own[0]).all()})
         return {name: own[0] for name, own in flat}
 
     def _passing(
