@@ -102,7 +102,13 @@ def table_of_mne(
     is_bad = types.index.isin(given.info["bads"])
     if listing := path and bids_table(path, "channels"):
         stated = events.read_bids_table(listing, "name").reindex(columns=["name", "type", "status"])
-        stated = stated[stated["name"].isin(types.index)].drop_duplicates()
+        is_known = stated["name"].isin(types.index)
+        if not is_known.all() and (unlisted := types.index.difference(stated["name"]).tolist()):
+            raise InputError(
+                f"{listing} lacks the channels {listed(unlisted)}, and lists others that the "
+                "recording lacks. Spell their names as the recording does."
+            )
+        stated = stated[is_known].drop_duplicates()
         stated = stated.fillna("").astype(str).set_index("name").map(str.lower)
         if twice := stated.index[stated.index.duplicated()].tolist():
             raise InputError(f"{listing} has rows for {listed(twice)} that differ. Keep one each.")

@@ -263,12 +263,24 @@ def test_a_bids_folder(tmp_path):
 
 def test_a_list_of_channels_may_repeat_a_row_but_not_contradict_it(tmp_path):
     make_raw().export(path := tmp_path / "a.edf")
-    rows = "name\ttype\nFz\tEOG\nFz\tEOG\n\tEEG\n\tMISC\n"
+    rows = "name\ttype\nFz\tEOG\nFz\tEOG\n"
     (tmp_path / "a_channels.tsv").write_text(rows)
     assert read(path).channels.names == ["Cz", "Pz"]
     (tmp_path / "a_channels.tsv").write_text(rows + "Fz\tEEG\n")
     with pytest.raises(InputError, match=r"a_channels\.tsv has rows for Fz that differ"):
         read(path)
+
+
+def test_a_list_of_channels_may_have_more_or_fewer_but_not_other_names(tmp_path):
+    (raw := make_raw()).save(path := tmp_path / "a_eeg.fif")
+    others = "".join(f"{name}\tgood\n" for name in raw.ch_names if name != "Fz")
+    for rows in ("Fz\tbad\n", f"Fz\tbad\n{others}Oz\tgood\n"):
+        (tmp_path / "a_channels.tsv").write_text(f"name\tstatus\n{rows}")
+        assert read(path).channels.names == ["Cz", "Pz"]
+    for name in ("FZ", ""):
+        (tmp_path / "a_channels.tsv").write_text(f"name\tstatus\n{name}\tbad\n{others}")
+        with pytest.raises(InputError, match="lacks the channels Fz, and lists others"):
+            read(path)
 
 
 def test_bids_tables_are_inherited_from_the_folders_above(tmp_path):
