@@ -13,7 +13,7 @@ import numpy as np
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.trainer.states import TrainerFn
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -46,6 +46,16 @@ def before_compiling(function: Any) -> Any:
     return getattr(function, "_torchdynamo_orig_callable", function)
 
 
+def plain_tensor(values: Tensor) -> Tensor:
+    """Without a subclass that only carries metadata. One that is traced has its own dispatch."""
+    kind = type(values)
+    # torch.compile cannot follow `as_subclass`, so it is called only where it is needed.
+    if not issubclass(kind, Tensor) or kind in (Tensor, nn.Parameter):
+        return values
+    is_traced = kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return values if is_traced else values.as_subclass(Tensor)
+
+
 def with_own_position(loader: DataLoader) -> DataLoader:
     """A copy whose pass leaves alone the one that its workers or its stream have under way."""
     stream = getattr(loader, "dataset", None)
@@ -55,16 +65,15 @@ def with_own_position(loader: DataLoader) -> DataLoader:
         loader._iterator = None
     if has_position:
         with suppress(Exception):  # It holds an open file, or a value that processes share.
-            shared = {id(part): part for part in vars(stream).values() if _is_bulk(part)}
+            arrays = (part for part in vars(stream).values() if isinstance(part, np.ndarray))
+            shared = {id(array): array for array in arrays if not array.flags.writeable}
             vars(loader)["dataset"] = copy.deepcopy(stream, shared)
     return loader
 
 
-def _is_bulk(value: Any) -> bool:
-    if isinstance(value, list | tuple | dict):
-        parts = value.values() if isinstance(value, dict) else value
-        return len(value) > 1000 or (bool(value) and all(map(_is_bulk, parts)))
-    return bool(getattr(value, "shape", None))
+def iterates_plainly(loader: DataLoader) -> bool:
+    kind = type(loader)
+    return kind.__iter__ is DataLoader.__iter__ and kind._get_iterator is DataLoader._get_iterator
 
 
 # Lightning's Trainer
@@ -72,6 +81,10 @@ def _is_bulk(value: Any) -> bool:
 
 def callbacks_of(trainer: Trainer | None, kind: type[T]) -> list[T]:
     return [found for found in getattr(trainer, "callbacks", []) if isinstance(found, kind)]
+
+
+def pruned_layers(pruning: Any) -> set[nn.Module]:
+    return {layer for layer, _ in pruning._parameters_to_prune}
 
 
 def averaging_options(trainer: Trainer) -> list[dict[str, Any]]:

@@ -89,6 +89,14 @@ def test_weights_are_refused_where_a_loader_iterates_in_its_own_way():
     assert each_row_once(loader := ReadsAhead(ROWS, 40, drop_last=True)) is loader
 
 
+def test_a_loader_keeps_an_iterator_of_its_own():
+    class Doubling(DataLoader):
+        def _get_iterator(self):
+            return (2 * inputs for inputs, _ in super()._get_iterator())
+
+    assert torch.cat(list(each_row_once(Doubling(ROWS, 32, drop_last=True)))).equal(2 * X)
+
+
 class Tagged(torch.Tensor):
     def new_empty(self, size, dtype=None):
         return super().new_empty(size, dtype=dtype)
@@ -131,6 +139,29 @@ def test_an_array_with_a_clock_and_names_keeps_them(form):
     assert sum(len(batch[0]) for batch in data.prediction_batches()) == 600 - 2 * 7
 
 
+def like_xarray(frame):
+    parts = {"ndim": 2, "dtype": float, "to_pandas": lambda _: frame}
+    return type("Labelled", (), parts)()
+
+
+def test_a_labelled_array_with_time_last_needs_time_axis():
+    with pytest.raises(InputError, match="Set time_axis"):
+        SequenceDataModule.from_arrays(like_xarray(pd.DataFrame(SIGNAL.T))).setup("fit")
+
+
+def test_an_array_with_a_clock_and_no_names_has_the_channels_of_training():
+    data = SequenceDataModule.from_arrays(pd.DataFrame(SIGNAL, columns=["b", "a"]), window=8)
+    data.setup("fit")
+    array = like_xarray(pd.DataFrame(SIGNAL, np.r_[:200, 1000:1400] / 100))
+    assert sum(map(len, data.raw_batches(array))) == 600 - 2 * 7
+
+
+def test_a_series_of_vectors_is_an_array():
+    parts = {"dtype": list, "__array__": lambda *_, **__: SIGNAL}
+    series = type("Series", (), {"to_pandas": lambda _: pd.Series(list(SIGNAL)), **parts})
+    assert len(SequenceDataModule.from_arrays(series(), window=8).channel_names) == 2
+
+
 def test_weights_that_forward_constrains_find_their_start(tmp_path):
     class MaxNorm(Classifier):
         def forward(self, inputs):
@@ -150,3 +181,20 @@ def test_weights_that_forward_constrains_find_their_start(tmp_path):
 def test_a_traced_subclass_of_tensor_is_left_as_it_is():
     model = VICReg(input_shape=[4]).eval()
     assert torch.export.export(model, (X,)).module()(X).allclose(model(X))
+
+
+def test_a_parameter_as_input_compiles_whole():
+    model = VICReg(input_shape=[4]).eval()
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    assert compiled(torch.nn.Parameter(X)).allclose(model(X))
+
+
+def test_an_encoder_may_take_what_is_no_tensor():
+    class Bag:
+        dtype = X.dtype
+
+        def to(self, _):
+            return X
+
+    model = VICReg(input_shape=[4]).eval()
+    assert model(Bag()).equal(model(X))

@@ -112,11 +112,24 @@ def test_a_loader_without_a_position_is_not_copied():
     assert len(list(one_pass(KeepsItsIterator(ROWS, 16), "val"))) == 6
 
 
-def test_a_streams_copy_shares_its_data_and_what_cannot_be_copied():
+def test_a_pass_is_no_epoch_for_a_loader_that_counts_them():
+    class Counting(DataLoader):
+        epoch = 0
+
+        def __iter__(self):
+            self.epoch += 1
+            return super().__iter__()
+
+    assert len(list(one_pass(loader := Counting(ROWS, 16), "val"))) == 6
+    assert loader.epoch == 0
+
+
+def test_a_streams_copy_shares_only_what_cannot_be_changed_or_copied():
     stream = OwnIterator()
-    stream.rows, stream.files, stream.parts, stream.place = X, [""] * 2000, [X, X], [0]
+    stream.rows, stream.files, stream.order = X.clone().numpy(), [""] * 2000, torch.arange(96)
+    stream.rows.flags.writeable = False
     twin = compat.with_own_position(DataLoader(stream)).dataset
-    assert [n for n, own in vars(stream).items() if vars(twin)[n] is not own] == ["place"]
+    assert [name for name, own in vars(stream).items() if vars(twin)[name] is own] == ["rows"]
     stream.epoch = multiprocessing.Value("i")
     assert len(list(one_pass(DataLoader(stream, 16), "val"))) == 6
 

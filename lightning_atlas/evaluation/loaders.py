@@ -69,6 +69,8 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
         loader = compat.with_own_position(loader)
     generators = {getattr(owner, "generator", None) for owner in (loader, *_samplers(loader))}
     with ExitStack() as restore:
+        if isinstance(loader, DataLoader):  # A subclass may count its epochs.
+            restore.callback(setattr, loader, "__dict__", dict(vars(loader)))
         for generator in generators:
             if isinstance(generator, torch.Generator):
                 restore.callback(generator.set_state, generator.get_state())
@@ -94,7 +96,7 @@ def each_row_once(loader: Any) -> Any:
     if not isinstance(loader, DataLoader):
         return loader
     rows: Any = None if isinstance(loader.dataset, IterableDataset) else loader.sampler
-    is_plain = type(loader).__iter__ is DataLoader.__iter__  # Others may change the batches.
+    is_plain = compat.iterates_plainly(loader)  # Others may change the batches.
     if isinstance(rows, WeightedRandomSampler):
         if not is_plain:
             raise InputError(

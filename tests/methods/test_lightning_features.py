@@ -248,3 +248,18 @@ def test_pruning_reaches_layers_that_follow_the_data_and_not_the_control(make_tr
     assert any(name.endswith("_mask") for name in fit(None).state_dict())
     start = copy.deepcopy(encoder := nn.Linear(6, 4))
     assert make_control(fit(encoder))[0](inputs := views()[0]).equal(start(inputs))
+
+
+def test_pruning_filters_its_choice_once(make_trainer):
+    class SparesTheFirst(ModelPruning):
+        def filter_parameters_to_prune(self, parameters_to_prune):
+            return parameters_to_prune[1:]
+
+    pruning = SparesTheFirst("l1_unstructured", parameter_names=["weight"])
+    make_trainer(max_epochs=1, callbacks=pruning).fit(model := small(input_shape=[6]), pairs())
+    assert [bool(model.encoder[place].weight.all()) for place in (1, 3)] == [True, False]
+
+
+def test_pruning_of_layers_that_the_data_replaces_is_refused(make_trainer):
+    with pytest.raises(InputError, match="input_shape="):
+        make_trainer(max_steps=1, callbacks=ModelPruning("l1_unstructured")).fit(SimCLR(4), pairs())

@@ -24,8 +24,8 @@ from lightning_atlas.playing.true_state import MOST_LABEL_VALUES
 
 _OBSERVATIONS = ("observations", "observation", "obs", "pixels", "images", "image", "frames")
 _END = re.compile(
-    r"(?i)(is_|next[._]|episode_)?(terminal|(terminat|truncat)(ion|ed)|done|timeout|episode_end)s?"
-    r"(_float)?|is_last"
+    r"(?i)(is_|next[._])?(terminal|(terminat|truncat)(ion|ed)|done|timeout|episode_end)s?(_float)?"
+    r"|is_last|episode_terminals"
 )
 _FLAG = re.compile(rf"{_END.pattern}|episode_starts?|is_first")
 _NEAR_A_RESET = re.compile(r"(?i)not_?dones?|masks|resets?")

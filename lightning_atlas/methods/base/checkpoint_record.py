@@ -94,9 +94,7 @@ def receive_with_weights(method: Any, state: Any, at: str, metadata: Any, *_: An
     if not hasattr(method, "encoder") and any(name.startswith(at) for name in state):
         # With `strict=False`, nothing would be loaded and nothing missed.
         raise InputError("The model has no layers yet. To load these, make it with `input_shape=`.")
-    # Whole weights replace the record of earlier bare ones. Its own training stays, since they
-    # may be an average that it was trained into.
+    # It forgets nothing, since the weights may be a part, or an average with those that it has.
     if sent := metadata.get("data_history"):
-        is_part = any(at + name not in state for name, _ in method.named_parameters())
-        kept = [e for e in method.data_history or () if is_part or e.keys() & {"names", "facts"}]
-        method.data_history = list({entry["id"]: entry for entry in [*sent, *kept]}.values())
+        entries = [*sent, *(method.data_history or ())]
+        method.data_history = list({entry["id"]: entry for entry in entries}.values())

@@ -10,17 +10,13 @@ from typing import Any, ClassVar, Literal, Self
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.callbacks import (
-    GradientAccumulationScheduler,
-    ModelPruning,
-    StochasticWeightAveraging,
-)
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lightning_atlas import distributed, starts
-from lightning_atlas.compat import averaging_options, callbacks_of, trainer_of
+from lightning_atlas.compat import averaging_options, callbacks_of, plain_tensor, trainer_of
 from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
@@ -53,9 +49,9 @@ from lightning_atlas.methods.base.statistics import (
     Anchors,
     copy_statistics,
     fit_layers,
-    require_safe_average,
     require_statistics,
 )
+from lightning_atlas.methods.base.weight_callbacks import require_safe_average, show_layers
 from lightning_atlas.networks.encoders import encoder_for
 from lightning_atlas.networks.modes import evaluating
 from lightning_atlas.plain_values import constructor_arguments, plain_value, without_numpy
@@ -72,7 +68,6 @@ OptimizerFactory = Callable[[Iterable], Optimizer]
 SchedulerFactory = Callable[[Optimizer], LRScheduler]
 
 _MOST_UNREAD_STEPS = 100
-_NO_DISPATCH = Tensor.__torch_dispatch__  # A tensor that is traced has its own.
 _UNKNOWN_SHAPE = (
     "The model is not built, because no input was found in the first batch. A batch must be "
     "(x1, x2) or ((x1, x2), labels), not a dict: convert it in on_after_batch_transfer. If your "
@@ -157,8 +152,7 @@ class PairMethod(LightningModule, ABC):
     def encode(self, inputs: Tensor) -> Any:
         """Run the encoder. uint8 images are scaled to [0, 1] here, on the device."""
         self._get_ready(inputs)
-        if (kind := type(inputs)) is not Tensor and kind.__torch_dispatch__ is _NO_DISPATCH:
-            inputs = inputs.as_subclass(Tensor)  # One that carries metadata would reach the heads.
+        inputs = plain_tensor(inputs)  # A subclass that carries metadata would reach the heads.
         if inputs.dtype != torch.uint8:
             inputs = inputs.to(self.dtype)
         elif not self.encoder_takes_uint8():
@@ -246,9 +240,8 @@ class PairMethod(LightningModule, ABC):
             self.check_fits(shape)
         # Then `untrained_copy` gives the start, and checkpoints need not hold it.
         self.is_from_seed = self._has_default_encoder and self._first_sums == weight_sums(self)
-        for kind in (StochasticWeightAveraging, ModelPruning) if self._is_fitting() else ():
-            for callback in callbacks_of(self.trainer, kind):  # It saw the layers too early.
-                callback.setup(self.trainer, self, "fit")
+        if self._is_fitting():
+            show_layers(self)
 
     def untrained_copy(self) -> Self:
         """This model before training. An encoder that was passed in gets new random weights."""
@@ -364,7 +357,7 @@ class PairMethod(LightningModule, ABC):
             terms = fast_path.loss_terms(self, anchor, positive)
         else:
             terms = self.loss_terms(anchor, positive)
-        values = torch.stack(list(terms.values())).as_subclass(Tensor)  # Checkpoints hold it.
+        values = plain_tensor(torch.stack(list(terms.values())))  # Checkpoints hold it.
         global_values = distributed.mean_across(values)
         metrics = loss_metrics(stage, list(terms), global_values)
         if stage == "train":

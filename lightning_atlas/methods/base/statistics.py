@@ -1,12 +1,10 @@
 """Fitting the layers that need a sample of the training inputs, and no labels or gradients."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel
 
 from lightning_atlas import distributed
 from lightning_atlas.contracts import FitsStatistics
@@ -39,24 +37,6 @@ def require_statistics(model: nn.Module) -> None:
             f"{type(model).__name__} needs statistics of its inputs before it trains, and a "
             "Trainer gives them only to the module that it fits. In your module's on_fit_start, "
             "call method.fit_statistics(lambda count: [a batch of `count` training inputs])."
-        )
-
-
-def require_safe_average(model: nn.Module, options: dict[str, Any]) -> None:
-    """Averaging rounds whole numbers down, and at some decays that changes a constant table."""
-    for name, table in model.named_buffers():
-        if table.is_floating_point() or not (table.ndim or table.dtype == torch.bool):
-            continue  # A count of batches may be off by one.
-        (holder := nn.Module()).register_buffer("table", table)
-        average = AveragedModel(holder, use_buffers=True, **options)
-        with suppress(RuntimeError):
-            for _ in range(2):  # The first update is a copy.
-                average.update_parameters(holder)
-            if average.module.get_buffer("table").equal(table):
-                continue
-        raise InputError(
-            f"Weight averaging would spoil {name}, which holds whole numbers and is not learned. "
-            "Give the callback use_buffers=False."
         )
 
 

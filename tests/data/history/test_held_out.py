@@ -300,18 +300,17 @@ def test_bare_weights_name_no_file_and_no_person():
     assert "smith" not in told(model.state_dict()._metadata[""]["data_history"])
 
 
-def test_one_model_may_load_the_weights_of_each_fold_in_turn():
-    folds, loaded = [], VICReg()
+def test_an_average_of_two_fits_is_tested_on_what_both_held_out():
     nine_recordings()
-    for fraction in (0.2, 0.5):
-        fit(data := recordings(test_fraction=fraction), model := VICReg())
-        loaded.load_state_dict(weights := model.state_dict())
-        tested = score(recordings(test_fraction=fraction), None, model=loaded)
-        assert numbers(tested) == numbers(data)
-        folds.append(weights)
-    folds[0].popitem(last=False)  # Now it is only a part.
-    loaded.load_state_dict(folds[0], strict=False)
-    assert len(loaded.data_history) == 2
+    fit(first := recordings(test_fraction=0.2), one := VICReg())
+    fit(recordings(test_fraction=0.5), other := VICReg())
+    (soup := VICReg()).load_state_dict(one.state_dict())
+    for name, weight in (weights := other.state_dict()).items():
+        weights[name] = (weight + soup.state_dict()[name]) / 2
+    soup.load_state_dict(weights)
+    with pytest.warns(AtlasWarning, match=KEPT):
+        tested = score(recordings(test_fraction=0.5), None, model=soup)
+    assert_held_out(numbers(tested), numbers(first))
 
 
 def test_loading_weights_makes_a_model_forget_nothing():

@@ -449,3 +449,9 @@ def test_episode_terminals_end_episodes(tmp_path):
     flags = np.arange(100) % 10 == 9
     np.savez(tmp_path / "a.npz", obs=np.arange(100.0)[:, None], episode_terminals=flags)
     assert list(TrajectoryDataModule(path=tmp_path / "a.npz").source.lengths) == [10] * 10
+
+
+def test_a_flag_for_each_episode_is_not_one_for_each_step(tmp_path):
+    flags = {"terminals": np.arange(100) % 10 == 9, "episode_truncated": np.zeros(10, bool)}
+    np.savez(tmp_path / "a.npz", obs=np.arange(100.0)[:, None], **flags)
+    assert list(TrajectoryDataModule(path=tmp_path / "a.npz").source.lengths) == [10] * 10

@@ -26,8 +26,9 @@ from lightning_atlas.limits import require_memory
 def table_of_object(given: Any, name: str, options: ReadOptions, trained: Channels | None) -> Table:
     """One recording or one set of trials."""
     mne = sys.modules.get("mne")  # Whoever holds one of its objects has imported it.
-    if hasattr(given, "to_pandas") and getattr(given, "ndim", 2) <= 2:  # Polars, Arrow, xarray.
-        with reading(name):
+    is_array = hasattr(given, "dtype") and not isinstance(given, pd.DataFrame)
+    if hasattr(given, "to_pandas") and (not is_array or getattr(given, "ndim", 0) in (1, 2)):
+        with reading(name):  # Polars, Arrow, xarray.
             given = given.to_pandas()
     elif isinstance(getattr(given, "index", None), np.ndarray) and given.ndim <= 2:  # Own clock.
         given = pd.DataFrame(np.asarray(given), given.index, getattr(given, "columns", None))
@@ -35,7 +36,13 @@ def table_of_object(given: Any, name: str, options: ReadOptions, trained: Channe
         with reading(name), mne.use_log_level("error"):
             table = table_of_mne(mne, given, name, options, None)
     elif isinstance(given, pd.DataFrame):
-        table = _table_of_frame(given.T if options.time_axis else given, name)
+        if is_array and options.time_axis is None and not trained:
+            containers.require_time_longest(given.shape, len(given), given.shape[1], name)
+        given = given.T if options.time_axis else given
+        if is_array and given.columns.equals(pd.RangeIndex(given.shape[1])):  # It has no names.
+            _add_index(table := _table_of_array(given.to_numpy(), name, 0, trained), given.index)
+        else:
+            table = _table_of_frame(given, name)
     else:
         table = _table_of_array(_as_array(given, name), name, options.time_axis, trained)
     if isinstance(given, pd.Series):
