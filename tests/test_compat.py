@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import WeightAveraging
+from lightning.pytorch.callbacks import ModelPruning, WeightAveraging
 from lightning.pytorch.demos.boring_classes import BoringDataModule, BoringModel
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.strategies import DDPStrategy
@@ -169,3 +169,20 @@ def test_forward_hooks_are_the_tables_that_a_call_reads():
         table[key] = lambda *_, number=number: calls.append(number)
     layer(torch.ones(1))
     assert calls == [0, 1]
+
+
+def test_torch_dataloader_get_iterator():
+    class Constant(DataLoader):
+        def _get_iterator(self):
+            return iter([7])
+
+    assert list(Constant(range(3))) == [7]
+    assert not compat.iterates_plainly(Constant(range(3)))
+    assert compat.iterates_plainly(DataLoader(range(3)))
+
+
+def test_lightning_pruning_parameters_to_prune():
+    pruning, model = ModelPruning("l1_unstructured"), BoringModel()
+    assert not compat.pruned_layers(pruning)
+    pruning.setup(Trainer(logger=False), model, "fit")
+    assert compat.pruned_layers(pruning) == {model.layer}
