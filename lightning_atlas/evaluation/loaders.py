@@ -65,12 +65,11 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
 
     Its position and generators are put back.
     """
-    if isinstance(loader, DataLoader):
-        loader = compat.with_own_position(loader)
-    generators = {getattr(owner, "generator", None) for owner in (loader, *_samplers(loader))}
     with ExitStack() as restore:
-        if isinstance(loader, DataLoader):  # A subclass may count its epochs.
-            restore.callback(setattr, loader, "__dict__", dict(vars(loader)))
+        if isinstance(loader, DataLoader):
+            loader = compat.with_own_position(loader)
+            restore.callback(setattr, loader, "__dict__", dict(vars(loader)))  # Counts of epochs.
+        generators = {getattr(owner, "generator", None) for owner in (loader, *_samplers(loader))}
         for generator in generators:
             if isinstance(generator, torch.Generator):
                 restore.callback(generator.set_state, generator.get_state())
