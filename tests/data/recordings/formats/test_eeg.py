@@ -274,7 +274,8 @@ def test_a_list_of_channels_may_repeat_a_row_but_not_contradict_it(tmp_path):
 def test_a_list_of_channels_may_have_more_or_fewer_but_not_other_names(tmp_path):
     (raw := make_raw()).save(path := tmp_path / "a_eeg.fif")
     others = "".join(f"{name}\tgood\n" for name in raw.ch_names if name != "Fz")
-    for rows in ("Fz\tbad\n", f"Fz\tbad\n{others}Oz\tgood\n"):
+    nameless = "\tgood\n\tbad\n"
+    for rows in ("Fz\tbad\n", f"Fz\tbad\n{others}Oz\tgood\n", f"Fz\tbad\n{others}{nameless}"):
         (tmp_path / "a_channels.tsv").write_text(f"name\tstatus\n{rows}")
         assert read(path).channels.names == ["Cz", "Pz"]
     for name in ("FZ", ""):
