@@ -326,10 +326,18 @@ class HasUntrainedCopy(Protocol, metaclass=Contract):
 
 @runtime_checkable
 class RemembersData(Protocol, metaclass=Contract):
-    """A module that carries the record of its training data, which our DataModules maintain."""
+    """A module that carries the record and scaling of its training data, for our DataModules."""
 
     data_history: list[dict[str, Any]] | None
     """Start it empty, and save and load it with the weights. None if a checkpoint lacked it."""
+
+
+def merged_history(entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """One entry for each data set, in the order of their last mention."""
+    merged: dict[str, dict[str, Any]] = {}
+    for entry in entries:
+        merged[entry["id"]] = merged.pop(entry["id"], {}) | entry
+    return list(merged.values())
 
 
 @runtime_checkable

@@ -32,6 +32,14 @@ def test_a_stored_run_scales_each_new_recording_and_notices_far_ones():
         run.transform(np.eye(2).repeat(250, 0))  # It never moves within a window.
 
 
+def test_a_stored_checkpoint_brings_its_scaling_without_ckpt_path(make_trainer):
+    signal, path = np.load(SAMPLES.with_name("format_1") / "signal.npy"), SAMPLES / "python"
+    model = SpIN.load_from_checkpoint(*path.glob("checkpoints/*"), encoder=MLP(12, [6]))
+    data = SequenceDataModule.from_arrays(signal / 3, window=6, stride=3, clip=1.0)
+    found = torch.cat(make_trainer().predict(model, data))
+    np.testing.assert_allclose(found, load_run(path).transform(signal / 3), atol=1e-5)
+
+
 def test_stored_probes_and_their_controls_score_other_data_as_they_did(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(SAMPLES, tmp_path / "samples"))
     flags = "--ckpt_path run/checkpoints/last.ckpt --data.path others.csv --run_name other"

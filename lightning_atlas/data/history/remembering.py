@@ -4,7 +4,7 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any
 
-from lightning_atlas.contracts import RemembersData, Split
+from lightning_atlas.contracts import RemembersData, Split, merged_history
 from lightning_atlas.data.base import Loader, PairDataModule
 from lightning_atlas.data.history.record import (
     FORMAT,
@@ -64,6 +64,10 @@ class RememberingDataModule(PairDataModule):
         own = [self._own_entry()] if self._is_trained_on else []
         return _distinct([*self._earlier_history(), *own])
 
+    def _history_of_model(self) -> list[Entry]:
+        model = trainer.lightning_module if (trainer := self._own_trainer()) else None
+        return (model.data_history or []) if isinstance(model, RemembersData) else []
+
     def _earlier_history(self) -> list[Entry]:
         """What the checkpoint and the model say that the weights have seen."""
         trainer, carried = self._own_trainer(), []
@@ -83,4 +87,4 @@ class RememberingDataModule(PairDataModule):
 def _distinct(history: list[Entry]) -> list[Entry]:
     for entry in history:
         check_format(entry.get("format"), FORMAT, "The checkpoint's record of its training data")
-    return list({entry["id"]: entry for entry in history}.values())
+    return merged_history(history)

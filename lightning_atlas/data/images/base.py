@@ -147,11 +147,11 @@ class ImageDataModule(SourceDataModule):
         given = self.intensity_range or known.get("intensity_range")
         return Levels(given, evident | known.get("whites", {}))
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def prepare_as(self, state: dict[str, Any]) -> None:
         """A state without a format is from a run that fitted no range, and kept all copies."""
-        if state_dict and "format" not in state_dict:
-            state_dict = state_dict | {"format": 1, "kept_copies": True}
-        super().load_state_dict(state_dict)
+        if state and "format" not in state:
+            state = state | {"format": 1, "kept_copies": True}
+        super().prepare_as(state)
 
     # Splits
 

@@ -272,11 +272,11 @@ class SequenceDataModule(SourceDataModule):
             "stated": self.source.facts["stated"],
         }
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def prepare_as(self, state: dict[str, Any]) -> None:
         """Use the columns and the scaling of training from now on, whatever the data."""
-        check_format(state_dict.get("format"), self.state_format, "The checkpoint's scaling")
+        check_format(state.get("format"), self.state_format, "The checkpoint's scaling")
         source = vars(self).get("source")
-        super().load_state_dict(state_dict)
+        super().prepare_as(state)
         if source and "source" not in vars(self) and self._was_read_as_in_training(source):
             source.facts.pop("signal", None)
             self.source = source  # Lightning loads the state after `setup` has read the files.

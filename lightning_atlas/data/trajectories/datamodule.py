@@ -267,14 +267,14 @@ class TrajectoryDataModule(EpisodeDataModule):
             **{f"{s}_episodes": names[self.blocks(s)["unit"]].nunique() for s in SPLITS},
         }
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def prepare_as(self, state: dict[str, Any]) -> None:
         """Prepare frames as in training from now on, whatever the data."""
-        if (stack := state_dict.get("frame_stack", self.frame_stack)) != self.frame_stack:
+        if (stack := state.get("frame_stack", self.frame_stack)) != self.frame_stack:
             raise InputError(
                 f"The checkpoint was trained with frame_stack = {stack}, not {self.frame_stack}. "
                 "Use that value."
             )
-        super().load_state_dict(state_dict)
+        super().prepare_as(state)
 
     def _check_arguments(self) -> None:
         if not (self.env is None or isinstance(self.env, str) or callable(self.env)):

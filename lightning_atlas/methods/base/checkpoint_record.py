@@ -10,7 +10,12 @@ from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from torch import nn
 
 from lightning_atlas.compat import callbacks_of, trainer_of, trains_in_copies
-from lightning_atlas.contracts import CHECKPOINT_FORMAT, CHECKPOINT_KEY, require_same_global_batch
+from lightning_atlas.contracts import (
+    CHECKPOINT_FORMAT,
+    CHECKPOINT_KEY,
+    merged_history,
+    require_same_global_batch,
+)
 from lightning_atlas.errors import InputError, warn
 from lightning_atlas.plain_values import without_numpy
 from lightning_atlas.storage import check_format
@@ -25,6 +30,19 @@ def read_record(checkpoint: Mapping[str, Any], kind: type, source: str) -> dict[
     if module.startswith("lightning_atlas.") and name not in [base.__name__ for base in kind.mro()]:
         raise InputError(f"{source} holds a {name}, not a {kind.__name__}. Load it as a {name}.")
     return record
+
+
+def history_of(checkpoint: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    """The record of the training data. In 0.1.0, only the DataModule's state had its scaling."""
+    history = checkpoint[CHECKPOINT_KEY].get("data_history")
+    if not history or "preparations" in history[-1]:
+        return history
+    preparations = {
+        name: {key: state[key] for key in state if key != "data_history"}
+        for name, state in checkpoint.items()
+        if isinstance(state, dict) and "data_history" in state and name != CHECKPOINT_KEY
+    }
+    return [*history[:-1], history[-1] | {"preparations": preparations}]
 
 
 def batch_record(trainer: Trainer, datamodule: Any) -> dict[str, int] | None:
@@ -96,5 +114,4 @@ def receive_with_weights(method: Any, state: Any, at: str, metadata: Any, *_: An
         raise InputError("The model has no layers yet. To load these, make it with `input_shape=`.")
     # It forgets nothing, since the weights may be a part, or an average with those that it has.
     if sent := metadata.get("data_history"):
-        entries = [*sent, *(method.data_history or ())]
-        method.data_history = list({entry["id"]: entry for entry in entries}.values())
+        method.data_history = merged_history([*(method.data_history or ()), *sent])

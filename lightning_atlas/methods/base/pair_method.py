@@ -33,6 +33,7 @@ from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
 from lightning_atlas.gpu.sync_batchnorm import keep_activations
 from lightning_atlas.methods.base.checkpoint_record import (
     batch_record,
+    history_of,
     read_record,
     receive_with_weights,
     require_same_batch,
@@ -574,7 +575,7 @@ class PairMethod(LightningModule, ABC):
             require_same_batch(record, self.trainer, getattr(self.trainer, "datamodule", None))
             self._resumed = checkpoint["global_step"], record.get("random_streams", [])
         starts.load_start(self, checkpoint)
-        self.init_seed, self.data_history = record["init_seed"], record.get("data_history")
+        self.init_seed, self.data_history = record["init_seed"], history_of(checkpoint)
         if "interval" in record:
             vars(self).setdefault("lr_scheduler_interval", record["interval"])
         warn_of_other_jobs_weights(record, self)

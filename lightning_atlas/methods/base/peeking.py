@@ -21,7 +21,13 @@ from lightning_atlas.randomness import seeded
 
 def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
     """The shape of one input of the loader that is about to run."""
-    loader, module = upcoming_loader(trainer), trainer.lightning_module
+    loader, module = None, trainer.lightning_module
+    try:
+        loader = upcoming_loader(trainer)
+    except InputError:
+        # The data may not suit these weights, but suit those of a checkpoint that is loaded next.
+        if trainer.state.fn == "fit" or not module.data_history:
+            raise
     if loader is None:
         return None
     combined = loader if isinstance(loader, CombinedLoader) else CombinedLoader(loader)
