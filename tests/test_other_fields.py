@@ -6,15 +6,22 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lightning import Trainer, seed_everything
+from lightning import Fabric, Trainer, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
-from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler, default_collate
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    RandomSampler,
+    WeightedRandomSampler,
+    default_collate,
+)
 
 from lightning_atlas.callbacks import FeatureMonitor, LinearProbe
 from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.estimators import PairEigenfunctions
-from lightning_atlas.evaluation.loaders import each_row_once
+from lightning_atlas.evaluation.loaders import each_row_once, one_pass
 from lightning_atlas.methods import SimCLRUA, VICReg
 from lightning_atlas.methods.base import peeking
 from lightning_atlas.raw_inputs import as_samples
@@ -84,9 +91,46 @@ def test_a_subclass_of_dataloader_gives_each_row_once(sampler):
 
 
 def test_weights_are_refused_where_a_loader_iterates_in_its_own_way():
-    with pytest.raises(InputError, match="ReadsAhead with a WeightedRandomSampler"):
+    with pytest.raises(InputError, match="ReadsAhead would give some labelled rows twice"):
         each_row_once(ReadsAhead(ROWS, 40, sampler=BALANCED))
     assert each_row_once(loader := ReadsAhead(ROWS, 40, drop_last=True)) is loader
+
+
+def test_weights_inside_a_batch_sampler_give_each_row_once():
+    loader = DataLoader(ROWS, batch_sampler=BatchSampler(BALANCED, 40, drop_last=True))
+    assert torch.cat([inputs for inputs, _ in each_row_once(loader)]).equal(X)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Fabric(accelerator="cpu").setup_dataloaders(DataLoader(ROWS, 40, sampler=BALANCED)),
+        lambda: DataLoader(ROWS, 40, sampler=RandomSampler(ROWS, replacement=True)),
+        lambda: DataLoader(ROWS, batch_sampler=[[0, 1], [1, 2]]),
+    ],
+)
+def test_any_other_sampler_that_repeats_rows_is_refused(make):
+    with pytest.raises(InputError, match="labelled rows twice"):
+        each_row_once(make())
+
+
+def test_looking_for_repeats_leaves_a_shuffling_loader_as_it_was():
+    loader = DataLoader(ROWS, 40, shuffle=True, generator=torch.Generator().manual_seed(1))
+    states = loader.generator.get_state(), torch.get_rng_state()
+    assert each_row_once(loader) is loader
+    assert loader.generator.get_state().equal(states[0])
+    assert torch.get_rng_state().equal(states[1])
+
+
+def test_a_loader_may_offer_a_position_that_it_does_not_have():
+    class Adapter(DataLoader):
+        def state_dict(self):
+            return self.position
+
+        def load_state_dict(self, state):
+            self.position = state
+
+    assert torch.cat([inputs for inputs, _ in one_pass(Adapter(ROWS, 40), "val")]).equal(X)
 
 
 def test_a_loader_keeps_an_iterator_of_its_own():

@@ -1,14 +1,22 @@
 """Reading a user's loader the same way on every process, and without disturbing training."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import count, islice
 from typing import Any, get_args
 
 import torch
 from lightning import Trainer
+from lightning.fabric.utilities.data import sized_len
 from torch import Tensor
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, WeightedRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    SequentialSampler,
+    WeightedRandomSampler,
+)
 
 from lightning_atlas import compat, distributed
 from lightning_atlas.contracts import Split, inputs_of
@@ -74,9 +82,9 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
             if isinstance(generator, torch.Generator):
                 restore.callback(generator.set_state, generator.get_state())
                 generator.manual_seed(_SEED)
-        if hasattr(loader, "state_dict"):
-            with seeded(_SEED):  # Asking for the position may begin the pass.
-                restore.callback(loader.load_state_dict, loader.state_dict())
+        # Asking for the position may begin the pass. Accelerate's loaders offer one, and have none.
+        with seeded(_SEED), suppress(AttributeError):
+            restore.callback(loader.load_state_dict, loader.state_dict())
         batches = None
         try:
             for step in count():
@@ -91,21 +99,32 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
 
 
 def each_row_once(loader: Any) -> Any:
-    """A sampler's weights would change which class is commonest, and `drop_last` the rows."""
-    if not isinstance(loader, DataLoader):
-        return loader
-    rows: Any = None if isinstance(loader.dataset, IterableDataset) else loader.sampler
-    is_plain = compat.iterates_plainly(loader)  # Others may change the batches.
-    if isinstance(rows, WeightedRandomSampler):
-        if not is_plain:
-            raise InputError(
-                f"A {type(loader).__name__} with a WeightedRandomSampler would give some labelled "
-                "rows twice and others never. Give the callback a loader without that sampler."
-            )
-        rows = rows.weights.nonzero()[:, 0].tolist()
-    elif not (loader.drop_last and is_plain):
-        return loader
-    return loader_like(loader, sampler=rows, batch_size=loader.batch_size)
+    """Rows drawn again would change which class is commonest, and `drop_last` would lose some."""
+    order = getattr(loader, "batch_sampler", None)
+    is_plain = isinstance(loader, DataLoader) and compat.iterates_plainly(loader)
+    if is_plain and type(order) is BatchSampler:  # Others may change the batches.
+        rows: Any = None if isinstance(loader.dataset, IterableDataset) else order.sampler
+        if isinstance(rows, WeightedRandomSampler):
+            rows = rows.weights.nonzero()[:, 0].tolist()
+        if order.drop_last or rows not in (None, order.sampler):
+            loader = loader_like(loader, sampler=rows, batch_size=order.batch_size)
+    if _may_repeat_rows(loader):
+        raise InputError(
+            f"The sampler of this {type(loader).__name__} would give some labelled rows twice and "
+            "others never. Give the callback a loader without that sampler."
+        )
+    return loader
+
+
+def _may_repeat_rows(loader: Any) -> bool:
+    if any(isinstance(sampler, WeightedRandomSampler) for sampler in _samplers(loader)):
+        return True
+    order: Any = getattr(loader, "batch_sampler", None)
+    if type(order) is BatchSampler and type(order.sampler) is SequentialSampler:
+        return False
+    batches = islice(one_pass(order, "train"), sized_len(order) or 0)
+    rows = [str(row) for batch in batches for row in batch]  # A row's key may be of any type.
+    return len(set(rows)) < len(rows)
 
 
 def loader_like(loader: DataLoader, **sampling: Any) -> DataLoader:
