@@ -332,6 +332,19 @@ class RemembersData(Protocol, metaclass=Contract):
     """Start it empty, and save and load it with the weights. None if a checkpoint lacked it."""
 
 
+PREPARATION_KEY = "preparation"
+"""In an entry of that record: the state of the DataModule, by the name of its class."""
+
+
+@runtime_checkable
+class CarriesPreparation(Protocol, metaclass=Contract):
+    """Our DataModules of stored data, which put their scaling into a model's `data_history`."""
+
+    def state_in(self, history: Sequence[dict[str, Any]] | None) -> dict[str, Any]: ...
+
+    def prepare_as(self, state: dict[str, Any]) -> None: ...
+
+
 def merged_history(entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     """One entry for each data set, in the order of their last mention."""
     merged: dict[str, dict[str, Any]] = {}

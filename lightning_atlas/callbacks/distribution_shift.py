@@ -110,7 +110,8 @@ class DistributionShift(ViewMeasurement):
         original = datamodule_of(view.subject.trainer)
         if self.other is not None and type(original) is type(self.other) and not self._has_scaling:
             # With the scaling comes the record of what may not be held out.
-            self.other.load_state_dict(original.state_dict())
+            load = getattr(self.other, "load_for_scoring", self.other.load_state_dict)
+            load(original.state_dict())
             self._has_scaling = True
         found = Outcome()
         for spectrum in self._spectra:

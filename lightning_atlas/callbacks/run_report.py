@@ -195,8 +195,8 @@ class RunReport(Callback):
         record = self.record
         recording.add_findings(record, trainer)
         recording.warn_of_missing_metrics(record, trainer)
-        recording.add_facts(record, trainer)
-        if stage == "fit":
+        if stage == "fit":  # After another call, the data may no longer be as it was scored.
+            recording.add_facts(record, trainer)
             record.training.is_final = True
             recording.note_last_validation(record, trainer.global_step)
         record.weights = weights_digest(pl_module)[:16]

@@ -10,21 +10,20 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from lightning_atlas.contracts import PairBatch, Split, Variable, is_ours
+from lightning_atlas.contracts import PairBatch, Split, Variable
 from lightning_atlas.data.groups import Groups, find_groups
 from lightning_atlas.data.history.hashes import fingerprint
 from lightning_atlas.data.history.held_out import HeldOut
-from lightning_atlas.data.history.record import HISTORY_KEY, Entry
-from lightning_atlas.data.history.remembering import RememberingDataModule
+from lightning_atlas.data.history.preparing import PreparingDataModule
+from lightning_atlas.data.history.record import Entry
 from lightning_atlas.data.labels import Labels, Task, encode_labels, require_distinct_spellings
 from lightning_atlas.data.names import listed
-from lightning_atlas.data.sampling import Batches, Draw, PairLoader, Pairs
+from lightning_atlas.data.sampling import Batches, Draw, Pairs
 from lightning_atlas.data.source import Lengths, Source, Starts, at_most
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
 from lightning_atlas.errors import InputError, require_choice, show, warn
 from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.probing.jackknife import BLOCKS, FEWEST_UNITS, NUM_BLOCKS, Units
-from lightning_atlas.storage import check_format
 
 _WINDOWS_A_BLOCK = 4  # The least, so that few of a block's windows share rows with the next.
 
@@ -41,7 +40,7 @@ def _read_pairs(read: Reader, anchors: Starts, lag: int, draw: Draw) -> PairBatc
     return PairBatch(*read(np.concatenate([rows, rows + lag])).tensor_split(2))
 
 
-class SourceDataModule(RememberingDataModule):
+class SourceDataModule(PreparingDataModule):
     """A kind of data defines `open`, and how its rows become inputs if they are not already.
 
     Args:
@@ -55,7 +54,6 @@ class SourceDataModule(RememberingDataModule):
 
     kind = "rows"
     """What the rows are called. Only records of the same kind are compared."""
-    state_format = 1
     pretrain_on_all: bool | None = None
 
     def __init__(
@@ -72,9 +70,7 @@ class SourceDataModule(RememberingDataModule):
         self.label_tasks = dict(label_tasks or {})
         for task in self.label_tasks.values():
             require_choice("A value of label_tasks", task, ("classification", "regression"))
-        self.trained: dict[str, Any] = {}
-        self._before_borrowing: dict[str, Any] | None = None
-        """What `trained` was, while it holds the preparation of the Trainer's model."""
+        self.trained = {}
         self._predicting = self._is_provisional = self._announced = False
 
     # What a kind of data defines
@@ -174,10 +170,8 @@ class SourceDataModule(RememberingDataModule):
 
     def setup(self, stage: str | None = None) -> None:
         """Read and check everything, and say once what is used."""
+        super().setup(stage)
         self._predicting = stage == "predict"
-        if self._before_borrowing is not None:
-            self.trained, self._before_borrowing = self._before_borrowing, None
-            self._forget()
         if not self._predicting and self._is_provisional:
             self._forget()
         lines = list(self.describe())
@@ -243,10 +237,6 @@ class SourceDataModule(RememberingDataModule):
         self._follow_model()
         return self.prediction_batches()
 
-    def _held_out_loader(self, split: Split) -> PairLoader:
-        self._follow_model()
-        return super()._held_out_loader(split)
-
     def raw_batches(self, raw: Any) -> Batches[Tensor]:
         """The inputs for new data, read and prepared as the training data was."""
         source = self.open(raw, self.preparation, with_labels=False)
@@ -278,48 +268,6 @@ class SourceDataModule(RememberingDataModule):
         budget |= {f"{split}_groups": own for split, own in self._split_groups().items()}
         return budget | ({"not_held_out": verdict.pretrained} if verdict.pretrained else {})
 
-    def state_dict(self) -> dict[str, Any]:
-        return self._preparation_state() | super().state_dict()
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """From now on, prepare inputs as in training, and hold out nothing that was trained on."""
-        self._before_borrowing = None
-        self.prepare_as(state_dict)
-        super().load_state_dict(state_dict)
-
-    def prepare_as(self, state: dict[str, Any]) -> None:
-        """Take the preparation from a `state_dict`. A kind of data refuses one that can't apply."""
-        if trained := _preparation_in(state):
-            check_format(state.get("format"), self.state_format, "The checkpoint's data state")
-            if trained != self._preparation_so_far():
-                self._forget()
-            self.trained = trained
-
-    def _follow_model(self) -> None:
-        """Outside a fit, prepare inputs as the model knows them, however its weights were loaded.
-
-        That is as in its last fit on this class of data, unless an earlier fit was on this data.
-        """
-        if self._trainer_fn() in (None, "fit"):
-            return
-        carried = (entry.get("preparations", {}) for entry in self._history_of_model())
-        states = [own[self._our_class] for own in carried if self._our_class in own]
-        is_known = self._preparation_so_far() in map(_preparation_in, states)
-        if states and not (is_known and self._before_borrowing is None):
-            if self._before_borrowing is None:
-                self._before_borrowing = self.trained
-            self.prepare_as(states[-1])
-
-    @property
-    def _our_class(self) -> str:
-        return next(kind.__name__ for kind in type(self).__mro__ if is_ours(kind))
-
-    def _preparation_so_far(self) -> dict[str, Any]:
-        return self.trained or vars(self).get("preparation", {})
-
-    def _preparation_state(self) -> dict[str, Any]:
-        return {"format": self.state_format, **self.preparation}
-
     def _describe_labels(self) -> Iterator[str]:
         kinds, lacking = [], []
         for index, variable in enumerate(self.label_variables()):
@@ -332,14 +280,6 @@ class SourceDataModule(RememberingDataModule):
             yield f"label{'s' * (len(kinds) > 1)}: {listed(kinds)}"
         if lacking:
             yield f"{listed(lacking)}: trained on, and left out of that label's probe"
-
-    def _cached(self) -> list[str]:
-        """The names of all that was worked out, in subclasses too."""
-        return [n for n in vars(self) if isinstance(getattr(type(self), n, None), cached_property)]
-
-    def _forget(self) -> None:
-        for name in self._cached():
-            delattr(self, name)
 
     @cached_property
     def _verdicts(self) -> dict[object, HeldOut]:
@@ -361,8 +301,7 @@ class SourceDataModule(RememberingDataModule):
         return self._verdicts[question]
 
     def _own_entry(self) -> Entry:
-        preparations = {self._our_class: self._preparation_state()}
-        return self._verdict().entry | {"preparations": preparations}
+        return self._with_preparation(self._verdict().entry)
 
     def _split_groups(self) -> dict[Split, list[str]]:
         if (groups := self.groups) is None:
@@ -381,7 +320,3 @@ class SourceDataModule(RememberingDataModule):
             if set(owners[is_training]).isdisjoint(owners[~is_training]):
                 return noun
         return "time"
-
-
-def _preparation_in(state: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in state.items() if name not in ("format", HISTORY_KEY)}

@@ -10,6 +10,7 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
+from lightning_atlas.contracts import CHECKPOINT_KEY, CarriesPreparation
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.evaluation.eigenbasis import Eigenbasis
 
@@ -39,6 +40,10 @@ def restore_data(data: Any, checkpoint: Mapping[str, Any]) -> bool:
     state = checkpoint.get(type(data).__qualname__)
     if state is not None:
         data.load_state_dict(state)
+    # That state may be missing, or be of data that was scored after the fit.
+    history = (checkpoint.get(CHECKPOINT_KEY) or state or {}).get("data_history")
+    if isinstance(data, CarriesPreparation) and (of_fit := data.state_in(history)):
+        data.prepare_as(state := of_fit)
     return state is not None
 
 

@@ -114,6 +114,7 @@ def test_what_does_not_fit_is_refused(run, make_trainer, tmp_path):
 def test_new_data_does_not_stand_in_for_the_scaling_of_training(run, make_trainer, tmp_path):
     checkpoint = torch.load(run[2])
     del checkpoint["SequenceDataModule"]  # As after training on one's own loaders.
+    checkpoint["lightning_atlas"]["data_history"] = []
     torch.save(checkpoint, path := tmp_path / "own.ckpt")
     with pytest.raises(InputError, match="its scaling is unknown"):
         predict(make_trainer(), KernelContrastive(), windows(SIGNAL), path, tmp_path / "p.npz")

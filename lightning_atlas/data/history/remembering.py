@@ -4,8 +4,11 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any
 
+from lightning import Trainer
+
 from lightning_atlas.contracts import RemembersData, Split, merged_history
 from lightning_atlas.data.base import Loader, PairDataModule
+from lightning_atlas.data.history import last_fits
 from lightning_atlas.data.history.record import (
     FORMAT,
     HISTORY_KEY,
@@ -28,6 +31,10 @@ class RememberingDataModule(PairDataModule):
 
     _loaded_history: list[Entry] | None = None
     _is_trained_on = False
+    _weights: last_fits.Weights | None = None
+    """Those with which a module that carries no record came to the Trainer's present call."""
+    _before_fit: tuple[int, list[Entry] | None] | None = None
+    """The Trainer's step and the model's record."""
 
     @abstractmethod
     def _own_entry(self) -> Entry: ...
@@ -35,11 +42,31 @@ class RememberingDataModule(PairDataModule):
     def record_training(self) -> None:
         """Called before the first step, so that files which change during the run don't count."""
         self._is_trained_on = True
-        history, trainer = self._history(), self._own_trainer()
+        history, trainer = self._history(), self._running_trainer()
         if trainer and isinstance(trainer.lightning_module, RemembersData):
             trainer.lightning_module.data_history = history
 
+    def setup(self, stage: str | None = None) -> None:
+        self._weights = self._before_fit = None
+        if (trainer := self._running_trainer()) and trainer.state.fn == "fit":
+            history = getattr(trainer.lightning_module, "data_history", None)
+            self._before_fit = trainer.global_step, history
+
+    def teardown(self, stage: str | None = None) -> None:
+        """A fit that was refused, or was the Tuner's, leaves the model's record as it was."""
+        if not (self._before_fit and (trainer := self._own_trainer())):
+            return
+        model, (step, history), self._before_fit = trainer.lightning_module, self._before_fit, None
+        if self._weights:
+            last_fits.remember(model, self._weights, self._history())
+        elif isinstance(model, RemembersData) and trainer.global_step == step:
+            model.data_history = model.data_history if _checkpoint_of(trainer) else history
+
+    def on_exception(self, exception: BaseException) -> None:
+        RememberingDataModule.teardown(self)  # Lightning calls none, so a subclass expects none.
+
     def train_dataloader(self) -> PairLoader:
+        self._follow_model()
         self._is_trained_on |= self._own_trainer() is None  # The user's own loop will train.
         return super().train_dataloader()
 
@@ -54,34 +81,54 @@ class RememberingDataModule(PairDataModule):
             trainer = self._own_trainer()
             self._loaded_history = history_in(trainer.ckpt_path if trainer else None)
 
+    def _held_out_loader(self, split: Split) -> PairLoader:
+        self._follow_model()
+        return super()._held_out_loader(split)
+
     def _loader(self, kind: type[Loader], split: Split, batch_size: int) -> Loader:
         for facts in (entry["facts"] for entry in self._earlier_history() if "facts" in entry):
             require_same_counts(facts, {"seed": self.seed} | self.budget())
             warn(self, _UNRECORDED)
         return super()._loader(kind, split, batch_size)
 
+    def _running_trainer(self) -> Trainer | None:
+        trainer = self._own_trainer()
+        return trainer if trainer and trainer.state.status == "running" else None
+
+    def _follow_model(self) -> None:
+        """Call it for each loader. By then a checkpoint is loaded, which in `setup` it is not."""
+        model = trainer.lightning_module if (trainer := self._running_trainer()) else None
+        if not (model is None or self._weights or isinstance(model, RemembersData)):
+            self._weights = last_fits.recall(model)
+
     def _history(self) -> list[Entry]:
         own = [self._own_entry()] if self._is_trained_on else []
         return _distinct([*self._earlier_history(), *own])
 
-    def _history_of_model(self) -> list[Entry]:
-        model = trainer.lightning_module if (trainer := self._own_trainer()) else None
-        return (model.data_history or []) if isinstance(model, RemembersData) else []
-
     def _earlier_history(self) -> list[Entry]:
-        """What the checkpoint and the model say that the weights have seen."""
-        trainer, carried = self._own_trainer(), []
-        path = trainer.ckpt_path if trainer else None
-        if path and not (Path(path).exists() or "://" in str(path)):
-            path = None  # The file of a batch size or learning rate finder is gone.
-        if trainer and isinstance(model := trainer.lightning_module, RemembersData):
+        """What the model and a loaded state say that the weights have seen."""
+        of_model = self._history_of_model()
+        return _distinct([*(self._loaded_history or ()), *of_model])
+
+    def _history_of_model(self) -> list[Entry]:
+        if (trainer := self._own_trainer()) is None:
+            return []
+        path = _checkpoint_of(trainer)
+        if isinstance(model := trainer.lightning_module, RemembersData):
             if model.data_history is None:
                 model.data_history = history_in(path)
-            carried = model.data_history
-        elif path and self._loaded_history is None:
-            # Lightning passes a state only to a class of the same name.
+            return model.data_history
+        if not path:
+            return self._weights.history if self._weights else []
+        if self._loaded_history is None:  # Lightning passes a state only to a class of its name.
             self._loaded_history = history_in(path)
-        return _distinct([*carried, *(self._loaded_history or ())])
+        return self._loaded_history
+
+
+def _checkpoint_of(trainer: Trainer) -> str | Path | None:
+    """The file of a batch size or learning rate finder is gone, and does not count."""
+    path = trainer.ckpt_path
+    return path if path and (Path(path).exists() or "://" in str(path)) else None
 
 
 def _distinct(history: list[Entry]) -> list[Entry]:

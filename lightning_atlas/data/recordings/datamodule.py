@@ -291,6 +291,15 @@ class SequenceDataModule(SourceDataModule):
                 "Set scale_by to None, or train again."
             )
 
+    def record_training(self) -> None:
+        before = self.state_in(self._history_of_model()).get("features", [])
+        if before != self.channel_names and sorted(before) == sorted(self.channel_names):
+            raise InputError(
+                f"The model has learned these channels in another order: {listed(before)}. Name "
+                "them in that order in feature_columns."
+            )
+        super().record_training()
+
     def _was_read_as_in_training(self, source: Source) -> bool:
         names = "features", "num_unnamed_columns", "sampling_rate", "recording_columns"
         found = [*source.facts["channels"], source.facts["rate"], self._options.recording_columns]

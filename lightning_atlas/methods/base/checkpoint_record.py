@@ -13,6 +13,7 @@ from lightning_atlas.compat import callbacks_of, trainer_of, trains_in_copies
 from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
+    PREPARATION_KEY,
     merged_history,
     require_same_global_batch,
 )
@@ -35,14 +36,18 @@ def read_record(checkpoint: Mapping[str, Any], kind: type, source: str) -> dict[
 def history_of(checkpoint: Mapping[str, Any]) -> list[dict[str, Any]] | None:
     """The record of the training data. In 0.1.0, only the DataModule's state had its scaling."""
     history = checkpoint[CHECKPOINT_KEY].get("data_history")
-    if not history or "preparations" in history[-1]:
+    if not history or PREPARATION_KEY in history[-1]:
         return history
     preparations = {
         name: {key: state[key] for key in state if key != "data_history"}
         for name, state in checkpoint.items()
         if isinstance(state, dict) and "data_history" in state and name != CHECKPOINT_KEY
     }
-    return [*history[:-1], history[-1] | {"preparations": preparations}]
+    return with_preparation(history, preparations)
+
+
+def with_preparation(history: list[dict[str, Any]], states: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*history[:-1], history[-1] | {PREPARATION_KEY: states}]
 
 
 def batch_record(trainer: Trainer, datamodule: Any) -> dict[str, int] | None:

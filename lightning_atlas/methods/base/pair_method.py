@@ -21,6 +21,7 @@ from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
     AdaptsToData,
+    CarriesPreparation,
     HasSamplingRate,
     as_pair,
     inputs_of,
@@ -28,6 +29,7 @@ from lightning_atlas.contracts import (
 )
 from lightning_atlas.copies import copy_of, forget_training
 from lightning_atlas.errors import InputError, require_positive, warn
+from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
 from lightning_atlas.gpu.sync_batchnorm import keep_activations
@@ -40,6 +42,7 @@ from lightning_atlas.methods.base.checkpoint_record import (
     require_same_sizes,
     send_with_weights,
     warn_of_other_jobs_weights,
+    with_preparation,
 )
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
@@ -396,6 +399,8 @@ class PairMethod(LightningModule, ABC):
         """Lightning's Tuner trains before `on_fit_start` is called."""
         self.fit_statistics(partial(training_anchors, self.trainer))
         self._has_statistics = True  # So that a compiled step need not ask.
+        if self.data_history and not isinstance(datamodule_of(self.trainer), CarriesPreparation):
+            self.data_history = with_preparation(self.data_history, {})  # It is no longer known.
         for options in averaging_options(self.trainer):
             require_safe_average(self, options)
         for schedule in callbacks_of(self.trainer, GradientAccumulationScheduler):

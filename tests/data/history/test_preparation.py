@@ -1,17 +1,22 @@
 """However weights reach a Trainer, new data is prepared as it is with their whole checkpoint."""
 
+import json
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.tuner import Tuner
 from PIL import Image
 
+from lightning_atlas import load_run
+from lightning_atlas.callbacks import DistributionShift, KernelPCA, RunReport
 from lightning_atlas.data import ImageFolderDataModule, SequenceDataModule, TrajectoryDataModule
-from lightning_atlas.errors import InputError
+from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import VICReg
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
@@ -119,21 +124,149 @@ def test_one_module_takes_the_checkpoints_of_several_data_sets_in_turn():
         assert found.equal(by_hand(trained[name], recordings(0, columns=name), walk(1, 5, name)))
 
 
-def test_after_two_fits_each_data_set_keeps_its_scaling_and_new_data_gets_the_last():
+def test_all_data_gets_the_scaling_of_the_last_fit_or_of_the_last_weights_loaded():
     first, second = recordings(0), recordings(1, 5)
-    model = fit(second, fit(first))
-    assert features(model, recordings(0)).equal(by_hand(model, first, walk(0)))
-    assert features(model, recordings(2)).equal(by_hand(model, second, walk(2)))
-    assert features(fit(first, model), recordings(2)).equal(by_hand(model, first, walk(2)))
+    weights = deepcopy((model := fit(first)).state_dict())
+    fit(second, model)
+    assert features(model, first).equal(by_hand(model, second, walk(0)))
+    model.load_state_dict(weights)
+    assert features(model, second).equal(by_hand(model, first, walk(1, 5)))
 
 
-def test_a_borrowed_scaling_does_not_reach_the_next_model():
-    features(fit(recordings(0)), data := recordings(1, 5))
-    fit(data)
+def test_a_state_that_the_user_loads_wins():
+    model, data, other = fit(recordings(0)), recordings(1, columns="xyz"), walk(1, columns="xyz")
+    data.load_state_dict(data.state_dict())
+    assert features(model, data).equal(by_hand(model, recordings(1, columns="xyz"), other))
+
+
+@pytest.mark.parametrize("options", [{}, {"ckpt_path": "whole.ckpt"}])
+def test_another_models_scaling_does_not_reach_the_next_fit(options):
+    features(fit(recordings(0)), data := recordings(1, 5), **options)
+    model = fit(data)
     assert data.state_dict()["scales"] == recordings(1, 5).state_dict()["scales"]
+    assert len(model.data_history) == 1
+
+
+def test_shifted_data_has_its_own_scaling_in_its_own_fit():
+    shift = DistributionShift(data=(data := recordings(1, 5)))
+    callbacks = [KernelPCA(baseline=False), shift]
+    Trainer(callbacks=callbacks, **QUIET).test(fit(trained := recordings(0)), trained)
+    assert data.state_dict()["scales"] == trained.state_dict()["scales"]
+    assert len(fit(data).data_history) == 1
+    assert data.state_dict()["scales"] == recordings(1, 5).state_dict()["scales"]
+
+
+def test_a_scaling_is_given_back_after_the_call_and_after_a_refusal():
+    model, data, other = fit(recordings(0)), recordings(1, 5), recordings(1, columns="xyz")
+    features(model, data)
+    assert data.raw_batches(walk(2))[0].equal(recordings(1, 5).raw_batches(walk(2))[0])
+    with pytest.raises(InputError):
+        features(model, other)
+    assert other.channel_names == list("xyz")
+
+
+def test_a_checkpoint_that_is_saved_after_a_test_has_the_scaling_of_the_fit():
+    class Mine(SequenceDataModule):
+        pass
+
+    model, trainer = VICReg(), Trainer(max_steps=2, callbacks=RunReport(), **QUIET)
+    trainer.fit(model, trained := recordings(0))
+    trainer.test(model, recordings(1, 5), verbose=False)
+    trainer.save_checkpoint("late.ckpt")
+    expected = by_hand(model, trained, walk(2))
+    assert features(VICReg(), recordings(2), ckpt_path="late.ckpt").equal(expected)
+    for data in (None, Mine(window=8)):
+        run = load_run(".", checkpoint=Path("late.ckpt").absolute(), data=data)
+        np.testing.assert_allclose(run.transform(walk(2)), expected, atol=1e-5)
+
+
+def test_the_summary_of_a_test_names_the_columns_that_were_scored():
+    model, trainer = fit(recordings(0)), Trainer(callbacks=RunReport(), **QUIET)
+    trainer.test(model, recordings(1, columns="dcba"), verbose=False)
+    (path,) = Path().rglob("summary.json")
+    assert json.loads(path.read_text())["data"]["feature_columns"] == list("abc")
+
+
+def refused_fit(model):
+    with pytest.raises(InputError, match="batch"):
+        fit(recordings(1, 5, batch_size=10_000), model)
+
+
+def rate_search(model):
+    Tuner(Trainer(**QUIET)).lr_find(model, recordings(1, 5), num_training=3, update_attr=False)
+
+
+@pytest.mark.parametrize("attempt", [refused_fit, rate_search])
+def test_a_fit_that_trains_nothing_leaves_the_scaling(attempt):
+    attempt(model := fit(trained := recordings(0)))
+    assert features(model, recordings(2)).equal(by_hand(model, trained, walk(2)))
+    assert len(model.data_history) == 1
+
+
+def test_after_a_fit_on_a_plain_loader_no_earlier_scaling_applies():
+    model, data = fit(recordings(0)), recordings(1, 5)
+    fit(data.train_dataloader(), model)
+    assert features(model, data).equal(by_hand(model, recordings(1, 5), walk(1, 5)))
+
+
+def test_fine_tuning_refuses_channels_in_another_order():
+    model = fit(recordings(0))
+    with pytest.raises(InputError, match="another order: a, b, c"):
+        fit(recordings(1, columns="cba"), model)
+    fit(ordered := recordings(1, columns="cba", feature_columns=list("abc")), model)
+    assert ordered.channel_names == list("abc")
 
 
 def test_a_checkpoint_that_the_parent_of_a_spawned_fit_saves_has_the_scaling():
     model = fit(recordings(0), strategy=DDPStrategy(start_method="spawn"), devices=1)
     found = features(VICReg(), recordings(1, 5), ckpt_path="whole.ckpt")
     assert found.equal(by_hand(model, recordings(0), walk(1, 5)))
+
+
+class Own(LightningModule):
+    def __init__(self, rate=1e-3):
+        super().__init__()
+        self.layer, self.rate = torch.nn.Linear(24, 2), rate
+
+    def forward(self, windows):
+        return self.layer(windows.flatten(1))
+
+    def training_step(self, batch, _):
+        return self(batch[0]).square().mean()
+
+    validation_step = test_step = training_step
+
+    def predict_step(self, batch, _):
+        return self(batch[0])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.rate)
+
+
+def test_an_own_module_keeps_the_scaling_of_its_last_fit():
+    class Mine(SequenceDataModule):
+        pass
+
+    first, second = recordings(0), recordings(1, 5)
+    model = fit(second, fit(first, Own()))
+    expected = by_hand(model, second, walk(2))
+    assert features(model, recordings(2)).equal(expected)
+    assert features(Own(), recordings(2, kind=Mine), ckpt_path="whole.ckpt").equal(expected)
+
+
+def scored_rows(model):
+    Trainer(**QUIET).test(model, data := recordings(0, test_fraction=0.6), verbose=False)
+    return data.blocks("test")[["start", "stop"]].to_numpy().tolist()
+
+
+def test_an_own_module_is_not_tested_on_its_training_rows():
+    model = fit(trained := recordings(0), Own())
+    with pytest.warns(AtlasWarning, match="keep the splits that they had"):
+        assert scored_rows(model)[0][0] > trained.blocks("train")["stop"].max()
+
+
+@pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+def test_an_own_module_that_was_reset_or_never_learned_has_seen_nothing():
+    reset, still = fit(recordings(0), Own()), fit(recordings(0), Own(rate=0))
+    reset.layer.reset_parameters()
+    assert scored_rows(reset) == scored_rows(still) == scored_rows(Own())
