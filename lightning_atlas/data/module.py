@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,14 @@ from lightning_atlas.data.history.preparing import PreparingDataModule
 from lightning_atlas.data.history.record import Entry
 from lightning_atlas.data.labels import Labels, Task, encode_labels, require_distinct_spellings
 from lightning_atlas.data.names import listed
-from lightning_atlas.data.sampling import Batches, Draw, Pairs
+from lightning_atlas.data.sampling import Batches, Draw, PairLoader, Pairs
 from lightning_atlas.data.source import Lengths, Source, Starts, at_most
 from lightning_atlas.data.splits import SPLITS, Plan, SplitRule
 from lightning_atlas.errors import InputError, require_choice, show, warn
 from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.probing.jackknife import BLOCKS, FEWEST_UNITS, NUM_BLOCKS, Units
+
+T = TypeVar("T")
 
 _WINDOWS_A_BLOCK = 4  # The least, so that few of a block's windows share rows with the next.
 
@@ -235,7 +237,24 @@ class SourceDataModule(PreparingDataModule):
 
     def predict_dataloader(self) -> Batches[tuple[Any, ...]]:
         self._follow_model()
-        return self.prediction_batches()
+        return self._with_own_scaling(self.prediction_batches())
+
+    def train_dataloader(self) -> PairLoader:
+        loader = super().train_dataloader()
+        if not self._running_trainer():  # One that gets only the loader learns the rest from it.
+            vars(loader)["history_entry"] = self._own_entry()
+        return loader
+
+    def _held_out_loader(self, split: Split) -> PairLoader:
+        return self._with_own_scaling(super()._held_out_loader(split))
+
+    def _with_own_scaling(self, loader: T) -> T:
+        """Marks a loader that could not follow a model, so that the model can refuse it."""
+        is_own = not (self._running_trainer() or self._loaded_by == "user")
+        used = self._in_use()
+        if is_own and used and self.centres_inputs and not used.get("is_by_recording"):
+            vars(loader)["history_entry"] = self._with_preparation({})
+        return loader
 
     def raw_batches(self, raw: Any) -> Batches[Tensor]:
         """The inputs for new data, read and prepared as the training data was."""

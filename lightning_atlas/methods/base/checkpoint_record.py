@@ -43,11 +43,7 @@ def history_of(checkpoint: Mapping[str, Any]) -> list[dict[str, Any]] | None:
         for name, state in checkpoint.items()
         if isinstance(state, dict) and "data_history" in state and name != CHECKPOINT_KEY
     }
-    return with_preparation(history, preparations)
-
-
-def with_preparation(history: list[dict[str, Any]], states: dict[str, Any]) -> list[dict[str, Any]]:
-    return [*history[:-1], history[-1] | {PREPARATION_KEY: states}]
+    return [*history[:-1], history[-1] | {PREPARATION_KEY: preparations}]
 
 
 def batch_record(trainer: Trainer, datamodule: Any) -> dict[str, int] | None:

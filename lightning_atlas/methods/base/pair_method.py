@@ -21,7 +21,6 @@ from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
     AdaptsToData,
-    CarriesPreparation,
     HasSamplingRate,
     as_pair,
     inputs_of,
@@ -29,7 +28,6 @@ from lightning_atlas.contracts import (
 )
 from lightning_atlas.copies import copy_of, forget_training
 from lightning_atlas.errors import InputError, require_positive, warn
-from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
 from lightning_atlas.gpu.sync_batchnorm import keep_activations
@@ -42,11 +40,11 @@ from lightning_atlas.methods.base.checkpoint_record import (
     require_same_sizes,
     send_with_weights,
     warn_of_other_jobs_weights,
-    with_preparation,
 )
 from lightning_atlas.methods.base.class_records import class_path, constructor, describe
 from lightning_atlas.methods.base.divergence import LossWatch, require_finite_weights
 from lightning_atlas.methods.base.edits import Snapshot, forms_of, has_moved, weight_sums
+from lightning_atlas.methods.base.loader_records import history_in_fit, require_same_preparation
 from lightning_atlas.methods.base.peeking import peek_input_shape, plain_defaults, training_anchors
 from lightning_atlas.methods.base.rate_search import RateSearch, has_finder, scale_rates
 from lightning_atlas.methods.base.statistics import (
@@ -399,8 +397,8 @@ class PairMethod(LightningModule, ABC):
         """Lightning's Tuner trains before `on_fit_start` is called."""
         self.fit_statistics(partial(training_anchors, self.trainer))
         self._has_statistics = True  # So that a compiled step need not ask.
-        if self.data_history and not isinstance(datamodule_of(self.trainer), CarriesPreparation):
-            self.data_history = with_preparation(self.data_history, {})  # It is no longer known.
+        if self.data_history is not None:
+            self.data_history = history_in_fit(self.data_history, self.trainer)
         for options in averaging_options(self.trainer):
             require_safe_average(self, options)
         for schedule in callbacks_of(self.trainer, GradientAccumulationScheduler):
@@ -435,6 +433,14 @@ class PairMethod(LightningModule, ABC):
 
     def on_validation_start(self) -> None:
         self._require_finite()
+        if not self._is_fitting():
+            require_same_preparation(self.data_history, self.trainer.val_dataloaders)
+
+    def on_test_start(self) -> None:
+        require_same_preparation(self.data_history, self.trainer.test_dataloaders)
+
+    def on_predict_start(self) -> None:
+        require_same_preparation(self.data_history, self.trainer.predict_dataloaders)
 
     def on_train_end(self) -> None:
         self._require_finite()

@@ -12,6 +12,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.tuner import Tuner
 from PIL import Image
+from torch.utils.data import DataLoader
 
 from lightning_atlas import load_run
 from lightning_atlas.callbacks import DistributionShift, KernelPCA, RunReport
@@ -205,8 +206,30 @@ def test_a_fit_that_trains_nothing_leaves_the_scaling(attempt):
 
 def test_after_a_fit_on_a_plain_loader_no_earlier_scaling_applies():
     model, data = fit(recordings(0)), recordings(1, 5)
-    fit(data.train_dataloader(), model)
+    fit(DataLoader(list(data.train_dataloader()), None), model)
     assert features(model, data).equal(by_hand(model, recordings(1, 5), walk(1, 5)))
+
+
+def test_a_fit_on_our_loader_alone_is_on_record():
+    model = fit((trained := recordings(0)).train_dataloader())
+    assert features(model, recordings(2)).equal(by_hand(model, trained, walk(2)))
+    with pytest.warns(AtlasWarning, match="keep the splits that they had"):
+        assert scored_rows(model)[0][0] > trained.blocks("train")["stop"].max()
+
+
+@pytest.mark.parametrize("make", [recordings, episodes])
+@pytest.mark.parametrize("call", ["validate", "test", "predict"])
+def test_a_loader_with_another_scaling_is_refused(make, call):
+    def score(data):
+        loader = getattr(data, f"{'val' if call == 'validate' else call}_dataloader")()
+        return getattr(Trainer(**QUIET), call)(model, loader)
+
+    model = fit(trained := make(0))
+    with pytest.raises(InputError, match="scaled by its own statistics"):
+        score(new := make(1, 5))
+    new.load_state_dict(trained.state_dict())
+    assert score(new)
+    assert score(make(0))
 
 
 def test_fine_tuning_refuses_channels_in_another_order():

@@ -1,0 +1,37 @@
+"""What our loaders say of their data, for a Trainer that is given them without their DataModule."""
+
+from typing import Any
+
+from lightning import Trainer
+from lightning.pytorch.utilities import CombinedLoader
+
+from lightning_atlas.contracts import PREPARATION_KEY, CarriesPreparation, merged_history
+from lightning_atlas.errors import InputError
+from lightning_atlas.evaluation.loaders import datamodule_of
+
+History = list[dict[str, Any]]
+
+
+def history_in_fit(history: History, trainer: Trainer) -> History:
+    """Our DataModules add their own entry. On other data, the last fit's scaling ends."""
+    if isinstance(datamodule_of(trainer), CarriesPreparation):
+        return history
+    if entries := _entries(trainer.train_dataloader):
+        return merged_history([*history, *entries])
+    return [*history[:-1], history[-1] | {PREPARATION_KEY: {}}] if history else []
+
+
+def require_same_preparation(history: History | None, loaders: Any) -> None:
+    trained = history[-1].get(PREPARATION_KEY, {}) if history else {}
+    for entry in _entries(loaders):
+        for kind, state in entry[PREPARATION_KEY].items():
+            if trained.get(kind, state) != state:
+                raise InputError(
+                    "The loader's data is scaled by its own statistics, and not as in training. "
+                    f"Give the Trainer the {kind} itself, in place of its loader."
+                )
+
+
+def _entries(loaders: Any) -> History:
+    combined = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+    return [own.history_entry for own in combined.flattened if hasattr(own, "history_entry")]
