@@ -63,7 +63,8 @@ class ImageFolderDataModule(ImageDataModule):
             long run.
         num_workers: Threads that decode images. 0 decodes in the calling thread, as tiny files are.
         seed: Decides every batch, but not the splits. None follows `seed_everything`.
-        square: "crop" keeps the central square of each image. None is "stretch", which keeps all.
+        square: "crop" keeps the central square of each image. "stretch" keeps all. None is as in
+            training, or else "stretch".
         group_by: What the images of one patient or scene share, which keeps them in one split:
             "folder", an array of the `.npz` file, a column of a text table in `path` that
             lists the images, or a regular expression that is searched in the path below the class

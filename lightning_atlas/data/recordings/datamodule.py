@@ -35,6 +35,9 @@ from lightning_atlas.probing.jackknife import NUM_BLOCKS
 from lightning_atlas.sizing.views import sampled_steps, suggested_variation
 from lightning_atlas.storage import check_format
 
+_INHERITED = "group_by", "event_span", "missing_values"
+"""Options by which later data is read too."""
+
 
 class SequenceDataModule(SourceDataModule):
     """Pairs of windows, float32 `[batch, channels, window]`. See docs/reference/recordings.md.
@@ -69,7 +72,7 @@ class SequenceDataModule(SourceDataModule):
             are joined, and an empty list means that there are no names. None works it out.
         comment: The mark that starts a comment line of a text file. None works it out.
         missing_values: The cells that stand for no value, or a list of them by column. None takes
-            the usual spellings.
+            those of training, or the usual spellings.
         group_by: What makes recordings one group: "folder", a BIDS entity such as "sub", a
             column, or a regular expression that is searched for in each file's path. None takes
             the subjects that the files state.
@@ -83,6 +86,7 @@ class SequenceDataModule(SourceDataModule):
         recording_columns: Columns that cut a long table, besides the subject's. None recognises
             names such as trial. [] cuts nothing.
         event_span: The rows that get an event's label, in seconds from its onset, such as [2, 4].
+            None follows the checkpoint, or else the events.
         dataset: The array or series to read, in files that have several.
         noise: The standard deviation of Gaussian noise on the loaders' scaled windows, against
             memorising. "auto" chooses it for each channel. Callbacks measure clean windows.
@@ -214,8 +218,13 @@ class SequenceDataModule(SourceDataModule):
                 options = replace(options, recording_columns=columns)
         if grouped := preparation.get("group_by"):  # No window may span two values of its column.
             options = replace(options, group_by=[grouped, *as_list(options.group_by)])
-        if stated.get("marks") and not with_labels:  # The labels had a say in them.
-            options = replace(options, missing_values=stated["marks"])
+        options = replace(options, event_span=options.event_span or preparation.get("event_span"))
+        marks = options.missing_values
+        marks = preparation.get("missing_values") if marks is None else marks
+        has_say = with_labels and (options.label_columns or options.missing_values is not None)
+        # The labels have a say in what a mark means. Without them, it means what it did.
+        marks = (not has_say and stated.get("marks")) or marks
+        options = replace(options, missing_values=marks)
         labels = self._given_labels if with_labels else None
         source = read_recordings(raw, options, labels, trained, with_labels, stated)
         if with_labels or not preparation:
@@ -268,8 +277,8 @@ class SequenceDataModule(SourceDataModule):
             "window": self.lengths.window,
             "sampling_rate": self.samples_per_second(),
             "recording_columns": self._options.recording_columns,
-            "group_by": self._options.group_by,
             "stated": self.source.facts["stated"],
+            **{name: getattr(self._options, name) for name in _INHERITED},
         }
 
     def prepare_as(self, state: dict[str, Any]) -> None:
@@ -304,7 +313,8 @@ class SequenceDataModule(SourceDataModule):
         names = "features", "num_unnamed_columns", "sampling_rate", "recording_columns"
         found = [*source.facts["channels"], source.facts["rate"], self._options.recording_columns]
         is_alike = self.trained.get("stated") in (None, source.facts["stated"])
-        is_alike &= self.trained.get("group_by") in (None, self._options.group_by)
+        for name in _INHERITED:
+            is_alike &= self.trained.get(name) in (None, getattr(self._options, name))
         return is_alike and found == [self.trained.get(name, []) for name in names]
 
     def input_reader(self, source: Source) -> Reader:

@@ -30,6 +30,7 @@ from lightning_atlas.data.trajectories.labels import (
     usual_name,
     within,
 )
+from lightning_atlas.data.trajectories.parts import in_known_order, parts_of, sorting_columns
 from lightning_atlas.data.trajectories.played import Environment, notes_of
 from lightning_atlas.data.trajectories.stored import episodes_of_lists, store
 from lightning_atlas.errors import InputError, require_choice, require_counts, warn
@@ -63,7 +64,8 @@ class TrajectoryDataModule(EpisodeDataModule):
         env_kwargs: Keyword arguments for `gymnasium.make`.
         cache_name: Keeps the frames of your own policy or `env` function in the cache under this
             name, so change it whenever they change. None plays them afresh in every run.
-        observation_key: The stored array or group to learn from. None takes the usual names.
+        observation_key: The stored array or group to learn from. None takes that of training, or
+            the usual names.
         label_tasks: "classification" or "regression", by variable. By default text and up to 32
             whole numbers are classes.
         max_probe_frames: The most labelled frames of each split, drawn at random.
@@ -81,6 +83,7 @@ class TrajectoryDataModule(EpisodeDataModule):
     """
 
     state_format = 2
+    _opened_key: str | None = None
 
     def __init__(
         self,
@@ -158,13 +161,7 @@ class TrajectoryDataModule(EpisodeDataModule):
 
     def open(self, raw: None, preparation: Mapping[str, Any], with_labels: bool) -> Source:
         frames, episodes = self._episodes()
-        layouts = {tuple(preparation.get("parts", ())), *map(_parts, episodes)} - {()}
-        if len(layouts) > 1:
-            raise InputError(
-                f"The observations of {self._title}, or those of the checkpoint, are made of "
-                f"different parts: {' and '.join(map(str, sorted(layouts)))}. Name them alike, or "
-                "choose one with observation_key."
-            )
+        read = in_known_order(frames.read, episodes, preparation, self._title)
         if self.frame_stack > 1:
             _require_one_rate(episodes, preparation.get("rate"))
         counts = frames.episode_lengths
@@ -182,7 +179,7 @@ class TrajectoryDataModule(EpisodeDataModule):
         source = Source(
             self._title,
             units,
-            frames.read,
+            read,
             owners=stated.iloc[owners].reset_index(drop=True),
             positions=np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts),
             row_hashes=frames.row_hashes(),
@@ -216,8 +213,9 @@ class TrajectoryDataModule(EpisodeDataModule):
         episodes = self._episodes()[1]
         stated = {
             "frame_stack": self.frame_stack,
-            "parts": list(max(map(_parts, episodes))),
-            "raw_columns": _flattened_columns(episodes[0]),
+            "parts": list(max(map(parts_of, episodes))),
+            "raw_columns": sorting_columns(episodes[0], episodes[0].space),
+            "observation_key": self.observation_key,
             "rate": next((rate for episode in episodes for rate in episode.rates), None),
         }
         return fitted | {name: value for name, value in stated.items() if value}
@@ -297,9 +295,11 @@ class TrajectoryDataModule(EpisodeDataModule):
             require_memory(size, job, "Lower them.")
 
     def _episodes(self) -> tuple[Frames, list[Episode]]:
-        if self._opened is None and self.path is not None:
-            episodes = read_episodes(self.path, self.observation_key, partial(warn, self))
+        key = self.observation_key or self.trained.get("observation_key")
+        if self.path is not None and (self._opened is None or key != self._opened_key):
+            episodes = read_episodes(self.path, key, partial(warn, self))
             self._opened = store(episodes, self.observation, self._image_shape)
+            self._opened_key = key
         self._opened = self._opened or self._play()
         return self._opened
 
@@ -319,8 +319,9 @@ class TrajectoryDataModule(EpisodeDataModule):
                 f"remove any cached frames of it from {self.data_dir / 'trajectories'}."
             )
         self._title, self._identity = env.name, env.identity
+        episode = partial(Episode, images={}, vectors=env.widths, space=list(env.widths))
         notes = enumerate(notes_of(frames))
-        return frames, [Episode(f"episode {number}", {}, {}, own, []) for number, own in notes]
+        return frames, [episode(f"episode {i}", notes=own, breaks=[]) for i, own in notes]
 
     def _chosen(self) -> list[str]:
         names = _names(episodes := self._episodes()[1])
@@ -341,18 +342,6 @@ class TrajectoryDataModule(EpisodeDataModule):
 
 def _names(episodes: list[Episode]) -> list[str]:
     return list(dict.fromkeys(name for episode in episodes for name in episode.notes))
-
-
-def _parts(episode: Episode) -> tuple[str, ...]:
-    """The names of the arrays that its vectors were joined from, if there were several."""
-    names = tuple(name.partition("/")[2] for name in episode.vectors)
-    return names if len(names) > 1 else ()
-
-
-def _flattened_columns(episode: Episode) -> list[int]:
-    """Where `gymnasium.spaces.flatten` puts each of its values, if that is another place."""
-    owners = [name for name in episode.space for _ in range(episode.vectors.get(name, 0))]
-    return [] if owners == sorted(owners) else np.argsort(owners, kind="stable").tolist()
 
 
 def _require_one_rate(episodes: list[Episode], trained: float | None) -> None:

@@ -22,6 +22,7 @@ from weakref import WeakKeyDictionary
 from lightning_atlas.data.episodes.collection import Collection, folder_name
 from lightning_atlas.data.episodes.frames import Frames
 from lightning_atlas.data.trajectories.labels import Notes, flattened
+from lightning_atlas.data.trajectories.parts import widths_of
 from lightning_atlas.errors import InputError
 from lightning_atlas.playing import environment
 from lightning_atlas.playing.user_code import Policy, UserCode
@@ -62,6 +63,7 @@ class Environment:
             if image_shape is None and not _is_flattenable(made.observation_space):
                 raise InputError(f"The observations of {self.name} are not vectors. Use pixels.")
             self.frame_shape = image_shape or (gymnasium.spaces.flatdim(made.observation_space),)
+            self.widths = {} if image_shape else dict(widths_of(made.observation_space))
             self.identity = _identity(made, options) if isinstance(env, str) else None
             """All that decides how it behaves, or None if that can't be known."""
             if isinstance(env, str):
