@@ -96,6 +96,11 @@ def test_weights_are_refused_where_a_loader_iterates_in_its_own_way():
     assert each_row_once(loader := ReadsAhead(ROWS, 40, drop_last=True)) is loader
 
 
+def test_a_sampler_may_be_an_array_of_rows():
+    loader = DataLoader(ROWS, 8, sampler=np.arange(20, 40))
+    assert torch.cat([inputs for inputs, _ in each_row_once(loader)]).equal(X[20:40])
+
+
 def test_weights_inside_a_batch_sampler_give_each_row_once():
     loader = DataLoader(ROWS, batch_sampler=BatchSampler(BALANCED, 40, drop_last=True))
     assert torch.cat([inputs for inputs, _ in each_row_once(loader)]).equal(X)

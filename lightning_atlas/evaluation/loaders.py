@@ -106,7 +106,7 @@ def each_row_once(loader: Any) -> Any:
         rows: Any = None if isinstance(loader.dataset, IterableDataset) else order.sampler
         if isinstance(rows, WeightedRandomSampler):
             rows = rows.weights.nonzero()[:, 0].tolist()
-        if order.drop_last or rows not in (None, order.sampler):
+        if order.drop_last or not (rows is None or rows is order.sampler):
             loader = loader_like(loader, sampler=rows, batch_size=order.batch_size)
     if _may_repeat_rows(loader):
         raise InputError(

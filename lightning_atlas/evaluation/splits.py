@@ -131,10 +131,17 @@ class Splits:
         self._scans: dict[Split, _Scan] = {}
         self._row_facts: dict[tuple[str, Split], Sequence[Any]] = {}
         self._pair_digests: dict[int, str] = {}
+        self._revision = getattr(self.datamodule, "revision", 0)
 
     def forget_rows(self) -> None:
         """A checkpoint's record of its training data can change the splits."""
         self._scans, self._row_facts, self._pair_digests = {}, {}, {}
+
+    def follow_data(self) -> None:
+        """After `setup`, our DataModules take the model's record and scaling."""
+        if (revision := getattr(self.datamodule, "revision", 0)) != self._revision:
+            self._revision = revision
+            self.forget_rows()
 
     def has(self, *splits: Split) -> bool:
         return not self.loaders or all(split in self.loaders for split in splits)

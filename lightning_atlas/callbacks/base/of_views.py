@@ -123,6 +123,7 @@ class ViewMeasurement(Measurement):
         if not self.data.has(split):
             self.warn(f"{type(self).__name__} has no {split} scores. Pass it a {split}_loader.")
             return {}
+        self.data.follow_data()
         found = self.assess(View(subject, self.data), split)
         control = baseline = Outcome()
         if found.scores or found.tables:

@@ -41,6 +41,7 @@ class RememberingMeasurement(ViewMeasurement):
         return record.ended_on_other_data or (bool(trained_on) and not is_on_record)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.data.follow_data()
         with first_seed():
             self._identity = self.identity(self.data)  # While the data is sure to be set up.
 

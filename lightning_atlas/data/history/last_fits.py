@@ -12,20 +12,18 @@ from lightning_atlas.evaluation.digests import digest_of
 class Weights(NamedTuple):
     digest: str
     history: list[Entry]
-    """Empty unless a fit of this module ended with these weights."""
+    """Empty unless a fit of this module ended with them, or a Trainer loaded them."""
 
 
-_after_fit: WeakKeyDictionary[nn.Module, Weights] = WeakKeyDictionary()
+_known: WeakKeyDictionary[nn.Module, Weights] = WeakKeyDictionary()
 
 
 def recall(module: nn.Module) -> Weights:
     # Buffers may differ between processes. Lazy and sharded weights have types of their own.
     plain = (own for own in module.parameters() if type(own) is nn.Parameter and not own.is_meta)
-    digest, known = digest_of(plain), _after_fit.get(module)
+    digest, known = digest_of(plain), _known.get(module)
     return known if known and known.digest == digest else Weights(digest, [])
 
 
-def remember(module: nn.Module, before: Weights, history: list[Entry]) -> None:
-    """A fit that changed no weight has learned nothing from its data."""
-    if (digest := recall(module).digest) != before.digest:
-        _after_fit[module] = Weights(digest, history)
+def remember(module: nn.Module, weights: Weights) -> None:
+    _known[module] = weights

@@ -23,6 +23,8 @@ class PreparingDataModule(RememberingDataModule):
     state_format = 1
     trained: dict[str, Any]
     """The preparation, if it is not this data's own."""
+    revision = 0
+    """It rises whenever the splits or the inputs may have changed."""
     _loaded_by: str | None = None
     """Who last loaded a state: "user", or the name of the Trainer's call."""
     _before_borrowing: dict[str, Any] | None = None
@@ -38,7 +40,8 @@ class PreparingDataModule(RememberingDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """From now on, prepare inputs as in training, and hold out nothing that was trained on."""
         self._before_borrowing = None
-        self._loaded_by = self._trainer_fn() if self._running_trainer() else "user"
+        if not (self._loaded_by == "user" and _preparation_in(state_dict) == self.trained):
+            self._loaded_by = self._trainer_fn() if self._running_trainer() else "user"
         self.prepare_as(state_dict)
         super().load_state_dict(state_dict)
 
@@ -73,7 +76,12 @@ class PreparingDataModule(RememberingDataModule):
         self._give_back()
 
     def _follow_model(self) -> None:
+        earlier = self._weights
         super()._follow_model()
+        if self._weights and self._weights is not earlier and self._weights.history:
+            self.revision += 1  # The record may move the splits,
+            if self._trainer_fn() == "fit" and not self.trained:
+                self._forget()  # and with them the rows that are fitted.
         is_scoring = self._running_trainer() and self._trainer_fn() in _SCORING
         state = self.state_in(self._history_of_model())
         if is_scoring and self._loaded_by != "user" and _preparation_in(state):
@@ -108,6 +116,7 @@ class PreparingDataModule(RememberingDataModule):
         return [n for n in vars(self) if isinstance(getattr(type(self), n, None), cached_property)]
 
     def _forget(self) -> None:
+        self.revision += 1
         for name in self._cached():
             delattr(self, name)
 

@@ -53,12 +53,13 @@ class RememberingDataModule(PairDataModule):
             self._before_fit = trainer.global_step, history
 
     def teardown(self, stage: str | None = None) -> None:
-        """A fit that was refused, or was the Tuner's, leaves the model's record as it was."""
+        """A fit that trained nothing, such as the Tuner's, leaves the model's record as it was."""
         if not (self._before_fit and (trainer := self._own_trainer())):
             return
         model, (step, history), self._before_fit = trainer.lightning_module, self._before_fit, None
         if self._weights:
-            last_fits.remember(model, self._weights, self._history())
+            if (now := last_fits.recall(model)).digest != self._weights.digest:
+                last_fits.remember(model, now._replace(history=self._history()))
         elif isinstance(model, RemembersData) and trainer.global_step == step:
             model.data_history = model.data_history if _checkpoint_of(trainer) else history
 
@@ -97,13 +98,18 @@ class RememberingDataModule(PairDataModule):
 
     def _follow_model(self) -> None:
         """Call it for each loader. By then a checkpoint is loaded, which in `setup` it is not."""
-        model = trainer.lightning_module if (trainer := self._running_trainer()) else None
-        if not (model is None or self._weights or isinstance(model, RemembersData)):
+        if self._weights or not (trainer := self._running_trainer()):
+            return
+        if not isinstance(model := trainer.lightning_module, RemembersData):
             self._weights = last_fits.recall(model)
+            if _checkpoint_of(trainer):
+                last_fits.remember(model, self._weights._replace(history=self._history_of_model()))
 
     def _history(self) -> list[Entry]:
         own = [self._own_entry()] if self._is_trained_on else []
-        return _distinct([*self._earlier_history(), *own])
+        if self._trainer_fn() in (None, "fit"):
+            return _distinct([*self._earlier_history(), *own])
+        return _distinct([*own, *self._earlier_history()])  # It may have been another model's fit.
 
     def _earlier_history(self) -> list[Entry]:
         """What the model and a loaded state say that the weights have seen."""

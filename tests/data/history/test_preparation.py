@@ -15,7 +15,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from lightning_atlas import load_run
-from lightning_atlas.callbacks import DistributionShift, KernelPCA, RunReport
+from lightning_atlas.callbacks import DistributionShift, KernelPCA, LinearProbe, RunReport
 from lightning_atlas.data import ImageFolderDataModule, SequenceDataModule, TrajectoryDataModule
 from lightning_atlas.errors import AtlasWarning, InputError
 from lightning_atlas.methods import VICReg
@@ -293,3 +293,96 @@ def test_an_own_module_that_was_reset_or_never_learned_has_seen_nothing():
     reset, still = fit(recordings(0), Own()), fit(recordings(0), Own(rate=0))
     reset.layer.reset_parameters()
     assert scored_rows(reset) == scored_rows(still) == scored_rows(Own())
+
+
+def test_an_own_module_keeps_the_record_of_a_checkpoint_that_a_trainer_loaded():
+    fit(trained := recordings(0), Own())
+    Trainer(**QUIET).test(model := Own(), trained, ckpt_path="whole.ckpt", verbose=False)
+    assert features(model, recordings(2)).equal(by_hand(model, trained, walk(2)))
+
+
+def test_an_own_modules_checkpoint_has_its_scaling_after_a_test_on_another_models_data():
+    fit(other := recordings(1, 5), Own())
+    model, trainer = fit(trained := recordings(0), Own()), Trainer(**QUIET)
+    trainer.test(model, other, verbose=False)
+    trainer.save_checkpoint("late.ckpt")
+    found = features(Own(), recordings(2), ckpt_path="late.ckpt")
+    assert found.equal(by_hand(model, trained, walk(2)))
+
+
+def people(**options):
+    signals = [walk(seed, 1 + seed)[: 150 + 20 * seed] for seed in range(10)]
+    labels = {"side": [(own["a"] > own["a"].median()).astype(int) for own in signals]}
+    options |= {"groups": list("abcdefghij"), "window": 8, "batch_size": 8}
+    return SequenceDataModule.from_arrays(signals, labels, **options)
+
+
+@pytest.mark.filterwarnings("ignore::lightning_atlas.errors.AtlasWarning")
+def test_a_probe_and_a_second_fit_follow_the_splits_that_an_own_module_had():
+    def score(model, **options):
+        trainer = Trainer(callbacks=LinearProbe(baseline=False), **QUIET)
+        return trainer.test(model, people(test_fraction=0.4), verbose=False, **options)[0]
+
+    model = fit(first := people(), Own())
+    assert score(model)["test/probe/auc"] == score(Own(), ckpt_path="whole.ckpt")["test/probe/auc"]
+    fit(second := people(test_fraction=0.4), model, callbacks=LinearProbe(baseline=False))
+    assert second.state_dict()["scales"] == first.state_dict()["scales"]
+
+
+def test_a_test_of_its_checkpoint_leaves_a_state_that_the_user_loaded():
+    (data := recordings(1, 5)).load_state_dict(state := recordings(0).state_dict())
+    Trainer(**QUIET).test(fit(data), data, ckpt_path="whole.ckpt", verbose=False)
+    fit(data)
+    assert data.state_dict()["scales"] == state["scales"]
+
+
+def following(trained, new):
+    new.setup("test")  # Lightning does so before it loads the state.
+    new.load_state_dict(trained.state_dict())
+    return new
+
+
+def test_later_recordings_follow_the_missing_values_of_training():
+    def marked(seed, **options):
+        table = walk(seed).assign(level=walk(seed + 9)["a"])
+        table.iloc[100:110], table.iloc[500:520, -1] = -999, -999
+        return SequenceDataModule.from_arrays(table, label_columns="level", window=8, **options)
+
+    new = following(marked(0, missing_values=[-999]), marked(1))
+    assert new.budget()["unlabelled_rows"] == {"level": 20}
+    assert new.source.lengths.tolist() == [100, 490]
+
+
+def test_later_recordings_follow_the_event_span_of_training():
+    mne = pytest.importorskip("mne")
+
+    def evoked(**options):
+        raw = mne.io.RawArray(walk(0).T, mne.create_info(list("abc"), 10, "eeg"), verbose=False)
+        raw.set_annotations(mne.Annotations(np.arange(0, 60, 3), 3, ["left", "right"] * 10))
+        return SequenceDataModule.from_arrays(raw, window=2, **options)
+
+    new = following(evoked(event_span=(1, 2)), evoked())
+    assert new.budget()["unlabelled_rows"] == {"event": 400}
+
+
+def test_later_episodes_follow_the_observation_key_of_training():
+    ends = np.arange(600) % 60 == 59
+    np.savez("steps.npz", observations=walk(0), sensors=walk(1), terminals=ends)
+    trained = TrajectoryDataModule(path="steps.npz", observation_key="sensors")
+    new = following(trained, TrajectoryDataModule(path="steps.npz"))
+    assert new.prediction_batches()[0][0].equal(trained.prediction_batches()[0][0])
+
+
+def test_later_images_follow_the_square_of_training_and_need_its_size():
+    Path("wide").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(20, 16, 48))):
+        Image.fromarray(pixels.astype(np.uint8)).save(f"wide/{number}.png")
+    trained = ImageFolderDataModule("wide", image_size=16, channels=1, square="crop")
+    new = following(trained, ImageFolderDataModule("wide", image_size=16, channels=1))
+    assert new.raw_batches("wide")[0].equal(trained.raw_batches("wide")[0])
+    with pytest.raises(InputError, match="image_size = 16, not 32"):
+        following(trained, ImageFolderDataModule("wide", channels=1))
+    with pytest.raises(InputError, match="channels = 1, not 3"):
+        following(trained, ImageFolderDataModule("wide", image_size=16))
+    chosen = following(trained, ImageFolderDataModule("wide", image_size=8, channels=1))
+    assert chosen.raw_batches("wide")[0].shape[-1] == 8
