@@ -211,9 +211,9 @@ class TrajectoryDataModule(EpisodeDataModule):
     def fit_preparation(self, training: pd.DataFrame) -> dict[str, Any]:
         fitted = fit_scaling(self.source.read, Starts(training)[:], self.subtract_background)
         episodes = self._episodes()[1]
+        fitted["parts"] = list(max(map(parts_of, episodes)))
         stated = {
             "frame_stack": self.frame_stack,
-            "parts": list(max(map(parts_of, episodes))),
             "raw_columns": sorting_columns(episodes[0], episodes[0].space),
             "observation_key": self.observation_key,
             "rate": next((rate for episode in episodes for rate in episode.rates), None),

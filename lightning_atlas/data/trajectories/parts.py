@@ -50,12 +50,14 @@ def in_known_order(
     held = list(episode.vectors)
     if not parts_of(episode):
         columns = preparation.get("raw_columns", [])
-    elif preparation and "parts" not in preparation:
-        is_flat = held == list(episode.space)
-        columns = [] if is_flat else np.argsort(sorting_columns(episode, episode.space)).tolist()
-    else:
+    elif preparation.get("parts") or not preparation:
         columns = sorting_columns(episode, held)
-    fits = len(columns) == read(np.zeros(1, np.int64)).shape[1]  # Another width is refused later.
+    elif "parts" in preparation and held != list(episode.space):
+        columns = np.argsort(sorting_columns(episode, episode.space)).tolist()
+    else:  # An older state does not say. It took either kind as it came.
+        columns = []
+    # Vectors of another width are refused later.
+    fits = columns and len(columns) == read(np.zeros(1, np.int64)).shape[1]
     return partial(_read_columns, read, columns) if fits else read
 
 

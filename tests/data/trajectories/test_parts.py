@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, flatten
 
 from lightning_atlas.data import TrajectoryDataModule
 from lightning_atlas.errors import InputError
+from tests.data.trajectories.test_stored import VECTORS, write_minari
 
 WIDTHS = {"velocity": 2, "goal": 1, "position": 3}
 STEPS = 10
@@ -71,10 +72,34 @@ def test_every_form_gives_a_model_of_the_environment_the_same_inputs(tmp_path):
 
 
 def test_a_model_of_flattened_vectors_gets_an_environments_in_that_order(tmp_path):
-    """So does a checkpoint from before an environment's parts were recorded."""
     flat, makers = forms(tmp_path)
     state = (trained := makers["flattened"]()).state_dict()
-    assert "parts" not in state
+    assert first_inputs(played(tmp_path), state).equal(trained.raw_batches(flat)[0])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_minari_data_set_is_flattened_for_such_a_model_but_not_for_an_older_state(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    space = Dict(position=Box(-9, 9, (2,)), goal=Box(-9, 9, (1,)))
+    episodes = [{"position": own[:, :2], "goal": own[:, 2:]} for own in VECTORS]
+    space = write_minari(episodes, space).observation_space  # Before 0.6, Minari sorts it.
+    flat = [np.hstack([own[name] for name in space]) for own in episodes]
+    state = (trained := TrajectoryDataModule.from_episodes(flat)).state_dict()
+    stored = TrajectoryDataModule(path="toy/own-v0")
+    own_state, own_inputs = stored.state_dict(), stored.prediction_batches()[0][0]
+    assert first_inputs(stored, state).equal(trained.prediction_batches()[0][0])
+    assert first_inputs(stored, without_parts(own_state)).equal(own_inputs)
+
+
+def without_parts(state):
+    return {name: state[name] for name in state if name not in ("parts", "raw_columns")}
+
+
+def test_an_older_state_keeps_an_environments_own_order(tmp_path):
+    flat, makers = forms(tmp_path)
+    state = without_parts((trained := makers["flattened"]()).state_dict())
     assert first_inputs(played(tmp_path), state).equal(trained.raw_batches(flat)[0])
 
 
