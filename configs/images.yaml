@@ -13,7 +13,6 @@ model:
 data:
   class_path: lightning_atlas.data.ImageFolderDataModule
   init_args:
-    image_size: 32
     batch_size: 64
     min_crop_area: 0.2
     max_probe_images: 5000

@@ -7,6 +7,7 @@ from typing import Any
 from jsonargparse import Namespace
 
 from lightning_atlas.data import ImageFolderDataModule
+from lightning_atlas.data.images.folder import USUAL_SIZE
 from lightning_atlas.errors import InputError
 from lightning_atlas.methods.base.pretrained_start import SAVED_START, blueprint_in
 from lightning_atlas.methods.base.view_contrast import ViewContrast, is_pretrained
@@ -37,11 +38,11 @@ def prepare(settings: Namespace, options: list[Option], trains: bool) -> list[st
     for sides in ImageFolderDataModule(data.path).image_sides(enough):
         if (largest := max(largest, side_of(sides))) >= enough:
             break
-    useful = min(largest, enough) or data.image_size
+    useful = min(largest, enough) or data.image_size or USUAL_SIZE
     chosen = {key for option in options if not option.is_shipped for key in option.settings}
     if "data.square" not in chosen:
         data.square = "crop" if wanted.keeps_proportions else "stretch"
-    if "data.image_size" not in chosen:
+    if "data.image_size" not in chosen or data.image_size is None:
         data.image_size = useful
     advice = (
         f"data.image_size shrinks the images to {data.image_size} pixels, and {name} then "

@@ -8,6 +8,7 @@ from typing import Any
 from lightning_atlas.contracts import PREPARATION_KEY, is_ours
 from lightning_atlas.data.history.record import HISTORY_KEY, Entry
 from lightning_atlas.data.history.remembering import RememberingDataModule
+from lightning_atlas.errors import InputError
 from lightning_atlas.storage import check_format
 
 _SCORING = ("validate", "test", "predict")
@@ -34,8 +35,12 @@ class PreparingDataModule(RememberingDataModule):
     @abstractmethod
     def preparation(self) -> dict[str, Any]: ...
 
+    def settings_to_keep(self) -> dict[str, Any]:
+        """Those by which later data is read too, unless it has its own. None is unset."""
+        return {}
+
     def state_dict(self) -> dict[str, Any]:
-        return {"format": self.state_format, **self.preparation} | super().state_dict()
+        return self._state() | super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """From now on, prepare inputs as in training, and hold out nothing that was trained on."""
@@ -96,15 +101,22 @@ class PreparingDataModule(RememberingDataModule):
         self._before_borrowing = None
 
     def _with_preparation(self, entry: Entry) -> Entry:
-        state = {"format": self.state_format, **self.preparation}
-        return entry | {PREPARATION_KEY: {self._our_class: state}}
+        return entry | {PREPARATION_KEY: {self._our_class: self._state()}}
+
+    def _state(self) -> dict[str, Any]:
+        return {"format": self.state_format, **self._with_settings(self.preparation)}
+
+    def _with_settings(self, preparation: dict[str, Any]) -> dict[str, Any]:
+        kept = self.settings_to_keep().items()
+        return preparation | {name: value for name, value in kept if value is not None}
 
     @property
     def _our_class(self) -> str:
         return next(kind.__name__ for kind in type(self).__mro__ if is_ours(kind))
 
     def _in_use(self) -> dict[str, Any]:
-        return self.trained or vars(self).get("preparation", {})
+        own = vars(self).get("preparation", {})
+        return self.trained or (own and self._with_settings(own))
 
     def _use(self, trained: dict[str, Any]) -> None:
         if trained != self._in_use():
@@ -119,6 +131,13 @@ class PreparingDataModule(RememberingDataModule):
         self.revision += 1
         for name in self._cached():
             delattr(self, name)
+
+
+def require_as_trained(state: Mapping[str, Any], name: str, value: int) -> None:
+    if state.get(name, value) != value:
+        raise InputError(
+            f"The model was trained with {name} = {state[name]}, not {value}. Use that value."
+        )
 
 
 def _preparation_in(state: Mapping[str, Any]) -> dict[str, Any]:

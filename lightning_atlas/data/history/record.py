@@ -155,7 +155,8 @@ def _path_key(source: Source) -> str:
 
 
 def _stem(name: str) -> str:
-    file, mark, part = name.partition("#")
+    """Without the file's suffix. A numbered part, such as an epoch or an episode, follows a #."""
+    file, mark, part = re.sub(r"^([^#]+) episode (\d+)$", r"\1#\2", name).partition("#")
     return file.rsplit(".", 1)[0] + mark + part
 
 

@@ -31,7 +31,6 @@ from lightning_atlas.gpu.resident import Reader
 
 T = TypeVar("T")
 
-_DEFAULTS = {"image_size": 32, "channels": 3}
 _FILES_SAMPLED = 64
 _STRAY_SHARE = 0.2  # So many names without a patient don't hide that stated splits share some.
 _FEWEST_BYTES_FOR_THREADS = 4096  # A smaller file's time goes to Python, which threads must share.
@@ -112,8 +111,7 @@ class ImageDataModule(SourceDataModule):
         extents = self.source.facts.get("extents", {})
         is_fitted = extents and not self.intensity_range
         ours = [extents[unit] for unit in training["unit"] if unit in extents] if is_fitted else []
-        settings = "intensity_range", "square", *_DEFAULTS
-        return {name: getattr(self, name) for name in settings} | {"whites": fit_whites(ours)}
+        return {"intensity_range": self.intensity_range, "whites": fit_whites(ours)}
 
     def raw_batches(self, raw: Any) -> Batches[Tensor]:
         """Before any training, black and white are those of each type of number."""
@@ -130,8 +128,7 @@ class ImageDataModule(SourceDataModule):
         self, images: Sequence[AnyImage], whites: dict[str, float], size: int, rows: np.ndarray
     ) -> Tensor:
         distinct, places = np.unique(rows, return_inverse=True)  # A small split repeats images.
-        crops = (self.square or self.trained.get("square")) == "crop"
-        settings = size, self.channels, self._levels(whites), crops
+        settings = size, self.channels, self._levels(whites), self.square == "crop"
         squares = self.for_each(lambda i: as_square(i, *settings), [images[r] for r in distinct])
         return torch.from_numpy(np.stack(squares)[places]).contiguous()
 
@@ -152,12 +149,6 @@ class ImageDataModule(SourceDataModule):
 
     def prepare_as(self, state: dict[str, Any]) -> None:
         """A state without a format is from a run that fitted no range, and kept all copies."""
-        for name, default in _DEFAULTS.items():  # Any other value is the user's choice.
-            if getattr(self, name) == default != state.get(name, default):
-                raise InputError(
-                    f"The checkpoint was trained with {name} = {state[name]}, not {default}. "
-                    "Use that value."
-                )
         if state and "format" not in state:
             state = state | {"format": 1, "kept_copies": True}
         super().prepare_as(state)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from lightning_atlas.data.history.preparing import require_as_trained
 from lightning_atlas.data.images.arrays import is_archive, list_archive
 from lightning_atlas.data.images.augmentation import Augmentation
 from lightning_atlas.data.images.base import ImageDataModule, sample_extents
@@ -32,6 +33,7 @@ from lightning_atlas.errors import InputError, require_at_least, require_choice,
 from lightning_atlas.gpu.resident import Reader
 from lightning_atlas.limits import require_memory
 
+USUAL_SIZE = 32
 _FILES_AT_ONCE = 256
 _BYTES_PER_VALUE = 20
 """What augmentation holds for each value of a square: two views, in float32, with weights."""
@@ -46,7 +48,8 @@ class ImageFolderDataModule(ImageDataModule):
     Args:
         path: The folder, a pattern such as "scans/**/*_left.png", or a `.npz` file with
             `train_images`, `train_labels`, `val_images`, ...
-        image_size: The side of the square that the encoder sees, in pixels.
+        image_size: The side of the square that the encoder sees, in pixels. None is as in
+            training, or else 32.
         batch_size: Pairs in a batch, for each process.
         channels: 3 for colour, 1 to read every image as greyscale.
         intensity_range: The values of black and white in images with more than 8 bits. None fits
@@ -76,7 +79,7 @@ class ImageFolderDataModule(ImageDataModule):
     def __init__(
         self,
         path: str | Path,
-        image_size: int = 32,
+        image_size: int | None = None,
         batch_size: int = 128,
         channels: Literal[1, 3] = 3,
         intensity_range: tuple[float, float] | None = None,
@@ -102,7 +105,7 @@ class ImageFolderDataModule(ImageDataModule):
         require_choice("split_by", split_by or "group", ("group", "image"))
         rule = SplitRule("image", group_by, split_by, val_fraction, test_fraction)
         super().__init__(rule, label_tasks, views, max_probe_images, batch_size, seed)
-        require_at_least(1, image_size=image_size)
+        require_at_least(1, image_size=USUAL_SIZE if image_size is None else image_size)
         require_at_least(0, num_workers=num_workers)
         require_choice("square", square or "stretch", ("stretch", "crop"))
         if path == "":
@@ -112,7 +115,8 @@ class ImageFolderDataModule(ImageDataModule):
         if intensity_range and not 0 < intensity_range[1] - intensity_range[0] < float("inf"):
             raise InputError(f"intensity_range must be [black, white], rising: {intensity_range}.")
         self.path, self.use_labels = Path(path).expanduser(), use_labels
-        self.image_size, self.channels, self.square = image_size, channels, square
+        self.image_size, self.channels, self.square = image_size or USUAL_SIZE, channels, square
+        self._asked = image_size, square
         self.intensity_range = intensity_range
         self.check_files, self.num_workers = check_files, num_workers
         self._require_room_to_augment(2)
@@ -130,6 +134,22 @@ class ImageFolderDataModule(ImageDataModule):
         hashes, extents = self._survey(images)
         title, units = self.path.resolve().name, units.assign(length=1, **hashes)
         return self.source_of(title, units, images, extents, labels=labels, owners=owners)
+
+    def settings_to_keep(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("image_size", "channels", "square")}
+
+    def prepare_as(self, state: dict[str, Any]) -> None:
+        if self.channels == 3:  # It is the default, and so may not have been chosen.
+            require_as_trained(state, "channels", 3)
+        super().prepare_as(state)
+
+    def _use(self, trained: dict[str, Any]) -> None:
+        super()._use(trained)
+        size, square = self._asked
+        framing = size or trained.get("image_size", USUAL_SIZE), square or trained.get("square")
+        if framing != (self.image_size, self.square):
+            (self.image_size, self.square), self._own = framing, None
+            self._forget()
 
     def view_reader(self) -> Reader:
         source, size = self.source, 2 * self.image_size  # So that a small crop still has detail.

@@ -14,6 +14,7 @@ import pandas as pd
 from torch import Tensor
 
 from lightning_atlas.contracts import Split, Variable
+from lightning_atlas.data.history.preparing import require_as_trained
 from lightning_atlas.data.labels import Labels, encode_labels
 from lightning_atlas.data.listings import add_listed_owners
 from lightning_atlas.data.module import SourceDataModule, pairs_at_lag
@@ -86,7 +87,7 @@ class SequenceDataModule(SourceDataModule):
         recording_columns: Columns that cut a long table, besides the subject's. None recognises
             names such as trial. [] cuts nothing.
         event_span: The rows that get an event's label, in seconds from its onset, such as [2, 4].
-            None follows the checkpoint, or else the events.
+            [] follows the events, and so does None unless training had a span.
         dataset: The array or series to read, in files that have several.
         noise: The standard deviation of Gaussian noise on the loaders' scaled windows, against
             memorising. "auto" chooses it for each channel. Callbacks measure clean windows.
@@ -127,7 +128,7 @@ class SequenceDataModule(SourceDataModule):
         negatives_from: Literal["recording", "group"] | None = None,
         pretrain_on_all: bool | None = None,
         recording_columns: Sequence[str] | str | None = None,
-        event_span: tuple[float, float] | None = None,
+        event_span: tuple[float, float] | tuple[()] | None = None,
         dataset: str | None = None,
         noise: float | Literal["auto"] = 0.0,
         min_lag: int | str | None = None,
@@ -218,13 +219,9 @@ class SequenceDataModule(SourceDataModule):
                 options = replace(options, recording_columns=columns)
         if grouped := preparation.get("group_by"):  # No window may span two values of its column.
             options = replace(options, group_by=[grouped, *as_list(options.group_by)])
-        options = replace(options, event_span=options.event_span or preparation.get("event_span"))
-        marks = options.missing_values
-        marks = preparation.get("missing_values") if marks is None else marks
-        has_say = with_labels and (options.label_columns or options.missing_values is not None)
-        # The labels have a say in what a mark means. Without them, it means what it did.
-        marks = (not has_say and stated.get("marks")) or marks
-        options = replace(options, missing_values=marks)
+        span = self._with_settings(dict(preparation) if with_labels else {}).get("event_span")
+        marks = self._marks(preparation, with_labels)
+        options = replace(options, event_span=span or None, missing_values=marks)
         labels = self._given_labels if with_labels else None
         source = read_recordings(raw, options, labels, trained, with_labels, stated)
         if with_labels or not preparation:
@@ -236,6 +233,21 @@ class SequenceDataModule(SourceDataModule):
         for message in _of_files(source, "warnings"):
             warn(self, message)
         return source
+
+    def _marks(self, preparation: Mapping[str, Any], with_labels: bool) -> Any:
+        """The `missing_values` to read by. Labels have a say in what a listed one means."""
+        given, labels = self._options.missing_values, as_list(self._options.label_columns)
+        trained = preparation.get("missing_values", given)
+        if given is not None and (with_labels or given != trained):
+            return given
+        if with_labels and labels and not isinstance(trained, Mapping | None):
+            return trained
+        of_labels = trained if with_labels and isinstance(trained, Mapping) else {}
+        of_labels = {name: of_labels[name] for name in labels if name in of_labels}
+        return preparation.get("stated", {}).get("marks", {}) | of_labels or given
+
+    def settings_to_keep(self) -> dict[str, Any]:
+        return {"clip": self.clip} | {name: getattr(self._options, name) for name in _INHERITED}
 
     def read_labels(self) -> Labels:
         table, num_rows = self.source.labels, self.source.num_rows
@@ -278,7 +290,6 @@ class SequenceDataModule(SourceDataModule):
             "sampling_rate": self.samples_per_second(),
             "recording_columns": self._options.recording_columns,
             "stated": self.source.facts["stated"],
-            **{name: getattr(self._options, name) for name in _INHERITED},
         }
 
     def prepare_as(self, state: dict[str, Any]) -> None:
@@ -289,11 +300,7 @@ class SequenceDataModule(SourceDataModule):
         if source and "source" not in vars(self) and self._was_read_as_in_training(source):
             source.facts.pop("signal", None)
             self.source = source  # Lightning loads the state after `setup` has read the files.
-        if self.lengths.window != self.trained["window"]:
-            raise InputError(
-                f"The checkpoint was trained with window = {self.trained['window']}, "
-                f"not {self.window}. Use that value."
-            )
+        require_as_trained(state, "window", self.lengths.window)
         if self.scale_by and not self.trained.get("is_by_recording"):
             raise InputError(
                 "The checkpoint was trained with one scaling for all recordings. "

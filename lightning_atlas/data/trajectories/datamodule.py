@@ -15,6 +15,7 @@ from lightning_atlas.data.episodes.frames import Frames, played_keys
 from lightning_atlas.data.episodes.inputs import fit_scaling
 from lightning_atlas.data.episodes.module import EpisodeDataModule
 from lightning_atlas.data.history.hashes import fingerprint
+from lightning_atlas.data.history.preparing import require_as_trained
 from lightning_atlas.data.labels import Labels, encode_labels
 from lightning_atlas.data.listings import add_listed_owners
 from lightning_atlas.data.names import listed
@@ -64,8 +65,8 @@ class TrajectoryDataModule(EpisodeDataModule):
         env_kwargs: Keyword arguments for `gymnasium.make`.
         cache_name: Keeps the frames of your own policy or `env` function in the cache under this
             name, so change it whenever they change. None plays them afresh in every run.
-        observation_key: The stored array or group to learn from. None takes that of training, or
-            the usual names.
+        observation_key: The stored array or group to learn from. "" takes the usual names, and so
+            does None unless training had a key.
         label_tasks: "classification" or "regression", by variable. By default text and up to 32
             whole numbers are classes.
         max_probe_frames: The most labelled frames of each split, drawn at random.
@@ -215,10 +216,12 @@ class TrajectoryDataModule(EpisodeDataModule):
         stated = {
             "frame_stack": self.frame_stack,
             "raw_columns": sorting_columns(episodes[0], episodes[0].space),
-            "observation_key": self.observation_key,
             "rate": next((rate for episode in episodes for rate in episode.rates), None),
         }
         return fitted | {name: value for name, value in stated.items() if value}
+
+    def settings_to_keep(self) -> dict[str, Any]:
+        return {"observation_key": self.observation_key}
 
     def read_labels(self) -> Labels:
         table, constant = self._noted
@@ -267,11 +270,7 @@ class TrajectoryDataModule(EpisodeDataModule):
 
     def prepare_as(self, state: dict[str, Any]) -> None:
         """Prepare frames as in training from now on, whatever the data."""
-        if (stack := state.get("frame_stack", self.frame_stack)) != self.frame_stack:
-            raise InputError(
-                f"The checkpoint was trained with frame_stack = {stack}, not {self.frame_stack}. "
-                "Use that value."
-            )
+        require_as_trained(state, "frame_stack", self.frame_stack)
         super().prepare_as(state)
 
     def _check_arguments(self) -> None:
@@ -295,7 +294,7 @@ class TrajectoryDataModule(EpisodeDataModule):
             require_memory(size, job, "Lower them.")
 
     def _episodes(self) -> tuple[Frames, list[Episode]]:
-        key = self.observation_key or self.trained.get("observation_key")
+        key = self._with_settings(self.trained).get("observation_key")
         if self.path is not None and (self._opened is None or key != self._opened_key):
             episodes = read_episodes(self.path, key, partial(warn, self))
             self._opened = store(episodes, self.observation, self._image_shape)

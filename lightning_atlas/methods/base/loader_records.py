@@ -10,6 +10,7 @@ from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.loaders import datamodule_of
 
 History = list[dict[str, Any]]
+_SCALING = "features", "centres", "scales", "centre", "scale"
 
 
 def history_in_fit(history: History, trainer: Trainer) -> History:
@@ -25,7 +26,7 @@ def require_same_preparation(history: History | None, loaders: Any) -> None:
     trained = history[-1].get(PREPARATION_KEY, {}) if history else {}
     for entry in _entries(loaders):
         for kind, state in entry[PREPARATION_KEY].items():
-            if trained.get(kind, state) != state:
+            if any(trained.get(kind, state).get(name) != state.get(name) for name in _SCALING):
                 raise InputError(
                     "The loader's data is scaled by its own statistics, and not as in training. "
                     f"Give the Trainer the {kind} itself, in place of its loader."

@@ -2,6 +2,7 @@
 
 import json
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -363,6 +364,8 @@ def test_later_recordings_follow_the_event_span_of_training():
 
     new = following(evoked(event_span=(1, 2)), evoked())
     assert new.budget()["unlabelled_rows"] == {"event": 400}
+    whole = following(evoked(event_span=(1, 2)), evoked(event_span=[]))
+    assert whole.budget()["unlabelled_rows"] == {"event": 0}
 
 
 def test_later_episodes_follow_the_observation_key_of_training():
@@ -371,18 +374,59 @@ def test_later_episodes_follow_the_observation_key_of_training():
     trained = TrajectoryDataModule(path="steps.npz", observation_key="sensors")
     new = following(trained, TrajectoryDataModule(path="steps.npz"))
     assert new.prediction_batches()[0][0].equal(trained.prediction_batches()[0][0])
+    usual = following(trained, TrajectoryDataModule(path="steps.npz", observation_key=""))
+    assert usual.prediction_batches()[0][0].equal(trained.raw_batches(walk(0).to_numpy())[0])
 
 
-def test_later_images_follow_the_square_of_training_and_need_its_size():
+def test_later_images_follow_the_size_and_square_of_training():
     Path("wide").mkdir()
     for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(20, 16, 48))):
         Image.fromarray(pixels.astype(np.uint8)).save(f"wide/{number}.png")
-    trained = ImageFolderDataModule("wide", image_size=16, channels=1, square="crop")
-    new = following(trained, ImageFolderDataModule("wide", image_size=16, channels=1))
+    grey = partial(ImageFolderDataModule, "wide", channels=1)
+    new = following(trained := grey(image_size=16, square="crop"), grey())
+    assert new.prediction_batches()[0][0].equal(trained.prediction_batches()[0][0])
     assert new.raw_batches("wide")[0].equal(trained.raw_batches("wide")[0])
-    with pytest.raises(InputError, match="image_size = 16, not 32"):
-        following(trained, ImageFolderDataModule("wide", channels=1))
     with pytest.raises(InputError, match="channels = 1, not 3"):
-        following(trained, ImageFolderDataModule("wide", image_size=16))
-    chosen = following(trained, ImageFolderDataModule("wide", image_size=8, channels=1))
-    assert chosen.raw_batches("wide")[0].shape[-1] == 8
+        following(trained, ImageFolderDataModule("wide"))
+
+    changed = following(trained, grey(image_size=32, square="stretch"))  # As on resuming.
+    for data in (changed, following(changed, grey())):
+        assert data.raw_batches("wide")[0].equal(grey().raw_batches("wide")[0])
+
+
+def test_marks_by_column_need_only_the_labels_that_are_asked_for():
+    table = walk(0).assign(first=walk(1)["a"], second=walk(2)["a"])
+    table.loc[100:109, list("abc")], table.loc[500:519, "second"] = -999, -1
+    marks = {name: [-999] for name in "abc"} | {"first": [-1], "second": [-1]}
+    read = partial(SequenceDataModule.from_arrays, window=8)
+    trained = read(table, label_columns=["first", "second"], missing_values=marks)
+    new = following(trained, read(table.drop(columns="first"), label_columns="second"))
+    assert new.budget()["unlabelled_rows"] == {"second": 20}
+    assert new.source.lengths.tolist() == [100, 490]
+
+
+def test_raw_inputs_take_other_marks_than_those_of_training():
+    def marked(mark):
+        (table := walk(0)).iloc[100:110] = mark
+        return table
+
+    trained = SequenceDataModule.from_arrays(marked(-999), window=8, missing_values=[-999])
+    (new := SequenceDataModule(window=8, missing_values=[-1])).load_state_dict(trained.state_dict())
+    assert new.raw_batches(marked(-1))[0].equal(trained.raw_batches(marked(-999))[0])
+
+
+def test_a_loader_is_not_refused_for_settings_that_an_older_checkpoint_lacks():
+    model = fit(recordings(0))
+    del model.data_history[-1]["preparation"]["SequenceDataModule"]["stated"]
+    assert features(model, recordings(0).predict_dataloader()).equal(features(model, recordings(0)))
+
+
+@pytest.mark.filterwarnings("error::lightning_atlas.errors.AtlasWarning")
+def test_the_episodes_of_a_converted_file_are_told_apart():
+    def stored(values):
+        np.savez("steps.npz", observations=values, terminals=np.arange(600) % 60 == 59)
+        return TrajectoryDataModule(path="steps.npz", batch_size=8)
+
+    model = fit(trained := stored(walk(0)))
+    Trainer(**QUIET).test(model, rounded := stored(walk(0).round(1)), verbose=False)
+    assert rounded.blocks("test").equals(trained.blocks("test"))

@@ -31,6 +31,7 @@ class ReadOptions:
         rows, span = as_list(self.header_rows), as_list(self.event_span)
         are_rows = all(type(row) is int and row > 0 for row in rows) and rows == sorted(set(rows))
         is_span = len(span) == 2 and all(isinstance(t, Real) for t in span) and span[0] < span[1]
+        is_span |= not span
         are_marks = all(isinstance(mark, str | Real) for mark in self.every_mark)
         columns = "label_columns", "feature_columns", "time_column", "recording_columns"
         are_names = {n: all(isinstance(c, str) for c in as_list(getattr(self, n))) for n in columns}
