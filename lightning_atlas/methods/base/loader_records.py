@@ -23,14 +23,20 @@ def history_in_fit(history: History, trainer: Trainer) -> History:
 
 
 def require_same_preparation(history: History | None, loaders: Any) -> None:
-    trained = history[-1].get(PREPARATION_KEY, {}) if history else {}
-    for entry in _entries(loaders):
-        for kind, state in entry[PREPARATION_KEY].items():
-            if any(trained.get(kind, state).get(name) != state.get(name) for name in _SCALING):
-                raise InputError(
-                    "The loader's data is scaled by its own statistics, and not as in training. "
-                    f"Give the Trainer the {kind} itself, in place of its loader."
-                )
+    """A loader cannot follow the last fit, so the scaling of any fit will do."""
+    for entry in _entries(loaders) if history else ():
+        (kind,) = entry[PREPARATION_KEY]
+        known = [_scaling(earlier, kind) for earlier in history or ()]
+        if known[-1] and _scaling(entry, kind) not in known:
+            raise InputError(
+                "The loader's data is scaled by its own statistics, and not as in training. "
+                f"Give the Trainer the {kind} itself, in place of its loader."
+            )
+
+
+def _scaling(entry: dict[str, Any], kind: str) -> dict[str, Any]:
+    state = entry.get(PREPARATION_KEY, {}).get(kind, {})
+    return {name: state[name] for name in _SCALING if name in state}
 
 
 def _entries(loaders: Any) -> History:

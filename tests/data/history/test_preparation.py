@@ -233,6 +233,11 @@ def test_a_loader_with_another_scaling_is_refused(make, call):
     assert score(make(0))
 
 
+def test_the_loader_of_an_earlier_fit_is_not_refused():
+    model = fit(recordings(1, 5), fit(first := recordings(0)))
+    assert features(model, recordings(0).predict_dataloader()).equal(by_hand(model, first, walk(0)))
+
+
 def test_fine_tuning_refuses_channels_in_another_order():
     model = fit(recordings(0))
     with pytest.raises(InputError, match="another order: a, b, c"):
