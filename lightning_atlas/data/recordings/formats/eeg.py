@@ -258,7 +258,7 @@ def _of_epochs(epochs: Any, source: str, options: ReadOptions) -> Table:
     if first == last:
         raise InputError(
             f"event_span is {list(span or ())}, and the epochs of {source} run from "
-            f"{epochs.tmin:g} to {epochs.tmax:g} s. Choose a span within them."
+            f"{epochs.tmin:g} to {epochs.tmax:g} s. Choose a span within them, or [] for all."
         )
     about = pd.DataFrame() if epochs.metadata is None else epochs.metadata.reset_index(drop=True)
     taken = [*epochs.ch_names, events.EVENT]
