@@ -13,6 +13,7 @@ from torch.utils.data import (
     DataLoader,
     Dataset,
     RandomSampler,
+    SubsetRandomSampler,
     WeightedRandomSampler,
     default_collate,
 )
@@ -111,6 +112,7 @@ def test_weights_inside_a_batch_sampler_give_each_row_once():
     [
         lambda: Fabric(accelerator="cpu").setup_dataloaders(DataLoader(ROWS, 40, sampler=BALANCED)),
         lambda: DataLoader(ROWS, 40, sampler=RandomSampler(ROWS, replacement=True)),
+        lambda: DataLoader(ROWS, 40, sampler=RandomSampler(ROWS, num_samples=2 * len(ROWS))),
         lambda: DataLoader(ROWS, batch_sampler=[[0, 1], [1, 2]]),
     ],
 )
@@ -119,8 +121,11 @@ def test_any_other_sampler_that_repeats_rows_is_refused(make):
         each_row_once(make())
 
 
-def test_looking_for_repeats_leaves_a_shuffling_loader_as_it_was():
-    loader = DataLoader(ROWS, 40, shuffle=True, generator=torch.Generator().manual_seed(1))
+@pytest.mark.parametrize("kind", [RandomSampler, SubsetRandomSampler])
+def test_looking_for_repeats_leaves_a_shuffling_loader_as_it_was(kind):
+    generator = torch.Generator().manual_seed(1)
+    sampler = kind(range(len(ROWS)), generator=generator)
+    loader = DataLoader(ROWS, 40, sampler=sampler, generator=generator)
     states = loader.generator.get_state(), torch.get_rng_state()
     assert each_row_once(loader) is loader
     assert loader.generator.get_state().equal(states[0])

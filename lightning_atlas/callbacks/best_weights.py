@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
+from lightning.pytorch.utilities import move_data_to_device
 
 from lightning_atlas import compat, distributed
 from lightning_atlas.callbacks.base.measurement import setting_of
 from lightning_atlas.compat import callbacks_of
 from lightning_atlas.contracts import as_pair
 from lightning_atlas.errors import InputError, require_counts, warn, warnings_of
-from lightning_atlas.evaluation.loaders import one_pass
+from lightning_atlas.evaluation.loaders import as_combined, one_pass
 from lightning_atlas.evaluation.subject import held_still
 from lightning_atlas.runs.checkpoints import is_last_step
 from lightning_atlas.runs.record import RUNNING_LOSS
@@ -140,7 +140,7 @@ class BestWeights(Callback):
 
     def _loss(self, trainer: Trainer, module: Any) -> float:
         loaders = compat.evaluation_loader(trainer)
-        loaders = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+        loaders = as_combined(loaders)
         losses = []
         with held_still(module, trainer) as subject:
             for batch in islice(one_pass(loaders.flattened[0], "val"), self.num_batches):

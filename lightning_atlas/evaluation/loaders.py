@@ -8,12 +8,14 @@ from typing import Any, get_args
 import torch
 from lightning import Trainer
 from lightning.fabric.utilities.data import sized_len
+from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 from torch.utils.data import (
     BatchSampler,
     DataLoader,
     DistributedSampler,
     IterableDataset,
+    RandomSampler,
     SequentialSampler,
     WeightedRandomSampler,
 )
@@ -31,6 +33,11 @@ def datamodule_of(trainer: Trainer) -> Any:
     """That of the present call. A Trainer that is given loaders still holds an earlier one."""
     is_leftover = compat.leftover_datamodule(trainer) is not None
     return None if is_leftover else getattr(trainer, "datamodule", None)
+
+
+def as_combined(loaders: Any) -> CombinedLoader:
+    """One loader or several, in any form that a Trainer takes."""
+    return loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
 
 
 def inputs_and_labels(batch: Any) -> tuple[Tensor, Tensor]:
@@ -120,11 +127,18 @@ def _may_repeat_rows(loader: Any) -> bool:
     if any(isinstance(sampler, WeightedRandomSampler) for sampler in _samplers(loader)):
         return True
     order: Any = getattr(loader, "batch_sampler", None)
-    if type(order) is BatchSampler and type(order.sampler) is SequentialSampler:
+    if type(order) is BatchSampler and _is_plain_order(order.sampler):
         return False
     batches = islice(one_pass(order, "train"), sized_len(order) or 0)
     rows = [str(row) for batch in batches for row in batch]  # A row's key may be of any type.
     return len(set(rows)) < len(rows)
+
+
+def _is_plain_order(sampler: Any) -> bool:
+    """Whether it is known to repeat no row, so that its rows need not be listed."""
+    if type(sampler) is RandomSampler:
+        return not sampler.replacement and len(sampler) <= len(sampler.data_source)
+    return type(sampler) is SequentialSampler
 
 
 def loader_like(loader: DataLoader, **sampling: Any) -> DataLoader:

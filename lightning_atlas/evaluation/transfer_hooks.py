@@ -9,13 +9,13 @@ import torch
 from lightning import Trainer
 from lightning.fabric.utilities.apply_func import apply_to_collection
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.utilities import CombinedLoader, move_data_to_device
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from lightning_atlas import compat
 from lightning_atlas.contracts import PairBatch, PairData
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.loaders import one_pass
+from lightning_atlas.evaluation.loaders import as_combined, one_pass
 from lightning_atlas.randomness import run_seed, seeded
 
 _HOOKS = _BEFORE, _TRANSFER, _AFTER = (
@@ -68,7 +68,7 @@ class TransferHooks:
                 loaders = self.data.test_dataloader()
         if loaders is None:
             return None
-        loader = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+        loader = as_combined(loaders)
         if isinstance(first := loader.flattened[0], Iterator):
             self._refuse("needs a batch of a loader that can be read only once")
         batch = next(one_pass(first, "val"), None)

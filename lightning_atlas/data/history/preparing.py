@@ -88,12 +88,17 @@ class PreparingDataModule(RememberingDataModule):
             if self._trainer_fn() == "fit" and not self.trained:
                 self._forget()  # and with them the rows that are fitted.
         is_scoring = self._running_trainer() and self._trainer_fn() in _SCORING
-        state = self.state_in(self._history_of_model())
-        if is_scoring and self._loaded_by != "user" and _preparation_in(state):
-            if self._before_borrowing is None and _preparation_in(state) != self._in_use():
-                self._before_borrowing = self.trained
-            if self._before_borrowing is not None:
-                self.prepare_as(state)
+        if is_scoring and self._loaded_by != "user":
+            self._borrow(self.state_in(self._history_of_model()))
+
+    def _borrow(self, state: dict[str, Any]) -> None:
+        if not (wanted := _preparation_in(state)):
+            return
+        if self._before_borrowing is None:
+            if wanted == self._in_use():
+                return
+            self._before_borrowing = self.trained
+        self.prepare_as(state)  # At each loader, so that a refusal is given again.
 
     def _give_back(self) -> None:
         if self._before_borrowing is not None:

@@ -3,11 +3,10 @@
 from typing import Any
 
 from lightning import Trainer
-from lightning.pytorch.utilities import CombinedLoader
 
 from lightning_atlas.contracts import PREPARATION_KEY, CarriesPreparation, merged_history
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.loaders import datamodule_of
+from lightning_atlas.evaluation.loaders import as_combined, datamodule_of
 
 History = list[dict[str, Any]]
 _SCALING = "features", "centres", "scales", "centre", "scale"
@@ -24,9 +23,11 @@ def history_in_fit(history: History, trainer: Trainer) -> History:
 
 def require_same_preparation(history: History | None, loaders: Any) -> None:
     """A loader cannot follow the last fit, so the scaling of any fit will do."""
-    for entry in _entries(loaders) if history else ():
+    if not history:
+        return
+    for entry in _entries(loaders):
         (kind,) = entry[PREPARATION_KEY]
-        known = [_scaling(earlier, kind) for earlier in history or ()]
+        known = [_scaling(earlier, kind) for earlier in history]
         if known[-1] and _scaling(entry, kind) not in known:
             raise InputError(
                 "The loader's data is scaled by its own statistics, and not as in training. "
@@ -40,5 +41,5 @@ def _scaling(entry: dict[str, Any], kind: str) -> dict[str, Any]:
 
 
 def _entries(loaders: Any) -> History:
-    combined = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
-    return [own.history_entry for own in combined.flattened if hasattr(own, "history_entry")]
+    each = as_combined(loaders).flattened
+    return [own.history_entry for own in each if hasattr(own, "history_entry")]

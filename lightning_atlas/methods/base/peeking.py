@@ -6,14 +6,13 @@ from typing import Any
 
 import torch
 from lightning import Trainer
-from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 
 from lightning_atlas import distributed
 from lightning_atlas.compat import upcoming_loader
 from lightning_atlas.contracts import PairData, as_pair, inputs_of
 from lightning_atlas.errors import InputError
-from lightning_atlas.evaluation.loaders import one_pass
+from lightning_atlas.evaluation.loaders import as_combined, one_pass
 from lightning_atlas.evaluation.transfer_hooks import hook_owners, through_hooks
 from lightning_atlas.precision import without_autocast
 from lightning_atlas.randomness import seeded
@@ -30,7 +29,7 @@ def peek_input_shape(trainer: Trainer) -> tuple[int, ...] | None:
             raise
     if loader is None:
         return None
-    combined = loader if isinstance(loader, CombinedLoader) else CombinedLoader(loader)
+    combined = as_combined(loader)
     # Reading a batch from an iterator would take it from training.
     if any(isinstance(each, Iterator) for each in combined.flattened):
         if module.input_shape is None:
