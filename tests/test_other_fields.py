@@ -107,9 +107,22 @@ def test_weights_inside_a_batch_sampler_give_each_row_once():
     assert torch.cat([inputs for inputs, _ in each_row_once(loader)]).equal(X)
 
 
+@pytest.mark.parametrize("order", [BALANCED, range(len(ROWS))])
+def test_a_data_set_that_is_asked_for_whole_batches_gives_each_row_once(order):
+    loader = DataLoader(ROWS, None, sampler=BatchSampler(order, 40, drop_last=True))
+    assert torch.cat([inputs for inputs, _ in each_row_once(loader)]).equal(X)
+
+
+def test_weights_over_ready_made_batches_give_each_batch_once():
+    loader = DataLoader(list(PLAIN), None, sampler=WeightedRandomSampler([1.0] * len(PLAIN), 9))
+    assert torch.cat([inputs for inputs, _ in each_row_once(loader)]).equal(X)
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        lambda: DataLoader(list(PLAIN), None, sampler=[0, 1, 1]),
+        lambda: DataLoader(ROWS, None, sampler=BatchSampler([0, 1, 1, 2], 2, drop_last=False)),
         lambda: Fabric(accelerator="cpu").setup_dataloaders(DataLoader(ROWS, 40, sampler=BALANCED)),
         lambda: DataLoader(ROWS, 40, sampler=RandomSampler(ROWS, replacement=True)),
         lambda: DataLoader(ROWS, 40, sampler=RandomSampler(ROWS, num_samples=2 * len(ROWS))),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any, get_args
 
 import torch
@@ -107,14 +107,16 @@ def one_pass(loader: Any, split: Split) -> Iterator[Any]:
 
 def each_row_once(loader: Any) -> Any:
     """Rows drawn again would change which class is commonest, and `drop_last` would lose some."""
-    order = getattr(loader, "batch_sampler", None)
-    is_plain = isinstance(loader, DataLoader) and compat.iterates_plainly(loader)
-    if is_plain and type(order) is BatchSampler:  # Others may change the batches.
-        rows: Any = None if isinstance(loader.dataset, IterableDataset) else order.sampler
-        if isinstance(rows, WeightedRandomSampler):
-            rows = rows.weights.nonzero()[:, 0].tolist()
-        if order.drop_last or not (rows is None or rows is order.sampler):
-            loader = loader_like(loader, sampler=rows, batch_size=order.batch_size)
+    if isinstance(loader, DataLoader) and compat.iterates_plainly(loader):
+        order = _samplers(loader)[0]
+        if isinstance(loader.dataset, IterableDataset):
+            if loader.drop_last:
+                loader = loader_like(loader, batch_size=loader.batch_size)
+        elif (even := _evenly(order)) is not order:
+            if loader.batch_sampler is None:  # The data set makes the batches.
+                loader = loader_like(loader, sampler=even, batch_size=None)
+            else:
+                loader = loader_like(loader, sampler=even.sampler, batch_size=even.batch_size)
     if _may_repeat_rows(loader):
         raise InputError(
             f"The sampler of this {type(loader).__name__} would give some labelled rows twice and "
@@ -123,19 +125,33 @@ def each_row_once(loader: Any) -> Any:
     return loader
 
 
+def _evenly(sampler: Any) -> Any:
+    """The sampler without its weights and its `drop_last`."""
+    if isinstance(sampler, WeightedRandomSampler):
+        return sampler.weights.nonzero()[:, 0].tolist()
+    if type(sampler) is BatchSampler:  # A subclass may batch in another way.
+        rows = _evenly(sampler.sampler)
+        if sampler.drop_last or rows is not sampler.sampler:
+            return BatchSampler(rows, sampler.batch_size, drop_last=False)
+    return sampler
+
+
 def _may_repeat_rows(loader: Any) -> bool:
-    if any(isinstance(sampler, WeightedRandomSampler) for sampler in _samplers(loader)):
+    order, *inner = _samplers(loader)
+    if any(isinstance(sampler, WeightedRandomSampler) for sampler in (order, *inner)):
         return True
-    order: Any = getattr(loader, "batch_sampler", None)
-    if type(order) is BatchSampler and _is_plain_order(order.sampler):
+    if _is_plain_order(order):
         return False
-    batches = islice(one_pass(order, "train"), sized_len(order) or 0)
-    rows = [str(row) for batch in batches for row in batch]  # A row's key may be of any type.
+    drawn = islice(one_pass(order, "train"), sized_len(order) or 0)
+    is_batched = order is getattr(loader, "batch_sampler", None) or isinstance(order, BatchSampler)
+    rows = list(map(str, chain(*drawn) if is_batched else drawn))  # A key may be of any type.
     return len(set(rows)) < len(rows)
 
 
 def _is_plain_order(sampler: Any) -> bool:
     """Whether it is known to repeat no row, so that its rows need not be listed."""
+    if type(sampler) is BatchSampler:
+        return _is_plain_order(sampler.sampler)
     if type(sampler) is RandomSampler:
         return not sampler.replacement and len(sampler) <= len(sampler.data_source)
     return type(sampler) is SequentialSampler
@@ -147,6 +163,8 @@ def loader_like(loader: DataLoader, **sampling: Any) -> DataLoader:
     return DataLoader(**sampling, **{name: getattr(loader, name) for name in kept})
 
 
-def _samplers(loader: Any) -> tuple[Any, Any]:
-    batch_sampler = getattr(loader, "batch_sampler", None)
-    return getattr(loader, "sampler", None), getattr(batch_sampler, "sampler", None)
+def _samplers(loader: Any) -> tuple[Any, Any, Any]:
+    """The one that a loader iterates over, the one inside that, and its `sampler`."""
+    sampler, order = (getattr(loader, name, None) for name in ("sampler", "batch_sampler"))
+    order = sampler if order is None else order
+    return order, getattr(order, "sampler", None), sampler
