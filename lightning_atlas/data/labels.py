@@ -14,7 +14,7 @@ from torch import Tensor
 from lightning_atlas.contracts import Variable
 from lightning_atlas.data.names import natural_order, plain_spelling
 from lightning_atlas.errors import InputError, require_choice
-from lightning_atlas.probing.labels import NO_LABEL
+from lightning_atlas.probing.labels import NO_LABEL, truth_as_digit
 
 Task = Literal["classification", "regression"]
 MOST_NUMBERED_CLASSES = 32
@@ -93,10 +93,10 @@ def _encoded(
 
 
 def require_distinct_spellings(variable: Variable) -> None:
-    """Refuse classes that differ only in case, spacing or a full stop."""
+    """Refuse classes that differ only in case, spacing or a full stop, or as True and 1 do."""
     spellings: dict[str, str] = {}
     for text in variable.classes:
-        if (first := spellings.setdefault(plain_spelling(text), text)) != text:
+        if (first := spellings.setdefault(truth_as_digit(plain_spelling(text)), text)) != text:
             raise InputError(
                 f"The label {variable.name!r} has {first!r} and {text!r}. If they are one class, "
                 "spell them alike. If they are two, set label_tasks to 'classification' for it."

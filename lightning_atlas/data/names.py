@@ -33,6 +33,12 @@ def splits_named_in(names: Collection[str]) -> dict[str, str]:
     return found if counts.keys() > {"train"} and min(counts.values()) == 1 else {}
 
 
+@lru_cache(2**12)
+def without_splits(path: str) -> str:
+    """Without the parts that name a split."""
+    return "/".join(part for part in path.split("/") if not split_named_in(part))
+
+
 def is_key(name: object, words: str = f"{SUBJECTS}|user") -> bool:
     """Whether a column or an array is named for one of these, as `subject` and `Patient-ID` are."""
     pattern = rf"({words})[ .-]?(ids?|no|nr|num|number|index|idx|name|code)?"

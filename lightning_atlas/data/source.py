@@ -40,8 +40,8 @@ class Source:
             the path that the user gave the unit, within the data's folder; `origin`, which adds the
             path within a file of several arrays, and names a Python object too; `session`, shared
             by what was recorded in one go; `split`, where the files state it; `onset`, the
-            unit's first row in the recording that its session was cut from; and `on_disk`, the
-            name as the file system spells it.
+            unit's first row in the recording that its session was cut from; `on_disk`, the
+            name as the file system spells it; and `decoded_key`, where `key` depends on the format.
         read: Gives the rows with some numbers, stacked into a tensor.
         labels: A row for each row of data. Any cell may be empty.
         owners: Text columns that `group_by` can name, with a row for each unit.

@@ -11,7 +11,7 @@ import pandas as pd
 from lightning_atlas.contracts import Split
 from lightning_atlas.data.groups import Groups, suggested_columns, suggested_group
 from lightning_atlas.data.labels import Labels
-from lightning_atlas.data.names import composed, listed, matching, split_named_in, splits_named_in
+from lightning_atlas.data.names import composed, listed, matching, splits_named_in, without_splits
 from lightning_atlas.data.source import Lengths, Source
 from lightning_atlas.errors import InputError, nearest, require_choice, require_positive
 
@@ -202,7 +202,8 @@ class SplitRule:
                     )
                 splits[units] = split
         if groups is None or set(groups.names) == set(paths):  # Whole names group nothing.
-            self._refuse_suggested_groups(source.title, [*map(_unsplit, by_path)] or [*paths])
+            unsplit = list(map(without_splits, by_path))  # A split's name would suggest a group.
+            self._refuse_suggested_groups(source.title, unsplit or [*paths])
         elif self.split_by in (None, "group"):
             if named and stated.groupby(groups.names).nunique().max() > 1:
                 stated[:] = "train"  # The files divide each group, and the user wants otherwise.
@@ -238,11 +239,6 @@ def _stated(paths: Sequence[str], named: Mapping[str, Names]) -> dict[str, str]:
         raise InputError(f"{listed(others)} could be for training or for testing. Set `splits`.")
     meanings = {top: split for top, split in meanings.items() if split not in named}
     return {path: meanings.get(top, "train") for path, top in zip(paths, tops, strict=True)}
-
-
-def _unsplit(path: str) -> str:
-    """Without the part that names its split, which would suggest a group."""
-    return "/".join(part for part in path.split("/") if not split_named_in(part))
 
 
 def _by_time(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
@@ -23,6 +24,7 @@ from lightning_atlas.probing.labels import (
     by_trial,
     has_label,
     refuse_unlabelled_marks,
+    truth_as_digit,
     unseen_share,
 )
 from lightning_atlas.probing.probe import Probe, Protocol, constant_guesses, fit_probe
@@ -227,8 +229,10 @@ def _renumbered(labels: Tensor, old: Variable, new: Variable) -> Tensor:
     if not old.classes:
         return labels
     numbers = {name: number for number, name in enumerate(new.classes)}
-    # A saved probe may spell the class 1 as "01" or "1.0".
-    names = [n if n in numbers else re.sub(r"^0*(\d+)(\.0+)?$", r"\1", n) for n in old.classes]
+    numbers = {truth_as_digit(name): number for name, number in numbers.items()} | numbers
+    # A saved probe may spell the class 1 as "01", "1.0" or "True".
+    plain = partial(re.sub, r"^0*(\d+)(\.0+)?$", r"\1")
+    names = [name if name in numbers else plain(truth_as_digit(name)) for name in old.classes]
     table = [numbers.get(name, len(new.classes) + i) for i, name in enumerate(names)]
     is_named = (labels >= 0) & (labels < len(table))
     return torch.where(is_named, labels.new_tensor(table)[(labels * is_named).long()], labels)

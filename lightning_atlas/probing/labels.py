@@ -107,6 +107,11 @@ def label_doubts(
     return [message.format(_listed(found, "; ")) for message, found in cases.items()]
 
 
+def truth_as_digit(name: str) -> str:
+    """A text file spells out the class that an array holds as 0 or 1."""
+    return {"false": "0", "true": "1"}.get(name.lower(), name)
+
+
 def unseen_share(train: Tensor, held_out: Tensor, ignore_label: int | None) -> float:
     """The share of held-out labels that their column of `train` lacks, averaged over columns."""
     columns = zip(train.T, held_out.T, strict=True)

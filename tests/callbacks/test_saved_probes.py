@@ -73,6 +73,16 @@ def test_classes_are_matched_by_name(run):
         assert run(Named("xab"))[ACCURACY] < own[ACCURACY] - 0.2
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_true_and_false_are_the_classes_one_and_zero(make_trainer, order):
+    spelt, digits = Named("ab"), Named("ab")
+    spelt.names, digits.names = ("False", "TRUE"), ("0", "1")
+    (trained, other), model = [spelt, digits][::order], Stranger()
+    trainer = make_trainer(max_epochs=1, callbacks=LinearProbe("whitened", 4))
+    trainer.fit(model, trained)
+    assert trainer.test(model, other, verbose=False)[0][f"test/{ACCURACY}"] > 0.7
+
+
 def test_other_labels_get_a_warning_and_no_plain_score(run):
     with pytest.warns(AtlasWarning, match=r"predict other labels: class \(classification\)"):
         metrics = run(Named(sign=-1, variable="mood"))

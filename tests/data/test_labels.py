@@ -57,7 +57,9 @@ def test_labels_that_no_probe_could_use_are_refused(cells, task, message):
 
 
 @pytest.mark.parametrize("kind", ["recordings", "episodes", "images"])
-@pytest.mark.parametrize("names", [("Rest", "rest"), ("left hand", "left_hand"), ("go", "ｇｏ.")])
+@pytest.mark.parametrize(
+    "names", [("Rest", "rest"), ("left hand", "left_hand"), ("go", "ｇｏ."), ("True", "1")]
+)
 def test_classes_that_are_spelt_alike_are_refused_unless_they_are_meant(kind, names, tmp_path):
     values = np.random.default_rng(0).normal(size=(4, 60, 2))
     labels = {"class": [np.full(60, names[index % 2]) for index in range(4)]}  # One in each file.

@@ -81,7 +81,7 @@ class HeldOut:
                 f"The model was trained or validated on {self._count(leaked)} that this data and "
                 "these settings would hold out."
             )
-            cure = "Use the data and the settings of the training run, or data that is wholly new."
+            cure = "Use the data and the settings of the training run, or new data with new names."
             self._move(np.where(seen, _earliest(seen), self.places), cause, cure)
             self.warnings.append(
                 f"{cause} So the {self.kind} of the training run keep the splits that they had, "

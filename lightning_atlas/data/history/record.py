@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from lightning_atlas.data.history.hashes import Runs, fingerprint
-from lightning_atlas.data.names import listed
+from lightning_atlas.data.names import listed, without_splits
 from lightning_atlas.data.source import Source, Starts
 from lightning_atlas.data.splits import SPLITS
 from lightning_atlas.errors import InputError
@@ -43,12 +43,14 @@ def entry_of(source: Source, kind: str, places: np.ndarray) -> Entry:
     share = max(_FEWEST_SAMPLES / max(len(runs.hashes), 1), 1 / _ROWS_A_SAMPLE)
     limit = min(int(share * 2**64), 2**64 - 1)
     sample = _sample(source, limit).drop_duplicates("hashes")
+    decoded = source.units.filter(["decoded_key"]).to_numpy(np.int64).ravel()
     return {
         "format": FORMAT,
         "kind": kind,
         "id": fingerprint(keys, places),
         "names": pack(source.units["name"].tolist()),
         "keys": torch.tensor(keys),
+        "decoded_keys": torch.tensor(decoded),
         "lengths": pack(source.lengths.tolist()),
         "places": pack(places),
         "path": _path_key(source),
@@ -70,36 +72,20 @@ def places_in(entry: Entry, source: Source, kind: str) -> np.ndarray:
     if np.array_equal(old["key"], new["key"]) and np.array_equal(lengths, source.lengths):
         return places.copy()
     old["place"] = np.bitwise_or.reduceat(places, old["first"].to_numpy())
+    decoded = entry.get("decoded_keys", ())
+    old["decoded"] = decoded.cpu().numpy() if len(decoded) else old["key"]
+    new["decoded"] = source.units.get("decoded_key", new["key"])
     earliest = old.sort_values("place", kind="stable")
-    _carry(found, places, new.merge(earliest.drop_duplicates("key"), on="key"))
+    for key in ("key", "decoded"):
+        _carry(found, places, new.merge(earliest.drop_duplicates(key), on=key))
     has_names = "names" in entry  # What comes with bare weights has none.
     if not found.all() and ("hashes" in entry or has_names):
         line_up = _by_runs if "hashes" in entry else _by_positions
         found = np.where(found, found, line_up(entry, source, places, lengths))
-    if not has_names:
-        return found
-
-    # A file that was converted, rounded or edited has no hash in common with what it was.
-    is_new = np.bitwise_or.reduceat(found, source.starts) == 0
-    new = new.assign(stem=source.units["name"].map(_stem))[is_new & source.units["file"].notna()]
-    earliest = earliest.assign(stem=pd.Series(unpack_list(entry["names"])).map(_stem))
-    gone = earliest[~earliest["key"].isin(source.units["key"])].drop_duplicates("stem")
-    edited = new.merge(gone, on="stem")
-    before, now = _count_epochs(unpack_list(entry["names"])), _count_epochs(source.units["name"])
-    files = (stem.partition("#")[0] for stem in edited["stem"])
-    edited["is_renumbered"] = np.array([before[file] != now[file] for file in files], bool)
-    is_resized = edited["size"] != edited["stop"] - edited["start"]
-    if entry.get("path", _path_key(source)) != _path_key(source):
-        edited = edited[~is_resized]  # Elsewhere, a name alone is no sign of the same data.
-    elif "hashes" not in entry:
-        _refuse_other_cuts(set(gone["stem"]), set(new["stem"]))
-    was_split = (edited["place"] & (edited["place"] - 1)) > 0
-    if len(lost := edited[(was_split & is_resized[edited.index]) | edited["is_renumbered"]]):
-        raise InputError(
-            f"{listed(source.units['name'][lost['unit']])} has changed since the model was trained "
-            "on it, so its held-out rows are unknown. Restore it, or give new data a new name."
-        )
-    _carry(found, places, edited)
+    if has_names:
+        is_gone = ~(earliest["key"].isin(new["key"]) | earliest["decoded"].isin(new["decoded"]))
+        is_new = np.bitwise_or.reduceat(found, source.starts) == 0
+        _carry(found, places, _by_names(entry, source, earliest[is_gone], new[is_new]))
     return found
 
 
@@ -154,15 +140,55 @@ def _path_key(source: Source) -> str:
     return fingerprint(bytes(source.path.resolve())) if source.path else ""
 
 
+def _by_names(entry: Entry, source: Source, gone: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """A file that was converted, rounded or edited has no hash in common with what it was."""
+    stems = _stems(pd.Series(unpack_list(entry["names"])), source.units["name"])
+    gone = gone.assign(stem=stems[0][gone.index])
+    gone["last_place"] = gone.groupby("stem")["place"].transform("max")
+    new = new.assign(stem=stems[1][new.index])[source.units["file"][new.index].notna()]
+    edited = new.merge(gone.drop_duplicates("stem"), on="stem")
+    before, now = map(_count_epochs, stems)
+    files = (stem.partition("#")[0] for stem in edited["stem"])
+    is_renumbered = np.array([before[file] != now[file] for file in files], bool)
+    is_resized = edited["size"] != edited["stop"] - edited["start"]
+    was_split = (edited["place"] & (edited["place"] - 1)) > 0
+    is_lost = (was_split & is_resized) | is_renumbered
+    if entry.get("path", _path_key(source)) != _path_key(source):
+        # Elsewhere, only a whole file that was in one split is known by its name alone.
+        is_part = edited["stem"].str.contains("#") | (edited["last_place"] != edited["place"])
+        edited = edited[~(is_resized & (was_split | is_part))]
+    elif "hashes" not in entry:
+        _refuse_other_cuts(set(gone["stem"]), set(new["stem"]))
+    if len(lost := edited[is_lost[edited.index]]):
+        raise InputError(
+            f"{listed(source.units['name'][lost['unit']])} has changed since the model was trained "
+            "on it, so its held-out rows are unknown. Restore it, or give new data a new name."
+        )
+    return edited
+
+
+def _stems(before: pd.Series, now: pd.Series) -> list[pd.Series]:
+    """Without folders such as `train/` too, unless only those tell some names apart."""
+    whole = [names.map(_stem) for names in (before, now)]
+    short = [stems.map(_without_split_folders) for stems in whole]
+    are_apart = [own.nunique() for own in short] == [own.nunique() for own in whole]
+    return short if are_apart else whole
+
+
+def _without_split_folders(stem: str) -> str:
+    folders, _, file = stem.rpartition("/")
+    return f"{without_splits(folders)}/{file}".lstrip("/")
+
+
 def _stem(name: str) -> str:
     """Without the file's suffix. A numbered part, such as an epoch or an episode, follows a #."""
     file, mark, part = re.sub(r"^([^#]+) episode (\d+)$", r"\1#\2", name).partition("#")
     return file.rsplit(".", 1)[0] + mark + part
 
 
-def _count_epochs(names: Iterable[str]) -> Counter[str]:
+def _count_epochs(stems: Iterable[str]) -> Counter[str]:
     """By file. They are named by their position, so dropping one renames the rest."""
-    parts = (_stem(name).partition("#") for name in set(names))
+    parts = (stem.partition("#") for stem in set(stems))
     return Counter(file for file, _, part in parts if part.isdecimal())
 
 

@@ -203,7 +203,7 @@ class ImageFolderDataModule(ImageDataModule):
         return Listing(list(map(folder.joinpath, names)), units, labels, owners)
 
     def _survey(self, images: Sequence[Any]) -> tuple[dict[str, list[int]], dict[int, Any]]:
-        """Each image's `key` and `content`, and the extents of the deep ones."""
+        """Each image's hashes, and the extents of the deep ones."""
         keys = list(map(key_of, images))
         if not self.check_files:
             return {"key": keys, "content": keys}, sample_extents(images)
@@ -212,9 +212,10 @@ class ImageFolderDataModule(ImageDataModule):
             for start in range(0, len(images), _FILES_AT_ONCE):
                 found += self.for_each(inspect, images[start : start + _FILES_AT_ONCE])
                 progress.update(len(found) - start)
-        contents = pd.factorize(np.array([content for content, _ in found]))[0].tolist()
+        decoded = [key for key, _ in found]
+        contents = pd.factorize(np.array(decoded))[0].tolist()
         extents = {row: extent for row, (_, extent) in enumerate(found) if extent}
-        return {"key": keys, "content": contents}, extents
+        return {"key": keys, "decoded_key": decoded, "content": contents}, extents
 
     def _require_room_to_augment(self, count: int) -> None:
         size = count * self.channels * (2 * self.image_size) ** 2 * _BYTES_PER_VALUE

@@ -37,16 +37,16 @@ def as_square(image: AnyImage, size: int, channels: int, levels: Levels, crop: b
 
 
 def inspect(image: AnyImage) -> tuple[int, Extent | None]:
-    """A hash of the pixels within this process, and their extent unless the file states one."""
+    """A hash of the pixels, and their extent unless the file states one."""
     image = decode(image, _COMPARED_SIDE) if isinstance(image, Path) else image
     if isinstance(image, Pixels):
         is_known = image.white or image.values.dtype in (np.uint8, np.bool_)
-        return hash(image.values.tobytes()), None if is_known else image.extent()
-    return hash((image.convert("RGB") if image.mode == "P" else image).tobytes()), None
+        return content_key(image.values), None if is_known else image.extent()
+    return content_key((image.convert("RGB") if image.mode == "P" else image).tobytes()), None
 
 
 def key_of(image: Path | Pixels) -> int:
-    """What checkpoints record. Of a large file, the size and eight evenly spaced parts are read."""
+    """A hash without decoding. Of a large file, the size and eight evenly spaced parts count."""
     if isinstance(image, Pixels):
         return content_key(image.values)
     with reading(image), image.open("rb", buffering=0) as file:

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lightning_atlas.data.files import find_files, load_numpy, reading
 from lightning_atlas.data.names import as_unicode, is_subject, listed, natural_order, unnamed
 from lightning_atlas.data.recordings.formats.array_files import as_stated
+from lightning_atlas.data.recordings.formats.cells import has_text
+from lightning_atlas.data.recordings.formats.clocks import FEWEST_ROWS, is_sure_clock, read_clock
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.data.trajectories.arrays import Episode, by_group, episodes_of, stated_breaks
 from lightning_atlas.data.trajectories.labels import flattened
@@ -78,11 +81,31 @@ def _labels_beside(file: Path) -> dict[str, np.ndarray]:
                 table = table.assign(frame=first)
         is_numbered = any(map(_numbers_frames, table.columns))  # Then an empty row is no frame.
         for name, column in (table.dropna(how="all") if is_numbered else table).items():
-            if not _numbers_frames(str(name)):
-                labels[f"table/{name}"] = column.to_numpy()
-            elif column.dtype.kind not in "iuf" or (column.diff().iloc[1:] != 1).any():
-                raise InputError(f"{path} must have a row for each frame, in the order of {name}.")
+            if _numbers_frames(str(name)):
+                if column.dtype.kind not in "iuf" or (column.diff().iloc[1:] != 1).any():
+                    raise InputError(
+                        f"{path} must have a row for each frame, in the order of {name}."
+                    )
+                continue
+            if not is_numbered and _is_count_out_of_order(str(name), column):
+                raise InputError(
+                    f"{path} must have a row for each frame, in the order of {name}. If it is in "
+                    "order, add a column `frame` that counts its rows."
+                )
+            labels[f"table/{name}"] = column.to_numpy()
     return labels
+
+
+def _is_count_out_of_order(name: str, column: pd.Series) -> bool:
+    """Whether it would tick as a clock does if it were sorted, as would times or frames' names."""
+    if len(column) < FEWEST_ROWS:
+        return False
+    if not (is_clock := is_sure_clock(name, column)) and has_text(column):
+        column = column.astype(str).str.extract(r"(\d+)\D*$", expand=False).astype(float)
+    values = read_clock(name, column)[0]
+    ticks, steps = np.diff(np.sort(values)), np.diff(values)
+    least = 0 if is_clock else np.median(ticks) / 2  # A clock that starts again repeats a time.
+    return bool(ticks.min() > least and steps.min() < 0 < steps.max())
 
 
 def _find_files(path: Path, warn: Callable[[str], None]) -> dict[str, Path]:

@@ -224,6 +224,24 @@ def test_other_data_of_the_same_name_elsewhere_is_new():
     assert numbers(score(recordings("other"), fit(recordings()))) == numbers(recordings("other"))
 
 
+@pytest.mark.parametrize("folder", ["filtered", "data"])
+def test_whole_recordings_that_were_edited_and_cropped_are_known_by_name_in_any_folder(folder):
+    checkpoint, before = fit(trained := nine_recordings()), numbers(trained)
+    for source in range(14):
+        write(f"{folder}/s{source}.csv", source, slice(13, 280), digits=2)
+    with pytest.warns(AtlasWarning, match=KEPT):
+        assert_held_out(numbers(score(recordings(folder, test_fraction=0.5), checkpoint)), before)
+
+
+def test_converted_recordings_are_known_in_folders_of_splits():
+    checkpoint, before = fit(trained := nine_recordings()), numbers(trained)
+    Path("sorted").mkdir()
+    for source in range(9):
+        write(f"sorted/{('train', 'test')[source % 2]}/s{source}.csv", source, slice(300), digits=2)
+    with pytest.warns(AtlasWarning, match=KEPT):
+        assert numbers(score(recordings("sorted"), checkpoint)) == before
+
+
 def test_a_record_of_format_1_knows_whole_recordings_under_any_name():
     checkpoint, before = fit(trained := nine_recordings()), numbers(trained)
     content = torch.load(checkpoint)
@@ -405,6 +423,12 @@ def image_numbers(data):
     return {s: set((red.float().mean((1, 2)) / 4).round().tolist()) for s, red in reds.items()}
 
 
+def save_again_under_other_names():
+    for path in list(Path("data").glob("*/*.png")):
+        Image.open(path).save(path.with_name(f"{99 - int(path.stem)}.bmp"))
+        path.unlink()
+
+
 def convert():
     shutil.rmtree("data")
     paint("data", suffix="jpg")
@@ -416,6 +440,7 @@ def convert():
         (lambda: Path("data/cat").rename("data/kitten"), {}),
         (lambda: shutil.copytree("data/cat", "data/dog/more"), {"test_fraction": 0.2}),
         (lambda: paint("data/cat", first=30), {}),
+        (save_again_under_other_names, {"test_fraction": 0.2}),
         (convert, {"test_fraction": 0.2}),
         (None, {"test_fraction": 0.2}),
     ],
@@ -439,6 +464,28 @@ def test_unchanged_images_and_new_ones_with_the_old_names_are_split_as_ever(firs
     tested = score(images(), checkpoint)
     assert image_numbers(tested) == image_numbers(images())
     assert (tested.budget()["fingerprint"] == trained.budget()["fingerprint"]) == (first == 0)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_images_keep_their_splits_between_a_folder_and_an_array(order):
+    paint("data")
+    paths = sorted(Path("data").glob("*/*.png"), reverse=True)
+    labels = [path.parent.name for path in paths]
+    np.savez("all.npz", images=[np.asarray(Image.open(path)) for path in paths], labels=labels)
+    packed = ImageFolderDataModule("all.npz", 8, 2, test_fraction=0.3)
+    first, second = [images(), packed][::order]
+    checkpoint = fit(first)
+    with pytest.warns(AtlasWarning, match=KEPT):
+        assert image_numbers(score(second, checkpoint)) == image_numbers(first)
+
+
+def test_converted_images_of_one_name_in_two_splits_stay_apart():
+    for suffix in ("png", "jpg"):
+        paint(f"{suffix}/train", suffix=suffix)
+        paint(f"{suffix}/test", 6, first=30, suffix=suffix)
+    trained, tested = (ImageFolderDataModule(p, 8, 2, split_by="image") for p in ("png", "jpg"))
+    with pytest.warns(AtlasWarning, match=KEPT):  # Other names draw other validation images.
+        assert image_numbers(score(tested, fit(trained))) == image_numbers(trained)
 
 
 def test_a_released_run_refuses_other_image_counts():

@@ -217,6 +217,36 @@ def test_the_index_of_a_table_numbers_the_frames(stored, tmp_path):
         stored()
 
 
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("index", STEP),
+        ("Frame #", STEP + 1),
+        ("time_s", (STEP / 30).round(3)),
+        ("time", np.random.default_rng(0).uniform(0.7, 1.2, 200).cumsum()),
+        ("timestamp", pd.date_range("2020-01-01", periods=200, freq="40ms")),
+        ("file", [f"cam1_{step}.png" for step in STEP]),
+    ],
+)
+def test_a_table_that_was_sorted_by_its_label_is_refused(stored, tmp_path, name, values):
+    table = pd.DataFrame({name: values, "act": np.array(["rest", "groom"])[EPISODE % 2]})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    assert "act" in [variable.name for variable in stored().label_variables()]
+    table.sort_values("act", kind="stable").to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match=f"in the order of {name}"):
+        stored()
+
+
+@pytest.mark.parametrize("values", [200 - STEP, STEP % 20, VECTORS[:, 0], STEP % 2 == 0])
+def test_a_label_need_not_rise(stored, tmp_path, values):
+    pd.DataFrame({"level": values}).to_csv(tmp_path / "a.csv", index=False)
+    assert [variable.name for variable in stored().label_variables()] == ["level"]
+
+
+def test_numbered_frames_may_have_a_label_that_looks_like_a_shuffled_count(stored):
+    assert stored(table={"angle": 7 * STEP % 200}).label_variables()[0].name == "angle"
+
+
 def test_a_table_that_lists_the_files_groups_them(tmp_path):
     for n in range(10):
         np.savez(tmp_path / f"{n}.npz", observations=VECTORS[n == EPISODE])
