@@ -106,7 +106,22 @@ class DistributionShift(ViewMeasurement):
     def baseline_data(self) -> Splits:
         return (self._probes or self._spectra)[0].data
 
+    def check(self, view: View) -> None:
+        super().check(view)
+        self._require_one_set_of_labels()
+
+    def _require_one_set_of_labels(self) -> None:
+        """A loader's labels have no names, by which each probe could find its own."""
+        probed = (probe.data for probe in self._probes if self.loaders and probe.data.variables)
+        if len({data.labelled_digest("val") for data in probed}) > 1:
+            raise InputError(
+                "The LinearProbes have different labelled data, and DistributionShift's loaders "
+                "can hold the labels of only one. Give one probe a column for each label, or test "
+                "with one probe at a time."
+            )
+
     def assess(self, view: View, split: Split) -> Outcome:
+        self._require_one_set_of_labels()
         original = datamodule_of(view.subject.trainer)
         if self.other is not None and type(original) is type(self.other) and not self._has_scaling:
             # With the scaling comes the record of what may not be held out.

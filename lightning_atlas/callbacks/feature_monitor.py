@@ -67,7 +67,10 @@ class FeatureMonitor(RememberingMeasurement):
                 "FeatureMonitor found no inputs. Pass it train_loader and val_loader, or use a "
                 "DataModule with labelled_batches or pair_batches."
             )
-        self.data.check_labels()
+
+    def check(self, view: View) -> None:
+        view.data.check_labels()
+        super().check(view)
 
     def assess(self, view: View, split: Split) -> Outcome:
         data, found = view.data, Outcome()

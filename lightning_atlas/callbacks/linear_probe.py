@@ -166,9 +166,9 @@ class LinearProbe(FittedMeasurement[Probes]):
         self._chosen = {
             _kind(p): p for p in (default if self.protocols is None else self.protocols)
         }
-        self.data.check_labels()
 
     def check(self, view: View) -> None:
+        view.data.check_labels()
         if view.data.variables:
             if self.centre_by:
                 owners_to_centre(view, "train", self.centre_by)
@@ -186,11 +186,15 @@ class LinearProbe(FittedMeasurement[Probes]):
         def fitted(inputs: Inputs, protocol: Protocol = _CONVERGED) -> FittedProbe:
             return FittedProbe.fit(view, replace(inputs, centre_by=self.centre_by), protocol)
 
-        inputs = Inputs() if view.subject.is_baseline else self.inputs
-        probes = {kind: fitted(inputs, self._known[name]) for kind, name in self._chosen.items()}
+        is_baseline = view.subject.is_baseline
+        inputs = Inputs() if is_baseline else self.inputs
+        probes = {
+            kind: fitted(inputs, replace(self._known[name], shared_scale=is_baseline))
+            for kind, name in self._chosen.items()
+        }
         if (count := self.eigenfunctions) is None or self._spectrum is None:
             return probes
-        if view.subject.is_baseline:  # As many principal components as functions that vary.
+        if is_baseline:  # As many principal components as functions that vary.
             return probes | {"eigenfunction_probe": fitted(Inputs(count=max(count - 1, 1)))}
         # On the data of DistributionShift or of an earlier call, the functions are of that data.
         pairs = self._spectrum.data if view.data is self.data else view.data

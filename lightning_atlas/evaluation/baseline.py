@@ -20,6 +20,8 @@ from lightning_atlas.precision import full_precision
 from lightning_atlas.spectral.rayleigh_ritz import principal_directions
 from lightning_atlas.spectral.spectrum import with_columns
 
+Features = Callable[[Tensor], Tensor]
+
 _NUM_COMPONENTS, _FITTED_INPUTS = 128, 4096
 _MOST_VALUES = 4096  # Larger inputs are averaged down to about this many.
 _ROUNDING = 1e-7  # A channel that varies by less than this share of its mean is constant.
@@ -35,7 +37,7 @@ class Baseline(nn.Module):
         sample: Those of some training inputs.
     """
 
-    def __init__(self, kind: str, features: Callable[[Tensor], Tensor], sample: Tensor) -> None:
+    def __init__(self, kind: str, features: Features, sample: Tensor) -> None:
         super().__init__()
         self.kind, self.features = kind, features
         directions = principal_directions(sample, _NUM_COMPONENTS)
@@ -59,7 +61,8 @@ def baselines_of(data: Splits) -> list[Baseline]:
         return []
     # Our DataModules have scaled each channel, and an image's channels share their unit.
     needs_scaling = example.ndim in (2, 3) and not data.is_ours
-    if needs_scaling and len({inputs_of(batch).shape[1] for batch in _training_inputs(data)}) > 1:
+    shapes = {inputs_of(b).shape[1:] for b in _training_inputs(data)} if needs_scaling else set()
+    if len({shape[0] for shape in shapes}) > 1:
         return []  # Padded sequences have no channels along that axis.
     shape = _reduced_shape(example)
     raw = {3: "the raw windows", 4: "the pixels"}.get(example.ndim, "the inputs")
@@ -67,6 +70,11 @@ def baselines_of(data: Splits) -> list[Baseline]:
     kinds = {raw: lambda inputs: _pooled(scaled(inputs), shape)}
     if example.ndim == 3 and example.shape[2] > 1:
         kinds["means and band powers"] = lambda x: _means_and_powers(scaled(x), example.shape[2])
+    if example.ndim == 3 and len(shapes) == 1 and example.shape[1] > example.shape[2]:
+        by_last = _standardiser(data, lambda x: x.mT)  # As recurrent networks take their inputs.
+        kinds["means and band powers with time first"] = lambda x: _means_and_powers(
+            by_last(x), example.shape[1]
+        )
 
     batches = _training_inputs(data)
     samples = gathered(batches, lambda batch: [f(inputs_of(batch)) for f in kinds.values()])
@@ -81,18 +89,20 @@ def _training_inputs(data: Splits) -> Iterable[Any]:
     return data.inputs("train", _FITTED_INPUTS)
 
 
-def _standardiser(data: Splits) -> Callable[[Tensor], Tensor]:
+def _standardiser(data: Splits, channels_first: Features = lambda x: x) -> Features:
     """Gives each channel a variance of 1, so that its unit cannot hide it from the components."""
 
     def moments(batch: Any) -> list[Tensor]:
-        values = _as_numbers(inputs_of(batch)).double()
+        values = channels_first(_as_numbers(inputs_of(batch))).double()
         return [*torch.var_mean(values.reshape(*values.shape[:2], -1), 2, correction=0)]
 
     variances, means = gathered(_training_inputs(data), moments)
     centre, spread = means.mean(0), (variances.mean(0) + means.var(0, correction=0)).sqrt()
     spread = spread.where(spread > _ROUNDING * centre.abs(), 1)
     return lambda inputs: (
-        ((_as_numbers(inputs).movedim(1, -1) - centre) / spread).movedim(-1, 1).float()
+        ((channels_first(_as_numbers(inputs)).movedim(1, -1) - centre) / spread)
+        .movedim(-1, 1)
+        .float()
     )
 
 

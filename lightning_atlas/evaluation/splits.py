@@ -134,8 +134,9 @@ class Splits:
         self._revision = getattr(self.datamodule, "revision", 0)
 
     def forget_rows(self) -> None:
-        """A checkpoint's record of its training data can change the splits."""
+        """A checkpoint's record of its training data can change the splits and the classes."""
         self._scans, self._row_facts, self._pair_digests = {}, {}, {}
+        vars(self).pop("variables", None)
 
     def follow_data(self) -> None:
         """After `setup`, our DataModules take the model's record and scaling."""

@@ -21,16 +21,21 @@ LOGISTIC_PENALTIES = (1e2, 1e1, 1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 _CURVATURE = 0.1  # About that of the cross-entropy in a logit. It only affects the speed.
 
 
-def fit_ridge(train: Labelled, val: Labelled, centre: Tensor | None = None) -> list[Readout]:
+def fit_ridge(
+    train: Labelled, val: Labelled, centre: Tensor | None = None, shared_scale: bool = False
+) -> list[Readout]:
     """For each column, minimise `mean (w·x + b − y)² + penalty × ‖w‖²`, on standardised x.
 
     Validation chooses the penalty by squared errors, each limited to the labels' range, so that
     one wild row cannot. The readouts take features from which `centre` was subtracted.
+    With `shared_scale`, all features are divided by one number.
     """
     mean, targets = feature_mean(train.features), train.labels.double()
     target_mean = targets.mean(0)
     gram = covariance(train.features, mean)
-    scales = squared_scales(gram, mean)
+    # A unit that barely fires in training would get a huge weight, unless its other rows count.
+    scales = squared_scales(gram, mean).maximum((val.features - mean).square().mean(0) / 4)
+    scales = scales.mean() if shared_scale else scales
     cross = gram.new_zeros(len(mean), len(target_mean))
     for rows, values in zip(train.features.split(2048), targets.split(2048), strict=True):
         cross += (rows - mean).T @ (values - target_mean) / len(targets)
@@ -48,14 +53,16 @@ def fit_ridge(train: Labelled, val: Labelled, centre: Tensor | None = None) -> l
     return readouts
 
 
-def fit_logistic(train: Labelled, val: Labelled) -> list[Readout]:
+def fit_logistic(train: Labelled, val: Labelled, shared_scale: bool = False) -> list[Readout]:
     """For each column, minimise `mean cross-entropy + penalty × ‖W‖² / 2` with L-BFGS.
 
-    The features are first standardised, so their scale has no effect.
+    The features are first standardised, so their scale has no effect. With `shared_scale`, they
+    are all divided by one number.
     """
     mean = feature_mean(train.features).to(train.features)
     gram = covariance(train.features, mean)
-    scale = squared_scales(gram, mean).rsqrt()
+    scales = squared_scales(gram, mean)
+    scale = (scales.mean().expand_as(scales) if shared_scale else scales).rsqrt()
     correlation = gram.mul_(scale).mul_(scale[:, None])
     scale = scale.to(train.features)
     scaled = (Labelled((split.features - mean).mul_(scale), split.labels) for split in (train, val))

@@ -23,6 +23,8 @@ class Protocol:
     """How Adam trains the classifiers. None solves them to their optimum instead."""
     ridge: float | None = None
     """That of the whitening. None chooses it on the validation split."""
+    shared_scale: bool = False
+    """For principal components: standardising each would enlarge the noise in the last ones."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def fit_probe(
     # A ridge is solved exactly. Whitening would only undo its preference for strong directions.
     readouts: dict[int, Readout] = {}
     for columns in (own for own in batches if is_continuous[own[0]]):
-        fitted = fit_ridge(with_labels(train, columns), with_labels(val, columns), centre)
+        splits = with_labels(train, columns), with_labels(val, columns)
+        fitted = fit_ridge(*splits, centre, protocol.shared_scale)
         readouts.update(zip(columns, fitted, strict=True))
 
     whitening, classes = None, [i for i in range(len(variables)) if not is_continuous[i]]
@@ -80,7 +83,7 @@ def fit_probe(
     for columns in (own for own in batches if not is_continuous[own[0]]):
         splits = with_labels(train, columns), with_labels(val, columns)
         if protocol.schedule is None or is_wild:
-            fitted = fit_logistic(*splits)
+            fitted = fit_logistic(*splits, protocol.shared_scale and whitening is None)
         elif protocol.whiten:
             fitted = fit_penalty_path(*splits, protocol.schedule, seed)
         else:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lightning_atlas.recipes.experiment_keys import as_word, comparable_settings, is_incidental
@@ -12,6 +12,11 @@ RELEASE = "scored_by"
 """A setting that only the stages of an earlier release have."""
 _DRAWS_BATCHES = ("data.negatives_from", "data.pretrain_on_all", "data.noise", "data.min_lag")
 _KEEPS_DATA = ("data.batch_size", "data.seed", "data.game", "data.path", *_DRAWS_BATCHES)
+_INHERITED = {
+    *("data.clip", "data.event_span", "data.missing_values"),
+    *("data.image_size", "data.square", "data.observation_key"),
+}
+"""Where later data leaves these unset, it is read as in training."""
 _OF_LABELS = ("data.label", "data.use_labels", "data.event_span")
 _CHANGES_TRAINING = ("model.", "trainer.precision", "trainer.gradient_clip_", *_DRAWS_BATCHES)
 
@@ -68,8 +73,17 @@ class Stage:
 
     def _differences(self, other: "Stage", matters: Callable[[str], bool]) -> list[str]:
         """A setting that one side lacks came or went with a release."""
-        shared = sorted(filter(matters, self.settings.keys() & other.settings.keys()))
-        return [f"{k}={self.settings[k]}" for k in shared if self.settings[k] != other.settings[k]]
+        keys = self.settings | other.settings
+        unset = {key: "null" for key in keys if key.startswith("data.env_kwargs.")}
+        ours, theirs = unset | self.settings, unset | self.passed_on_to(other)
+        shared = sorted(filter(matters, ours.keys() & theirs.keys()))
+        return [f"{key}={ours[key]}" for key in shared if ours[key] != theirs[key]]
+
+    def passed_on_to(self, later: "Stage") -> dict[str, str]:
+        """The settings of a later stage, with those that it takes from this one."""
+        shared = _INHERITED & self.settings.keys()
+        taken = {key: self.settings[key] for key in shared if later.settings.get(key) == "null"}
+        return later.settings | taken
 
 
 @dataclass
@@ -90,8 +104,10 @@ class Training:
         """Call it at a run's first training step."""
         if not self.stages:
             self.seed = seed
-        elif not (self.stages[-1].other_data(stage) or self.stages[-1].other_training(stage)):
-            self.stages.pop()
+        else:
+            stage = replace(stage, settings=(last := self.stages[-1]).passed_on_to(stage))
+            if not (last.other_data(stage) or last.other_training(stage)):
+                self.stages.pop()
         self.stages.append(stage)
 
     def data_other_than(self, scored: Stage) -> str | None:

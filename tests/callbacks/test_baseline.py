@@ -3,9 +3,10 @@ import pytest
 import torch
 from scipy.linalg import subspace_angles
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression, Ridge
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_atlas.callbacks import KernelPCA, LinearProbe, RunReport
+from lightning_atlas.callbacks import DistributionShift, KernelPCA, LinearProbe, RunReport
 from lightning_atlas.data import SequenceDataModule
 from lightning_atlas.errors import InputError
 from lightning_atlas.evaluation.baseline import Baseline
@@ -120,3 +121,41 @@ def test_it_does_not_depend_on_the_channels_units(make_trainer, units):
     trainer = make_trainer(callbacks=LinearProbe("whitened", **loaders))
     (metrics,) = trainer.test(Deaf(), loaders["test_loader"], verbose=False)
     assert metrics["test/baseline/whitened_probe/accuracy"] > 0.97
+
+
+def as_loaders(inputs, labels, sizes):
+    parts = zip(("train", "val", "test"), inputs.split(sizes), labels.split(sizes), strict=True)
+    return {f"{split}_loader": DataLoader(TensorDataset(x, y), 256) for split, x, y in parts}
+
+
+def rhythms():
+    """`[rows, channels, time]`. The class is the frequency, at any phase."""
+    labels, time = torch.arange(600) % 2, torch.arange(64) / 64
+    waves = torch.sin(6.28 * ((6 + 10 * labels)[:, None, None] * time + torch.rand(600, 2, 1)))
+    return waves + torch.randn(600, 2, 64), labels
+
+
+@pytest.mark.parametrize("is_time_first", [False, True])
+def test_it_finds_a_rhythm_along_either_axis_and_on_shifted_data(make_trainer, is_time_first):
+    inputs, labels = rhythms()
+    loaders = as_loaders(inputs.mT if is_time_first else inputs, labels, 200)
+    shift = DistributionShift(test_loader=loaders["test_loader"])
+    trainer = make_trainer(callbacks=[LinearProbe("converged", **loaders), shift])
+    (metrics,) = trainer.test(Deaf(), loaders["test_loader"], verbose=False)
+    assert metrics["test/baseline/probe/accuracy"] > 0.95
+    assert metrics["test/baseline/transfer/probe/accuracy"] > 0.95
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_with_few_labels_it_matches_scikit_learn(make_trainer, task):
+    """Most of its components are noise, which standardising each would enlarge."""
+    causes = torch.randn(1200, 4)
+    inputs = causes @ torch.randn(4, 100) + torch.randn(1200, 100)
+    is_class = task == "classification"
+    labels = causes.argmax(1) if is_class else causes[:, 0] + 0.5 * torch.randn(1200)
+    loaders = as_loaders(inputs, labels, [100, 100, 1000])
+    trainer = make_trainer(callbacks=LinearProbe("converged", task=task, **loaders))
+    (metrics,) = trainer.test(Sighted(slice(2)), loaders["test_loader"], verbose=False)
+    peer = (LogisticRegression() if is_class else Ridge(1000)).fit(inputs[:100], labels[:100])
+    ours = metrics[f"test/baseline/probe/{'accuracy' if is_class else 'r2'}"]
+    assert ours > peer.score(inputs[200:], labels[200:]) - 0.04

@@ -179,3 +179,21 @@ def test_data_may_load_its_splits_by_stage(score):
     plain, staged = (score(Transparent(), data, LinearProbe()) for data in (Labelled(), Staged()))
     assert staged == plain
     assert found["refitted/probe/accuracy"] == found["probe/accuracy"]
+
+
+@pytest.mark.parametrize("call", ["fit", "test"])
+def test_one_loader_cannot_serve_probes_of_different_labels(make_trainer, call):
+    of_sums = LinearProbe("converged", name="sum", task="regression", **loaders(regression=True))
+    shift = DistributionShift(test_loader=loaders()["test_loader"])
+    trainer = make_trainer(max_epochs=1, callbacks=[LinearProbe(**loaders()), of_sums, shift])
+    with pytest.raises(InputError, match="different labelled data"):
+        getattr(trainer, call)(Stranger(), pairs())
+    assert trainer.global_step == 0
+
+
+def test_one_loader_serves_probes_of_fewer_and_more_labels(make_trainer):
+    few = loaders() | {"train_loader": list(loaders()["train_loader"])[:1]}
+    probes = LinearProbe("converged", **loaders()), LinearProbe("converged", name="few", **few)
+    shift = DistributionShift(test_loader=loaders()["test_loader"])
+    (metrics,) = make_trainer(callbacks=[*probes, shift]).test(Stranger(), pairs(), verbose=False)
+    assert metrics["test/transfer/few/probe/accuracy"] == metrics["test/few/probe/accuracy"]

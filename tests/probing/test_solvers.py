@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -214,3 +215,15 @@ def test_features_that_have_decayed_to_nothing_count_as_constant():
     rows = Labelled(features * torch.tensor([1, 1e-35, 1e-35]), (features[:, :1] > 0).long())
     (fit,) = fit_logistic(rows, rows)
     assert (fit.predict(rows.features) == rows.labels[:, 0]).float().mean() > 0.97
+
+
+def test_a_unit_that_barely_fires_in_training_gets_no_huge_weight():
+    features = torch.randn(900, 12, dtype=torch.float64)
+    labels = features[:, :1] + 0.5 * torch.randn(900, 1)
+    features[:, -1] = 0
+    features[0, -1], features[150, -1], features[300::20, -1] = 1e-3, 1, 1
+    labels[0] += 3
+    train, val = (Labelled(features[rows], labels[rows]) for rows in (slice(100), slice(100, 300)))
+    peer = Ridge().fit(train.features, train.labels).score(features[300:], labels[300:])
+    (fit,) = fit_ridge(train, val)
+    assert r2_score(labels[300:], fit.predict(features[300:])) > peer - 0.5

@@ -7,7 +7,7 @@ from lightning_atlas.reporting.compare.groups import group_runs
 from lightning_atlas.reporting.compare.runs import find_runs
 from lightning_atlas.reporting.scores import published_scores
 from lightning_atlas.results import Result, Score
-from lightning_atlas.runs.provenance import Stage
+from lightning_atlas.runs.provenance import Stage, Training
 from lightning_atlas.runs.record import RunRecord
 from lightning_atlas.runs.record_files import save_record
 from tests.reporting.stored_runs import record_of
@@ -21,6 +21,26 @@ def test_another_k_is_other_data_though_the_images_are_the_same():
     trained.fingerprint = scored.fingerprint = "the same images"
     assert trained.other_data(scored).startswith("MNIST k=10")
     assert trained.other_data(trained) is None
+
+
+def stage(**settings):
+    return Stage.of({"data": {"class_path": "Frames", "init_args": settings}})
+
+
+def test_an_environment_with_other_arguments_is_other_data():
+    assert stage(env_kwargs=None).other_data(stage(env_kwargs={"g": 3.0}))
+    assert stage(env_kwargs={"g": 3.0}).other_data(stage(env_kwargs={"speed": 1}))
+    assert not stage(env_kwargs={"g": 3.0}).other_data(stage(env_kwargs={"g": 3.0}))
+
+
+def test_a_setting_that_is_taken_from_training_makes_no_other_data():
+    training = Training()
+    for size in (16, None):
+        training.begin(stage(image_size=size), seed=0)
+    assert len(training.stages) == 1
+    assert not any(training.data_other_than(stage(image_size=size)) for size in (16, None))
+    assert training.data_other_than(stage(image_size=32)) == "Frames (data.image_size=16)"
+    assert stage(image_size=None).other_data(stage(image_size=16))
 
 
 def test_own_annotations_have_no_published_scores(tmp_path):

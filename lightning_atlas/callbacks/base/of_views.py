@@ -161,10 +161,11 @@ class ViewMeasurement(Measurement):
         if not candidates:
             return Outcome()
         found = [assess(candidate, split) for candidate in candidates]
-        can_choose = len(found) > 1 and self.data.has("val")
-        best = best_of(found, [assess(c, "val") for c in candidates] if can_choose else found[:1])
+        # Without validation, the choice is made on the scores, which can only favour the baseline.
+        can_validate = len(found) > 1 and self.data.has("val")
+        best = best_of(found, [assess(c, "val") for c in candidates] if can_validate else found)
         kinds = " or of ".join(str(candidate.module.kind) for candidate in candidates)
-        choice = ", whichever does better on validation" * can_choose
+        choice = ", whichever does better" * (len(found) > 1) + " on validation" * can_validate
         best.notes.append(f"The baseline is the principal components of {kinds}{choice}.")
         return best
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from lightning_atlas.contracts import PairBatch, Split
 from lightning_atlas.data.files import reading
 from lightning_atlas.data.groups import find_groups
+from lightning_atlas.data.history.record import Entry
 from lightning_atlas.data.images.augmentation import Augmentation, augment
 from lightning_atlas.data.images.levels import Extent, Levels, evident_whites, fit_whites
 from lightning_atlas.data.images.splits import draw_splits, refuse_suggested_groups
@@ -120,7 +121,8 @@ class ImageDataModule(SourceDataModule):
         return Batches(len(rows), self.measuring_batch_size, lambda i, j: read(rows[i:j]))
 
     def input_reader(self, source: Source) -> Reader:
-        if extents := source.facts.get("extents"):
+        is_old = self.trained.get("kept_copies")  # Then dim images are as in training.
+        if not is_old and (extents := source.facts.get("extents")):
             self._levels(source.facts["whites"]).require_to_suit(list(extents.values()))
         return self.row_reader(source)
 
@@ -148,10 +150,10 @@ class ImageDataModule(SourceDataModule):
         return Levels(given, evident | known.get("whites", {}))
 
     def prepare_as(self, state: dict[str, Any]) -> None:
-        """A state without a format is from a run that fitted no range, and kept all copies."""
-        if state and "format" not in state:
-            state = state | {"format": 1, "kept_copies": True}
-        super().prepare_as(state)
+        super().prepare_as(_with_format(state))
+
+    def state_in(self, history: Sequence[Entry] | None) -> dict[str, Any]:
+        return _with_format(super().state_in(history))
 
     # Splits
 
@@ -246,3 +248,8 @@ def sample_extents(images: Sequence[AnyImage]) -> dict[int, Extent]:
         if not isinstance(image, Path) or (row % step == 0 and image.suffix.lower() != ".jpg")
     }
     return {row: extent for row, extent in found.items() if extent}
+
+
+def _with_format(state: dict[str, Any]) -> dict[str, Any]:
+    """A state without one is from a run that fitted no range, and kept all copies."""
+    return state | {"format": 1, "kept_copies": True} if state and "format" not in state else state

@@ -38,8 +38,8 @@ def history_of(checkpoint: Mapping[str, Any]) -> list[dict[str, Any]] | None:
     history = checkpoint[CHECKPOINT_KEY].get("data_history")
     if not history or PREPARATION_KEY in history[-1]:
         return history
-    preparations = {
-        name: {key: state[key] for key in state if key != "data_history"}
+    preparations: dict[str, Any] = {
+        name: state | {"data_history": []}
         for name, state in checkpoint.items()
         if isinstance(state, dict) and "data_history" in state and name != CHECKPOINT_KEY
     }

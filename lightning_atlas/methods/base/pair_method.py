@@ -21,6 +21,7 @@ from lightning_atlas.contracts import (
     CHECKPOINT_FORMAT,
     CHECKPOINT_KEY,
     AdaptsToData,
+    CarriesPreparation,
     HasSamplingRate,
     as_pair,
     inputs_of,
@@ -28,6 +29,7 @@ from lightning_atlas.contracts import (
 )
 from lightning_atlas.copies import copy_of, forget_training
 from lightning_atlas.errors import InputError, require_positive, warn
+from lightning_atlas.evaluation.loaders import datamodule_of
 from lightning_atlas.gpu.fast_path import fast_path_of
 from lightning_atlas.gpu.step_logging import loss_metrics, send_if_due
 from lightning_atlas.gpu.sync_batchnorm import keep_activations
@@ -580,6 +582,7 @@ class PairMethod(LightningModule, ABC):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         record = read_record(checkpoint, type(self), "The checkpoint")
+        self._follow_stored_data(checkpoint)
         require_same_sizes(checkpoint, self, self.input_shape)
         # Before the first step there is no run to continue. The Tuner restores such a checkpoint.
         if self._is_fitting() and checkpoint["global_step"]:
@@ -600,6 +603,17 @@ class PairMethod(LightningModule, ABC):
             self.build(checkpoint["hyper_parameters"].get("input_shape"))
         if trainer_of(self) is not None and self.trainer.precision == "64-true":
             self.double()  # Lightning would first round the stored weights to float32.
+
+    def _follow_stored_data(self, checkpoint: dict[str, Any]) -> None:
+        """The layers were made before the data had the checkpoint's columns and image size."""
+        shape = checkpoint.get("hyper_parameters", {}).get("input_shape")
+        data = (trainer := trainer_of(self)) and datamodule_of(trainer)
+        is_other = shape and self.input_shape and tuple(shape) != self.input_shape
+        if is_other and isinstance(data, CarriesPreparation) and not self._is_edited():
+            if state := checkpoint.get(type(data).__qualname__):
+                data.load_state_dict(state)  # type: ignore[attr-defined]
+            self.data_history, self._shape_is_fixed = history_of(checkpoint), False
+            self.configure_model()
 
 
 def _from_checkpoint(factory: Any) -> Any:

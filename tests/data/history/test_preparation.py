@@ -399,6 +399,54 @@ def test_later_images_follow_the_size_and_square_of_training():
         assert data.raw_batches("wide")[0].equal(grey().raw_batches("wide")[0])
 
 
+@pytest.mark.parametrize("path", ["whole.ckpt", "weights.ckpt"])
+def test_a_new_model_takes_its_shape_from_the_checkpoints_columns(path):
+    model = fit(recordings(0))
+    expected = features(model, recordings(1, columns="abcd"))
+    assert features(VICReg(), recordings(1, columns="abcd"), ckpt_path=path).equal(expected)
+    with pytest.raises(InputError, match="window = 8"):
+        features(VICReg(), recordings(1, window=9), ckpt_path=path)
+
+
+def test_a_fit_resumes_alike_without_the_image_size():
+    folder = deep_images(0).path
+    fit(ImageFolderDataModule(folder, 16, 4))
+    ends = []
+    for size in (16, None):
+        data = ImageFolderDataModule(folder, size, 4)
+        Trainer(max_steps=4, **QUIET).fit(model := VICReg(), data, ckpt_path="whole.ckpt")
+        assert (model.input_shape, len(model.data_history)) == ((3, 16, 16), 1)
+        ends.append(model.state_dict())
+    torch.testing.assert_close(*ends, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("mark", [-1, "?"])
+@pytest.mark.parametrize("call", ["test", "fit"])
+def test_a_probe_follows_the_missing_labels_of_training(mark, call):
+    def marked(**options):
+        kinds = np.array([mark, *([0, 1] if mark == -1 else "ab")])[np.arange(600) // 9 % 3]
+        table = walk(0).assign(kind=kinds)
+        return SequenceDataModule.from_arrays(table, label_columns="kind", window=8, **options)
+
+    fit(trained := marked(missing_values={"kind": [mark]}))
+    trainer = Trainer(max_steps=3, callbacks=(probe := LinearProbe("converged")), **QUIET)
+    getattr(trainer, call)(VICReg(), datamodule=marked(), ckpt_path="whole.ckpt")
+    assert probe.data.variables == trained.label_variables()
+
+
+@pytest.mark.parametrize("way", ["ckpt_path", "load_from_checkpoint"])
+def test_a_released_model_gets_dim_images_as_it_was_trained_on_them(way):
+    folder = deep_images(0, gain=0.05).path
+    fit(whole := ImageFolderDataModule(folder, 16, 4, intensity_range=(0, 65535)))
+    expected = features(VICReg(), whole, ckpt_path="whole.ckpt")
+    content = torch.load("whole.ckpt")
+    (entry,) = content["lightning_atlas"]["data_history"]
+    del entry["preparation"]
+    torch.save(content | {"ImageFolderDataModule": {"data_history": [entry]}}, "whole.ckpt")
+    model, options = WAYS.get(way, lambda _: (VICReg(), {way: "whole.ckpt"}))(None)
+    assert features(model, ImageFolderDataModule(folder, 16, 4), **options).equal(expected)
+
+
 def test_marks_by_column_need_only_the_labels_that_are_asked_for():
     table = walk(0).assign(first=walk(1)["a"], second=walk(2)["a"])
     table.loc[100:109, list("abc")], table.loc[500:519, "second"] = -999, -1
