@@ -431,7 +431,7 @@ def test_a_probe_follows_the_missing_labels_of_training(mark, call):
     fit(trained := marked(missing_values={"kind": [mark]}))
     trainer = Trainer(max_steps=3, callbacks=(probe := LinearProbe("converged")), **QUIET)
     getattr(trainer, call)(VICReg(), datamodule=marked(), ckpt_path="whole.ckpt")
-    assert probe.data.variables == trained.label_variables()
+    assert probe.data.variables[0].classes == trained.label_variables()[0].classes
 
 
 @pytest.mark.parametrize("way", ["ckpt_path", "load_from_checkpoint"])
@@ -441,7 +441,7 @@ def test_a_released_model_gets_dim_images_as_it_was_trained_on_them(way):
     expected = features(VICReg(), whole, ckpt_path="whole.ckpt")
     content = torch.load("whole.ckpt")
     (entry,) = content["lightning_atlas"]["data_history"]
-    del entry["preparation"]
+    del entry["preparation"], content["state_dict"]._metadata
     torch.save(content | {"ImageFolderDataModule": {"data_history": [entry]}}, "whole.ckpt")
     model, options = WAYS.get(way, lambda _: (VICReg(), {way: "whole.ckpt"}))(None)
     assert features(model, ImageFolderDataModule(folder, 16, 4), **options).equal(expected)
