@@ -43,7 +43,8 @@ class ImageFolderDataModule(ImageDataModule):
     """Two random views of each image in a folder. Images are decoded when a batch needs them.
 
     The folder holds images, or one folder for each class, or `train/`, `val/` and `test/` with
-    either inside. Each image is turned upright and, by default, stretched to a square.
+    either inside. Each image is turned upright and, by default, stretched to a square. "As in
+    training" applies when a trained model is scored or resumed, and not in a new fit.
 
     Args:
         path: The folder, a pattern such as "scans/**/*_left.png", or a `.npz` file with

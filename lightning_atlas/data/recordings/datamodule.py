@@ -43,6 +43,8 @@ _INHERITED = "group_by", "event_span", "missing_values"
 class SequenceDataModule(SourceDataModule):
     """Pairs of windows, float32 `[batch, channels, window]`. See docs/reference/recordings.md.
 
+    Settings follow those of training when a trained model is scored or resumed, not in a new fit.
+
     Args:
         path: A recording, such as a CSV, `.npy`, EDF or FIF file, or a folder of them.
         label_columns: Columns for the probe. A window has the label of its middle row. Without

@@ -66,7 +66,7 @@ class TrajectoryDataModule(EpisodeDataModule):
         cache_name: Keeps the frames of your own policy or `env` function in the cache under this
             name, so change it whenever they change. None plays them afresh in every run.
         observation_key: The stored array or group to learn from. "" takes the usual names, and so
-            does None unless training had a key.
+            does None, unless a model that is scored or resumed was trained with a key.
         label_tasks: "classification" or "regression", by variable. By default text and up to 32
             whole numbers are classes.
         max_probe_frames: The most labelled frames of each split, drawn at random.
