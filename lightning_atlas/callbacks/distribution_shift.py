@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 from typing import Any, cast, get_args
 
 from lightning import LightningDataModule, LightningModule, Trainer
@@ -113,7 +114,7 @@ class DistributionShift(ViewMeasurement):
     def _require_one_set_of_labels(self) -> None:
         """A loader's labels have no names, by which each probe could find its own."""
         probed = (probe.data for probe in self._probes if self.loaders and probe.data.variables)
-        if len({data.labelled_digest("val") for data in probed}) > 1:
+        if not all(one.has_labels_of(other) for one, other in combinations(probed, 2)):
             raise InputError(
                 "The LinearProbes have different labelled data, and DistributionShift's loaders "
                 "can hold the labels of only one. Give one probe a column for each label, or test "

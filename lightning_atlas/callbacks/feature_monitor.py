@@ -68,9 +68,9 @@ class FeatureMonitor(RememberingMeasurement):
                 "DataModule with labelled_batches or pair_batches."
             )
 
-    def check(self, view: View) -> None:
-        view.data.check_labels()
-        super().check(view)
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.data.check_labels()
+        super().on_fit_start(trainer, pl_module)
 
     def assess(self, view: View, split: Split) -> Outcome:
         data, found = view.data, Outcome()

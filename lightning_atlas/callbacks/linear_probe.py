@@ -167,8 +167,11 @@ class LinearProbe(FittedMeasurement[Probes]):
             _kind(p): p for p in (default if self.protocols is None else self.protocols)
         }
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.data.check_labels()  # In `setup`, the data lacks a checkpoint's missing_values.
+        super().on_fit_start(trainer, pl_module)
+
     def check(self, view: View) -> None:
-        view.data.check_labels()
         if view.data.variables:
             if self.centre_by:
                 owners_to_centre(view, "train", self.centre_by)

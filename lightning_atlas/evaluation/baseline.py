@@ -71,7 +71,8 @@ def baselines_of(data: Splits) -> list[Baseline]:
     if example.ndim == 3 and example.shape[2] > 1:
         kinds["means and band powers"] = lambda x: _means_and_powers(scaled(x), example.shape[2])
     if example.ndim == 3 and len(shapes) == 1 and example.shape[1] > example.shape[2]:
-        by_last = _standardiser(data, lambda x: x.mT)  # As recurrent networks take their inputs.
+        # As recurrent networks take their inputs. If the last axis is time after all, it may vary.
+        by_last = _standardiser(data, lambda x: F.adaptive_avg_pool1d(x, example.shape[2]).mT)
         kinds["means and band powers with time first"] = lambda x: _means_and_powers(
             by_last(x), example.shape[1]
         )

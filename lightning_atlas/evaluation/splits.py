@@ -224,6 +224,11 @@ class Splits:
         """A hash of every input and label of these splits, in their order."""
         return digest_of(torch.from_numpy(self._scan(split).rows) for split in splits)
 
+    def has_labels_of(self, other: "Splits") -> bool:
+        """Whether either has all the validation rows of the other, with the same labels."""
+        ours, theirs = self._scan("val").rows, other._scan("val").rows
+        return bool(np.isin(ours, theirs).all() or np.isin(theirs, ours).all())
+
     def labelled_identity(self) -> str:
         """A hash of the rows in any order. Of augmented training rows, only the labels count."""
         if not self.can_be_probed:

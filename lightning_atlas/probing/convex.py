@@ -33,8 +33,10 @@ def fit_ridge(
     mean, targets = feature_mean(train.features), train.labels.double()
     target_mean = targets.mean(0)
     gram = covariance(train.features, mean)
+    scales = squared_scales(gram, mean)
     # A unit that barely fires in training would get a huge weight, unless its other rows count.
-    scales = squared_scales(gram, mean).maximum((val.features - mean).square().mean(0) / 4)
+    # They count only up to the usual scale, since one of them may be wild.
+    scales = scales.maximum(((val.features - mean).square().mean(0) / 4).minimum(scales.mean()))
     scales = scales.mean() if shared_scale else scales
     cross = gram.new_zeros(len(mean), len(target_mean))
     for rows, values in zip(train.features.split(2048), targets.split(2048), strict=True):

@@ -146,6 +146,16 @@ def test_it_finds_a_rhythm_along_either_axis_and_on_shifted_data(make_trainer, i
     assert metrics["test/baseline/transfer/probe/accuracy"] > 0.95
 
 
+def test_many_channels_may_have_another_length_at_the_test(make_trainer):
+    labels = torch.arange(300) % 2
+    inputs = torch.randn(300, 16, 12) + labels[:, None, None]
+    loaders = as_loaders(inputs[..., :8], labels, 100)
+    loaders["test_loader"] = as_loaders(inputs, labels, 100)["test_loader"]
+    trainer = make_trainer(callbacks=LinearProbe("converged", **loaders))
+    (metrics,) = trainer.test(Deaf(), loaders["test_loader"], verbose=False)
+    assert metrics["test/baseline/probe/accuracy"] > 0.95
+
+
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_with_few_labels_it_matches_scikit_learn(make_trainer, task):
     """Most of its components are noise, which standardising each would enlarge."""

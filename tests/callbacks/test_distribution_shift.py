@@ -192,8 +192,11 @@ def test_one_loader_cannot_serve_probes_of_different_labels(make_trainer, call):
 
 
 def test_one_loader_serves_probes_of_fewer_and_more_labels(make_trainer):
-    few = loaders() | {"train_loader": list(loaders()["train_loader"])[:1]}
-    probes = LinearProbe("converged", **loaders()), LinearProbe("converged", name="few", **few)
+    few = loaders() | {name: list(loaders()[name])[:1] for name in ("train_loader", "val_loader")}
+    probes = (
+        LinearProbe("converged", **loaders(shuffle=True)),
+        LinearProbe("converged", name="few", **few),
+    )
     shift = DistributionShift(test_loader=loaders()["test_loader"])
     (metrics,) = make_trainer(callbacks=[*probes, shift]).test(Stranger(), pairs(), verbose=False)
     assert metrics["test/transfer/few/probe/accuracy"] == metrics["test/few/probe/accuracy"]

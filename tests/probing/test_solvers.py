@@ -227,3 +227,13 @@ def test_a_unit_that_barely_fires_in_training_gets_no_huge_weight():
     peer = Ridge().fit(train.features, train.labels).score(features[300:], labels[300:])
     (fit,) = fit_ridge(train, val)
     assert r2_score(labels[300:], fit.predict(features[300:])) > peer - 0.5
+
+
+@pytest.mark.parametrize("shared_scale", [False, True])
+def test_a_wild_validation_value_does_not_flatten_the_fit(shared_scale):
+    features = torch.randn(600, 5, dtype=torch.float64)
+    labels = features.sum(1, keepdim=True)
+    features[200] = 1e9
+    train, val = (Labelled(features[rows], labels[rows]) for rows in (slice(200), slice(200, 400)))
+    (fit,) = fit_ridge(train, val, shared_scale=shared_scale)
+    assert r2_score(labels[400:], fit.predict(features[400:])) > 0.99

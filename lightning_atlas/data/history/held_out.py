@@ -79,7 +79,7 @@ class HeldOut:
         if leaked.any():
             cause = (
                 f"The model was trained or validated on {self._count(leaked)} that this data and "
-                "these settings would hold out."
+                "these settings would hold out, going by their contents or their names."
             )
             cure = "Use the data and the settings of the training run, or new data with new names."
             self._move(np.where(seen, _earliest(seen), self.places), cause, cure)

@@ -167,12 +167,12 @@ def _by_names(entry: Entry, source: Source, gone: pd.DataFrame, new: pd.DataFram
     return edited
 
 
-def _stems(before: pd.Series, now: pd.Series) -> list[pd.Series]:
-    """Without folders such as `train/` too, unless only those tell some names apart."""
-    whole = [names.map(_stem) for names in (before, now)]
-    short = [stems.map(_without_split_folders) for stems in whole]
-    are_apart = [own.nunique() for own in short] == [own.nunique() for own in whole]
-    return short if are_apart else whole
+def _stems(*names: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The old names' and the new ones'. Files may have been sorted into `train/` and `test/`."""
+    before, now = (own.map(_stem) for own in names)
+    unsorted = now.map(_without_split_folders)
+    was_unsorted = before.map(_without_split_folders).equals(before)
+    return before, unsorted if was_unsorted and unsorted.nunique() == now.nunique() else now
 
 
 def _without_split_folders(stem: str) -> str:

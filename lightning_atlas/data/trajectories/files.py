@@ -10,10 +10,22 @@ import numpy as np
 import pandas as pd
 
 from lightning_atlas.data.files import find_files, load_numpy, reading
-from lightning_atlas.data.names import as_unicode, is_subject, listed, natural_order, unnamed
+from lightning_atlas.data.names import (
+    as_unicode,
+    folded,
+    is_subject,
+    listed,
+    natural_order,
+    unnamed,
+)
 from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.data.recordings.formats.cells import has_text
-from lightning_atlas.data.recordings.formats.clocks import FEWEST_ROWS, is_sure_clock, read_clock
+from lightning_atlas.data.recordings.formats.clocks import (
+    CLOCK_WORD,
+    FEWEST_ROWS,
+    is_sure_clock,
+    read_clock,
+)
 from lightning_atlas.data.recordings.formats.text import read_table
 from lightning_atlas.data.trajectories.arrays import Episode, by_group, episodes_of, stated_breaks
 from lightning_atlas.data.trajectories.labels import flattened
@@ -103,8 +115,13 @@ def _is_count_out_of_order(name: str, column: pd.Series) -> bool:
     if not (is_clock := is_sure_clock(name, column)) and has_text(column):
         column = column.astype(str).str.extract(r"(\d+)\D*$", expand=False).astype(float)
     values = read_clock(name, column)[0]
+    is_timed = is_clock or CLOCK_WORD.search(folded(name))
+    if not np.isfinite(values).all() or (not is_timed and (values % 1).any()):
+        return False  # An angle that turns steadily would tick too.
     ticks, steps = np.diff(np.sort(values)), np.diff(values)
-    least = 0 if is_clock else np.median(ticks) / 2  # A clock that starts again repeats a time.
+    # A real clock jitters. If it started again, sorting has put rows between its ticks.
+    is_one_clock = is_clock and np.median(ticks) > 0.75 * np.median(abs(steps))
+    least = 0 if is_one_clock else np.median(ticks) / 2
     return bool(ticks.min() > least and steps.min() < 0 < steps.max())
 
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.callbacks import GradientAccumulationScheduler
+from lightning.pytorch.callbacks import GradientAccumulationScheduler, WeightAveraging
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
@@ -610,6 +610,8 @@ class PairMethod(LightningModule, ABC):
         data = (trainer := trainer_of(self)) and datamodule_of(trainer)
         is_other = shape and self.input_shape and tuple(shape) != self.input_shape
         if is_other and isinstance(data, CarriesPreparation) and not self._is_edited():
+            if self._is_fitting() and callbacks_of(self.trainer, WeightAveraging):
+                return  # It has copied the layers already.
             if state := checkpoint.get(type(data).__qualname__):
                 data.load_state_dict(state)  # type: ignore[attr-defined]
             self.data_history, self._shape_is_fixed = history_of(checkpoint), False

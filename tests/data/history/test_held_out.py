@@ -5,6 +5,7 @@ import json
 import shutil
 import struct
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -486,6 +487,13 @@ def test_converted_images_of_one_name_in_two_splits_stay_apart():
     trained, tested = (ImageFolderDataModule(p, 8, 2, split_by="image") for p in ("png", "jpg"))
     with pytest.warns(AtlasWarning, match=KEPT):  # Other names draw other validation images.
         assert image_numbers(score(tested, fit(trained))) == image_numbers(trained)
+
+
+def test_other_images_with_the_names_of_a_stated_split_are_new():
+    paint("data/train")
+    paint("other", first=30)
+    other = partial(ImageFolderDataModule, "other", 8, 2, split_by="image", test_fraction=0.3)
+    assert image_numbers(score(other(), fit(images()))) == image_numbers(other())
 
 
 def test_a_released_run_refuses_other_image_counts():

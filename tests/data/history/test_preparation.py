@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.tuner import Tuner
 from PIL import Image
@@ -406,6 +407,13 @@ def test_a_new_model_takes_its_shape_from_the_checkpoints_columns(path):
     assert features(VICReg(), recordings(1, columns="abcd"), ckpt_path=path).equal(expected)
     with pytest.raises(InputError, match="window = 8"):
         features(VICReg(), recordings(1, window=9), ckpt_path=path)
+
+
+def test_an_average_that_has_copied_layers_of_another_shape_is_refused_in_words():
+    fit(recordings(0), callbacks=WeightAveraging())
+    trainer = Trainer(max_steps=4, callbacks=WeightAveraging(), **QUIET)
+    with pytest.raises(InputError, match="trained on inputs of shape"):
+        trainer.fit(VICReg(), recordings(1, columns="abcd"), ckpt_path="whole.ckpt")
 
 
 def test_a_fit_resumes_alike_without_the_image_size():

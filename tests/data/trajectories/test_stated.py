@@ -237,10 +237,19 @@ def test_a_table_that_was_sorted_by_its_label_is_refused(stored, tmp_path, name,
         stored()
 
 
-@pytest.mark.parametrize("values", [200 - STEP, STEP % 20, VECTORS[:, 0], STEP % 2 == 0])
+@pytest.mark.parametrize(
+    "values", [200 - STEP, STEP % 20, 0.1 * STEP % 6.283, VECTORS[:, 0], STEP % 2 == 0]
+)
 def test_a_label_need_not_rise(stored, tmp_path, values):
     pd.DataFrame({"level": values}).to_csv(tmp_path / "a.csv", index=False)
     assert [variable.name for variable in stored().label_variables()] == ["level"]
+
+
+@pytest.mark.parametrize("length", [20, 100])
+def test_a_jittering_clock_may_start_again(stored, tmp_path, length):
+    ticks = np.random.default_rng(0).uniform(0.7, 1.2, (200 // length, length))
+    pd.DataFrame({"time": ticks.cumsum(1).ravel()}).to_csv(tmp_path / "a.csv", index=False)
+    assert set(stored().source.lengths) == {length}
 
 
 def test_numbered_frames_may_have_a_label_that_looks_like_a_shuffled_count(stored):
