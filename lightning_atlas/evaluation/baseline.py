@@ -71,8 +71,7 @@ def baselines_of(data: Splits) -> list[Baseline]:
     if example.ndim == 3 and example.shape[2] > 1:
         kinds["means and band powers"] = lambda x: _means_and_powers(scaled(x), example.shape[2])
     if example.ndim == 3 and len(shapes) == 1 and example.shape[1] > example.shape[2]:
-        # As recurrent networks take their inputs. If the last axis is time after all, it may vary.
-        by_last = _standardiser(data, lambda x: F.adaptive_avg_pool1d(x, example.shape[2]).mT)
+        by_last = _standardiser(data, axis=2)  # As recurrent networks take their inputs.
         kinds["means and band powers with time first"] = lambda x: _means_and_powers(
             by_last(x), example.shape[1]
         )
@@ -90,21 +89,25 @@ def _training_inputs(data: Splits) -> Iterable[Any]:
     return data.inputs("train", _FITTED_INPUTS)
 
 
-def _standardiser(data: Splits, channels_first: Features = lambda x: x) -> Features:
-    """Gives each channel a variance of 1, so that its unit cannot hide it from the components."""
+def _standardiser(data: Splits, axis: int = 1) -> Features:
+    """Gives each channel a variance of 1, so that its unit cannot hide it from the components.
+
+    The channels are moved from `axis` to 1. If that axis is time after all, its length may vary.
+    """
+    count = data.example().shape[axis]
+
+    def channels_last(inputs: Tensor) -> Tensor:
+        values = _as_numbers(inputs).movedim(axis, -1)
+        return values if values.shape[-1] == count else F.adaptive_avg_pool1d(values, count)
 
     def moments(batch: Any) -> list[Tensor]:
-        values = channels_first(_as_numbers(inputs_of(batch))).double()
-        return [*torch.var_mean(values.reshape(*values.shape[:2], -1), 2, correction=0)]
+        values = channels_last(inputs_of(batch)).double()
+        return [*torch.var_mean(values.reshape(len(values), -1, count), 1, correction=0)]
 
     variances, means = gathered(_training_inputs(data), moments)
     centre, spread = means.mean(0), (variances.mean(0) + means.var(0, correction=0)).sqrt()
     spread = spread.where(spread > _ROUNDING * centre.abs(), 1)
-    return lambda inputs: (
-        ((channels_first(_as_numbers(inputs)).movedim(1, -1) - centre) / spread)
-        .movedim(-1, 1)
-        .float()
-    )
+    return lambda inputs: ((channels_last(inputs) - centre) / spread).movedim(-1, 1).float()
 
 
 def _as_numbers(inputs: Tensor) -> Tensor:

@@ -146,10 +146,11 @@ def test_it_finds_a_rhythm_along_either_axis_and_on_shifted_data(make_trainer, i
     assert metrics["test/baseline/transfer/probe/accuracy"] > 0.95
 
 
-def test_many_channels_may_have_another_length_at_the_test(make_trainer):
+@pytest.mark.parametrize("shape", [(16, 8), (14, 12)])
+def test_either_axis_may_have_another_length_at_the_test(make_trainer, shape):
     labels = torch.arange(300) % 2
     inputs = torch.randn(300, 16, 12) + labels[:, None, None]
-    loaders = as_loaders(inputs[..., :8], labels, 100)
+    loaders = as_loaders(inputs[:, : shape[0], : shape[1]], labels, 100)
     loaders["test_loader"] = as_loaders(inputs, labels, 100)["test_loader"]
     trainer = make_trainer(callbacks=LinearProbe("converged", **loaders))
     (metrics,) = trainer.test(Deaf(), loaders["test_loader"], verbose=False)
