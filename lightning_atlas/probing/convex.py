@@ -18,6 +18,7 @@ from lightning_atlas.probing.whitening import (
 # Strongest first, so that a tie goes to the simpler model.
 RIDGE_PENALTIES = (1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
 LOGISTIC_PENALTIES = (1e2, 1e1, 1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+_FEWEST_FIRING = 20
 _CURVATURE = 0.1  # About that of the cross-entropy in a logit. It only affects the speed.
 
 
@@ -33,11 +34,7 @@ def fit_ridge(
     mean, targets = feature_mean(train.features), train.labels.double()
     target_mean = targets.mean(0)
     gram = covariance(train.features, mean)
-    scales = squared_scales(gram, mean)
-    # A unit that barely fires in training would get a huge weight, unless its other rows count.
-    # They count only up to the usual scale, since one of them may be wild.
-    scales = scales.maximum(((val.features - mean).square().mean(0) / 4).minimum(scales.mean()))
-    scales = scales.mean() if shared_scale else scales
+    scales = _squared_scales(train.features, gram, mean, shared_scale)
     cross = gram.new_zeros(len(mean), len(target_mean))
     for rows, values in zip(train.features.split(2048), targets.split(2048), strict=True):
         cross += (rows - mean).T @ (values - target_mean) / len(targets)
@@ -63,8 +60,7 @@ def fit_logistic(train: Labelled, val: Labelled, shared_scale: bool = False) -> 
     """
     mean = feature_mean(train.features).to(train.features)
     gram = covariance(train.features, mean)
-    scales = squared_scales(gram, mean)
-    scale = (scales.mean().expand_as(scales) if shared_scale else scales).rsqrt()
+    scale = _squared_scales(train.features, gram, mean, shared_scale).rsqrt()
     correlation = gram.mul_(scale).mul_(scale[:, None])
     scale = scale.to(train.features)
     scaled = (Labelled((split.features - mean).mul_(scale), split.labels) for split in (train, val))
@@ -72,6 +68,16 @@ def fit_logistic(train: Labelled, val: Labelled, shared_scale: bool = False) -> 
         replace(fit, weight=fit.weight * scale, bias=fit.bias - fit.weight @ (scale * mean))
         for fit in _logistic_path(next(scaled), next(scaled), correlation)
     ]
+
+
+def _squared_scales(features: Tensor, gram: Tensor, mean: Tensor, is_shared: bool) -> Tensor:
+    """A unit that seldom fires has too low a variance by chance, and would get a huge weight."""
+    scales = squared_scales(gram, mean)
+    if is_shared:
+        return scales.mean().expand_as(scales)
+    rest = features.amin(0)
+    firing = sum((rows > rest).sum(0) for rows in features.split(2048))
+    return scales * (_FEWEST_FIRING / torch.as_tensor(firing).clamp(1, _FEWEST_FIRING)) ** 2
 
 
 def _logistic_path(train: Labelled, val: Labelled, correlation: Tensor) -> list[Readout]:

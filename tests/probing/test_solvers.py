@@ -217,16 +217,25 @@ def test_features_that_have_decayed_to_nothing_count_as_constant():
     assert (fit.predict(rows.features) == rows.labels[:, 0]).float().mean() > 0.97
 
 
-def test_a_unit_that_barely_fires_in_training_gets_no_huge_weight():
-    features = torch.randn(900, 12, dtype=torch.float64)
-    labels = features[:, :1] + 0.5 * torch.randn(900, 1)
-    features[:, -1] = 0
-    features[0, -1], features[150, -1], features[300::20, -1] = 1e-3, 1, 1
-    labels[0] += 3
-    train, val = (Labelled(features[rows], labels[rows]) for rows in (slice(100), slice(100, 300)))
-    peer = Ridge().fit(train.features, train.labels).score(features[300:], labels[300:])
+@pytest.mark.parametrize("seed", range(4))
+def test_units_that_seldom_fire_get_no_huge_weights(seed):
+    torch.manual_seed(seed)
+    inputs = torch.randn(2000, 4, dtype=torch.float64)
+    directions = torch.nn.functional.normalize(torch.randn(4, 200, dtype=torch.float64), dim=0)
+    features = (inputs @ directions - torch.linspace(-1, 3, 200)).relu()
+    labels = inputs[:, :1] + 0.5 * torch.randn(2000, 1)
+    train, val = (Labelled(features[rows], labels[rows]) for rows in (slice(100), slice(100, 150)))
+    peer = Ridge(30).fit(train.features, train.labels).score(features[150:], labels[150:])
     (fit,) = fit_ridge(train, val)
-    assert r2_score(labels[300:], fit.predict(features[300:])) > peer - 0.5
+    assert r2_score(labels[150:], fit.predict(features[150:])) > peer - 0.05
+
+
+@pytest.mark.parametrize("fit", [fit_ridge, fit_logistic])
+def test_one_hot_features_of_few_rows_are_still_read(fit):
+    states = torch.arange(60) % 20
+    rows = Labelled(torch.eye(20)[states], states[:, None] % 3)
+    (readout,) = fit(rows, rows)
+    assert readout.predict(rows.features).tolist() == pytest.approx(states % 3, abs=0.01)
 
 
 @pytest.mark.parametrize("shared_scale", [False, True])
