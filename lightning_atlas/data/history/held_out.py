@@ -8,6 +8,7 @@ import pandas as pd
 
 from lightning_atlas.data.groups import Groups
 from lightning_atlas.data.history import record
+from lightning_atlas.data.history.matching import places_in
 from lightning_atlas.data.history.record import ON_ALL_KEY, Entry
 from lightning_atlas.data.names import listed
 from lightning_atlas.data.source import Source, Starts
@@ -72,7 +73,7 @@ class HeldOut:
         scored = self.places & (VAL | TEST * scores_test)
         for entry in history:
             if ON_ALL_KEY not in entry:
-                earlier = self._with_owners(record.places_in(entry, self.source, self.kind))
+                earlier = self._with_owners(places_in(entry, self.source, self.kind))
                 seen |= earlier
                 # Validation must be new to training, and the test to both.
                 leaked |= (scored > 0) & (earlier & (scored - 1) > 0)
@@ -107,7 +108,7 @@ class HeldOut:
 
     def _note(self, entry: Entry) -> None:
         if ON_ALL_KEY in entry:
-            used = self.places[record.places_in(entry, self.source, self.kind) & TRAIN > 0]
+            used = self.places[places_in(entry, self.source, self.kind) & TRAIN > 0]
             labels = (label for place, label in _PRETRAINED.items() if (used == place).any())
             self.pretrained = self.pretrained or next(labels, None)
         before = dict(record.unpack_list(entry["groups"])) if "groups" in entry else {}

@@ -5,7 +5,8 @@ import pytest
 from scipy.signal import lfilter
 
 from lightning_atlas.data import SequenceDataModule
-from lightning_atlas.data.history.record import entry_of, places_in
+from lightning_atlas.data.history.matching import places_in
+from lightning_atlas.data.history.record import entry_of
 
 ROWS = 20_000
 TIME = np.arange(ROWS)[:, None]
