@@ -1,5 +1,6 @@
 """The habits of MONAI, PyTorch Geometric, xarray, pynapple and netCDF."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -43,6 +44,7 @@ class Augmented(Dataset):
         return len(ROWS)
 
     def __getitem__(self, row):
+        time.sleep(1e-4)  # So that a thread that reads ahead is still drawing when we go on.
         return X[row] + torch.rand(()), ROWS[row][1]
 
 

@@ -140,11 +140,7 @@ class PairDataModule(LightningDataModule, PlainArguments, ABC):
     ) -> Batches[PairBatch]:
         """Up to `num_pairs` pairs from the i-th of n contiguous parts of a split."""
         source = self.pair_source(split)
-        index, num_parts = part
-        items = range(len(source) * index // num_parts, len(source) * (index + 1) // num_parts)
-        if not (source.random_views and items):
-            num_pairs = min(num_pairs, len(items))
-        shuffle = Shuffle(items, [*self._key(_MEASURING, split), *part])
+        shuffle, num_pairs = self._measured(source, split, num_pairs, part)
 
         def make(start: int, stop: int) -> PairBatch:
             indices = shuffle.take(start, stop)
@@ -173,6 +169,15 @@ class PairDataModule(LightningDataModule, PlainArguments, ABC):
     def _trainer_fn(self) -> str | None:
         trainer = self._own_trainer()
         return trainer.state.fn if trainer else None
+
+    def _measured(
+        self, source: PairSource, split: Split, num_pairs: int, part: tuple[int, int]
+    ) -> tuple[Shuffle, int]:
+        """The order of the items that `pair_batches` takes, and how many it takes."""
+        index, num_parts = part
+        items = range(len(source) * index // num_parts, len(source) * (index + 1) // num_parts)
+        count = num_pairs if source.random_views and items else min(num_pairs, len(items))
+        return Shuffle(items, [*self._key(_MEASURING, split), *part]), count
 
     def _key(self, purpose: int, split: Split) -> list[int]:
         return [self.seed, purpose, get_args(Split).index(split)]

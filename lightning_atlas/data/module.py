@@ -1,7 +1,7 @@
 """All that a DataModule of stored data offers, written once over a `Source`."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -221,7 +221,20 @@ class SourceDataModule(PreparingDataModule):
 
         That is groups, or else units. A few that were also trained on are cut into blocks.
         """
-        rows, trained = self.labelled_rows(split), self.blocks("train")["unit"].to_numpy()
+        return self._independent_units(self.labelled_rows(split))
+
+    def pair_units(self, split: Split, sizes: Sequence[int]) -> tuple[str, list[Any]]:
+        """The same for `pair_batches` of these sizes, from each of as many parts."""
+        source = self.pair_source(split)
+        anchors = Starts(self.blocks(split), self.lengths.span, self.lengths.stride)
+        if not 0 < len(anchors) == len(source):  # A subclass has other pairs.
+            return BLOCKS, []
+        parts = (self._measured(source, split, n, (i, len(sizes))) for i, n in enumerate(sizes))
+        items = [shuffle.take(0, count) for shuffle, count in parts if count]
+        return self._independent_units(anchors[np.concatenate(items)])
+
+    def _independent_units(self, rows: np.ndarray) -> tuple[str, list[Any]]:
+        trained = self.blocks("train")["unit"].to_numpy()
         candidates = {"groups": self.groups.names} if self.groups else {}
         candidates[f"{self.rule.noun}s"] = pd.factorize(self.source.units["name"])[0]
         for noun, names in candidates.items():

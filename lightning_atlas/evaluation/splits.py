@@ -41,7 +41,7 @@ from lightning_atlas.evaluation.loaders import (
 )
 from lightning_atlas.evaluation.sample import Read, row_count, sampled
 from lightning_atlas.plain_values import plain_value
-from lightning_atlas.probing.jackknife import Units
+from lightning_atlas.probing.jackknife import BLOCKS, Units
 from lightning_atlas.probing.labels import (
     check_labels,
     has_label,
@@ -163,10 +163,12 @@ class Splits:
             return [replace(v, categories=(*v.categories,), classes=(*v.classes,)) for v in own]
         if not self.loaders or self.task is None:
             return []
-        for batch in one_pass(self.loaders["train"], "train"):
-            labels = inputs_and_labels(batch)[1]
-            return [Variable(f"label_{i}", task=self.task) for i in range(labels.shape[1])]
-        raise InputError("The labelled train split is empty. Give it at least one sample.")
+        with seeded(run_seed()):  # A loader's thread draws numbers between its batches too.
+            batch = next(one_pass(self.loaders["train"], "train"), None)
+        if batch is None:
+            raise InputError("The labelled train split is empty. Give it at least one sample.")
+        labels = inputs_and_labels(batch)[1]
+        return [Variable(f"label_{i}", task=self.task) for i in range(labels.shape[1])]
 
     @property
     def can_be_probed(self) -> bool:
@@ -308,12 +310,18 @@ class Splits:
         if self.loaders:
             read: Read = as_pair if self.has_pairs else lambda batch: 2 * (inputs_of(batch),)
             return [self._sample(split, read, count)]
-        sizes = [(count + parts - 1 - part) // parts for part in range(parts)]
         return [
             _again(self.datamodule.pair_batches(split, size, (part, parts)), split)
-            for part, size in enumerate(sizes)
+            for part, size in enumerate(_sizes(count, parts))
             if size
         ]
+
+    def pair_units(self, split: Split, count: int, parts: int) -> Units | None:
+        """The independent parts of those pairs, where the data knows better ones than blocks."""
+        if not hasattr(self.datamodule, "pair_units"):
+            return None
+        kind, names = self.datamodule.pair_units(split, _sizes(count, parts))
+        return None if kind == BLOCKS else Units.of(kind, names)
 
     def inputs(self, split: Split, count: int) -> Iterable[Any]:
         """Batches that start with `count` inputs in all."""
@@ -360,6 +368,10 @@ class Splits:
         loader = self.loaders[split]
         every_row = torch.ones(row_count(loader, split, read, limit), dtype=torch.bool)
         return sampled(loader, split, read, every_row, limit)[0]
+
+
+def _sizes(count: int, parts: int) -> list[int]:
+    return [(count + parts - 1 - part) // parts for part in range(parts)]
 
 
 def _again(batches: Iterable[Any], split: Split) -> Iterable[Any]:

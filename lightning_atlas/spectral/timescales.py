@@ -14,11 +14,13 @@ _ERRORS_ABOVE_CHANCE = 3  # More than a margin, since each of several functions 
 
 
 def confirmed(validation: Tensor, standard_errors: Tensor) -> Tensor:
-    """The indices of the singular values, after the constant's, that hold up on validation.
+    """The indices after the constant's, up to the last singular value that holds on validation.
 
-    The other functions were fitted to noise. They have no timescale, and would distort the rest.
+    Later functions were fitted to noise. They have no timescale, and would distort the rest. An
+    earlier one need not hold itself, since the slowest is the hardest to confirm on a short split.
     """
-    return 1 + (validation > _ERRORS_ABOVE_CHANCE * standard_errors)[1:].nonzero()[:, 0]
+    holding = (validation > _ERRORS_ABOVE_CHANCE * standard_errors).nonzero()[:, 0].tolist()
+    return torch.arange(1, max(holding, default=0) + 1)
 
 
 def decay_factors(training: Tensor, held_out: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from lightning_atlas.evaluation.gathering import gathered
 from lightning_atlas.evaluation.spectrum.fit import Basis, held_out_pairs, values_of
 from lightning_atlas.evaluation.splits import Splits
 from lightning_atlas.evaluation.view import View
-from lightning_atlas.probing.jackknife import Jackknifed, LeftOut, Units
+from lightning_atlas.probing.jackknife import FEWEST_UNITS, Jackknifed, LeftOut, Units
 from lightning_atlas.results import Row, Score
 from lightning_atlas.spectral.comparison import alignment, cosines
 from lightning_atlas.spectral.discrepancy import (
@@ -22,7 +23,6 @@ from lightning_atlas.spectral.discrepancy import (
     orthonormal_eigenvalues,
     pair_eigenvalues,
     standard_errors,
-    without_each_block,
 )
 from lightning_atlas.spectral.spectrum import require_finite
 
@@ -72,6 +72,7 @@ class HeldOut:
     repeats: list[Tensor]
     """The two independent estimates, at the anchors."""
     grid: Tensor | None
+    units: Units
 
     @classmethod
     def of(cls, basis: Basis, view: View, split: Split, count: int) -> "HeldOut":
@@ -82,7 +83,9 @@ class HeldOut:
         repeats = [values_of(repeat, pairs.anchor, view) for repeat in basis.repeats]
         if isinstance(data := view.data.datamodule, GridData):
             grid = values_of(spectrum, view.encoded(data.grid_inputs()[0], read), view)
-        return cls(basis, anchor, positive, repeats, grid)
+        units = view.data.pair_units(split, count, NUM_BLOCKS)
+        units = units if units and len(units.parts) == len(anchor) else Units.blocks(len(anchor))
+        return cls(basis, anchor, positive, repeats, grid, units)
 
     @cached_property
     def eigenvalues(self) -> Tensor:
@@ -95,9 +98,15 @@ class HeldOut:
     @cached_property
     def mean(self) -> Jackknifed:
         """That of the eigenvalues, without the constant's, and with no function counted twice."""
-        views, units = (self.anchor, self.positive), Units.blocks(len(self.anchor))
-        left_out = LeftOut(without_each_block(orthonormal_eigenvalues, *views).mean(1).numpy())
-        return Jackknifed.of(float(orthonormal_eigenvalues(*views).mean()), left_out, units)
+        return self.mean_over(self.units)
+
+    def mean_over(self, units: Units) -> Jackknifed:
+        def of_rows(rows: np.ndarray | slice) -> float:
+            return float(orthonormal_eigenvalues(self.anchor[rows], self.positive[rows]).mean())
+
+        is_few = units.count < FEWEST_UNITS
+        rest = [np.nan if is_few else of_rows(units.parts != n) for n in np.unique(units.parts)]
+        return Jackknifed.of(of_rows(slice(None)), LeftOut(np.array(rest)), units)
 
     def columns(self) -> dict[str, Tensor]:
         return {
