@@ -66,12 +66,12 @@ def baselines_of(data: Splits) -> list[Baseline]:
         return []  # Padded sequences have no channels along that axis.
     shape = _reduced_shape(example)
     raw = {3: "the raw windows", 4: "the pixels"}.get(example.ndim, "the inputs")
-    scaled = _standardiser(data) if needs_scaling else _as_numbers
+    scaled = _standardiser(data, example.shape) if needs_scaling else _as_numbers
     kinds = {raw: lambda inputs: _pooled(scaled(inputs), shape)}
     if example.ndim == 3 and example.shape[2] > 1:
         kinds["means and band powers"] = lambda x: _means_and_powers(scaled(x), example.shape[2])
     if example.ndim == 3 and len(shapes) == 1 and example.shape[1] > example.shape[2]:
-        by_last = _standardiser(data, axis=2)  # As recurrent networks take their inputs.
+        by_last = _standardiser(data, example.shape, axis=2)  # As recurrent networks take them.
         kinds["means and band powers with time first"] = lambda x: _means_and_powers(
             by_last(x), example.shape[1]
         )
@@ -89,12 +89,12 @@ def _training_inputs(data: Splits) -> Iterable[Any]:
     return data.inputs("train", _FITTED_INPUTS)
 
 
-def _standardiser(data: Splits, axis: int = 1) -> Features:
+def _standardiser(data: Splits, shape: torch.Size, axis: int = 1) -> Features:
     """Gives each channel a variance of 1, so that its unit cannot hide it from the components.
 
     The channels are moved from `axis` to 1. If that axis is time after all, its length may vary.
     """
-    count = data.example().shape[axis]
+    count = shape[axis]
 
     def channels_last(inputs: Tensor) -> Tensor:
         values = _as_numbers(inputs).movedim(axis, -1)

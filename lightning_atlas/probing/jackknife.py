@@ -97,10 +97,6 @@ class Jackknifed(float):
         score.left_out, score.units = left_out, units
         return score
 
-    def error(self) -> float:
-        """Its own standard error."""
-        return self.left_out.error()
-
 
 def mean_score(scores: Sequence[Any]) -> float:
     """The mean of scores of one split, which is jackknifed if they all are."""

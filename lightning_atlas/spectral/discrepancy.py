@@ -40,19 +40,12 @@ def standard_errors(
 
     Neighbours in a recording are correlated, so an error for independent pairs would be too small.
     """
-    estimates = without_each_block(statistic, anchor, positive)
-    return (estimates.var(0, correction=0) * (len(estimates) - 1)).sqrt()
-
-
-def without_each_block(
-    statistic: Callable[[Tensor, Tensor], Tensor], anchor: Tensor, positive: Tensor
-) -> Tensor:
-    """`[blocks, components]`"""
     num_blocks = min(NUM_BLOCKS, len(anchor))
     block = torch.arange(len(anchor)) * num_blocks // len(anchor)
-    return torch.stack(
+    estimates = torch.stack(
         [statistic(anchor[block != out], positive[block != out]) for out in range(num_blocks)]
     )
+    return (estimates.var(0, correction=0) * (num_blocks - 1)).sqrt()
 
 
 def kernel_fit(eigenvalues: Tensor, anchor: Tensor, positive: Tensor) -> float:

@@ -36,9 +36,9 @@ def places_in(entry: Entry, source: Source, kind: str) -> np.ndarray:
     if not found.all() and ("hashes" in entry or has_names):
         line_up = _by_runs if "hashes" in entry else _by_positions
         found = np.where(found, found, line_up(entry, source, places, lengths))
-    if has_names:
-        is_gone = ~(earliest["key"].isin(new["key"]) | earliest["decoded"].isin(new["decoded"]))
-        is_new = np.bitwise_or.reduceat(found, source.starts) == 0
+    is_gone = ~(earliest["key"].isin(new["key"]) | earliest["decoded"].isin(new["decoded"]))
+    is_new = np.bitwise_or.reduceat(found, source.starts) == 0
+    if has_names and is_gone.any() and is_new.any():
         _carry(found, places, _by_names(entry, source, earliest[is_gone], new[is_new]))
     return found
 

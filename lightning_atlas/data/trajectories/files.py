@@ -9,12 +9,7 @@ from typing import Any
 import numpy as np
 
 from lightning_atlas.data.files import find_files, load_numpy, reading
-from lightning_atlas.data.names import (
-    as_unicode,
-    is_subject,
-    listed,
-    natural_order,
-)
+from lightning_atlas.data.names import as_unicode, is_subject, listed, natural_order
 from lightning_atlas.data.recordings.formats.array_files import as_stated
 from lightning_atlas.data.trajectories.arrays import Episode, by_group, episodes_of, stated_breaks
 from lightning_atlas.data.trajectories.labels import flattened

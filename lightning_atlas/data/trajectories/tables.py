@@ -6,10 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lightning_atlas.data.names import (
-    folded,
-    unnamed,
-)
+from lightning_atlas.data.names import folded, unnamed
 from lightning_atlas.data.recordings.formats.cells import has_text
 from lightning_atlas.data.recordings.formats.clocks import (
     CLOCK_WORD,

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from lightning_atlas.evaluation.spectrum.plan import Plan
 from lightning_atlas.evaluation.spectrum.scores import HeldOut
-from lightning_atlas.probing.jackknife import Units
 
 _TOLERANCE = 0.05
 """The error in an eigenvalue that sampling and a well-trained model may still leave."""
@@ -46,8 +45,7 @@ def spectrum_doubts(held_out: HeldOut, plan: Plan, has_other_groups: bool) -> It
             f"Only {found} of {plan.num_components} components exist, and the rest are given as 0. "
             "Lower num_components, or check whether the model has collapsed."
         )
-    error = held_out.mean_over(Units.blocks(len(held_out.anchor))).error()
-    error *= (1 + len(held_out.anchor) / basis.num_pairs) ** 0.5
+    error = held_out.error_of_mean() * (1 + len(held_out.anchor) / basis.num_pairs) ** 0.5
     is_overfitted = not has_other_groups and excess > max(2 * _TOLERANCE, 3 * error)
     if len(held_out.anchor) < _FEWEST_HELD_OUT_PAIRS:
         cure = _more_pairs("num_held_out_pairs", plan.num_held_out_pairs, len(held_out.anchor))

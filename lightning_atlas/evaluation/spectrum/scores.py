@@ -98,15 +98,17 @@ class HeldOut:
     @cached_property
     def mean(self) -> Jackknifed:
         """That of the eigenvalues, without the constant's, and with no function counted twice."""
-        return self.mean_over(self.units)
 
-    def mean_over(self, units: Units) -> Jackknifed:
         def of_rows(rows: np.ndarray | slice) -> float:
-            return float(orthonormal_eigenvalues(self.anchor[rows], self.positive[rows]).mean())
+            return float(_mean_eigenvalue(self.anchor[rows], self.positive[rows]))
 
-        is_few = units.count < FEWEST_UNITS
-        rest = [np.nan if is_few else of_rows(units.parts != n) for n in np.unique(units.parts)]
-        return Jackknifed.of(of_rows(slice(None)), LeftOut(np.array(rest)), units)
+        parts, is_few = self.units.parts, self.units.count < FEWEST_UNITS
+        rest = [np.nan if is_few else of_rows(parts != n) for n in np.unique(parts)]
+        return Jackknifed.of(of_rows(slice(None)), LeftOut(np.array(rest)), self.units)
+
+    def error_of_mean(self) -> float:
+        """Over blocks, so that there is one however few the units are."""
+        return float(standard_errors(_mean_eigenvalue, self.anchor, self.positive))
 
     def columns(self) -> dict[str, Tensor]:
         return {
@@ -171,3 +173,7 @@ def component_table(columns: dict[str, Tensor]) -> list[Row]:
         | {name: float(values[i]) if i < len(values) else None for name, values in columns.items()}
         for i in range(len(next(iter(columns.values()))))
     ]
+
+
+def _mean_eigenvalue(anchor: Tensor, positive: Tensor) -> Tensor:
+    return orthonormal_eigenvalues(anchor, positive).mean()
